@@ -1,0 +1,41 @@
+package batch
+
+import (
+	"encoding/binary"
+	"hash/crc32"
+)
+
+// Builder gathers messages into a batch. The zero value is ready to use.
+type Builder struct {
+	data  []byte
+	count int
+}
+
+// Reset empties the builder and makes it build in buffer, which may be nil.
+func (b *Builder) Reset(buffer []byte) { b.data, b.count = buffer[:0], 0 }
+
+// Add copies one message in.
+func (b *Builder) Add(message []byte) {
+	if b.count == 0 {
+		b.data = append(b.data[:0], make([]byte, HeaderSize)...)
+	}
+	b.data = append(binary.AppendUvarint(b.data, uint64(len(message))), message...)
+	b.count++
+}
+
+// Count is the number of messages added.
+func (b *Builder) Count() int { return b.count }
+
+// Size is the length that the batch has so far.
+func (b *Builder) Size() int { return len(b.data) }
+
+// Finish checksums the messages, of which there must be at least one, and returns the batch. It
+// shares the builder's buffer.
+func (b *Builder) Finish(producer ProducerID, first Sequence) Batch {
+	body := b.data[HeaderSize:]
+	le.PutUint32(b.data[8:], uint32(len(body)))
+	le.PutUint32(b.data[12:], crc32.Checksum(body, castagnoli))
+	le.PutUint32(b.data[16:], uint32(b.count))
+	Batch(b.data).Stamp(Header{Producer: producer, Sequence: first})
+	return b.data
+}
