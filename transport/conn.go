@@ -1,0 +1,93 @@
+// Package transport carries everything over a member's one port: JSON requests, and connections
+// that are upgraded from HTTP to binary frames. Both check that they reached whom they meant to.
+package transport
+
+import (
+	"crypto/tls"
+	"io"
+	"net"
+	"time"
+)
+
+const finishTimeout = time.Second
+
+// Conn is an upgraded connection. One goroutine may read it, and any number may write it.
+type Conn struct {
+	stream net.Conn
+	socket net.Conn // the stream, or what lies below its TLS
+	in     reader
+	out    writer
+}
+
+// newConn takes over stream. Early is what the handshake read beyond its own end.
+func newConn(stream net.Conn, early []byte) *Conn {
+	c := &Conn{stream: stream, socket: stream}
+	if secure, ok := stream.(*tls.Conn); ok {
+		c.socket = secure.NetConn()
+	}
+	c.in.init(stream, early)
+	c.out.init(stream, c.socket)
+	return c
+}
+
+// SetLimit sets the longest payload that Read accepts, 1 MiB by default. A longer frame makes Read
+// return fault.TooLarge before anything is allocated for it.
+func (c *Conn) SetLimit(payloadBytes int) { c.in.limit.Store(int64(payloadBytes)) }
+
+// Read returns the next frame. The payload points into the connection's buffer, may be modified in
+// place, and stays valid until a Read that is made while Buffered is false. A deadline error leaves
+// the stream intact, so Read may be called again.
+func (c *Conn) Read() (FrameType, []byte, error) { return c.in.next() }
+
+// Buffered reports whether a whole frame is waiting, so that the next Read neither blocks nor moves
+// earlier payloads.
+func (c *Conn) Buffered() bool { return c.in.buffered() }
+
+// SetReadDeadline bounds present and future Reads. The zero time means no bound.
+func (c *Conn) SetReadDeadline(t time.Time) error { return c.stream.SetReadDeadline(t) }
+
+// Close drops whatever is queued and unblocks every call. It may be called more than once.
+func (c *Conn) Close() error {
+	c.out.abort(net.ErrClosed)
+	c.out.waitIdle()
+	return nil
+}
+
+// Finish closes gracefully, within about a second: it writes what is queued, half-closes, and
+// discards input until the peer closes too. Closing over unread input would send a reset, which can
+// overtake a last error frame. Only the reading goroutine may call it.
+func (c *Conn) Finish() {
+	limit := time.AfterFunc(finishTimeout, func() { _ = c.Close() })
+	defer limit.Stop()
+	if c.out.flushAndSeal() == nil {
+		if half, ok := c.stream.(interface{ CloseWrite() error }); ok && half.CloseWrite() == nil {
+			_ = c.stream.SetReadDeadline(time.Time{})
+			_, _ = io.Copy(io.Discard, c.stream)
+		}
+	}
+	_ = c.Close()
+}
+
+// Raw returns the byte stream, bytes already buffered included, for a protocol with its own
+// framing. The Conn's own reads and writes must not be used afterwards.
+func (c *Conn) Raw() net.Conn {
+	return &rawConn{Conn: c.stream, socket: c.socket, early: c.in.take()}
+}
+
+type rawConn struct {
+	net.Conn
+	socket net.Conn
+	early  []byte
+}
+
+func (c *rawConn) Read(p []byte) (int, error) {
+	if len(c.early) == 0 {
+		return c.Conn.Read(p)
+	}
+	n := copy(p, c.early)
+	c.early = c.early[n:]
+	return n, nil
+}
+
+// Close skips the TLS farewell, which a frozen peer would hold up for seconds.
+func (c *rawConn) Close() error { return c.socket.Close() }

@@ -1,0 +1,210 @@
+package transport
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"crypto/tls"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/tapedeck/tapedeck/archive/fault"
+)
+
+const (
+	unixPrefix = "unix:"
+	// net/http pools connections by host name, so a socket's path travels as one, in hexadecimal,
+	// under a domain that never resolves.
+	unixDomain = ".unix.invalid"
+
+	maxHandshake = 128 << 10
+	maxAnswer    = 256 << 20
+	dialTimeout  = 10 * time.Second
+)
+
+// Dialer reaches members. The zero value is ready to use, and it never goes through a proxy. Its
+// fields must not change, and it must not be copied, after the first use.
+type Dialer struct {
+	// TLS, if set, secures TCP connections. A Unix socket is always plain.
+	TLS *tls.Config
+	// Token, if set, is sent as a bearer token.
+	Token string
+
+	once sync.Once
+	pool *http.Transport
+}
+
+// Open connects to path and upgrades the connection to frames. The context bounds only the dial and
+// the handshake. A member's refusal is a *fault.Error.
+func (d *Dialer) Open(ctx context.Context, to Target, path string) (*Conn, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, path, nil)
+	if err != nil {
+		return nil, err
+	}
+	request = d.addressed(to, request)
+	request.Header.Set("Connection", "Upgrade")
+	request.Header.Set("Upgrade", protocol)
+
+	socket, err := dial(ctx, to.Address)
+	if err != nil {
+		return nil, err
+	}
+	disarm := context.AfterFunc(ctx, func() { _ = socket.Close() })
+	conn, err := d.handshake(socket, to, request)
+	if !disarm() {
+		err = fmt.Errorf("%s did not answer: %w", to.Address, ctx.Err())
+	}
+	if err != nil {
+		_ = socket.Close()
+		return nil, err
+	}
+	return conn, nil
+}
+
+func (d *Dialer) handshake(stream net.Conn, to Target, request *http.Request) (*Conn, error) {
+	if request.URL.Scheme == "https" {
+		config := d.tlsConfig()
+		if config.ServerName == "" {
+			config.ServerName = request.URL.Hostname()
+		}
+		secure := tls.Client(stream, config)
+		if err := secure.HandshakeContext(request.Context()); err != nil {
+			return nil, exchangeError(to, err)
+		}
+		stream = secure
+	}
+	if err := request.Write(stream); err != nil {
+		return nil, exchangeError(to, err)
+	}
+	buffered := bufio.NewReader(io.LimitReader(stream, maxHandshake))
+	response, err := http.ReadResponse(buffered, request) //nolint:bodyclose // closing would drain it; the socket is closed instead
+	if err != nil {
+		return nil, exchangeError(to, err)
+	}
+	if response.StatusCode != http.StatusSwitchingProtocols || !strings.EqualFold(response.Header.Get("Upgrade"), protocol) {
+		return nil, refusal(to, response)
+	}
+	early, _ := buffered.Peek(buffered.Buffered())
+	return newConn(stream, early), nil
+}
+
+// Do sends r, of whose URL only the path and query count, and returns the response whatever its
+// status. It does not modify r, which may be a request that a server received.
+func (d *Dialer) Do(to Target, r *http.Request) (*http.Response, error) {
+	response, err := d.transport().RoundTrip(d.addressed(to, r))
+	if err != nil {
+		return nil, exchangeError(to, err)
+	}
+	return response, nil
+}
+
+// CloseIdle closes the connections that Do and Call keep for reuse.
+func (d *Dialer) CloseIdle() { d.transport().CloseIdleConnections() }
+
+// Call sends in as JSON, unless the method is GET, and decodes the answer. A member's refusal is a
+// *fault.Error, and so is an answer from something that is no member. A network error is not.
+func Call[Out, In any](ctx context.Context, d *Dialer, to Target, method, path string, in In) (out Out, err error) {
+	var body []byte
+	if method != http.MethodGet {
+		if body, err = json.Marshal(in); err != nil {
+			return out, fault.New(fault.Invalid, "encode the request for %s: %v", path, err)
+		}
+	}
+	request, err := http.NewRequestWithContext(ctx, method, path, bytes.NewReader(body))
+	if err != nil {
+		return out, fault.New(fault.Invalid, "make a request: %v", err)
+	}
+	if body != nil {
+		request.Header.Set("Content-Type", "application/json")
+	}
+	response, err := d.Do(to, request)
+	if err != nil {
+		return out, err
+	}
+	defer func() { _ = response.Body.Close() }()
+	if response.StatusCode/100 != 2 || !marked(response.Header) {
+		return out, refusal(to, response)
+	}
+	answer, err := io.ReadAll(io.LimitReader(response.Body, maxAnswer+1))
+	switch {
+	case err != nil:
+	case len(answer) > maxAnswer:
+		err = fmt.Errorf("it is over %d MiB", maxAnswer>>20)
+	case len(answer) > 0:
+		err = json.Unmarshal(answer, &out)
+	}
+	if err != nil {
+		return out, fmt.Errorf("read the answer of %s to %s: %w", to.Address, path, err)
+	}
+	return out, nil
+}
+
+// addressed returns a copy of r that is aimed at the target.
+func (d *Dialer) addressed(to Target, r *http.Request) *http.Request {
+	r = r.Clone(r.Context())
+	r.RequestURI = ""
+	r.URL.Scheme, r.URL.Host, r.Host = "http", to.Address, to.Address
+	if path, unix := strings.CutPrefix(to.Address, unixPrefix); unix {
+		r.URL.Host, r.Host = hex.EncodeToString([]byte(path))+unixDomain, "localhost"
+	} else if d.TLS != nil {
+		r.URL.Scheme = "https"
+	}
+	if r.Header == nil {
+		r.Header = http.Header{}
+	}
+	to.address(r.Header)
+	if d.Token != "" {
+		r.Header.Set("Authorization", "Bearer "+d.Token)
+	}
+	return r
+}
+
+func (d *Dialer) transport() *http.Transport {
+	d.once.Do(func() {
+		d.pool = &http.Transport{
+			DialContext:            dialPooled,
+			TLSClientConfig:        d.tlsConfig(),
+			TLSHandshakeTimeout:    dialTimeout,
+			DisableCompression:     true,
+			MaxIdleConnsPerHost:    8,
+			IdleConnTimeout:        30 * time.Second,
+			MaxResponseHeaderBytes: maxHandshake,
+		}
+	})
+	return d.pool
+}
+
+// tlsConfig pins HTTP/1.1, the only version that can be upgraded.
+func (d *Dialer) tlsConfig() *tls.Config {
+	config := d.TLS.Clone()
+	if config != nil {
+		config.NextProtos = []string{"http/1.1"}
+	}
+	return config
+}
+
+func dialPooled(ctx context.Context, _, address string) (net.Conn, error) {
+	if encoded, unix := strings.CutSuffix(address, unixDomain+":80"); unix {
+		path, err := hex.DecodeString(encoded)
+		if err != nil {
+			return nil, err
+		}
+		address = unixPrefix + string(path)
+	}
+	return dial(ctx, address)
+}
+
+func dial(ctx context.Context, address string) (net.Conn, error) {
+	dialer := net.Dialer{Timeout: dialTimeout}
+	if path, unix := strings.CutPrefix(address, unixPrefix); unix {
+		return dialer.DialContext(ctx, "unix", path)
+	}
+	return dialer.DialContext(ctx, "tcp", address)
+}

@@ -1,0 +1,112 @@
+package transport
+
+import (
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+
+	"github.com/tapedeck/tapedeck/archive/fault"
+)
+
+const maxErrorBody = 64 << 10
+
+type errorBody struct {
+	Error *fault.Error `json:"error"`
+}
+
+// WriteError answers with {"error":{"code","message","position"}} and a status that fits the code.
+// An error without a code is sent as fault.OutcomeUnknown.
+func WriteError(w http.ResponseWriter, err error) {
+	fallback := fault.OutcomeUnknown
+	if code, ok := errors.AsType[fault.Code](err); ok {
+		fallback = code
+	}
+	failure := fault.From(err, fallback)
+	body, _ := json.Marshal(errorBody{failure}) // strings and a number cannot fail
+	writeJSON(w, statusOf(failure.Code), body)
+}
+
+func writeJSON(w http.ResponseWriter, status int, body []byte) {
+	mark(w.Header())
+	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.WriteHeader(status)
+	_, _ = w.Write(append(body, '\n'))
+}
+
+func statusOf(code fault.Code) int {
+	switch code {
+	case fault.Invalid, fault.NewerFormat:
+		return http.StatusBadRequest
+	case fault.Unauthorized:
+		return http.StatusUnauthorized
+	case fault.Forbidden:
+		return http.StatusForbidden
+	case fault.NotFound:
+		return http.StatusNotFound
+	case fault.Conflict, fault.Stopped, fault.Blocked, fault.Fenced:
+		return http.StatusConflict
+	case fault.Purged, fault.Truncated, fault.Lost:
+		return http.StatusGone
+	case fault.TooLarge:
+		return http.StatusRequestEntityTooLarge
+	case fault.OutOfRange:
+		return http.StatusRequestedRangeNotSatisfiable
+	case fault.WrongTarget:
+		return http.StatusMisdirectedRequest
+	case fault.Limit:
+		return http.StatusTooManyRequests
+	case fault.Unavailable:
+		return http.StatusServiceUnavailable
+	case fault.DiskFull:
+		return http.StatusInsufficientStorage
+	default:
+		return http.StatusInternalServerError
+	}
+}
+
+// refusal turns an answer that is not the wanted one into a *fault.Error.
+func refusal(to Target, response *http.Response) error {
+	if !marked(response.Header) {
+		hint := "check the address"
+		if response.StatusCode == http.StatusBadRequest {
+			hint += ", and whether it needs TLS"
+		}
+		return fault.New(fault.WrongTarget, "%s answered HTTP %d, but not as a Tapedeck member: %s",
+			to.Address, response.StatusCode, hint)
+	}
+	var body errorBody
+	err := json.NewDecoder(io.LimitReader(response.Body, maxErrorBody)).Decode(&body)
+	if err == nil && body.Error != nil && body.Error.Code != "" {
+		return body.Error
+	}
+	// The router and net/http refuse in plain text.
+	code := fault.OutcomeUnknown
+	switch status := response.StatusCode; {
+	case status == http.StatusNotFound:
+		code = fault.NotFound
+	case status == http.StatusServiceUnavailable:
+		code = fault.Unavailable
+	case status < http.StatusInternalServerError:
+		code = fault.Invalid
+	}
+	return fault.New(code, "%s answered %s %s with HTTP %d %s: check that both sides run the same release",
+		to.Address, response.Request.Method, response.Request.URL.EscapedPath(),
+		response.StatusCode, http.StatusText(response.StatusCode))
+}
+
+// exchangeError tells a peer that speaks another protocol from a network that failed.
+func exchangeError(to Target, err error) error {
+	if _, ok := errors.AsType[tls.RecordHeaderError](err); ok {
+		return fault.New(fault.WrongTarget, "%s does not speak TLS: check the address and the TLS settings", to.Address)
+	}
+	// net/http has no type for this error.
+	if text := err.Error(); strings.Contains(text, "malformed HTTP") || strings.Contains(text, "malformed MIME") {
+		return fault.New(fault.WrongTarget, "%s does not speak HTTP, so it is not a Tapedeck member: check the address", to.Address)
+	}
+	return fmt.Errorf("reach %s: %w", to.Address, err)
+}

@@ -1,0 +1,117 @@
+package transport
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"sync/atomic"
+	"weak"
+)
+
+const (
+	defaultLimit = 1 << 20
+	firstBuffer  = 4 << 10
+	fullBuffer   = 512 << 10 // a buffer is larger only while it holds one oversized frame
+	cheapMove    = 4 << 10
+)
+
+// reader splits a stream into frames in place.
+//
+// It reads ahead into the first half of its buffer only. The second half is for finishing a frame
+// that began in the first, so large partial frames seldom have to be moved.
+type reader struct {
+	source     io.Reader
+	limit      atomic.Int64
+	buffer     []byte
+	start, end int  // buffer[start:end] has arrived and was not yet returned
+	saturated  bool // the last read got all that it asked for
+
+	regular   []byte               // the buffer to go back to after an oversized frame
+	oversized weak.Pointer[[]byte] // serves the next oversized frame, unless the collector comes first
+}
+
+func (r *reader) init(source io.Reader, early []byte) {
+	r.source = source
+	r.limit.Store(defaultLimit)
+	r.buffer = make([]byte, max(firstBuffer, len(early)))
+	r.end = copy(r.buffer, early)
+}
+
+func (r *reader) buffered() bool {
+	have := r.end - r.start
+	return have >= headerSize && (*header)(r.buffer[r.start:]).length() <= int64(have-headerSize)
+}
+
+// take removes and returns the bytes that have arrived.
+func (r *reader) take() []byte {
+	rest := bytes.Clone(r.buffer[r.start:r.end])
+	r.start = r.end
+	return rest
+}
+
+func (r *reader) next() (FrameType, []byte, error) {
+	for {
+		need := headerSize
+		if r.end-r.start >= headerSize {
+			h := (*header)(r.buffer[r.start:])
+			if err := h.check(r.limit.Load()); err != nil {
+				return 0, nil, err
+			}
+			need += int(h.length())
+			if stop := r.start + need; stop <= r.end {
+				payload := r.buffer[r.start+headerSize : stop : stop]
+				r.start = stop
+				return h.frameType(), payload, nil
+			}
+		}
+		if err := r.fill(need); err != nil {
+			return 0, nil, err
+		}
+	}
+}
+
+// fill reads once, towards a frame of need bytes that begins at start.
+func (r *reader) fill(need int) error {
+	r.makeRoom(need)
+	ahead := min(len(r.buffer), fullBuffer) / 2
+	stop := min(max(ahead, r.start+need+headerSize), len(r.buffer))
+	n, err := r.source.Read(r.buffer[r.end:stop])
+	r.end += n
+	r.saturated = r.end == stop
+	switch {
+	case n > 0:
+		return nil // an error that came with the bytes comes again
+	case errors.Is(err, io.EOF) && r.end > r.start:
+		return io.ErrUnexpectedEOF
+	}
+	return err
+}
+
+// makeRoom grows the buffer only in step with bytes that have really arrived.
+func (r *reader) makeRoom(need int) {
+	have, size := r.end-r.start, len(r.buffer)
+	switch {
+	case size > fullBuffer && need <= fullBuffer:
+		large := r.buffer
+		r.oversized = weak.Make(&large)
+		r.moveTo(r.regular) // at most a header was read past the oversized frame
+	case size < fullBuffer && r.saturated:
+		r.moveTo(make([]byte, min(2*size, fullBuffer)))
+	case have == size:
+		if size <= fullBuffer {
+			r.regular = r.buffer
+		}
+		if spare := r.oversized.Value(); spare != nil && len(*spare) >= need {
+			r.moveTo(*spare)
+		} else {
+			r.moveTo(make([]byte, min(4*size, need+headerSize)))
+		}
+	case r.start > 0 && (have <= cheapMove || r.start+need > size):
+		r.moveTo(r.buffer)
+	}
+}
+
+func (r *reader) moveTo(buffer []byte) {
+	r.end = copy(buffer, r.buffer[r.start:r.end])
+	r.buffer, r.start = buffer, 0
+}

@@ -1,0 +1,139 @@
+package transport
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/tapedeck/tapedeck/archive/fault"
+)
+
+const (
+	protocolPrefix = "tapedeck/"
+	protocol       = protocolPrefix + "1"
+	switching      = "HTTP/1.1 101 Switching Protocols\r\n" +
+		"Connection: Upgrade\r\n" +
+		"Upgrade: " + protocol + "\r\n" +
+		versionHeader + ": 1\r\n\r\n"
+
+	requestTimeout = 10 * time.Second
+	byteOrderMark  = "\xef\xbb\xbf"
+)
+
+// Handle serves f as JSON. An empty body is the zero In. The body must hold one value with known
+// fields only, be at most limit bytes long, and arrive within ten seconds.
+func Handle[In, Out any](limit int64, f func(*http.Request, In) (Out, error)) http.Handler {
+	answer := func(w http.ResponseWriter, r *http.Request) ([]byte, error) {
+		body, err := readBody(w, r, limit)
+		if err != nil {
+			return nil, err
+		}
+		in, err := decodeStrictly[In](body)
+		if err != nil {
+			return nil, err
+		}
+		out, err := f(r, in)
+		if err != nil {
+			return nil, err
+		}
+		return json.Marshal(out)
+	}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		body, err := answer(w, r)
+		if err != nil {
+			WriteError(w, err)
+			return
+		}
+		writeJSON(w, http.StatusOK, body)
+	})
+}
+
+func readBody(w http.ResponseWriter, r *http.Request, limit int64) ([]byte, error) {
+	if r.Body == nil || r.Body == http.NoBody {
+		return nil, nil
+	}
+	// After a refusal the deadline stays, and bounds the server's own draining of the body.
+	control := http.NewResponseController(w)
+	_ = control.SetReadDeadline(time.Now().Add(requestTimeout))
+	if r.ContentLength > limit {
+		w.Header().Set("Connection", "close")
+		return nil, fault.New(fault.TooLarge, "a request of %d bytes is over the limit of %d", r.ContentLength, limit)
+	}
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, limit))
+	if _, over := errors.AsType[*http.MaxBytesError](err); over {
+		return nil, fault.New(fault.TooLarge, "the request is over the limit of %d bytes", limit)
+	}
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		return nil, fault.New(fault.Unavailable, "the request's body did not arrive within %s: send it again", requestTimeout)
+	}
+	if err != nil {
+		return nil, fault.New(fault.Invalid, "the request's body is incomplete: %v", err)
+	}
+	_ = control.SetReadDeadline(time.Time{})
+	return body, nil
+}
+
+func decodeStrictly[In any](body []byte) (in In, err error) {
+	decoder := json.NewDecoder(bytes.NewReader(bytes.TrimPrefix(body, []byte(byteOrderMark))))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(&in); errors.Is(err, io.EOF) {
+		return in, nil
+	} else if err != nil {
+		return in, fault.New(fault.Invalid, "the request's body is not the JSON that this route takes: %v", err)
+	}
+	if _, err := decoder.Token(); !errors.Is(err, io.EOF) {
+		return in, fault.New(fault.Invalid, "the request's body goes on after its JSON value: send one value")
+	}
+	return in, nil
+}
+
+// Upgrade turns a request made by Dialer.Open into a Conn. If it returns an error, it has already
+// answered the request.
+func Upgrade(w http.ResponseWriter, r *http.Request) (*Conn, error) {
+	if err := checkUpgrade(r); err != nil {
+		WriteError(w, err)
+		return nil, err
+	}
+	stream, buffers, err := http.NewResponseController(w).Hijack()
+	if err != nil {
+		err := fault.New(fault.Invalid, "this connection cannot be upgraded (%v): use HTTP/1.1", err)
+		WriteError(w, err)
+		return nil, err
+	}
+	_ = stream.SetDeadline(time.Now().Add(requestTimeout))
+	if _, err := io.WriteString(stream, switching); err != nil {
+		_ = stream.Close()
+		return nil, fmt.Errorf("answer an upgrade: %w", err)
+	}
+	_ = stream.SetDeadline(time.Time{})
+	early, _ := buffers.Peek(buffers.Reader.Buffered())
+	return newConn(stream, early), nil
+}
+
+// checkUpgrade accepts a list of offers, so that a later client can name this version beside its own.
+func checkUpgrade(r *http.Request) error {
+	refused := fault.New(fault.Invalid, "this route takes only a GET with the header \"Upgrade: %s\"", protocol)
+	if r.Method != http.MethodGet {
+		return refused
+	}
+	for offer := range strings.SplitSeq(strings.ToLower(r.Header.Get("Upgrade")), ",") {
+		number, ours := strings.CutPrefix(strings.TrimSpace(offer), protocolPrefix)
+		offered, err := strconv.Atoi(number)
+		switch {
+		case !ours || err != nil:
+		case offered == version:
+			return nil
+		case offered > version:
+			refused = fault.New(fault.NewerFormat,
+				"the caller speaks %s%d and this member only %s: upgrade the member", protocolPrefix, offered, protocol)
+		}
+	}
+	return refused
+}

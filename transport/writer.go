@@ -1,0 +1,303 @@
+package transport
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/tapedeck/tapedeck/archive/fault"
+)
+
+const (
+	maxBacklog     = 128 << 20
+	chunksPerWrite = 16
+	smallParts     = 4 << 10 // so much is copied next to a header, to spare TLS a record per part
+	sendfileToUnix = runtime.GOOS == "linux"
+)
+
+// Post sends a frame made of parts and never blocks. On an idle connection without TLS it writes
+// from the calling goroutine; what the socket does not take at once is copied to a queue. The parts
+// may be reused on return. Callers bound the queue with Backlog; past 128 MiB the connection fails.
+func (c *Conn) Post(t FrameType, parts ...[]byte) error {
+	h, err := newHeader(t, totalLength(parts))
+	if err != nil {
+		return err
+	}
+	err = c.out.post(&h, parts)
+	if errors.Is(err, fault.Limit) {
+		c.out.abort(err)
+	}
+	return err
+}
+
+// Backlog is the number of bytes that Post has queued and that are not yet written.
+func (c *Conn) Backlog() int { return int(c.out.backlog.Load()) }
+
+// Send writes a frame made of parts, after all that was posted before, and blocks until the socket
+// has taken it. Large parts are not copied.
+func (c *Conn) Send(t FrameType, parts ...[]byte) error {
+	h, err := newHeader(t, totalLength(parts))
+	if err != nil {
+		return err
+	}
+	return c.out.inTurn(func() error { return c.out.writeFrame(h, parts) })
+}
+
+// SendFile is like Send for a payload of head and then a range of f. It uses sendfile where it can,
+// and moves f's offset. A file that ends within the range fails the connection.
+func (c *Conn) SendFile(t FrameType, head []byte, f *os.File, offset, length int64) error {
+	if length < 0 {
+		return fault.New(fault.Invalid, "cannot send %d bytes of %s", length, f.Name())
+	}
+	h, err := newHeader(t, int64(len(head))+length)
+	if err != nil {
+		return err
+	}
+	if _, err := f.Seek(offset, io.SeekStart); err != nil {
+		return err
+	}
+	return c.out.inTurn(func() error {
+		if err := c.out.writeFrame(h, [][]byte{head}); err != nil {
+			return err
+		}
+		sent, err := c.out.writeFile(f, length)
+		if err == nil && sent < length {
+			err = io.ErrUnexpectedEOF
+		}
+		if err != nil {
+			err = fmt.Errorf("send %d bytes at offset %d of %s: %w", length, offset, f.Name(), err)
+			if !errors.Is(err, syscall.EPIPE) && !errors.Is(err, syscall.ECONNRESET) {
+				c.out.abort(err) // or the peer would wait for the rest of the frame
+			}
+		}
+		return err
+	})
+}
+
+// writer lets one goroutine at a time make blocking writes: a sender, or the drainer, which runs
+// only while the queue is not empty. No blocking write is made under mu.
+//
+// A failed write leaves the socket open, since the peer's last frame may say why it hung up.
+type writer struct {
+	stream  net.Conn
+	socket  io.Closer
+	raw     syscall.RawConn // nil unless the stream is a bare socket
+	backlog atomic.Int64
+	drainer func() // w.drain, bound once so that starting it allocates nothing
+
+	senders sync.Mutex // lines senders up, so that at most one waits for its turn
+
+	mu      sync.Mutex
+	idle    sync.Cond // busy became false
+	busy    bool      // a goroutine has the turn
+	waiting bool      // a sender wants the turn, and will write the queue first
+	queue   queue
+	err     error
+
+	// Owned by whoever has the turn.
+	staged    []byte
+	vector    [][]byte
+	unwritten net.Buffers
+}
+
+func (w *writer) init(stream net.Conn, socket io.Closer) {
+	w.stream, w.socket, w.drainer = stream, socket, w.drain
+	w.idle.L = &w.mu
+	switch bare := stream.(type) {
+	case *net.TCPConn:
+		w.raw, _ = bare.SyscallConn()
+	case *net.UnixConn:
+		w.raw, _ = bare.SyscallConn()
+	}
+}
+
+func (w *writer) post(h *header, parts [][]byte) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.err != nil {
+		return w.err
+	}
+	written := 0
+	if w.raw != nil && !w.busy && w.queue.empty() {
+		written = tryWrite(w.raw, h, parts)
+	}
+	left := headerSize + h.length() - int64(written)
+	if left == 0 {
+		return nil
+	}
+	if w.backlog.Load()+left > maxBacklog {
+		w.fail(fault.New(fault.Limit, "the peer is not reading: over %d MiB wait for it", maxBacklog>>20))
+		return w.err
+	}
+	w.backlog.Add(left)
+	skip := w.queue.add(h[:], written)
+	for _, part := range parts {
+		skip = w.queue.add(part, skip)
+	}
+	w.startDrainer()
+	return nil
+}
+
+// startDrainer needs mu.
+func (w *writer) startDrainer() {
+	if !w.busy && !w.waiting && !w.queue.empty() {
+		w.busy = true
+		go w.drainer()
+	}
+}
+
+func (w *writer) drain() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for !w.waiting && !w.queue.empty() {
+		posted := w.queue.take()
+		w.mu.Unlock()
+		err := w.writeChunks(posted)
+		w.mu.Lock()
+		w.fail(err)
+	}
+	w.busy = false
+	w.idle.Broadcast()
+}
+
+// inTurn writes what was posted so far, then calls write with the stream to itself.
+func (w *writer) inTurn(write func() error) error {
+	w.senders.Lock()
+	defer w.senders.Unlock()
+
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.waiting = true
+	for w.busy {
+		w.idle.Wait()
+	}
+	w.waiting = false
+	if w.err != nil {
+		return w.err
+	}
+	w.busy = true
+	posted := w.queue.take()
+	w.mu.Unlock()
+
+	err := w.writeChunks(posted)
+	if err == nil {
+		err = write()
+	}
+
+	w.mu.Lock()
+	w.fail(err)
+	w.busy = false
+	w.idle.Broadcast()
+	w.startDrainer()
+	return err
+}
+
+// flushAndSeal writes the queue and refuses all later frames.
+func (w *writer) flushAndSeal() error {
+	return w.inTurn(func() error {
+		w.mu.Lock()
+		posted := w.queue.take()
+		w.fail(net.ErrClosed)
+		w.mu.Unlock()
+		return w.writeChunks(posted)
+	})
+}
+
+// fail keeps the first error and drops the queue. It needs mu.
+func (w *writer) fail(err error) {
+	if err == nil || w.err != nil {
+		return
+	}
+	w.err = err
+	w.discard(w.queue.take())
+}
+
+func (w *writer) discard(first *chunk) {
+	for c := first; c != nil; c = c.next {
+		w.backlog.Add(-int64(c.used))
+	}
+	recycle(first, nil)
+}
+
+func (w *writer) abort(err error) {
+	w.mu.Lock()
+	w.fail(err)
+	w.mu.Unlock()
+	_ = w.socket.Close()
+}
+
+func (w *writer) waitIdle() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for w.busy {
+		w.idle.Wait()
+	}
+}
+
+func (w *writer) writeChunks(first *chunk) error {
+	for first != nil {
+		stop, size := first, 0
+		for ; stop != nil && len(w.vector) < chunksPerWrite; stop = stop.next {
+			w.vector = append(w.vector, stop.data[:stop.used])
+			size += stop.used
+		}
+		if err := w.writeVector(); err != nil {
+			w.discard(first)
+			return err
+		}
+		w.backlog.Add(-int64(size))
+		recycle(first, stop)
+		first = stop
+	}
+	return nil
+}
+
+func (w *writer) writeFrame(h header, parts [][]byte) error {
+	w.staged = append(w.staged[:0], h[:]...)
+	for len(parts) > 0 && len(w.staged)+len(parts[0]) <= smallParts {
+		w.staged = append(w.staged, parts[0]...)
+		parts = parts[1:]
+	}
+	w.vector = append(append(w.vector, w.staged), parts...)
+	return w.writeVector()
+}
+
+func (w *writer) writeVector() error {
+	w.unwritten = w.vector
+	_, err := w.unwritten.WriteTo(w.stream)
+	clear(w.vector)
+	w.vector = w.vector[:0]
+	return err
+}
+
+// writeFile sends up to length bytes from f's offset, fewer if the file ends.
+func (w *writer) writeFile(f *os.File, length int64) (sent int64, err error) {
+	// The standard library uses sendfile for part of a file only towards TCP.
+	if _, unix := w.stream.(*net.UnixConn); !unix || !sendfileToUnix {
+		return io.Copy(w.stream, io.LimitReader(f, length))
+	}
+	source := int(f.Fd())
+	waitErr := w.raw.Write(func(fd uintptr) bool {
+		for sent < length {
+			n, errno := syscall.Sendfile(int(fd), source, nil, int(min(length-sent, 1<<30)))
+			switch {
+			case errors.Is(errno, syscall.EINTR):
+			case errors.Is(errno, syscall.EAGAIN):
+				return false
+			case errno != nil || n == 0:
+				err = errno
+				return true
+			default:
+				sent += int64(n)
+			}
+		}
+		return true
+	})
+	return sent, errors.Join(err, waitErr)
+}
