@@ -1,0 +1,109 @@
+package catalog
+
+import (
+	"slices"
+
+	"github.com/tapedeck/tapedeck/archive/batch"
+	"github.com/tapedeck/tapedeck/archive/fault"
+)
+
+// rememberedRequests bounds how many mutations may come between a request and its retry.
+const rememberedRequests = 4096
+
+// Apply returns the catalog after the mutation at index, which must be above c.Index. A refused
+// mutation advances the index and changes nothing else. Recordings that the mutation leaves alone
+// keep their pointers.
+func (c *Catalog) Apply(index Index, m Mutation) (*Catalog, Outcome, error) {
+	unchanged := *c
+	unchanged.Index = index
+	if earlier, repeated := c.Outcome(m.Request); repeated {
+		return &unchanged, earlier, nil
+	}
+	next := unchanged
+	next.Recordings = slices.Clone(c.Recordings)
+	subject, err := next.mutate(m)
+	if err != nil {
+		return &unchanged, Outcome{}, err
+	}
+	outcome := Outcome{Request: m.Request, Index: index, Recording: subject}
+	if m.Request != "" {
+		kept := c.Outcomes[max(0, len(c.Outcomes)-rememberedRequests+1):]
+		next.Outcomes = append(slices.Clip(kept), outcome)
+	}
+	return &next, outcome, nil
+}
+
+func (c *Catalog) mutate(m Mutation) (RecordingID, error) {
+	switch {
+	case m.OpenEpoch != nil:
+		c.Epoch = Epoch{Number: c.Index, Leader: m.OpenEpoch.Leader, Voters: m.OpenEpoch.Voters, Opened: m.Time}
+		return 0, nil
+	case m.Epoch != c.Epoch.Number:
+		return 0, fault.New(fault.Unavailable, "epoch %d has given way to epoch %d; try again", m.Epoch, c.Epoch.Number)
+	case m.StartSpans != nil:
+		return 0, c.startSpans(m.StartSpans, m.Time)
+	case m.BeginChange != nil:
+		c.Change = m.BeginChange
+		return 0, nil
+	case m.EndChange:
+		c.Change = nil
+		return 0, nil
+	case m.Create != nil:
+		return c.create(*m.Create, m.Time)
+	}
+	r, err := c.edit(m.Recording)
+	if err != nil {
+		return 0, err
+	}
+	return r.ID, c.mutateRecording(r, m)
+}
+
+// edit replaces a recording with a copy that may be changed. Its slices and maps are still shared.
+func (c *Catalog) edit(id RecordingID) (*Recording, error) {
+	shared, err := c.Recording(id)
+	if err != nil {
+		return nil, err
+	}
+	at, _ := c.locate(id)
+	own := *shared
+	c.Recordings[at] = &own
+	return &own, nil
+}
+
+func (c *Catalog) startSpans(starts []StartSpan, now batch.Time) error {
+	for _, start := range starts {
+		r, err := c.edit(start.Recording)
+		if err != nil {
+			return err
+		}
+		floor := r.Settled()
+		if start.AcceptLoss {
+			floor = r.Start
+		}
+		if r.Stopped || r.LastSpan().ID != start.After || start.First < floor {
+			return fault.New(fault.Unavailable, "recording %d has changed since its span was chosen; try again", r.ID)
+		}
+		if start.AcceptLoss {
+			r.noteCut(Cut{Index: c.Index, Position: start.First, Time: now, Lost: true})
+		}
+		c.beginSpan(r, start.First)
+	}
+	return nil
+}
+
+func (c *Catalog) beginSpan(r *Recording, first batch.Position) {
+	spans := slices.DeleteFunc(slices.Clone(r.Spans), func(s Span) bool { return s.First >= first })
+	if len(spans) > 0 {
+		last := &spans[len(spans)-1]
+		last.Leader, last.Voters = "", nil
+	}
+	r.Spans = append(spans, Span{
+		ID: batch.SpanID(c.Index), Tag: r.Tag, First: first,
+		Epoch: c.Epoch.Number, Leader: c.Epoch.Leader, Voters: c.Epoch.Voters,
+	})
+}
+
+func (r *Recording) noteCut(cut Cut) {
+	r.Cuts = append(slices.Clip(r.Cuts), cut)
+	r.ProducersAt = min(r.ProducersAt, cut.Position)
+}

@@ -1,0 +1,101 @@
+// Package catalog describes which recordings exist and who may write them. It is pure: a Catalog
+// is a value that never changes, and Apply derives the next one.
+//
+// Everything here is state rather than events, so a catalog alone tells a member what its files
+// should be, however long it was away.
+package catalog
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/tapedeck/tapedeck/archive/batch"
+	"github.com/tapedeck/tapedeck/archive/fault"
+)
+
+// Catalog is the state after one entry of the log. Treat it and all that it points to as read-only.
+type Catalog struct {
+	Head
+	Recordings []*Recording `json:"recordings,omitempty"` // by id
+	Outcomes   []Outcome    `json:"outcomes,omitempty"`   // of recent requests, oldest first
+}
+
+// Head is the part of the catalog that is not about one recording.
+type Head struct {
+	Index         Index       `json:"index"`
+	Epoch         Epoch       `json:"epoch"`
+	LastRecording RecordingID `json:"last_recording"`
+	Change        *Change     `json:"change,omitempty"`
+}
+
+// Epoch is one leader with one set of voters.
+type Epoch struct {
+	Number Index      `json:"number"`
+	Leader MemberID   `json:"leader"`
+	Voters []MemberID `json:"voters"`
+	Opened batch.Time `json:"opened"`
+}
+
+// Change is a membership change under way. Either side may be empty.
+type Change struct {
+	Add     MemberID `json:"add,omitempty"`
+	Address string   `json:"address,omitempty"`
+	Remove  MemberID `json:"remove,omitempty"`
+}
+
+// RequestID makes a retried mutation take effect once.
+type RequestID string
+
+// Outcome is what a mutation did.
+type Outcome struct {
+	Request   RequestID   `json:"request,omitempty"`
+	Index     Index       `json:"index"`
+	Recording RecordingID `json:"recording,omitempty"`
+}
+
+// Recording returns the recording with that id, or a fault.NotFound error.
+func (c *Catalog) Recording(id RecordingID) (*Recording, error) {
+	if at, found := c.locate(id); found {
+		return c.Recordings[at], nil
+	}
+	if c.Deleted(id) {
+		return nil, fault.New(fault.NotFound, "recording %d was purged", id)
+	}
+	return nil, fault.New(fault.NotFound, "there is no recording %d; list the recordings to see their ids", id)
+}
+
+// Deleted reports whether the recording once existed and was purged. Ids are never used twice.
+func (c *Catalog) Deleted(id RecordingID) bool {
+	_, found := c.locate(id)
+	return !found && id != 0 && id <= c.LastRecording
+}
+
+// Active returns the active recording of a channel and stream, or nil.
+func (c *Catalog) Active(channel string, stream StreamID) *Recording {
+	for _, r := range slices.Backward(c.Recordings) {
+		if !r.Stopped && r.Stream == stream && r.Channel == channel {
+			return r
+		}
+	}
+	return nil
+}
+
+// Outcome returns what a recent request did, if it took effect.
+func (c *Catalog) Outcome(request RequestID) (Outcome, bool) {
+	for _, outcome := range slices.Backward(c.Outcomes) {
+		if outcome.Request == request {
+			return outcome, true
+		}
+	}
+	return Outcome{}, false
+}
+
+// Running reports whether r is active in a span of the newest epoch. Only then may live data be
+// appended to it or acknowledged: this is the fence.
+func (c *Catalog) Running(r *Recording) bool {
+	return !r.Stopped && r.LastSpan().Epoch == c.Epoch.Number
+}
+
+func (c *Catalog) locate(id RecordingID) (int, bool) {
+	return slices.BinarySearchFunc(c.Recordings, id, func(r *Recording, id RecordingID) int { return cmp.Compare(r.ID, id) })
+}

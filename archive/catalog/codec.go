@@ -1,0 +1,61 @@
+package catalog
+
+import (
+	"bytes"
+	"encoding/json"
+
+	"github.com/tapedeck/tapedeck/archive/fault"
+)
+
+// A mutation and a snapshot are each one version byte and then JSON. A field that this release
+// does not know is refused rather than skipped, or members would silently drift apart.
+const formatVersion = 1
+
+// Encode returns the mutation as a log entry.
+func (m Mutation) Encode() []byte { return encode(m) }
+
+// DecodeMutation reads what Mutation.Encode wrote.
+func DecodeMutation(data []byte) (Mutation, error) { return decode[Mutation]("catalog mutation", data) }
+
+// Encode returns a snapshot of the catalog.
+func (c *Catalog) Encode() []byte { return encode(c) }
+
+// Decode reads what Catalog.Encode wrote.
+func Decode(snapshot []byte) (*Catalog, error) {
+	c, err := decode[Catalog]("catalog snapshot", snapshot)
+	if err != nil {
+		return nil, err
+	}
+	var previous RecordingID
+	for _, r := range c.Recordings {
+		if r == nil || r.ID <= previous || r.ID > c.LastRecording || len(r.Spans) == 0 {
+			return nil, fault.New(fault.Damaged, "the catalog snapshot is malformed after recording %d", previous)
+		}
+		previous = r.ID
+	}
+	return &c, nil
+}
+
+func encode[T Mutation | *Catalog](value T) []byte {
+	data, err := json.Marshal(value)
+	if err != nil {
+		panic(err) // these types hold nothing that JSON cannot
+	}
+	return append([]byte{formatVersion}, data...)
+}
+
+func decode[T Mutation | Catalog](what string, data []byte) (value T, err error) {
+	if len(data) > 0 && data[0] > formatVersion {
+		return value, fault.New(fault.NewerFormat, "the %s has format version %d and this release reads %d; upgrade this member",
+			what, data[0], formatVersion)
+	}
+	if len(data) == 0 || data[0] == 0 || !json.Valid(data[1:]) {
+		return value, fault.New(fault.Damaged, "the %s is damaged", what)
+	}
+	decoder := json.NewDecoder(bytes.NewReader(data[1:]))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(&value); err != nil {
+		return value, fault.New(fault.NewerFormat, "the %s is from a later release (%v); upgrade this member", what, err)
+	}
+	return value, nil
+}

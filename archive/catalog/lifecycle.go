@@ -1,0 +1,166 @@
+package catalog
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/tapedeck/tapedeck/archive/batch"
+	"github.com/tapedeck/tapedeck/archive/fault"
+)
+
+// The bounds of a recording's segment size, in bytes.
+const (
+	MinSegmentSize = 64 << 10
+	MaxSegmentSize = 1 << 30
+)
+
+const maxClaims = 1024
+
+func (c *Catalog) create(create Create, now batch.Time) (RecordingID, error) {
+	switch {
+	case create.Channel == "":
+		return 0, fault.New(fault.Invalid, "the channel name is empty; give one such as \"orders\"")
+	case create.SyncLevel > SyncAll:
+		return 0, fault.New(fault.Invalid, "sync level %d does not exist; use 0, 1 or 2", create.SyncLevel)
+	case create.SegmentSize < MinSegmentSize || create.SegmentSize > MaxSegmentSize:
+		return 0, fault.New(fault.Invalid, "a segment size of %d bytes is out of range; use 64KiB to 1GiB", create.SegmentSize)
+	}
+	if active := c.Active(create.Channel, create.Stream); active != nil && !create.Exclusive {
+		if active.SyncLevel < create.SyncLevel {
+			return 0, fault.New(fault.Conflict, "recording %d of %q is active at sync level %d; stop it to start one at level %d",
+				active.ID, active.Channel, active.SyncLevel, create.SyncLevel)
+		}
+		return active.ID, nil
+	}
+	if err := c.mayActivate(create.Channel, create.Stream, create.MaxActive); err != nil {
+		return 0, err
+	}
+	c.LastRecording++
+	r := &Recording{
+		ID: c.LastRecording, Channel: create.Channel, Stream: create.Stream, Tag: create.Tag, Created: now,
+		SyncLevel: create.SyncLevel, SegmentSize: create.SegmentSize, Start: create.Start, DeletedBelow: create.Start,
+	}
+	c.beginSpan(r, create.Start)
+	c.Recordings = append(c.Recordings, r)
+	return r.ID, nil
+}
+
+func (c *Catalog) mayActivate(channel string, stream StreamID, limit int) error {
+	if active := c.Active(channel, stream); active != nil {
+		return fault.New(fault.Conflict, "recording %d is already active on %q, stream %d; stop it first", active.ID, channel, stream)
+	}
+	active := 0
+	for _, r := range c.Recordings {
+		if !r.Stopped {
+			active++
+		}
+	}
+	if limit > 0 && active >= limit {
+		return fault.New(fault.Limit, "%d recordings are active, which is the limit; stop one or raise max_recordings", active)
+	}
+	return nil
+}
+
+func (c *Catalog) mutateRecording(r *Recording, m Mutation) error {
+	switch {
+	case m.Stop != nil:
+		return c.stop(r, *m.Stop, m.Time)
+	case m.Extend != nil:
+		return c.extend(r, *m.Extend)
+	case m.Truncate != nil:
+		return c.truncate(r, m.Truncate.At, m.Time)
+	case m.Purge:
+		return c.purge(r)
+	case m.Detach != nil:
+		return detach(r, *m.Detach)
+	case m.DeleteDetached:
+		r.DeletedBelow = r.Start
+		return nil
+	case m.Claim != "":
+		return c.claim(r, m.Claim)
+	}
+	return fault.New(fault.Invalid, "the mutation names no operation")
+}
+
+func (c *Catalog) stop(r *Recording, stop Stop, now batch.Time) error {
+	if !c.Running(r) || r.LastSpan().ID != stop.Span || stop.At < r.Settled() {
+		return fault.New(fault.Unavailable, "recording %d has changed since its stop position was taken; try again", r.ID)
+	}
+	r.Stopped, r.Stop, r.StoppedAt = true, stop.At, now
+	return nil
+}
+
+func (c *Catalog) extend(r *Recording, extend Extend) error {
+	if !r.Stopped {
+		return fault.New(fault.Conflict, "recording %d is already active", r.ID)
+	}
+	if r.Stop != extend.From {
+		return fault.New(fault.Unavailable, "recording %d was truncated meanwhile; try again", r.ID)
+	}
+	if err := c.mayActivate(r.Channel, r.Stream, extend.MaxActive); err != nil {
+		return err
+	}
+	c.beginSpan(r, r.Stop)
+	r.Stopped, r.Stop, r.StoppedAt = false, 0, 0
+	return nil
+}
+
+func (c *Catalog) truncate(r *Recording, at batch.Position, now batch.Time) error {
+	switch {
+	case !r.Stopped:
+		return fault.New(fault.Conflict, "recording %d is active; stop it before truncating it", r.ID)
+	case at < r.Start || at > r.Stop:
+		return fault.New(fault.OutOfRange, "position %d is outside recording %d; use one from %d to %d",
+			at, r.ID, r.Start, r.Stop).At(min(max(at, r.Start), r.Stop))
+	case at == r.Stop:
+		return nil
+	}
+	r.Spans = slices.DeleteFunc(slices.Clone(r.Spans), func(s Span) bool { return s.First > at })
+	r.Stop = at
+	r.noteCut(Cut{Index: c.Index, Position: at, Time: now})
+	return nil
+}
+
+func (c *Catalog) purge(r *Recording) error {
+	if !r.Stopped {
+		return fault.New(fault.Conflict, "recording %d is active; stop it before purging it", r.ID)
+	}
+	at, _ := c.locate(r.ID)
+	c.Recordings = slices.Delete(c.Recordings, at, at+1)
+	return nil
+}
+
+func detach(r *Recording, d Detach) error {
+	to := d.To.Position
+	if to > r.Start {
+		if r.CursorAt(to) != d.To {
+			return fault.New(fault.Unavailable, "recording %d was cut meanwhile; try again", r.ID)
+		}
+		r.Start = to
+		if to > r.ProducersAt {
+			r.Producers, r.ProducersAt = d.Producers, to
+		}
+	}
+	if d.Delete {
+		r.DeletedBelow = max(r.DeletedBelow, to)
+	}
+	return nil
+}
+
+func (c *Catalog) claim(r *Recording, name string) error {
+	claim, known := r.Claims[name]
+	switch {
+	case r.Stopped:
+		return fault.New(fault.Stopped, "recording %d is stopped; extend it or start a new one", r.ID)
+	case !known && len(r.Claims) >= maxClaims:
+		return fault.New(fault.Limit, "recording %d has %d producer names, which is the limit; reuse one", r.ID, maxClaims)
+	case !known:
+		claim.Producer = batch.ProducerID(c.Index)
+	}
+	claim.Generation = c.Index
+	claims := make(map[string]Claim, len(r.Claims)+1)
+	maps.Copy(claims, r.Claims)
+	claims[name] = claim
+	r.Claims = claims
+	return nil
+}

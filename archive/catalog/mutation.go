@@ -1,0 +1,86 @@
+package catalog
+
+import "github.com/tapedeck/tapedeck/archive/batch"
+
+// Mutation is one change to the catalog. Exactly one of its operations is set.
+type Mutation struct {
+	Request RequestID `json:"request,omitempty"`
+	// Epoch must be the newest, except for OpenEpoch. Whatever a leader computed from its data is
+	// void once another has taken over.
+	Epoch Index      `json:"epoch"`
+	Time  batch.Time `json:"time"`
+	// Recording is the subject of the operations from Stop to Claim.
+	Recording RecordingID `json:"recording,omitempty"`
+
+	OpenEpoch   *OpenEpoch  `json:"open_epoch,omitempty"`
+	StartSpans  []StartSpan `json:"start_spans,omitempty"`
+	BeginChange *Change     `json:"begin_change,omitempty"`
+	EndChange   bool        `json:"end_change,omitempty"`
+	Create      *Create     `json:"create,omitempty"`
+
+	Stop           *Stop     `json:"stop,omitempty"`
+	Extend         *Extend   `json:"extend,omitempty"`
+	Truncate       *Truncate `json:"truncate,omitempty"`
+	Purge          bool      `json:"purge,omitempty"`
+	Detach         *Detach   `json:"detach,omitempty"`
+	DeleteDetached bool      `json:"delete_detached,omitempty"`
+	Claim          string    `json:"claim,omitempty"`
+}
+
+// OpenEpoch fences every span of earlier epochs.
+type OpenEpoch struct {
+	Leader MemberID   `json:"leader"`
+	Voters []MemberID `json:"voters"`
+}
+
+// StartSpan resumes an active recording in the newest epoch.
+type StartSpan struct {
+	Recording RecordingID    `json:"recording"`
+	First     batch.Position `json:"first"`
+	// After is the last span when First was chosen.
+	After batch.SpanID `json:"after"`
+	// AcceptLoss notes that acknowledged messages may have lain beyond First, and allows a First
+	// below that of the last span.
+	AcceptLoss bool `json:"accept_loss,omitempty"`
+}
+
+// Create starts a recording. If the channel and stream have an active one, that is the outcome.
+type Create struct {
+	Channel     string         `json:"channel"`
+	Stream      StreamID       `json:"stream"`
+	SyncLevel   SyncLevel      `json:"sync_level"`
+	SegmentSize int64          `json:"segment_size"`
+	Tag         batch.Tag      `json:"tag"`
+	Start       batch.Position `json:"start,omitempty"`
+	// Exclusive refuses an active recording instead.
+	Exclusive bool `json:"exclusive,omitempty"`
+	// MaxActive is the proposer's limit on active recordings, or 0 for none.
+	MaxActive int `json:"max_active,omitempty"`
+}
+
+// Stop ends a recording at a position that a majority has synced.
+type Stop struct {
+	Span batch.SpanID   `json:"span"`
+	At   batch.Position `json:"at"`
+}
+
+// Extend reopens a stopped recording that a majority holds up to From, its stop position.
+type Extend struct {
+	From      batch.Position `json:"from"`
+	MaxActive int            `json:"max_active,omitempty"`
+}
+
+// Truncate drops a stopped recording's messages from At on.
+type Truncate struct {
+	At batch.Position `json:"at"`
+}
+
+// Detach raises a recording's start to the first position of a segment.
+type Detach struct {
+	// To is the new start, with the span before it, so that a cut since it was computed shows.
+	To Cursor `json:"to"`
+	// Producers is the producer state as of the new start.
+	Producers []byte `json:"producers,omitempty"`
+	// Delete also deletes the detached segments.
+	Delete bool `json:"delete,omitempty"`
+}

@@ -1,0 +1,153 @@
+package catalog
+
+import (
+	"math"
+	"sort"
+
+	"github.com/tapedeck/tapedeck/archive/batch"
+	"github.com/tapedeck/tapedeck/archive/fault"
+)
+
+type (
+	// RecordingID numbers recordings from 1.
+	RecordingID uint64
+	// StreamID tells apart recordings that share a channel.
+	StreamID int32
+	// SyncLevel says how far a message has gone before a member acknowledges it.
+	SyncLevel uint8
+)
+
+// The sync levels.
+const (
+	SyncNone SyncLevel = iota // the page cache
+	SyncData                  // fdatasync
+	SyncAll                   // fsync
+)
+
+// Unbounded is the end of a span that is still being written.
+const Unbounded batch.Position = math.MaxUint64
+
+// Recording is one ordered stream of messages.
+type Recording struct {
+	ID          RecordingID `json:"id"`
+	Channel     string      `json:"channel"`
+	Stream      StreamID    `json:"stream"`
+	SyncLevel   SyncLevel   `json:"sync_level"`
+	SegmentSize int64       `json:"segment_size"`
+	Tag         batch.Tag   `json:"tag"`
+	Created     batch.Time  `json:"created"`
+
+	// DeletedBelow <= Start <= Stop. Segments between the first two are detached.
+	DeletedBelow batch.Position `json:"deleted_below,omitempty"`
+	Start        batch.Position `json:"start"`
+	Stopped      bool           `json:"stopped,omitempty"`
+	Stop         batch.Position `json:"stop,omitempty"`
+	StoppedAt    batch.Time     `json:"stopped_at,omitempty"`
+
+	// Spans is never empty. It is in order of position, and only its last may hold no message.
+	Spans []Span `json:"spans"`
+	Cuts  []Cut  `json:"cuts,omitempty"`
+
+	// Producers is the encoded producer state as of ProducersAt. It outlives the purged segments
+	// that it was built from, and reaches members that never had them.
+	Producers   []byte           `json:"producers,omitempty"`
+	ProducersAt batch.Position   `json:"producers_at,omitempty"`
+	Claims      map[string]Claim `json:"claims,omitempty"`
+}
+
+// Span is a stretch of a recording written in one epoch without a stop.
+type Span struct {
+	ID    batch.SpanID   `json:"id"`
+	Tag   batch.Tag      `json:"tag"`
+	First batch.Position `json:"first"`
+	Epoch Index          `json:"epoch"`
+	// Leader and Voters are kept for the last span alone, since only its tail is ever in doubt.
+	Leader MemberID   `json:"leader,omitempty"`
+	Voters []MemberID `json:"voters,omitempty"`
+}
+
+// Cut notes that committed history was, or may have been, dropped from Position on.
+type Cut struct {
+	Index    Index          `json:"index"`
+	Position batch.Position `json:"position"`
+	Time     batch.Time     `json:"time"`
+	Lost     bool           `json:"lost,omitempty"` // given up after a power loss, rather than truncated
+}
+
+// Claim is the present holder of a producer name.
+type Claim struct {
+	Producer   batch.ProducerID `json:"producer"`
+	Generation Index            `json:"generation"`
+}
+
+// Cursor is a place in one history of a recording: the next position, and the span of the message
+// before it. A zero Span vouches for nothing before Position.
+type Cursor struct {
+	Position batch.Position `json:"position"`
+	Span     batch.SpanID   `json:"span,omitempty"`
+}
+
+// LastSpan is the span being written, or the last one that was.
+func (r *Recording) LastSpan() Span { return r.Spans[len(r.Spans)-1] }
+
+// SpanAt returns the span that owns a position, and where it ends. The zero Span owns positions
+// that belong to none.
+func (r *Recording) SpanAt(position batch.Position) (span Span, end batch.Position) {
+	after := sort.Search(len(r.Spans), func(i int) bool { return r.Spans[i].First > position })
+	switch {
+	case after == 0 || r.Stopped && position >= r.Stop:
+		return Span{}, position
+	case after < len(r.Spans):
+		return r.Spans[after-1], r.Spans[after].First
+	case r.Stopped:
+		return r.Spans[after-1], r.Stop
+	}
+	return r.Spans[after-1], Unbounded
+}
+
+// Owns reports whether the catalog gives a batch's first position to the span that the batch
+// names, and where the batch then ends: a truncation may have clipped it.
+func (r *Recording) Owns(h batch.Header) (end batch.Position, ok bool) {
+	span, spanEnd := r.SpanAt(h.First)
+	return min(h.End(), spanEnd), span.ID != 0 && span.ID == h.Span && span.Tag == h.Tag
+}
+
+// Settled is the position below which the catalog alone proves every message committed.
+func (r *Recording) Settled() batch.Position {
+	if r.Stopped {
+		return r.Stop
+	}
+	return max(r.LastSpan().First, r.Start)
+}
+
+// CursorAt returns the cursor for a position in the present history.
+func (r *Recording) CursorAt(position batch.Position) Cursor {
+	if position == 0 {
+		return Cursor{}
+	}
+	span, _ := r.SpanAt(position - 1)
+	return Cursor{Position: position, Span: span.ID}
+}
+
+// CheckCursor returns a fault.Truncated or fault.Lost error if what lies before the cursor is no
+// longer the recording's history. The error's position is the end of what still is.
+func (r *Recording) CheckCursor(c Cursor) error {
+	if c.Span == 0 || r.CursorAt(c.Position) == c {
+		return nil
+	}
+	deepest := Cut{Position: c.Position}
+	for _, cut := range r.Cuts {
+		if cut.Index >= Index(c.Span) && cut.Position < deepest.Position {
+			deepest = cut
+		}
+	}
+	switch {
+	case deepest.Index == 0:
+		return fault.New(fault.Truncated, "position %d of span %d is not in the history of recording %d; start again from %d",
+			c.Position, c.Span, r.ID, r.Start).At(r.Start)
+	case deepest.Lost:
+		return fault.New(fault.Lost, "messages of recording %d from position %d on were given up as lost; go on from there",
+			r.ID, deepest.Position).At(deepest.Position)
+	}
+	return fault.New(fault.Truncated, "recording %d was truncated at position %d; go on from there", r.ID, deepest.Position).At(deepest.Position)
+}

@@ -1,0 +1,170 @@
+package archive
+
+import (
+	"cmp"
+	"errors"
+	"os"
+	"slices"
+
+	"github.com/tapedeck/tapedeck/archive/batch"
+	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/archive/internal/sidecar"
+)
+
+// Damage is a batch inside the log that is missing or fails its checks.
+type Damage struct {
+	Position batch.Position // of the batch's first message
+
+	segment batch.Position
+	offset  int64
+}
+
+// Damage lists the damage that has been found and not yet repaired, in order.
+func (l *Log) Damage() []Damage {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.SortedFunc(slices.Values(l.damage), func(a, b Damage) int { return cmp.Compare(a.Position, b.Position) })
+}
+
+func (l *Log) hasDamage(position batch.Position) bool {
+	return slices.ContainsFunc(l.damage, func(d Damage) bool { return d.Position == position })
+}
+
+// errMoved means that the files were cut or detached under a read, which proves nothing about them.
+var errMoved = fault.New(fault.Unavailable, "the recording changed during the read; try again")
+
+func (l *Log) noteDamage(d Damage, layout uint64) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if layout != l.layout || d.Position < l.recording.Start {
+		return errMoved
+	}
+	if !l.hasDamage(d.Position) {
+		l.damage = append(l.damage, d)
+	}
+	return fault.New(fault.Damaged, "recording %d is damaged at position %d in %s", l.recording.ID, d.Position, l.dir).At(d.Position)
+}
+
+// findMissingSegments notes the gaps that a listing alone shows.
+func (l *Log) findMissingSegments(indexes []Segment) {
+	for _, expected := range append([]Segment{{First: l.recording.Start}}, indexes...) {
+		at := segmentAt(l.segments, expected.First)
+		if expected.First < l.tail.End && (at < 0 || l.segments[at].First != expected.First) && !l.hasDamage(expected.First) {
+			l.damage = append(l.damage, Damage{Position: expected.First, segment: expected.First})
+		}
+	}
+}
+
+// Repair writes another member's copy of a damaged batch in place. It reports whether the batch
+// after it is damaged too, and so wanted next.
+func (l *Log) Repair(b batch.Batch) (more bool, err error) {
+	h := b.Header()
+	l.mu.Lock()
+	recording, failure := l.recording, l.failure
+	at := slices.IndexFunc(l.damage, func(d Damage) bool { return d.Position == h.First })
+	var d Damage
+	if at >= 0 {
+		d = l.damage[at]
+	}
+	l.mu.Unlock()
+	end, owned := recording.Owns(h)
+	if h.StartsSegment {
+		d.segment, d.offset = h.First, 0
+	}
+	switch {
+	case failure != nil || at < 0:
+		return false, failure
+	case !owned || d.offset == 0 && !h.StartsSegment:
+		return false, fault.New(fault.Conflict, "the batch at position %d of span %d does not belong to recording %d", h.First, h.Span, recording.ID)
+	}
+
+	file, err := l.store.fs.OpenFile(l.path(d.segment, segmentSuffix), os.O_WRONLY|os.O_CREATE)
+	if err != nil {
+		return false, err
+	}
+	defer file.Close()
+	if err := file.WriteAll(d.offset, b); err != nil {
+		return false, err
+	}
+	following := Damage{Position: end, segment: d.segment, offset: d.offset + int64(len(b))}
+	more, segment := l.enterRepair(following)
+	if more {
+		if more, err = l.unreadableAt(segment, following); err != nil {
+			return false, err
+		}
+	}
+	// Each batch of a long repair need not be synced, only each file and the last batch.
+	if !more || following.offset+readSize > recording.SegmentSize || h.StartsSegment {
+		if err := errors.Join(file.Sync(), l.store.fs.SyncDir(l.dir)); err != nil {
+			return false, l.fail(err)
+		}
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.damage = slices.DeleteFunc(l.damage, func(d Damage) bool { return d.Position == h.First })
+	if more && !l.hasDamage(end) {
+		l.damage = append(l.damage, following)
+	}
+	return more, nil
+}
+
+// enterRepair makes the segment list cover a repaired batch. It reports whether the log claims that
+// the same segment goes on after it.
+func (l *Log) enterRepair(following Damage) (goesOn bool, segment Segment) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	at := segmentAt(l.segments, following.segment)
+	if at < 0 || l.segments[at].First != following.segment {
+		at++
+		l.segments = slices.Insert(l.segments, at, Segment{First: following.segment})
+	}
+	l.segments[at].Size = max(l.segments[at].Size, following.offset)
+	l.layout++ // readers may have buffered the bad bytes
+	return following.Position < l.segmentEnd(at), l.segments[at]
+}
+
+// segmentEnd is the position where the next segment begins, or the log ends. The caller holds mu.
+func (l *Log) segmentEnd(at int) batch.Position {
+	if at+1 < len(l.segments) {
+		return l.segments[at+1].First
+	}
+	return l.tail.End
+}
+
+func (l *Log) unreadableAt(segment Segment, d Damage) (bool, error) {
+	file, err := l.store.fs.OpenFile(l.path(segment.First, segmentSuffix), os.O_RDONLY)
+	if err != nil {
+		return false, err
+	}
+	defer file.Close()
+	s := scanner{file: file, offset: d.offset, position: d.Position}
+	if _, _, err = s.next(l.recording, segment.Size); unreadable(err) {
+		return true, nil
+	}
+	return false, err
+}
+
+// CheckIndexes rebuilds the index files of sealed segments that are missing or damaged.
+func (l *Log) CheckIndexes() error {
+	for _, segment := range l.Segments() {
+		if _, err := l.stateBefore(segment.First); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// indexOf returns a segment's index, which is nil if it can neither be loaded nor rebuilt.
+func (l *Log) indexOf(first batch.Position) sidecar.Index {
+	l.mu.Lock()
+	index, at := l.tail.Index, segmentAt(l.segments, first)
+	active, end := l.tail.Base == first, l.segmentEnd(at)
+	l.mu.Unlock()
+	if active {
+		return index
+	}
+	if state, _ := l.stateBefore(end); state.Base == first {
+		return state.Index
+	}
+	return nil
+}

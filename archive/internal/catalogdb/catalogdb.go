@@ -1,0 +1,214 @@
+// Package catalogdb keeps a catalog in bbolt, one transaction for each mutation.
+//
+// Bucket "head" holds one value: the format version, the catalog's head and the number of other
+// values. Buckets "recordings" and "outcomes" hold one value each under a big-endian id or index.
+// Every value is a little-endian CRC-32C and then JSON, since bbolt checks only its own meta pages.
+package catalogdb
+
+import (
+	"bytes"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"hash/fnv"
+	"io/fs"
+	"os"
+	"runtime/debug"
+	"time"
+
+	"go.etcd.io/bbolt"
+
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/fault"
+)
+
+const version = 1
+
+var (
+	headBucket       = []byte("head")
+	recordingsBucket = []byte("recordings")
+	outcomesBucket   = []byte("outcomes")
+	castagnoli       = crc32.MakeTable(crc32.Castagnoli)
+)
+
+type head struct {
+	Version int          `json:"version"`
+	Head    catalog.Head `json:"head"`
+	Values  int          `json:"values"`
+}
+
+// DB is an open catalog file.
+type DB struct{ bolt *bbolt.DB }
+
+// Create makes a file that holds an empty catalog. The caller renames it into place.
+func Create(path string) error {
+	bolt, err := bbolt.Open(path, 0o640, &bbolt.Options{Timeout: time.Second})
+	if err != nil {
+		return err
+	}
+	db := &DB{bolt}
+	return errors.Join(db.Save(&catalog.Catalog{}, &catalog.Catalog{}), db.Close())
+}
+
+// Open checks and loads the whole file. Anything wrong with its content is fault.Damaged.
+func Open(path string, sync bool) (db *DB, c *catalog.Catalog, err error) {
+	damaged := func(cause error) error { return fault.New(fault.Damaged, "the catalog %s is damaged (%v)", path, cause) }
+	// bbolt reports a bad page by panicking, or by touching memory beyond its mapping.
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = damaged(fmt.Errorf("%v", cause))
+		}
+		if err != nil && db != nil {
+			_ = db.Close()
+			db = nil
+		}
+	}()
+	if err := checkMetaPages(path); errors.Is(err, fs.ErrPermission) {
+		return nil, nil, err
+	} else if err != nil {
+		return nil, nil, damaged(err)
+	}
+	bolt, err := bbolt.Open(path, 0o640, &bbolt.Options{Timeout: time.Second, NoSync: !sync})
+	if err != nil {
+		return nil, nil, fmt.Errorf("open the catalog %s: %w", path, err)
+	}
+	db = &DB{bolt}
+	if c, err = db.load(); err != nil && !errors.Is(err, fault.NewerFormat) {
+		err = damaged(err)
+	}
+	return db, c, err
+}
+
+// checkMetaPages insists on both of bbolt's meta pages. With one damaged, bbolt would silently fall
+// back a transaction, and a catalog that goes back disowns acknowledged data.
+func checkMetaPages(path string) error {
+	const pageHeader, pageSizeAt, summed = 16, 8, 56
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	var meta [summed + 8]byte
+	var offset int64
+	for page := range 2 {
+		if _, err := file.ReadAt(meta[:], offset+pageHeader); err != nil {
+			return fmt.Errorf("meta page %d: %w", page, err)
+		}
+		sum := fnv.New64a()
+		_, _ = sum.Write(meta[:summed])
+		if sum.Sum64() != binary.NativeEndian.Uint64(meta[summed:]) {
+			return fmt.Errorf("meta page %d fails its checksum", page)
+		}
+		offset = int64(binary.NativeEndian.Uint32(meta[pageSizeAt:]))
+	}
+	return nil
+}
+
+func (db *DB) load() (*catalog.Catalog, error) {
+	var c catalog.Catalog
+	return &c, db.bolt.View(func(tx *bbolt.Tx) error {
+		h, err := decode[head](tx.Bucket(headBucket).Get(headBucket))
+		if h.Version > version {
+			return fault.New(fault.NewerFormat, "the catalog %s has format version %d and this release reads %d; run a later release",
+				db.bolt.Path(), h.Version, version)
+		}
+		if err != nil {
+			return err
+		}
+		c.Head = h.Head
+		if c.Recordings, err = loadAll(tx.Bucket(recordingsBucket), recordingKey); err != nil {
+			return err
+		}
+		if c.Outcomes, err = loadAll(tx.Bucket(outcomesBucket), outcomeKey); err != nil {
+			return err
+		}
+		if found := len(c.Recordings) + len(c.Outcomes); found != h.Values {
+			return fmt.Errorf("%d of %d values are there", found, h.Values)
+		}
+		return nil
+	})
+}
+
+type value interface {
+	head | *catalog.Recording | catalog.Outcome
+}
+
+func recordingKey(r *catalog.Recording) uint64 { return uint64(r.ID) }
+func outcomeKey(o catalog.Outcome) uint64      { return uint64(o.Index) }
+func keyBytes(key uint64) []byte               { return binary.BigEndian.AppendUint64(nil, key) }
+
+func loadAll[T value](bucket *bbolt.Bucket, key func(T) uint64) (all []T, err error) {
+	err = bucket.ForEach(func(stored, data []byte) error {
+		one, err := decode[T](data)
+		if err != nil {
+			return err
+		}
+		if !bytes.Equal(stored, keyBytes(key(one))) || len(all) > 0 && key(one) <= key(all[len(all)-1]) {
+			return errors.New("a key is out of place")
+		}
+		all = append(all, one)
+		return nil
+	})
+	return all, err
+}
+
+// Save writes what differs between the stored catalog and the next one.
+func (db *DB) Save(stored, next *catalog.Catalog) error {
+	return db.bolt.Update(func(tx *bbolt.Tx) error {
+		heads, err := tx.CreateBucketIfNotExists(headBucket)
+		if err != nil {
+			return err
+		}
+		return errors.Join(
+			put(heads, headBucket, head{version, next.Head, len(next.Recordings) + len(next.Outcomes)}),
+			saveChanges(tx, recordingsBucket, stored.Recordings, next.Recordings, recordingKey),
+			saveChanges(tx, outcomesBucket, stored.Outcomes, next.Outcomes, outcomeKey))
+	})
+}
+
+// saveChanges merges two lists that are in order of key.
+func saveChanges[T interface {
+	*catalog.Recording | catalog.Outcome
+}](tx *bbolt.Tx, name []byte, stored, next []T, key func(T) uint64) error {
+	bucket, err := tx.CreateBucketIfNotExists(name)
+	for err == nil && len(stored)+len(next) > 0 {
+		switch {
+		case len(next) == 0 || len(stored) > 0 && key(stored[0]) < key(next[0]):
+			err, stored = bucket.Delete(keyBytes(key(stored[0]))), stored[1:]
+		case len(stored) > 0 && stored[0] == next[0]:
+			stored, next = stored[1:], next[1:]
+		default:
+			if len(stored) > 0 && key(stored[0]) == key(next[0]) {
+				stored = stored[1:]
+			}
+			err, next = put(bucket, keyBytes(key(next[0])), next[0]), next[1:]
+		}
+	}
+	return err
+}
+
+func put[T value](bucket *bbolt.Bucket, key []byte, v T) error {
+	data, err := json.Marshal(v)
+	if err != nil {
+		return err
+	}
+	return bucket.Put(key, append(binary.LittleEndian.AppendUint32(nil, crc32.Checksum(data, castagnoli)), data...))
+}
+
+func decode[T value](data []byte) (v T, err error) {
+	if len(data) < 4 || binary.LittleEndian.Uint32(data) != crc32.Checksum(data[4:], castagnoli) {
+		return v, errors.New("a value fails its checksum")
+	}
+	decoder := json.NewDecoder(bytes.NewReader(data[4:]))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(&v); err != nil {
+		return v, fault.New(fault.NewerFormat, "the catalog was written by a later release (%v); run that release", err)
+	}
+	return v, nil
+}
+
+// Close syncs and closes the file.
+func (db *DB) Close() error { return errors.Join(db.bolt.Sync(), db.bolt.Close()) }

@@ -1,0 +1,316 @@
+package archive
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/tapedeck/tapedeck/archive/batch"
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/archive/internal/sidecar"
+	"github.com/tapedeck/tapedeck/archive/vfs"
+)
+
+const (
+	detachedDir = "detached"
+	setAsideDir = "set-aside"
+)
+
+// Witness is told what a log is about to do to its tail, while the evidence is still on disk. An
+// error from it leaves the files as they are.
+type Witness interface {
+	// Lost means that the valid data ends short of what was once synced or acknowledged.
+	Lost(end batch.Position) error
+	// Disowned means that the catalog orders everything from end on to be cut.
+	Disowned(end batch.Position) error
+}
+
+// OpenLog recovers a recording's log. It scans what was not known to be synced, and cuts a torn or
+// disowned tail. The caller says up to where it had acknowledged, if it knows.
+func (s *Store) OpenLog(recording *catalog.Recording, acknowledged batch.Position, witness Witness) (*Log, error) {
+	if s.Rebuilding() {
+		return nil, fault.New(fault.Unavailable, "the catalog is being rebuilt")
+	}
+	l := &Log{store: s, dir: s.recordingDir(recording.ID)}
+	if err := l.recover(recording, acknowledged, witness); err != nil {
+		return nil, fmt.Errorf("recover recording %d: %w", recording.ID, err)
+	}
+	if recording.SyncLevel != catalog.SyncNone {
+		// What a killed process wrote may not have been synced yet.
+		if err := l.Checkpoint(); err != nil {
+			return nil, err
+		}
+	}
+	return l, nil
+}
+
+// Reconcile makes the files match a newer state of the recording. It is safe to repeat.
+func (l *Log) Reconcile(next *catalog.Recording, witness Witness) error {
+	l.mu.Lock()
+	previous, end, failure := l.recording, l.tail.End, l.failure
+	last := l.tail.Last()
+	clipped, owned := next.Owns(last)
+	tailStands := last.Count == 0 && end == next.Start || owned && clipped == end && l.tail.Base >= next.Start
+	frontStands := next.Start == previous.Start && next.DeletedBelow == previous.DeletedBelow
+	if tailStands && frontStands {
+		l.recording = next
+	}
+	l.mu.Unlock()
+
+	var err error
+	switch {
+	case failure != nil:
+		return failure
+	case !tailStands || next.Start < previous.Start:
+		err = l.recover(next, end, witness)
+	case !frontStands:
+		err = l.raiseStart(next)
+	}
+	if err == nil && next.Stopped && next.SyncLevel == catalog.SyncNone {
+		err = l.closeFile()
+	} else if err == nil && next.Stopped {
+		err = errors.Join(l.Sync(), l.closeFile())
+	}
+	if err != nil {
+		return l.fail(fmt.Errorf("reconcile recording %d: %w", next.ID, err))
+	}
+	return nil
+}
+
+func (l *Log) raiseStart(next *catalog.Recording) error {
+	l.flushing.Lock()
+	defer l.flushing.Unlock()
+	l.mu.Lock()
+	l.recording = next
+	l.segments = slices.DeleteFunc(l.segments, func(s Segment) bool { return s.First < next.Start })
+	l.sealed = slices.DeleteFunc(l.sealed, func(c checkpoint) bool { return c.end <= next.Start })
+	l.damage = slices.DeleteFunc(l.damage, func(d Damage) bool { return d.Position < next.Start })
+	l.synced, l.saved = max(l.synced, next.Start), max(l.saved, next.Start)
+	l.mu.Unlock()
+	return l.detachFiles(next)
+}
+
+// detachFiles moves segments below the start out of the log, and deletes those that were purged.
+func (l *Log) detachFiles(recording *catalog.Recording) error {
+	fsys, detached := l.store.fs, filepath.Join(l.dir, detachedDir)
+	segments, err := listFiles(fsys, l.dir, segmentSuffix)
+	for _, segment := range segments {
+		if err != nil || segment.First >= recording.Start {
+			break
+		}
+		path := l.path(segment.First, segmentSuffix)
+		if err = fsys.RemoveAll(l.path(segment.First, sidecarSuffix)); err == nil && segment.First < recording.DeletedBelow {
+			err = fsys.RemoveAll(path)
+		} else if err == nil {
+			// Whoever copies a detached segment away relies on its content being on disk.
+			err = errors.Join(l.withSegment(segment.First, vfs.File.Sync), vfs.MakeDir(fsys, detached),
+				fsys.Rename(path, filepath.Join(detached, filepath.Base(path))))
+		}
+	}
+	if err != nil {
+		return err
+	}
+	segments, err = listFiles(fsys, detached, segmentSuffix)
+	for _, segment := range segments {
+		if err == nil && segment.First < recording.DeletedBelow {
+			err = fsys.RemoveAll(filepath.Join(detached, filepath.Base(l.path(segment.First, segmentSuffix))))
+		}
+	}
+	return err
+}
+
+// recover rebuilds the log's state from its files: from the newest index file that still holds,
+// forwards to the first batch that is not valid. It cuts everything after that.
+func (l *Log) recover(recording *catalog.Recording, acknowledged batch.Position, witness Witness) error {
+	l.flushing.Lock()
+	defer l.flushing.Unlock()
+	found := &Log{store: l.store, dir: l.dir, recording: recording}
+	segments, indexes, err := found.listFromStart()
+	if err != nil {
+		return err
+	}
+	vouched, err := found.resume(segments, indexes)
+	if err != nil {
+		return err
+	}
+	stop := found.scanTail(segments)
+	if !unreadable(stop) {
+		return stop
+	}
+
+	end := found.tail.End
+	if recording.Stopped {
+		acknowledged = min(acknowledged, recording.Stop)
+	}
+	// A clipped last batch shows a cut as surely as a disowned one.
+	disowned := errors.Is(stop, errDisowned) || end < found.tail.Last().End() || recording.Stopped && end == recording.Stop
+	lost := end < vouched || end < acknowledged && !disowned
+	if lost {
+		err = errors.Join(witness.Lost(end), found.setAside(segments))
+	} else if disowned {
+		err = witness.Disowned(end)
+	}
+	if err != nil {
+		return err
+	}
+	found.findMissingSegments(indexes)
+
+	l.mu.Lock()
+	kept := slices.DeleteFunc(l.damage, func(d Damage) bool {
+		return d.Position < recording.Start || d.Position >= end || found.hasDamage(d.Position)
+	})
+	l.recording, l.segments, l.tail, l.sealed, l.damage = recording, found.segments, found.tail, found.sealed, append(found.damage, kept...)
+	l.synced, l.saved = found.saved, found.saved
+	l.layout++
+	l.mu.Unlock()
+	l.paced = pacedRange{}
+	if err := errors.Join(l.closeFile(), l.cutFiles(segments, indexes), l.detachFiles(recording)); err != nil {
+		return err
+	}
+	if recording.SyncLevel != catalog.SyncNone {
+		// Sync looks only at the last segment, and only through the appender's file.
+		for _, c := range append(slices.Clone(l.sealed), checkpointOf(&l.tail)) {
+			if c.end > l.saved && err == nil {
+				err = l.save(c)
+			}
+		}
+	} else if l.saved < end {
+		l.store.flusher.notify(l, true)
+	}
+	return err
+}
+
+func (l *Log) listFromStart() (segments, indexes []Segment, err error) {
+	below := func(s Segment) bool { return s.First < l.recording.Start }
+	if segments, err = listFiles(l.store.fs, l.dir, segmentSuffix); err == nil {
+		indexes, err = listFiles(l.store.fs, l.dir, sidecarSuffix)
+	}
+	return slices.DeleteFunc(segments, below), slices.DeleteFunc(indexes, below), err
+}
+
+// resume takes the log's state from the newest index file whose last batch is still there. It
+// returns the end that any index file says was synced.
+func (l *Log) resume(segments, indexes []Segment) (vouched batch.Position, err error) {
+	if l.tail, err = emptyState(l.recording); err != nil {
+		return 0, err
+	}
+	for _, index := range slices.Backward(indexes) {
+		state, ok := l.loadSidecar(l.recording, index.First)
+		if !ok {
+			continue
+		}
+		vouched = max(vouched, state.End)
+		last, intact := state.Last(), false
+		_, err := l.scanSegment(l.recording, Segment{index.First, state.Size}, sidecar.Entry{Position: last.First, Offset: state.Size - int64(last.Size)},
+			func(batch.Batch, batch.Position) { intact = true })
+		if !unreadable(err) {
+			return 0, err
+		}
+		if intact {
+			l.tail, l.segments = state, slices.Clone(segments[:segmentAt(segments, index.First)+1])
+			l.segments[len(l.segments)-1].Size = state.Size
+			break
+		}
+	}
+	l.saved = l.tail.End
+	return vouched, nil
+}
+
+// scanTail adds every valid batch after the resumed state, and returns why it stopped. It reads all
+// of them, because a power loss can leave a hole with good data after it.
+func (l *Log) scanTail(segments []Segment) error {
+	stop := io.EOF
+	for _, segment := range segments[max(len(l.segments)-1, 0):] {
+		from := sidecar.Entry{Position: l.tail.End}
+		switch {
+		case l.tail.Size > 0 && segment.First == l.tail.Base:
+			from.Offset = l.tail.Size
+		case segment.First != l.tail.End:
+			return stop
+		}
+		var offset int64
+		if offset, stop = l.scanSegment(l.recording, segment, from, l.add); !errors.Is(stop, io.EOF) || offset == 0 {
+			return stop
+		}
+	}
+	return stop
+}
+
+// cutFiles removes whatever lies beyond the log's end. It syncs the cut, or a power loss could put
+// the old tail back behind new data.
+func (l *Log) cutFiles(segments, indexes []Segment) error {
+	fsys, changed := l.store.fs, false
+	remove := func(files []Segment, suffix string, stale func(Segment) bool) error {
+		for _, file := range slices.Backward(files) {
+			if stale(file) {
+				changed = true
+				if err := fsys.RemoveAll(l.path(file.First, suffix)); err != nil {
+					return err
+				}
+			}
+		}
+		return nil
+	}
+	err := remove(indexes, sidecarSuffix, func(s Segment) bool { return s.First >= l.saved })
+	if err == nil {
+		err = remove(segments, segmentSuffix, func(s Segment) bool { return s.First >= l.tail.End })
+	}
+	if err == nil && changed {
+		err = fsys.SyncDir(l.dir)
+	}
+	if at := segmentAt(segments, l.tail.Base); err == nil && l.tail.Size > 0 && segments[at].Size > l.tail.Size {
+		err = l.withSegment(l.tail.Base, func(f vfs.File) error { return errors.Join(f.Truncate(l.tail.Size), f.Sync()) })
+	}
+	return err
+}
+
+// setAside keeps what is about to be cut although it was acknowledged. If no peer has those
+// messages, an operator may still get some of them out.
+func (l *Log) setAside(segments []Segment) error {
+	fsys, dir := l.store.fs, filepath.Join(l.dir, setAsideDir)
+	for _, segment := range segments {
+		var from int64
+		if segment.First == l.tail.Base {
+			from = l.tail.Size
+		}
+		if segment.First < l.tail.Base || from >= segment.Size {
+			continue
+		}
+		path := l.path(segment.First, segmentSuffix)
+		err := vfs.MakeDir(fsys, dir)
+		if err == nil {
+			err = copyFrom(fsys, path, from, filepath.Join(dir, fmt.Sprintf("%020d+%d.bytes", segment.First, from)))
+		}
+		if err != nil {
+			return fmt.Errorf("set aside the unreadable end of %s: %w", path, err)
+		}
+	}
+	return nil
+}
+
+func copyFrom(fsys vfs.FS, source string, offset int64, target string) error {
+	in, err := fsys.OpenFile(source, os.O_RDONLY)
+	if err != nil {
+		return err
+	}
+	defer in.Close()
+	out, err := fsys.OpenFile(target, os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
+	if err != nil {
+		return err
+	}
+	buffer := make([]byte, readSize)
+	for written := int64(0); err == nil; {
+		read, readErr := in.ReadAt(buffer, offset+written)
+		if err = out.WriteAll(written, buffer[:read]); err == nil {
+			written, err = written+int64(read), readErr
+		}
+	}
+	if errors.Is(err, io.EOF) {
+		err = out.Sync()
+	}
+	return errors.Join(err, out.Close())
+}

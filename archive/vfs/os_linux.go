@@ -1,0 +1,58 @@
+package vfs
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+const maxVectors = 1024 // IOV_MAX
+
+func (f osFile) WriteAll(offset int64, parts ...[]byte) error {
+	for len(parts) > 1 {
+		var written int
+		err := f.call("pwritev", func(fd int) (err error) {
+			written, err = unix.Pwritev(fd, parts[:min(len(parts), maxVectors)], offset)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		for len(parts) > 0 && written >= len(parts[0]) {
+			written, offset, parts = written-len(parts[0]), offset+int64(len(parts[0])), parts[1:]
+		}
+		if written > 0 { // a short write: plain writes finish it or report why
+			break
+		}
+	}
+	return f.writeEach(offset, parts)
+}
+
+func (f osFile) SyncData() error { return f.call("fdatasync", unix.Fdatasync) }
+
+func (f osFile) Writeback(offset, length int64) error {
+	return f.call("sync_file_range", func(fd int) error {
+		return unix.SyncFileRange(fd, offset, length, unix.SYNC_FILE_RANGE_WRITE_AND_WAIT)
+	})
+}
+
+func (f osFile) call(op string, syscall func(fd int) error) error {
+	raw, err := f.SyscallConn()
+	if err != nil {
+		return err
+	}
+	closed := raw.Control(func(fd uintptr) {
+		for err = unix.EINTR; errors.Is(err, unix.EINTR); {
+			err = syscall(int(fd))
+		}
+	})
+	if closed != nil {
+		err = os.ErrClosed
+	}
+	if err != nil {
+		return &fs.PathError{Op: op, Path: f.Name(), Err: err}
+	}
+	return nil
+}
