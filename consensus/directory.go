@@ -1,0 +1,245 @@
+package consensus
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/hashicorp/raft"
+	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
+	"go.etcd.io/bbolt"
+
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/consensus/internal/boltcheck"
+)
+
+const unfinished = ".new"
+
+func storePath(dir string) string { return filepath.Join(dir, "raft.db") }
+
+// Create makes durable Raft state in dir. The founders, all of them voters, are a new cluster's
+// first configuration; without any, the member waits to be added to one. A directory that already
+// holds Raft state is a fault.Conflict.
+func Create(dir string, founders []Server) error {
+	founders = slices.Clone(founders)
+	for i := range founders {
+		if err := founders[i].check(); err != nil {
+			return err
+		}
+		founders[i].Voter = true
+	}
+	return create(dir, func(s *store) error {
+		if len(founders) == 0 {
+			return nil
+		}
+		config := raft.DefaultConfig()
+		config.LocalID = raft.ServerID(founders[0].ID)
+		if err := raft.BootstrapCluster(config, s, s, s, nil, configurationOf(founders)); err != nil {
+			return fault.From(err, fault.Invalid)
+		}
+		return nil
+	})
+}
+
+// Reseed makes Raft state in a fresh dir that is just the state machine's snapshot at index, with
+// self as the only voter. Terms start again at 1, so no former member may reach the new cluster.
+func Reseed(dir string, self Server, index catalog.Index, snapshot []byte) error {
+	if err := self.check(); err != nil {
+		return err
+	}
+	self.Voter = true
+	at := max(uint64(index), 1) // a configuration needs an index
+	return create(dir, func(s *store) error {
+		if err := s.SetUint64([]byte(termKey), 1); err != nil {
+			return err
+		}
+		return s.saveSnapshot(snapshotHead{at, 1, membership{at, []Server{self}}}, snapshot)
+	})
+}
+
+// create builds the store under another name, so that a crash never leaves half of one.
+func create(dir string, fill func(*store) error) error {
+	for _, path := range []string{storePath(dir), snapshotPath(dir)} {
+		if _, err := os.Lstat(path); err == nil {
+			return fault.New(fault.Conflict, "%s already exists: use an empty directory", path)
+		}
+	}
+	if err := makeDirs(filepath.Dir(snapshotPath(dir))); err != nil {
+		return err
+	}
+	path := storePath(dir) + unfinished
+	if err := os.RemoveAll(path); err != nil {
+		return err
+	}
+	s := newStore(dir)
+	if err := s.openBolt(path, false); err != nil {
+		return err
+	}
+	var err error
+	for _, key := range []string{termKey, voteTermKey, snapshotKey} {
+		err = errors.Join(err, s.Set([]byte(key), make([]byte, 8)))
+	}
+	if err = errors.Join(err, s.Set([]byte(voteKey), nil)); err == nil {
+		err = fill(s)
+	}
+	if err := errors.Join(err, s.bolt.Close()); err != nil {
+		return err
+	}
+	return publish(storePath(dir))
+}
+
+func newStore(dir string) *store {
+	return &store{dir: dir, changed: func() {}, failed: func(error) {}}
+}
+
+func (s *store) openBolt(path string, readOnly bool) (err error) {
+	options := &bbolt.Options{Timeout: time.Second, ReadOnly: readOnly}
+	if s.bolt, err = raftboltdb.New(raftboltdb.Options{Path: path, BoltOptions: options}); err != nil {
+		return fmt.Errorf("open %s: %w", path, err)
+	}
+	return nil
+}
+
+// openStore writes nothing until all has been checked and restore has accepted the snapshot.
+func openStore(dir string, restore func([]byte) error) (*store, error) {
+	if err := checkPages(storePath(dir)); err != nil {
+		return nil, err
+	}
+	s := newStore(dir)
+	head, state, err := s.readSnapshot()
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, unreadable(snapshotPath(dir), err)
+	}
+	s.snapshot = head
+	if err := s.openBolt(storePath(dir), true); err != nil {
+		return nil, err
+	}
+	if err := errors.Join(s.load(), s.bolt.Close()); err != nil {
+		return nil, err
+	}
+	if head.index > 0 {
+		if err := restore(state); err != nil {
+			return nil, fmt.Errorf("restore %s: %w", snapshotPath(dir), err)
+		}
+	}
+	if err := makeDirs(filepath.Dir(snapshotPath(dir))); err != nil {
+		return nil, err
+	}
+	if err := s.openBolt(storePath(dir), false); err != nil {
+		return nil, err
+	}
+	if err := s.dropSuperseded(true); err != nil {
+		return nil, errors.Join(err, s.bolt.Close())
+	}
+	return s, nil
+}
+
+func checkPages(path string) error {
+	f, err := os.Open(path)
+	if err != nil {
+		return unreadable(path, err)
+	}
+	defer func() { _ = f.Close() }()
+	// A store that is being written would look damaged.
+	if err := syscall.Flock(int(f.Fd()), syscall.LOCK_SH|syscall.LOCK_NB); errors.Is(err, syscall.EWOULDBLOCK) {
+		return fault.New(fault.Conflict, "%s is in use: stop the member that has it open", path)
+	}
+	info, err := f.Stat()
+	if err == nil {
+		err = boltcheck.Check(f, info.Size())
+	}
+	if err != nil {
+		return unreadable(path, err)
+	}
+	return nil
+}
+
+// load checks every value and entry, and builds the summary.
+func (s *store) load() (err error) {
+	path := storePath(s.dir)
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = unreadable(path, fmt.Errorf("%v", cause))
+		}
+	}()
+	if _, err := s.Get([]byte(voteKey)); err != nil {
+		return err
+	}
+	numbers := map[string]uint64{}
+	for _, key := range []string{termKey, voteTermKey, snapshotKey} {
+		if numbers[key], err = s.GetUint64([]byte(key)); err != nil {
+			return err
+		}
+	}
+	s.term.Store(numbers[termKey])
+	if want := numbers[snapshotKey]; s.snapshot.index < want {
+		return unreadable(snapshotPath(s.dir), fmt.Errorf("the snapshot at index %d is missing", want))
+	}
+	first, firstErr := s.FirstIndex()
+	last, lastErr := s.LastIndex()
+	if err := errors.Join(firstErr, lastErr); err != nil {
+		return unreadable(path, err)
+	}
+	if first == 0 && last == 0 {
+		return nil
+	}
+	for index := min(first, s.snapshot.index+1); index <= last; index++ {
+		var entry raft.Log
+		if err := s.readEntry(index, &entry); err != nil {
+			return unreadable(path, fmt.Errorf("entry %d: %w", index, err))
+		}
+		s.noteEntry(&entry)
+	}
+	return nil
+}
+
+// unreadable says what to do about a file that cannot be used.
+func unreadable(path string, cause error) error {
+	switch {
+	case errors.Is(cause, fault.NewerFormat):
+		return fault.New(fault.NewerFormat, "%s was written by a later release (%v): run that release", path, cause)
+	case errors.Is(cause, fs.ErrPermission), errors.Is(cause, syscall.EMFILE):
+		return cause
+	}
+	return fault.New(fault.Damaged,
+		"%s is damaged (%v): move this member's data directory aside and start it again, to join as a new member", path, cause)
+}
+
+// publish durably renames the unfinished twin of path to path.
+func publish(path string) error {
+	if err := os.Rename(path+unfinished, path); err != nil {
+		return err
+	}
+	return syncDir(filepath.Dir(path))
+}
+
+// makeDirs is a durable os.MkdirAll.
+func makeDirs(dir string) error {
+	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	parent := filepath.Dir(dir)
+	if err := makeDirs(parent); err != nil {
+		return err
+	}
+	if err := os.Mkdir(dir, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return syncDir(parent)
+}
+
+func syncDir(dir string) error {
+	f, err := os.Open(dir)
+	if err != nil {
+		return err
+	}
+	return errors.Join(f.Sync(), f.Close())
+}

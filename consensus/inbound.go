@@ -1,0 +1,78 @@
+package consensus
+
+import (
+	"bytes"
+	"io"
+
+	"github.com/hashicorp/raft"
+)
+
+func (t *network) Consumer() <-chan raft.RPC { return t.requests }
+
+// SetHeartbeatHandler lets a heartbeat bypass the main loop only when it changes neither term nor
+// role. Otherwise it would race with the main loop, and a deposed leader could write an entry under
+// its successor's term.
+func (t *network) SetHeartbeatHandler(bypass func(raft.RPC)) {
+	t.NetworkTransport.SetHeartbeatHandler(func(rpc raft.RPC) {
+		if request, ok := rpc.Command.(*raft.AppendEntriesRequest); ok && t.node.is(raft.Follower, request.Term) {
+			bypass(rpc)
+		} else {
+			t.deliver(rpc)
+		}
+	})
+}
+
+// receive passes requests from the connections to Raft's main loop.
+func (t *network) receive() {
+	for {
+		select {
+		case rpc := <-t.NetworkTransport.Consumer():
+			switch request := rpc.Command.(type) {
+			case *raft.InstallSnapshotRequest:
+				t.node.workers.Go(func() { t.receiveSnapshot(rpc, request) })
+				continue
+			case *raft.AppendEntriesRequest:
+				alignAppend(request, t.node.store.newestSnapshot().index)
+			}
+			t.deliver(rpc)
+		case <-t.node.ctx.Done():
+			return
+		}
+	}
+}
+
+func (t *network) deliver(rpc raft.RPC) {
+	select {
+	case t.requests <- rpc:
+	case <-t.node.ctx.Done():
+	}
+}
+
+// alignAppend makes up for two places where the library trusts a follower's uncommitted tail.
+//
+// It would commit that tail beyond what the request has matched. And it would compare the request
+// with the tail even where a snapshot has superseded it, refuse, and be sent that snapshot for ever.
+// What a snapshot covers is committed, so it matches any leader's log and needs no comparing.
+func alignAppend(request *raft.AppendEntriesRequest, snapshot uint64) {
+	entries := uint64(len(request.Entries))
+	request.LeaderCommitIndex = min(request.LeaderCommitIndex, request.PrevLogEntry+entries)
+	if request.PrevLogEntry <= snapshot {
+		request.Entries = request.Entries[min(snapshot-request.PrevLogEntry, entries):]
+		request.PrevLogEntry, request.PrevLogTerm = 0, 0
+	}
+}
+
+// receiveSnapshot reads the whole snapshot first, so that a sender that freezes half way cannot
+// hold the main loop. It answers itself for one that would take this member backwards.
+func (t *network) receiveSnapshot(rpc raft.RPC, request *raft.InstallSnapshotRequest) {
+	state, err := io.ReadAll(rpc.Reader)
+	switch {
+	case err != nil:
+		rpc.Respond(&raft.InstallSnapshotResponse{}, err)
+	case request.LastLogIndex <= t.node.store.newestSnapshot().index && t.node.is(raft.Follower, request.Term):
+		rpc.Respond(&raft.InstallSnapshotResponse{Term: request.Term, Success: true}, nil)
+	default:
+		rpc.Reader = bytes.NewReader(state)
+		t.deliver(rpc)
+	}
+}

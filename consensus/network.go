@@ -1,0 +1,146 @@
+package consensus
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/raft"
+	"github.com/rs/zerolog"
+)
+
+const (
+	pooledConns   = 2 // one for heartbeats and one for entries
+	retryInterval = 50 * time.Millisecond
+)
+
+// network is Raft's transport with better manners. This file has the sending side, and inbound.go
+// the receiving side.
+type network struct {
+	*raft.NetworkTransport
+	node       *Node
+	rpcTimeout time.Duration
+	requests   chan raft.RPC // to Raft's main loop
+
+	mu    sync.Mutex
+	peers map[raft.ServerID]peerState
+}
+
+type peerState struct {
+	term, holds uint64 // as leader of that term, we saw it hold the log up to that index
+	unreachable bool
+}
+
+func newNetwork(n *Node) *network {
+	rpcTimeout := max(8*n.config.Timeout, 2*time.Second)
+	return &network{
+		NetworkTransport: raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
+			Stream:          n.streams,
+			Logger:          n.log,
+			MaxPool:         pooledConns,
+			MaxRPCsInFlight: 1, // the pipeline can deadlock after a follower's error
+			Timeout:         rpcTimeout,
+		}),
+		node:       n,
+		rpcTimeout: rpcTimeout,
+		requests:   make(chan raft.RPC),
+		peers:      map[raft.ServerID]peerState{},
+	}
+}
+
+func (t *network) AppendEntries(id raft.ServerID, to raft.ServerAddress, request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse) error {
+	send := func() error { return t.NetworkTransport.AppendEntries(id, to, request, response) }
+	if request.PrevLogEntry == 0 && len(request.Entries) == 0 && request.LeaderCommitIndex == 0 {
+		err := t.pastStaleConns(send)
+		t.noteHeartbeat(id, to, err)
+		return err
+	}
+	err := t.whileLeading(request.Term, to, send)
+	if err == nil && response.Success {
+		t.mu.Lock()
+		peer := t.peers[id]
+		peer.term, peer.holds = request.Term, request.PrevLogEntry+uint64(len(request.Entries))
+		t.peers[id] = peer
+		t.mu.Unlock()
+	}
+	return err
+}
+
+func (t *network) InstallSnapshot(id raft.ServerID, to raft.ServerAddress, request *raft.InstallSnapshotRequest, response *raft.InstallSnapshotResponse, source io.Reader) error {
+	state, err := io.ReadAll(source)
+	if err != nil {
+		return err
+	}
+	return t.whileLeading(request.Term, to, func() error {
+		return t.NetworkTransport.InstallSnapshot(id, to, request, response, bytes.NewReader(state))
+	})
+}
+
+func (t *network) RequestVote(id raft.ServerID, to raft.ServerAddress, request *raft.RequestVoteRequest, response *raft.RequestVoteResponse) error {
+	return t.pastStaleConns(func() error { return t.NetworkTransport.RequestVote(id, to, request, response) })
+}
+
+func (t *network) RequestPreVote(id raft.ServerID, to raft.ServerAddress, request *raft.RequestPreVoteRequest, response *raft.RequestPreVoteResponse) error {
+	return t.pastStaleConns(func() error { return t.NetworkTransport.RequestPreVote(id, to, request, response) })
+}
+
+func (t *network) TimeoutNow(id raft.ServerID, to raft.ServerAddress, request *raft.TimeoutNowRequest, response *raft.TimeoutNowResponse) error {
+	return t.pastStaleConns(func() error { return t.NetworkTransport.TimeoutNow(id, to, request, response) })
+}
+
+// pastStaleConns sends again when a pooled connection turns out to lead to a peer's former process.
+// One such connection would otherwise cost a whole election.
+func (t *network) pastStaleConns(send func() error) error {
+	began := time.Now()
+	for stale := 0; ; stale++ {
+		err := send()
+		if _, fresh := errors.AsType[dialError](err); err == nil || fresh || stale == pooledConns || time.Since(began) >= t.rpcTimeout {
+			return err
+		}
+	}
+}
+
+// whileLeading keeps failures from Raft, which would back off for up to ten seconds, for as long as
+// the request is still wanted.
+func (t *network) whileLeading(term uint64, to raft.ServerAddress, send func() error) error {
+	peer := serverAt(to)
+	for {
+		err := t.pastStaleConns(send)
+		if err == nil {
+			return nil
+		}
+		select {
+		case <-time.After(retryInterval):
+		case <-t.node.ctx.Done():
+			return err
+		}
+		if !t.node.is(raft.Leader, term) || find(t.node.store.servers(), peer.ID).Address != peer.Address {
+			return err
+		}
+	}
+}
+
+// noteHeartbeat logs an outage once, and its end once.
+func (t *network) noteHeartbeat(id raft.ServerID, to raft.ServerAddress, err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	peer := t.peers[id]
+	if peer.unreachable == (err != nil) || t.node.ctx.Err() != nil {
+		return
+	}
+	peer.unreachable = err != nil
+	t.peers[id] = peer
+	if name := serverAt(to).ID.Name(); err != nil {
+		t.node.log.say(zerolog.WarnLevel, "a member does not answer heartbeats", "peer", name, "error", err)
+	} else {
+		t.node.log.say(zerolog.InfoLevel, "a member answers heartbeats again", "peer", name)
+	}
+}
+
+func (t *network) holds(id raft.ServerID, term, index uint64) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.peers[id].term == term && t.peers[id].holds >= index
+}

@@ -1,0 +1,78 @@
+package consensus
+
+import (
+	"context"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/raft"
+)
+
+// streams is Raft's stream layer. Every connection is closed when ctx ends, which is what keeps a
+// frozen peer from holding up a shutdown.
+type streams struct {
+	ctx         context.Context
+	self        Server
+	dial        func(context.Context, Server) (net.Conn, error)
+	dialTimeout time.Duration
+	inbound     chan net.Conn
+}
+
+// dialError is a failure on a fresh connection, as opposed to one that had gone stale in the pool.
+type dialError struct{ error }
+
+func (s *streams) Dial(address raft.ServerAddress, _ time.Duration) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(s.ctx, s.dialTimeout)
+	defer cancel()
+	conn, err := s.dial(ctx, serverAt(address))
+	if err != nil {
+		return nil, dialError{err}
+	}
+	return s.own(conn), nil
+}
+
+func (s *streams) offer(conn net.Conn) {
+	conn = s.own(conn)
+	go func() {
+		select {
+		case s.inbound <- conn:
+		case <-s.ctx.Done():
+		}
+	}()
+}
+
+func (s *streams) Accept() (net.Conn, error) {
+	select {
+	case conn := <-s.inbound:
+		return conn, nil
+	case <-s.ctx.Done():
+		return nil, net.ErrClosed
+	}
+}
+
+func (*streams) Close() error { return nil }
+
+func (s *streams) Addr() net.Addr { return streamAddress(s.self.raftAddress()) }
+
+type streamAddress string
+
+func (streamAddress) Network() string { return "tapedeck" }
+
+func (a streamAddress) String() string { return string(a) }
+
+func (s *streams) own(conn net.Conn) net.Conn {
+	closeOnce := sync.OnceValue(conn.Close)
+	return &ownedConn{conn, closeOnce, context.AfterFunc(s.ctx, func() { _ = closeOnce() })}
+}
+
+type ownedConn struct {
+	net.Conn
+	closeOnce func() error
+	disown    func() bool
+}
+
+func (c *ownedConn) Close() error {
+	c.disown()
+	return c.closeOnce()
+}
