@@ -53,6 +53,15 @@ func newNetwork(n *Node) *network {
 func (t *network) AppendEntries(id raft.ServerID, to raft.ServerAddress, request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse) error {
 	send := func() error { return t.NetworkTransport.AppendEntries(id, to, request, response) }
 	if request.PrevLogEntry == 0 && len(request.Entries) == 0 && request.LeaderCommitIndex == 0 {
+		// Heartbeats are most of an idle member's work. This makes them three to five per timeout
+		// instead of five to ten.
+		select {
+		case <-time.After(t.node.config.Timeout / 10):
+		case <-t.node.ctx.Done():
+		}
+		if !t.node.is(raft.Leader, request.Term) {
+			return raft.ErrNotLeader
+		}
 		err := t.pastStaleConns(send)
 		t.noteHeartbeat(id, to, err)
 		return err

@@ -117,7 +117,7 @@ func (n *Node) raftConfig() *raft.Config {
 	c.LocalID = raft.ServerID(n.config.Self.ID)
 	c.Logger = n.log
 	c.HeartbeatTimeout, c.ElectionTimeout, c.LeaderLeaseTimeout = n.config.Timeout, n.config.Timeout, n.config.Timeout
-	c.CommitTimeout = 100 * time.Millisecond // a fallback for announceCommits, and a cost when idle
+	c.CommitTimeout = 250 * time.Millisecond // a fallback for announceCommits, and a cost when idle
 	c.MaxAppendEntries = 256
 	c.BatchApplyCh = true
 	c.ShutdownOnRemove = false

@@ -1,14 +1,18 @@
 package consensus
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"net"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/rs/zerolog"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
@@ -191,8 +195,10 @@ func TestMembership(t *testing.T) {
 	r.converge()
 }
 
-func TestTransfersToADeadMemberLeaveTheLeaderWorking(t *testing.T) {
-	r := newRig(t, 3, nil)
+func TestADeadMemberCostsTheLeaderLittle(t *testing.T) {
+	var log bytes.Buffer
+	output := zerolog.New(zerolog.SyncWriter(&log))
+	r := newRig(t, 3, func(c *Config) { c.Log = output })
 	leader := r.leader()
 	dead := r.others(leader)[0]
 	r.stop(dead)
@@ -200,6 +206,14 @@ func TestTransfersToADeadMemberLeaveTheLeaderWorking(t *testing.T) {
 		wantError(t, leader.Transfer(t.Context(), dead.Server), fault.Unavailable)
 	}
 	r.commit(1)
+	for _, m := range r.members {
+		r.stop(m)
+	}
+	for _, line := range []string{`"level":"warn","peer":"` + dead.ID.Name(), "raft: failed to heartbeat"} {
+		if count := strings.Count(log.String(), line); count != 1 {
+			t.Errorf("%d lines have %q in:\n%s", count, line, &log)
+		}
+	}
 }
 
 func TestAFrozenPeerHoldsUpNothing(t *testing.T) {
