@@ -9,6 +9,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/archive/internal/sidecar"
+	"github.com/tapedeck/tapedeck/archive/vfs"
 )
 
 // Damage is a batch inside the log that is missing or fails its checks.
@@ -68,14 +69,19 @@ func (l *Log) Repair(b batch.Batch) (more bool, err error) {
 	}
 	l.mu.Unlock()
 	end, owned := recording.Owns(h)
-	if h.StartsSegment {
-		d.segment, d.offset = h.First, 0
-	}
 	switch {
 	case failure != nil || at < 0:
 		return false, failure
 	case !owned || d.offset == 0 && !h.StartsSegment:
 		return false, fault.New(fault.Conflict, "the batch at position %d of span %d does not belong to recording %d", h.First, h.Span, recording.ID)
+	case h.StartsSegment && d.offset > 0:
+		// The damage runs on into a missing file, so the one before it is now whole.
+		if err := l.withSegment(d.segment, vfs.File.Sync); err != nil {
+			return false, l.fail(err)
+		}
+	}
+	if h.StartsSegment {
+		d.segment, d.offset = h.First, 0
 	}
 
 	file, err := l.store.fs.OpenFile(l.path(d.segment, segmentSuffix), os.O_WRONLY|os.O_CREATE)
@@ -93,8 +99,7 @@ func (l *Log) Repair(b batch.Batch) (more bool, err error) {
 			return false, err
 		}
 	}
-	// Each batch of a long repair need not be synced, only each file and the last batch.
-	if !more || following.offset+readSize > recording.SegmentSize || h.StartsSegment {
+	if !more {
 		if err := errors.Join(file.Sync(), l.store.fs.SyncDir(l.dir)); err != nil {
 			return false, l.fail(err)
 		}

@@ -48,14 +48,15 @@ func (s *Store) OpenLog(recording *catalog.Recording, acknowledged batch.Positio
 	return l, nil
 }
 
-// Reconcile makes the files match a newer state of the recording. It is safe to repeat.
+// Reconcile makes the log match a newer state of the recording, and Sweep then clears away what
+// fell off its front. Both are safe to repeat.
 func (l *Log) Reconcile(next *catalog.Recording, witness Witness) error {
 	l.mu.Lock()
 	previous, end, failure := l.recording, l.tail.End, l.failure
 	last := l.tail.Last()
 	clipped, owned := next.Owns(last)
 	tailStands := last.Count == 0 && end == next.Start || owned && clipped == end && l.tail.Base >= next.Start
-	frontStands := next.Start == previous.Start && next.DeletedBelow == previous.DeletedBelow
+	frontStands := next.Start == previous.Start
 	if tailStands && frontStands {
 		l.recording = next
 	}
@@ -68,7 +69,7 @@ func (l *Log) Reconcile(next *catalog.Recording, witness Witness) error {
 	case !tailStands || next.Start < previous.Start:
 		err = l.recover(next, end, witness)
 	case !frontStands:
-		err = l.raiseStart(next)
+		l.raiseStart(next)
 	}
 	if err == nil && next.Stopped && next.SyncLevel == catalog.SyncNone {
 		err = l.closeFile()
@@ -81,21 +82,27 @@ func (l *Log) Reconcile(next *catalog.Recording, witness Witness) error {
 	return nil
 }
 
-func (l *Log) raiseStart(next *catalog.Recording) error {
-	l.flushing.Lock()
-	defer l.flushing.Unlock()
+func (l *Log) raiseStart(next *catalog.Recording) {
 	l.mu.Lock()
+	defer l.mu.Unlock()
 	l.recording = next
 	l.segments = slices.DeleteFunc(l.segments, func(s Segment) bool { return s.First < next.Start })
 	l.sealed = slices.DeleteFunc(l.sealed, func(c checkpoint) bool { return c.end <= next.Start })
 	l.damage = slices.DeleteFunc(l.damage, func(d Damage) bool { return d.Position < next.Start })
 	l.synced, l.saved = max(l.synced, next.Start), max(l.saved, next.Start)
-	l.mu.Unlock()
-	return l.detachFiles(next)
 }
 
-// detachFiles moves segments below the start out of the log, and deletes those that were purged.
-func (l *Log) detachFiles(recording *catalog.Recording) error {
+// Sweep moves segments below the recording's start out of the log's folder, and deletes those that
+// were purged. It is apart from Reconcile because deleting is slow and appends need not wait for it.
+func (l *Log) Sweep() error {
+	l.flushing.Lock()
+	defer l.flushing.Unlock()
+	l.mu.Lock()
+	recording, failure := l.recording, l.failure
+	l.mu.Unlock()
+	if failure != nil {
+		return failure
+	}
 	fsys, detached := l.store.fs, filepath.Join(l.dir, detachedDir)
 	segments, err := listFiles(fsys, l.dir, segmentSuffix)
 	for _, segment := range segments {
@@ -168,7 +175,7 @@ func (l *Log) recover(recording *catalog.Recording, acknowledged batch.Position,
 	l.layout++
 	l.mu.Unlock()
 	l.paced = pacedRange{}
-	if err := errors.Join(l.closeFile(), l.cutFiles(segments, indexes), l.detachFiles(recording)); err != nil {
+	if err := errors.Join(l.closeFile(), l.cutFiles(segments, indexes)); err != nil {
 		return err
 	}
 	if recording.SyncLevel != catalog.SyncNone {

@@ -19,7 +19,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"hash/crc32"
-	"iter"
 	"time"
 )
 
@@ -158,13 +157,13 @@ func (b Batch) Stamp(h Header) {
 // Largest returns the length of the longest message, or ErrDamaged unless the body is exactly
 // the messages that the header counts. A checksum cannot vouch for that: its author may be wrong.
 func (b Batch) Largest() (int, error) {
-	largest, body := 0, b[HeaderSize:]
+	largest, body := 0, b.Body()
 	for range le.Uint32(b[16:]) {
-		length, width := binary.Uvarint(body)
-		if width <= 0 || length > uint64(len(body)-width) {
+		message, rest, ok := body.Next()
+		if !ok {
 			return 0, ErrDamaged
 		}
-		largest, body = max(largest, int(length)), body[width+int(length):]
+		largest, body = max(largest, len(message)), rest
 	}
 	if len(body) != 0 {
 		return 0, ErrDamaged
@@ -172,20 +171,27 @@ func (b Batch) Largest() (int, error) {
 	return largest, nil
 }
 
-// Messages yields each message with its position. The slices point into b.
-func (b Batch) Messages() iter.Seq2[Position, []byte] {
-	return func(yield func(Position, []byte) bool) {
-		position := Position(le.Uint64(b[24:]))
-		for body := b[HeaderSize:]; len(body) > 0; position++ {
-			length, width := binary.Uvarint(body)
-			if width <= 0 || length > uint64(len(body)-width) {
-				return
-			}
-			end := width + int(length)
-			if !yield(position, body[width:end:end]) {
-				return
-			}
-			body = body[end:]
-		}
+// Body is the messages of a batch, or those that are left of them.
+type Body []byte
+
+// Body returns the batch's messages.
+func (b Batch) Body() Body { return Body(b[HeaderSize:]) }
+
+// Next splits off the first message, which points into the batch.
+func (b Body) Next() (message []byte, rest Body, ok bool) {
+	length, width := binary.Uvarint(b)
+	if width <= 0 || length > uint64(len(b)-width) {
+		return nil, nil, false
 	}
+	end := width + int(length)
+	return b[width:end:end], b[end:], true
+}
+
+// Split appends the batches in data to list. They must have been checked already.
+func Split(list []Batch, data []byte) []Batch {
+	for len(data) > 0 {
+		size := HeaderSize + int(le.Uint32(data[8:]))
+		list, data = append(list, Batch(data[:size])), data[size:]
+	}
+	return list
 }

@@ -39,3 +39,9 @@ func (b *Builder) Finish(producer ProducerID, first Sequence) Batch {
 	Batch(b.data).Stamp(Header{Producer: producer, Sequence: first})
 	return b.data
 }
+
+// Fits reports whether the batch would stay within size with the message added. The first message
+// always fits.
+func (b *Builder) Fits(message []byte, size int) bool {
+	return b.count == 0 || len(b.data)+binary.MaxVarintLen32+len(message) <= size
+}

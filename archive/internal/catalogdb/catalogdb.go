@@ -54,7 +54,9 @@ func Create(path string) error {
 
 // Open checks and loads the whole file. Anything wrong with its content is fault.Damaged.
 func Open(path string, sync bool) (db *DB, c *catalog.Catalog, err error) {
-	damaged := func(cause error) error { return fault.New(fault.Damaged, "the catalog %s is damaged (%v)", path, cause) }
+	damaged := func(cause error) error {
+		return fault.New(fault.Damaged, "the catalog %s is damaged (%v)", path, cause)
+	}
 	// bbolt reports a bad page by panicking, or by touching memory beyond its mapping.
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {

@@ -4,9 +4,9 @@
 //
 // All numbers are little-endian:
 //
-//	 0  "TDIX"             16  uint64    Size          96  uint32  number of entries
-//	 4  uint32  version    24  uint64    End          100  entries: position, time and
-//	 8  uint64  Base       32  [64]byte  last header       offset, each a uint64
+//	0  "TDIX"             16  uint64    Size          96  uint32  number of entries
+//	4  uint32  version    24  uint64    End          100  entries: position, time and
+//	8  uint64  Base       32  [64]byte  last header       offset, each a uint64
 //
 // The producer table follows, and then a uint32 CRC-32C of all before it.
 package sidecar

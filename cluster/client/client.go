@@ -1,0 +1,158 @@
+// Package client is the Go client of a Tapedeck cluster. It finds the leader, pipelines, and rides
+// out failovers without losing, repeating or reordering a message.
+//
+// # Errors
+//
+// An error from a call that changes something means one of two things. If it matches
+// ErrOutcomeUnknown, the change may have been made. Any other error is a refusal, and nothing was
+// changed. Test for the kinds with errors.Is, and reach a position with errors.As and *Error.
+package client
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/transport"
+)
+
+const defaultTimeout = 30 * time.Second
+
+// Options adjusts a Client. The zero value suits a cluster without credentials.
+type Options struct {
+	// Timeout bounds how long any call goes on without progress. The default is 30 seconds.
+	Timeout time.Duration
+	TLS     *tls.Config
+	Token   string
+}
+
+// Client is a handle on one cluster. It is safe for concurrent use.
+type Client struct {
+	timeout   time.Duration
+	dialer    *transport.Dialer
+	directory *directory
+}
+
+// New returns a client for the cluster that any of the addresses belongs to. An address is
+// HOST:PORT, or unix:PATH for a member's socket. Nothing is dialled until the first call.
+func New(addresses []string, options Options) (*Client, error) {
+	if len(addresses) == 0 {
+		return nil, fault.New(fault.Invalid, "no member's address was given; name at least one, as HOST:PORT")
+	}
+	for _, address := range addresses {
+		if _, port, err := net.SplitHostPort(address); (err != nil || port == "" || strings.Contains(address, "/")) && !strings.HasPrefix(address, "unix:") {
+			return nil, fault.New(fault.Invalid, "%q is not a member's address; write it as HOST:PORT", address)
+		}
+	}
+	if options.Timeout <= 0 {
+		options.Timeout = defaultTimeout
+	}
+	dialer := &transport.Dialer{TLS: options.TLS, Token: options.Token}
+	return &Client{options.Timeout, dialer, newDirectory(dialer, addresses)}, nil
+}
+
+// Close releases the client's connections. Close its publishers and readers first.
+func (c *Client) Close() {
+	c.directory.close()
+	c.dialer.CloseIdle()
+}
+
+// get reads from the leader.
+func get[Out any](ctx context.Context, c *Client, path string) (out Out, err error) {
+	err = c.withLeader(ctx, c.timeout, func(ctx context.Context, to leader) (err error) {
+		out, err = transport.Call[Out](ctx, c.dialer, to.Target, http.MethodGet, path, api.None{})
+		return err
+	})
+	return out, err
+}
+
+// post asks the leader for a change. The body must make repeating it safe.
+func post[Out, In any](ctx context.Context, c *Client, path string, in In) (out Out, err error) {
+	uncertain := false
+	err = c.withLeader(ctx, c.timeout, func(ctx context.Context, to leader) (err error) {
+		out, err = transport.Call[Out](ctx, c.dialer, to.Target, http.MethodPost, path, in)
+		refusal, answered := errors.AsType[*Error](err)
+		uncertain = uncertain || answered && refusal.Code == fault.OutcomeUnknown || !answered && !errors.Is(err, syscall.ECONNREFUSED)
+		return err
+	})
+	// A later leader's refusal settles it: that leader would have known the request's id.
+	if err != nil && uncertain && (transient(err) || ctx.Err() != nil) {
+		return out, outcomeUnknown(err)
+	}
+	return out, err
+}
+
+// withLeader runs attempt against the leader until it succeeds, is refused for good, or has taken
+// too long. An attempt is cancelled when another leader appears.
+func (c *Client) withLeader(ctx context.Context, timeout time.Duration, attempt func(context.Context, leader) error) error {
+	limited, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	to := c.directory.current()
+	var cause error
+	for limited.Err() == nil {
+		if to.Address != "" {
+			watched, stop := c.directory.untilReplaced(limited, to)
+			err := attempt(watched, to)
+			stop()
+			if err == nil || !transient(err) {
+				return err
+			}
+			if cause == nil || limited.Err() == nil {
+				cause = err
+			}
+		}
+		var err error
+		if to, err = c.directory.successor(limited, to); err != nil && limited.Err() == nil {
+			if !transient(err) || errors.Is(err, errStrangers) {
+				return err
+			}
+			cause = err
+		}
+	}
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return timedOut(timeout, cause)
+}
+
+func timedOut(timeout time.Duration, cause error) error {
+	if cause == nil {
+		cause = errors.New("no member answered")
+	}
+	code := fault.Unavailable
+	if errors.Is(cause, fault.Blocked) {
+		code = fault.Blocked
+	}
+	return fault.New(code, "no progress for %v: %v; \"clusterctl status\" shows the cluster's state", timeout.Round(time.Millisecond), cause)
+}
+
+// transient reports whether another try, perhaps on another member, could succeed.
+func transient(err error) bool {
+	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
+		return false
+	}
+	refusal, answered := errors.AsType[*Error](err)
+	if !answered {
+		return true
+	}
+	switch refusal.Code {
+	case fault.Unavailable, fault.OutcomeUnknown, fault.Blocked, fault.WrongTarget:
+		return true
+	}
+	return false
+}
+
+func outcomeUnknown(cause error) error {
+	if errors.Is(cause, ErrOutcomeUnknown) {
+		return cause
+	}
+	return fmt.Errorf("%w: %w", fault.New(fault.OutcomeUnknown, "the outcome is unknown"), cause)
+}

@@ -1,0 +1,116 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
+)
+
+// TransferLeader hands leadership to the named member, or to the best follower if name is empty.
+// It returns the new leader's name once that member takes appends.
+func (c *Client) TransferLeader(ctx context.Context, name string) (string, error) {
+	if name == "" {
+		// Choosing first makes the request safe to repeat: a retry finds the chosen member leading.
+		best, err := get[api.Named](ctx, c, api.SuccessorPath)
+		if err != nil {
+			return "", err
+		}
+		name = best.Name
+	}
+	leading, err := post[api.Named](ctx, c, api.TransferPath, api.Named{Name: name})
+	return leading.Name, err
+}
+
+// RemoveMember takes a member out of the cluster, and returns once it is out. It is refused if that
+// would lose a majority or the only copy of anything. Once accepted, it goes on even if ctx ends.
+func (c *Client) RemoveMember(ctx context.Context, name string) error {
+	return c.change(ctx, api.RemoveMemberPath, api.Named{Once: api.NewOnce(), Name: name})
+}
+
+// ReplaceMember gives a member's seat to one that has joined or is joining, and returns once the
+// old one is out.
+func (c *Client) ReplaceMember(ctx context.Context, old, with string) error {
+	return c.change(ctx, api.ReplaceMemberPath, api.Named{Once: api.NewOnce(), Name: old, With: with})
+}
+
+func (c *Client) change(ctx context.Context, path string, request api.Named) error {
+	const pollEvery = 50 * time.Millisecond
+	leaving, err := post[api.Member](ctx, c, path, request)
+	if err != nil {
+		return err
+	}
+	var lastLag uint64
+	for progress := time.Now(); ; {
+		status, err := c.Status(ctx)
+		present := slices.ContainsFunc(status.Members, func(m Member) bool { return m.ID == leaving.ID })
+		if err == nil && !present && !status.Changing && status.Health != Unavailable {
+			return nil
+		}
+		if lag := totalLag(status); lag < lastLag {
+			progress = time.Now()
+		}
+		lastLag = totalLag(status)
+		if time.Since(progress) > c.timeout {
+			return outcomeUnknown(timedOut(c.timeout, errors.New("the change is still under way: "+strings.Join(status.Problems, "; "))))
+		}
+		select {
+		case <-ctx.Done():
+			return outcomeUnknown(context.Cause(ctx))
+		case <-time.After(pollEvery):
+		}
+	}
+}
+
+func totalLag(status Status) (total uint64) {
+	for _, member := range status.Members {
+		if member.Lag != nil && member.State != MemberLive {
+			total += *member.Lag
+		}
+	}
+	return total
+}
+
+// AcceptLoss restarts every blocked recording from the longest tail that any member that is up
+// holds, and notes the possible loss. It returns those recordings.
+func (c *Client) AcceptLoss(ctx context.Context) ([]Recording, error) {
+	return post[[]Recording](ctx, c, api.AcceptLossPath, api.NewOnce())
+}
+
+// Verification is the result of checking one recording on every member.
+type Verification struct {
+	Recording RecordingID `json:"recording"`
+	Start     Position    `json:"start"`
+	End       Position    `json:"end"`
+	Bytes     int64       `json:"bytes"`
+	// Repaired lists damage that was found and then repaired from a peer.
+	Repaired []string `json:"repaired"`
+	// Problems is empty if every member holds the same intact batches.
+	Problems []string `json:"problems"`
+}
+
+// Verify has every member check every checksum of a recording, and compares them. If progress is
+// not nil, it is called with the position reached.
+func (c *Client) Verify(ctx context.Context, id RecordingID, progress func(Position)) (Verification, error) {
+	recording, err := c.Describe(ctx, id)
+	result := Verification{Recording: id, Start: recording.Start, End: recording.End, Repaired: []string{}, Problems: []string{}}
+	for from := recording.Start; err == nil && from < recording.End; {
+		var step api.Verified
+		if step, err = post[api.Verified](ctx, c, api.For(api.VerifyPath, id), api.Verify{From: from, Until: recording.End}); err != nil {
+			break
+		}
+		from, result.Bytes, result.Repaired = step.Next, result.Bytes+step.Bytes, append(result.Repaired, step.Repaired...)
+		for _, problem := range step.Problems {
+			if !slices.Contains(result.Problems, problem) {
+				result.Problems = append(result.Problems, problem)
+			}
+		}
+		if progress != nil {
+			progress(from)
+		}
+	}
+	return result, err
+}

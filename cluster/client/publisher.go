@@ -1,0 +1,259 @@
+package client
+
+import (
+	"context"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"github.com/tapedeck/tapedeck/archive/batch"
+	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/cluster/internal/wire"
+	"github.com/tapedeck/tapedeck/transport"
+)
+
+const (
+	// eagerBatches is how many batches may be in flight before messages wait for each other. There
+	// is no timer: the next acknowledgement sends whatever has piled up.
+	eagerBatches = 4
+	// windowBytes bounds what a publisher keeps for resending.
+	windowBytes = 8 << 20
+)
+
+// PublisherOptions adjusts a Publisher.
+type PublisherOptions struct {
+	// Name claims a producer name. Its former holder is fenced, and numbering carries on after that
+	// one's last stored message: see Publisher.Next.
+	Name string
+	// Expect, if set, is the position that the first message must get, with each later one right
+	// after it. If another producer gets in between, the publisher fails with ErrConflict, and the
+	// error's position is the recording's end.
+	Expect *Position
+	// OnAck is called, in order and from one goroutine, as messages are acknowledged. Until it
+	// returns, no later acknowledgement is taken in.
+	OnAck func(first Position, count int)
+}
+
+// Publisher appends to one recording. Messages are stored once each, in the order of the calls that
+// published them. It is safe for concurrent use.
+//
+// An error that is about the publisher rather than one message or one ctx is final: all that is
+// unacknowledged fails with it, and so does every later call.
+type Publisher struct {
+	client *Client
+	onAck  func(Position, int)
+	stop   context.CancelCauseFunc
+	exited chan struct{}
+
+	mu     sync.Mutex
+	open   wire.PublishOpen // what the next connection will say
+	limits wire.PublishOpened
+	conn   *transport.Conn // nil while connecting
+	err    error
+	// firstFailure is the error of the oldest message that err left unacknowledged.
+	firstFailure error
+
+	builder  batch.Builder
+	building *flight   // the batch that builder holds, if it holds one
+	queue    []*flight // finished and unacknowledged, oldest first
+	sent     int       // how many of queue went out on conn
+	queued   int       // bytes in queue
+	spare    [][]byte
+	next     Sequence
+	expected Position  // of the next batch, if open.Exact
+	waiting  time.Time // since when queue has been without progress
+}
+
+// flight is one batch on its way.
+type flight struct {
+	data     batch.Batch
+	sequence Sequence
+	count    int
+
+	done     chan struct{}
+	position Position
+	err      error
+}
+
+// Receipt stands for one published message. It is a small value that costs no allocation.
+type Receipt struct {
+	flight *flight
+	index  int
+}
+
+// Wait returns the message's position once a majority holds it. If ctx ends first, the error is
+// ErrOutcomeUnknown: the publisher goes on trying, and Wait may be called again.
+func (r Receipt) Wait(ctx context.Context) (Position, error) {
+	select {
+	case <-r.flight.done:
+	case <-ctx.Done():
+		select {
+		case <-r.flight.done:
+		default:
+			return 0, outcomeUnknown(context.Cause(ctx))
+		}
+	}
+	if r.flight.err != nil {
+		return 0, r.flight.err
+	}
+	return r.flight.position + Position(r.index), nil
+}
+
+// Publisher connects a new publisher to an active recording. ctx bounds only that.
+func (c *Client) Publisher(ctx context.Context, id RecordingID, options PublisherOptions) (*Publisher, error) {
+	p := &Publisher{client: c, onAck: options.OnAck, exited: make(chan struct{})}
+	p.open = wire.PublishOpen{Recording: id, Producer: batch.ProducerID(rand.Uint64() | 1<<63), Name: options.Name}
+	if options.Expect != nil {
+		p.open.Exact, p.expected = true, *options.Expect
+	}
+	if options.Name != "" {
+		if err := checkText("producer", options.Name); err != nil {
+			return nil, err
+		}
+		claimed, err := post[api.Claimed](ctx, c, api.For(api.ClaimPath, id), api.Claim{Once: api.NewOnce(), Name: options.Name})
+		if err != nil {
+			return nil, err
+		}
+		p.open.Producer, p.open.Generation, p.next = claimed.Producer, claimed.Generation, claimed.Next
+	}
+	conn, to, err := p.connect(ctx, c.timeout)
+	if err != nil {
+		return nil, err
+	}
+	running, stop := context.WithCancelCause(context.Background())
+	p.stop = stop
+	go p.run(running, conn, to)
+	return p, nil
+}
+
+// Next is the sequence number that the next message will get. On a named publisher that has
+// published nothing yet, it is how many messages the name has stored.
+func (p *Publisher) Next() Sequence {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.next
+}
+
+// MaxMessageSize is the leader's limit on one message, in bytes.
+func (p *Publisher) MaxMessageSize() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.limits.MaxMessageSize
+}
+
+// Publish appends one message and returns its position once a majority holds it.
+func (p *Publisher) Publish(ctx context.Context, message []byte) (Position, error) {
+	receipt, err := p.PublishAsync(ctx, message)
+	if err != nil {
+		return 0, err
+	}
+	return receipt.Wait(ctx)
+}
+
+// PublishAsync copies the message and sends it, at once if little is in flight and otherwise with
+// the next batch. It waits only while the window is full. An error means that this message was not
+// taken; Flush tells what became of earlier ones.
+func (p *Publisher) PublishAsync(ctx context.Context, message []byte) (Receipt, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(message) > p.limits.MaxMessageSize {
+		return Receipt{}, fault.New(fault.TooLarge, "a message of %d bytes is over the limit of %d; split it or raise max_message_size",
+			len(message), p.limits.MaxMessageSize)
+	}
+	for p.building == nil || !p.builder.Fits(message, p.limits.BatchSize) {
+		if p.building != nil {
+			p.seal()
+			p.pump()
+		}
+		if err := p.awaitRoom(ctx); err != nil {
+			return Receipt{}, err
+		}
+		if p.building == nil {
+			p.begin()
+		}
+	}
+	receipt := Receipt{p.building, p.builder.Count()}
+	p.builder.Add(message)
+	p.next++
+	if len(p.queue) < eagerBatches {
+		p.pump()
+	}
+	return receipt, nil
+}
+
+func (p *Publisher) awaitRoom(ctx context.Context) error {
+	for p.err == nil && ctx.Err() == nil && (len(p.queue) >= wire.Window-1 || p.queued >= windowBytes) {
+		oldest := p.queue[0].done
+		p.mu.Unlock()
+		select {
+		case <-oldest:
+		case <-ctx.Done():
+		}
+		p.mu.Lock()
+	}
+	if p.err != nil {
+		return p.err
+	}
+	return context.Cause(ctx)
+}
+
+func (p *Publisher) begin() {
+	var buffer []byte
+	if last := len(p.spare) - 1; last >= 0 {
+		buffer, p.spare = p.spare[last], p.spare[:last]
+	}
+	p.builder.Reset(buffer)
+	p.building = &flight{sequence: p.next, done: make(chan struct{})}
+}
+
+func (p *Publisher) seal() {
+	f := p.building
+	f.count, f.data = p.builder.Count(), p.builder.Finish(p.open.Producer, f.sequence)
+	if p.open.Exact {
+		h := f.data.Header()
+		h.First, p.expected = p.expected, p.expected+Position(f.count)
+		f.data.Stamp(h)
+	}
+	if len(p.queue) == 0 {
+		p.waiting = time.Now()
+	}
+	p.building, p.queue, p.queued = nil, append(p.queue, f), p.queued+len(f.data)
+}
+
+// pump sends what may go now. If the socket is full it leaves the rest to the next acknowledgement.
+func (p *Publisher) pump() {
+	if p.building != nil && len(p.queue) < eagerBatches {
+		p.seal()
+	}
+	for p.conn != nil && p.sent < len(p.queue) && (p.sent == 0 || p.conn.Backlog() < p.limits.BatchSize/2) {
+		_ = p.conn.Post(wire.Batch, p.queue[p.sent].data) // a failure shows on the next read
+		p.sent++
+	}
+}
+
+// Flush waits until all that was published before the call is acknowledged.
+func (p *Publisher) Flush(ctx context.Context) error {
+	p.mu.Lock()
+	last, err := p.building, p.err
+	if last == nil && len(p.queue) > 0 {
+		last = p.queue[len(p.queue)-1]
+	}
+	p.mu.Unlock()
+	if last == nil {
+		return p.unsettled(err)
+	}
+	if _, err := (Receipt{flight: last}).Wait(ctx); err != nil {
+		return p.unsettled(err)
+	}
+	return nil
+}
+
+// Close flushes the publisher and disconnects it. If ctx ends first, what is unacknowledged is
+// left with ErrOutcomeUnknown.
+func (p *Publisher) Close(ctx context.Context) error {
+	err := p.Flush(ctx)
+	p.stop(errPublisherClosed)
+	<-p.exited
+	return err
+}

@@ -1,0 +1,212 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/cluster/internal/wire"
+	"github.com/tapedeck/tapedeck/transport"
+)
+
+// redialAfter is how long a connection may be silent although its leader still leads. The path to
+// it may have been cut, and resending is safe.
+const redialAfter = 5 * time.Second
+
+var (
+	errPublisherClosed = fault.New(fault.Invalid, "the publisher is closed")
+	errSilent          = errors.New("the leader acknowledges nothing")
+)
+
+// run owns the publisher's connections, one after another.
+func (p *Publisher) run(ctx context.Context, conn *transport.Conn, to leader) {
+	defer close(p.exited)
+	for {
+		err := p.receive(ctx, conn, to)
+		_ = conn.Close()
+		// A refusal in the stream follows every acknowledgement, so nothing after it was stored.
+		refused := !transient(err) && ctx.Err() == nil
+		left := p.disconnect(refused, err)
+		if refused {
+			p.fail(err)
+			return
+		}
+		if left <= 0 {
+			p.fail(timedOut(p.client.timeout, err))
+			return
+		}
+		for conn, to, err = p.connect(ctx, left); err != nil; conn, to, err = p.connect(ctx, left) {
+			// With nothing in flight there is nothing to be late with.
+			if left = p.timeLeft(); left <= 0 || !transient(err) || ctx.Err() != nil {
+				p.fail(err)
+				return
+			}
+		}
+	}
+}
+
+func (p *Publisher) connect(ctx context.Context, timeout time.Duration) (conn *transport.Conn, to leader, err error) {
+	var opened wire.PublishOpened
+	err = p.client.withLeader(ctx, timeout, func(ctx context.Context, candidate leader) (err error) {
+		to = candidate
+		conn, opened, err = wire.Dial[wire.PublishOpened](ctx, p.client.dialer, to.Target, api.PublishPath, p.open)
+		return err
+	})
+	if err != nil {
+		return nil, to, err
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.open.Acked.Span == 0 && p.open.ResendBelow == 0 {
+		p.open.Acked.Position = opened.Commit
+	}
+	p.conn, p.limits = conn, opened
+	p.pump()
+	return conn, to, nil
+}
+
+// disconnect notes which batches may have been stored unacknowledged, and returns how much longer
+// to try.
+func (p *Publisher) disconnect(refused bool, cause error) time.Duration {
+	p.mu.Lock()
+	switch {
+	case refused && errors.Is(cause, fault.Stopped):
+		p.open.ResendBelow = 0 // no earlier connection can add to a stopped recording
+	case !refused && p.sent > 0:
+		last := p.queue[p.sent-1]
+		p.open.ResendBelow = max(p.open.ResendBelow, last.sequence+Sequence(last.count))
+	}
+	p.conn, p.sent = nil, 0
+	p.mu.Unlock()
+	return p.timeLeft()
+}
+
+// stalled is how long the oldest batch has been waiting for progress.
+func (p *Publisher) stalled() time.Duration {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.queue) == 0 {
+		return 0
+	}
+	return time.Since(p.waiting)
+}
+
+func (p *Publisher) timeLeft() time.Duration { return p.client.timeout - p.stalled() }
+
+// receive takes in acknowledgements until the connection fails or its leader is replaced.
+func (p *Publisher) receive(ctx context.Context, conn *transport.Conn, to leader) error {
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	connected, unwatch := time.Now(), func() {}
+	defer func() { unwatch() }()
+	watching := false
+	_ = conn.SetReadDeadline(connected.Add(silence / 2))
+	for {
+		t, payload, err := wire.Read(conn)
+		switch {
+		case err == nil && t == wire.Acked:
+			err = p.acknowledge(payload)
+		case err == nil:
+			err = wire.Unexpected(t)
+		case errors.Is(err, os.ErrDeadlineExceeded):
+			// The deadline is a clock tick, so that the busy path never has to move it.
+			err = conn.SetReadDeadline(time.Now().Add(silence / 2))
+			switch stalled := p.stalled(); {
+			case stalled >= p.client.timeout || min(stalled, time.Since(connected)) >= redialAfter:
+				err = errSilent
+			case stalled > 0 && !watching:
+				unwatch, watching = p.closeIfReplaced(ctx, conn, to), true
+			}
+			if err == nil {
+				continue
+			}
+		}
+		if err != nil {
+			return err
+		}
+		if watching {
+			unwatch()
+			watching = false
+		}
+	}
+}
+
+func (p *Publisher) closeIfReplaced(ctx context.Context, conn *transport.Conn, to leader) (cancel func()) {
+	watched, stop := p.client.directory.untilReplaced(ctx, to)
+	release := context.AfterFunc(watched, func() { _ = conn.Close() })
+	return func() {
+		release()
+		stop()
+	}
+}
+
+func (p *Publisher) acknowledge(payload []byte) error {
+	ack, err := wire.ParseAck(payload)
+	if err != nil {
+		return err
+	}
+	p.mu.Lock()
+	covered, count := 0, 0
+	for covered < p.sent && count < ack.Count {
+		covered, count = covered+1, count+p.queue[covered].count
+	}
+	if covered == 0 || count != ack.Count || p.queue[0].sequence != ack.Sequence {
+		p.mu.Unlock()
+		return errors.New("the leader acknowledged messages that are not the oldest in flight")
+	}
+	p.mu.Unlock()
+	if p.onAck != nil {
+		p.onAck(ack.Position, ack.Count) // before any Wait or Flush returns
+	}
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, f := range p.queue[:covered] {
+		p.queued -= len(f.data)
+		if cap(f.data) <= 2*wire.BatchSize {
+			p.spare = append(p.spare, f.data)
+		}
+		f.position, f.data = ack.Position+Position(f.sequence-ack.Sequence), nil
+		close(f.done)
+	}
+	p.queue, p.sent = slices.Delete(p.queue, 0, covered), p.sent-covered
+	p.open.Acked, p.waiting = Cursor{Position: ack.End(), Span: ack.Span}, time.Now()
+	p.pump()
+	return nil
+}
+
+// fail ends the publisher. A batch that went out on a connection that then broke may be stored.
+func (p *Publisher) fail(cause error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.building != nil {
+		p.seal()
+	}
+	for _, f := range p.queue {
+		if f.err = cause; f.sequence < p.open.ResendBelow {
+			f.err = outcomeUnknown(cause)
+		}
+		if p.firstFailure == nil {
+			p.firstFailure = f.err
+		}
+		close(f.done)
+	}
+	if p.firstFailure == nil && errors.Is(cause, fault.Lost) {
+		p.firstFailure = cause // acknowledged messages are gone, which Flush must not hide
+	}
+	p.queue, p.spare, p.err = nil, nil, cause
+}
+
+// unsettled returns why not everything was acknowledged. The oldest failed batch speaks for all,
+// since its outcome is the least certain.
+func (p *Publisher) unsettled(fallback error) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.err != nil {
+		return p.firstFailure
+	}
+	return fallback
+}

@@ -1,0 +1,289 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/tapedeck/tapedeck/archive/batch"
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/cluster/internal/wire"
+	"github.com/tapedeck/tapedeck/replay"
+	"github.com/tapedeck/tapedeck/transport"
+)
+
+// ReplayOptions selects what to read. The zero value reads from the recording's start up to all
+// that was acknowledged before the call.
+type ReplayOptions struct {
+	// From is where to begin: &Cursor{Position: 100}, or what Reader.Cursor returned.
+	From *Cursor
+	// Length is the most messages to read.
+	Length *uint64
+	// Follow merges into the live stream, and ends when the recording is stopped.
+	Follow bool
+	// ThroughStops makes Follow wait at a stop for the recording to be extended.
+	ThroughStops bool
+	// Member reads from that member's own files only.
+	Member string
+}
+
+// Message is one committed message.
+type Message struct {
+	Position Position
+	// Time is when the leader took it. It never goes back within a recording.
+	Time time.Time
+	// Producer is the producer's name, or 16 hexadecimal digits for one without.
+	Producer string
+	Sequence Sequence
+	// Data lasts until the reader's next call.
+	Data []byte
+}
+
+// Reader reads one recording in order, from any member, moving to another when one fails. It only
+// ever sees committed messages. It is for one goroutine.
+type Reader struct {
+	client *Client
+	member string
+	bounds wire.ReplayRange
+	merge  *replay.Merge
+	names  wire.ProducerNames
+
+	cursor   Cursor       // of the next message to return
+	piece    replay.Piece // Data is the batches not yet begun
+	body     batch.Body   // what is left of the present batch
+	message  Message      // the next one in body
+	producer batch.ProducerID
+}
+
+// Replay opens a reader on a recording. ctx bounds only that. Close the reader after use.
+func (c *Client) Replay(ctx context.Context, id RecordingID, options ReplayOptions) (*Reader, error) {
+	return c.replay(ctx, wire.ReplayQuery{Recording: id}, options)
+}
+
+// ReplayChannel is Replay on a channel's newest recording.
+func (c *Client) ReplayChannel(ctx context.Context, channel string, options ReplayOptions) (*Reader, error) {
+	if err := checkText("channel", channel); err != nil {
+		return nil, err
+	}
+	return c.replay(ctx, wire.ReplayQuery{Channel: channel}, options)
+}
+
+func (c *Client) replay(ctx context.Context, query wire.ReplayQuery, options ReplayOptions) (*Reader, error) {
+	query.From, query.Length = options.From, options.Length
+	query.Mode = wire.Mode{Follow: options.Follow, ThroughStops: options.ThroughStops}
+	r := &Reader{client: c, member: options.Member}
+	limited, cancel := context.WithTimeout(ctx, c.timeout)
+	defer cancel()
+	var cause error
+	for after := api.Term(0); limited.Err() == nil; after = c.directory.current().term {
+		err := r.open(limited, query, after)
+		if err == nil {
+			return r, nil
+		}
+		if !transient(err) || errors.Is(err, errStrangers) {
+			return nil, err
+		}
+		if cause == nil || limited.Err() == nil {
+			cause = err
+		}
+	}
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	return nil, timedOut(c.timeout, cause)
+}
+
+// open puts the query to each member in turn. It is ErrLimit only if all that answer are full.
+func (r *Reader) open(ctx context.Context, query wire.ReplayQuery, after api.Term) error {
+	// A member may wait this long for a leader before it answers from what it knows.
+	const answerLimit = 3 * time.Second
+	targets, cause := r.targets(ctx, after)
+	for _, to := range targets {
+		asking, cancel := context.WithTimeout(ctx, answerLimit)
+		conn, opened, err := wire.Dial[wire.ReplayOpened](asking, r.client.dialer, to, api.ReplayPath, wire.ReplayOpen{Query: &query})
+		cancel()
+		if err == nil {
+			r.bounds, r.cursor = opened.Range, opened.Range.From
+			r.merge = replay.New(replay.Config{
+				From: r.cursor, Sources: r.sources, Timeout: r.client.timeout,
+				Feed: wire.NewFeed(conn, r.setNames), Name: to.Member.Name(),
+			})
+			return nil
+		}
+		if !transient(err) && !errors.Is(err, ErrLimit) {
+			return err
+		}
+		if _, answered := errors.AsType[*Error](err); answered || cause == nil {
+			cause = err
+		}
+	}
+	return cause
+}
+
+// targets lists the members to read from. Followers come first, to spare the leader, except that
+// a member on a Unix socket beats any other, and one that just answered beats one that did not.
+func (r *Reader) targets(ctx context.Context, after api.Term) ([]transport.Target, error) {
+	directory := r.client.directory
+	answered, err := directory.ask(ctx, after)
+	if err != nil {
+		return nil, err
+	}
+	all, leading := directory.all(), directory.current().Member
+	if len(all) == 0 {
+		return nil, fault.New(fault.Unavailable, "the members have not formed a cluster yet")
+	}
+	if r.member != "" {
+		return named(all, r.member)
+	}
+	rank := func(t transport.Target) int {
+		switch {
+		case !slices.ContainsFunc(answered, func(a transport.Target) bool { return a.Member == t.Member }):
+			return 3
+		case strings.HasPrefix(t.Address, "unix:"):
+			return 0
+		case t.Member != leading:
+			return 1
+		}
+		return 2
+	}
+	slices.SortStableFunc(all, func(a, b transport.Target) int { return rank(a) - rank(b) })
+	return all, nil
+}
+
+func named(all []transport.Target, name string) ([]transport.Target, error) {
+	var names []string
+	var matches []transport.Target
+	for _, to := range all {
+		if names = append(names, to.Member.Name()); to.Member.Name() == name {
+			matches = append(matches, to)
+		}
+	}
+	if matches == nil {
+		return nil, fault.New(fault.NotFound, "there is no member %q; the members are %s", name, strings.Join(names, ", "))
+	}
+	return matches, nil
+}
+
+// sources puts the member that has just failed last.
+func (r *Reader) sources(ctx context.Context) ([]replay.Source, error) {
+	targets, err := r.targets(ctx, 0)
+	var fresh, failed []replay.Source
+	for _, to := range targets {
+		source := replay.Source{Name: to.Member.Name(), Open: func(ctx context.Context, from catalog.Cursor, verify bool) (replay.Feed, error) {
+			rest := r.bounds
+			rest.From = from
+			conn, _, err := wire.Dial[wire.ReplayOpened](ctx, r.client.dialer, to, api.ReplayPath, wire.ReplayOpen{Resume: &rest, Verify: verify})
+			if err != nil {
+				return nil, err
+			}
+			return wire.NewFeed(conn, r.setNames), nil
+		}}
+		if source.Name == r.merge.Source() {
+			failed = append(failed, source)
+		} else {
+			fresh = append(fresh, source)
+		}
+	}
+	return append(fresh, failed...), err
+}
+
+func (r *Reader) setNames(names wire.ProducerNames) { r.names = names }
+
+// Next returns the next message, or io.EOF after the last one of the range. If the history under
+// the reader changes, the error is ErrPurged, ErrTruncated or ErrLost, with the position to go on
+// from. After an error from ctx, or ErrUnavailable, Next may be called again.
+func (r *Reader) Next(ctx context.Context) (Message, error) {
+	for {
+		if !r.Buffered() {
+			if err := r.fetch(ctx); err != nil {
+				return Message{}, err
+			}
+			continue
+		}
+		data, rest, ok := r.body.Next()
+		if !ok {
+			if err := r.beginBatch(); err != nil {
+				return Message{}, err
+			}
+			continue
+		}
+		message := r.message
+		message.Data, r.body = data, rest
+		r.message.Position++
+		r.message.Sequence++
+		if message.Position == r.cursor.Position {
+			r.cursor = Cursor{Position: message.Position + 1, Span: r.piece.Span}
+			return message, nil
+		}
+	}
+}
+
+func (r *Reader) fetch(ctx context.Context) error {
+	if r.cursor.Position >= r.bounds.Until {
+		return io.EOF
+	}
+	piece, err := r.merge.Next(ctx)
+	if errors.Is(err, io.EOF) {
+		r.bounds.Until = r.cursor.Position
+	}
+	r.piece, r.body = piece, nil
+	return err
+}
+
+func (r *Reader) beginBatch() error {
+	if len(r.piece.Data) == 0 {
+		return fault.New(fault.Damaged, "the batch before position %d holds fewer messages than it counts", r.piece.End).At(r.cursor.Position)
+	}
+	h := batch.Batch(r.piece.Data).Header()
+	r.body, r.piece.Data = batch.Batch(r.piece.Data[:h.Size]).Body(), r.piece.Data[h.Size:]
+	r.message.Position, r.message.Sequence, r.message.Time = h.First, h.Sequence, h.Time.Std()
+	if h.Producer != r.producer || r.message.Producer == "" {
+		if r.producer, r.message.Producer = h.Producer, r.names[h.Producer]; r.message.Producer == "" {
+			r.message.Producer = fmt.Sprintf("%016x", uint64(h.Producer))
+		}
+	}
+	return nil
+}
+
+// Messages yields the rest of the range. An error is yielded last, and the end of the range is not one.
+func (r *Reader) Messages(ctx context.Context) iter.Seq2[Message, error] {
+	return func(yield func(Message, error) bool) {
+		for {
+			message, err := r.Next(ctx)
+			if err != nil {
+				if !errors.Is(err, io.EOF) {
+					yield(Message{}, err)
+				}
+				return
+			}
+			if !yield(message, nil) {
+				return
+			}
+		}
+	}
+}
+
+// Buffered reports whether Next has a message at hand. When it has not is the moment to flush output.
+func (r *Reader) Buffered() bool { return r.cursor.Position < r.piece.End }
+
+// Cursor is where a later reader would carry on.
+func (r *Reader) Cursor() Cursor { return r.cursor }
+
+// Recording is the id of the recording being read.
+func (r *Reader) Recording() RecordingID { return r.bounds.Recording }
+
+// End is where the range ends. It is catalog.Unbounded when following without a length.
+func (r *Reader) End() Position { return r.bounds.Until }
+
+// State says whether the reader is replaying history or has merged into the live stream.
+func (r *Reader) State() replay.State { return r.merge.State() }
+
+// Close ends the replay.
+func (r *Reader) Close() { r.merge.Close() }

@@ -1,0 +1,175 @@
+package client
+
+import (
+	"context"
+	"net/url"
+	"strconv"
+	"time"
+	"unicode/utf8"
+
+	"github.com/tapedeck/tapedeck/archive/batch"
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
+)
+
+type (
+	// Position is a message's number in its recording, from 0. Ranges are half-open.
+	Position = batch.Position
+	// Sequence is a message's number among its producer's, from 0.
+	Sequence = batch.Sequence
+	// Cursor is a position in one history of a recording. A reader that resumes from a cursor gets
+	// an error if that history has since been truncated or lost.
+	Cursor = catalog.Cursor
+	// RecordingID numbers recordings from 1.
+	RecordingID = catalog.RecordingID
+	// StreamID tells apart recordings that share a channel. clusterctl uses 1 unless told otherwise.
+	StreamID = catalog.StreamID
+	// SyncLevel is 0 for the page cache, 1 for fdatasync and 2 for fsync, before each acknowledgement.
+	SyncLevel = catalog.SyncLevel
+)
+
+// RecordingState is where a recording is in its life.
+type RecordingState string
+
+// The states of a recording.
+const (
+	RecordingActive  RecordingState = "active"
+	RecordingStopped RecordingState = "stopped"
+	RecordingBlocked RecordingState = "blocked"
+)
+
+// Recording describes one recording at one moment.
+type Recording struct {
+	ID      RecordingID    `json:"id"`
+	Channel string         `json:"channel"`
+	Stream  StreamID       `json:"stream"`
+	State   RecordingState `json:"state"`
+	Start   Position       `json:"start"`
+	// End is the commit position, or the stop position.
+	End         Position  `json:"end"`
+	SyncLevel   SyncLevel `json:"sync_level"`
+	SegmentSize int64     `json:"segment_size"`
+	// Bytes is the size of the segments on the member that answered.
+	Bytes   int64     `json:"bytes"`
+	Created time.Time `json:"created"`
+	Stopped time.Time `json:"stopped,omitzero"`
+	// Blocked says why a blocked recording is, and what to do.
+	Blocked        string         `json:"blocked,omitempty"`
+	PossibleLosses []PossibleLoss `json:"possible_losses,omitempty"`
+}
+
+// PossibleLoss notes that acknowledged messages may have been lost from Position on, and that the
+// recording went on from there regardless.
+type PossibleLoss struct {
+	Position Position  `json:"position"`
+	Accepted time.Time `json:"accepted"`
+}
+
+// StartOptions apply when a recording starts.
+type StartOptions struct {
+	// SyncLevel is the least that will do: an active recording at a lower level is ErrConflict.
+	SyncLevel SyncLevel
+	// SegmentSize is from 64 KiB to 1 GiB. Zero means the leader's default.
+	SegmentSize int64
+	// Exclusive makes an active recording ErrConflict, for a caller that wants one of its own.
+	Exclusive bool
+}
+
+// Start returns the active recording of a channel and stream, starting one if there is none.
+func (c *Client) Start(ctx context.Context, channel string, stream StreamID, options StartOptions) (Recording, error) {
+	if err := checkText("channel", channel); err != nil {
+		return Recording{}, err
+	}
+	return post[Recording](ctx, c, api.RecordingsPath, api.Start{
+		Once: api.NewOnce(), Channel: channel, Stream: stream,
+		SyncLevel: options.SyncLevel, SegmentSize: options.SegmentSize, Exclusive: options.Exclusive,
+	})
+}
+
+// checkText refuses what JSON would silently turn into another name.
+func checkText(what, name string) error {
+	if !utf8.ValidString(name) {
+		return fault.New(fault.Invalid, "the %s name %q is not UTF-8; convert it first", what, name)
+	}
+	return nil
+}
+
+// Describe returns a recording, with every change that was complete before the call.
+func (c *Client) Describe(ctx context.Context, id RecordingID) (Recording, error) {
+	return get[Recording](ctx, c, api.For(api.RecordingPath, id))
+}
+
+// Filter selects recordings. Its zero value selects all.
+type Filter struct {
+	Channel string
+	Stream  *StreamID
+	// After and Limit page through a listing: at most Limit recordings with ids above After.
+	After RecordingID
+	Limit int
+}
+
+func (f Filter) query() url.Values {
+	query := url.Values{"after": {strconv.FormatUint(uint64(f.After), 10)}, "limit": {strconv.Itoa(f.Limit)}}
+	if f.Channel != "" {
+		query.Set("channel", f.Channel)
+	}
+	if f.Stream != nil {
+		query.Set("stream", strconv.Itoa(int(*f.Stream)))
+	}
+	return query
+}
+
+// List returns the recordings that match, in order of id.
+func (c *Client) List(ctx context.Context, filter Filter) ([]Recording, error) {
+	const pageSize = 1000
+	all := []Recording{}
+	for page := filter; filter.Limit <= 0 || len(all) < filter.Limit; page.After = all[len(all)-1].ID {
+		if page.Limit = pageSize; filter.Limit > 0 {
+			page.Limit = min(pageSize, filter.Limit-len(all))
+		}
+		found, err := get[[]Recording](ctx, c, api.RecordingsPath+"?"+page.query().Encode())
+		if err != nil {
+			return nil, err
+		}
+		if all = append(all, found...); len(found) < page.Limit {
+			break
+		}
+	}
+	return all, nil
+}
+
+// Newest returns the matching recording with the highest id, or ErrNotFound.
+func (c *Client) Newest(ctx context.Context, filter Filter) (Recording, error) {
+	filter.Limit = 1
+	found, err := get[[]Recording](ctx, c, api.RecordingsPath+"?order=newest&"+filter.query().Encode())
+	if err != nil {
+		return Recording{}, err
+	}
+	if len(found) == 0 {
+		return Recording{}, fault.New(fault.NotFound, "there is no such recording of channel %q; list the recordings to see what there is", filter.Channel)
+	}
+	return found[0], nil
+}
+
+// Stop ends a recording after all that was appended, and returns once a majority has synced it.
+// Stopping a stopped recording does nothing.
+func (c *Client) Stop(ctx context.Context, id RecordingID) (Recording, error) {
+	return post[Recording](ctx, c, api.For(api.StopPath, id), api.NewOnce())
+}
+
+// Extend makes a stopped recording active again, from its stop position.
+func (c *Client) Extend(ctx context.Context, id RecordingID) (Recording, error) {
+	return post[Recording](ctx, c, api.For(api.ExtendPath, id), api.NewOnce())
+}
+
+// Truncate drops a stopped recording's messages from a position on.
+func (c *Client) Truncate(ctx context.Context, id RecordingID, at Position) (Recording, error) {
+	return post[Recording](ctx, c, api.For(api.TruncatePath, id), api.At{Once: api.NewOnce(), Position: &at})
+}
+
+// Purge deletes a stopped recording on every member.
+func (c *Client) Purge(ctx context.Context, id RecordingID) error {
+	_, err := post[api.None](ctx, c, api.For(api.PurgePath, id), api.NewOnce())
+	return err
+}

@@ -1,0 +1,174 @@
+package cluster
+
+import (
+	"cmp"
+	"net"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/tapedeck/tapedeck/archive/batch"
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/fault"
+)
+
+// Version is this release.
+const Version = "0.1.0"
+
+// LossPolicy says what a leader does with a recording that may have lost acknowledged messages.
+type LossPolicy string
+
+// The loss policies.
+const (
+	// BlockOnLoss waits for a trusted member to return, or for an operator to accept the loss.
+	BlockOnLoss LossPolicy = "block"
+	// ContinueOnLoss accepts the loss once every voter has answered.
+	ContinueOnLoss LossPolicy = "continue"
+)
+
+// Peer is a founding member.
+type Peer struct {
+	Name    string
+	Address string
+}
+
+// Config describes a member. Start from DefaultConfig. Sizes are in bytes.
+type Config struct {
+	Name    string
+	DataDir string
+	Listen  string
+	// Advertise is where the others reach this member. It defaults to its entry in Peers, or to Listen.
+	Advertise string
+	// Socket, if set, is the path of a Unix socket that serves the same as Listen.
+	Socket string
+	// RunDir holds the mark file. It must outlive the process, and lose its content on a power loss.
+	// It defaults to a folder under /dev/shm.
+	RunDir string
+
+	// Peers lists the founding members, this one included. Join lists members of a running cluster
+	// instead, and Replace names the one whose seat to take. With neither, the member stands alone.
+	// All three matter only while the data directory belongs to no cluster.
+	Peers   []Peer
+	Join    []string
+	Replace string
+
+	OnPossibleLoss LossPolicy
+	// ElectionTimeout is how long a leader may be silent.
+	ElectionTimeout time.Duration
+	// DiskTimeout is how long a leader's write may hang before it gives way.
+	DiskTimeout time.Duration
+	// SnapshotEvery is the number of catalog mutations between Raft snapshots.
+	SnapshotEvery int
+
+	// SegmentSize is for recordings that name none.
+	SegmentSize    int64
+	MaxMessageSize int64
+	MaxRecordings  int
+	MaxReplays     int
+	MaxChannelSize int64
+	MaxRequestSize int64
+	// DiskReserve is the free space below which appends are refused, so that a purge can still commit.
+	DiskReserve int64
+	// CatchUpRate limits, in bytes a second, how fast this member replays from peers. Zero is no limit.
+	CatchUpRate int64
+	// ScrubRate is how fast it rereads its segments in search of damage. Zero turns that off.
+	ScrubRate int64
+
+	Log zerolog.Logger
+}
+
+// DefaultConfig returns the default of every setting that has one.
+func DefaultConfig() Config {
+	return Config{
+		Listen:          "127.0.0.1:7101",
+		OnPossibleLoss:  BlockOnLoss,
+		ElectionTimeout: 250 * time.Millisecond,
+		DiskTimeout:     5 * time.Second,
+		SnapshotEvery:   1024,
+		SegmentSize:     128 << 20,
+		MaxMessageSize:  16 << 20,
+		MaxRecordings:   1024,
+		MaxReplays:      256,
+		MaxChannelSize:  1 << 10,
+		MaxRequestSize:  1 << 20,
+		DiskReserve:     256 << 20,
+		ScrubRate:       8 << 20,
+		Log:             zerolog.Nop(),
+	}
+}
+
+var memberName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`)
+
+func checkName(name string) error {
+	if !memberName.MatchString(name) {
+		return fault.New(fault.Invalid, "%q is not a member's name; use up to 63 letters, digits, dots, dashes and underscores, such as n1", name)
+	}
+	return nil
+}
+
+// checkAddress insists on an address that another host could dial.
+func checkAddress(setting, address string) error {
+	host, port, err := net.SplitHostPort(address)
+	if err != nil || port == "" || strings.ContainsAny(address, "/@ ") {
+		return fault.New(fault.Invalid, "%s: %q is not an address; write it as HOST:PORT", setting, address)
+	}
+	if host == "" || net.ParseIP(host).IsUnspecified() {
+		return fault.New(fault.Invalid, "%s: other members cannot dial %q; set advertise to this host's own HOST:PORT", setting, address)
+	}
+	return nil
+}
+
+func (c Config) check() error {
+	invalid := func(format string, args ...any) error { return fault.New(fault.Invalid, format, args...) }
+	switch {
+	case c.DataDir == "":
+		return invalid("no data directory is set; give one with --data")
+	case len(c.Peers) > 0 && len(c.Join) > 0:
+		return invalid("peers founds a cluster and join enters a running one; give only one of them")
+	case c.Replace != "" && len(c.Join) == 0:
+		return invalid("replace needs join, the address of a running member")
+	case c.OnPossibleLoss != BlockOnLoss && c.OnPossibleLoss != ContinueOnLoss:
+		return invalid("on_possible_loss is %q; use %q or %q", c.OnPossibleLoss, BlockOnLoss, ContinueOnLoss)
+	case c.SegmentSize < catalog.MinSegmentSize || c.SegmentSize > catalog.MaxSegmentSize:
+		return invalid("segment_size is %d bytes; use 64KiB to 1GiB", c.SegmentSize)
+	case c.MaxMessageSize < 1 || c.MaxMessageSize > batch.MaxMessageSize:
+		return invalid("max_message_size is %d bytes; use 1 byte to 64MiB", c.MaxMessageSize)
+	case c.ElectionTimeout < 10*time.Millisecond || c.DiskTimeout < 10*time.Millisecond:
+		return invalid("election_timeout and disk_timeout must each be at least 10ms")
+	case min(int64(min(c.MaxRecordings, c.MaxReplays, c.SnapshotEvery)), c.MaxChannelSize, c.MaxRequestSize) < 1:
+		return invalid("max_recordings, max_replays, max_channel_size, max_request_size and snapshot_every must each be at least 1")
+	case min(c.DiskReserve, c.CatchUpRate, c.ScrubRate) < 0:
+		return invalid("disk_reserve, catch_up_rate and scrub_rate cannot be negative")
+	}
+	for _, address := range c.Join {
+		if err := checkAddress("join", address); err != nil {
+			return err
+		}
+	}
+	return cmp.Or(checkName(c.Name), c.checkPeers())
+}
+
+func (c Config) checkPeers() error {
+	for i, peer := range c.Peers {
+		if err := cmp.Or(checkName(peer.Name), checkAddress("peers", peer.Address)); err != nil {
+			return err
+		}
+		if slices.ContainsFunc(c.Peers[:i], func(p Peer) bool { return p.Name == peer.Name || p.Address == peer.Address }) {
+			return fault.New(fault.Invalid, "peers repeats the name or address of %s=%s; give each member its own", peer.Name, peer.Address)
+		}
+	}
+	if len(c.Peers) > 0 && c.ownPeer() == (Peer{}) {
+		return fault.New(fault.Invalid, "peers does not list this member, %s; add it, or use join to enter a running cluster", c.Name)
+	}
+	return nil
+}
+
+func (c Config) ownPeer() Peer {
+	if at := slices.IndexFunc(c.Peers, func(p Peer) bool { return p.Name == c.Name }); at >= 0 {
+		return c.Peers[at]
+	}
+	return Peer{}
+}

@@ -1,0 +1,127 @@
+// Package api is the control API's paths and request bodies, shared by members and the Go client.
+// The answers that users see are the client's own types.
+package api
+
+import (
+	"crypto/rand"
+	"strconv"
+	"strings"
+
+	"github.com/tapedeck/tapedeck/archive/batch"
+	"github.com/tapedeck/tapedeck/archive/catalog"
+)
+
+// The paths that clients use.
+const (
+	HelloPath      = "/v1/hello"
+	StatusPath     = "/v1/status"
+	RecordingsPath = "/v1/recordings"
+	RecordingPath  = RecordingsPath + "/{id}"
+	StopPath       = RecordingPath + "/stop"
+	ExtendPath     = RecordingPath + "/extend"
+	TruncatePath   = RecordingPath + "/truncate"
+	PurgePath      = RecordingPath + "/purge"
+	ClaimPath      = RecordingPath + "/claim"
+	VerifyPath     = RecordingPath + "/verify"
+
+	SegmentsPath       = RecordingPath + "/segments"
+	DetachPath         = SegmentsPath + "/detach"
+	PurgeSegmentsPath  = SegmentsPath + "/purge"
+	DeleteDetachedPath = SegmentsPath + "/delete-detached"
+
+	SuccessorPath     = "/v1/leader/successor"
+	TransferPath      = "/v1/leader/transfer"
+	RemoveMemberPath  = "/v1/members/remove"
+	ReplaceMemberPath = "/v1/members/replace"
+	AcceptLossPath    = "/v1/recover/accept-loss"
+
+	PublishPath = "/v1/streams/publish"
+	ReplayPath  = "/v1/streams/replay"
+)
+
+// For fills a path's recording id in.
+func For(path string, id catalog.RecordingID) string {
+	return strings.Replace(path, "{id}", strconv.FormatUint(uint64(id), 10), 1)
+}
+
+// Term is a Raft term. It has at most one leader.
+type Term uint64
+
+// Hello is what a member knows of its cluster, without asking anyone. With "?after=TERM" it waits
+// a moment for a leader of a later term.
+type Hello struct {
+	Cluster catalog.ClusterID `json:"cluster_id"` // empty until the member belongs to one
+	Member  catalog.MemberID  `json:"member"`
+	Term    Term              `json:"term"`
+	Leader  catalog.MemberID  `json:"leader,omitempty"`
+	Members []Member          `json:"members"`
+}
+
+// Member is one entry of the Raft configuration.
+type Member struct {
+	ID      catalog.MemberID `json:"id"`
+	Address string           `json:"address"`
+	Voter   bool             `json:"voter"`
+}
+
+// Once is part of every request that changes the catalog. Repeating the request with the same id
+// has no further effect.
+type Once struct {
+	Request catalog.RequestID `json:"request,omitempty"`
+}
+
+// NewOnce returns a fresh request id.
+func NewOnce() Once { return Once{catalog.RequestID(rand.Text())} }
+
+// None is an empty body.
+type None struct{}
+
+// Start is the body for RecordingsPath.
+type Start struct {
+	Once
+	Channel     string            `json:"channel"`
+	Stream      catalog.StreamID  `json:"stream"`
+	SyncLevel   catalog.SyncLevel `json:"sync_level"`
+	SegmentSize int64             `json:"segment_size,omitempty"`
+	Exclusive   bool              `json:"exclusive,omitempty"`
+}
+
+// At is the body of an operation that takes a position.
+type At struct {
+	Once
+	Position *batch.Position `json:"position"`
+}
+
+// Claim is the body for ClaimPath.
+type Claim struct {
+	Once
+	Name string `json:"name"`
+}
+
+// Claimed answers it.
+type Claimed struct {
+	catalog.Claim
+	Next batch.Sequence `json:"next"`
+}
+
+// Named is the body of an operation on a member.
+type Named struct {
+	Once
+	Name string `json:"name,omitempty"`
+	// With names the member that takes the seat, for ReplaceMemberPath.
+	With string `json:"with,omitempty"`
+}
+
+// Verify is the body for VerifyPath, which checks a bounded stretch from a position on.
+type Verify struct {
+	From  batch.Position `json:"from"`
+	Until batch.Position `json:"until"`
+}
+
+// Verified answers it.
+type Verified struct {
+	Next     batch.Position `json:"next"`
+	Bytes    int64          `json:"bytes"`
+	Repaired []string       `json:"repaired,omitempty"`
+	Problems []string       `json:"problems,omitempty"`
+}

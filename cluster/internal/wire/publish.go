@@ -1,0 +1,52 @@
+package wire
+
+import (
+	"github.com/tapedeck/tapedeck/archive/batch"
+	"github.com/tapedeck/tapedeck/archive/catalog"
+)
+
+// PublishOpen begins a producer's stream.
+type PublishOpen struct {
+	Recording catalog.RecordingID `json:"recording"`
+	Producer  batch.ProducerID    `json:"producer"`
+	// Name and Generation are those of a named producer's claim.
+	Name       string        `json:"name,omitempty"`
+	Generation catalog.Index `json:"generation,omitempty"`
+	// Acked is the end of what the producer has had acknowledged. If that history is gone, the
+	// producer must hear of it.
+	Acked catalog.Cursor `json:"acked"`
+	// Batches numbered below ResendBelow were sent before, and lie at or after Acked if anywhere.
+	ResendBelow batch.Sequence `json:"resend_below,omitempty"`
+	// Exact refuses a batch unless the position in its header is the recording's end.
+	Exact bool `json:"exact,omitempty"`
+}
+
+// PublishOpened accepts it.
+type PublishOpened struct {
+	Commit         batch.Position `json:"commit"`
+	MaxMessageSize int            `json:"max_message_size"`
+	BatchSize      int            `json:"batch_size"`
+}
+
+// Ack says that Count messages, numbered from Sequence, are committed from Position on. The last
+// of them is in Span.
+type Ack struct {
+	Sequence batch.Sequence
+	Position batch.Position
+	Count    int
+	Span     batch.SpanID
+}
+
+// End is the position after the last message.
+func (a Ack) End() batch.Position { return a.Position + batch.Position(a.Count) }
+
+// Fields encodes a.
+func (a Ack) Fields() Fields {
+	return fields(uint64(a.Sequence), uint64(a.Position), uint64(a.Count), uint64(a.Span))
+}
+
+// ParseAck decodes an Acked frame.
+func ParseAck(payload []byte) (Ack, error) {
+	f, _, err := parse(payload)
+	return Ack{batch.Sequence(f[0]), batch.Position(f[1]), int(f[2]), batch.SpanID(f[3])}, err
+}

@@ -1,0 +1,109 @@
+package wire
+
+import (
+	"errors"
+	"io"
+	"time"
+
+	"github.com/tapedeck/tapedeck/archive/batch"
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/replay"
+	"github.com/tapedeck/tapedeck/transport"
+)
+
+// ReplayOpen begins a reader's stream. The first one asks a question, and later ones resume the
+// range that answered it.
+type ReplayOpen struct {
+	Query  *ReplayQuery `json:"query,omitempty"`
+	Resume *ReplayRange `json:"resume,omitempty"`
+	// Verify makes the member check what it sends.
+	Verify bool `json:"verify,omitempty"`
+}
+
+// ReplayQuery is what a reader wants, before it is known what positions that means.
+type ReplayQuery struct {
+	Recording catalog.RecordingID `json:"recording,omitempty"`
+	Channel   string              `json:"channel,omitempty"` // its newest recording, if Recording is 0
+	From      *catalog.Cursor     `json:"from,omitempty"`
+	Length    *uint64             `json:"length,omitempty"`
+	Mode
+}
+
+// Mode says what a replay does when it gets to the end of what there is.
+type Mode struct {
+	Follow       bool `json:"follow,omitempty"`
+	ThroughStops bool `json:"through_stops,omitempty"`
+}
+
+// ReplayRange is exact, so any member can serve the rest of it.
+type ReplayRange struct {
+	Recording catalog.RecordingID `json:"recording"`
+	From      catalog.Cursor      `json:"from"`
+	Until     batch.Position      `json:"until"`
+	// AsOf is the catalog that the range was worked out in. A member waits until it has applied as much.
+	AsOf catalog.Index `json:"as_of"`
+	Mode
+}
+
+// ReplayOpened accepts a replay.
+type ReplayOpened struct {
+	Range ReplayRange `json:"range"`
+}
+
+// ProducerNames gives the names of a recording's named producers.
+type ProducerNames map[batch.ProducerID]string
+
+// PieceFields encodes the front of a Piece frame.
+func PieceFields(p replay.Piece) Fields {
+	return fields(uint64(p.Span), uint64(p.End), uint64(p.Behind), 0)
+}
+
+// Feed is the reading end of a replay stream.
+type Feed struct {
+	Conn    *transport.Conn
+	OnNames func(ProducerNames)
+}
+
+// NewFeed takes over a connection on which a replay was opened.
+func NewFeed(conn *transport.Conn, onNames func(ProducerNames)) *Feed {
+	conn.SetLimit(MaxData)
+	return &Feed{conn, onNames}
+}
+
+// Next implements replay.Feed.
+func (f *Feed) Next(deadline time.Time) (replay.Piece, error) {
+	_ = f.Conn.SetReadDeadline(deadline) // a closed connection fails the read anyway
+	for {
+		t, payload, err := Read(f.Conn)
+		switch {
+		case err != nil:
+			return replay.Piece{}, err
+		case t == End:
+			return replay.Piece{}, io.EOF
+		case t == Piece:
+			fields, data, err := parse(payload)
+			return replay.Piece{Span: batch.SpanID(fields[0]), End: batch.Position(fields[1]), Behind: int64(fields[2]), Data: data}, err
+		case t != Names:
+			return replay.Piece{}, Unexpected(t)
+		}
+		names, err := Decode[ProducerNames](payload)
+		if err != nil {
+			return replay.Piece{}, err
+		}
+		if f.OnNames != nil {
+			f.OnNames(names)
+		}
+	}
+}
+
+// Close implements replay.Feed.
+func (f *Feed) Close() { _ = f.Conn.Close() }
+
+var errHungUp = errors.New("the connection was closed")
+
+func broken(err error) error {
+	if errors.Is(err, io.EOF) {
+		return errHungUp
+	}
+	return err
+}
