@@ -1,0 +1,92 @@
+package crashfs
+
+import (
+	"maps"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+)
+
+// Loss is what a crash does to whatever was not synced.
+type Loss string
+
+// The kinds of crash.
+const (
+	Nothing    Loss = "nothing"    // the process is killed
+	Everything Loss = "everything" // only what was synced is left
+	Holes      Loss = "holes"      // names and sizes are left, and new data has zeros in it
+	Some       Loss = "some"       // each name and each file has its own fate
+)
+
+// Image maps relative paths to content. A directory's path ends in a slash.
+type Image map[string]string
+
+// Crash returns what a crash at this moment could leave. The filesystem itself goes on.
+func (f *FS) Crash(loss Loss, random *rand.Rand) Image {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	image := Image{}
+	image.add("", f.top, loss, random)
+	return image
+}
+
+func (image Image) add(prefix string, dir *node, loss Loss, random *rand.Rand) {
+	names := maps.Clone(dir.entries)
+	maps.Copy(names, dir.syncedEntries)
+	for _, name := range slices.Sorted(maps.Keys(names)) {
+		n := dir.entries[name]
+		if loss == Everything || loss == Some && random.IntN(2) == 0 {
+			n = dir.syncedEntries[name]
+		}
+		switch {
+		case n == nil:
+		case n.entries != nil:
+			image[prefix+name+"/"] = ""
+			image.add(prefix+name+"/", n, loss, random)
+		default:
+			image[prefix+name] = string(n.after(loss, random))
+		}
+	}
+}
+
+func (n *node) after(loss Loss, random *rand.Rand) []byte {
+	same := 0
+	for same < min(len(n.data), len(n.syncedData)) && n.data[same] == n.syncedData[same] {
+		same++
+	}
+	if loss == Some {
+		loss = []Loss{Nothing, Everything, Holes, Some}[random.IntN(4)]
+	}
+	switch {
+	case loss == Everything:
+		return n.syncedData
+	case loss == Nothing || same == len(n.data):
+		return n.data
+	}
+	from := same + random.IntN(len(n.data)-same)
+	if loss == Some { // a torn tail
+		return append(slices.Clone(n.data[:from]), n.syncedData[min(from, len(n.syncedData)):]...)
+	}
+	holed := slices.Clone(n.data)
+	hole := holed[from:min(from+32, len(holed))]
+	clear(hole)
+	copy(hole, n.syncedData[min(from, len(n.syncedData)):])
+	return holed
+}
+
+// Write creates the image's files in an empty directory.
+func (image Image) Write(dir string) error {
+	for _, name := range slices.Sorted(maps.Keys(image)) {
+		var err error
+		if path := filepath.Join(dir, name); name[len(name)-1] == '/' {
+			err = os.Mkdir(path, 0o750)
+		} else {
+			err = os.WriteFile(path, []byte(image[name]), 0o640)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
