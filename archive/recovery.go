@@ -67,7 +67,7 @@ func (l *Log) Reconcile(next *catalog.Recording, witness Witness) error {
 	case failure != nil:
 		return failure
 	case !tailStands || next.Start < previous.Start:
-		err = l.recover(next, end, witness)
+		err = l.recover(next, sharedHistory(previous, next, end), witness)
 	case !frontStands:
 		l.raiseStart(next)
 	}
@@ -80,6 +80,20 @@ func (l *Log) Reconcile(next *catalog.Recording, witness Witness) error {
 		return l.fail(fmt.Errorf("reconcile recording %d: %w", next.ID, err))
 	}
 	return nil
+}
+
+// sharedHistory returns how far, up to end, two states of a recording give each position to the same span.
+func sharedHistory(previous, next *catalog.Recording, end batch.Position) batch.Position {
+	position := previous.Start
+	for position < end {
+		was, wasUntil := previous.SpanAt(position)
+		is, isUntil := next.SpanAt(position)
+		if is.ID == 0 || is.ID != was.ID {
+			break
+		}
+		position = min(wasUntil, isUntil, end)
+	}
+	return position
 }
 
 func (l *Log) raiseStart(next *catalog.Recording) {
@@ -153,9 +167,11 @@ func (l *Log) recover(recording *catalog.Recording, acknowledged batch.Position,
 	if recording.Stopped {
 		acknowledged = min(acknowledged, recording.Stop)
 	}
-	// A clipped last batch shows a cut as surely as a disowned one.
-	disowned := errors.Is(stop, errDisowned) || end < found.tail.Last().End() || recording.Stopped && end == recording.Stop
+	// Only a disowned batch explains a short log. A clipped one may have been cut long ago, with
+	// more acknowledged after it since.
+	disowned := errors.Is(stop, errDisowned)
 	lost := end < vouched || end < acknowledged && !disowned
+	disowned = disowned || end < max(found.tail.Last().End(), l.End()) || recording.Stopped && end == recording.Stop
 	if lost {
 		err = errors.Join(witness.Lost(end), found.setAside(segments))
 	} else if disowned {

@@ -1,0 +1,38 @@
+package archive
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/tapedeck/tapedeck/archive/batch"
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/internal/crashfs"
+)
+
+func TestLossAfterAClippedBatchIsReported(t *testing.T) {
+	r := newRig(t, catalog.SyncNone, smallSegment)
+	r.fill(2)
+	r.truncate(6)
+	r.extend()
+	must(t, r.reconcile())
+	if len(r.lost) > 0 || !slices.Equal(r.disowned, []batch.Position{6}) {
+		t.Fatalf("the truncation told lost %v, disowned %v", r.lost, r.disowned)
+	}
+	must(t, r.log.Checkpoint())
+	r.fill(1)
+	r.crash(crashfs.Everything)
+	if !slices.Equal(r.lost, []batch.Position{6}) {
+		t.Fatalf("lost %v, want 6", r.lost)
+	}
+}
+
+func TestDisownedTailThatWasAlsoPurgedIsNoLoss(t *testing.T) {
+	r := newRig(t, catalog.SyncNone, 1<<20)
+	r.fill(6)
+	r.newSpan(4)
+	r.apply(catalog.Mutation{Detach: &catalog.Detach{To: r.recording().CursorAt(10)}})
+	must(t, r.reconcile())
+	if len(r.lost) > 0 || !slices.Equal(r.disowned, []batch.Position{10}) || r.log.End() != 10 {
+		t.Fatalf("lost %v, disowned %v, end %d", r.lost, r.disowned, r.log.End())
+	}
+}
