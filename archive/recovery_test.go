@@ -36,3 +36,23 @@ func TestDisownedTailThatWasAlsoPurgedIsNoLoss(t *testing.T) {
 		t.Fatalf("lost %v, disowned %v, end %d", r.lost, r.disowned, r.log.End())
 	}
 }
+
+func TestForeignBatchInTheTailIsALoss(t *testing.T) {
+	for what, change := range map[string]func(*batch.Header){
+		"another recording": func(h *batch.Header) { h.Tag++ },
+		"an unknown span":   func(h *batch.Header) { h.Span++ },
+	} {
+		r := newRig(t, catalog.SyncNone, smallSegment)
+		r.fill(2)
+		foreign := slices.Clone(r.batches[1])
+		h := foreign.Header()
+		change(&h)
+		foreign.Stamp(h)
+		image := r.image()
+		image[name(0, segmentSuffix)] = string(r.batches[0]) + string(foreign)
+		r.restartOn(image)
+		if !slices.Equal(r.lost, []batch.Position{4}) {
+			t.Errorf("%s: lost %v, want 4", what, r.lost)
+		}
+	}
+}

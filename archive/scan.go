@@ -49,14 +49,21 @@ func (s *scanner) next(recording *catalog.Recording, size int64) (batch.Batch, b
 	}
 	h := b.Header()
 	end, owned := recording.Owns(h)
-	if !owned {
+	if !owned && supersedes(recording, h, s.position) {
 		return nil, 0, errDisowned
 	}
-	if h.First != s.position || h.StartsSegment != (s.offset == 0) {
+	if !owned || h.First != s.position || h.StartsSegment != (s.offset == 0) {
 		return nil, 0, batch.ErrDamaged
 	}
 	s.offset, s.position, s.ahead = s.offset+int64(len(b)), end, rest
 	return b, end, nil
+}
+
+// supersedes reports whether a stop or a later span explains a batch that the recording does not
+// own, found where position should be. Any other is a stray from the disk's past.
+func supersedes(recording *catalog.Recording, h batch.Header, position batch.Position) bool {
+	owner, _ := recording.SpanAt(position)
+	return h.Tag == recording.Tag && h.First >= position && (owner.ID == 0 || owner.ID > h.Span)
 }
 
 // buffered reports whether next can go on without moving the batches that it has returned.
