@@ -158,6 +158,7 @@ func (l *Log) recover(recording *catalog.Recording, acknowledged batch.Position,
 	if err != nil {
 		return err
 	}
+	vouched = max(vouched, found.syncedByRoll(segments))
 	stop := found.scanTail(segments)
 	if !unreadable(stop) {
 		return stop
@@ -241,6 +242,20 @@ func (l *Log) resume(segments, indexes []Segment) (vouched batch.Position, err e
 	}
 	l.saved = l.tail.End
 	return vouched, nil
+}
+
+// syncedByRoll returns the end that the segments themselves vouch for: above level 0, all before a
+// segment was synced when it was made.
+func (l *Log) syncedByRoll(segments []Segment) batch.Position {
+	for _, segment := range slices.Backward(segments) {
+		if l.recording.SyncLevel == catalog.SyncNone || segment.First <= l.tail.End {
+			break
+		}
+		if unreadable, err := l.unreadableAt(segment, Damage{Position: segment.First}); err == nil && !unreadable {
+			return segment.First
+		}
+	}
+	return 0
 }
 
 // scanTail adds every valid batch after the resumed state, and returns why it stopped. It reads all

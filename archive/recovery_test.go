@@ -56,3 +56,16 @@ func TestForeignBatchInTheTailIsALoss(t *testing.T) {
 		}
 	}
 }
+
+func TestDamageBeforeALaterSegmentIsNeverTakenForATornTail(t *testing.T) {
+	r := newRig(t, catalog.SyncData, smallSegment)
+	r.fill(8)
+	image := r.image()
+	delete(image, name(0, sidecarSuffix))
+	image[name(0, segmentSuffix)] = flipped(image[name(0, segmentSuffix)], usualBatch+70)
+	r.mark = 0 // a power loss takes the mark with it
+	r.restartOn(image)
+	if !slices.Equal(r.lost, []batch.Position{4}) {
+		t.Fatalf("lost %v, want 4", r.lost)
+	}
+}
