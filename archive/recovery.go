@@ -295,7 +295,7 @@ func (l *Log) cutFiles(segments, indexes []Segment) error {
 	}
 	err := remove(indexes, sidecarSuffix, func(s Segment) bool { return s.First >= l.saved })
 	if err == nil {
-		err = remove(segments, segmentSuffix, func(s Segment) bool { return s.First >= l.tail.End })
+		err = remove(segments, segmentSuffix, func(s Segment) bool { return s.First > l.tail.Base || l.tail.Size == 0 })
 	}
 	if err == nil && changed {
 		err = fsys.SyncDir(l.dir)

@@ -1,7 +1,9 @@
 package archive
 
 import (
+	"errors"
 	"slices"
+	"syscall"
 	"testing"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
@@ -68,4 +70,21 @@ func TestDamageBeforeALaterSegmentIsNeverTakenForATornTail(t *testing.T) {
 	if !slices.Equal(r.lost, []batch.Position{4}) {
 		t.Fatalf("lost %v, want 4", r.lost)
 	}
+}
+
+func TestSegmentOfAFailedAppendDoesNotComeBack(t *testing.T) {
+	r := newRig(t, catalog.SyncData, smallSegment)
+	r.fill(2)
+	r.failOnce(crashfs.Write, segmentSuffix, syscall.ENOSPC)
+	if err := r.write(1, 20); !errors.Is(err, syscall.ENOSPC) {
+		t.Fatal(err)
+	}
+	r.fill(1) // smaller, so it stays in the first segment
+	r.crash(crashfs.Everything)
+	r.fill(2)
+	r.crash(crashfs.Everything)
+	if r.log.End() != 20 {
+		t.Fatalf("the log ends at %d, want 20", r.log.End())
+	}
+	r.check()
 }
