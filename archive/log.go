@@ -211,7 +211,7 @@ func (l *Log) createSegment(first batch.Position) (vfs.File, error) {
 		}
 	}
 	if len(l.segments) == 0 {
-		if err := vfs.MakeDir(l.store.fs, l.dir); err != nil {
+		if err := l.makeDir(l.dir); err != nil {
 			return nil, err
 		}
 	}
@@ -223,6 +223,17 @@ func (l *Log) createSegment(first batch.Position) (vfs.File, error) {
 		return nil, l.fail(errors.Join(err, file.Close()))
 	}
 	return file, nil
+}
+
+// makeDir is vfs.MakeDir for a folder whose parent exists, with a failed sync made final.
+func (l *Log) makeDir(dir string) error {
+	if err := l.store.fs.Mkdir(dir); err != nil && !errors.Is(err, os.ErrExist) {
+		return err
+	}
+	if err := l.store.fs.SyncDir(filepath.Dir(dir)); err != nil {
+		return l.fail(err)
+	}
+	return nil
 }
 
 func (l *Log) reopenSegment() (vfs.File, error) {

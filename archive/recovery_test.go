@@ -88,3 +88,13 @@ func TestSegmentOfAFailedAppendDoesNotComeBack(t *testing.T) {
 	}
 	r.check()
 }
+
+func TestFolderLeftByAKilledProcessIsSynced(t *testing.T) {
+	r := newRig(t, catalog.SyncAll, smallSegment)
+	must(t, r.fs.Mkdir(r.log.dir))
+	r.fill(1)
+	r.crash(crashfs.Everything)
+	if r.log.End() != 4 {
+		t.Fatalf("the log ends at %d, want 4", r.log.End())
+	}
+}

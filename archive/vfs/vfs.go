@@ -77,11 +77,9 @@ func MakeDir(fsys FS, name string) error {
 			err = fsys.Mkdir(name)
 		}
 	}
-	if errors.Is(err, fs.ErrExist) {
-		return nil
-	}
-	if err != nil {
+	if err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
+	// Whoever made it may have been killed before this.
 	return fsys.SyncDir(parent)
 }
