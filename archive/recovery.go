@@ -174,7 +174,9 @@ func (l *Log) recover(recording *catalog.Recording, acknowledged batch.Position,
 	lost := end < vouched || end < acknowledged && !disowned
 	disowned = disowned || end < max(found.tail.Last().End(), l.End()) || recording.Stopped && end == recording.Stop
 	if lost {
-		err = errors.Join(witness.Lost(end), found.setAside(segments))
+		if err = witness.Lost(end); err == nil {
+			err = found.setAside(segments)
+		}
 	} else if disowned {
 		err = witness.Disowned(end)
 	}
@@ -322,6 +324,9 @@ func (l *Log) setAside(segments []Segment) error {
 		err := vfs.MakeDir(fsys, dir)
 		if err == nil {
 			err = copyFrom(fsys, path, from, filepath.Join(dir, fmt.Sprintf("%020d+%d.bytes", segment.First, from)))
+		}
+		if err == nil {
+			err = fsys.SyncDir(dir)
 		}
 		if err != nil {
 			return fmt.Errorf("set aside the unreadable end of %s: %w", path, err)

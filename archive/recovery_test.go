@@ -2,6 +2,7 @@ package archive
 
 import (
 	"errors"
+	"maps"
 	"slices"
 	"syscall"
 	"testing"
@@ -98,3 +99,36 @@ func TestFolderLeftByAKilledProcessIsSynced(t *testing.T) {
 		t.Fatalf("the log ends at %d, want 4", r.log.End())
 	}
 }
+
+func TestDamagedLastBatchIsSetAsideAndRefilled(t *testing.T) {
+	r := newRig(t, catalog.SyncNone, smallSegment)
+	r.fill(5)
+	must(t, r.log.Checkpoint())
+	sound, image, last := r.image(), r.image(), r.batches[4]
+	file := name(12, segmentSuffix)
+	image[file] = flipped(image[file], usualBatch+70)
+
+	r.mark = 0
+	r.restartOn(image)
+	if !slices.Equal(r.lost, []batch.Position{16}) {
+		t.Fatalf("lost %v, want 16", r.lost)
+	}
+	if aside := r.fs.Crash(crashfs.Everything, nil)["recordings/1/set-aside/00000000000000000012+148.bytes"]; aside != image[file][usualBatch:] {
+		t.Errorf("set aside %q", aside)
+	}
+	must(t, r.log.Append([]batch.Batch{last}))
+	if r.image()[file] != sound[file] {
+		t.Error("the refilled segment differs")
+	}
+
+	r.discard()
+	r.mount(image)
+	if _, err := r.store.OpenLog(r.recording(), 0, refusingWitness{}); !errors.Is(err, syscall.EROFS) || !maps.Equal(r.image(), image) {
+		t.Errorf("a witness's refusal gave %v, or the files changed", err)
+	}
+}
+
+type refusingWitness struct{}
+
+func (refusingWitness) Lost(batch.Position) error     { return syscall.EROFS }
+func (refusingWitness) Disowned(batch.Position) error { return syscall.EROFS }
