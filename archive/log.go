@@ -104,9 +104,12 @@ func segmentAt(segments []Segment, position batch.Position) int {
 // Append. Their time is now, or the log's latest if the clock has gone back.
 func (l *Log) Stamp(batches []batch.Batch, now batch.Time) {
 	l.mu.Lock()
-	span, limit := l.recording.LastSpan(), l.recording.SegmentSize
+	span, limit, cuts := l.recording.LastSpan(), l.recording.SegmentSize, l.recording.Cuts
 	end, size, now := l.tail.End, l.tail.Size, max(now, l.tail.Last().Time)
 	l.mu.Unlock()
+	if len(cuts) > 0 && cuts[len(cuts)-1].Position == end {
+		size = 0 // a segment may have begun here, and a detach that is under way relies on it
+	}
 	for _, b := range batches {
 		h := b.Header()
 		h.First, h.Span, h.Tag, h.Time = end, span.ID, span.Tag, now

@@ -132,3 +132,17 @@ type refusingWitness struct{}
 
 func (refusingWitness) Lost(batch.Position) error     { return syscall.EROFS }
 func (refusingWitness) Disowned(batch.Position) error { return syscall.EROFS }
+
+func TestDetachOvertakenByATruncationKeepsLaterMessages(t *testing.T) {
+	r := newRig(t, catalog.SyncNone, smallSegment)
+	r.fill(2)
+	must(t, r.write(1, 20))
+	late := catalog.Mutation{Detach: &catalog.Detach{To: r.recording().CursorAt(8), Delete: true}}
+	r.truncate(8)
+	r.extend()
+	must(t, r.reconcile())
+	r.fill(1) // would fit into the first segment
+	r.apply(late)
+	must(t, errors.Join(r.reconcile(), r.log.Sweep()))
+	r.check()
+}
