@@ -106,8 +106,8 @@ func (l *Log) Repair(b batch.Batch) (more bool, err error) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.damage = slices.DeleteFunc(l.damage, func(d Damage) bool { return d.Position == h.First })
-	if more && !l.hasDamage(end) {
+	l.damage = slices.DeleteFunc(l.damage, func(d Damage) bool { return d.Position == h.First || more && d.Position == end })
+	if more { // this entry, unlike one from start-up, leads back to the file that is still unsynced
 		l.damage = append(l.damage, following)
 	}
 	return more, nil

@@ -1,0 +1,21 @@
+package archive
+
+import (
+	"testing"
+
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/internal/crashfs"
+)
+
+func TestRepairOfTwoMissingSegmentsSurvivesAPowerLoss(t *testing.T) {
+	r := newRig(t, catalog.SyncNone, smallSegment)
+	r.fill(11)
+	must(t, r.log.Checkpoint())
+	image := r.image()
+	delete(image, name(12, segmentSuffix))
+	delete(image, name(24, segmentSuffix))
+	r.restartOn(image)
+	must(t, r.heal())
+	r.crash(crashfs.Everything)
+	r.check()
+}
