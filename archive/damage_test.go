@@ -1,9 +1,11 @@
 package archive
 
 import (
+	"errors"
 	"testing"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/archive/internal/crashfs"
 )
 
@@ -17,5 +19,16 @@ func TestRepairOfTwoMissingSegmentsSurvivesAPowerLoss(t *testing.T) {
 	r.restartOn(image)
 	must(t, r.heal())
 	r.crash(crashfs.Everything)
+	r.check()
+}
+
+func TestStaleBoundaryIsNotDamage(t *testing.T) {
+	r := newRig(t, catalog.SyncNone, smallSegment)
+	r.fill(5)
+	r.newSpan(8)
+	must(t, r.reconcile())
+	if _, err := r.log.ProducersAt(12); !errors.Is(err, fault.Unavailable) {
+		t.Errorf("got %v", err)
+	}
 	r.check()
 }

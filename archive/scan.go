@@ -1,6 +1,7 @@
 package archive
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"io/fs"
@@ -172,15 +173,36 @@ func (l *Log) loadSidecar(recording *catalog.Recording, first batch.Position) (s
 func (l *Log) stateBefore(first batch.Position) (sidecar.State, error) {
 	l.mu.Lock()
 	recording, layout := l.recording, l.layout
-	earlier := slices.Clone(l.segments[:segmentAt(l.segments, max(first, 1)-1)+1])
-	pending := slices.IndexFunc(l.sealed, func(c checkpoint) bool { return c.end == first })
-	if pending >= 0 {
-		defer l.mu.Unlock()
-		return sidecar.Decode(l.sealed[pending].content)
+	at := segmentAt(l.segments, max(first, 1)-1)
+	isBoundary, previous := l.segmentEnd(at) == first, recording.Start
+	if at >= 0 {
+		previous = l.segments[at].First
+	}
+	var pending []byte
+	if i, found := slices.BinarySearchFunc(l.sealed, first, func(c checkpoint, end batch.Position) int { return cmp.Compare(c.end, end) }); found {
+		pending = l.sealed[i].content
 	}
 	l.mu.Unlock()
+	switch {
+	case first <= recording.Start:
+		return emptyState(recording)
+	case !isBoundary:
+		return sidecar.State{}, errMoved
+	case pending != nil:
+		return sidecar.Decode(pending)
+	}
+	if saved, ok := l.loadSidecar(recording, previous); ok && saved.End == first {
+		return saved, nil
+	}
+	return l.rebuildBefore(first, recording, layout)
+}
+
+// rebuildBefore scans on from the last index file before first that is whole.
+func (l *Log) rebuildBefore(first batch.Position, recording *catalog.Recording, layout uint64) (sidecar.State, error) {
+	segments := l.Segments()
+	earlier := segments[:segmentAt(segments, first-1)+1]
 	state, err := emptyState(recording)
-	if err != nil || first <= recording.Start {
+	if err != nil {
 		return state, err
 	}
 	endOf := func(i int) batch.Position {
