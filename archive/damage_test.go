@@ -32,3 +32,13 @@ func TestStaleBoundaryIsNotDamage(t *testing.T) {
 	}
 	r.check()
 }
+
+func TestUncheckedReaderFindsASegmentThatShrank(t *testing.T) {
+	r := newRig(t, catalog.SyncNone, 1<<20)
+	r.width = 4000
+	r.fill(10)
+	r.edit(func(image crashfs.Image) { image[name(0, segmentSuffix)] = image[name(0, segmentSuffix)][:50000] })
+	if _, err := r.read(0, catalog.Unbounded, (*Reader).NextUnchecked); !errors.Is(err, fault.Damaged) {
+		t.Fatalf("got %v", err)
+	}
+}

@@ -190,6 +190,9 @@ func (r *Reader) takeExtent(v view, limit batch.Position, chunk *Chunk) bool {
 	if to.Offset-s.offset < minExtent || to.Offset > v.segment.Size {
 		return false
 	}
+	if info, err := s.file.Stat(); err != nil || info.Size() < to.Offset {
+		return false // reading it names the damage
+	}
 	chunk.End, chunk.File, chunk.Offset, chunk.Length = to.Position, s.file.OS(), s.offset, to.Offset-s.offset
 	s.offset, s.position, s.ahead = to.Offset, to.Position, nil
 	return true
