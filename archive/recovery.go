@@ -127,9 +127,7 @@ func (l *Log) Sweep() error {
 		if err = fsys.RemoveAll(l.path(segment.First, sidecarSuffix)); err == nil && segment.First < recording.DeletedBelow {
 			err = fsys.RemoveAll(path)
 		} else if err == nil {
-			// Whoever copies a detached segment away relies on its content being on disk.
-			err = errors.Join(l.withSegment(segment.First, vfs.File.Sync), vfs.MakeDir(fsys, detached),
-				fsys.Rename(path, filepath.Join(detached, filepath.Base(path))))
+			err = l.moveSegment(segment.First, detached)
 		}
 	}
 	if err != nil {
@@ -142,6 +140,24 @@ func (l *Log) Sweep() error {
 		}
 	}
 	return err
+}
+
+// moveSegment syncs as it goes: whoever copies a detached segment away relies on it being on disk.
+func (l *Log) moveSegment(first batch.Position, dir string) error {
+	if err := l.withSegment(first, vfs.File.Sync); err != nil {
+		return l.fail(err)
+	}
+	if err := l.makeDir(dir); err != nil {
+		return err
+	}
+	path := l.path(first, segmentSuffix)
+	if err := l.store.fs.Rename(path, filepath.Join(dir, filepath.Base(path))); err != nil {
+		return err
+	}
+	if err := l.store.fs.SyncDir(dir); err != nil {
+		return l.fail(err)
+	}
+	return nil
 }
 
 // recover rebuilds the log's state from its files: from the newest index file that still holds,

@@ -146,3 +146,19 @@ func TestDetachOvertakenByATruncationKeepsLaterMessages(t *testing.T) {
 	must(t, errors.Join(r.reconcile(), r.log.Sweep()))
 	r.check()
 }
+
+func TestSweepDetachesOnlyWhatIsSynced(t *testing.T) {
+	const detached = "recordings/1/detached/00000000000000000000.seg"
+	r := newRig(t, catalog.SyncNone, smallSegment)
+	r.fill(4)
+	content := r.image()[name(0, segmentSuffix)]
+	r.failOnce(crashfs.Sync, segmentSuffix, syscall.EIO)
+	if err := r.detach(12, false); err == nil || len(r.failures) == 0 || r.image()[detached] != "" {
+		t.Fatalf("after a failed sync: %v, failures %v", err, r.failures)
+	}
+	must(t, r.open())
+	must(t, r.log.Sweep())
+	if r.fs.Crash(crashfs.Everything, nil)[detached] != content {
+		t.Error("a power loss takes the detached segment")
+	}
+}
