@@ -46,6 +46,8 @@ type pacedRange struct {
 // Sync makes all that was appended durable, as the recording's sync level asks. At level 0 it is
 // Checkpoint. A failure is final.
 func (l *Log) Sync() error {
+	l.syncing.Lock()
+	defer l.syncing.Unlock()
 	for {
 		l.mu.Lock()
 		file, end, layout, level, failure := l.file, l.tail.End, l.layout, l.recording.SyncLevel, l.failure

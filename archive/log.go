@@ -33,6 +33,8 @@ type Log struct {
 	store *Store
 	dir   string
 
+	// syncing orders calls of Sync, since only one of them would hear of a write error. It comes first.
+	syncing sync.Mutex
 	// flushing keeps a checkpoint from describing files while they are cut. It comes before mu.
 	flushing sync.Mutex
 	paced    pacedRange
