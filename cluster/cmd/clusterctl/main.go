@@ -1,0 +1,10 @@
+// Clusterctl runs, uses and operates a Tapedeck cluster.
+package main
+
+import (
+	"os"
+
+	"github.com/tapedeck/tapedeck/cluster/internal/cli"
+)
+
+func main() { os.Exit(cli.Main()) }

@@ -1,0 +1,73 @@
+package cli
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tapedeck/tapedeck/cluster/client"
+)
+
+func init() { register("", stopCommand, extendCommand, truncateCommand, purgeCommand) }
+
+// changed reports a recording as a change left it, or passes on the change's error.
+func (a *app) changed(r client.Recording, err error) error {
+	if err != nil {
+		return err
+	}
+	return report(a, r, func(p page) { p.linef("%s is %s, with positions %s", title(r), r.State, positions(r.Start, r.End)) })
+}
+
+func stopCommand(a *app) *cobra.Command {
+	return a.onRecording(&cobra.Command{
+		Use: "stop REC", GroupID: sectionRecord,
+		Short:   "Stop a recording",
+		Long:    "Stop a recording once a majority has synced all of it. The next record on its channel starts a new one.",
+		Example: "  clusterctl stop orders",
+	}, func(ctx context.Context, c *client.Client, r client.Recording) error {
+		return a.changed(c.Stop(ctx, r.ID))
+	})
+}
+
+func extendCommand(a *app) *cobra.Command {
+	return a.onRecording(&cobra.Command{
+		Use: "extend REC", GroupID: sectionRecord,
+		Short:   "Reopen a stopped recording",
+		Example: "  clusterctl extend 7",
+	}, func(ctx context.Context, c *client.Client, r client.Recording) error {
+		return a.changed(c.Extend(ctx, r.ID))
+	})
+}
+
+func truncateCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "truncate REC POS", GroupID: sectionRecord,
+		Short:   "Drop POS and later from a stopped recording",
+		Example: "  clusterctl truncate orders 50000",
+	}
+	confirm := a.confirmation(cmd)
+	return a.onPosition(cmd, func(ctx context.Context, c *client.Client, r client.Recording, at client.Position) error {
+		if err := confirm.ask(ctx, "drop position %s and later from %s, which holds %s", commas(at), title(r), positions(r.Start, r.End)); err != nil {
+			return err
+		}
+		return a.changed(c.Truncate(ctx, r.ID, at))
+	})
+}
+
+func purgeCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "purge REC", GroupID: sectionRecord,
+		Short:   "Delete a stopped recording on every member",
+		Example: "  clusterctl stop 7 && clusterctl purge 7 --yes",
+	}
+	confirm := a.confirmation(cmd)
+	return a.onRecording(cmd, func(ctx context.Context, c *client.Client, r client.Recording) error {
+		if err := confirm.ask(ctx, "delete %s and its %s", title(r), plural(r.End-r.Start, "message")); err != nil {
+			return err
+		}
+		if err := c.Purge(ctx, r.ID); err != nil {
+			return err
+		}
+		return report(a, r, func(p page) { p.linef("%s is deleted", title(r)) })
+	})
+}

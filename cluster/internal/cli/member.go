@@ -1,0 +1,98 @@
+package cli
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tapedeck/tapedeck/cluster/client"
+)
+
+func init() {
+	register("", func(*app) *cobra.Command {
+		return &cobra.Command{
+			Use: "member", GroupID: sectionOperate, Short: "List, remove and replace members",
+			Long: "List, remove and replace members. To add one, start it with \"clusterctl serve --join\".",
+		}
+	}, func(*app) *cobra.Command {
+		return &cobra.Command{Use: "leader", GroupID: sectionOperate, Short: "Hand leadership over"}
+	})
+	register("member", memberListCommand, memberRemoveCommand, memberReplaceCommand)
+	register("leader", transferCommand)
+}
+
+func memberListCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use: "list", Args: arguments, Short: "List the members", Example: "  clusterctl member list --json",
+		RunE: a.connected(func(ctx context.Context, c *client.Client, _ []string) error {
+			var view statusView
+			if err := a.askStatus(ctx, c, &view); err != nil {
+				return err
+			}
+			return report(a, view.Members, func(p page) {
+				p.row("MEMBER", "ADDRESS", "ROLE", "STATE", "ID")
+				for _, m := range view.Members {
+					p.row(m.Name, m.Address, string(m.Role), memberState(m), string(m.ID))
+				}
+			})
+		}),
+	}
+}
+
+type memberChange struct {
+	Removed    string `json:"removed"`
+	ReplacedBy string `json:"replaced_by,omitempty"`
+}
+
+func memberRemoveCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use: "remove NAME", Args: arguments,
+		Short:   "Take a member out of the cluster",
+		Long:    "Take a member out of the cluster. It is refused if that would lose a majority or the only copy of anything.",
+		Example: "  clusterctl member remove n5",
+		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+			if err := c.RemoveMember(ctx, args[0]); err != nil {
+				return err
+			}
+			return report(a, memberChange{Removed: args[0]}, func(p page) { p.linef("%s is out of the cluster", args[0]) })
+		}),
+	}
+}
+
+func memberReplaceCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use: "replace OLD NEW", Args: arguments,
+		Short: "Give a member's seat to one that has joined",
+		Long: `Give OLD's seat to NEW, which has joined or is joining, and wait until OLD is out.
+"clusterctl serve --join ADDR --replace OLD" does both in one step.`,
+		Example: "  clusterctl member replace n3 n4",
+		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+			if err := c.ReplaceMember(ctx, args[0], args[1]); err != nil {
+				return err
+			}
+			return report(a, memberChange{args[0], args[1]}, func(p page) { p.linef("%s has replaced %s", args[1], args[0]) })
+		}),
+	}
+}
+
+func transferCommand(a *app) *cobra.Command {
+	type transferred struct {
+		Leader string `json:"leader"`
+	}
+	return &cobra.Command{
+		Use: "transfer [NAME]", Args: arguments,
+		Short:   "Make NAME, or the best follower, the leader",
+		Example: "  clusterctl leader transfer\n  clusterctl leader transfer n2",
+		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+			name := ""
+			if len(args) > 0 {
+				name = args[0]
+			}
+			leader, err := c.TransferLeader(ctx, name)
+			if err != nil {
+				return err
+			}
+			return report(a, transferred{leader}, func(p page) { p.linef("%s is the leader", leader) })
+		}),
+	}
+}

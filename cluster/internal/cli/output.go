@@ -1,0 +1,146 @@
+package cli
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"unicode/utf16"
+	"unicode/utf8"
+
+	"github.com/dustin/go-humanize"
+	"github.com/mattn/go-isatty"
+	"github.com/spf13/cobra"
+)
+
+// page is text for people. Whatever is put on it is escaped, and rows line up as a table.
+type page struct{ out *tabwriter.Writer }
+
+func (p page) linef(format string, args ...any) { p.row(fmt.Sprintf(format, args...)) }
+
+func (p page) row(cells ...string) {
+	for i, cell := range cells {
+		if i > 0 {
+			fmt.Fprint(p.out, "\t")
+		}
+		fmt.Fprint(p.out, escape(cell))
+	}
+	fmt.Fprintln(p.out)
+}
+
+// report prints value as JSON if that was asked for, and otherwise what render puts on the page.
+func report[T any](a *app, value T, render func(page)) error {
+	if !a.json {
+		return a.print(render)
+	}
+	encoded, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	_, err = a.stdout.Write(append(escapeJSON(encoded), '\n'))
+	return outputFailed(err)
+}
+
+func (a *app) print(render func(page)) error {
+	var text bytes.Buffer
+	p := page{tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)}
+	render(p)
+	_ = p.out.Flush() // into memory
+	_, err := text.WriteTo(a.stdout)
+	return outputFailed(err)
+}
+
+// notef writes one line to standard error.
+func (a *app) notef(format string, args ...any) {
+	fmt.Fprintln(a.stderr, escape(fmt.Sprintf(format, args...)))
+}
+
+// escape spells out whatever a terminal would act on or hide.
+func escape(text string) string {
+	var out strings.Builder
+	for len(text) > 0 {
+		r, size := utf8.DecodeRuneInString(text)
+		char := text[:size]
+		if r == utf8.RuneError || !strconv.IsPrint(r) {
+			char = strings.Trim(strconv.Quote(char), `"`)
+		}
+		out.WriteString(char)
+		text = text[size:]
+	}
+	return out.String()
+}
+
+// escapeJSON does the same for the characters that compact JSON leaves bare, such as C1 controls.
+func escapeJSON(encoded []byte) (out []byte) {
+	for _, r := range string(encoded) {
+		if strconv.IsPrint(r) {
+			out = utf8.AppendRune(out, r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			out = fmt.Appendf(out, `\u%04x`, unit)
+		}
+	}
+	return out
+}
+
+type integer interface {
+	~int | ~int32 | ~int64 | ~uint8 | ~uint32 | ~uint64
+}
+
+func commas[N integer](n N) string { return humanize.Comma(int64(n)) }
+
+func plural[N integer](n N, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return commas(n) + " " + noun + "s"
+}
+
+func size(n int64) string { return strings.ReplaceAll(humanize.IBytes(uint64(n)), " ", "") }
+
+func isTerminal[Stream any](stream Stream) bool {
+	file, ok := any(stream).(*os.File)
+	return ok && isatty.IsTerminal(file.Fd())
+}
+
+// confirmation guards a command that destroys data.
+type confirmation struct {
+	app *app
+	yes bool
+}
+
+func (a *app) confirmation(cmd *cobra.Command) *confirmation {
+	c := &confirmation{app: a}
+	cmd.Flags().BoolVarP(&c.yes, "yes", "y", false, "do not ask; needed without a terminal")
+	return c
+}
+
+// ask returns nil if the user agrees to what the words describe, such as "delete recording 3".
+func (c *confirmation) ask(ctx context.Context, format string, args ...any) error {
+	if c.yes {
+		return nil
+	}
+	deed := fmt.Sprintf(format, args...)
+	if !isTerminal(c.app.stdin) {
+		return fmt.Errorf("this would %s, and there is no terminal to ask on; add --yes to go ahead", deed)
+	}
+	fmt.Fprintf(c.app.stderr, "This will %s. Go ahead? [y/N] ", escape(deed))
+	return abandonable(ctx, func() error {
+		answer, err := bufio.NewReader(c.app.stdin).ReadString('\n')
+		if err != nil && !errors.Is(err, io.EOF) {
+			return err
+		}
+		if answer = strings.ToLower(strings.TrimSpace(answer)); answer != "y" && answer != "yes" {
+			return errors.New("nothing was changed")
+		}
+		return nil
+	})
+}

@@ -1,0 +1,241 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/cluster/internal/format"
+	"github.com/tapedeck/tapedeck/cluster/internal/settings"
+)
+
+func init() { register("", recordCommand) }
+
+// recorder is one run of the record command.
+type recorder struct {
+	*app
+	format                  format.Format
+	stream                  int32
+	sync                    syncFlag
+	segmentSize             int64
+	producer                string
+	resume, printAcks, stop bool
+
+	// These belong to the publisher's goroutine until the publisher is closed.
+	result  recorded
+	ackText []byte
+}
+
+// recorded is what a record stored. Other producers' messages may lie between First and End.
+type recorded struct {
+	Recording    client.RecordingID `json:"recording"`
+	Acknowledged uint64             `json:"acknowledged"`
+	Skipped      uint64             `json:"skipped"`
+	First        *client.Position   `json:"first,omitempty"`
+	End          client.Position    `json:"end,omitempty"`
+}
+
+// syncFlag is a sync level that knows whether it was given.
+type syncFlag struct {
+	level client.SyncLevel
+	given bool
+}
+
+func (*syncFlag) Type() string     { return "LEVEL" }
+func (s *syncFlag) String() string { return strconv.Itoa(int(s.level)) }
+
+func (s *syncFlag) Set(written string) error {
+	level, err := parseWhole(written)
+	if err != nil || level > 2 {
+		return errors.New("use 0 (page cache), 1 (fdatasync) or 2 (fsync)")
+	}
+	*s = syncFlag{client.SyncLevel(level), true}
+	return nil
+}
+
+func recordCommand(a *app) *cobra.Command {
+	r := &recorder{app: a, format: format.Lines}
+	cmd := &cobra.Command{
+		Use: "record CHANNEL [FILE]", GroupID: sectionRecord, Args: arguments,
+		Short: "Append a file or standard input to a channel",
+		Long: `Append FILE, or standard input, to the channel's active recording, starting one if there is none.
+
+It sends what it has read without waiting for more, rides out failovers, and exits 0 only when
+every message is acknowledged. One that failed may have stored messages that it never saw
+acknowledged; with --producer, running it again with --resume stores just the rest.`,
+		Example: `  clusterctl record orders orders.csv
+  gateway | clusterctl record orders --sync 1 --print-acks
+  clusterctl record orders orders.csv --producer import --resume`,
+		RunE: a.connected(r.run),
+	}
+	flags := cmd.Flags()
+	flags.Var(&r.format, "format", "lines, length-prefixed or ndjson")
+	flags.Int32Var(&r.stream, "stream", 1, "stream id `N`, to tell apart recordings of one channel")
+	flags.Var(&r.sync, "sync", "for a new recording: 0 page cache (the default), 1 fdatasync, 2 fsync")
+	flags.Var(settings.Size(&r.segmentSize, catalog.MinSegmentSize, catalog.MaxSegmentSize), "segment-size", "for a new recording: 64KiB to 1GiB, if not the leader's segment_size")
+	flags.StringVar(&r.producer, "producer", "", "claim this producer `NAME`, and carry on after its last number")
+	flags.BoolVar(&r.resume, "resume", false, "skip as many messages as --producer has stored")
+	flags.BoolVar(&r.printAcks, "print-acks", false, "print each message's position as it is acknowledged")
+	flags.BoolVar(&r.stop, "stop", false, "stop the recording once all is acknowledged")
+	return cmd
+}
+
+func (r *recorder) run(ctx context.Context, c *client.Client, args []string) error {
+	if r.resume && r.producer == "" {
+		return usagef("--resume needs --producer, the name that the first try used")
+	}
+	input := r.stdin
+	if len(args) > 1 && args[1] != "-" {
+		file, err := os.Open(args[1])
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		if info, err := file.Stat(); err == nil && info.IsDir() {
+			return fmt.Errorf("%s is a directory; name a file", args[1])
+		}
+		input = file
+	}
+	recording, err := c.Start(ctx, args[0], client.StreamID(r.stream), client.StartOptions{SyncLevel: r.sync.level, SegmentSize: r.segmentSize})
+	if err != nil {
+		return err
+	}
+	if r.sync.given && r.sync.level != recording.SyncLevel {
+		r.notef("warning: %s is active at sync level %d, and stays so; stop it first to start one at level %d", title(recording), recording.SyncLevel, r.sync.level)
+	}
+	if r.segmentSize != 0 && r.segmentSize != recording.SegmentSize {
+		r.notef("warning: %s is active with a segment size of %s, and stays so; stop it first to start one with %s",
+			title(recording), settings.FormatSize(recording.SegmentSize), settings.FormatSize(r.segmentSize))
+	}
+	r.result.Recording = recording.ID
+	if err := r.publish(ctx, c, input); err != nil {
+		return err
+	}
+	if r.stop {
+		if _, err := c.Stop(ctx, recording.ID); err != nil {
+			return fmt.Errorf("%s acknowledged, which is all, but stopping %s failed: %w", plural(r.result.Acknowledged, "message"), title(recording), err)
+		}
+	}
+	return r.summarize(recording)
+}
+
+// publish sends the input, and waits for the outcome of whatever it sent, however the input ended.
+func (r *recorder) publish(ctx context.Context, c *client.Client, input io.Reader) error {
+	feeding, halt := context.WithCancelCause(ctx)
+	defer halt(nil)
+	publisher, err := c.Publisher(ctx, r.result.Recording, client.PublisherOptions{Name: r.producer, OnAck: func(first client.Position, count int) {
+		if err := r.acknowledged(first, count); err != nil {
+			halt(fmt.Errorf("printing acknowledgements: %w", err))
+		}
+	}})
+	if err != nil {
+		return err
+	}
+	stored := publisher.Next()
+	if r.resume {
+		r.result.Skipped = uint64(stored)
+	}
+	go func() {
+		// A publisher that fails while the input is silent must still end the command.
+		for pause(feeding, 100*time.Millisecond) {
+			if err := publisher.Flush(feeding); err != nil {
+				halt(err)
+			}
+		}
+	}()
+	messages, skip := format.NewReader(input, r.format, publisher.MaxMessageSize()), r.result.Skipped
+	fed := abandonable(feeding, func() error { return feed(feeding, messages, publisher, skip) })
+
+	// The publisher gives up by itself after --timeout. An interrupt shortens that wait.
+	const afterInterrupt = 2 * time.Second
+	closing, giveUp := context.WithCancelCause(context.WithoutCancel(ctx))
+	defer giveUp(nil)
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(afterInterrupt, func() { giveUp(context.Cause(ctx)) }) })()
+	closed := publisher.Close(closing)
+	if fed == nil && ctx.Err() == nil {
+		fed = context.Cause(feeding)
+	}
+	if closed == nil && fed == nil {
+		return nil
+	}
+	unsettled := uint64(publisher.Next()-stored) - r.result.Acknowledged
+	return r.failure(cmp.Or(closed, fed), unsettled, closed == nil || errors.Is(closed, client.ErrOutcomeUnknown))
+}
+
+func feed(ctx context.Context, messages *format.Reader, publisher *client.Publisher, skip uint64) error {
+	for read := uint64(0); ; read++ {
+		message, err := messages.Next()
+		if ctx.Err() != nil {
+			// An interrupt also ends the program that feeds this one, perhaps in mid-line.
+			return context.Cause(ctx)
+		}
+		switch {
+		case err == nil && read < skip:
+		case err == nil:
+			if _, err := publisher.PublishAsync(ctx, message); err != nil {
+				return err
+			}
+		case !errors.Is(err, io.EOF):
+			return err
+		case read < skip:
+			return fmt.Errorf("the producer has stored %s, but the input has only %s; --resume needs the same input again", plural(skip, "message"), commas(read))
+		default:
+			return nil
+		}
+	}
+}
+
+func (r *recorder) acknowledged(first client.Position, count int) error {
+	if r.result.First == nil {
+		r.result.First = new(first)
+	}
+	r.result.Acknowledged, r.result.End = r.result.Acknowledged+uint64(count), first+client.Position(count)
+	if !r.printAcks {
+		return nil
+	}
+	r.ackText = r.ackText[:0]
+	for position := first; position < r.result.End; position++ {
+		r.ackText = append(strconv.AppendUint(r.ackText, uint64(position), 10), '\n')
+	}
+	_, err := r.stdout.Write(r.ackText)
+	return err
+}
+
+// failure says what became of every message. It hides the cause's type, so that it is always printed whole.
+func (r *recorder) failure(cause error, unsettled uint64, unknown bool) error {
+	fate := "and nothing more was stored"
+	switch {
+	case unsettled > 0 && unknown:
+		fate = fmt.Sprintf("and the outcome of the next %s is unknown", commas(unsettled))
+	case unsettled > 0:
+		fate = "and the rest were refused and not stored"
+	}
+	if r.producer != "" && unsettled > 0 && unknown && !errors.Is(cause, client.ErrFenced) {
+		fate += "; --resume skips what this producer has stored"
+	}
+	return fmt.Errorf("%s; %s acknowledged, %s", cause.Error(), plural(r.result.Acknowledged, "message"), fate)
+}
+
+func (r *recorder) summarize(recording client.Recording) error {
+	if r.json {
+		return report(r.app, r.result, nil)
+	}
+	summary := fmt.Sprintf("%s acknowledged in %s", plural(r.result.Acknowledged, "message"), title(recording))
+	if r.result.First != nil {
+		summary += ", positions " + positions(*r.result.First, r.result.End)
+	}
+	if r.result.Skipped > 0 {
+		summary += fmt.Sprintf("; skipped %s stored before", commas(r.result.Skipped))
+	}
+	r.notef("%s", summary)
+	return nil
+}

@@ -1,0 +1,75 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/cluster/internal/settings"
+)
+
+func init() { register("", listCommand, describeCommand) }
+
+func listCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "list", GroupID: sectionRecord, Args: arguments,
+		Short:   "List the recordings",
+		Example: "  clusterctl list\n  clusterctl list --channel orders --json",
+	}
+	var filter client.Filter
+	cmd.Flags().StringVar(&filter.Channel, "channel", "", "only recordings of the channel of this `NAME`")
+	stream := cmd.Flags().Int32("stream", 0, "only recordings with stream id `N`")
+	cmd.RunE = a.connected(func(ctx context.Context, c *client.Client, _ []string) error {
+		if cmd.Flags().Changed("stream") {
+			filter.Stream = new(client.StreamID(*stream))
+		}
+		recordings, err := c.List(ctx, filter)
+		if err != nil {
+			return err
+		}
+		return report(a, recordings, func(p page) { recordingTable(p, recordings) })
+	})
+	return cmd
+}
+
+func recordingTable(p page, recordings []client.Recording) {
+	p.row("ID", "CHANNEL", "STREAM", "STATE", "SYNC", "POSITIONS", "SIZE")
+	for _, r := range recordings {
+		p.row(fmt.Sprint(r.ID), r.Channel, fmt.Sprint(r.Stream), string(r.State), fmt.Sprint(r.SyncLevel), positions(r.Start, r.End), size(r.Bytes))
+	}
+}
+
+func describeCommand(a *app) *cobra.Command {
+	return a.onRecording(&cobra.Command{
+		Use: "describe REC", GroupID: sectionRecord,
+		Short:   "Show one recording",
+		Long:    "Show one recording. REC is its id, or a channel's name for its newest recording.",
+		Example: "  clusterctl describe orders\n  clusterctl describe 7 --json",
+	}, func(_ context.Context, _ *client.Client, r client.Recording) error {
+		return report(a, r, func(p page) { describe(p, r) })
+	})
+}
+
+func describe(p page, r client.Recording) {
+	p.row("id", fmt.Sprint(r.ID))
+	p.row("channel", r.Channel)
+	p.row("stream", fmt.Sprint(r.Stream))
+	p.row("state", string(r.State))
+	p.row("positions", fmt.Sprintf("%s (%s)", positions(r.Start, r.End), plural(r.End-r.Start, "message")))
+	p.row("size", size(r.Bytes))
+	p.row("sync level", fmt.Sprint(r.SyncLevel))
+	p.row("segment size", settings.FormatSize(r.SegmentSize))
+	p.row("created", r.Created.UTC().Format(time.RFC3339))
+	if !r.Stopped.IsZero() {
+		p.row("stopped", r.Stopped.UTC().Format(time.RFC3339))
+	}
+	if r.Blocked != "" {
+		p.row("blocked", r.Blocked)
+	}
+	for _, loss := range r.PossibleLosses {
+		p.row("possible loss", fmt.Sprintf("from position %s, accepted %s", commas(loss.Position), loss.Accepted.UTC().Format(time.RFC3339)))
+	}
+}

@@ -1,0 +1,97 @@
+package cli
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/cluster/internal/format"
+)
+
+func init() { register("", replayCommand) }
+
+func replayCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "replay REC", GroupID: sectionRecord, Args: arguments,
+		Short: "Print a recording, and perhaps follow it live",
+		Long: `Print a recording up to all that was acknowledged before the call, from any member.
+
+REC is a recording's id, or a channel's name for its newest recording. The exit code is 0 only if
+the whole range was printed. --follow rides out failovers, and ends when the recording is stopped.`,
+		Example: `  clusterctl replay orders > orders.csv
+  clusterctl replay orders --from 1000 --length 10 --format ndjson
+  clusterctl replay 7 --follow`,
+	}
+	var options client.ReplayOptions
+	var from, length whole
+	output, selected, flags := format.Lines, newSelector(cmd), cmd.Flags()
+	flags.Var(&output, "format", "lines, length-prefixed or ndjson; --json means ndjson")
+	flags.Var(&from, "from", "first position, `POS`, if not the recording's start")
+	flags.Var(&length, "length", "print at most this many messages")
+	flags.BoolVarP(&options.Follow, "follow", "f", false, "merge into the live stream")
+	flags.BoolVar(&options.ThroughStops, "through-stops", false, "with --follow, wait at a stop for the recording to be extended")
+	flags.StringVar(&options.Member, "member", "", "read only from the files of the member of this `NAME`")
+	cmd.RunE = a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+		if options.ThroughStops && !options.Follow {
+			return usagef("--through-stops needs --follow")
+		}
+		if a.json && !flags.Changed("format") {
+			output = format.NDJSON
+		}
+		if options.Length = length.value; from.value != nil {
+			options.From = &client.Cursor{Position: client.Position(*from.value)}
+		}
+		reader, err := selected.replay(ctx, c, args[0], options)
+		if err != nil {
+			return err
+		}
+		return abandonable(ctx, func() error {
+			defer reader.Close()
+			return a.printMessages(ctx, reader, output)
+		})
+	})
+	return cmd
+}
+
+// replay is find for a reader. It needs no leader where the range is known to be committed.
+func (s *selector) replay(ctx context.Context, c *client.Client, rec string, options client.ReplayOptions) (*client.Reader, error) {
+	id, err := s.id(rec)
+	if err != nil {
+		return nil, err
+	}
+	if id == 0 {
+		return c.ReplayChannel(ctx, rec, options)
+	}
+	reader, err := c.Replay(ctx, id, options)
+	if options.Member == "" { // otherwise it may be the member that was not found
+		err = suggestName(err, id)
+	}
+	return reader, err
+}
+
+func (a *app) printMessages(ctx context.Context, reader *client.Reader, as format.Format) error {
+	out, watchNewlines := format.NewWriter(a.stdout, as), as == format.Lines
+	for {
+		message, err := reader.Next(ctx)
+		if errors.Is(err, io.EOF) {
+			return outputFailed(out.Flush())
+		} else if err != nil {
+			return cmp.Or(outputFailed(out.Flush()), err)
+		}
+		if watchNewlines && bytes.IndexByte(message.Data, '\n') >= 0 {
+			watchNewlines = false
+			a.notef("warning: the message at position %d holds a newline, so it prints as several lines; --format length-prefixed or ndjson keeps messages apart", message.Position)
+		}
+		if err = out.Write(message); err == nil && !reader.Buffered() {
+			err = out.Flush()
+		}
+		if err != nil {
+			return outputFailed(err)
+		}
+	}
+}

@@ -1,0 +1,117 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/tapedeck/tapedeck/cluster/client"
+)
+
+// statusView is a status as people see it. From its second update on, it also knows rates.
+type statusView struct {
+	client.Status
+	taken time.Time
+	rates map[client.RecordingID]float64
+}
+
+func (v *statusView) update(status client.Status, now time.Time) {
+	ends := map[client.RecordingID]client.Position{}
+	for _, recording := range v.Recordings {
+		ends[recording.ID] = recording.End
+	}
+	v.rates = map[client.RecordingID]float64{}
+	for _, recording := range status.Recordings {
+		if before, known := ends[recording.ID]; known && recording.End >= before {
+			v.rates[recording.ID] = float64(recording.End-before) / now.Sub(v.taken).Seconds()
+		}
+	}
+	v.Status, v.taken = status, now
+}
+
+func (v *statusView) render(p page) {
+	outlook := "writable, can lose " + plural(v.CanLose, "more member")
+	if v.Health == client.Unavailable {
+		outlook = "not fully writable"
+	}
+	p.linef("%s  %s  %s", cmp.Or(string(v.ClusterID), "no cluster yet"), strings.ToUpper(string(v.Health)), outlook)
+	switch {
+	case v.Leader == "":
+		p.linef("no leader")
+	case v.EpochOpened.IsZero():
+		p.linef("leader %s, epoch %d", v.Leader, v.Epoch)
+	default:
+		p.linef("leader %s, epoch %d (%s)", v.Leader, v.Epoch, age(v.taken.Sub(v.EpochOpened)))
+	}
+	p.row()
+	p.row("MEMBER", "ROLE", "STATE", "LAG", "SEEN", "DISK", "VERSION")
+	for _, member := range v.Members {
+		p.row(memberRow(member)...)
+	}
+	v.renderRecordings(p)
+	if len(v.Problems) > 0 {
+		p.row()
+	}
+	for _, problem := range v.Problems {
+		p.linef("! %s", problem)
+	}
+	if v.Next != "" {
+		p.linef("  next: %s", v.Next)
+	}
+}
+
+func (v *statusView) renderRecordings(p page) {
+	if len(v.Recordings) == 0 {
+		return
+	}
+	header := []string{"ID", "CHANNEL", "STATE", "SYNC", "POSITIONS", "SIZE"}
+	if len(v.rates) > 0 {
+		header = append(header, "MSG/S")
+	}
+	p.row()
+	p.row(header...)
+	for _, r := range v.Recordings {
+		rate := "?"
+		if perSecond, known := v.rates[r.ID]; known {
+			rate = strings.ReplaceAll(humanize.SIWithDigits(float64(int64(perSecond+0.5)), 1, ""), " ", "")
+		}
+		p.row([]string{fmt.Sprint(r.ID), r.Channel, string(r.State), fmt.Sprint(r.SyncLevel), positions(r.Start, r.End), size(r.Bytes), rate}[:len(header)]...)
+	}
+}
+
+func memberRow(m client.Member) []string {
+	lag, seen, disk := "?", "?", "?"
+	if m.Lag != nil {
+		lag = commas(*m.Lag)
+	}
+	if m.State != client.MemberDown {
+		seen = fmt.Sprintf("%.0fms", m.AnswerMillis)
+	}
+	if m.Role == client.RoleLeader && m.State != client.MemberDown {
+		lag, seen = "-", "-"
+	}
+	if m.DiskTotal > 0 {
+		disk = fmt.Sprintf("%.0f%%", 100-100*float64(m.DiskFree)/float64(m.DiskTotal))
+	}
+	return []string{m.Name, string(m.Role), memberState(m), lag, seen, disk, cmp.Or(m.Version, "?")}
+}
+
+func memberState(m client.Member) string {
+	if m.State == client.MemberReplaying && m.Source != "" {
+		return "replaying from " + m.Source
+	}
+	return string(m.State)
+}
+
+func age(d time.Duration) string {
+	switch {
+	case d < 2*time.Minute:
+		return fmt.Sprintf("%ds", max(0, d/time.Second))
+	case d < 2*time.Hour:
+		return fmt.Sprintf("%dm", d/time.Minute)
+	}
+	return fmt.Sprintf("%dh", d/time.Hour)
+}

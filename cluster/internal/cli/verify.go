@@ -1,0 +1,106 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+	"github.com/vbauerster/mpb/v8"
+	"github.com/vbauerster/mpb/v8/decor"
+
+	"github.com/tapedeck/tapedeck/cluster/client"
+)
+
+func init() { register("", verifyCommand) }
+
+func verifyCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "verify [REC]", GroupID: sectionOperate, Args: arguments,
+		Short: "Check every checksum and compare the members",
+		Long: `Have every member check every checksum of one recording, or of all, and compare them.
+Damage is repaired from a peer where it can be. The exit code is 0 if all agree.`,
+		Example: "  clusterctl verify\n  clusterctl verify orders --json",
+	}
+	selected := newSelector(cmd)
+	cmd.RunE = a.connected(func(ctx context.Context, c *client.Client, args []string) (err error) {
+		recordings := make([]client.Recording, 1)
+		if len(args) > 0 {
+			recordings[0], err = selected.find(ctx, c, args[0])
+		} else {
+			recordings, err = c.List(ctx, client.Filter{})
+		}
+		if err != nil {
+			return err
+		}
+		results, err := a.verify(ctx, c, recordings)
+		if err != nil {
+			return err
+		}
+		return a.reportVerified(results)
+	})
+	return cmd
+}
+
+func (a *app) verify(ctx context.Context, c *client.Client, recordings []client.Recording) ([]client.Verification, error) {
+	var total, done int64
+	for _, r := range recordings {
+		total += int64(r.End - r.Start)
+	}
+	advance, finish := a.progress("verifying", total)
+	defer finish()
+	results := []client.Verification{}
+	for _, r := range recordings {
+		result, err := c.Verify(ctx, r.ID, func(at client.Position) { advance(done + int64(min(at, r.End)-r.Start)) })
+		done += int64(r.End - r.Start)
+		if errors.Is(err, client.ErrNotFound) && len(recordings) > 1 {
+			continue // purged since it was listed
+		} else if err != nil {
+			return nil, fmt.Errorf("verifying %s: %w", title(r), err)
+		}
+		results = append(results, result)
+	}
+	return results, nil
+}
+
+func (a *app) reportVerified(results []client.Verification) error {
+	failed := 0
+	for _, result := range results {
+		failed += min(1, len(result.Problems))
+	}
+	err := report(a, results, func(p page) {
+		for _, result := range results {
+			verdict := "all members agree"
+			if len(result.Problems) > 0 {
+				verdict = plural(len(result.Problems), "problem")
+			}
+			p.linef("recording %d, positions %s: %s", result.Recording, positions(result.Start, result.End), verdict)
+			for _, repair := range result.Repaired {
+				p.linef("  repaired: %s", repair)
+			}
+			for _, problem := range result.Problems {
+				p.linef("  ! %s", problem)
+			}
+		}
+		if len(results) == 0 {
+			p.linef("there are no recordings")
+		}
+	})
+	if err == nil && failed > 0 {
+		return fmt.Errorf("%s failed verification", plural(failed, "recording"))
+	}
+	return err
+}
+
+// progress shows a bar on standard error, if that is a terminal, until finish is called.
+func (a *app) progress(label string, total int64) (advance func(done int64), finish func()) {
+	if !isTerminal(a.stderr) {
+		return func(int64) {}, func() {}
+	}
+	bars := mpb.New(mpb.WithOutput(a.stderr), mpb.WithWidth(60))
+	bar := bars.AddBar(total, mpb.BarRemoveOnComplete(), mpb.PrependDecorators(decor.Name(label)), mpb.AppendDecorators(decor.Percentage()))
+	return bar.SetCurrent, func() {
+		bar.Abort(true)
+		bars.Wait()
+	}
+}

@@ -1,0 +1,109 @@
+// Package settings reads a member's settings from flags, the environment and a TOML file.
+package settings
+
+import (
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/rs/zerolog"
+	"github.com/spf13/pflag"
+
+	"github.com/tapedeck/tapedeck/archive/batch"
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/cluster"
+)
+
+// Prefix begins the name of every environment variable.
+const Prefix = "TAPEDECK_"
+
+// Settings is all that a member can be told.
+type Settings struct {
+	cluster.Config
+	LogLevel zerolog.Level
+
+	file  string
+	flags *pflag.FlagSet
+}
+
+// setting is a TOML key, and through its key a flag and a variable.
+type setting struct {
+	key   string
+	value pflag.Value
+	help  string
+}
+
+func (s setting) flag() string     { return strings.ReplaceAll(s.key, "_", "-") }
+func (s setting) variable() string { return Prefix + strings.ToUpper(s.key) }
+
+// table is the one place where settings are declared.
+func (s *Settings) table() []setting {
+	return []setting{
+		{"name", text("NAME", &s.Name), "this member's name; a single node is n1 unless named"},
+		{"data", text("DIR", &s.DataDir), "data directory, made if it is missing"},
+		{"listen", address(&s.Listen), "the one port, for clients and members"},
+		{"advertise", address(&s.Advertise), "where others reach this member, if not at its entry in peers or at listen"},
+		{"socket", text("PATH", &s.Socket), "a Unix socket that serves the same as listen"},
+		{"run_dir", text("DIR", &s.RunDir), "holds the mark file, if not a folder under /dev/shm; must outlive the process but not a power loss"},
+		{"peers", list("NAME=ADDR,...", &s.Peers, parsePeer, formatPeer), "the founding members, this one included"},
+		{"join", list("ADDR,...", &s.Join, parseAddress, verbatim), "members of a running cluster to join"},
+		{"replace", text("NAME", &s.Replace), "with join, the member whose seat to take"},
+		{"on_possible_loss", oneOf("POLICY", &s.OnPossibleLoss, cluster.BlockOnLoss, cluster.ContinueOnLoss), "block or continue, when acknowledged messages may have been lost"},
+		{"election_timeout", timeout(&s.ElectionTimeout), "how long a leader may be silent"},
+		{"disk_timeout", timeout(&s.DiskTimeout), "how long a leader's write may hang before it gives way"},
+		{"snapshot_every", count(&s.SnapshotEvery), "catalog changes between Raft snapshots"},
+		{"segment_size", Size(&s.SegmentSize, catalog.MinSegmentSize, catalog.MaxSegmentSize), "segment size of recordings that name none, 64KiB to 1GiB"},
+		{"max_message_size", Size(&s.MaxMessageSize, 1, batch.MaxMessageSize), "largest message, up to 64MiB"},
+		{"max_recordings", count(&s.MaxRecordings), "most active recordings"},
+		{"max_replays", count(&s.MaxReplays), "most replays that this member serves to clients at once"},
+		{"max_channel_size", Size(&s.MaxChannelSize, 1, MaxSize), "longest channel name"},
+		{"max_request_size", Size(&s.MaxRequestSize, 1, MaxSize), "largest control request"},
+		{"disk_reserve", Size(&s.DiskReserve, 0, MaxSize), "free space below which appends are refused"},
+		{"catch_up_rate", Size(&s.CatchUpRate, 0, MaxSize), "bytes a second that this member replays from peers; 0 is no limit"},
+		{"scrub_rate", Size(&s.ScrubRate, 0, MaxSize), "bytes a second reread in search of damage; 0 is off"},
+		{"log_level", oneOf("LEVEL", &s.LogLevel, zerolog.DebugLevel, zerolog.InfoLevel, zerolog.WarnLevel, zerolog.ErrorLevel), "debug, info, warn or error"},
+	}
+}
+
+// Bind declares --config and a flag for each setting. Call Load once the flags are parsed.
+func Bind(flags *pflag.FlagSet) *Settings {
+	s := &Settings{Config: cluster.DefaultConfig(), LogLevel: zerolog.InfoLevel, flags: flags}
+	flags.SortFlags = false
+	flags.StringVar(&s.file, "config", "", "TOML `FILE` of settings")
+	for _, entry := range s.table() {
+		flags.Var(entry.value, entry.flag(), entry.help)
+	}
+	return s
+}
+
+// Load gives each setting that no flag has set the value of its variable, or else that of the file.
+// An empty variable counts as unset.
+func (s *Settings) Load() error {
+	// The file is read into a copy, so that a bad value is refused even where a flag overrides it.
+	loaded := Settings{Config: cluster.DefaultConfig(), LogLevel: zerolog.InfoLevel}
+	table := loaded.table()
+	if !s.flags.Changed("config") {
+		s.file = os.Getenv(Prefix + "CONFIG")
+	}
+	if s.file != "" {
+		if err := readFile(s.file, table); err != nil {
+			return err
+		}
+	}
+	for i, entry := range s.table() {
+		source, written := entry.variable(), os.Getenv(entry.variable())
+		if s.flags.Changed(entry.flag()) {
+			source, written = "--"+entry.flag(), entry.value.String()
+		} else if written == "" {
+			continue
+		}
+		if err := table[i].value.Set(written); err != nil {
+			return fmt.Errorf("%s is %q: %w", source, written, err)
+		}
+	}
+	s.Config, s.LogLevel = loaded.Config, loaded.LogLevel
+	if s.Name == "" && len(s.Peers)+len(s.Join) == 0 {
+		s.Name = "n1"
+	}
+	return nil
+}
