@@ -4,6 +4,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
@@ -25,5 +26,31 @@ func TestSyncBesideAFailingSyncFailsToo(t *testing.T) {
 	}
 	if first, second := r.log.Sync(), <-second; first == nil || second == nil || r.log.Synced() != 0 {
 		t.Fatalf("got %v and %v, synced to %d", first, second, r.log.Synced())
+	}
+}
+
+func TestFlusherSyncsSealedSegmentsAtOnceAndTheRestInTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, catalog.SyncNone, smallSegment)
+		r.store.flusher = startFlusher()
+		defer r.store.flusher.stop()
+		r.fill(4)
+		if synctest.Wait(); r.log.Synced() != 12 {
+			t.Errorf("synced to %d after a roll, want 12", r.log.Synced())
+		}
+		time.Sleep(checkpointAge)
+		if synctest.Wait(); r.log.Synced() != 16 {
+			t.Errorf("synced to %d in the end, want 16", r.log.Synced())
+		}
+	})
+}
+
+func TestFailedWritebackIsFinal(t *testing.T) {
+	r := newRig(t, catalog.SyncNone, 1<<30)
+	r.width = writebackChunk
+	must(t, r.write(1, 1))
+	r.failOnce(crashfs.Writeback, segmentSuffix, syscall.EIO)
+	if r.log.flushStep(); len(r.failures) != 1 || r.log.Sync() == nil {
+		t.Errorf("failures %v", r.failures)
 	}
 }

@@ -1,14 +1,18 @@
 package archive
 
 import (
+	"encoding/binary"
 	"errors"
+	"hash/crc32"
 	"maps"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/archive/internal/crashfs"
 )
 
@@ -161,4 +165,84 @@ func TestSweepDetachesOnlyWhatIsSynced(t *testing.T) {
 	if r.fs.Crash(crashfs.Everything, nil)[detached] != content {
 		t.Error("a power loss takes the detached segment")
 	}
+}
+
+func TestTornLastBatchAtEveryOffset(t *testing.T) {
+	for _, whole := range []int{2, 3} { // inside a segment, and as its first
+		r := newRig(t, catalog.SyncData, smallSegment)
+		r.fill(whole)
+		must(t, r.write(1, 4))
+		end, image, file := batch.Position(4*whole), r.image(), name(r.log.tail.Base, segmentSuffix)
+		content := image[file]
+		for size := len(content) - usualBatch; size < len(content); size++ {
+			for _, rest := range []string{"", strings.Repeat("\x00", len(content)-size)} {
+				image[file], r.mark = content[:size]+rest, end
+				r.restartOn(image)
+				if r.log.End() != end || len(r.lost) > 0 {
+					t.Fatalf("torn at %d: the log ends at %d, lost %v", size, r.log.End(), r.lost)
+				}
+				r.fill(1)
+				if r.check(); r.image()[file] != content {
+					t.Fatalf("torn at %d: the segment differs once written again", size)
+				}
+			}
+		}
+	}
+}
+
+func TestNewerBatchIsRefusedUntouched(t *testing.T) {
+	r := newRig(t, catalog.SyncNone, smallSegment)
+	r.fill(2)
+	newer := slices.Clone(r.batches[1])
+	newer[6]++
+	binary.LittleEndian.PutUint32(newer, crc32.Checksum(newer[4:batch.HeaderSize], crc32.MakeTable(crc32.Castagnoli)))
+	r.edit(func(image crashfs.Image) { image[name(0, segmentSuffix)] = string(r.batches[0]) + string(newer) })
+	if _, err := r.read(0, catalog.Unbounded, (*Reader).Next); !errors.Is(err, fault.NewerFormat) {
+		t.Errorf("a reader got %v", err)
+	}
+	image := r.image()
+	if err := r.open(); !errors.Is(err, fault.NewerFormat) || !maps.Equal(r.image(), image) || len(r.lost) > 0 {
+		t.Errorf("start-up gave %v, lost %v, or changed the files", err, r.lost)
+	}
+}
+
+func TestStartUpSkipsWhatIsCheckpointed(t *testing.T) {
+	r := newRig(t, catalog.SyncNone, smallSegment)
+	r.fill(60)
+	must(t, r.log.Checkpoint())
+	reads := 0
+	r.fs.Before = func(op crashfs.Op, _ string) error {
+		if op == crashfs.Read {
+			reads++
+		}
+		return nil
+	}
+	if must(t, r.open()); reads > 2 || r.log.End() != 240 {
+		t.Errorf("%d reads found the end at %d", reads, r.log.End())
+	}
+}
+
+func FuzzSegmentRecovery(f *testing.F) {
+	r := newRig(f, catalog.SyncNone, smallSegment)
+	r.fill(3)
+	must(f, r.log.Checkpoint())
+	segment, index := r.image()[name(0, segmentSuffix)], r.image()[name(0, sidecarSuffix)]
+	for _, seed := range []string{segment, segment[:200], flipped(segment, 10), flipped(segment, 220), segment + segment, ""} {
+		f.Add(seed, index)
+		f.Add(seed, "")
+	}
+	f.Fuzz(func(t *testing.T, segment, index string) {
+		r := newRig(t, catalog.SyncNone, smallSegment)
+		r.restartOn(crashfs.Image{"recordings/": "", "recordings/1/": "", name(0, segmentSuffix): segment, name(0, sidecarSuffix): index})
+		end := r.log.End()
+		if !strings.HasPrefix(segment, r.image()[name(0, segmentSuffix)]) {
+			t.Error("recovery rewrote the segment")
+		}
+		if got, err := r.read(0, end, (*Reader).Next); !errors.Is(err, fault.Damaged) && (err != nil || len(got) != int(end)) {
+			t.Errorf("read %d of %d messages: %v", len(got), end, err)
+		}
+		if must(t, r.open()); r.log.End() != end {
+			t.Errorf("a second recovery moved the end from %d to %d", end, r.log.End())
+		}
+	})
 }
