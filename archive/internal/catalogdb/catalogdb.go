@@ -12,7 +12,6 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
-	"hash/fnv"
 	"io/fs"
 	"os"
 	"runtime/debug"
@@ -22,6 +21,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/archive/internal/boltcheck"
 )
 
 const version = 1
@@ -68,7 +68,7 @@ func Open(path string, sync bool) (db *DB, c *catalog.Catalog, err error) {
 			db = nil
 		}
 	}()
-	if err := checkMetaPages(path); errors.Is(err, fs.ErrPermission) {
+	if err := checkPages(path); errors.Is(err, fs.ErrPermission) {
 		return nil, nil, err
 	} else if err != nil {
 		return nil, nil, damaged(err)
@@ -84,29 +84,19 @@ func Open(path string, sync bool) (db *DB, c *catalog.Catalog, err error) {
 	return db, c, err
 }
 
-// checkMetaPages insists on both of bbolt's meta pages. With one damaged, bbolt would silently fall
-// back a transaction, and a catalog that goes back disowns acknowledged data.
-func checkMetaPages(path string) error {
-	const pageHeader, pageSizeAt, summed = 16, 8, 56
+// checkPages insists on a sound structure, both meta pages included. With one of those damaged, bbolt
+// would silently fall back a transaction, and a catalog that goes back disowns acknowledged data.
+func checkPages(path string) error {
 	file, err := os.Open(path)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	var meta [summed + 8]byte
-	var offset int64
-	for page := range 2 {
-		if _, err := file.ReadAt(meta[:], offset+pageHeader); err != nil {
-			return fmt.Errorf("meta page %d: %w", page, err)
-		}
-		sum := fnv.New64a()
-		_, _ = sum.Write(meta[:summed])
-		if sum.Sum64() != binary.NativeEndian.Uint64(meta[summed:]) {
-			return fmt.Errorf("meta page %d fails its checksum", page)
-		}
-		offset = int64(binary.NativeEndian.Uint32(meta[pageSizeAt:]))
+	info, err := file.Stat()
+	if err != nil {
+		return err
 	}
-	return nil
+	return boltcheck.Check(file, info.Size())
 }
 
 func (db *DB) load() (*catalog.Catalog, error) {
