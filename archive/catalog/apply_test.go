@@ -200,3 +200,9 @@ func TestCursors(t *testing.T) {
 		}
 	}
 }
+
+func TestDetachStaysWithinTheRecording(t *testing.T) {
+	if _, _, err := fixture(t).Apply(14, Mutation{Epoch: 8, Recording: 2, Detach: &Detach{To: Cursor{Position: 101}}}); !errors.Is(err, fault.Unavailable) {
+		t.Errorf("got %v", err)
+	}
+}

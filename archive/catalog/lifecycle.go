@@ -133,7 +133,7 @@ func (c *Catalog) purge(r *Recording) error {
 func detach(r *Recording, d Detach) error {
 	to := d.To.Position
 	if to > r.Start {
-		if r.CursorAt(to) != d.To {
+		if d.To.Span == 0 || r.CursorAt(to) != d.To {
 			return fault.New(fault.Unavailable, "recording %d was cut meanwhile; try again", r.ID)
 		}
 		r.Start = to
