@@ -97,7 +97,7 @@ func (m *Merge) Source() string { return m.source }
 // data. After a cancelled ctx or a timeout it may be called again.
 func (m *Merge) Next(ctx context.Context) (Piece, error) {
 	var cause error
-	began, wait := time.Now(), patience
+	began, wait, stalled := time.Now(), patience, false
 	for rounds := 0; ctx.Err() == nil; {
 		if m.feed == nil && len(m.untried) == 0 {
 			if rounds++; rounds > 1 {
@@ -124,8 +124,9 @@ func (m *Merge) Next(ctx context.Context) (Piece, error) {
 		if errors.Is(err, io.EOF) || final(err) {
 			return Piece{}, err
 		}
-		if cause = telling(cause, fmt.Errorf("%s: %w", m.source, err)); time.Since(tried) >= wait && len(m.untried) == 0 && rounds > 0 {
-			wait = min(2*wait, maxPatience, max(m.config.Timeout-time.Since(began), patience))
+		cause = telling(cause, fmt.Errorf("%s: %w", m.source, err))
+		if stalled = stalled || rounds > 0 && time.Since(tried) >= wait; stalled && len(m.untried) == 0 {
+			wait, stalled = min(2*wait, maxPatience, max(m.config.Timeout-time.Since(began), patience)), false
 		}
 	}
 	return Piece{}, context.Cause(ctx)

@@ -244,3 +244,13 @@ func TestCancelledMergeCanGoOn(t *testing.T) {
 		}
 	})
 }
+
+func TestSlowSourceGetsThroughBesideADeadOne(t *testing.T) {
+	scripted(t, func(t *testing.T, s *stage) {
+		slow := batches(0).with(func(s *step) { s.delay = 2 * time.Second })
+		m := merge(time.Minute, s.source("slow", nil, slow, end), s.source("down", errDown))
+		if err := drain(t.Context(), m); !errors.Is(err, io.EOF) {
+			t.Errorf("got %v", err)
+		}
+	})
+}
