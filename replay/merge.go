@@ -174,7 +174,9 @@ func (m *Merge) read(ctx context.Context, wait time.Duration) (Piece, error) {
 		opening, cancel := context.WithTimeout(ctx, wait)
 		feed, err := source.Open(opening, m.cursor, m.verify)
 		cancel()
-		if err != nil {
+		if errors.Is(err, io.EOF) { // only a feed can say that the range is complete
+			return Piece{}, fault.From(err, fault.Unavailable)
+		} else if err != nil {
 			return Piece{}, err
 		}
 		m.feed = feed

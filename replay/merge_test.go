@@ -254,3 +254,11 @@ func TestSlowSourceGetsThroughBesideADeadOne(t *testing.T) {
 		}
 	})
 }
+
+func TestHangUpWhileOpeningIsNotTheEnd(t *testing.T) {
+	scripted(t, func(t *testing.T, s *stage) {
+		if err := drain(t.Context(), merge(0, s.source("a", fmt.Errorf("dial: %w", io.EOF)))); !errors.Is(err, fault.Unavailable) || errors.Is(err, io.EOF) {
+			t.Errorf("got %v", err)
+		}
+	})
+}
