@@ -206,3 +206,10 @@ func TestDetachStaysWithinTheRecording(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestLossThatBeganASpanIsNotHeldAgainstIt(t *testing.T) {
+	r := Recording{Spans: []Span{{ID: 5}}, Stopped: true, Stop: 7, Cuts: []Cut{{Index: 5, Lost: true}, {Index: 9, Position: 7}}}
+	if err := r.CheckCursor(Cursor{8, 5}); !errors.Is(err, fault.Truncated) {
+		t.Errorf("got %v", err)
+	}
+}

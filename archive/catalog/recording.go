@@ -137,7 +137,7 @@ func (r *Recording) CheckCursor(c Cursor) error {
 	}
 	deepest := Cut{Position: c.Position}
 	for _, cut := range r.Cuts {
-		if cut.Index >= Index(c.Span) && cut.Position < deepest.Position {
+		if cut.Index > Index(c.Span) && cut.Position < deepest.Position {
 			deepest = cut
 		}
 	}
