@@ -36,6 +36,8 @@ type Dialer struct {
 	TLS *tls.Config
 	// Token, if set, is sent as a bearer token.
 	Token string
+	// Agent, if set, is sent as the User-Agent, so that a proxy or a capture shows who is calling.
+	Agent string
 
 	once sync.Once
 	pool *http.Transport
@@ -160,6 +162,9 @@ func (d *Dialer) addressed(to Target, r *http.Request) *http.Request {
 		r.Header = http.Header{}
 	}
 	to.address(r.Header)
+	if d.Agent != "" {
+		r.Header.Set("User-Agent", d.Agent)
+	}
 	if d.Token != "" {
 		r.Header.Set("Authorization", "Bearer "+d.Token)
 	}

@@ -68,7 +68,7 @@ func (c *Catalog) mutateRecording(r *Recording, m Mutation) error {
 	case m.Extend != nil:
 		return c.extend(r, *m.Extend)
 	case m.Truncate != nil:
-		return c.truncate(r, m.Truncate.At, m.Time)
+		return c.truncate(r, *m.Truncate, m.Time)
 	case m.Purge:
 		return c.purge(r)
 	case m.Detach != nil:
@@ -94,8 +94,8 @@ func (c *Catalog) extend(r *Recording, extend Extend) error {
 	if !r.Stopped {
 		return fault.New(fault.Conflict, "recording %d is already active", r.ID)
 	}
-	if r.Stop != extend.From {
-		return fault.New(fault.Unavailable, "recording %d was truncated meanwhile; try again", r.ID)
+	if r.Stop != extend.From || extend.After != 0 && extend.After != r.LastSpan().ID {
+		return fault.New(fault.Unavailable, "recording %d has changed meanwhile; try again", r.ID)
 	}
 	if err := c.mayActivate(r.Channel, r.Stream, extend.MaxActive); err != nil {
 		return err
@@ -105,7 +105,8 @@ func (c *Catalog) extend(r *Recording, extend Extend) error {
 	return nil
 }
 
-func (c *Catalog) truncate(r *Recording, at batch.Position, now batch.Time) error {
+func (c *Catalog) truncate(r *Recording, t Truncate, now batch.Time) error {
+	at := t.At
 	switch {
 	case !r.Stopped:
 		return fault.New(fault.Conflict, "recording %d is active; stop it before truncating it", r.ID)
@@ -117,7 +118,7 @@ func (c *Catalog) truncate(r *Recording, at batch.Position, now batch.Time) erro
 	}
 	r.Spans = slices.DeleteFunc(slices.Clone(r.Spans), func(s Span) bool { return s.First > at })
 	r.Stop = at
-	r.noteCut(Cut{Index: c.Index, Position: at, Time: now})
+	r.noteCut(Cut{Index: c.Index, Position: at, Time: now, Lost: t.Lost})
 	return nil
 }
 

@@ -66,13 +66,17 @@ type Stop struct {
 
 // Extend reopens a stopped recording that a majority holds up to From, its stop position.
 type Extend struct {
-	From      batch.Position `json:"from"`
-	MaxActive int            `json:"max_active,omitempty"`
+	From batch.Position `json:"from"`
+	// After, if set, is the last span when that was checked.
+	After     batch.SpanID `json:"after,omitempty"`
+	MaxActive int          `json:"max_active,omitempty"`
 }
 
 // Truncate drops a stopped recording's messages from At on.
 type Truncate struct {
 	At batch.Position `json:"at"`
+	// Lost notes that nobody chose to drop them: no member has them any more.
+	Lost bool `json:"lost,omitempty"`
 }
 
 // Detach raises a recording's start to the first position of a segment.

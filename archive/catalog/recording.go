@@ -141,13 +141,17 @@ func (r *Recording) CheckCursor(c Cursor) error {
 			deepest = cut
 		}
 	}
-	switch {
-	case deepest.Index == 0:
+	if deepest.Index == 0 {
 		return fault.New(fault.Truncated, "position %d of span %d is not in the history of recording %d; start again from %d",
 			c.Position, c.Span, r.ID, r.Start).At(r.Start)
-	case deepest.Lost:
-		return fault.New(fault.Lost, "messages of recording %d from position %d on were given up as lost; go on from there",
-			r.ID, deepest.Position).At(deepest.Position)
 	}
-	return fault.New(fault.Truncated, "recording %d was truncated at position %d; go on from there", r.ID, deepest.Position).At(deepest.Position)
+	return deepest.Err(r.ID)
+}
+
+// Err is the error for a reader or producer that the cut has overtaken.
+func (c Cut) Err(id RecordingID) error {
+	if c.Lost {
+		return fault.New(fault.Lost, "messages of recording %d from position %d on were given up as lost; go on from there", id, c.Position).At(c.Position)
+	}
+	return fault.New(fault.Truncated, "recording %d was truncated at position %d; go on from there", id, c.Position).At(c.Position)
 }

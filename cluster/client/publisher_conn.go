@@ -80,6 +80,9 @@ func (p *Publisher) disconnect(refused bool, cause error) time.Duration {
 		last := p.queue[p.sent-1]
 		p.open.ResendBelow = max(p.open.ResendBelow, last.sequence+Sequence(last.count))
 	}
+	if len(p.queue) == 0 || p.queue[0].sequence >= p.open.ResendBelow {
+		p.open.ResendBelow = 0
+	}
 	p.conn, p.sent = nil, 0
 	p.mu.Unlock()
 	return p.timeLeft()

@@ -107,3 +107,6 @@ func broken(err error) error {
 	}
 	return err
 }
+
+// IndexOf is the catalog entry that a member must have applied to judge a cursor.
+func IndexOf(c catalog.Cursor) catalog.Index { return catalog.Index(c.Span) }

@@ -1,0 +1,224 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/cluster/internal/signal"
+	"github.com/tapedeck/tapedeck/consensus"
+	"github.com/tapedeck/tapedeck/transport"
+)
+
+// contacts are the other members that the configuration names. Those to join have no name.
+func (m *member) contacts() []Peer {
+	contacts := slices.DeleteFunc(slices.Clone(m.config.Peers), func(p Peer) bool { return p.Name == m.config.Name })
+	for _, address := range m.config.Join {
+		contacts = append(contacts, Peer{Address: address})
+	}
+	return contacts
+}
+
+type greeting struct {
+	Peer
+	hello api.Hello
+	err   error
+}
+
+func (m *member) greetContacts(limit time.Duration) []greeting {
+	ctx, cancel := context.WithTimeout(m.ctx, limit)
+	defer cancel()
+	contacts := m.contacts()
+	answers := make(chan greeting)
+	for _, contact := range contacts {
+		go func() {
+			hello, err := transport.Call[api.Hello](ctx, m.dialer, transport.Target{Address: contact.Address}, http.MethodGet, api.HelloPath, api.None{})
+			answers <- greeting{contact, hello, err}
+		}()
+	}
+	greetings := make([]greeting, len(contacts))
+	for i := range greetings {
+		greetings[i] = <-answers
+	}
+	return greetings
+}
+
+// checkAddressedCluster refuses to start a directory of one cluster among the members of another.
+func (m *member) checkAddressedCluster() error {
+	ours := m.self().Cluster
+	if ours == "" {
+		return nil
+	}
+	greetings := m.greetContacts(200 * time.Millisecond)
+	foreign := slices.DeleteFunc(slices.Clone(greetings), func(g greeting) bool { return g.hello.Cluster == "" || g.hello.Cluster == ours })
+	if 2*len(foreign) <= len(greetings) {
+		return nil
+	}
+	return fault.New(fault.WrongTarget, "%s belongs to cluster %s, but %s is a member of cluster %s; correct the address, or start with an empty directory to join that one",
+		m.config.DataDir, ours, foreign[0].Address, foreign[0].hello.Cluster)
+}
+
+// enterCluster gets the member a seat: it founds a cluster, or finds one that lists it, or joins.
+func (m *member) enterCluster() error {
+	log := m.log.Sample(&zerolog.BurstSampler{Burst: 1, Period: 5 * time.Second})
+	for began := time.Now(); ; {
+		err := m.tryToEnter(m.greetContacts(time.Second))
+		if !errors.Is(err, fault.Unavailable) {
+			return err
+		}
+		if time.Since(began) > time.Second {
+			log.Info().Msg(err.Error())
+		}
+		if !signal.Sleep(m.ctx, min(20*time.Millisecond+time.Since(began)/10, 500*time.Millisecond)) {
+			return context.Cause(m.ctx)
+		}
+	}
+}
+
+func (m *member) tryToEnter(greetings []greeting) error {
+	founders := []consensus.Server{{ID: m.id(), Address: m.address, Voter: true}}
+	var waiting []string
+	var running []greeting
+	for _, g := range greetings {
+		switch {
+		case errors.Is(g.err, fault.Unauthorized) || errors.Is(g.err, fault.Forbidden) || errors.Is(g.err, fault.NewerFormat):
+			return fmt.Errorf("%s: %w", g.Address, g.err)
+		case g.err != nil:
+			waiting = append(waiting, fmt.Sprintf("%s (%v)", g.Address, g.err))
+		case g.hello.Cluster != "":
+			running = append(running, g)
+		case g.Name == "":
+			waiting = append(waiting, g.Address+" (it belongs to no cluster yet)")
+		case g.hello.Member.Name() != g.Name:
+			return fault.New(fault.WrongTarget, "peers says that %s is %s, but it is %s; give every member the same list", g.Address, g.Name, g.hello.Member.Name())
+		default:
+			founders = append(founders, consensus.Server{ID: g.hello.Member, Address: g.Address, Voter: true})
+		}
+	}
+	first := slices.MinFunc(founders, func(a, b consensus.Server) int { return strings.Compare(a.ID.Name(), b.ID.Name()) })
+	switch {
+	case len(running) > 0:
+		return m.enterRunning(running)
+	case len(waiting) > 0:
+		return fault.New(fault.Unavailable, "waiting for %s", strings.Join(waiting, " and "))
+	case m.identity.Load().Joining:
+		return fault.New(fault.Unavailable, "waiting for the cluster; if no other member is left, run \"clusterctl recover --force-new-cluster\"")
+	case first.ID != m.id():
+		return fault.New(fault.Unavailable, "waiting for %s to found the cluster", first.ID.Name())
+	}
+	return m.takeSeat(newClusterID(), founders)
+}
+
+func (m *member) enterRunning(running []greeting) (err error) {
+	cluster := running[0].hello.Cluster
+	if ours := m.self().Cluster; ours != "" {
+		cluster = ours
+	}
+	for _, g := range running {
+		if g.hello.Cluster != cluster {
+			return fault.New(fault.WrongTarget, "%s is a member of cluster %s, not of %s; name the members of one cluster only", g.Address, g.hello.Cluster, cluster)
+		}
+		if slices.ContainsFunc(g.hello.Members, func(s api.Member) bool { return s.ID == m.id() }) {
+			return m.takeSeat(cluster, nil)
+		}
+	}
+	for _, g := range running {
+		err = m.askToJoin(transport.Target{Address: g.Address, Identity: transport.Identity{Cluster: cluster}},
+			joinRequest{Member: m.id(), Address: m.address, Replace: m.config.Replace})
+		refusal, answered := errors.AsType[*fault.Error](err)
+		switch {
+		case err == nil:
+			m.log.Info().Str("cluster", string(cluster)).Msg("joining as a learner")
+			return m.takeSeat(cluster, nil)
+		case !answered || refusal.Code == fault.Unavailable || refusal.Code == fault.OutcomeUnknown:
+		case len(m.config.Join) > 0 && !m.identity.Load().Joining:
+			return fmt.Errorf("the cluster refuses this member: %w", err)
+		}
+	}
+	// A member that comes back by itself waits its turn, where an operator's join is told no.
+	return fault.New(fault.Unavailable, "waiting to join cluster %s: %v", cluster, err)
+}
+
+func (m *member) askToJoin(via transport.Target, request joinRequest) error {
+	ctx, cancel := context.WithTimeout(m.ctx, 5*time.Second)
+	defer cancel()
+	_, err := transport.Call[api.None](ctx, m.dialer, via, http.MethodPost, api.JoinPath, request)
+	return err
+}
+
+// takeSeat makes fresh Raft state. Whatever an interrupted attempt left has never voted.
+func (m *member) takeSeat(cluster catalog.ClusterID, founders []consensus.Server) error {
+	dir := raftDir(m.config.DataDir)
+	if err := os.RemoveAll(dir); err != nil {
+		return err
+	}
+	if err := consensus.Create(dir, founders); err != nil {
+		return err
+	}
+	return m.setIdentity(identity{Member: m.id(), Cluster: cluster})
+}
+
+// becomeNewcomer gives up an id whose votes can no longer be vouched for. The segments and the
+// catalog stay, and the member takes its own former seat as a wiped one would.
+func (m *member) becomeNewcomer(cause error) error {
+	if len(m.contacts()) == 0 {
+		return fmt.Errorf("%w; start with --join to get it from the other members, or if there are none run \"clusterctl recover --force-new-cluster\"", cause)
+	}
+	m.log.Warn().Err(cause).Msg("rejoining as a new member, with the segments kept")
+	if err := m.setIdentity(identity{Member: newMemberID(m.config.Name), Cluster: m.self().Cluster, Joining: true}); err != nil {
+		return err
+	}
+	return setRaftAside(m.config.DataDir)
+}
+
+func setRaftAside(dataDir string) error {
+	dir := raftDir(dataDir)
+	if _, err := os.Stat(dir); errors.Is(err, os.ErrNotExist) {
+		return nil
+	}
+	return errors.Join(os.RemoveAll(dir+".old"), os.Rename(dir, dir+".old"))
+}
+
+// keepStanding asks after the member's seat whenever it hears from no leader or has moved. That is
+// how a removed member finds out, and how the others learn a new address.
+func (m *member) keepStanding() {
+	served := false
+	for signal.Sleep(m.ctx, 500*time.Millisecond) {
+		seat, seated := m.server(m.id())
+		led := m.raft.State().Leader.ID != ""
+		if served = served || m.plane.Catalog() != nil && led && seated; led && seat.Address == m.address {
+			continue
+		}
+		var targets []transport.Target
+		for _, s := range m.raft.Servers() {
+			if s.ID == m.id() {
+				s.Address = m.address
+			}
+			targets = append(targets, m.target(s))
+		}
+		for _, contact := range m.contacts() {
+			targets = append(targets, transport.Target{Address: contact.Address, Identity: transport.Identity{Cluster: m.self().Cluster}})
+		}
+		for _, via := range targets {
+			err := m.askToJoin(via, joinRequest{Member: m.id(), Address: m.address, Seated: true})
+			if errors.Is(err, fault.NotFound) && served {
+				m.fail(errRemoved)
+			} else if errors.Is(err, fault.NotFound) {
+				m.fail(fmt.Errorf("%w; to add this host again, start it with an empty data directory and --join", err))
+			}
+			if err == nil || m.ctx.Err() != nil {
+				break
+			}
+		}
+	}
+}

@@ -1,0 +1,121 @@
+package cluster
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/cluster/internal/takeover"
+	"github.com/tapedeck/tapedeck/consensus"
+)
+
+const (
+	changePoll = 100 * time.Millisecond
+	// liveFor is how long a learner must stay live before it votes.
+	liveFor = 200 * time.Millisecond
+)
+
+// driveMembership carries out the catalog's membership change, one step at a time. Each step
+// follows from the catalog and Raft's configuration alone, so any leader can take it up.
+func (e *epoch) driveMembership() {
+	var liveSince time.Time
+	for wait := time.Millisecond; e.changeBell.Wait(e.ctx, wait); {
+		c := e.plane.Catalog()
+		if wait = 0; c.Change == nil {
+			continue
+		}
+		found := e.gatherReports(e.ctx, c.Index)
+		if !found.current(c.Change.Add, c.Index) {
+			liveSince = time.Time{}
+		} else if liveSince.IsZero() {
+			liveSince = time.Now()
+		}
+		waiting, err := e.stepChange(c, found, !liveSince.IsZero() && time.Since(liveSince) >= liveFor)
+		if err != nil {
+			waiting = err.Error()
+		}
+		e.mu.Lock()
+		e.waiting = waiting
+		e.mu.Unlock()
+		if wait = changePoll; waiting == "" {
+			wait = time.Millisecond
+		}
+	}
+}
+
+// stepChange takes the next step, or says what it waits for.
+func (e *epoch) stepChange(c *catalog.Catalog, found reports, newcomerReady bool) (waiting string, err error) {
+	e.changing.Lock()
+	defer e.changing.Unlock()
+	change := *c.Change
+	if now := e.store.Catalog().Change; now == nil || *now != change {
+		return "", nil
+	}
+	voters := idsOf(e.voters())
+	if !slices.Equal(voters, idsOf(e.quorum)) {
+		e.end()
+		return "", nil
+	}
+	newcomer, seated := e.server(change.Add)
+	if change.Add != "" && !seated {
+		return "", e.raft.AddLearner(e.ctx, consensus.Server{ID: change.Add, Address: change.Address})
+	}
+	// Until the last step's spans have started, the next takeover still needs the former voters.
+	if len(fenced(e.plane.Catalog())) > 0 {
+		return "every active recording to start", nil
+	}
+	for _, s := range e.raft.Servers() {
+		if !s.Voter && s.ID != change.Add {
+			return "", e.raft.Remove(e.ctx, s.ID)
+		}
+	}
+
+	promoting, demoting := seated && !newcomer.Voter, slices.Contains(voters, change.Remove)
+	switch {
+	case promoting && !newcomerReady:
+		return change.Add.Name() + " to catch up", nil
+	// A dead member goes first: with it and the newcomer both voting, one more failure would stop Raft.
+	case demoting && (!promoting || !found.up(change.Remove) && found.majorityHolds(c, votersAfter(voters, "", change.Remove)) == ""):
+		if waiting = found.majorityHolds(c, votersAfter(voters, "", change.Remove)); waiting != "" {
+			return waiting, nil
+		}
+		if change.Remove == e.id() {
+			return "", e.handOverToBest(e.ctx)
+		}
+		defer e.end()
+		return "", e.raft.Demote(e.ctx, change.Remove)
+	case promoting:
+		if waiting = found.majorityHolds(c, votersAfter(voters, change.Add, "")); waiting != "" {
+			return waiting, nil
+		}
+		defer e.end()
+		return "", e.raft.Promote(e.ctx, newcomer)
+	}
+	if err = e.commit(e.ctx, catalog.Mutation{EndChange: true}); err == nil {
+		e.log.Info().Msg("membership change complete")
+	}
+	return "", err
+}
+
+// majorityHolds is empty if a majority of the voters is up and holds every recording, stopped ones
+// too. Otherwise it says what is missing.
+func (found reports) majorityHolds(c *catalog.Catalog, voters []catalog.MemberID) (waiting string) {
+	up := slices.DeleteFunc(slices.Clone(voters), func(id catalog.MemberID) bool { return !found.up(id) || found[id].out.Index < c.Index })
+	majority := takeover.Majority(len(voters))
+	if len(up) < majority {
+		return "a majority of the new voters to be up"
+	}
+	lacking := map[catalog.RecordingID]int{}
+	for _, id := range up {
+		for _, h := range found[id].out.Holdings {
+			if h.Current && len(h.Damage) == 0 {
+				continue
+			}
+			if lacking[h.Recording]++; len(up)-lacking[h.Recording] < majority {
+				return fmt.Sprintf("a majority of the new voters to hold recording %d", h.Recording)
+			}
+		}
+	}
+	return ""
+}

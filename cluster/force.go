@@ -1,0 +1,121 @@
+package cluster
+
+import (
+	"cmp"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/tapedeck/tapedeck/archive"
+	"github.com/tapedeck/tapedeck/archive/batch"
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/cluster/internal/ledger"
+	"github.com/tapedeck/tapedeck/consensus"
+)
+
+// indexGap puts a new cluster's span ids beyond any that the lost members may have used, so that a
+// reader's old cursor can never match a new span.
+const indexGap = 1 << 32
+
+// ForceNewCluster turns the data directory of a stopped member into a new cluster of one, for when
+// a majority is lost for good. The former members can no longer reach it. Each recording keeps what
+// this member holds, with a possible loss noted after that, and is returned as it then is.
+//
+// It uses config's DataDir, and its Name if the directory has lost its own. If it is interrupted,
+// run it again.
+func ForceNewCluster(config Config) (kept []client.Recording, err error) {
+	dir := config.DataDir
+	if _, err := os.Stat(filepath.Join(dir, "FORMAT")); errors.Is(err, fs.ErrNotExist) {
+		return nil, fault.New(fault.NotFound, "%q is not a member's data directory; give the survivor's with --data", dir)
+	}
+	store, err := archive.OpenStore(dir, archive.StoreOptions{})
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, store.Close()) }()
+	old, err := readIdentity(dir)
+	if err != nil && (config.Name == "" || errors.Is(err, fault.NewerFormat)) {
+		return nil, errors.Join(err, errors.New("give the member's name with --name"))
+	}
+	if err != nil {
+		old = identity{Member: newMemberID(config.Name)}
+	}
+
+	id := identity{Member: newMemberID(old.Member.Name()), Cluster: newClusterID(), Forcing: true}
+	ends, err := syncedEnds(store)
+	if err != nil {
+		return nil, err
+	}
+	if err := id.save(dir); err != nil {
+		return nil, err
+	}
+	if err := giveUpTheRest(store, id.Member, ends); err != nil {
+		return nil, err
+	}
+	c := store.Catalog()
+	// The member corrects its address when it starts.
+	self := consensus.Server{ID: id.Member, Address: config.Listen, Voter: true}
+	self.Address = cmp.Or(self.Address, DefaultConfig().Listen)
+	if err := setRaftAside(dir); err != nil {
+		return nil, err
+	}
+	if err := errors.Join(consensus.Reseed(raftDir(dir), self, c.Index, c.Encode()), ledger.Reset(dir, ends)); err != nil {
+		return nil, err
+	}
+	kept = []client.Recording{}
+	for _, r := range c.Recordings {
+		kept = append(kept, describeCatalog(r))
+	}
+	id.Forcing = false
+	return kept, id.save(dir)
+}
+
+// unconcerned is the witness of a recovery whose losses are accepted beforehand.
+type unconcerned struct{}
+
+func (unconcerned) Lost(batch.Position) error     { return nil }
+func (unconcerned) Disowned(batch.Position) error { return nil }
+
+func syncedEnds(store *archive.Store) (ledger.Ends, error) {
+	ends := ledger.Ends{}
+	for _, r := range store.Catalog().Recordings {
+		// Unbounded, so that any unreadable tail is set aside rather than dropped.
+		log, err := store.OpenLog(r, catalog.Unbounded, unconcerned{})
+		if err != nil {
+			return nil, err
+		}
+		ends[r.ID] = log.End()
+		if err := errors.Join(log.Checkpoint(), log.Close()); err != nil {
+			return nil, err
+		}
+	}
+	return ends, nil
+}
+
+func giveUpTheRest(store *archive.Store, self catalog.MemberID, ends ledger.Ends) error {
+	c := store.Catalog()
+	epoch := c.Index + indexGap
+	mutations := []catalog.Mutation{{OpenEpoch: &catalog.OpenEpoch{Leader: self, Voters: []catalog.MemberID{self}}}, {EndChange: true}}
+	var starts []catalog.StartSpan
+	for _, r := range c.Recordings {
+		if !r.Stopped {
+			starts = append(starts, catalog.StartSpan{Recording: r.ID, First: ends[r.ID], After: r.LastSpan().ID, AcceptLoss: true})
+		} else if ends[r.ID] < r.Stop {
+			mutations = append(mutations, catalog.Mutation{Recording: r.ID, Truncate: &catalog.Truncate{At: ends[r.ID], Lost: true}})
+		}
+	}
+	if starts != nil {
+		mutations = append(mutations, catalog.Mutation{StartSpans: starts})
+	}
+	for i, mutation := range mutations {
+		mutation.Epoch, mutation.Time = epoch, batch.Time(time.Now().UnixNano())
+		if _, err := store.Apply(epoch+catalog.Index(i), mutation); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,21 @@
+package api
+
+// PeerPrefix is the start of every path that only members use.
+const PeerPrefix = "/v1/peer/"
+
+// The paths that members use with each other.
+const (
+	RaftPath       = PeerPrefix + "raft"
+	FollowPath     = PeerPrefix + "follow"
+	PeerReplayPath = PeerPrefix + "replay"
+
+	PingPath    = PeerPrefix + "ping"
+	ExpectPath  = PeerPrefix + "expect-leadership"
+	SurveyPath  = PeerPrefix + "survey"
+	HoldPath    = PeerPrefix + "hold"
+	ReportPath  = PeerPrefix + "report"
+	DigestPath  = PeerPrefix + "digest"
+	IndexPath   = PeerPrefix + "index"
+	ResolvePath = PeerPrefix + "resolve"
+	JoinPath    = PeerPrefix + "join"
+)

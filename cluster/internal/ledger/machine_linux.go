@@ -1,0 +1,30 @@
+package ledger
+
+import (
+	"os"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+func volatileDir() string { return "/dev/shm" }
+
+// bootID is empty if it cannot be read, and then no mark counts.
+func bootID() string {
+	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	return strings.TrimSpace(string(id))
+}
+
+// mountID is empty if nothing rules out a remount. A tmpfs needs no id: it cannot come back stale.
+func mountID(dir string) string {
+	var filesystem unix.Statfs_t
+	if unix.Statfs(dir, &filesystem) == nil && filesystem.Type == unix.TMPFS_MAGIC {
+		return "tmpfs"
+	}
+	var stat unix.Statx_t
+	if unix.Statx(unix.AT_FDCWD, dir, 0, unix.STATX_MNT_ID_UNIQUE, &stat) != nil || stat.Mask&unix.STATX_MNT_ID_UNIQUE == 0 {
+		return ""
+	}
+	return strconv.FormatUint(stat.Mnt_id, 10)
+}

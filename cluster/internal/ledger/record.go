@@ -1,0 +1,55 @@
+package ledger
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"hash/crc32"
+	"io/fs"
+	"os"
+
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/archive/vfs"
+)
+
+// A record is a little-endian CRC-32C of the rest, a version byte, and JSON.
+const version = 1
+
+var (
+	castagnoli = crc32.MakeTable(crc32.Castagnoli)
+	le         = binary.LittleEndian
+)
+
+type record interface{ Ends | []catalog.RecordingID }
+
+// readRecord takes a damaged record for a missing one, which is always the careful reading.
+func readRecord[T record](path string) (value T, intact bool, err error) {
+	data, err := os.ReadFile(path)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return value, false, nil
+	case err != nil || len(data) < 5 || le.Uint32(data) != crc32.Checksum(data[4:], castagnoli):
+		return value, false, err
+	case data[4] > version:
+		return value, false, newerFormat(path, data[4])
+	}
+	var decoded T
+	if json.Unmarshal(data[5:], &decoded) != nil {
+		return value, false, nil
+	}
+	return decoded, true, nil
+}
+
+func newerFormat(path string, found byte) error {
+	return fault.New(fault.NewerFormat, "%s has format version %d and this release reads %d; run a later release", path, found, version)
+}
+
+func writeRecord[T record](path string, value T) error {
+	encoded, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	body := append([]byte{version}, encoded...)
+	return vfs.ReplaceFile(vfs.OS(), path, append(le.AppendUint32(nil, crc32.Checksum(body, castagnoli)), body...))
+}

@@ -1,0 +1,172 @@
+package plane
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/tapedeck/tapedeck/archive"
+	"github.com/tapedeck/tapedeck/archive/batch"
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/cluster/internal/wire"
+	"github.com/tapedeck/tapedeck/replay"
+	"github.com/tapedeck/tapedeck/transport"
+)
+
+// readerHeartbeat is how often a waiting reader hears that this member is in touch. When it is not,
+// the silence sends the reader to another.
+const readerHeartbeat = 200 * time.Millisecond
+
+// outlet sends one reader its pieces.
+type outlet struct {
+	stream *Stream
+	conn   *transport.Conn
+	reader *archive.Reader
+	verify bool
+	names  int // how many producer names the reader has been told
+}
+
+func (o *outlet) read(limit batch.Position) (chunk archive.Chunk, err error) {
+	if o.verify {
+		chunk, err = o.reader.Next(limit)
+	} else {
+		chunk, err = o.reader.NextUnchecked(limit)
+	}
+	if errors.Is(err, fault.Damaged) {
+		o.stream.plane.repairBell.Ring()
+	}
+	return chunk, err
+}
+
+func (o *outlet) send(chunk archive.Chunk, head batch.Position) error {
+	return sendChunk(o.conn, wire.Piece, wire.PieceFields(replay.Piece{Span: chunk.Span, End: chunk.End, Behind: bytesBehind(chunk, head)}), chunk)
+}
+
+// Replay sends a reader the committed messages of a range, and returns nil after the last. History
+// and the live stream come from the same files, so there is no seam between them.
+func (s *Stream) Replay(ctx context.Context, conn *transport.Conn, want wire.ReplayRange, verify bool) error {
+	o := &outlet{stream: s, conn: conn, reader: s.log.NewReader(want.From), verify: verify}
+	defer func() { o.reader.Close() }()
+	ticker := time.NewTicker(readerHeartbeat)
+	defer ticker.Stop()
+	for watching, idle := false, false; ctx.Err() == nil; {
+		v := s.View()
+		sent, err := o.sendNext(v, want)
+		switch {
+		case err != nil:
+			return s.orPurged(err)
+		case sent:
+			idle = false
+			continue
+		case complete(v, want, o.reader.Cursor().Position):
+			return conn.Send(wire.End)
+		case !watching:
+			defer s.watch()()
+			watching, idle = true, true
+			err = o.heartbeat(v)
+		}
+		if moved := s.moved.Next(); err == nil && s.View() == v {
+			select {
+			case <-moved:
+			case <-ctx.Done():
+			case <-ticker.C:
+				if idle {
+					err = o.heartbeat(v)
+				}
+				idle = true
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return errRetired
+}
+
+func (o *outlet) heartbeat(v *View) error {
+	if !o.stream.plane.inTouch(v) {
+		return nil
+	}
+	return o.send(archive.Chunk{}, 0)
+}
+
+// orPurged explains the failure of a read whose recording has been purged meanwhile.
+func (s *Stream) orPurged(err error) error {
+	if s.plane.Store.Catalog().Deleted(s.id) {
+		return fault.New(fault.Purged, "recording %d was purged during the replay", s.id)
+	}
+	return err
+}
+
+func complete(v *View, want wire.ReplayRange, reached batch.Position) bool {
+	return reached >= want.Until || want.Follow && !want.ThroughStops && v.Recording.Stopped && reached >= v.Recording.Stop
+}
+
+func (o *outlet) sendNext(v *View, want wire.ReplayRange) (sent bool, err error) {
+	if v.Retired {
+		return false, errRetired
+	}
+	from := o.reader.Cursor()
+	limit, cut := intactUntil(v.Recording, want)
+	if cut != nil && from.Position >= limit {
+		return false, cut
+	}
+	chunk, err := o.read(min(limit, v.Readable()))
+	if err != nil || chunk.End == chunk.From {
+		return false, err
+	}
+	if span, _ := v.Recording.SpanAt(chunk.From); span.ID != chunk.Span {
+		// The recording was cut and written again after v, whose commit position says nothing of that.
+		o.reader.Close()
+		o.reader = o.stream.log.NewReader(from)
+		return false, nil
+	}
+	if claims := v.Recording.Claims; len(claims) != o.names {
+		names := wire.ProducerNames{}
+		for name, claim := range claims {
+			names[claim.Producer] = name
+		}
+		if err := wire.Send(o.conn, wire.Names, names); err != nil {
+			return false, err
+		}
+		o.names = len(claims)
+	}
+	return true, o.send(chunk, v.Readable())
+}
+
+// intactUntil returns how much of a range still holds what it held when it was asked for, and the
+// error for a reader that gets there. A following reader takes whatever history comes next.
+func intactUntil(r *catalog.Recording, want wire.ReplayRange) (limit batch.Position, err error) {
+	limit = want.Until
+	for _, cut := range r.Cuts {
+		if !want.Follow && cut.Index > want.AsOf && cut.Position < limit {
+			limit, err = cut.Position, cut.Err(r.ID)
+		}
+	}
+	return limit, err
+}
+
+// ReplayToMember sends another member the valid batches of a range, committed or not. It fails
+// rather than waits if this member holds less.
+func (s *Stream) ReplayToMember(ctx context.Context, conn *transport.Conn, want wire.ReplayRange, verify bool) error {
+	o := &outlet{stream: s, conn: conn, reader: s.log.NewReader(want.From), verify: verify}
+	defer o.reader.Close()
+	for ctx.Err() == nil && o.reader.Cursor().Position < want.Until {
+		chunk, err := o.read(want.Until)
+		if err == nil && chunk.End == chunk.From {
+			err = fault.New(fault.Unavailable, "recording %d ends here at position %d", s.id, chunk.End)
+		}
+		if err == nil {
+			err = o.send(chunk, s.log.End())
+		}
+		if err != nil {
+			return err
+		}
+		s.plane.historySent.Add(sizeOf(chunk))
+	}
+	if ctx.Err() != nil {
+		return errRetired
+	}
+	return conn.Send(wire.End)
+}

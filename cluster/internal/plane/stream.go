@@ -1,0 +1,264 @@
+package plane
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/tapedeck/tapedeck/archive"
+	"github.com/tapedeck/tapedeck/archive/batch"
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/cluster/internal/ledger"
+	"github.com/tapedeck/tapedeck/cluster/internal/signal"
+)
+
+// Stream is one recording on this member. Every append, acknowledgement and report happens under
+// its lock, which is what lets a new catalog fence them all at once.
+type Stream struct {
+	plane *Plane
+	id    catalog.RecordingID
+	log   *archive.Log
+
+	mu        sync.Mutex
+	recording *catalog.Recording // nil until first reconciled
+	running   bool               // the last span belongs to the newest epoch
+	retired   bool
+	mark      ledger.Mark
+	// held is written at the sync level and entered in the mark file. commit may be ahead of it.
+	held, commit batch.Position
+	syncer       bool // a goroutine is syncing
+
+	suspect bool
+	trustAt batch.Position   // holding this much lifts the suspicion; Unbounded until a leader says
+	damage  []batch.Position // what has already made this member suspect
+
+	lead   *lead // set while this process leads the last span
+	follow follow
+
+	// Readers look at these without the lock, so that they never hold up a producer.
+	shown    atomic.Pointer[View]
+	moved    signal.Broadcast
+	watchers atomic.Int32
+	unswept  atomic.Bool
+
+	writing, syncing stopwatch
+}
+
+// View is a stream's state at one moment.
+type View struct {
+	Recording    *catalog.Recording
+	Held, Commit batch.Position
+	// Leading is true while this member leads the last span, and Live while it leads or follows it.
+	Leading, Live bool
+	Retired       bool
+}
+
+// Readable is the end of what this member may show to readers.
+func (v *View) Readable() batch.Position { return min(v.Held, v.Commit) }
+
+// View returns the latest state.
+func (s *Stream) View() *View { return s.shown.Load() }
+
+// Log gives access to the files, for reading.
+func (s *Stream) Log() *archive.Log { return s.log }
+
+// Await returns the first view that satisfies done.
+func (s *Stream) Await(ctx context.Context, done func(*View) bool) (v *View, err error) {
+	err = s.moved.Await(ctx, func() bool {
+		v = s.View()
+		return v.Retired || done(v)
+	})
+	if err != nil || v.Retired {
+		return v, fault.New(fault.Unavailable, "recording %d is not ready on %s", s.id, s.plane.Self.Name())
+	}
+	return v, nil
+}
+
+// show publishes the state. Like every lower-case method that follows, it needs the lock.
+func (s *Stream) show() {
+	next := View{s.recording, s.held, s.commit, s.lead != nil, s.lead != nil || s.follow.live(s.held), s.retired}
+	if next != *s.shown.Load() {
+		shown := next
+		s.shown.Store(&shown)
+		s.moved.Notify()
+	}
+}
+
+// reconcile applies a newer state of the recording: the cut, the fence and the new span in one step.
+func (s *Stream) reconcile(r *catalog.Recording, running bool) (err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	previous := s.recording
+	if s.retired {
+		return nil
+	}
+	if previous == nil {
+		if s.mark, err = s.plane.ledger.Mark(s.id); err != nil {
+			return err
+		}
+	}
+	newSpan := previous == nil || previous.LastSpan().ID != r.LastSpan().ID
+	if newSpan || !running {
+		s.endLead()
+		s.follow, s.trustAt = follow{}, catalog.Unbounded
+	}
+	if err := s.log.Reconcile(r, (*witness)(s)); err != nil {
+		return err
+	}
+	if previous == nil || previous.Start != r.Start || previous.DeletedBelow != r.DeletedBelow {
+		s.unswept.Store(true)
+		s.plane.sweepBell.Ring()
+	}
+	s.recording, s.running = r, running
+	if s.commit = max(s.commit, r.Settled()); newSpan || r.Stopped {
+		s.commit = r.Settled()
+	}
+	if span := r.LastSpan(); running && newSpan && span.Leader == s.plane.Self && uint64(span.Epoch) == s.plane.leading.Load() {
+		s.lead, s.trustAt = newLead(span, s.plane.Self), span.First
+	}
+	if r.Stopped {
+		s.trustAt = r.Stop
+		s.plane.catchUpBell.Ring()
+	}
+	if err := s.noticeDamage(); err != nil {
+		return err
+	}
+	s.advance()
+	s.attach()
+	return nil
+}
+
+// retire ends all work on the stream, because it was purged or the member is stopping.
+func (s *Stream) retire() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.endLead()
+	s.retired, s.running, s.follow = true, false, follow{}
+	if s.recording != nil {
+		s.show()
+	}
+}
+
+var errRetired = fault.New(fault.Unavailable, "the recording is closed")
+
+// append writes checked batches and, at level 0, holds them.
+func (s *Stream) append(batches []batch.Batch) error {
+	s.writing.start()
+	err := s.log.Append(batches)
+	s.writing.stop()
+	if s.recording.SyncLevel != catalog.SyncNone && !s.syncer {
+		s.syncer = true
+		s.plane.workers.Go(s.syncUntilIdle)
+	}
+	return err
+}
+
+// absorb appends batches that another member sent, skipping those that are already here.
+func (s *Stream) absorb(batches []batch.Batch) error {
+	if s.retired {
+		return errRetired
+	}
+	for end := s.log.End(); len(batches) > 0 && batches[0].Header().First < end; {
+		batches = batches[1:]
+	}
+	var err error
+	if len(batches) > 0 {
+		if s.lead != nil {
+			return fault.New(fault.Conflict, "a leader takes no batches from others")
+		}
+		err = s.append(batches)
+	}
+	s.advance()
+	return err
+}
+
+// syncUntilIdle is the group commit: one sync covers whatever was written during the one before.
+func (s *Stream) syncUntilIdle() {
+	for again := true; again; {
+		s.syncing.start()
+		err := s.log.Sync() // a failure has stopped the member
+		s.syncing.stop()
+		s.mu.Lock()
+		s.advance()
+		again = err == nil && !s.retired && s.held < s.log.End()
+		s.syncer = again
+		s.mu.Unlock()
+	}
+}
+
+// advance works out what is held, marks it, and only then tells anyone.
+func (s *Stream) advance() {
+	if s.retired {
+		return
+	}
+	if s.held = s.log.End(); s.recording.SyncLevel != catalog.SyncNone {
+		s.held = s.log.Synced()
+	}
+	s.mark.Set(s.held)
+	if s.suspect {
+		s.considerTrust()
+	}
+	if s.lead != nil {
+		s.advanceCommit()
+	} else {
+		s.acknowledge(false)
+	}
+	s.show()
+}
+
+// refresh takes the lock and advances, after the log was synced or repaired from outside it.
+func (s *Stream) refresh() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.advance()
+}
+
+func (s *Stream) considerTrust() {
+	r := s.recording
+	if s.held < s.trustAt || r.Stopped && s.log.Synced() < r.Stop {
+		return
+	}
+	// Damage in earlier spans has no bearing on where the last one ends.
+	if slices.ContainsFunc(s.log.Damage(), func(d archive.Damage) bool { return d.Position >= r.LastSpan().First }) {
+		return
+	}
+	s.suspect = false
+	s.plane.ledger.Trust(s.id)
+	s.plane.trustBell.Ring()
+}
+
+// noticeDamage makes the member suspect for damage that the log has found since the last call.
+func (s *Stream) noticeDamage() error {
+	known := s.damage
+	s.damage = nil
+	fresh := false
+	for _, d := range s.log.Damage() {
+		s.damage, fresh = append(s.damage, d.Position), fresh || !slices.Contains(known, d.Position)
+	}
+	if !fresh || s.retired {
+		return nil
+	}
+	s.plane.Log.Warn().Uint64("recording", uint64(s.id)).Uint64("position", uint64(s.damage[0])).Msg("found damage; repairing it from a peer")
+	s.plane.repairBell.Ring()
+	s.suspect = true
+	return s.plane.ledger.Suspect(s.id)
+}
+
+// witness is a stream as its log sees it during recovery, when the stream is locked or not yet shared.
+type witness Stream
+
+func (w *witness) Lost(end batch.Position) error {
+	w.plane.Log.Warn().Uint64("recording", uint64(w.id)).Uint64("end", uint64(end)).
+		Msg("the recording ends short of what this member had acknowledged; it is suspect until it has caught up")
+	w.suspect = true
+	return w.plane.ledger.Suspect(w.id)
+}
+
+func (w *witness) Disowned(end batch.Position) error {
+	if w.mark != (ledger.Mark{}) {
+		w.mark.Set(min(w.held, end))
+	}
+	return nil
+}

@@ -1,0 +1,184 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"math/rand/v2"
+	"net/http"
+
+	"github.com/tapedeck/tapedeck/archive/batch"
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
+)
+
+const maxProducerName = 255
+
+func (e *epoch) start(r *http.Request, request api.Start) (client.Recording, error) {
+	if int64(len(request.Channel)) > e.config.MaxChannelSize {
+		return client.Recording{}, fault.New(fault.TooLarge, "a channel name of %d bytes is over the limit of %d; shorten it or raise max_channel_size",
+			len(request.Channel), e.config.MaxChannelSize)
+	}
+	outcome, err := e.propose(r.Context(), catalog.Mutation{Request: request.Request, Create: &catalog.Create{
+		Channel: request.Channel, Stream: request.Stream, SyncLevel: request.SyncLevel,
+		SegmentSize: cmp.Or(request.SegmentSize, e.config.SegmentSize), Tag: batch.Tag(rand.Uint32()),
+		Exclusive: request.Exclusive, MaxActive: e.config.MaxRecordings,
+	}})
+	if err != nil {
+		return client.Recording{}, err
+	}
+	return e.presentAfterChange(r.Context(), outcome.Recording)
+}
+
+// operate runs an operation on the recording in the path and describes the result. A request that
+// has already taken effect is not even looked at again, since the state that it judged has moved on.
+func (e *epoch) operate(r *http.Request, once api.Once, operation func(*catalog.Recording, catalog.Mutation) error) (client.Recording, error) {
+	id, err := recordingID(r)
+	if err != nil {
+		return client.Recording{}, err
+	}
+	c, err := e.confirm(r.Context())
+	if err != nil {
+		return client.Recording{}, err
+	}
+	if _, done := c.Outcome(once.Request); !done {
+		recording, err := e.usable(r.Context(), id)
+		if err == nil {
+			err = operation(recording, catalog.Mutation{Request: once.Request, Recording: id})
+		}
+		if err != nil {
+			return client.Recording{}, err
+		}
+	}
+	return e.presentAfterChange(r.Context(), id)
+}
+
+// presentAfterChange never answers with a refusal, since the change has been made.
+func (e *epoch) presentAfterChange(ctx context.Context, id catalog.RecordingID) (client.Recording, error) {
+	c, err := e.awaitTakeover(ctx, id)
+	if err != nil {
+		return client.Recording{}, fault.New(fault.OutcomeUnknown, "%v", err)
+	}
+	recording, err := c.Recording(id)
+	if err != nil {
+		return client.Recording{ID: id, State: client.RecordingStopped}, nil // purged since
+	}
+	return e.present(recording, e.whyBlocked(id)), nil
+}
+
+func (e *epoch) commit(ctx context.Context, mutation catalog.Mutation) error {
+	_, err := e.propose(ctx, mutation)
+	return err
+}
+
+func (e *epoch) stop(r *http.Request, once api.Once) (client.Recording, error) {
+	return e.operate(r, once, func(recording *catalog.Recording, mutation catalog.Mutation) error {
+		if recording.Stopped {
+			return nil
+		}
+		return e.stopRecording(mutation)
+	})
+}
+
+// stopRecording ceases appending, has a majority sync everything, and commits the stop position. It
+// does not heed the caller's context: a sealed span never resumes, so it must stop or the epoch end.
+func (e *epoch) stopRecording(mutation catalog.Mutation) error {
+	s, err := e.plane.Stream(mutation.Recording)
+	if err != nil {
+		return err
+	}
+	span, end, err := s.Seal()
+	if err == nil {
+		// Producers get their last acknowledgements before they hear of the stop.
+		ctx, cancel := context.WithTimeout(e.ctx, holdTurn)
+		_ = s.AwaitCommit(ctx, end)
+		cancel()
+		err = e.secure(e.ctx, mutation.Recording, end)
+	}
+	if err == nil {
+		mutation.Stop = &catalog.Stop{Span: span, At: end}
+		err = e.commit(e.ctx, mutation)
+	}
+	// Another request may have stopped it meanwhile.
+	if now, gone := e.store.Catalog().Recording(mutation.Recording); gone != nil || now.Stopped || now.LastSpan().ID != span && span != 0 {
+		if gone == nil && now.Stopped {
+			_, err = e.plane.Await(e.ctx, e.store.Catalog().Index)
+		}
+		return err
+	}
+	if span != 0 {
+		e.end()
+	}
+	return err
+}
+
+func (e *epoch) extend(r *http.Request, once api.Once) (client.Recording, error) {
+	return e.operate(r, once, func(recording *catalog.Recording, mutation catalog.Mutation) error {
+		if !recording.Stopped {
+			return fault.New(fault.Conflict, "recording %d is already active", recording.ID)
+		}
+		if err := e.secure(r.Context(), recording.ID, recording.Stop); err != nil {
+			return err
+		}
+		mutation.Extend = &catalog.Extend{From: recording.Stop, After: recording.LastSpan().ID, MaxActive: e.config.MaxRecordings}
+		return e.commit(r.Context(), mutation)
+	})
+}
+
+var errNoPosition = fault.New(fault.Invalid, "the request names no position; add one")
+
+func (e *epoch) truncate(r *http.Request, request api.At) (client.Recording, error) {
+	if request.Position == nil {
+		return client.Recording{}, errNoPosition
+	}
+	return e.operate(r, request.Once, func(_ *catalog.Recording, mutation catalog.Mutation) error {
+		mutation.Truncate = &catalog.Truncate{At: *request.Position}
+		return e.commit(r.Context(), mutation)
+	})
+}
+
+func (e *epoch) purge(r *http.Request, once api.Once) (api.None, error) {
+	id, err := recordingID(r)
+	if err != nil {
+		return api.None{}, err
+	}
+	return api.None{}, e.commit(r.Context(), catalog.Mutation{Request: once.Request, Recording: id, Purge: true})
+}
+
+// claim fences a name's former holder, waits until what that one appended has committed, and only
+// then says where the numbering stands.
+func (e *epoch) claim(r *http.Request, request api.Claim) (api.Claimed, error) {
+	ctx := r.Context()
+	if request.Name == "" || len(request.Name) > maxProducerName {
+		return api.Claimed{}, fault.New(fault.Invalid, "a producer's name must be 1 to %d bytes long", maxProducerName)
+	}
+	id, err := recordingID(r)
+	if err == nil {
+		_, err = e.usable(ctx, id)
+	}
+	if err != nil {
+		return api.Claimed{}, err
+	}
+	outcome, err := e.propose(ctx, catalog.Mutation{Request: request.Request, Recording: id, Claim: request.Name})
+	if err != nil {
+		return api.Claimed{}, err
+	}
+	s, err := e.plane.Stream(id)
+	if err != nil {
+		return api.Claimed{}, err
+	}
+	recording := s.View().Recording
+	claim := recording.Claims[request.Name]
+	switch {
+	case claim.Generation != outcome.Index:
+		return api.Claimed{}, fault.New(fault.Fenced, "another producer has just claimed the name %q", request.Name)
+	case recording.Stopped:
+		return api.Claimed{}, fault.New(fault.Stopped, "recording %d is stopped; extend it or start a new one", id)
+	}
+	next := s.Log().NextSequence(claim.Producer)
+	if err := s.AwaitCommit(ctx, s.Log().End()); err != nil || e.ctx.Err() != nil {
+		return api.Claimed{}, errEpochEnded
+	}
+	return api.Claimed{Claim: claim, Next: next}, nil
+}

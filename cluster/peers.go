@@ -1,0 +1,151 @@
+package cluster
+
+import (
+	"context"
+	"iter"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/consensus"
+	"github.com/tapedeck/tapedeck/transport"
+)
+
+// peerTimeout is how long a member may be silent before it counts as down.
+const peerTimeout = time.Second
+
+func (m *member) target(s consensus.Server) transport.Target {
+	return transport.Target{Address: s.Address, Identity: transport.Identity{Cluster: m.self().Cluster, Member: s.ID}}
+}
+
+func (m *member) server(id catalog.MemberID) (consensus.Server, bool) {
+	return find(m.raft.Servers(), func(s consensus.Server) bool { return s.ID == id })
+}
+
+func find[T any](list []T, matches func(T) bool) (found T, ok bool) {
+	if at := slices.IndexFunc(list, matches); at >= 0 {
+		return list[at], true
+	}
+	return found, false
+}
+
+func (m *member) voters() []consensus.Server {
+	return slices.DeleteFunc(slices.Clone(m.raft.Servers()), func(s consensus.Server) bool { return !s.Voter })
+}
+
+func idsOf(servers []consensus.Server) []catalog.MemberID {
+	ids := make([]catalog.MemberID, len(servers))
+	for i, s := range servers {
+		ids[i] = s.ID
+	}
+	slices.Sort(ids)
+	return ids
+}
+
+// sources lists the other members as sources of history: followers first, to spare the leader, then
+// those who are new or on their way out.
+func (m *member) sources() []transport.Target {
+	leader, change := m.raft.State().Leader.ID, m.store.Catalog().Change
+	var followers, leading, doubtful []transport.Target
+	for _, s := range m.raft.Servers() {
+		switch {
+		case s.ID == m.id():
+		case s.ID == leader:
+			leading = append(leading, m.target(s))
+		case !s.Voter || change != nil && change.Remove == s.ID:
+			doubtful = append(doubtful, m.target(s))
+		default:
+			followers = append(followers, m.target(s))
+		}
+	}
+	return slices.Concat(followers, doubtful, leading)
+}
+
+// answer is one member's reply to a question put to several.
+type answer[Out any] struct {
+	from consensus.Server
+	out  Out
+	err  error
+	took time.Duration
+}
+
+// ask puts a question to the members at once, and returns a channel with room for every answer.
+// This member answers through serve, which is also what the path leads to on the others.
+func ask[In, Out any](ctx context.Context, m *member, members []consensus.Server, path string, serve func(context.Context, In) (Out, error), in In) <-chan answer[Out] {
+	answers := make(chan answer[Out], len(members))
+	for _, s := range members {
+		m.workers.Go(func() {
+			a, began := answer[Out]{from: s}, time.Now()
+			if s.ID == m.id() {
+				a.out, a.err = serve(ctx, in)
+			} else {
+				a.out, a.err = transport.Call[Out](ctx, m.dialer, m.target(s), http.MethodPost, path, in)
+			}
+			a.took = time.Since(began)
+			answers <- a
+		})
+	}
+	return answers
+}
+
+// poll is ask as a sequence of the answers that come within the limit. Questions that are still open
+// when the caller has heard enough run their course, which keeps their connections usable.
+func poll[In, Out any](ctx context.Context, m *member, members []consensus.Server, limit time.Duration, path string, serve func(context.Context, In) (Out, error), in In) iter.Seq[answer[Out]] {
+	return func(yield func(answer[Out]) bool) {
+		asking, cancel := context.WithTimeout(m.ctx, limit)
+		time.AfterFunc(limit, cancel)
+		answers := ask(asking, m, members, path, serve, in)
+		for range members {
+			select {
+			case a := <-answers:
+				if !yield(a) {
+					return
+				}
+			case <-asking.Done():
+				return
+			case <-ctx.Done():
+				return
+			}
+		}
+	}
+}
+
+// askLeader puts a request to the leader, which may be this member.
+func askLeader[Out, In any](ctx context.Context, m *member, path string, in In) (out Out, err error) {
+	e, leader, err := m.findLeader(ctx)
+	if err != nil {
+		return out, err
+	}
+	if e != nil {
+		leader = m.target(consensus.Server{ID: m.id(), Address: m.address})
+	}
+	ctx, cancel := m.whileLedBy(ctx, leader.Member)
+	defer cancel()
+	if out, err = transport.Call[Out](ctx, m.dialer, leader, http.MethodPost, path, in); err != nil {
+		return out, fault.From(err, fault.Unavailable)
+	}
+	return out, nil
+}
+
+// whileLedBy returns a context that ends when another member is seen to lead.
+func (m *member) whileLedBy(ctx context.Context, leader catalog.MemberID) (context.Context, context.CancelFunc) {
+	return m.while(ctx, func(state consensus.State) bool { return state.Leader.ID == leader || state.Leader.ID == "" })
+}
+
+// while returns a context that ends when Raft's state no longer satisfies holds.
+func (m *member) while(ctx context.Context, holds func(consensus.State) bool) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	go func() {
+		defer cancel()
+		for changed := m.raft.Changed(); holds(m.raft.State()); changed = m.raft.Changed() {
+			select {
+			case <-changed:
+			case <-ctx.Done():
+				return
+			}
+		}
+	}()
+	return ctx, cancel
+}

@@ -1,0 +1,122 @@
+package cluster
+
+import (
+	"errors"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
+)
+
+// describeCatalog is what the catalog alone says of a recording.
+func describeCatalog(r *catalog.Recording) client.Recording {
+	out := client.Recording{
+		ID: r.ID, Channel: r.Channel, Stream: r.Stream, State: client.RecordingActive, Start: r.Start, End: r.Settled(),
+		SyncLevel: r.SyncLevel, SegmentSize: r.SegmentSize, Created: r.Created.Std().UTC(),
+	}
+	if r.Stopped {
+		out.State, out.Stopped = client.RecordingStopped, r.StoppedAt.Std().UTC()
+	}
+	for _, cut := range r.Cuts {
+		if cut.Lost {
+			out.PossibleLosses = append(out.PossibleLosses, client.PossibleLoss{Position: cut.Position, Accepted: cut.Time.Std().UTC()})
+		}
+	}
+	return out
+}
+
+// present describes a recording as this member sees it.
+func (m *member) present(r *catalog.Recording, blocked string) client.Recording {
+	out := describeCatalog(r)
+	if s, err := m.plane.Stream(r.ID); err == nil {
+		if out.Bytes = s.Log().BytesFrom(0); !r.Stopped {
+			out.End = max(out.End, s.View().Commit)
+		}
+	}
+	if blocked != "" {
+		out.State, out.Blocked = client.RecordingBlocked, blocked
+	}
+	return out
+}
+
+func (e *epoch) describe(r *http.Request, _ api.None) (client.Recording, error) {
+	id, err := recordingID(r)
+	if err == nil {
+		_, err = e.confirm(r.Context())
+	}
+	if err != nil {
+		return client.Recording{}, err
+	}
+	c, err := e.awaitTakeover(r.Context(), id)
+	if err != nil {
+		return client.Recording{}, err
+	}
+	recording, err := c.Recording(id)
+	if err != nil {
+		return client.Recording{}, err
+	}
+	return e.present(recording, e.whyBlocked(id)), nil
+}
+
+type listing struct {
+	client.Filter
+	newestFirst bool
+}
+
+func parseListing(query url.Values) (l listing, err error) {
+	number := func(name string, least int64, bits int) int64 {
+		value, failure := strconv.ParseInt(query.Get(name), 10, bits)
+		if query.Has(name) && (failure != nil || value < least) {
+			err = errors.Join(err, fault.New(fault.Invalid, "%s=%q is not a number in range", name, query.Get(name)))
+		}
+		return value
+	}
+	l.Channel, l.After, l.Limit = query.Get("channel"), catalog.RecordingID(number("after", 0, 64)), int(number("limit", 0, 32))
+	if query.Has("stream") {
+		l.Stream = new(catalog.StreamID(number("stream", -1<<31, 32)))
+	}
+	if l.newestFirst = query.Get("order") == "newest"; query.Has("order") && !l.newestFirst && query.Get("order") != "oldest" {
+		err = fault.New(fault.Invalid, "order=%q is neither oldest nor newest", query.Get("order"))
+	}
+	return l, err
+}
+
+func (l listing) selectFrom(c *catalog.Catalog) (ids []catalog.RecordingID) {
+	order := slices.All(c.Recordings)
+	if l.newestFirst {
+		order = slices.Backward(c.Recordings)
+	}
+	for _, r := range order {
+		if r.ID > l.After && (l.Channel == "" || r.Channel == l.Channel) && (l.Stream == nil || r.Stream == *l.Stream) {
+			if ids = append(ids, r.ID); len(ids) == l.Limit {
+				break
+			}
+		}
+	}
+	return ids
+}
+
+func (e *epoch) list(r *http.Request, _ api.None) ([]client.Recording, error) {
+	l, err := parseListing(r.URL.Query())
+	if err != nil {
+		return nil, err
+	}
+	c, err := e.confirm(r.Context())
+	if err == nil {
+		c, err = e.awaitTakeover(r.Context(), l.selectFrom(c)...)
+	}
+	if err != nil {
+		return nil, err
+	}
+	found := []client.Recording{}
+	for _, id := range l.selectFrom(c) {
+		recording, _ := c.Recording(id)
+		found = append(found, e.present(recording, e.whyBlocked(id)))
+	}
+	return found, nil
+}

@@ -1,0 +1,80 @@
+package cluster
+
+import (
+	"context"
+	"maps"
+	"time"
+
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/cluster/internal/plane"
+	"github.com/tapedeck/tapedeck/cluster/internal/signal"
+	"github.com/tapedeck/tapedeck/consensus"
+)
+
+// settleLimit is how long a member may put off its report to get past a passing state.
+const settleLimit = 300 * time.Millisecond
+
+type reportRequest struct {
+	// Settle asks the member to give itself a moment to reach this catalog entry and attach.
+	Settle catalog.Index `json:"settle,omitempty"`
+}
+
+// report is what a member says of itself.
+type report struct {
+	plane.Report
+	Term     consensus.Term `json:"term"`
+	Stopping bool           `json:"stopping,omitempty"`
+	Version  string         `json:"version"`
+	Waited   time.Duration  `json:"waited"`
+
+	// Only a leader has these.
+	Epoch         catalog.Index                  `json:"epoch,omitempty"`
+	Blocked       map[catalog.RecordingID]string `json:"blocked,omitempty"`
+	ChangeWaiting string                         `json:"change_waiting,omitempty"`
+}
+
+func (m *member) report(ctx context.Context, request reportRequest) (report, error) {
+	began := time.Now()
+	out := report{Report: m.plane.Report(), Version: Version}
+	for pause := time.Millisecond; request.Settle != 0 && time.Since(began) < settleLimit && (out.Index < request.Settle || out.Settling()) && signal.Sleep(ctx, pause); {
+		out.Report, out.Waited, pause = m.plane.Report(), time.Since(began), min(2*pause, 50*time.Millisecond)
+	}
+	state := m.raft.State()
+	out.Term, out.Stopping = state.Term, m.stopping.Load()
+	if e := m.epoch.Load(); e != nil && state.Leading {
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		out.Epoch, out.Blocked, out.ChangeWaiting = e.number, maps.Clone(e.blocked), e.waiting
+	}
+	return out, nil
+}
+
+// reports holds the answer of every member that is up.
+type reports map[catalog.MemberID]answer[report]
+
+func (m *member) gatherReports(ctx context.Context, settle catalog.Index) reports {
+	found := reports{}
+	for a := range poll(ctx, m, m.raft.Servers(), peerTimeout, api.ReportPath, m.report, reportRequest{Settle: settle}) {
+		if a.err == nil {
+			found[a.from.ID] = a
+		}
+	}
+	return found
+}
+
+func (found reports) up(id catalog.MemberID) bool {
+	_, answered := found[id]
+	return answered
+}
+
+// current reports whether a member knows of and holds every recording as of a catalog entry.
+func (found reports) current(id catalog.MemberID, index catalog.Index) bool {
+	a, answered := found[id]
+	return answered && a.out.Index >= index && a.out.Current()
+}
+
+func (found reports) holdsWhole(id catalog.MemberID, r *catalog.Recording) bool {
+	h, listed := find(found[id].out.Holdings, func(h plane.Holding) bool { return h.Recording == r.ID })
+	return found.up(id) && (!listed || h.Held >= r.Stop && len(h.Damage) == 0)
+}

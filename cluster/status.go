@@ -1,0 +1,260 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/tapedeck/tapedeck/archive/batch"
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/cluster/internal/plane"
+	"github.com/tapedeck/tapedeck/cluster/internal/takeover"
+	"github.com/tapedeck/tapedeck/consensus"
+)
+
+const (
+	nextWait    = "clusterctl status --wait 2m"
+	nextRecover = "clusterctl recover --accept-loss"
+)
+
+// status asks every member now. Any member can answer it, with or without a leader.
+func (m *member) status(r *http.Request, _ api.None) (client.Status, error) {
+	ctx := r.Context()
+	var s snapshot
+	// Ask again if the catalog moved on meanwhile, so that the answers are about the same things.
+	for began := time.Now(); ; {
+		asked := m.store.Catalog().Index
+		s = snapshot{cluster: m.self().Cluster, servers: m.raft.Servers(), found: m.gatherReports(ctx, max(asked, 1))}
+		s.findLeader()
+		waiting, cancel := context.WithTimeout(ctx, settleLimit)
+		_ = m.applied.Await(waiting, func() bool { return m.store.Catalog().Index >= s.leader.out.Index })
+		cancel()
+		if s.catalog = m.store.Catalog(); s.catalog.Index == asked || time.Since(began) > settleLimit {
+			break
+		}
+	}
+	for _, recording := range s.catalog.Recordings {
+		s.recordings = append(s.recordings, m.present(recording, s.leader.out.Blocked[recording.ID]))
+	}
+	return s.status(), nil
+}
+
+// snapshot is all that a status is made from.
+type snapshot struct {
+	cluster    catalog.ClusterID
+	servers    []consensus.Server
+	found      reports
+	leader     answer[report] // zero if there is none
+	catalog    *catalog.Catalog
+	recordings []client.Recording
+
+	commits  map[catalog.RecordingID]batch.Position
+	problems []string
+	next     string
+}
+
+// findLeader believes a member that says it leads only if a majority is in its term.
+func (s *snapshot) findLeader() {
+	for _, a := range s.found {
+		voters, agreeing := 0, 0
+		for _, server := range s.servers {
+			if server.Voter {
+				voters++
+				if s.found.up(server.ID) && s.found[server.ID].out.Term == a.out.Term {
+					agreeing++
+				}
+			}
+		}
+		if a.out.Epoch != 0 && agreeing >= takeover.Majority(voters) {
+			s.leader = a
+		}
+	}
+}
+
+// problem adds a line. The first to suggest a command decides it.
+func (s *snapshot) problem(next, format string, args ...any) {
+	s.problems, s.next = append(s.problems, fmt.Sprintf(format, args...)), cmp.Or(s.next, next)
+}
+
+func (s *snapshot) status() client.Status {
+	out := client.Status{
+		ClusterID: s.cluster, Health: client.Healthy, Leader: s.leader.from.ID.Name(), Epoch: s.catalog.Epoch.Number,
+		Members: []client.Member{}, Recordings: append([]client.Recording{}, s.recordings...), Changing: s.catalog.Change != nil,
+	}
+	if out.Epoch != 0 {
+		out.EpochOpened = s.catalog.Epoch.Opened.Std().UTC()
+	}
+	s.commits = map[catalog.RecordingID]batch.Position{}
+	for _, a := range s.found {
+		for _, h := range a.out.Holdings {
+			s.commits[h.Recording] = max(s.commits[h.Recording], h.Commit)
+		}
+	}
+	for i, r := range out.Recordings {
+		if r.State != client.RecordingStopped {
+			out.Recordings[i].End = max(r.End, s.commits[r.ID])
+		}
+		s.commits[r.ID] = out.Recordings[i].End
+	}
+	available := s.checkAvailable()
+
+	voters, live := 0, 0
+	for _, server := range s.servers {
+		member := s.member(server)
+		out.Members = append(out.Members, member)
+		if server.Voter {
+			voters++
+		}
+		if server.Voter && member.State == client.MemberLive {
+			live++
+		}
+	}
+	slices.SortStableFunc(out.Members, func(a, b client.Member) int { return strings.Compare(a.Name, b.Name) })
+	if change := s.catalog.Change; change != nil {
+		s.problem(nextWait, "%s%s", describeChange(change), prefixed("; waiting for ", s.leader.out.ChangeWaiting))
+	}
+	switch {
+	case !available:
+		out.Health = client.Unavailable
+	case live < voters || out.Changing:
+		out.Health = client.Degraded
+	}
+	if available {
+		out.CanLose = max(live-takeover.Majority(voters), 0)
+	}
+	out.Problems, out.Next = append([]string{}, s.problems...), s.next
+	return out
+}
+
+func prefixed(prefix, text string) string {
+	if text == "" {
+		return ""
+	}
+	return prefix + text
+}
+
+func (s *snapshot) checkAvailable() bool {
+	if s.leader.from.ID == "" {
+		s.problem(nextWait, "there is no leader: %d of %d members answer; start the others", len(s.found), len(s.servers))
+		return false
+	}
+	pending := fenced(s.catalog)
+	starting := 0
+	for _, r := range pending {
+		if why := s.leader.out.Blocked[r.ID]; why == "" {
+			starting++
+		} else if len(s.found) == len(s.servers) {
+			s.problem(nextRecover, "recording %d is blocked: %s", r.ID, why)
+		} else {
+			s.problem(nextWait, "recording %d is blocked: %s", r.ID, why)
+		}
+	}
+	if starting > 0 || s.leader.out.Epoch != s.catalog.Epoch.Number {
+		s.problem(nextWait, "%s is still taking over as leader", s.leader.from.ID.Name())
+		return false
+	}
+	return len(pending) == 0
+}
+
+func (s *snapshot) member(server consensus.Server) client.Member {
+	name := server.ID.Name()
+	out := client.Member{Name: name, ID: server.ID, Address: server.Address, Role: client.RoleFollower, State: client.MemberDown}
+	if server.ID == s.leader.from.ID {
+		out.Role = client.RoleLeader
+	} else if !server.Voter {
+		out.Role = client.RoleLearner
+	}
+	a, up := s.found[server.ID]
+	if !up {
+		next := fmt.Sprintf("restart %s, or on a new host: clusterctl serve --name NAME --data DIR --listen ADDR --join %s --replace %s",
+			name, cmp.Or(s.leader.from.Address, "ADDR"), name)
+		if change := s.catalog.Change; change != nil && change.Remove == server.ID {
+			next = ""
+		}
+		s.problem(next, "%s is down", name)
+		return out
+	}
+	r := a.out
+	out.AnswerMillis = float64((a.took - r.Waited).Microseconds()) / 1000
+	out.DiskFree, out.DiskTotal, out.CatchUpSent, out.Version = r.DiskFree, r.DiskTotal, r.HistorySent, r.Version
+	out.Lag, out.State = new(s.lag(r)), client.MemberLive
+	if r.DiskFull {
+		s.problem("clusterctl list, then purge what is not needed", "%s has only %s of disk space left, which is below its reserve", name, humanize.IBytes(uint64(r.DiskFree)))
+	}
+	if behind := r.Index < s.catalog.Epoch.Number || s.lacksRecording(r); behind || !s.excused(r) && !r.Current() {
+		out.State = client.MemberReplaying
+		s.describeCatchUp(&out, r)
+	}
+	s.describeDoubts(&out, r)
+	return out
+}
+
+// excused reports whether a member is short of live only because there is no live stream to follow.
+func (s *snapshot) excused(r report) bool {
+	if s.leader.from.ID == "" {
+		return r.CatchUp == nil
+	}
+	return r.Following && !slices.ContainsFunc(r.Holdings, func(h plane.Holding) bool {
+		recording, err := s.catalog.Recording(h.Recording)
+		return !h.Current && err == nil && (recording.Stopped || s.catalog.Running(recording))
+	})
+}
+
+// lacksRecording reports whether a member is too far back in the catalog to have reported on all of it.
+func (s *snapshot) lacksRecording(r report) bool {
+	return r.Index < min(s.leader.out.Index, s.catalog.Index) && r.Waited >= settleLimit/2
+}
+
+func (s *snapshot) lag(r report) (lag uint64) {
+	for _, h := range r.Holdings {
+		lag += uint64(max(s.commits[h.Recording], h.Held) - h.Held)
+	}
+	for _, recording := range s.catalog.Recordings {
+		if r.Index < catalog.Index(recording.Spans[0].ID) && !slices.ContainsFunc(r.Holdings, func(h plane.Holding) bool { return h.Recording == recording.ID }) {
+			lag += uint64(s.commits[recording.ID] - recording.Start)
+		}
+	}
+	return lag
+}
+
+func (s *snapshot) describeCatchUp(out *client.Member, r report) {
+	progress := r.CatchUp
+	if progress == nil || progress.Bytes == 0 {
+		cause := ""
+		if progress != nil {
+			cause = progress.Error
+		}
+		s.problem(nextWait, "%s is catching up%s", out.Name, prefixed(": ", cause))
+		return
+	}
+	left := max(s.leader.out.Bytes-r.Bytes, 0)
+	rate := float64(progress.Bytes) / max(progress.Seconds, 0.001)
+	out.Source = progress.Source
+	out.CatchUp = &client.CatchUp{Percent: 100 * float64(progress.Bytes) / float64(progress.Bytes+left), BytesPerSecond: int64(rate), SecondsLeft: float64(left) / rate}
+	s.problem(nextWait, "%s is replaying from %s: %.0f%%, %s/s, about %v left%s", out.Name, out.Source, out.CatchUp.Percent,
+		humanize.IBytes(uint64(rate)), time.Duration(out.CatchUp.SecondsLeft+1)*time.Second, prefixed("; held up by: ", progress.Error))
+}
+
+func (s *snapshot) describeDoubts(out *client.Member, r report) {
+	suspect := 0
+	for _, h := range r.Holdings {
+		if len(h.Damage) > 0 {
+			out.State = client.MemberSuspect
+			s.problem(fmt.Sprintf("clusterctl verify %d", h.Recording), "%s has damage in recording %d at position %d, and is repairing it from a peer", out.Name, h.Recording, h.Damage[0])
+		} else if h.Suspect {
+			suspect++
+		}
+	}
+	if suspect > 0 {
+		out.State = client.MemberSuspect
+		s.problem(nextWait, "%s is suspect: it may have lost messages that it acknowledged, and is trusted again once it has caught up", out.Name)
+	}
+}

@@ -1,0 +1,157 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"time"
+
+	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/cluster/internal/plane"
+	"github.com/tapedeck/tapedeck/cluster/internal/wire"
+	"github.com/tapedeck/tapedeck/transport"
+)
+
+// peerReplays are kept apart from readers' slots, so that readers can never starve a catch-up.
+const peerReplays = 128
+
+// slots bounds how many of something run at once.
+type slots chan struct{}
+
+// take waits a moment, since a slot may be on its way back from a reader that has just hung up.
+func (s slots) take() bool {
+	select {
+	case s <- struct{}{}:
+		return true
+	case <-time.After(50 * time.Millisecond):
+		return false
+	}
+}
+
+func (s slots) release() { <-s }
+
+// stream upgrades a request to frames. If serve fails, its error is the last frame.
+func stream(serve func(context.Context, *transport.Conn) error) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		conn, err := transport.Upgrade(w, r)
+		if err != nil {
+			return
+		}
+		defer context.AfterFunc(r.Context(), func() { _ = conn.Close() })()
+		if err := serve(r.Context(), conn); err != nil {
+			wire.Refuse(conn, err)
+		} else {
+			conn.Finish()
+		}
+	})
+}
+
+func (m *member) serveRaft(w http.ResponseWriter, r *http.Request) {
+	if conn, err := transport.Upgrade(w, r); err == nil {
+		m.raft.Accept(conn.Raw())
+	}
+}
+
+func (m *member) serveFollower(ctx context.Context, conn *transport.Conn) error {
+	open, err := wire.Accept[wire.FollowOpen](conn)
+	if err != nil {
+		return err
+	}
+	// The follower may have applied the epoch before this member has finished opening it.
+	if _, _, err := m.findLeader(ctx); err != nil {
+		return err
+	}
+	return m.plane.ServeFollower(ctx, conn, open)
+}
+
+func (m *member) servePublisher(ctx context.Context, conn *transport.Conn) error {
+	open, err := wire.Accept[wire.PublishOpen](conn)
+	if err != nil {
+		return err
+	}
+	e, leader, err := m.findLeader(ctx)
+	if err != nil {
+		return err
+	}
+	if e == nil {
+		return fault.New(fault.Unavailable, "%s does not lead; %s does", m.config.Name, leader.Member.Name())
+	}
+	if _, err = e.usable(ctx, open.Recording); err == nil {
+		var s *plane.Stream
+		if s, err = m.plane.Stream(open.Recording); err == nil {
+			err = s.Publish(ctx, conn, open)
+		}
+	}
+	// A deposed leader's catalog is stale, and must not turn a producer away for good.
+	if refusal, ok := errors.AsType[*fault.Error](err); ok && refusal.Code != fault.Unavailable {
+		if _, unconfirmed := e.confirm(ctx); unconfirmed != nil {
+			return unconfirmed
+		}
+	}
+	return err
+}
+
+func (m *member) serveReader(ctx context.Context, conn *transport.Conn) error {
+	return m.serveReplay(ctx, conn, m.replaySlots, (*plane.Stream).Replay)
+}
+
+func (m *member) servePeerReader(ctx context.Context, conn *transport.Conn) error {
+	return m.serveReplay(ctx, conn, m.peerReplaySlots, (*plane.Stream).ReplayToMember)
+}
+
+type replayFunc func(s *plane.Stream, ctx context.Context, conn *transport.Conn, want wire.ReplayRange, verify bool) error
+
+func (m *member) serveReplay(ctx context.Context, conn *transport.Conn, slots slots, send replayFunc) error {
+	open, err := wire.Accept[wire.ReplayOpen](conn)
+	if err != nil {
+		return err
+	}
+	if !slots.take() {
+		return fault.New(fault.Limit, "%s is serving %d replays, which is its limit; close one or raise max_replays", m.config.Name, cap(slots))
+	}
+	defer slots.release()
+	want, s, err := m.prepareReplay(ctx, open)
+	if err != nil {
+		return err
+	}
+	if err := wire.Send(conn, wire.Opened, wire.ReplayOpened{Range: want}); err != nil {
+		return err
+	}
+
+	// A reader says nothing more, so whatever ends this read ends the replay.
+	ctx, cancel := context.WithCancel(ctx)
+	go func() {
+		defer cancel()
+		_, _, _ = conn.Read()
+	}()
+	err = send(s, ctx, conn, want, open.Verify)
+	_ = conn.SetReadDeadline(time.Now())
+	<-ctx.Done()
+	return err
+}
+
+func (m *member) prepareReplay(ctx context.Context, open wire.ReplayOpen) (want wire.ReplayRange, s *plane.Stream, err error) {
+	switch {
+	case open.Query != nil:
+		want, err = m.resolveQuery(ctx, *open.Query)
+	case open.Resume != nil:
+		want = *open.Resume
+	default:
+		err = fault.New(fault.Invalid, "a replay needs a query, or a range to resume")
+	}
+	if err != nil {
+		return want, nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, leaderWait)
+	defer cancel()
+	// A member that has not heard of the reader's span would take it for a history that is gone.
+	c, err := m.plane.Await(ctx, max(want.AsOf, wire.IndexOf(want.From)))
+	if err != nil {
+		return want, nil, err
+	}
+	if c.Deleted(want.Recording) {
+		return want, nil, fault.New(fault.Purged, "recording %d was purged during the replay", want.Recording)
+	}
+	s, err = m.plane.Stream(want.Recording)
+	return want, s, err
+}

@@ -1,0 +1,232 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/tapedeck/tapedeck/archive/batch"
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/cluster/internal/plane"
+	"github.com/tapedeck/tapedeck/cluster/internal/takeover"
+	"github.com/tapedeck/tapedeck/consensus"
+)
+
+const (
+	resurveyAfter = 100 * time.Millisecond
+	// stallTime is how long a copy may get nowhere before its recording counts as blocked.
+	stallTime = 3 * time.Second
+	// farBehind is how many bytes a new leader would rather not copy while producers wait.
+	farBehind = 64 << 20
+)
+
+// choice is where one recording will go on.
+type choice struct {
+	recording  *catalog.Recording
+	tails      []takeover.Tail
+	target     batch.Position
+	acceptLoss bool
+}
+
+// copyProgress tells a slow copy from a stalled one.
+type copyProgress struct {
+	held  batch.Position // summed over the members
+	since time.Time
+}
+
+// takeOver starts a span for every active recording: survey, choose, copy, start. One that cannot
+// start is blocked and surveyed again, and the others go on.
+func (e *epoch) takeOver() {
+	progress := map[catalog.RecordingID]copyProgress{}
+	for e.ctx.Err() == nil {
+		pending := fenced(e.plane.Catalog())
+		if len(pending) == 0 {
+			e.changeBell.Ring()
+			return
+		}
+		found := e.surveyMembers(pending)
+		choices := e.choose(pending, found, progress)
+		if better, exists := e.betterLeader(choices, found); exists && e.handOver(e.ctx, better) == nil {
+			return
+		}
+		if !e.startSpans(choices, found) {
+			e.surveyBell.Wait(e.ctx, resurveyAfter)
+		}
+	}
+}
+
+// choose returns a target for each recording that has one, and notes why the others have not.
+func (e *epoch) choose(pending []*catalog.Recording, found findings, progress map[catalog.RecordingID]copyProgress) (choices []choice) {
+	if !found.cover(e.id(), e.quorum) {
+		return nil
+	}
+	everyone := !slices.ContainsFunc(e.quorum, func(s consensus.Server) bool { return found[s.ID] == nil })
+	unattended := everyone && e.config.OnPossibleLoss == ContinueOnLoss
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	defer e.plane.Changed.Notify()
+	for _, r := range pending {
+		c := choice{recording: r, tails: found.tails(r.ID)}
+		var certain bool
+		c.target, certain = takeover.Choose(r, c.tails)
+		var held batch.Position
+		for _, tail := range c.tails {
+			held += tail.End
+		}
+		if last, known := progress[r.ID]; !known || last.held != held || !certain {
+			progress[r.ID] = copyProgress{held, time.Now()}
+		}
+		why := ""
+		if !certain {
+			why = explainDoubt(r, c.tails)
+		} else if time.Since(progress[r.ID].since) > stallTime {
+			why = fmt.Sprintf("messages up to position %d may have been acknowledged, but cannot be copied to a majority; "+
+				"bring the other members back or make room on their disks, or run \"clusterctl recover --accept-loss\"", c.target)
+		}
+		if salvage := takeover.Salvage(r, c.tails, e.id(), idsOf(e.quorum)); why != "" && (e.accepting[r.ID] || unattended && (!certain || salvage < c.target)) {
+			c.target, c.acceptLoss = salvage, true
+		}
+		if why != e.blocked[r.ID] && why != "" && !c.acceptLoss {
+			e.log.Warn().Uint64("recording", uint64(r.ID)).Msg("blocked: " + why)
+		}
+		if e.blocked[r.ID] = why; why == "" || c.acceptLoss {
+			delete(e.blocked, r.ID)
+		}
+		if certain || c.acceptLoss {
+			choices = append(choices, c)
+		}
+	}
+	return choices
+}
+
+func explainDoubt(r *catalog.Recording, tails []takeover.Tail) string {
+	var suspect, silent []string
+	for _, voter := range takeover.Unheard(r, tails) {
+		if slices.ContainsFunc(tails, func(t takeover.Tail) bool { return t.Member == voter }) {
+			suspect = append(suspect, voter.Name())
+		} else {
+			silent = append(silent, voter.Name())
+		}
+	}
+	var longest batch.Position
+	for _, tail := range tails {
+		longest = max(longest, tail.End)
+	}
+	why := fmt.Sprintf("possible loss of acknowledged messages from position %d on", longest)
+	if len(suspect) > 0 {
+		why += fmt.Sprintf(", since %s lost power or data", strings.Join(suspect, " and "))
+	}
+	if len(silent) > 0 {
+		return fmt.Sprintf("%s; waiting for %s, or for \"clusterctl recover --accept-loss\"", why, strings.Join(silent, " or "))
+	}
+	return why + "; run \"clusterctl recover --accept-loss\" to go on from there"
+}
+
+// betterLeader names a voter that has far less to copy than this member. A member that was handed
+// leadership keeps it, so that it cannot go round for ever.
+func (e *epoch) betterLeader(choices []choice, found findings) (best consensus.Server, exists bool) {
+	if handed := e.handedAt.Load(); handed != nil && time.Since(*handed) < time.Minute {
+		return best, false
+	}
+	missing := func(member catalog.MemberID) (bytes int64) {
+		for _, c := range choices {
+			var most int64
+			for _, holdings := range found {
+				most = max(most, holdings[c.recording.ID].Bytes)
+			}
+			bytes += most - found[member][c.recording.ID].Bytes
+		}
+		return bytes
+	}
+	// With only a majority up, the copy to this member is needed whoever leads.
+	least, spare := missing(e.id())-farBehind, 0
+	for _, s := range e.quorum {
+		if found[s.ID] == nil || s.ID == e.id() {
+			continue
+		}
+		if spare++; missing(s.ID) < least {
+			best, least, exists = s, missing(s.ID), true
+		}
+	}
+	return best, exists && spare >= takeover.Majority(len(e.quorum))
+}
+
+// startSpans has the targets copied, and starts the recordings that this member and a majority then
+// hold. It reports whether it got anywhere.
+func (e *epoch) startSpans(choices []choice, found findings) bool {
+	wants := make([]plane.Want, len(choices))
+	reached := make([]map[catalog.MemberID]batch.Position, len(choices))
+	for i, c := range choices {
+		wants[i], reached[i] = plane.Want{Recording: c.recording.ID, End: c.target}, map[catalog.MemberID]batch.Position{}
+		for _, tail := range c.tails {
+			if reached[i][tail.Member] = tail.End; tail.End > c.recording.Start {
+				wants[i].Holders = append(wants[i].Holders, tail.Member)
+			}
+		}
+	}
+	answered := slices.DeleteFunc(slices.Clone(e.quorum), func(s consensus.Server) bool { return found[s.ID] == nil })
+	met, progressed := e.bringToMajority(e.ctx, answered, wants, reached)
+	var starts []catalog.StartSpan
+	for i, c := range choices {
+		if met[i] {
+			starts = append(starts, catalog.StartSpan{Recording: c.recording.ID, First: c.target, After: c.recording.LastSpan().ID, AcceptLoss: c.acceptLoss})
+		}
+	}
+	if len(starts) == 0 {
+		return progressed
+	}
+	if _, err := e.propose(e.ctx, catalog.Mutation{StartSpans: starts}); err != nil {
+		e.log.Debug().Err(err).Msg("could not start spans")
+		return false
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, start := range starts {
+		delete(e.blocked, start.Recording)
+		if start.AcceptLoss {
+			e.log.Warn().Uint64("recording", uint64(start.Recording)).Uint64("position", uint64(start.First)).Msg("going on after a possible loss")
+		}
+	}
+	return true
+}
+
+// acceptLoss lets every blocked recording go on from the longest tail there is.
+func (e *epoch) acceptLoss(r *http.Request, _ api.Once) ([]client.Recording, error) {
+	ctx := r.Context()
+	var ids []catalog.RecordingID
+	for _, recording := range fenced(e.plane.Catalog()) {
+		ids = append(ids, recording.ID)
+	}
+	if _, err := e.awaitTakeover(ctx, ids...); err != nil {
+		return nil, err
+	}
+	e.mu.Lock()
+	for id := range e.blocked {
+		e.accepting[id] = true
+	}
+	ids = slices.Sorted(maps.Keys(e.accepting))
+	e.mu.Unlock()
+	e.surveyBell.Ring()
+
+	if err := e.awaitAllStarted(ctx); err != nil {
+		return nil, fault.New(fault.OutcomeUnknown, "the loss is accepted, but the recordings have not started yet")
+	}
+	resumed := []client.Recording{}
+	for _, id := range ids {
+		if recording, err := e.plane.Catalog().Recording(id); err == nil {
+			resumed = append(resumed, e.present(recording, ""))
+		}
+	}
+	return resumed, nil
+}
+
+func (m *member) awaitAllStarted(ctx context.Context) error {
+	return m.plane.Changed.Await(ctx, func() bool { return len(fenced(m.plane.Catalog())) == 0 })
+}
