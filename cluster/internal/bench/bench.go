@@ -47,6 +47,9 @@ func withRecording[Result any](ctx context.Context, c *client.Client, o Options,
 	} else if !errors.Is(err, client.ErrOutcomeUnknown) {
 		return result, err
 	}
+	if err != nil && ctx.Err() != nil {
+		err = context.Cause(ctx) // what became of the messages in flight does not matter
+	}
 	if left := remove(context.WithoutCancel(ctx), c, channel); left != nil {
 		// Only the text of err is kept, so that an interrupt cannot hide this.
 		left = fmt.Errorf("the recording of channel %s may be left over, so stop and purge it: %w", channel, left)

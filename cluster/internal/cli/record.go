@@ -213,10 +213,10 @@ func (r *recorder) acknowledged(first client.Position, count int) error {
 // failure says what became of every message. It hides the cause's type, so that it is always printed whole.
 func (r *recorder) failure(cause error, unsettled uint64, unknown bool) error {
 	fate := "and nothing more was stored"
-	switch {
+	switch _, refusal := errors.AsType[*client.Error](cause); {
 	case unsettled > 0 && unknown:
 		fate = fmt.Sprintf("and the outcome of the next %s is unknown", commas(unsettled))
-	case unsettled > 0:
+	case unsettled > 0 || refusal:
 		fate = "and the rest were refused and not stored"
 	}
 	if r.producer != "" && unsettled > 0 && unknown && !errors.Is(cause, client.ErrFenced) {

@@ -63,7 +63,7 @@ func TestFileAsPeopleSaveIt(t *testing.T) {
 
 func TestRefusalsNameKeyAndLine(t *testing.T) {
 	for file, want := range map[string]string{
-		"# note\n\nnmae = 'n1'":            `line 3: unknown key "nmae"`,
+		"# note\n\nnaam = 'n1'":            `line 3: unknown key "naam"`,
 		"name = 'a'\r\n[member]":           `line 2: unknown section "member"`,
 		"name = 'a'\nName = 'b'":           "line 2: name is set twice",
 		"name = 'a'\nname = 'b'":           "line 2",
