@@ -78,8 +78,9 @@ func (m *member) runEpoch(ctx context.Context, end context.CancelFunc, term cons
 	m.epochChanged.Notify()
 
 	var duties sync.WaitGroup
-	duties.Go(e.takeOver)
-	duties.Go(e.driveMembership)
+	for _, duty := range e.duties() {
+		duties.Go(duty)
+	}
 	<-ctx.Done()
 	m.epoch.Store(nil)
 	m.epochChanged.Notify()
