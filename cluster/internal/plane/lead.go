@@ -121,6 +121,7 @@ func (s *Stream) advanceCommit() {
 	}
 	l.sorted = append(l.sorted[:0], l.matched...)
 	s.commit = max(s.commit, min(s.held, takeover.HeldByMajority(l.sorted, len(l.matched))))
+	s.show() // first, or a replay begun on an acknowledgement could end short of it
 
 	due := 0
 	for due < len(l.unacked) && l.unacked[due].ack.End() <= s.commit {
