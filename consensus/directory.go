@@ -15,9 +15,9 @@ import (
 	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 	"go.etcd.io/bbolt"
 
+	"github.com/tapedeck/tapedeck/archive/boltcheck"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
-	"github.com/tapedeck/tapedeck/consensus/internal/boltcheck"
 )
 
 const unfinished = ".new"

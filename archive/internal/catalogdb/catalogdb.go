@@ -19,9 +19,9 @@ import (
 
 	"go.etcd.io/bbolt"
 
+	"github.com/tapedeck/tapedeck/archive/boltcheck"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
-	"github.com/tapedeck/tapedeck/archive/internal/boltcheck"
 )
 
 const version = 1
