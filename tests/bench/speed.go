@@ -1,0 +1,270 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/tapedeck/tapedeck/cluster/client"
+)
+
+// The columns of the speed suite.
+const ours, floor, theirs, builtIn = "Tapedeck", "floor", "JetStream", "bench record"
+
+// Every side records the same bytes in a pass, and makes passes until minTimed has been timed.
+const (
+	smallBytes, largeBytes, syncedBytes = 150e6, 500e6, 30e6
+	minTimed                            = 600 * time.Millisecond
+)
+
+var (
+	tapedeckSide  = tapedeckWith(ours, tapedeckSettings{})
+	jetStreamSide = jetStreamWith(false)
+	allSides      = []side{tapedeckSide, {floor, newRelay}, jetStreamSide}
+	memoryLimit   = []target{{Goal: atMost, Bound: 128}}
+)
+
+var speedSuite = suite{columns: []string{ours, floor, theirs, builtIn}, rounds: 5, alternate: true, trials: []trial{
+	{sides: allSides, measure: recordAndReplay, rows: []row{
+		{ID: "record", Title: "Record, 100 B", Unit: "MB/s", Chart: true, Targets: []target{{floor, atLeast, 0.6}, {theirs, atLeast, 10}}},
+		{ID: "replay", Title: "Replay, 100 B", Unit: "MB/s", Chart: true, Targets: []target{{floor, atLeast, 0.4}, {Against: theirs}}},
+		{ID: "memory", Title: "Peak memory of a member, under load", Unit: "MiB", Targets: memoryLimit},
+	}},
+	{sides: allSides, measure: recordAndCatchUp, rows: []row{
+		{ID: "record-1k", Title: "Record, 1 KiB", Unit: "MB/s", Targets: []target{{floor, atLeast, 0.8}, {Against: theirs}}},
+		{ID: "catchup", Title: "Catch-up of an empty member", Unit: "MB/s", Chart: true, Targets: []target{{theirs, atLeast, 4}}},
+		{ID: "memory-catchup", Title: "Peak memory of a member, in catch-up", Unit: "MiB", Targets: memoryLimit},
+	}},
+	{sides: []side{tapedeckWith(ours, tapedeckSettings{level: 1}), jetStreamWith(true)}, measure: recordSynced, rows: []row{
+		{ID: "record-sync", Title: "Record, 100 B, synced before each ack", Unit: "MB/s", Targets: []target{{theirs, atLeast, 5}}},
+	}},
+	{sides: allSides, measure: latencies, rows: []row{
+		{ID: "round-trip", Title: "Round trip, p50", Unit: "µs", Chart: true, Targets: []target{{floor, atMost, 2}, {Against: theirs}}},
+		{ID: "open-loop", Title: "At 10,000 msg/s, p99", Unit: "µs", Chart: true, Targets: []target{{theirs, atMost, 0.25}, {Against: floor}}},
+	}},
+	{sides: []side{tapedeckSide, jetStreamSide}, measure: failover("kill", syscall.SIGKILL), rows: []row{
+		{ID: "kill", Title: "Pause after the leader is killed", Unit: "ms", Chart: true, Targets: []target{{theirs, atMost, 1. / 50}}},
+	}},
+	{sides: []side{tapedeckSide, jetStreamSide}, measure: failover("freeze", syscall.SIGSTOP), rows: []row{
+		{ID: "freeze", Title: "Pause after the leader freezes", Unit: "ms", Targets: []target{{theirs, atMost, 1. / 6}}},
+	}},
+	{sides: []side{tapedeckSide}, measure: on(idleAndCommandLine), rows: []row{
+		{ID: "idle", Title: "Busiest idle member", Unit: "% of a core", Targets: []target{{Goal: atMost, Bound: 2}}},
+		{ID: "cli", Title: "clusterctl record FILE, 100 B lines", Unit: "MB/s", Targets: []target{{builtIn, atLeast, 0.5}}},
+	}},
+}}
+
+// passes reports the rate of a pass over count messages, and what it costs the members.
+func (s *sample) passes(id string, count int64, size int, prepare func() error, pass func() (time.Duration, error)) error {
+	var timed time.Duration
+	var cpu float64
+	var total int64
+	for total == 0 || s.wants(id) && timed < s.scaled(minTimed) {
+		if err := prepare(); err != nil {
+			return err
+		}
+		before := s.cpu()
+		took, err := pass()
+		if err != nil {
+			return err
+		}
+		timed, cpu, total = timed+took, cpu+s.cpu()-before, total+count
+	}
+	s.put(id, megabytesPerSecond(total, size, timed))
+	s.report.putCost(id, s.side, s.round, count*int64(size), cpu/(float64(total)*float64(size)/1e9))
+	return nil
+}
+
+// recordRow leaves the stream holding the messages of one pass, and returns their number.
+func recordRow(ctx context.Context, s *sample, sys system, id string, bytes float64, size int) (int64, error) {
+	count := s.messages(bytes, size)
+	return count, s.passes(id, count, size,
+		func() error { return errors.Join(sys.reset(ctx, size), s.warm(ctx, count*int64(size))) },
+		func() (time.Duration, error) { return sys.record(ctx, count) })
+}
+
+// settle lets the slower follower and the flushers finish.
+func (s *sample) settle(ctx context.Context) error { return sleep(ctx, s.scaled(300*time.Millisecond)) }
+
+func recordAndReplay(ctx context.Context, s *sample, sys system) error {
+	count, err := recordRow(ctx, s, sys, "record", smallBytes, small)
+	if err == nil && s.wants("replay", "memory") {
+		if err = s.settle(ctx); err == nil {
+			err = s.passes("replay", count, small, ctx.Err, func() (time.Duration, error) { return sys.replay(ctx) })
+		}
+	}
+	if err == nil && s.side != floor {
+		s.put("memory", s.peakMemory())
+	}
+	return err
+}
+
+func recordAndCatchUp(ctx context.Context, s *sample, sys system) error {
+	count, err := recordRow(ctx, s, sys, "record-1k", largeBytes, large)
+	replicated, ok := sys.(survivor)
+	if err != nil || !ok || !s.wants("catchup", "memory-catchup") {
+		return err
+	}
+	if err := s.settle(ctx); err != nil {
+		return err
+	}
+	took, err := replicated.refill(ctx)
+	if err != nil {
+		return err
+	}
+	s.put("catchup", megabytesPerSecond(count, large, took))
+	s.put("memory-catchup", s.peakMemory())
+	return nil
+}
+
+func recordSynced(ctx context.Context, s *sample, sys system) error {
+	_, err := recordRow(ctx, s, sys, "record-sync", syncedBytes, small)
+	return err
+}
+
+func latencies(ctx context.Context, s *sample, sys system) error {
+	if err := errors.Join(sys.reset(ctx, small), s.warm(ctx, 8e6)); err != nil {
+		return err
+	}
+	if s.wants("round-trip") {
+		p50, err := roundTrip(ctx, s, sys)
+		if err != nil {
+			return err
+		}
+		s.put("round-trip", p50)
+	}
+	if s.wants("open-loop") {
+		p99, err := openLoopP99(ctx, s, sys)
+		if err != nil {
+			return err
+		}
+		s.put("open-loop", p99)
+	}
+	return nil
+}
+
+func failover(id string, signal syscall.Signal) func(context.Context, *sample, system) error {
+	return on(func(ctx context.Context, s *sample, sys survivor) error {
+		if err := sys.reset(ctx, small); err != nil {
+			return err
+		}
+		longest, victim, err := pause(ctx, s, sys, signal)
+		if err != nil {
+			return err
+		}
+		victim.kill()
+		// JetStream's caller checks each sequence number instead: a consumer may be placed on the dead member.
+		if s.side != theirs {
+			if _, err := sys.replay(ctx); err != nil {
+				return err
+			}
+		}
+		s.put(id, longest)
+		return nil
+	})
+}
+
+func idleAndCommandLine(ctx context.Context, s *sample, t *tapedeck) error {
+	if s.wants("idle") {
+		if err := idle(ctx, s, t); err != nil {
+			return err
+		}
+	}
+	if !s.wants("cli") {
+		return nil
+	}
+	count, steps := s.messages(smallBytes, small), []func(context.Context, *sample, *tapedeck, int64) error{recordFile, benchRecord}
+	for i := range steps {
+		if err := steps[(i+s.round)%len(steps)](ctx, s, t, count); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// idle measures members that hold an active recording, with a producer that has fallen silent.
+func idle(ctx context.Context, s *sample, t *tapedeck) error {
+	if err := t.reset(ctx, small); err != nil {
+		return err
+	}
+	call, err := t.caller(ctx)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(call(), s.settle(ctx)); err != nil {
+		return err
+	}
+	began, before := time.Now(), map[*process]float64{}
+	for _, p := range s.members {
+		before[p] = p.cpu()
+	}
+	if err := sleep(ctx, s.scaled(1500*time.Millisecond)); err != nil {
+		return err
+	}
+	var busiest float64
+	for p, cpu := range before {
+		busiest = max(busiest, p.cpu()-cpu)
+	}
+	s.put("idle", 100*busiest/time.Since(began).Seconds())
+	return nil
+}
+
+func recordFile(ctx context.Context, s *sample, t *tapedeck, count int64) error {
+	path := filepath.Join(s.data, "lines")
+	if err := errors.Join(writeLines(path, count), s.warm(ctx, count*small)); err != nil {
+		return err
+	}
+	began := time.Now()
+	if _, err := t.clusterctl(ctx, "record", "lines", path); err != nil {
+		return err
+	}
+	took := time.Since(began)
+	recording, err := t.client.Newest(ctx, client.Filter{Channel: "lines"})
+	if err != nil {
+		return err
+	}
+	if err := t.expectEnd(ctx, recording.ID, count); err != nil {
+		return err
+	}
+	s.put("cli", megabytesPerSecond(count, small, took))
+	return errors.Join(t.remove(ctx, recording.ID), os.Remove(path))
+}
+
+func writeLines(path string, count int64) error {
+	file, err := os.Create(path)
+	if err != nil {
+		return err
+	}
+	lines, line := bufio.NewWriterSize(file, 1<<20), []byte(strings.Repeat("x", small)+"\n")
+	for n := range count {
+		strconv.AppendInt(line[:0], n, 10)
+		_, _ = lines.Write(line) // Flush reports it
+	}
+	return errors.Join(lines.Flush(), file.Close())
+}
+
+func benchRecord(ctx context.Context, s *sample, t *tapedeck, count int64) error {
+	if err := s.warm(ctx, count*small); err != nil {
+		return err
+	}
+	out, err := t.clusterctl(ctx, "bench", "record", "--json", "--size", fmt.Sprint(small), "--bytes", fmt.Sprint(count*small))
+	if err != nil {
+		return err
+	}
+	var result struct {
+		Rate float64 `json:"mb_per_s"`
+	}
+	if err := json.Unmarshal(out, &result); err != nil {
+		return err
+	}
+	s.putAs(builtIn, "cli", result.Rate)
+	return nil
+}
