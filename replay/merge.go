@@ -7,10 +7,12 @@
 package replay
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
@@ -191,12 +193,26 @@ func (m *Merge) read(ctx context.Context, wait time.Duration) (Piece, error) {
 	if len(piece.Data) == 0 {
 		piece.Span, piece.End = m.cursor.Span, m.cursor.Position
 	} else if err := check(piece, m.cursor.Position); err != nil {
-		m.verify = true
+		if !m.verify {
+			m.verify, m.untried = true, slices.Insert(m.untried, 0, m.again(m.source))
+		}
 		return Piece{}, err
 	}
 	m.cursor = catalog.Cursor{Position: piece.End, Span: piece.Span}
 	m.state = m.state.after(piece.Behind)
 	return piece, nil
+}
+
+// again is a second try of a source that sent damage unchecked. Only by checking what it sends does
+// that source learn of the damage, and repair it.
+func (m *Merge) again(name string) Source {
+	return Source{Name: name, Open: func(ctx context.Context, from catalog.Cursor, verify bool) (Feed, error) {
+		sources, err := m.config.Sources(ctx)
+		if at := slices.IndexFunc(sources, func(s Source) bool { return s.Name == name }); at >= 0 {
+			return sources[at].Open(ctx, from, verify)
+		}
+		return nil, cmp.Or(err, errors.New("it is no longer a source"))
+	}}
 }
 
 // check insists that a piece is intact and runs without a gap from a position to its end. A source
