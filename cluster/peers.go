@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"iter"
 	"net/http"
@@ -47,7 +48,9 @@ func idsOf(servers []consensus.Server) []catalog.MemberID {
 // sources lists the other members as sources of history: followers first, to spare the leader, then
 // those who are new or on their way out.
 func (m *member) sources() []transport.Target {
-	leader, change := m.raft.State().Leader.ID, m.store.Catalog().Change
+	// Just after a start, the follow stream is up before Raft has heard from the leader.
+	c := m.store.Catalog()
+	leader, change := cmp.Or(m.raft.State().Leader.ID, c.Epoch.Leader), c.Change
 	var followers, leading, doubtful []transport.Target
 	for _, s := range m.raft.Servers() {
 		switch {

@@ -146,10 +146,12 @@ func (l *link) attach(ctx context.Context, frame wire.Link) error {
 	}
 	end := s.log.End()
 	r := &replica{link: l, stream: s, lead: s.lead, voter: slices.Index(s.lead.span.Voters, l.member), sent: frame.Position}
+	// Many short histories add up, so a newcomer replays even those from a peer.
+	newcomer := r.voter < 0 && frame.Position == s.recording.Start && frame.Position < s.commit
 	switch {
 	case frame.Position > end:
 		return fault.New(fault.Conflict, "%s holds recording %d up to %d, beyond its leader's %d", l.member.Name(), s.id, frame.Position, end)
-	case frame.Position < s.recording.Start || s.log.BytesFrom(frame.Position)-s.log.BytesFrom(s.commit) > attachBytes:
+	case newcomer || frame.Position < s.recording.Start || s.log.BytesFrom(frame.Position)-s.log.BytesFrom(s.commit) > attachBytes:
 		r.frame(s.commit).Post(l.conn, wire.Detached)
 		return nil
 	}
