@@ -83,7 +83,8 @@ func loadIdentity(dataDir, name string, store *archive.Store) (identity, error) 
 	id, err := readIdentity(dataDir)
 	missing := errors.Is(err, fs.ErrNotExist)
 	switch {
-	case missing && store.Catalog().Index == 0 && !store.Rebuilding():
+	// A directory that never had a seat, as after a refused join, is not tied to its name.
+	case (missing || err == nil && id.Cluster == "" && id.Member.Name() != name) && store.Catalog().Index == 0 && !store.Rebuilding():
 		id = identity{Member: newMemberID(name)}
 		return id, id.save(dataDir)
 	case missing || errors.Is(err, fault.Damaged):

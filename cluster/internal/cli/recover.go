@@ -33,10 +33,11 @@ is stopped. It makes the survivor a cluster of one, and prints what each recordi
 	force := flags.Bool("force-new-cluster", false, "make the stopped member in --data a cluster of one")
 	memberFlags := pflag.NewFlagSet("", pflag.ContinueOnError)
 	given := settings.Bind(memberFlags)
-	for _, name := range []string{"data", "run-dir", "config", "log-level"} {
+	for _, name := range []string{"data", "name", "run-dir", "config", "log-level"} {
 		flags.AddFlag(memberFlags.Lookup(name))
 	}
 	flags.Lookup("data").Usage = "the survivor's data directory"
+	flags.Lookup("name").Usage = "the survivor's name, if its member.json is damaged"
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		switch {
 		case *acceptLoss == *force:
