@@ -248,7 +248,11 @@ func (s *snapshot) describeDoubts(out *client.Member, r report) {
 	for _, h := range r.Holdings {
 		if len(h.Damage) > 0 {
 			out.State = client.MemberSuspect
-			s.problem(fmt.Sprintf("clusterctl verify %d", h.Recording), "%s has damage in recording %d at position %d, and is repairing it from a peer", out.Name, h.Recording, h.Damage[0])
+			outlook := "and is repairing it from a peer"
+			if s.damagedEverywhere(h.Recording, h.Damage[0]) {
+				outlook = "and no member that is up has a good copy"
+			}
+			s.problem(fmt.Sprintf("clusterctl verify %d", h.Recording), "%s has damage in recording %d at position %d, %s", out.Name, h.Recording, h.Damage[0], outlook)
 		} else if h.Suspect {
 			suspect++
 		}
@@ -257,4 +261,15 @@ func (s *snapshot) describeDoubts(out *client.Member, r report) {
 		out.State = client.MemberSuspect
 		s.problem(nextWait, "%s is suspect: it may have lost messages that it acknowledged, and is trusted again once it has caught up", out.Name)
 	}
+}
+
+func (s *snapshot) damagedEverywhere(id catalog.RecordingID, at batch.Position) bool {
+	for _, a := range s.found {
+		if !slices.ContainsFunc(a.out.Holdings, func(h plane.Holding) bool {
+			return h.Recording == id && (h.Held <= at || slices.Contains(h.Damage, at))
+		}) {
+			return false
+		}
+	}
+	return true
 }

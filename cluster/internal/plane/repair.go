@@ -7,6 +7,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/tapedeck/tapedeck/archive"
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
@@ -80,8 +81,12 @@ func (p *Plane) scrub(ctx context.Context) {
 	for rest := time.Second; signal.Sleep(ctx, rest); {
 		began := time.Now()
 		for _, s := range p.all() {
-			from, until := s.View().Recording.Start, s.log.End()
-			_, _ = s.Check(ctx, from, until, func(data []byte) error { return pay(ctx, limiter, len(data)) })
+			// A segment at a time, so that damage that nobody can repair does not hide all that follows it.
+			from := s.View().Recording.Start
+			for _, next := range append(s.log.Segments(), archive.Segment{First: s.log.End()}) {
+				_, _ = s.Check(ctx, from, next.First, func(data []byte) error { return pay(ctx, limiter, len(data)) })
+				from = max(from, next.First)
+			}
 			if errors.Is(s.log.CheckIndexes(), fault.Damaged) {
 				p.repairBell.Ring()
 			}
