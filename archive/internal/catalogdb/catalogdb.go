@@ -53,7 +53,20 @@ func Create(path string) error {
 }
 
 // Open checks and loads the whole file. Anything wrong with its content is fault.Damaged.
-func Open(path string, sync bool) (db *DB, c *catalog.Catalog, err error) {
+func Open(path string, sync bool) (*DB, *catalog.Catalog, error) {
+	return open(path, &bbolt.Options{Timeout: time.Second, NoSync: !sync})
+}
+
+// Read is Open for a caller that must not write.
+func Read(path string) (*catalog.Catalog, error) {
+	db, c, err := open(path, &bbolt.Options{Timeout: time.Second, ReadOnly: true})
+	if err != nil {
+		return nil, err
+	}
+	return c, db.bolt.Close()
+}
+
+func open(path string, options *bbolt.Options) (db *DB, c *catalog.Catalog, err error) {
 	damaged := func(cause error) error {
 		return fault.New(fault.Damaged, "the catalog %s is damaged (%v)", path, cause)
 	}
@@ -73,7 +86,7 @@ func Open(path string, sync bool) (db *DB, c *catalog.Catalog, err error) {
 	} else if err != nil {
 		return nil, nil, damaged(err)
 	}
-	bolt, err := bbolt.Open(path, 0o640, &bbolt.Options{Timeout: time.Second, NoSync: !sync})
+	bolt, err := bbolt.Open(path, 0o640, options)
 	if err != nil {
 		return nil, nil, fmt.Errorf("open the catalog %s: %w", path, err)
 	}
