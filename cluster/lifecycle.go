@@ -20,10 +20,13 @@ func (e *epoch) start(r *http.Request, request api.Start) (client.Recording, err
 		return client.Recording{}, fault.New(fault.TooLarge, "a channel name of %d bytes is over the limit of %d; shorten it or raise max_channel_size",
 			len(request.Channel), e.config.MaxChannelSize)
 	}
+	if len(request.Producer) > maxProducerName {
+		return client.Recording{}, fault.New(fault.Invalid, "a producer's name must be 1 to %d bytes long", maxProducerName)
+	}
 	outcome, err := e.propose(r.Context(), catalog.Mutation{Request: request.Request, Create: &catalog.Create{
 		Channel: request.Channel, Stream: request.Stream, SyncLevel: request.SyncLevel,
 		SegmentSize: cmp.Or(request.SegmentSize, e.config.SegmentSize), Tag: batch.Tag(rand.Uint32()),
-		Exclusive: request.Exclusive, MaxActive: e.config.MaxRecordings,
+		Producer: request.Producer, Exclusive: request.Exclusive, MaxActive: e.config.MaxRecordings,
 	}})
 	if err != nil {
 		return client.Recording{}, err

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"errors"
+	"maps"
 	"net/http"
 	"net/url"
 	"slices"
@@ -19,6 +20,7 @@ func describeCatalog(r *catalog.Recording) client.Recording {
 		ID: r.ID, Channel: r.Channel, Stream: r.Stream, State: client.RecordingActive, Start: r.Start, End: r.Settled(),
 		SyncLevel: r.SyncLevel, SegmentSize: r.SegmentSize, Created: r.Created.Std().UTC(),
 	}
+	out.ProducerNames = slices.Sorted(maps.Keys(r.Claims))
 	if r.Stopped {
 		out.State, out.Stopped = client.RecordingStopped, r.StoppedAt.Std().UTC()
 	}

@@ -42,6 +42,9 @@ func (c *Catalog) create(create Create, now batch.Time) (RecordingID, error) {
 	}
 	c.beginSpan(r, create.Start)
 	c.Recordings = append(c.Recordings, r)
+	if create.Producer != "" {
+		return r.ID, c.claim(r, create.Producer)
+	}
 	return r.ID, nil
 }
 

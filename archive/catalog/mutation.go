@@ -52,6 +52,8 @@ type Create struct {
 	SegmentSize int64          `json:"segment_size"`
 	Tag         batch.Tag      `json:"tag"`
 	Start       batch.Position `json:"start,omitempty"`
+	// Producer, if set, is a name that a new recording has claimed from its first moment.
+	Producer string `json:"producer,omitempty"`
 	// Exclusive refuses an active recording instead.
 	Exclusive bool `json:"exclusive,omitempty"`
 	// MaxActive is the proposer's limit on active recordings, or 0 for none.

@@ -54,6 +54,8 @@ type Recording struct {
 	Bytes   int64     `json:"bytes"`
 	Created time.Time `json:"created"`
 	Stopped time.Time `json:"stopped,omitzero"`
+	// ProducerNames are all the names that were ever claimed in it, sorted.
+	ProducerNames []string `json:"producer_names,omitempty"`
 	// Blocked says why a blocked recording is, and what to do.
 	Blocked        string         `json:"blocked,omitempty"`
 	PossibleLosses []PossibleLoss `json:"possible_losses,omitempty"`
@@ -74,6 +76,9 @@ type StartOptions struct {
 	SegmentSize int64
 	// Exclusive makes an active recording ErrConflict, for a caller that wants one of its own.
 	Exclusive bool
+	// Producer is a name that a new recording has among its ProducerNames from its first moment.
+	// A caller that is killed can tell by it which recording it had started.
+	Producer string
 }
 
 // Start returns the active recording of a channel and stream, starting one if there is none.
@@ -81,8 +86,11 @@ func (c *Client) Start(ctx context.Context, channel string, stream StreamID, opt
 	if err := checkText("channel", channel); err != nil {
 		return Recording{}, err
 	}
+	if err := checkText("producer", options.Producer); err != nil {
+		return Recording{}, err
+	}
 	return post[Recording](ctx, c, api.RecordingsPath, api.Start{
-		Once: api.NewOnce(), Channel: channel, Stream: stream,
+		Once: api.NewOnce(), Channel: channel, Stream: stream, Producer: options.Producer,
 		SyncLevel: options.SyncLevel, SegmentSize: options.SegmentSize, Exclusive: options.Exclusive,
 	})
 }

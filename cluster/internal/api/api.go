@@ -84,6 +84,7 @@ type Start struct {
 	SyncLevel   catalog.SyncLevel `json:"sync_level"`
 	SegmentSize int64             `json:"segment_size,omitempty"`
 	Exclusive   bool              `json:"exclusive,omitempty"`
+	Producer    string            `json:"producer,omitempty"`
 }
 
 // At is the body of an operation that takes a position.
