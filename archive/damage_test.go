@@ -125,3 +125,22 @@ func TestRepairRefusesAnotherHistory(t *testing.T) {
 		t.Errorf("got %v, or the files changed", err)
 	}
 }
+
+func TestACutKeepsGoodDataAfterEarlierDamage(t *testing.T) {
+	for _, offset := range []int{9, 20000} {
+		r := newRig(t, catalog.SyncNone, 4<<20)
+		r.width = 4000
+		r.fill(40)
+		must(t, r.log.Checkpoint())
+		r.edit(func(image crashfs.Image) {
+			image[name(0, segmentSuffix)] = flipped(image[name(0, segmentSuffix)], offset)
+		})
+		r.truncate(150)
+		must(t, r.reconcile())
+		if end, damage := r.log.End(), r.log.Damage(); end != 150 || len(damage) != 1 {
+			t.Fatalf("the log ends at %d with damage %v, want 150 and one damaged batch", end, damage)
+		}
+		must(t, r.heal())
+		r.check()
+	}
+}

@@ -289,11 +289,44 @@ func (l *Log) scanTail(segments []Segment) error {
 			return stop
 		}
 		var offset int64
-		if offset, stop = l.scanSegment(l.recording, segment, from, l.add); !errors.Is(stop, io.EOF) || offset == 0 {
+		for resumed := true; resumed; {
+			offset, stop = l.scanSegment(l.recording, segment, from, l.add)
+			resumed = errors.Is(stop, batch.ErrDamaged) && l.skipSyncedDamage(segment, offset)
+			from = sidecar.Entry{Position: l.tail.End, Offset: l.tail.Size}
+		}
+		if !errors.Is(stop, io.EOF) || offset == 0 {
 			return stop
 		}
 	}
 	return stop
+}
+
+// skipSyncedDamage carries a scan past damage that the segment's index file shows to have been
+// synced, and notes it for repair. A scan gets there when the end of that file is being cut, and
+// must not take the good data in between with it.
+func (l *Log) skipSyncedDamage(segment Segment, offset int64) bool {
+	content, _ := vfs.ReadFile(l.store.fs, l.path(segment.First, sidecarSuffix))
+	saved, err := sidecar.Decode(content)
+	if err != nil || saved.Base != segment.First {
+		return false
+	}
+	for i, entry := range saved.Index {
+		if entry.Offset <= offset {
+			continue
+		}
+		if unreadable, err := l.unreadableAt(segment, Damage{Position: entry.Position, offset: entry.Offset}); unreadable || err != nil {
+			continue
+		}
+		l.damage = append(l.damage, Damage{Position: l.tail.End, segment: segment.First, offset: offset})
+		if offset == 0 {
+			l.segments = append(l.segments, segment)
+		}
+		saved.Producers.Clip(entry.Position)
+		saved.Index, saved.Size, saved.End = saved.Index[:i], entry.Offset, entry.Position
+		l.tail = saved
+		return true
+	}
+	return false
 }
 
 // cutFiles removes whatever lies beyond the log's end. It syncs the cut, or a power loss could put
