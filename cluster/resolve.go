@@ -43,6 +43,7 @@ func (m *member) resolveQuery(ctx context.Context, query wire.ReplayQuery) (want
 	if unknown != nil || !r.Stopped && !query.Follow && (query.Length == nil || uint64(known.Until-known.From.Position) < *query.Length) {
 		return want, err
 	}
+	known.Unconfirmed = query.Channel != "" || r.Stopped && (query.Follow || known.Until == r.Stop)
 	return known, nil
 }
 

@@ -100,12 +100,12 @@ type holdRequest struct {
 }
 
 func (m *member) hold(ctx context.Context, request holdRequest) ([]batch.Position, error) {
-	ctx, cancel := context.WithTimeout(ctx, holdTurn)
+	waiting, cancel := context.WithTimeout(ctx, holdTurn)
 	defer cancel()
-	if _, err := m.plane.Await(ctx, request.Index); err != nil {
+	if _, err := m.plane.Await(waiting, request.Index); err != nil {
 		return nil, err
 	}
-	return m.plane.Hold(ctx, request.Wants), nil
+	return m.plane.Hold(ctx, request.Wants, holdTurn), nil
 }
 
 // bringToMajority gives the members one turn to meet the wants. reached is how far each is known to

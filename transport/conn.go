@@ -43,6 +43,9 @@ func (c *Conn) Read() (FrameType, []byte, error) { return c.in.next() }
 // earlier payloads.
 func (c *Conn) Buffered() bool { return c.in.buffered() }
 
+// Received counts the bytes read so far, so that a slow frame can be told from a silent peer.
+func (c *Conn) Received() int64 { return c.in.received.Load() }
+
 // SetReadDeadline bounds present and future Reads. The zero time means no bound.
 func (c *Conn) SetReadDeadline(t time.Time) error { return c.stream.SetReadDeadline(t) }
 

@@ -22,6 +22,7 @@ const (
 type reader struct {
 	source     io.Reader
 	limit      atomic.Int64
+	received   atomic.Int64
 	buffer     []byte
 	start, end int  // buffer[start:end] has arrived and was not yet returned
 	saturated  bool // the last read got all that it asked for
@@ -77,6 +78,7 @@ func (r *reader) fill(need int) error {
 	stop := min(max(ahead, r.start+need+headerSize), len(r.buffer))
 	n, err := r.source.Read(r.buffer[r.end:stop])
 	r.end += n
+	r.received.Add(int64(n))
 	r.saturated = r.end == stop
 	switch {
 	case n > 0:

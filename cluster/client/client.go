@@ -74,17 +74,27 @@ func get[Out any](ctx context.Context, c *Client, path string) (out Out, err err
 	return out, err
 }
 
+// leaderCanResolve reports whether a confirmed leader answers for a recording within a moment.
+func (c *Client) leaderCanResolve(ctx context.Context, id RecordingID) bool {
+	ctx, cancel := context.WithTimeout(ctx, time.Second/2)
+	defer cancel()
+	recording, err := c.Describe(ctx, id)
+	return err == nil && recording.State != RecordingBlocked || errors.Is(err, ErrNotFound)
+}
+
 // post asks the leader for a change. The body must make repeating it safe.
 func post[Out, In any](ctx context.Context, c *Client, path string, in In) (out Out, err error) {
 	uncertain := false
+	var last error
 	err = c.withLeader(ctx, c.timeout, func(ctx context.Context, to leader) (err error) {
 		out, err = transport.Call[Out](ctx, c.dialer, to.Target, http.MethodPost, path, in)
 		refusal, answered := errors.AsType[*Error](err)
 		uncertain = uncertain || answered && refusal.Code == fault.OutcomeUnknown || !answered && !errors.Is(err, syscall.ECONNREFUSED)
+		last = err
 		return err
 	})
 	// A later leader's refusal settles it: that leader would have known the request's id.
-	if err != nil && uncertain && (transient(err) || ctx.Err() != nil) {
+	if err != nil && uncertain && transient(last) {
 		return out, outcomeUnknown(err)
 	}
 	return out, err

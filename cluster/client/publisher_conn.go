@@ -26,10 +26,11 @@ var (
 func (p *Publisher) run(ctx context.Context, conn *transport.Conn, to leader) {
 	defer close(p.exited)
 	for {
+		acked := p.open.Acked
 		err := p.receive(ctx, conn, to)
 		_ = conn.Close()
 		// A refusal in the stream follows every acknowledgement, so nothing after it was stored.
-		refused := !transient(err) && ctx.Err() == nil
+		refused := (!transient(err) || errors.Is(err, ErrOutcomeUnknown)) && ctx.Err() == nil
 		left := p.disconnect(refused, err)
 		if refused {
 			p.fail(err)
@@ -38,6 +39,10 @@ func (p *Publisher) run(ctx context.Context, conn *transport.Conn, to leader) {
 		if left <= 0 {
 			p.fail(timedOut(p.client.timeout, err))
 			return
+		}
+		if acked == p.open.Acked && errors.Is(err, ErrUnavailable) {
+			// Resending a whole window to a leader that takes nothing must not become a busy loop.
+			_, _ = p.client.directory.successor(ctx, to)
 		}
 		for conn, to, err = p.connect(ctx, left); err != nil; conn, to, err = p.connect(ctx, left) {
 			// With nothing in flight there is nothing to be late with.

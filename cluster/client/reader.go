@@ -109,6 +109,10 @@ func (r *Reader) open(ctx context.Context, query wire.ReplayQuery, after api.Ter
 		asking, cancel := context.WithTimeout(ctx, answerLimit)
 		conn, opened, err := wire.Dial[wire.ReplayOpened](asking, r.client.dialer, to, api.ReplayPath, wire.ReplayOpen{Query: &query})
 		cancel()
+		if err == nil && opened.Range.Unconfirmed && r.client.leaderCanResolve(ctx, opened.Range.Recording) {
+			_ = conn.Close()
+			err = fault.New(fault.Unavailable, "%s is cut off from the leader", to.Member.Name())
+		}
 		if err == nil {
 			r.bounds, r.cursor = opened.Range, opened.Range.From
 			r.merge = replay.New(replay.Config{

@@ -127,15 +127,16 @@ type Want struct {
 	Holders []catalog.MemberID `json:"holders,omitempty"`
 }
 
-// Hold copies what is missing, at full speed, until all is held or ctx ends. It returns how far each
-// want is met.
-func (p *Plane) Hold(ctx context.Context, wants []Want) []batch.Position {
+// Hold copies what is missing, at full speed, until all is held or the turn is over. A turn ends
+// between batches, so that even the largest gets through. It returns how far each want is met.
+func (p *Plane) Hold(ctx context.Context, wants []Want, turn time.Duration) []batch.Position {
+	over := time.Now().Add(turn)
 	reached := make([]batch.Position, len(wants))
 	var copies errgroup.Group
 	copies.SetLimit(parallelCopies)
 	for i, want := range wants {
 		copies.Go(func() (err error) {
-			if reached[i], err = p.hold(ctx, want); err != nil && ctx.Err() == nil {
+			if reached[i], err = p.hold(ctx, want, over); err != nil && ctx.Err() == nil {
 				p.Log.Debug().Err(err).Uint64("recording", uint64(want.Recording)).Msg("could not copy for the leader")
 			}
 			return nil
@@ -145,17 +146,17 @@ func (p *Plane) Hold(ctx context.Context, wants []Want) []batch.Position {
 	return reached
 }
 
-func (p *Plane) hold(ctx context.Context, want Want) (batch.Position, error) {
+func (p *Plane) hold(ctx context.Context, want Want, over time.Time) (batch.Position, error) {
 	s, err := p.Stream(want.Recording)
 	if err != nil {
 		return 0, err
 	}
-	if from := s.log.End(); from < want.End {
+	if from := s.log.End(); from < want.End && time.Now().Before(over) {
 		err = s.replayFromPeers(ctx, fetch{from: from, until: want.End, holders: want.Holders}, func(_ *replay.Merge, batches []batch.Batch) (bool, error) {
 			if !p.disk.takeInFlight(totalSize(batches)) {
 				return false, errNoRoom
 			}
-			return false, s.lockAndAbsorb(batches)
+			return time.Now().After(over), s.lockAndAbsorb(batches)
 		})
 	}
 	if want.Synced || s.View().Recording.SyncLevel != catalog.SyncNone {

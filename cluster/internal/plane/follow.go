@@ -79,7 +79,13 @@ func (p *Plane) eachLocked(do func(*Stream)) {
 // beat tells the leader that this member is there, and closes the connection if the leader is not.
 func (u *upstream) beat(ctx context.Context) {
 	defer u.conn.Close()
-	for ok := true; ok && u.heard.elapsed() < linkTimeout; ok = signal.Sleep(ctx, 2*heartbeatEvery) {
+	for ok, received := true, int64(0); ok; ok = signal.Sleep(ctx, 2*heartbeatEvery) {
+		// On a slow link one large frame may take longer than the timeout.
+		if now := u.conn.Received(); now != received {
+			received = now
+		} else if u.heard.elapsed() > linkTimeout {
+			return
+		}
 		var beat wire.Link
 		if u.plane.disk.measure(); u.plane.disk.full() {
 			beat.Flags = wire.Full
@@ -223,5 +229,5 @@ func (s *Stream) watch() (stop func()) {
 // inTouch reports whether new messages would reach this member.
 func (p *Plane) inTouch(v *View) bool {
 	u := p.upstream.Load()
-	return v.Leading || (v.Live || v.Recording.Stopped) && (p.leading.Load() != 0 || u != nil && u.heard.elapsed() < inTouchFor)
+	return v.Leading || (v.Live || v.Recording.Stopped && v.Held >= v.Recording.Stop) && (p.leading.Load() != 0 || u != nil && u.heard.elapsed() < inTouchFor)
 }

@@ -3,6 +3,7 @@ package wire
 import (
 	"errors"
 	"io"
+	"os"
 	"time"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
@@ -40,6 +41,9 @@ type ReplayRange struct {
 	Recording catalog.RecordingID `json:"recording"`
 	From      catalog.Cursor      `json:"from"`
 	Until     batch.Position      `json:"until"`
+	// Unconfirmed means that a member with no leader chose the recording or its end, from a catalog
+	// that may be stale. A reader settles for that only if there is no leader anywhere.
+	Unconfirmed bool `json:"unconfirmed,omitempty"`
 	// AsOf is the catalog that the range was worked out in. A member waits until it has applied as much.
 	AsOf catalog.Index `json:"as_of"`
 	Mode
@@ -73,9 +77,14 @@ func NewFeed(conn *transport.Conn, onNames func(ProducerNames)) *Feed {
 // Next implements replay.Feed.
 func (f *Feed) Next(deadline time.Time) (replay.Piece, error) {
 	_ = f.Conn.SetReadDeadline(deadline) // a closed connection fails the read anyway
-	for {
+	for patience := time.Until(deadline); ; {
+		received := f.Conn.Received()
 		t, payload, err := Read(f.Conn)
 		switch {
+		case errors.Is(err, os.ErrDeadlineExceeded) && f.Conn.Received() > received:
+			// A large batch is still arriving over a slow link.
+			_ = f.Conn.SetReadDeadline(time.Now().Add(patience))
+			continue
 		case err != nil:
 			return replay.Piece{}, err
 		case t == End:
