@@ -66,9 +66,14 @@ func (e *epoch) stepChange(c *catalog.Catalog, found reports, newcomerReady bool
 		return "every active recording to start", nil
 	}
 	for _, s := range e.raft.Servers() {
-		if !s.Voter && s.ID != change.Add {
-			return "", e.raft.Remove(e.ctx, s.ID)
+		if s.Voter || s.ID == change.Add {
+			continue
 		}
+		// A recording may have stopped, synced on the former voters, since the vote was taken away.
+		if waiting = found.majorityHolds(c, voters); waiting != "" && found.up(s.ID) {
+			return waiting, nil
+		}
+		return "", e.raft.Remove(e.ctx, s.ID)
 	}
 
 	promoting, demoting := seated && !newcomer.Voter, slices.Contains(voters, change.Remove)

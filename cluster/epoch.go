@@ -38,7 +38,10 @@ type epoch struct {
 	waiting   string                         // what the membership change waits for
 }
 
-var errEpochEnded = fault.New(fault.Unavailable, "the leader's epoch has ended; try again")
+var (
+	errEpochEnded      = fault.New(fault.Unavailable, "the leader's epoch has ended; try again")
+	errCommittedUnseen = fault.New(fault.OutcomeUnknown, "the change was committed, but the epoch ended before its result was known")
+)
 
 // keepLeading runs one epoch after another whenever Raft makes this member leader.
 func (m *member) keepLeading() {
@@ -104,7 +107,7 @@ func (e *epoch) propose(ctx context.Context, mutation catalog.Mutation) (outcome
 		return outcome, err
 	}
 	if _, err := e.plane.Await(ctx, outcome.Index); err != nil {
-		return outcome, fault.New(fault.OutcomeUnknown, "the change was committed, but the epoch ended before its result was known")
+		return outcome, errCommittedUnseen
 	}
 	return outcome, nil
 }

@@ -106,7 +106,9 @@ func (e *epoch) stopRecording(mutation catalog.Mutation) error {
 	// Another request may have stopped it meanwhile.
 	if now, gone := e.store.Catalog().Recording(mutation.Recording); gone != nil || now.Stopped || now.LastSpan().ID != span && span != 0 {
 		if gone == nil && now.Stopped {
-			_, err = e.plane.Await(e.ctx, e.store.Catalog().Index)
+			if _, err = e.plane.Await(e.ctx, e.store.Catalog().Index); err != nil {
+				return errCommittedUnseen
+			}
 		}
 		return err
 	}
@@ -181,7 +183,7 @@ func (e *epoch) claim(r *http.Request, request api.Claim) (api.Claimed, error) {
 	}
 	next := s.Log().NextSequence(claim.Producer)
 	if err := s.AwaitCommit(ctx, s.Log().End()); err != nil || e.ctx.Err() != nil {
-		return api.Claimed{}, errEpochEnded
+		return api.Claimed{}, errCommittedUnseen
 	}
 	return api.Claimed{Claim: claim, Next: next}, nil
 }

@@ -67,13 +67,29 @@ func (e *epoch) beginChange(ctx context.Context, request catalog.RequestID, judg
 	if _, done := c.Outcome(request); done {
 		return nil
 	}
+	if e.stuck(c.Change, found) {
+		unchanging := *c
+		unchanging.Change, c = nil, &unchanging
+	}
 	change, err := judge(c, found)
 	if change == nil || err != nil {
 		return err
 	}
 	defer e.changeBell.Ring()
 	e.log.Info().Msg("membership change: " + describeChange(change))
-	return e.commit(ctx, catalog.Mutation{Request: request, BeginChange: change})
+	// Not ctx: the bell must not ring before the entry is applied.
+	return e.commit(e.ctx, catalog.Mutation{Request: request, BeginChange: change})
+}
+
+// stuck reports whether a removal has yet to begin and no longer could, because members that it
+// counted on have died. The change that repairs the cluster may then take its place.
+func (e *epoch) stuck(change *catalog.Change, found reports) bool {
+	voters := idsOf(e.voters())
+	if change == nil || change.Add != "" || !slices.Contains(voters, change.Remove) {
+		return false
+	}
+	remaining := votersAfter(voters, "", change.Remove)
+	return len(found.whichAreUp(remaining)) < takeover.Majority(len(remaining))
 }
 
 func (e *epoch) join(r *http.Request, request joinRequest) (api.None, error) {
@@ -190,7 +206,7 @@ func (e *epoch) remove(ctx context.Context, request api.Named, plan func(*catalo
 func (e *epoch) judgeRemoval(c *catalog.Catalog, found reports, change *catalog.Change) error {
 	leaving := change.Remove.Name()
 	remaining := votersAfter(idsOf(e.voters()), change.Add, change.Remove)
-	up := slices.DeleteFunc(slices.Clone(remaining), func(id catalog.MemberID) bool { return !found.up(id) })
+	up := found.whichAreUp(remaining)
 	switch {
 	case len(remaining) == 0:
 		return fault.New(fault.Conflict, "%s is the last voter and has the only copy; join another member first", leaving)

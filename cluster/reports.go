@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
@@ -66,6 +67,10 @@ func (m *member) gatherReports(ctx context.Context, settle catalog.Index) report
 func (found reports) up(id catalog.MemberID) bool {
 	_, answered := found[id]
 	return answered
+}
+
+func (found reports) whichAreUp(ids []catalog.MemberID) []catalog.MemberID {
+	return slices.DeleteFunc(slices.Clone(ids), func(id catalog.MemberID) bool { return !found.up(id) })
 }
 
 // current reports whether a member knows of and holds every recording as of a catalog entry.

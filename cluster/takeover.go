@@ -67,7 +67,9 @@ func (e *epoch) choose(pending []*catalog.Recording, found findings, progress ma
 	if !found.cover(e.id(), e.quorum) {
 		return nil
 	}
-	everyone := !slices.ContainsFunc(e.quorum, func(s consensus.Server) bool { return found[s.ID] == nil })
+	everyone := !slices.ContainsFunc(e.raft.Servers(), func(s consensus.Server) bool {
+		return found[s.ID] == nil && (s.Voter || slices.ContainsFunc(pending, func(r *catalog.Recording) bool { return slices.Contains(r.LastSpan().Voters, s.ID) }))
+	})
 	unattended := everyone && e.config.OnPossibleLoss == ContinueOnLoss
 	e.mu.Lock()
 	defer e.mu.Unlock()

@@ -73,6 +73,14 @@ func (l *Ledger) Acknowledged(r *catalog.Recording) (end batch.Position, doubtfu
 	return l.acknowledged[r.ID], l.forgetful || l.acknowledged == nil && r.SyncLevel == catalog.SyncNone
 }
 
+// LowerOldMark is Mark.Set for a cut that the catalog orders before Activate.
+func (l *Ledger) LowerOldMark(id catalog.RecordingID, end batch.Position) error {
+	if l.acknowledged[id] <= end {
+		return nil
+	}
+	return l.marks.lowerOld(id, end)
+}
+
 // Activate replaces the old evidence with a mark file for this run. Every suspicion that the old
 // evidence gave rise to must have been passed to Suspect.
 func (l *Ledger) Activate(ends Ends) error {

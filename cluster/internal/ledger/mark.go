@@ -51,6 +51,7 @@ type markFile struct {
 	member     catalog.MemberID
 	dir, path  string
 	defaultDir bool
+	oldEnds    map[catalog.RecordingID]int64 // offsets in the last run's file, until create replaces it
 
 	mu       sync.Mutex
 	file     *os.File
@@ -86,12 +87,26 @@ func (f *markFile) readOld() (Ends, error) {
 		return nil, nil
 	}
 	ends := Ends{}
-	for slots := data[headerSize:]; len(slots) >= slotSize; slots = slots[slotSize:] {
-		if id := binary.NativeEndian.Uint64(slots); id != 0 {
-			ends[catalog.RecordingID(id)] = batch.Position(binary.NativeEndian.Uint64(slots[8:]))
+	f.oldEnds = map[catalog.RecordingID]int64{}
+	for at := headerSize; at+slotSize <= len(data); at += slotSize {
+		if id := catalog.RecordingID(binary.NativeEndian.Uint64(data[at:])); id != 0 {
+			ends[id], f.oldEnds[id] = batch.Position(binary.NativeEndian.Uint64(data[at+8:])), int64(at+8)
 		}
 	}
 	return ends, nil
+}
+
+func (f *markFile) lowerOld(id catalog.RecordingID, end batch.Position) error {
+	offset, marked := f.oldEnds[id]
+	if !marked {
+		return nil
+	}
+	file, err := os.OpenFile(f.path, os.O_WRONLY|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return err
+	}
+	_, err = file.WriteAt(binary.NativeEndian.AppendUint64(nil, uint64(end)), offset)
+	return errors.Join(err, file.Close())
 }
 
 // create fills a new file under another name, so that a crash leaves either the old marks or these.
@@ -107,7 +122,7 @@ func (f *markFile) create(ends Ends) (err error) {
 	if f.file, err = os.OpenFile(f.path+".tmp", os.O_RDWR|os.O_CREATE|os.O_TRUNC|unix.O_NOFOLLOW, 0o600); err != nil {
 		return err
 	}
-	f.slots = map[catalog.RecordingID]*slot{}
+	f.slots, f.oldEnds = map[catalog.RecordingID]*slot{}, nil
 	if err := f.grow(); err != nil {
 		return err
 	}

@@ -95,12 +95,17 @@ func (p *Plane) keepCaughtUp(ctx context.Context) {
 			}
 			continue
 		}
-		// Active recordings first: they count towards commits.
-		slices.SortFunc(work, func(a, b *Stream) int { return cmp.Compare(a.View().Recording.StoppedAt, b.View().Recording.StoppedAt) })
+		// Active recordings count towards commits, so they go first and never wait long for stopped ones.
+		active := slices.DeleteFunc(slices.Clone(work), func(s *Stream) bool { return s.View().Recording.Stopped })
+		work = append(active, slices.DeleteFunc(work, func(s *Stream) bool { return !s.View().Recording.Stopped })...)
 		var turns errgroup.Group
 		var succeeded atomic.Bool
 		turns.SetLimit(parallelCatchUp)
-		for _, s := range work {
+		began := time.Now()
+		for i, s := range work {
+			if i >= len(active)+parallelCatchUp && time.Since(began) > catchUpTurn {
+				break
+			}
 			turns.Go(func() error {
 				err := s.catchUp(ctx)
 				succeeded.CompareAndSwap(false, err == nil)
@@ -172,5 +177,8 @@ func (s *Stream) catchUp(ctx context.Context) error {
 	}
 	s.advance()
 	s.attach()
+	if s.recording.Stopped && !s.retired {
+		return s.log.Reconcile(s.recording, (*witness)(s)) // closes the file that the copy opened
+	}
 	return nil
 }

@@ -2,6 +2,8 @@ package plane
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -116,7 +118,11 @@ func (s *Stream) reconcile(r *catalog.Recording, running bool) (err error) {
 		s.commit = r.Settled()
 	}
 	if span := r.LastSpan(); running && newSpan && span.Leader == s.plane.Self && uint64(span.Epoch) == s.plane.leading.Load() {
-		s.lead, s.trustAt = newLead(span, s.plane.Self), span.First
+		if end := s.log.End(); end == span.First {
+			s.lead, s.trustAt = newLead(span, s.plane.Self), span.First
+		} else {
+			s.plane.WriteFailed(fmt.Errorf("recording %d ends here at position %d, but its span begins at %d", s.id, end, span.First))
+		}
 	}
 	if r.Stopped {
 		s.trustAt = r.Stop
@@ -169,6 +175,9 @@ func (s *Stream) absorb(batches []batch.Batch) error {
 			return fault.New(fault.Conflict, "a leader takes no batches from others")
 		}
 		err = s.append(batches)
+	}
+	if _, refused := errors.AsType[*fault.Error](err); err != nil && !refused && s.plane.leading.Load() != 0 {
+		s.plane.WriteFailed(fmt.Errorf("copy recording %d: %w", s.id, err))
 	}
 	s.advance()
 	return err
@@ -257,8 +266,9 @@ func (w *witness) Lost(end batch.Position) error {
 }
 
 func (w *witness) Disowned(end batch.Position) error {
-	if w.mark != (ledger.Mark{}) {
-		w.mark.Set(min(w.held, end))
+	if w.mark == (ledger.Mark{}) {
+		return w.plane.ledger.LowerOldMark(w.id, end)
 	}
+	w.mark.Set(min(w.held, end))
 	return nil
 }
