@@ -15,10 +15,26 @@ import (
 
 const maxProducerName = 255
 
+// maxStart leaves a recording room to grow, and keeps positions within a signed number.
+const maxStart = 1 << 62
+
+func (m *member) checkChannel(channel string) error {
+	switch {
+	case channel == "":
+		return fault.New(fault.Invalid, "the channel name is empty; give one such as \"orders\"")
+	case int64(len(channel)) > m.config.MaxChannelSize:
+		return fault.New(fault.TooLarge, "a channel name of %d bytes is over the limit of %d; shorten it or raise max_channel_size",
+			len(channel), m.config.MaxChannelSize)
+	}
+	return nil
+}
+
 func (e *epoch) start(r *http.Request, request api.Start) (client.Recording, error) {
-	if int64(len(request.Channel)) > e.config.MaxChannelSize {
-		return client.Recording{}, fault.New(fault.TooLarge, "a channel name of %d bytes is over the limit of %d; shorten it or raise max_channel_size",
-			len(request.Channel), e.config.MaxChannelSize)
+	if err := e.checkChannel(request.Channel); err != nil {
+		return client.Recording{}, err
+	}
+	if request.Start > maxStart {
+		return client.Recording{}, fault.New(fault.OutOfRange, "a recording cannot start above position %d", uint64(maxStart)).At(maxStart)
 	}
 	if len(request.Producer) > maxProducerName {
 		return client.Recording{}, fault.New(fault.Invalid, "a producer's name must be 1 to %d bytes long", maxProducerName)
@@ -26,7 +42,7 @@ func (e *epoch) start(r *http.Request, request api.Start) (client.Recording, err
 	outcome, err := e.propose(r.Context(), catalog.Mutation{Request: request.Request, Create: &catalog.Create{
 		Channel: request.Channel, Stream: request.Stream, SyncLevel: request.SyncLevel,
 		SegmentSize: cmp.Or(request.SegmentSize, e.config.SegmentSize), Tag: batch.Tag(rand.Uint32()),
-		Producer: request.Producer, Exclusive: request.Exclusive, MaxActive: e.config.MaxRecordings,
+		Producer: request.Producer, Start: request.Start, Exclusive: request.Exclusive || request.Start != 0, MaxActive: e.config.MaxRecordings,
 	}})
 	if err != nil {
 		return client.Recording{}, err
@@ -127,6 +143,16 @@ func (e *epoch) extend(r *http.Request, once api.Once) (client.Recording, error)
 			return err
 		}
 		mutation.Extend = &catalog.Extend{From: recording.Stop, After: recording.LastSpan().ID, MaxActive: e.config.MaxRecordings}
+		return e.commit(r.Context(), mutation)
+	})
+}
+
+func (e *epoch) rename(r *http.Request, request api.Rename) (client.Recording, error) {
+	if err := e.checkChannel(request.Channel); err != nil {
+		return client.Recording{}, err
+	}
+	return e.operate(r, request.Once, func(_ *catalog.Recording, mutation catalog.Mutation) error {
+		mutation.Rename = request.Channel
 		return e.commit(r.Context(), mutation)
 	})
 }

@@ -19,6 +19,7 @@ func describeCatalog(r *catalog.Recording) client.Recording {
 	out := client.Recording{
 		ID: r.ID, Channel: r.Channel, Stream: r.Stream, State: client.RecordingActive, Start: r.Start, End: r.Settled(),
 		SyncLevel: r.SyncLevel, SegmentSize: r.SegmentSize, Created: r.Created.Std().UTC(),
+		DetachedFrom: r.DeletedBelow, Retention: r.Retention, Holds: r.Holds,
 	}
 	out.ProducerNames = slices.Sorted(maps.Keys(r.Claims))
 	if r.Stopped {

@@ -39,7 +39,7 @@ func (m *member) resolveQuery(ctx context.Context, query wire.ReplayQuery) (want
 		return want, err
 	}
 	committed := m.present(r, "").End
-	known, unknown := rangeOf(c, r, query, committed)
+	known, unknown := rangeOf(c, r, query, committed, func(t batch.Time) (api.Located, error) { return m.locateAlone(r, t) })
 	if unknown != nil || !r.Stopped && !query.Follow && (query.Length == nil || uint64(known.Until-known.From.Position) < *query.Length) {
 		return want, err
 	}
@@ -68,7 +68,7 @@ func (e *epoch) resolve(request *http.Request, query wire.ReplayQuery) (wire.Rep
 	if !v.Leading && !v.Recording.Stopped {
 		return wire.ReplayRange{}, errEpochEnded
 	}
-	return rangeOf(c, v.Recording, query, v.Commit)
+	return rangeOf(c, v.Recording, query, v.Commit, func(t batch.Time) (api.Located, error) { return e.locate(request.Context(), r.ID, t) })
 }
 
 func subjectOf(c *catalog.Catalog, query wire.ReplayQuery) (*catalog.Recording, error) {
@@ -82,7 +82,7 @@ func subjectOf(c *catalog.Catalog, query wire.ReplayQuery) (*catalog.Recording, 
 	return c.Recording(newest[0])
 }
 
-func rangeOf(c *catalog.Catalog, r *catalog.Recording, query wire.ReplayQuery, end batch.Position) (wire.ReplayRange, error) {
+func rangeOf(c *catalog.Catalog, r *catalog.Recording, query wire.ReplayQuery, end batch.Position, locate locator) (wire.ReplayRange, error) {
 	from := catalog.Cursor{Position: r.Start}
 	if query.From != nil {
 		from = *query.From
@@ -101,8 +101,15 @@ func rangeOf(c *catalog.Catalog, r *catalog.Recording, query wire.ReplayQuery, e
 	if query.Follow {
 		want.Until = catalog.Unbounded
 	}
-	if query.Length != nil && *query.Length < uint64(want.Until-from.Position) {
-		want.Until = from.Position + batch.Position(*query.Length)
+	if err := narrowByTime(&want, r, query, end, locate); err != nil {
+		return wire.ReplayRange{}, err
+	}
+	switch {
+	case query.Length == nil:
+	case want.Pending.Since != nil && *query.Length > 0:
+		want.Pending.Length = query.Length
+	case *query.Length < uint64(want.Until-want.From.Position):
+		want.Until = want.From.Position + batch.Position(*query.Length)
 	}
 	return want, nil
 }

@@ -25,6 +25,10 @@ func (c *Catalog) Apply(index Index, m Mutation) (*Catalog, Outcome, error) {
 	if err != nil {
 		return &unchanged, Outcome{}, err
 	}
+	fresh, _ := next.EventsAfter(c.LastEvent)
+	for _, event := range fresh {
+		event.Time = m.Time
+	}
 	outcome := Outcome{Request: m.Request, Index: index, Recording: subject}
 	if m.Request != "" {
 		kept := c.Outcomes[max(0, len(c.Outcomes)-rememberedRequests+1):]
@@ -85,6 +89,7 @@ func (c *Catalog) startSpans(starts []StartSpan, now batch.Time) error {
 		}
 		if start.AcceptLoss {
 			r.noteCut(Cut{Index: c.Index, Position: start.First, Time: now, Lost: true})
+			c.announce(EventLost, r, start.First, "")
 		}
 		c.beginSpan(r, start.First)
 	}

@@ -18,6 +18,7 @@ type Catalog struct {
 	Head
 	Recordings []*Recording `json:"recordings,omitempty"` // by id
 	Outcomes   []Outcome    `json:"outcomes,omitempty"`   // of recent requests, oldest first
+	Events     []*Event     `json:"events,omitempty"`     // the most recent, oldest first
 }
 
 // Head is the part of the catalog that is not about one recording.
@@ -26,6 +27,7 @@ type Head struct {
 	Epoch         Epoch       `json:"epoch"`
 	LastRecording RecordingID `json:"last_recording"`
 	Change        *Change     `json:"change,omitempty"`
+	LastEvent     EventNumber `json:"last_event,omitempty"`
 }
 
 // Epoch is one leader with one set of voters.

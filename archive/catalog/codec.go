@@ -3,6 +3,7 @@ package catalog
 import (
 	"bytes"
 	"encoding/json"
+	"slices"
 
 	"github.com/tapedeck/tapedeck/archive/fault"
 )
@@ -32,6 +33,9 @@ func Decode(snapshot []byte) (*Catalog, error) {
 			return nil, fault.New(fault.Damaged, "the catalog snapshot is malformed after recording %d", previous)
 		}
 		previous = r.ID
+	}
+	if slices.Contains(c.Events, nil) {
+		return nil, fault.New(fault.Damaged, "the catalog snapshot has a malformed event")
 	}
 	return &c, nil
 }

@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 
@@ -25,7 +26,7 @@ func (c *Catalog) create(create Create, now batch.Time) (RecordingID, error) {
 	case create.SegmentSize < MinSegmentSize || create.SegmentSize > MaxSegmentSize:
 		return 0, fault.New(fault.Invalid, "a segment size of %d bytes is out of range; use 64KiB to 1GiB", create.SegmentSize)
 	}
-	if active := c.Active(create.Channel, create.Stream); active != nil && !create.Exclusive {
+	if active := c.Active(create.Channel, create.Stream); active != nil && !create.Exclusive && create.Source == nil {
 		if active.SyncLevel < create.SyncLevel {
 			return 0, fault.New(fault.Conflict, "recording %d of %q is active at sync level %d; stop it to start one at level %d",
 				active.ID, active.Channel, active.SyncLevel, create.SyncLevel)
@@ -42,6 +43,10 @@ func (c *Catalog) create(create Create, now batch.Time) (RecordingID, error) {
 	}
 	c.beginSpan(r, create.Start)
 	c.Recordings = append(c.Recordings, r)
+	c.announce(EventStarted, r, r.Start, "")
+	if create.Source != nil {
+		return r.ID, c.replicate(r, *create.Source)
+	}
 	if create.Producer != "" {
 		return r.ID, c.claim(r, create.Producer)
 	}
@@ -67,7 +72,7 @@ func (c *Catalog) mayActivate(channel string, stream StreamID, limit int) error 
 func (c *Catalog) mutateRecording(r *Recording, m Mutation) error {
 	switch {
 	case m.Stop != nil:
-		return c.stop(r, *m.Stop, m.Time)
+		return c.stop(r, *m.Stop, m.Note, m.Time)
 	case m.Extend != nil:
 		return c.extend(r, *m.Extend)
 	case m.Truncate != nil:
@@ -75,21 +80,45 @@ func (c *Catalog) mutateRecording(r *Recording, m Mutation) error {
 	case m.Purge:
 		return c.purge(r)
 	case m.Detach != nil:
-		return detach(r, *m.Detach)
+		return c.detach(r, *m.Detach)
 	case m.DeleteDetached:
-		r.DeletedBelow = r.Start
+		c.deleteBelow(r, r.Start)
 		return nil
 	case m.Claim != "":
 		return c.claim(r, m.Claim)
+	case m.Rename != "":
+		return c.rename(r, m.Rename)
+	case m.Retain != nil:
+		return retain(r, *m.Retain)
+	case m.Hold != nil:
+		return hold(r, *m.Hold)
+	case m.Release != "":
+		return release(r, m.Release)
+	case m.Attach != nil:
+		return c.attach(r, *m.Attach)
+	case m.Migrate != nil:
+		return c.migrate(r, *m.Migrate)
+	case m.Replicate != nil:
+		return c.replicate(r, *m.Replicate)
+	case m.Note != nil:
+		return c.noteReplication(r, *m.Note)
 	}
 	return fault.New(fault.Invalid, "the mutation names no operation")
 }
 
-func (c *Catalog) stop(r *Recording, stop Stop, now batch.Time) error {
+func (c *Catalog) stop(r *Recording, stop Stop, note *ReplicationNote, now batch.Time) error {
 	if !c.Running(r) || r.LastSpan().ID != stop.Span || stop.At < r.Settled() {
 		return fault.New(fault.Unavailable, "recording %d has changed since its stop position was taken; try again", r.ID)
 	}
 	r.Stopped, r.Stop, r.StoppedAt = true, stop.At, now
+	c.announce(EventStopped, r, r.Stop, "")
+	switch {
+	case !r.Replicating():
+	case note == nil:
+		return c.noteReplication(r, ReplicationNote{ID: r.Replication.ID, End: ReplicationStopped})
+	case note.ID == r.Replication.ID: // otherwise it has new terms, and will extend the recording
+		return c.noteReplication(r, *note)
+	}
 	return nil
 }
 
@@ -98,13 +127,22 @@ func (c *Catalog) extend(r *Recording, extend Extend) error {
 		return fault.New(fault.Conflict, "recording %d is already active", r.ID)
 	}
 	if r.Stop != extend.From || extend.After != 0 && extend.After != r.LastSpan().ID {
-		return fault.New(fault.Unavailable, "recording %d has changed meanwhile; try again", r.ID)
+		return changedMeanwhile(r)
+	}
+	if extend.Replication == 0 {
+		if err := r.CheckNotReplicating(); err != nil {
+			return err
+		}
+		r.forgetSourceSpans()
+	} else if !r.Replicating() || r.Replication.ID != extend.Replication {
+		return changedMeanwhile(r)
 	}
 	if err := c.mayActivate(r.Channel, r.Stream, extend.MaxActive); err != nil {
 		return err
 	}
 	c.beginSpan(r, r.Stop)
 	r.Stopped, r.Stop, r.StoppedAt = false, 0, 0
+	c.announce(EventExtended, r, extend.From, "")
 	return nil
 }
 
@@ -119,6 +157,14 @@ func (c *Catalog) truncate(r *Recording, t Truncate, now batch.Time) error {
 	case at == r.Stop:
 		return nil
 	}
+	kind := EventLost
+	if !t.Lost {
+		if err := cmp.Or(r.checkUnheld(r.Stop), r.CheckNotReplicating()); err != nil {
+			return err
+		}
+		kind = EventTruncated
+	}
+	c.announce(kind, r, at, "")
 	r.Spans = slices.DeleteFunc(slices.Clone(r.Spans), func(s Span) bool { return s.First > at })
 	r.Stop = at
 	r.noteCut(Cut{Index: c.Index, Position: at, Time: now, Lost: t.Lost})
@@ -129,25 +175,56 @@ func (c *Catalog) purge(r *Recording) error {
 	if !r.Stopped {
 		return fault.New(fault.Conflict, "recording %d is active; stop it before purging it", r.ID)
 	}
+	if err := cmp.Or(r.checkUnheld(Unbounded), r.CheckNotReplicating()); err != nil {
+		return err
+	}
+	c.announce(EventDeleted, r, r.Stop, "")
 	at, _ := c.locate(r.ID)
 	c.Recordings = slices.Delete(c.Recordings, at, at+1)
 	return nil
 }
 
-func detach(r *Recording, d Detach) error {
+func (c *Catalog) detach(r *Recording, d Detach) error {
 	to := d.To.Position
 	if to > r.Start {
 		if d.To.Span == 0 || r.CursorAt(to) != d.To {
 			return fault.New(fault.Unavailable, "recording %d was cut meanwhile; try again", r.ID)
 		}
-		r.Start = to
+		if err := r.checkUnheld(to); err != nil {
+			return err
+		}
+		if r.Start = to; !d.Delete {
+			c.announce(EventDetached, r, to, "")
+		}
 		if to > r.ProducersAt {
 			r.Producers, r.ProducersAt = d.Producers, to
 		}
 	}
 	if d.Delete {
-		r.DeletedBelow = max(r.DeletedBelow, to)
+		c.deleteBelow(r, to)
 	}
+	return nil
+}
+
+func (c *Catalog) deleteBelow(r *Recording, position batch.Position) {
+	if position > r.DeletedBelow {
+		r.DeletedBelow = position
+		c.announce(EventSegmentsDeleted, r, position, "")
+	}
+}
+
+func (c *Catalog) rename(r *Recording, channel string) error {
+	if channel == r.Channel {
+		return nil
+	}
+	if !r.Stopped {
+		if err := c.mayActivate(channel, r.Stream, 0); err != nil {
+			return err
+		}
+	}
+	was := r.Channel
+	r.Channel = channel
+	c.announce(EventRenamed, r, r.Start, "from "+was)
 	return nil
 }
 

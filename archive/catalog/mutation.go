@@ -2,14 +2,15 @@ package catalog
 
 import "github.com/tapedeck/tapedeck/archive/batch"
 
-// Mutation is one change to the catalog. Exactly one of its operations is set.
+// Mutation is one change to the catalog. Exactly one of its operations is set, except that a Stop
+// may come with the Note that ends a replication.
 type Mutation struct {
 	Request RequestID `json:"request,omitempty"`
 	// Epoch must be the newest, except for OpenEpoch. Whatever a leader computed from its data is
 	// void once another has taken over.
 	Epoch Index      `json:"epoch"`
 	Time  batch.Time `json:"time"`
-	// Recording is the subject of the operations from Stop to Claim.
+	// Recording is the subject of the operations from Stop on.
 	Recording RecordingID `json:"recording,omitempty"`
 
 	OpenEpoch   *OpenEpoch  `json:"open_epoch,omitempty"`
@@ -25,6 +26,16 @@ type Mutation struct {
 	Detach         *Detach   `json:"detach,omitempty"`
 	DeleteDetached bool      `json:"delete_detached,omitempty"`
 	Claim          string    `json:"claim,omitempty"`
+
+	Rename  string     `json:"rename,omitempty"`
+	Retain  *Retention `json:"retain,omitempty"`
+	Hold    *Hold      `json:"hold,omitempty"`
+	Release string     `json:"release,omitempty"`
+	Attach  *Attach    `json:"attach,omitempty"`
+	Migrate *Migrate   `json:"migrate,omitempty"`
+
+	Replicate *Source          `json:"replicate,omitempty"`
+	Note      *ReplicationNote `json:"note,omitempty"`
 }
 
 // OpenEpoch fences every span of earlier epochs.
@@ -58,6 +69,8 @@ type Create struct {
 	Exclusive bool `json:"exclusive,omitempty"`
 	// MaxActive is the proposer's limit on active recordings, or 0 for none.
 	MaxActive int `json:"max_active,omitempty"`
+	// Source makes the recording a copy, and implies Exclusive.
+	Source *Source `json:"source,omitempty"`
 }
 
 // Stop ends a recording at a position that a majority has synced.
@@ -72,6 +85,8 @@ type Extend struct {
 	// After, if set, is the last span when that was checked.
 	After     batch.SpanID `json:"after,omitempty"`
 	MaxActive int          `json:"max_active,omitempty"`
+	// Replication is the running replication that asks, if one does.
+	Replication Index `json:"replication,omitempty"`
 }
 
 // Truncate drops a stopped recording's messages from At on.

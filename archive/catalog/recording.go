@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"cmp"
 	"math"
 	"sort"
 
@@ -53,6 +54,11 @@ type Recording struct {
 	Producers   []byte           `json:"producers,omitempty"`
 	ProducersAt batch.Position   `json:"producers_at,omitempty"`
 	Claims      map[string]Claim `json:"claims,omitempty"`
+
+	Retention   Retention                 `json:"retention,omitzero"`
+	Holds       map[string]batch.Position `json:"holds,omitempty"`
+	Moves       []Move                    `json:"moves,omitempty"`
+	Replication *Replication              `json:"replication,omitempty"`
 }
 
 // Span is a stretch of a recording written in one epoch without a stop.
@@ -61,6 +67,8 @@ type Span struct {
 	Tag   batch.Tag      `json:"tag"`
 	First batch.Position `json:"first"`
 	Epoch Index          `json:"epoch"`
+	// Stamped is the id that the batches carry, if they were migrated from another recording.
+	Stamped batch.SpanID `json:"stamped,omitempty"`
 	// Leader and Voters are kept for the last span alone, since only its tail is ever in doubt.
 	Leader MemberID   `json:"leader,omitempty"`
 	Voters []MemberID `json:"voters,omitempty"`
@@ -93,7 +101,7 @@ func (r *Recording) LastSpan() Span { return r.Spans[len(r.Spans)-1] }
 // SpanAt returns the span that owns a position, and where it ends. The zero Span owns positions
 // that belong to none.
 func (r *Recording) SpanAt(position batch.Position) (span Span, end batch.Position) {
-	after := sort.Search(len(r.Spans), func(i int) bool { return r.Spans[i].First > position })
+	after := r.spansUpTo(position)
 	switch {
 	case after == 0 || r.Stopped && position >= r.Stop:
 		return Span{}, position
@@ -105,11 +113,16 @@ func (r *Recording) SpanAt(position batch.Position) (span Span, end batch.Positi
 	return r.Spans[after-1], Unbounded
 }
 
+// spansUpTo counts the spans that begin at or before a position.
+func (r *Recording) spansUpTo(position batch.Position) int {
+	return sort.Search(len(r.Spans), func(i int) bool { return r.Spans[i].First > position })
+}
+
 // Owns reports whether the catalog gives a batch's first position to the span that the batch
 // names, and where the batch then ends: a truncation may have clipped it.
 func (r *Recording) Owns(h batch.Header) (end batch.Position, ok bool) {
 	span, spanEnd := r.SpanAt(h.First)
-	return min(h.End(), spanEnd), span.ID != 0 && span.ID == h.Span && span.Tag == h.Tag
+	return min(h.End(), spanEnd), span.ID != 0 && cmp.Or(span.Stamped, span.ID) == h.Span && span.Tag == h.Tag
 }
 
 // Settled is the position below which the catalog alone proves every message committed.

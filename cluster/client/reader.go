@@ -26,6 +26,9 @@ type ReplayOptions struct {
 	From *Cursor
 	// Length is the most messages to read.
 	Length *uint64
+	// Since and Until, unless zero, keep to the messages stamped at or after the one and before the
+	// other. With Follow either may lie in the future, and the replay ends once Until has passed.
+	Since, Until time.Time
 	// Follow merges into the live stream, and ends when the recording is stopped.
 	Follow bool
 	// ThroughStops makes Follow wait at a stop for the recording to be extended.
@@ -75,9 +78,26 @@ func (c *Client) ReplayChannel(ctx context.Context, channel string, options Repl
 	return c.replay(ctx, wire.ReplayQuery{Channel: channel}, options)
 }
 
+func (o ReplayOptions) fill(query *wire.ReplayQuery) error {
+	if !o.Since.IsZero() && !o.Until.IsZero() && o.Until.Before(o.Since) {
+		return fault.New(fault.Invalid, "the replay would end at %s, before it begins at %s; swap the two",
+			o.Until.Format(time.RFC3339Nano), o.Since.Format(time.RFC3339Nano))
+	}
+	query.From, query.Length = o.From, o.Length
+	query.Mode = wire.Mode{Follow: o.Follow, ThroughStops: o.ThroughStops}
+	if !o.Since.IsZero() {
+		query.Since = new(wire.TimeOf(o.Since))
+	}
+	if !o.Until.IsZero() {
+		query.Before = new(wire.TimeOf(o.Until))
+	}
+	return nil
+}
+
 func (c *Client) replay(ctx context.Context, query wire.ReplayQuery, options ReplayOptions) (*Reader, error) {
-	query.From, query.Length = options.From, options.Length
-	query.Mode = wire.Mode{Follow: options.Follow, ThroughStops: options.ThroughStops}
+	if err := options.fill(&query); err != nil {
+		return nil, err
+	}
 	r := &Reader{client: c, member: options.Member}
 	limited, cancel := context.WithTimeout(ctx, c.timeout)
 	defer cancel()
@@ -238,6 +258,10 @@ func (r *Reader) fetch(ctx context.Context) error {
 		r.bounds.Until = r.cursor.Position
 	}
 	r.piece, r.body = piece, nil
+	if err == nil && len(piece.Data) == 0 {
+		err = r.askIfOver(ctx)
+	}
+	r.endAt(r.bounds.Until)
 	return err
 }
 
@@ -247,6 +271,9 @@ func (r *Reader) beginBatch() error {
 	}
 	h := batch.Batch(r.piece.Data).Header()
 	r.body, r.piece.Data = batch.Batch(r.piece.Data[:h.Size]).Body(), r.piece.Data[h.Size:]
+	if r.bounds.Pending != (wire.Pending{}) {
+		r.applyPending(h)
+	}
 	r.message.Position, r.message.Sequence, r.message.Time = h.First, h.Sequence, h.Time.Std()
 	if h.Producer != r.producer || r.message.Producer == "" {
 		if r.producer, r.message.Producer = h.Producer, r.names[h.Producer]; r.message.Producer == "" {

@@ -59,6 +59,10 @@ type Recording struct {
 	// Blocked says why a blocked recording is, and what to do.
 	Blocked        string         `json:"blocked,omitempty"`
 	PossibleLosses []PossibleLoss `json:"possible_losses,omitempty"`
+	// DetachedFrom is below Start if segments are detached and not yet deleted.
+	DetachedFrom Position            `json:"detached_from"`
+	Retention    Retention           `json:"retention,omitzero"`
+	Holds        map[string]Position `json:"holds,omitempty"`
 }
 
 // PossibleLoss notes that acknowledged messages may have been lost from Position on, and that the
@@ -79,6 +83,8 @@ type StartOptions struct {
 	// Producer is a name that a new recording has among its ProducerNames from its first moment.
 	// A caller that is killed can tell by it which recording it had started.
 	Producer string
+	// Start is the first position, for a recording that continues another. Above 0 it implies Exclusive.
+	Start Position
 }
 
 // Start returns the active recording of a channel and stream, starting one if there is none.
@@ -91,7 +97,7 @@ func (c *Client) Start(ctx context.Context, channel string, stream StreamID, opt
 	}
 	return post[Recording](ctx, c, api.RecordingsPath, api.Start{
 		Once: api.NewOnce(), Channel: channel, Stream: stream, Producer: options.Producer,
-		SyncLevel: options.SyncLevel, SegmentSize: options.SegmentSize, Exclusive: options.Exclusive,
+		SyncLevel: options.SyncLevel, SegmentSize: options.SegmentSize, Exclusive: options.Exclusive, Start: options.Start,
 	})
 }
 
@@ -174,6 +180,14 @@ func (c *Client) Extend(ctx context.Context, id RecordingID) (Recording, error) 
 // Truncate drops a stopped recording's messages from a position on.
 func (c *Client) Truncate(ctx context.Context, id RecordingID, at Position) (Recording, error) {
 	return post[Recording](ctx, c, api.For(api.TruncatePath, id), api.At{Once: api.NewOnce(), Position: &at})
+}
+
+// Rename moves a recording to another channel. Its producers and readers carry on.
+func (c *Client) Rename(ctx context.Context, id RecordingID, channel string) (Recording, error) {
+	if err := checkText("channel", channel); err != nil {
+		return Recording{}, err
+	}
+	return post[Recording](ctx, c, api.For(api.RenamePath, id), api.Rename{Once: api.NewOnce(), Channel: channel})
 }
 
 // Purge deletes a stopped recording on every member.

@@ -23,6 +23,11 @@ const (
 	PurgePath      = RecordingPath + "/purge"
 	ClaimPath      = RecordingPath + "/claim"
 	VerifyPath     = RecordingPath + "/verify"
+	RenamePath     = RecordingPath + "/rename"
+	RetentionPath  = RecordingPath + "/retention"
+	SetHoldPath    = RecordingPath + "/holds/set"
+	ReleasePath    = RecordingPath + "/holds/release"
+	PositionPath   = RecordingPath + "/position"
 
 	SegmentsPath       = RecordingPath + "/segments"
 	DetachPath         = SegmentsPath + "/detach"
@@ -85,12 +90,39 @@ type Start struct {
 	SegmentSize int64             `json:"segment_size,omitempty"`
 	Exclusive   bool              `json:"exclusive,omitempty"`
 	Producer    string            `json:"producer,omitempty"`
+	Start       batch.Position    `json:"start,omitempty"`
 }
 
 // At is the body of an operation that takes a position.
 type At struct {
 	Once
 	Position *batch.Position `json:"position"`
+}
+
+// Rename is the body for RenamePath.
+type Rename struct {
+	Once
+	Channel string `json:"channel"`
+}
+
+// Retain is the body for RetentionPath.
+type Retain struct {
+	Once
+	catalog.Retention
+}
+
+// Hold is the body for SetHoldPath and, without a position, for ReleasePath.
+type Hold struct {
+	At
+	Name string `json:"name"`
+}
+
+// Located answers PositionPath, which takes "?time=" in RFC 3339.
+type Located struct {
+	// Position is that of the first message stamped at or after the time, or else the end.
+	Position batch.Position `json:"position"`
+	// Final means that no message still to come will be stamped before the time.
+	Final bool `json:"final"`
 }
 
 // Claim is the body for ClaimPath.

@@ -170,3 +170,11 @@ func (s *Stream) ReplayToMember(ctx context.Context, conn *transport.Conn, want 
 	}
 	return conn.Send(wire.End)
 }
+
+// Clock returns the time and the log's end. Whatever a producer adds after that end is stamped no
+// earlier.
+func (s *Stream) Clock() (now batch.Time, end batch.Position) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return batch.Time(time.Now().UnixNano()), s.log.End()
+}

@@ -27,7 +27,18 @@ type ReplayQuery struct {
 	Channel   string              `json:"channel,omitempty"` // its newest recording, if Recording is 0
 	From      *catalog.Cursor     `json:"from,omitempty"`
 	Length    *uint64             `json:"length,omitempty"`
+	Since     *batch.Time         `json:"since,omitempty"`
+	Before    *batch.Time         `json:"before,omitempty"`
 	Mode
+}
+
+// Pending is the part of a query that only messages still to come can turn into positions. The
+// reader applies it.
+type Pending struct {
+	Since  *batch.Time `json:"since,omitempty"`
+	Before *batch.Time `json:"before,omitempty"`
+	// Length counts from the first message at or after Since.
+	Length *uint64 `json:"length,omitempty"`
 }
 
 // Mode says what a replay does when it gets to the end of what there is.
@@ -45,7 +56,8 @@ type ReplayRange struct {
 	// that may be stale. A reader settles for that only if there is no leader anywhere.
 	Unconfirmed bool `json:"unconfirmed,omitempty"`
 	// AsOf is the catalog that the range was worked out in. A member waits until it has applied as much.
-	AsOf catalog.Index `json:"as_of"`
+	AsOf    catalog.Index `json:"as_of"`
+	Pending Pending       `json:"pending,omitzero"`
 	Mode
 }
 
@@ -119,3 +131,6 @@ func broken(err error) error {
 
 // IndexOf is the catalog entry that a member must have applied to judge a cursor.
 func IndexOf(c catalog.Cursor) catalog.Index { return catalog.Index(c.Span) }
+
+// TimeOf converts a time, taking one that a batch cannot carry for the nearest that it can.
+func TimeOf(t time.Time) batch.Time { return batch.Time(t.Sub(time.Unix(0, 0))) }

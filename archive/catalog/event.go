@@ -1,0 +1,74 @@
+package catalog
+
+import (
+	"slices"
+
+	"github.com/tapedeck/tapedeck/archive/batch"
+)
+
+// rememberedEvents bounds how far a subscriber may fall behind.
+const rememberedEvents = 4096
+
+type (
+	// EventNumber counts a catalog's events from 1, without gaps.
+	EventNumber uint64
+	// EventKind says what happened. Later releases may add kinds.
+	EventKind string
+)
+
+// The kinds of event, and what Position is for each.
+const (
+	EventStarted   EventKind = "started"   // the first position
+	EventStopped   EventKind = "stopped"   // the stop position
+	EventExtended  EventKind = "extended"  // where it goes on
+	EventTruncated EventKind = "truncated" // the new stop position
+	EventLost      EventKind = "lost"      // where a possible loss was accepted
+	EventDeleted   EventKind = "deleted"   // the stop position
+	EventRenamed   EventKind = "renamed"   // the start
+
+	EventDetached        EventKind = "segments_detached" // the new start
+	EventSegmentsDeleted EventKind = "segments_deleted"  // below which all is deleted
+	EventAttached        EventKind = "segments_attached" // the new start
+	EventMigrated        EventKind = "segments_migrated" // the first that moved; both recordings have one
+
+	EventReplicating       EventKind = "replication_started" // the copy's end, as for the next three
+	EventReplicationLive   EventKind = "replication_live"
+	EventReplicationSynced EventKind = "replication_synced"
+	EventReplicationEnded  EventKind = "replication_ended"
+)
+
+// Event is one change to a recording, for those who watch. Nothing in the catalog depends on it.
+type Event struct {
+	Number    EventNumber    `json:"number"`
+	Kind      EventKind      `json:"kind"`
+	Time      batch.Time     `json:"time"`
+	Recording RecordingID    `json:"recording"`
+	Channel   string         `json:"channel"`
+	Stream    StreamID       `json:"stream"`
+	Position  batch.Position `json:"position"`
+	Detail    string         `json:"detail,omitempty"`
+}
+
+// announce adds an event. Apply gives it its time.
+func (c *Catalog) announce(kind EventKind, r *Recording, position batch.Position, detail string) {
+	if !announcing {
+		return
+	}
+	c.LastEvent++
+	kept := c.Events[max(0, len(c.Events)-rememberedEvents+1):]
+	c.Events = append(slices.Clip(kept), &Event{
+		Number: c.LastEvent, Kind: kind, Recording: r.ID, Channel: r.Channel, Stream: r.Stream, Position: position, Detail: detail,
+	})
+}
+
+// EventsAfter returns the events that follow a number. It reports false if some are forgotten.
+func (c *Catalog) EventsAfter(number EventNumber) (events []*Event, complete bool) {
+	wanted := c.LastEvent - min(number, c.LastEvent)
+	if wanted > EventNumber(len(c.Events)) {
+		return c.Events, false
+	}
+	return c.Events[len(c.Events)-int(wanted):], true
+}
+
+// announcing is false until the catalog's file keeps events.
+const announcing = false

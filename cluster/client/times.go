@@ -1,0 +1,57 @@
+package client
+
+import (
+	"context"
+	"net/url"
+	"time"
+
+	"github.com/tapedeck/tapedeck/archive/batch"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/cluster/internal/wire"
+)
+
+// PositionAt returns the position of the first message stamped at or after t, or the recording's end.
+func (c *Client) PositionAt(ctx context.Context, id RecordingID, t time.Time) (Position, error) {
+	found, err := c.locate(ctx, id, wire.TimeOf(t))
+	return found.Position, err
+}
+
+func (c *Client) locate(ctx context.Context, id RecordingID, t batch.Time) (api.Located, error) {
+	query := url.Values{"time": {t.Std().UTC().Format(time.RFC3339Nano)}}
+	return get[api.Located](ctx, c, api.For(api.PositionPath, id)+"?"+query.Encode())
+}
+
+// applyPending skips the batch that has just begun, or ends the range, as its time demands.
+func (r *Reader) applyPending(h batch.Header) {
+	pending := &r.bounds.Pending
+	switch {
+	case pending.Before != nil && h.Time >= *pending.Before:
+		r.endAt(r.cursor.Position)
+	case pending.Since != nil && h.Time < *pending.Since:
+		r.cursor, r.body = Cursor{Position: min(h.End(), r.piece.End), Span: r.piece.Span}, nil
+	case pending.Since != nil:
+		if pending.Length != nil && *pending.Length < uint64(r.bounds.Until-r.cursor.Position) {
+			r.endAt(r.cursor.Position + Position(*pending.Length))
+		}
+		pending.Since, pending.Length = nil, nil
+	}
+}
+
+// askIfOver ends a range whose time has passed in silence. The leader's clock decides.
+func (r *Reader) askIfOver(ctx context.Context) error {
+	before := r.bounds.Pending.Before
+	if before == nil || time.Now().Before(before.Std()) {
+		return nil
+	}
+	found, err := r.client.locate(ctx, r.bounds.Recording, *before)
+	if err == nil && found.Final {
+		r.bounds.Pending.Before = nil
+		r.endAt(max(found.Position, r.cursor.Position))
+	}
+	return err
+}
+
+func (r *Reader) endAt(until Position) {
+	r.bounds.Until = min(r.bounds.Until, until)
+	r.piece.End = min(r.piece.End, until)
+}
