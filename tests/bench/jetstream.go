@@ -105,7 +105,6 @@ func (j *jetStream) connect(ctx context.Context, p *process) (jetstream.JetStrea
 		return nil, err
 	}
 	j.onClose(conn.Close)
-	context.AfterFunc(ctx, conn.Close)
 	return jetstream.New(conn)
 }
 
@@ -164,8 +163,8 @@ func (j *jetStream) record(ctx context.Context, count int64) (time.Duration, err
 	}
 	began := time.Now()
 	for range count {
-		if _, err := publisher.Add(subject, j.next()); err != nil {
-			return 0, err
+		if _, err := publisher.Add(subject, j.next()); err != nil || ctx.Err() != nil {
+			return 0, errors.Join(err, ctx.Err())
 		}
 	}
 	if _, err := publisher.Close(ctx); err != nil {
