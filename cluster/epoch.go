@@ -29,6 +29,7 @@ type epoch struct {
 	end context.CancelFunc
 
 	changing   sync.Mutex // held while a membership change is judged and proposed
+	moving     sync.Mutex // held while segments are attached or migrated
 	changeBell signal.Bell
 	surveyBell signal.Bell
 
@@ -36,6 +37,7 @@ type epoch struct {
 	blocked   map[catalog.RecordingID]string // why, and what to do
 	accepting map[catalog.RecordingID]bool   // an operator has accepted their loss
 	waiting   string                         // what the membership change waits for
+	copies    map[catalog.Index]sourceView   // by running replication
 }
 
 var (
@@ -68,6 +70,7 @@ func (m *member) runEpoch(ctx context.Context, end context.CancelFunc, term cons
 		member: m, term: term, quorum: m.voters(), ctx: ctx, end: end,
 		changeBell: signal.NewBell(), surveyBell: signal.NewBell(),
 		blocked: map[catalog.RecordingID]string{}, accepting: map[catalog.RecordingID]bool{},
+		copies: map[catalog.Index]sourceView{},
 	}
 	// The configuration that names these voters is earlier in the log, so it commits with this entry.
 	opened, err := e.propose(ctx, catalog.Mutation{OpenEpoch: &catalog.OpenEpoch{Leader: m.id(), Voters: idsOf(e.quorum)}})

@@ -1,7 +1,7 @@
 // Package catalogdb keeps a catalog in bbolt, one transaction for each mutation.
 //
 // Bucket "head" holds one value: the format version, the catalog's head and the number of other
-// values. Buckets "recordings" and "outcomes" hold one value each under a big-endian id or index.
+// values. Buckets "recordings", "outcomes" and "events" hold theirs under a big-endian id or number.
 // Every value is a little-endian CRC-32C and then JSON, since bbolt checks only its own meta pages.
 package catalogdb
 
@@ -30,6 +30,7 @@ var (
 	headBucket       = []byte("head")
 	recordingsBucket = []byte("recordings")
 	outcomesBucket   = []byte("outcomes")
+	eventsBucket     = []byte("events")
 	castagnoli       = crc32.MakeTable(crc32.Castagnoli)
 )
 
@@ -130,7 +131,12 @@ func (db *DB) load() (*catalog.Catalog, error) {
 		if c.Outcomes, err = loadAll(tx.Bucket(outcomesBucket), outcomeKey); err != nil {
 			return err
 		}
-		if found := len(c.Recordings) + len(c.Outcomes); found != h.Values {
+		if c.LastEvent > 0 {
+			if c.Events, err = loadAll(tx.Bucket(eventsBucket), eventKey); err != nil {
+				return err
+			}
+		}
+		if found := len(c.Recordings) + len(c.Outcomes) + len(c.Events); found != h.Values {
 			return fmt.Errorf("%d of %d values are there", found, h.Values)
 		}
 		return nil
@@ -138,11 +144,12 @@ func (db *DB) load() (*catalog.Catalog, error) {
 }
 
 type value interface {
-	head | *catalog.Recording | catalog.Outcome
+	head | *catalog.Recording | catalog.Outcome | *catalog.Event
 }
 
 func recordingKey(r *catalog.Recording) uint64 { return uint64(r.ID) }
 func outcomeKey(o catalog.Outcome) uint64      { return uint64(o.Index) }
+func eventKey(e *catalog.Event) uint64         { return uint64(e.Number) }
 func keyBytes(key uint64) []byte               { return binary.BigEndian.AppendUint64(nil, key) }
 
 func loadAll[T value](bucket *bbolt.Bucket, key func(T) uint64) (all []T, err error) {
@@ -168,15 +175,16 @@ func (db *DB) Save(stored, next *catalog.Catalog) error {
 			return err
 		}
 		return errors.Join(
-			put(heads, headBucket, head{version, next.Head, len(next.Recordings) + len(next.Outcomes)}),
+			put(heads, headBucket, head{version, next.Head, len(next.Recordings) + len(next.Outcomes) + len(next.Events)}),
 			saveChanges(tx, recordingsBucket, stored.Recordings, next.Recordings, recordingKey),
-			saveChanges(tx, outcomesBucket, stored.Outcomes, next.Outcomes, outcomeKey))
+			saveChanges(tx, outcomesBucket, stored.Outcomes, next.Outcomes, outcomeKey),
+			saveChanges(tx, eventsBucket, stored.Events, next.Events, eventKey))
 	})
 }
 
 // saveChanges merges two lists that are in order of key.
 func saveChanges[T interface {
-	*catalog.Recording | catalog.Outcome
+	*catalog.Recording | catalog.Outcome | *catalog.Event
 }](tx *bbolt.Tx, name []byte, stored, next []T, key func(T) uint64) error {
 	bucket, err := tx.CreateBucketIfNotExists(name)
 	for err == nil && len(stored)+len(next) > 0 {

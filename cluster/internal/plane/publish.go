@@ -88,7 +88,7 @@ func (p *session) begin() (wire.PublishOpened, error) {
 	case r.Stopped && s.held < r.Stop, !r.Stopped && s.lead == nil:
 		return wire.PublishOpened{}, errNotLeading
 	}
-	if err := errors.Join(r.CheckCursor(p.open.Acked), p.checkClaim()); err != nil {
+	if err := errors.Join(r.CheckCursor(p.open.Acked), p.checkClaim(), r.CheckNotReplicating()); err != nil {
 		return wire.PublishOpened{}, err
 	}
 	if p.lead = s.lead; p.lead != nil {
