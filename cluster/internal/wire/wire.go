@@ -123,9 +123,10 @@ func Refuse(conn *transport.Conn, err error) {
 
 // Dial opens a stream and exchanges its first frames. ctx bounds only that.
 func Dial[Answer, Request document](ctx context.Context, dialer *transport.Dialer, to transport.Target, path string, request Request) (
-	conn *transport.Conn, answer Answer, err error,
+	_ *transport.Conn, answer Answer, err error,
 ) {
-	if conn, err = dialer.Open(ctx, to, path); err != nil {
+	conn, err := dialer.Open(ctx, to, path) // not the result, which a return may clear while it is being closed
+	if err != nil {
 		return nil, answer, broken(err)
 	}
 	release := context.AfterFunc(ctx, func() { _ = conn.Close() })
