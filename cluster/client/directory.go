@@ -25,6 +25,8 @@ const (
 	roundLimit = time.Second
 	// roundFloor keeps a client from spinning while every member refuses connections.
 	roundFloor = 20 * time.Millisecond
+	// refreshAfter keeps a quiet client's list fresh, or it would be stranded once all on it are replaced.
+	refreshAfter = 10 * time.Second
 )
 
 var errStrangers = fault.New(fault.WrongTarget, "no address belongs to the cluster")
@@ -49,6 +51,7 @@ type directory struct {
 	reached map[catalog.MemberID]string
 	leader  leader
 	round   *round
+	stale   *time.Timer // nil before the first round
 }
 
 // round is one question to every member, shared by all who are waiting for the answer.
@@ -66,6 +69,9 @@ func newDirectory(dialer *transport.Dialer, seeds []string) *directory {
 func (d *directory) close() {
 	d.mu.Lock()
 	d.cancel()
+	if d.stale != nil {
+		d.stale.Stop()
+	}
 	d.mu.Unlock()
 	d.asking.Wait()
 }
@@ -110,24 +116,38 @@ func (d *directory) untilReplaced(ctx context.Context, watched leader) (context.
 
 // ask returns the members that answer a round, quickest first.
 func (d *directory) ask(ctx context.Context, after api.Term) ([]transport.Target, error) {
-	d.mu.Lock()
-	if d.ctx.Err() != nil {
-		d.mu.Unlock()
+	r := d.begin(after)
+	if r == nil {
 		return nil, fault.New(fault.Invalid, "the client is closed")
 	}
-	if d.round == nil {
-		r, targets := &round{done: make(chan struct{})}, d.targets()
-		d.round = r
-		d.asking.Go(func() { d.run(r, targets, after) })
-	}
-	r := d.round
-	d.mu.Unlock()
 	select {
 	case <-r.done:
 		return r.answered, r.err
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}
+}
+
+// refresh asks who the members are, and does not wait for the answer.
+func (d *directory) refresh() { d.begin(0) }
+
+// begin returns the round that is under way, starting one if need be. It is nil after close.
+func (d *directory) begin(after api.Term) *round {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.ctx.Err() != nil {
+		return nil
+	}
+	if d.stale == nil {
+		d.stale = time.AfterFunc(refreshAfter, d.refresh)
+	}
+	d.stale.Reset(refreshAfter)
+	if d.round == nil {
+		r, targets := &round{done: make(chan struct{})}, d.targets()
+		d.round = r
+		d.asking.Go(func() { d.run(r, targets, after) })
+	}
+	return d.round
 }
 
 // targets lists every address worth asking. The caller holds mu.

@@ -257,6 +257,9 @@ func (r *Reader) fetch(ctx context.Context) error {
 	if errors.Is(err, io.EOF) {
 		r.bounds.Until = r.cursor.Position
 	}
+	if err == nil && r.cursor.Span != 0 && piece.Span != r.cursor.Span {
+		r.client.directory.refresh() // a new span may mean new voters
+	}
 	r.piece, r.body = piece, nil
 	if err == nil && len(piece.Data) == 0 {
 		err = r.askIfOver(ctx)
