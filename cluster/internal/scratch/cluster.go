@@ -1,4 +1,4 @@
-// Package scratch runs a cluster of real processes on loopback, to be killed, frozen and replaced.
+// Package scratch runs a cluster of real processes on loopback, to be killed, frozen, cut off and replaced.
 package scratch
 
 import (
@@ -28,6 +28,9 @@ type Config struct {
 	Addresses []string
 	// Flags are added to every member's serve line.
 	Flags []string
+	// Proxied puts a proxy at each member's address, which Cut needs. A dead member's address then
+	// no longer refuses connections, so the others notice its death only by its silence.
+	Proxied bool
 }
 
 // Cluster is a set of member processes. It and its members are for one goroutine.
@@ -36,11 +39,14 @@ type Cluster struct {
 	dir     string
 	runDir  string // empty if the cluster is kept, since its mark files must then be kept too
 	members []*Member
+	retired []*Member
+	network *network
+	keep    bool
 }
 
 // Start starts the founders, without waiting for them. Close the cluster after use.
 func Start(config Config) (*Cluster, error) {
-	c := &Cluster{config: config, dir: config.Dir}
+	c := &Cluster{config: config, dir: config.Dir, network: newNetwork()}
 	if err := c.found(); err != nil {
 		return nil, errors.Join(err, c.Close())
 	}
@@ -66,7 +72,10 @@ func (c *Cluster) found() (err error) {
 		return err
 	}
 	for _, address := range addresses {
-		if _, err := c.add(address, "--peers", strings.Join(peers, ",")); err != nil {
+		c.add(address)
+	}
+	for _, m := range c.members {
+		if err := c.launch(m, "--peers", strings.Join(peers, ",")); err != nil {
 			return err
 		}
 	}
@@ -91,40 +100,82 @@ func (c *Cluster) makeDirs() (err error) {
 	return nil
 }
 
-func (c *Cluster) add(address string, flags ...string) (*Member, error) {
-	name := fmt.Sprintf("n%d", len(c.members)+1)
-	m := &Member{Name: name, Address: address, DataDir: filepath.Join(c.dir, name), LogFile: filepath.Join(c.dir, name+".log")}
-	m.Command = slices.Concat([]string{c.config.Executable, "serve", "--name", name, "--data", m.DataDir, "--listen", address}, flags, c.config.Flags)
+func (c *Cluster) add(address string) *Member {
+	name := fmt.Sprintf("n%d", len(c.members)+len(c.retired)+1)
+	m := &Member{Name: name, Address: address, listen: address, DataDir: filepath.Join(c.dir, name), LogFile: filepath.Join(c.dir, name+".log")}
+	c.members = append(c.members, m)
+	return m
+}
+
+func (c *Cluster) launch(m *Member, flags ...string) (err error) {
+	if c.config.Proxied {
+		if m.listen, err = c.unusedAddress(); err != nil {
+			return err
+		}
+		if err := c.network.serve(m.Name, m.Address, m.listen); err != nil {
+			return err
+		}
+		flags = append(flags, "--advertise", m.Address)
+	}
+	m.Command = slices.Concat([]string{c.config.Executable, "serve", "--name", m.Name, "--data", m.DataDir, "--listen", m.listen}, flags, c.config.Flags)
 	if c.runDir != "" {
-		m.RunDir = filepath.Join(c.runDir, name)
+		m.RunDir = filepath.Join(c.runDir, m.Name)
 		m.Command = append(m.Command, "--run-dir", m.RunDir)
 	}
-	c.members = append(c.members, m)
-	return m, m.Start()
+	return m.Start()
+}
+
+// unusedAddress passes over an address that is free only because its member is down.
+func (c *Cluster) unusedAddress() (string, error) {
+	for {
+		free, err := FreeAddresses(1)
+		if err != nil {
+			return "", err
+		}
+		if !slices.ContainsFunc(slices.Concat(c.members, c.retired), func(m *Member) bool { return m.Address == free[0] || m.listen == free[0] }) {
+			return free[0], nil
+		}
+	}
 }
 
 // Join starts a new member at a new address. If replace is not empty, it takes that member's seat.
 func (c *Cluster) Join(replace string) (*Member, error) {
-	for {
-		free, err := FreeAddresses(1)
-		if err != nil {
-			return nil, err
-		}
-		if slices.Contains(c.Addresses(), free[0]) {
-			continue // it is free only because its member is down
-		}
-		flags := []string{"--join", strings.Join(c.Addresses(), ",")}
-		if replace != "" {
-			flags = append(flags, "--replace", replace)
-		}
-		return c.add(free[0], flags...)
+	address, err := c.unusedAddress()
+	if err != nil {
+		return nil, err
 	}
+	flags := []string{"--join", strings.Join(c.Addresses(), ",")}
+	if replace != "" {
+		flags = append(flags, "--replace", replace)
+	}
+	m := c.add(address)
+	return m, c.launch(m, flags...)
 }
+
+// Destroy kills a member for good, and deletes its data.
+func (c *Cluster) Destroy(m *Member) error {
+	m.Kill()
+	c.members, c.retired = slices.DeleteFunc(c.members, func(other *Member) bool { return other == m }), append(c.retired, m)
+	return os.RemoveAll(m.DataDir)
+}
+
+// Crashed says how a member ended, if one has ended unasked.
+func (c *Cluster) Crashed() error {
+	for _, m := range c.members {
+		if err := m.Crashed(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// KeepEvidence makes Close leave Dir as it is.
+func (c *Cluster) KeepEvidence() { c.keep = true }
 
 // Dir holds each member's data directory and log file.
 func (c *Cluster) Dir() string { return c.dir }
 
-// Members lists every member that was ever started, running or not.
+// Members lists every member that was started and not destroyed, running or not.
 func (c *Cluster) Members() []*Member { return slices.Clone(c.members) }
 
 // Member returns the member of that name, or nil.
@@ -159,10 +210,8 @@ func (c *Cluster) Await(ctx context.Context, timeout time.Duration, condition fu
 		if err == nil && condition(status) {
 			return status, nil
 		}
-		for _, m := range c.members {
-			if err := m.Crashed(); err != nil {
-				return status, err
-			}
+		if err := c.Crashed(); err != nil {
+			return status, err
 		}
 		if time.Now().After(deadline) {
 			if err == nil {
@@ -180,9 +229,13 @@ func (c *Cluster) Await(ctx context.Context, timeout time.Duration, condition fu
 
 // Close ends every process. A kept cluster is shut down cleanly; any other is killed and deleted.
 func (c *Cluster) Close() error {
+	defer c.network.close()
 	if c.config.Dir == "" {
 		for _, m := range c.members {
 			m.Kill()
+		}
+		if c.keep {
+			return os.RemoveAll(c.runDir)
 		}
 		return errors.Join(os.RemoveAll(c.dir), os.RemoveAll(c.runDir))
 	}

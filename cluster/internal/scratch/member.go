@@ -22,6 +22,7 @@ type Member struct {
 	// Command is the serve line that Start runs.
 	Command []string
 
+	listen  string // differs from Address behind a proxy
 	process *exec.Cmd
 	exited  chan struct{}
 	ended   bool // by Kill or Stop
