@@ -13,7 +13,13 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/cluster/internal/drill/probe"
 	"github.com/tapedeck/tapedeck/cluster/internal/scratch"
+)
+
+const (
+	burst   = 40     // orders a millisecond
+	stretch = 20_000 // orders between two events
 )
 
 // Config says what to run, and who is watching.
@@ -38,7 +44,7 @@ type story struct {
 	Config
 	cluster *scratch.Cluster
 	client  *client.Client
-	flow    *flow
+	flow    *probe.Probe
 	status  client.Status // the latest that was awaited
 }
 
@@ -64,13 +70,13 @@ func Run(ctx context.Context, config Config) (result Result, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	s.sayf("Recording a generated order flow, which keeps running through all that follows")
-	if s.flow, err = startFlow(ctx, s.client, recording.ID); err != nil {
+	if s.flow, err = probe.Start(ctx, s.client, recording.ID, burst); err != nil {
 		return result, err
 	}
 	for _, step := range []func(context.Context) error{s.advance, s.failOver, s.advance, s.replace, s.advance} {
 		if err := step(ctx); err != nil {
 			cancel()
-			<-s.flow.exited
+			_, _ = s.flow.Finish()
 			return result, err
 		}
 	}
@@ -84,9 +90,9 @@ func (s *story) await(ctx context.Context, condition func(client.Status) bool) (
 	return err
 }
 
-func (s *story) advance(context.Context) error {
-	total, err := s.flow.advance()
-	if err == nil {
+func (s *story) advance(ctx context.Context) error {
+	err := s.flow.Advance(ctx, stretch)
+	if total, _ := s.flow.Acknowledged(); err == nil {
 		s.sayf("  %s orders acknowledged", humanize.Comma(int64(total)))
 	}
 	return err
@@ -142,14 +148,16 @@ func (s *story) replace(ctx context.Context) error {
 }
 
 func (s *story) check(ctx context.Context, id client.RecordingID) (result Result, err error) {
-	if result.Orders, err = s.flow.finish(); err != nil {
+	history, err := s.flow.Finish()
+	if err != nil {
 		return result, err
 	}
-	result.LongestPauseMillis = s.flow.longestPause.Milliseconds()
+	result.Orders, result.LongestPauseMillis = uint64(history.Sent), s.flow.TakePause().Milliseconds()
+	checker := probe.NewChecker(history)
 	s.sayf("Replaying from each member's own files")
 	for _, member := range s.status.Members {
-		if err := compare(ctx, s.client, id, member.Name, result.Orders); err != nil {
-			return result, fmt.Errorf("checking %s: %w", member.Name, err)
+		if _, err := checker.ReadBack(ctx, s.client, id, member.Name); err != nil {
+			return result, err
 		}
 		result.Verified = append(result.Verified, member.Name)
 		s.sayf("  %s has all %s orders, in order, byte for byte", member.Name, humanize.Comma(int64(result.Orders)))
