@@ -35,8 +35,9 @@ type greeting struct {
 	err   error
 }
 
-func (m *member) greetContacts(limit time.Duration) []greeting {
-	ctx, cancel := context.WithTimeout(m.ctx, limit)
+// greetContacts waits for every answer, unless one is enough.
+func (m *member) greetContacts(enough func(greeting) bool) []greeting {
+	ctx, cancel := context.WithTimeout(m.ctx, peerTimeout)
 	defer cancel()
 	contacts := m.contacts()
 	answers := make(chan greeting)
@@ -48,7 +49,9 @@ func (m *member) greetContacts(limit time.Duration) []greeting {
 	}
 	greetings := make([]greeting, len(contacts))
 	for i := range greetings {
-		greetings[i] = <-answers
+		if greetings[i] = <-answers; enough(greetings[i]) {
+			cancel()
+		}
 	}
 	return greetings
 }
@@ -59,7 +62,7 @@ func (m *member) checkAddressedCluster() error {
 	if ours == "" {
 		return nil
 	}
-	greetings := m.greetContacts(200 * time.Millisecond)
+	greetings := m.greetContacts(func(g greeting) bool { return g.hello.Cluster == ours })
 	foreign := slices.DeleteFunc(slices.Clone(greetings), func(g greeting) bool { return g.hello.Cluster == "" || g.hello.Cluster == ours })
 	if 2*len(foreign) <= len(greetings) {
 		return nil
@@ -72,7 +75,7 @@ func (m *member) checkAddressedCluster() error {
 func (m *member) enterCluster() error {
 	log := m.log.Sample(&zerolog.BurstSampler{Burst: 1, Period: 5 * time.Second})
 	for began := time.Now(); ; {
-		err := m.tryToEnter(m.greetContacts(time.Second))
+		err := m.tryToEnter(m.greetContacts(func(greeting) bool { return false }))
 		if !errors.Is(err, fault.Unavailable) {
 			return err
 		}
