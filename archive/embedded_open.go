@@ -1,0 +1,285 @@
+package archive
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/tapedeck/tapedeck/archive/batch"
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/archive/vfs"
+)
+
+// Open and Close each begin an epoch, and in it a span of every active recording. So the catalog
+// alone tells how the archive was left: by the name in the leader's place, and by where those
+// spans begin.
+const (
+	whileOpen     catalog.MemberID = "embedded.open"
+	whileUnsynced catalog.MemberID = "embedded.unsynced" // open, with the catalog at level 0
+	whileClosed   catalog.MemberID = "embedded.closed"
+)
+
+// lostIndexes is more mutations than an unsynced catalog can have lost. Skipping that many keeps
+// the ids of their spans from being used again.
+const lostIndexes = 1 << 32
+
+// Options adjusts Open. The zero value is safe.
+type Options struct {
+	// CatalogSyncLevel is how far each change to the catalog is synced. Nil means level 2. It may
+	// not be below any recording's level. At level 0 a power loss can damage the catalog.
+	CatalogSyncLevel *catalog.SyncLevel
+	// AcceptLoss opens an archive that may have lost messages. Each recording goes on from what it
+	// still holds, and notes that position among its PossibleLosses.
+	AcceptLoss bool
+
+	fs vfs.FS
+}
+
+// Open locks the archive in dir, creating it if need be. If appended messages may have been lost,
+// it fails with fault.Blocked unless told to accept that. This is so whenever a recording at sync
+// level 0 was active and Close was not called.
+func Open(dir string, options Options) (*Archive, error) {
+	a := &Archive{catalogLevel: *cmp.Or(options.CatalogSyncLevel, new(catalog.SyncAll)), tapes: map[catalog.RecordingID]*tape{}}
+	if a.catalogLevel > catalog.SyncAll {
+		return nil, fault.New(fault.Invalid, "catalog sync level %d does not exist; use 0, 1 or 2", a.catalogLevel)
+	}
+	if member, found := memberOf(dir); found {
+		return nil, errMembersDirectory(dir, member)
+	}
+	var err error
+	a.store, err = OpenStore(dir, StoreOptions{
+		FS: options.fs, OnFailure: func(err error) { _ = a.fail(err) }, catalogUnsynced: a.catalogLevel == catalog.SyncNone,
+	})
+	if err != nil {
+		return nil, err
+	}
+	if err = a.admit(options.AcceptLoss); err == nil {
+		err = a.resume(options.AcceptLoss)
+	}
+	if err != nil {
+		return nil, errors.Join(err, a.release())
+	}
+	return a, nil
+}
+
+func errMembersDirectory(dir string, member catalog.MemberID) error {
+	return fault.New(fault.Conflict, "%s belongs to the cluster member %q; reach it with the client, or embed an archive in another directory", dir, member.Name())
+}
+
+// admit makes the refusals that need only the catalog.
+func (a *Archive) admit(acceptLoss bool) error {
+	c := a.store.Catalog()
+	switch leader := c.Epoch.Leader; {
+	case leader == whileUnsynced && !acceptLoss:
+		return fault.New(fault.Blocked, "%s was not closed and its catalog was at sync level 0, so recordings may have been lost; set AcceptLoss to go on with what is left", a.store.dir)
+	case leader != "" && leader != whileOpen && leader != whileUnsynced && leader != whileClosed:
+		return errMembersDirectory(a.store.dir, leader)
+	}
+	for _, r := range c.Recordings {
+		if r.SyncLevel > a.catalogLevel {
+			return fault.New(fault.Invalid, "recording %d is at sync level %d, above the catalog's %d; raise CatalogSyncLevel", r.ID, r.SyncLevel, a.catalogLevel)
+		}
+		if leftUnsynced(r) && !acceptLoss {
+			return fault.New(fault.Blocked, "%s was not closed while recording %d (%q) was active at sync level 0, so its last messages may have been lost; set AcceptLoss to go on with what is left",
+				a.store.dir, r.ID, r.Channel)
+		}
+	}
+	return nil
+}
+
+func leftUnsynced(r *catalog.Recording) bool {
+	return !r.Stopped && r.SyncLevel == catalog.SyncNone && r.LastSpan().Leader != whileClosed
+}
+
+// resume recovers every recording and begins a new span in the active ones, so that no cursor from
+// before a power loss can match what is appended after it.
+func (a *Archive) resume(acceptLoss bool) error {
+	if c := a.store.Catalog(); c.Epoch.Leader == whileUnsynced {
+		if _, err := a.applyAt(c.Index+lostIndexes, catalog.Mutation{OpenEpoch: &catalog.OpenEpoch{Leader: whileUnsynced}}); err != nil {
+			return err
+		}
+	}
+	for _, r := range a.store.Catalog().Recordings {
+		if err := a.recoverTape(r, acceptLoss); err != nil {
+			return err
+		}
+	}
+	if err := a.clearStrays(acceptLoss); err != nil {
+		return err
+	}
+	leader := whileOpen
+	if a.catalogLevel == catalog.SyncNone {
+		leader = whileUnsynced
+	}
+	if err := a.beginEpoch(leader); err != nil {
+		return err
+	}
+	for _, t := range a.tapes {
+		if err := errors.Join(a.reconcile(t), t.log.Sweep()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (a *Archive) recoverTape(r *catalog.Recording, acceptLoss bool) error {
+	noted, witness := false, refuseLoss(r)
+	if acceptLoss {
+		witness = func(end batch.Position) error {
+			noted = true
+			return a.noteLoss(r, end)
+		}
+	}
+	acknowledged, err := a.acknowledged(r)
+	if err != nil {
+		return err
+	}
+	log, err := a.store.OpenLog(r, acknowledged, witness)
+	if err != nil {
+		return err
+	}
+	a.tapes[r.ID] = &tape{log: log, recording: r}
+	if !noted && (leftUnsynced(r) || log.End() < r.Settled()) {
+		return witness(log.End())
+	}
+	return nil
+}
+
+// acknowledged returns how far appends are taken to have returned. After a crash the catalog does
+// not say, so a batch that was written whole and is now damaged must not pass for a torn tail.
+func (a *Archive) acknowledged(r *catalog.Recording) (batch.Position, error) {
+	if r.Stopped || r.SyncLevel == catalog.SyncNone || r.LastSpan().Leader == whileClosed {
+		return r.Settled(), nil
+	}
+	l := &Log{store: a.store, dir: a.store.recordingDir(r.ID), recording: r}
+	segments, _, err := l.listFromStart()
+	if err != nil || len(segments) == 0 {
+		return r.Settled(), err
+	}
+	last := segments[len(segments)-1]
+	file, err := a.store.fs.OpenFile(l.path(last.First, segmentSuffix), os.O_RDONLY)
+	if err != nil {
+		return 0, err
+	}
+	defer file.Close()
+	s := scanner{file: file, position: last.First}
+	for err == nil {
+		_, _, err = s.next(r, last.Size)
+	}
+	if errors.Is(err, batch.ErrDamaged) && writtenWhole(s.ahead) {
+		return max(r.Settled(), s.position+1), nil
+	}
+	return r.Settled(), nil // recovery meets any other error again
+}
+
+// noteLoss is durable before the log cuts away the evidence.
+func (a *Archive) noteLoss(r *catalog.Recording, end batch.Position) error {
+	m := catalog.Mutation{StartSpans: []catalog.StartSpan{{Recording: r.ID, First: end, After: r.LastSpan().ID, AcceptLoss: true}}}
+	if r.Stopped {
+		m = catalog.Mutation{Recording: r.ID, Truncate: &catalog.Truncate{At: end, Lost: true}}
+	}
+	if _, err := a.apply(m); err != nil {
+		return err
+	}
+	return a.syncCatalog()
+}
+
+// clearStrays finishes purges, and moves the files of recordings that the catalog has lost out of
+// the way of those that will get their ids.
+func (a *Archive) clearStrays(acceptLoss bool) error {
+	stored, err := a.store.StoredRecordings()
+	if err != nil {
+		return err
+	}
+	c := a.store.Catalog()
+	for _, id := range stored {
+		switch dir := a.store.recordingDir(id); {
+		case id <= c.LastRecording:
+			err = a.store.RemoveRecording(id)
+		case acceptLoss:
+			err = errors.Join(a.store.fs.Rename(dir, fmt.Sprintf("%s.lost-%d", dir, c.Index)), a.store.fs.SyncDir(filepath.Dir(dir)))
+		default:
+			err = fault.New(fault.Blocked, "the catalog has lost the recording in %s; restore the catalog, or set AcceptLoss to move that folder aside", dir)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// beginEpoch syncs the active recordings and begins a span at the end of each. It syncs the
+// catalog too, whatever its level.
+func (a *Archive) beginEpoch(leader catalog.MemberID) error {
+	var starts []catalog.StartSpan
+	for _, r := range a.store.Catalog().Recordings {
+		if t := a.tapes[r.ID]; !r.Stopped && t != nil {
+			if err := t.log.Checkpoint(); err != nil {
+				return err
+			}
+			starts = append(starts, catalog.StartSpan{Recording: r.ID, First: t.log.End(), After: r.LastSpan().ID})
+		}
+	}
+	_, err := a.apply(catalog.Mutation{OpenEpoch: &catalog.OpenEpoch{Leader: leader}})
+	if err == nil && starts != nil {
+		_, err = a.apply(catalog.Mutation{StartSpans: starts})
+	}
+	if err == nil && a.catalogLevel == catalog.SyncNone {
+		err = a.syncCatalog()
+	}
+	return err
+}
+
+func (a *Archive) syncCatalog() error {
+	file, err := os.Open(filepath.Join(a.store.dir, catalogFile))
+	if err == nil {
+		err = errors.Join(file.Sync(), file.Close())
+	}
+	if err != nil {
+		return a.fail(err)
+	}
+	return nil
+}
+
+// Close waits for appends under way, syncs everything and releases the directory. Active recordings
+// stay active, and replays fail with fault.Unavailable. Closing again does nothing.
+func (a *Archive) Close() error {
+	a.changing.Lock()
+	defer a.changing.Unlock()
+	if a.tapes == nil {
+		return nil
+	}
+	for _, t := range a.tapes {
+		t.life.Lock()
+		t.gone = errArchiveClosed
+		t.life.Unlock()
+		t.wake()
+	}
+	return errors.Join(a.beginEpoch(whileClosed), a.release())
+}
+
+func (a *Archive) release() (err error) {
+	for _, t := range a.tapes {
+		err = errors.Join(err, t.log.Close())
+	}
+	a.mu.Lock()
+	a.tapes = nil
+	a.mu.Unlock()
+	return errors.Join(err, a.store.Close())
+}
+
+// onLoss is a Witness that does not mind a cut that the catalog orders.
+type onLoss func(end batch.Position) error
+
+func (f onLoss) Lost(end batch.Position) error { return f(end) }
+func (onLoss) Disowned(batch.Position) error   { return nil }
+
+func refuseLoss(r *catalog.Recording) onLoss {
+	return func(end batch.Position) error {
+		return fault.New(fault.Blocked, "recording %d (%q) has lost its messages from position %d on; restore its files, or open it with AcceptLoss to go on from there",
+			r.ID, r.Channel, end).At(end)
+	}
+}
