@@ -1,0 +1,210 @@
+package aeron
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"slices"
+
+	"github.com/tapedeck/tapedeck/archive/fault"
+)
+
+// A frame's header:
+//
+//	0 length, 4 version, 5 flags, 6 type, 8 term offset, 12 session id or checksum, 16 stream id, 20 term id
+const (
+	typePadding = 0
+	typeData    = 1
+	flagFirst   = 0x80
+	flagLast    = 0x40
+
+	maxMessageSize = 16 << 20
+	pageSize       = 4096
+)
+
+// frame is one frame of a recording. Padding has no body.
+type frame struct {
+	position int64
+	length   int64 // header included, not rounded up
+	isData   bool
+	flags    byte
+	stamp    uint32 // the session id, or a checksum of body
+	body     []byte // the payload and the alignment bytes after it
+}
+
+func (f frame) end() int64      { return f.position + roundUp(f.length, headerSize) }
+func (f frame) payload() []byte { return f.body[:f.length-headerSize] }
+
+// frameReader reads a recording's frames, a segment file at a time.
+type frameReader struct {
+	dir       fs.FS
+	recording *recording
+
+	file     fs.File
+	base     int64
+	position int64 // that in has reached
+	in       *bufio.Reader
+	header   [headerSize]byte
+	body     []byte
+}
+
+func newFrameReader(dir fs.FS, r *recording) *frameReader {
+	return &frameReader{dir: dir, recording: r, in: bufio.NewReaderSize(nil, 64<<10)}
+}
+
+func (fr *frameReader) close() {
+	if fr.file != nil {
+		_ = fr.file.Close() // read-only
+		fr.file = nil
+	}
+}
+
+func (r *recording) damagedAt(position int64, format string, args ...any) error {
+	return fault.New(fault.Damaged, "Aeron recording %d is damaged at position %d, offset %d of %s: %s; restore the file, or skip the recording with Aeron's \"ArchiveTool mark-invalid\"",
+		r.id, position, position-r.base(position), r.segmentName(position), fmt.Sprintf(format, args...))
+}
+
+// readHeader fills fr.header. Where the file ends too soon, the error is io.ErrUnexpectedEOF.
+func (fr *frameReader) readHeader(position int64) (err error) {
+	if base := fr.recording.base(position); fr.file == nil || base != fr.base {
+		fr.close()
+		if fr.file, _, err = openFile(fr.dir, fr.recording.segmentName(position)); err != nil {
+			return err
+		}
+		fr.base, fr.position = base, -1
+	}
+	if skip := position - fr.position; fr.position >= 0 && skip >= 0 && skip <= int64(fr.in.Buffered()) {
+		_, _ = fr.in.Discard(int(skip))
+	} else if _, err := fr.file.(io.Seeker).Seek(position-fr.base, io.SeekStart); err != nil {
+		return err
+	} else {
+		fr.in.Reset(fr.file)
+	}
+	fr.position = position
+	return fr.read(fr.header[:])
+}
+
+func (fr *frameReader) read(into []byte) error {
+	n, err := io.ReadFull(fr.in, into)
+	fr.position += int64(n)
+	if errors.Is(err, io.EOF) {
+		return io.ErrUnexpectedEOF
+	}
+	return err
+}
+
+// frameAt reads and checks the frame at a position. Its body lasts until the next call.
+func (fr *frameReader) frameAt(position int64) (f frame, err error) {
+	r, h := fr.recording, fr.header[:]
+	if err := fr.readHeader(position); err != nil {
+		return f, fr.explain(position, err)
+	}
+	kind, inTerm := le.Uint16(h[6:]), position%r.termLength
+	f = frame{position: position, length: int64(i32(h)), isData: kind == typeData, flags: h[5], stamp: le.Uint32(h[12:])}
+	switch {
+	case f.length < headerSize || inTerm+f.length > r.termLength || f.end() > r.stop:
+		return f, r.damagedAt(position, "a frame of length %d does not fit there", f.length)
+	case int64(i32(h[8:])) != inTerm || i32(h[20:]) != r.initialTerm+int32(position/r.termLength):
+		return f, r.damagedAt(position, "the frame's term id and offset belong elsewhere")
+	case h[4] != 0:
+		return f, fault.New(fault.NewerFormat, "%s has a frame of version %d at position %d and this release reads 0; check the file, or run a later release",
+			r.segmentName(position), h[4], position)
+	case kind == typePadding:
+		return f, nil
+	case kind != typeData:
+		return f, r.damagedAt(position, "the frame has the unknown type %d", kind)
+	case i32(h[16:]) != r.stream:
+		return f, r.damagedAt(position, "the frame belongs to stream %d, not %d", i32(h[16:]), r.stream)
+	case f.length > r.mtu || f.length > headerSize+maxMessageSize:
+		return f, r.damagedAt(position, "a frame of length %d is over the MTU or the longest message", f.length)
+	}
+	size := int(f.end() - position - headerSize)
+	fr.body = slices.Grow(fr.body[:0], size)[:size]
+	f.body = fr.body
+	return f, fr.explain(position, fr.read(f.body))
+}
+
+func (fr *frameReader) explain(position int64, err error) error {
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return fr.recording.damagedAt(position, "the file is missing")
+	case errors.Is(err, io.ErrUnexpectedEOF):
+		return fr.recording.damagedAt(position, "the file is cut short")
+	}
+	return err
+}
+
+// findStop sets the stop position of a recording that was never stopped, from its newest segment.
+// It reports whether that leaves out a last frame which a power loss seems to have torn.
+func (r *recording) findStop(dir fs.FS, newest int64) (torn bool, err error) {
+	frames := newFrameReader(dir, r)
+	defer frames.close()
+	last := int64(-1)
+	for r.stop = max(r.start, newest); r.base(r.stop) == newest; {
+		if err := frames.readHeader(r.stop); errors.Is(err, io.ErrUnexpectedEOF) || err == nil && i32(frames.header[:]) <= 0 {
+			break
+		} else if err != nil {
+			return false, err
+		}
+		last, r.stop = r.stop, r.stop+roundUp(int64(i32(frames.header[:])), headerSize)
+	}
+	if last < 0 {
+		return false, nil
+	}
+	f, err := frames.frameAt(last)
+	if torn = err == nil && f.isData && hasEmptyPage(f) && !new(checksums).match(f); torn {
+		r.stop = last
+	}
+	return torn, err
+}
+
+// hasEmptyPage reports whether a frame reaches into a later page of its file and is all zeros there.
+func hasEmptyPage(f frame) bool {
+	payload := f.payload()
+	for at := int(pageSize - f.position%pageSize - headerSize); at < len(payload); at += pageSize {
+		if slices.Max(payload[at:min(at+pageSize, len(payload))]) == 0 {
+			return true
+		}
+	}
+	return false
+}
+
+// messages joins fragments and passes on each whole message, with the position after it. Like Aeron,
+// it drops the fragments of a message whose beginning or end is not in the recording. checked may be nil.
+func (r *recording) messages(dir fs.FS, checked *checksums, deliver func(message []byte, end int64) error) error {
+	frames := newFrameReader(dir, r)
+	defer frames.close()
+	var joined []byte
+	begun := false
+	for position := r.start; position < r.stop; {
+		f, err := frames.frameAt(position)
+		if err != nil {
+			return err
+		}
+		if position = f.end(); !f.isData {
+			begun = false
+			continue
+		}
+		if checked != nil {
+			checked.add(f)
+		}
+		if f.flags&flagFirst != 0 {
+			joined, begun = joined[:0], true
+		}
+		if !begun {
+			continue
+		}
+		if len(joined)+len(f.payload()) > maxMessageSize {
+			return r.damagedAt(f.position, "a message is longer than the %d bytes that Aeron allows", maxMessageSize)
+		}
+		if joined = append(joined, f.payload()...); f.flags&flagLast != 0 {
+			begun = false
+			if err := deliver(joined, position); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

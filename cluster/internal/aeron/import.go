@@ -1,0 +1,311 @@
+package aeron
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"strings"
+
+	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/cluster/client"
+)
+
+// Options adjusts Import. Both functions must be set.
+type Options struct {
+	IgnoreChecksums bool
+	// Progress begins a stage that will read so many bytes.
+	Progress func(stage string, total int64) (advance func(done int64), finish func())
+	Warn     func(format string, args ...any)
+}
+
+// Imported is an Aeron recording and the recording that holds its messages.
+type Imported struct {
+	AeronID  int64              `json:"aeron_id"`
+	ID       client.RecordingID `json:"id"`
+	Channel  string             `json:"channel"`
+	Stream   client.StreamID    `json:"stream"`
+	Messages client.Position    `json:"messages"`
+	// Added is how many of them this run stored.
+	Added client.Position `json:"added"`
+}
+
+// job is the import of one recording. Message n of the source is position n of the copy, and
+// sequence number n of the producer that marks it.
+type job struct {
+	Imported
+	source *recording
+	copied client.Recording // as an earlier run left it; no ID if there was none
+}
+
+type importer struct {
+	Options
+	dir    fs.FS
+	client *client.Client
+}
+
+// Import copies every VALID recording of the Aeron archive in dir into a stopped recording of the
+// cluster. It checks everything before it changes anything, and carries on where an earlier run ended.
+func Import(ctx context.Context, c *client.Client, dir fs.FS, options Options) ([]Imported, error) {
+	im := &importer{options, dir, c}
+	sources, err := im.open()
+	if err != nil {
+		return nil, err
+	}
+	existing, err := c.List(ctx, client.Filter{})
+	if err != nil {
+		return nil, err
+	}
+	jobs, err := match(sources, existing)
+	if err == nil {
+		err = im.stage(ctx, "checking", jobs, im.check)
+	}
+	if err == nil {
+		err = checkChannels(jobs, existing)
+	}
+	if err != nil {
+		return nil, err
+	}
+	// An interrupted copy goes first, since others may need its channel.
+	interrupted := slices.DeleteFunc(slices.Clone(jobs), func(j *job) bool { return j.finished() || !j.active() })
+	rest := slices.DeleteFunc(slices.Clone(jobs), func(j *job) bool { return j.finished() || j.active() })
+	if err := im.stage(ctx, "importing", append(interrupted, rest...), im.load); err != nil {
+		return nil, err
+	}
+	results := []Imported{}
+	for _, j := range jobs {
+		results = append(results, j.Imported)
+	}
+	return results, nil
+}
+
+// open reads the catalog, and finds the end of each recording that was never stopped.
+func (im *importer) open() ([]recording, error) {
+	sources, err := readCatalog(im.dir)
+	if err != nil {
+		return nil, err
+	}
+	entries, err := fs.ReadDir(im.dir, ".")
+	if err != nil {
+		return nil, err
+	}
+	bases := map[int64][]int64{}
+	for _, entry := range entries {
+		var id, base int64
+		if _, err := fmt.Sscanf(entry.Name(), "%d-%d.rec", &id, &base); err == nil && entry.Name() == fmt.Sprintf("%d-%d.rec", id, base) {
+			bases[id] = append(bases[id], base)
+		}
+	}
+	for i := range sources {
+		r := &sources[i]
+		if r.stop != notStopped {
+			continue
+		}
+		newest := int64(-1)
+		for _, base := range bases[r.id] {
+			if base >= r.base(r.start) && base <= maxPosition && r.base(base) == base {
+				newest = max(newest, base)
+			}
+		}
+		if torn, err := r.findStop(im.dir, newest); err != nil {
+			return nil, err
+		} else if torn {
+			im.Warn("Aeron recording %d was never stopped, and its last frame, at position %d, seems only partly written; it is left out", r.id, r.stop)
+		}
+	}
+	return sources, nil
+}
+
+// identity stays the same wherever the directory is moved, and whatever Aeron does to the recording.
+func (r *recording) identity() string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%d %d %d %d", r.startTime, r.initialTerm, r.stream, r.termLength))
+	return fmt.Sprintf("aeron:%d:%x", r.id, sum[:8])
+}
+
+// producer adds the position from which the messages are numbered.
+func (r *recording) producer() string { return fmt.Sprintf("%s@%d", r.identity(), r.start) }
+
+// match pairs each source with the copy that an earlier run made of it.
+func match(sources []recording, existing []client.Recording) (jobs []*job, err error) {
+	copies := map[string]client.Recording{}
+	for _, r := range existing {
+		for _, name := range r.ProducerNames {
+			identity, _, _ := strings.Cut(name, "@")
+			copies[identity] = r
+		}
+	}
+	for i := range sources {
+		source := &sources[i]
+		j := &job{source: source, copied: copies[source.identity()]}
+		j.Imported = Imported{AeronID: source.id, ID: j.copied.ID, Channel: source.channel, Stream: client.StreamID(source.stream)}
+		if j.ID != 0 && !slices.Contains(j.copied.ProducerNames, source.producer()) {
+			return nil, j.diverged("the Aeron recording's start has moved since")
+		}
+		jobs = append(jobs, j)
+	}
+	return jobs, nil
+}
+
+func (j *job) diverged(why string) error {
+	return fault.New(fault.Conflict, "Aeron recording %d was imported as recording %d, but %s; stop and purge recording %d to import it afresh", j.AeronID, j.ID, why, j.ID)
+}
+
+func (j *job) active() bool { return j.ID != 0 && j.copied.State != client.RecordingStopped }
+
+// finished is also true of a whole copy that someone has since extended, which is then theirs.
+func (j *job) finished() bool {
+	taken := j.copied.End > j.Messages || len(j.copied.ProducerNames) > 1
+	return j.ID != 0 && j.copied.End >= j.Messages && (taken || !j.active())
+}
+
+// checkChannels refuses to begin what someone else's active recording would end half way.
+func checkChannels(jobs []*job, existing []client.Recording) error {
+	type key struct {
+		channel string
+		stream  client.StreamID
+	}
+	active := map[key]client.RecordingID{}
+	for _, r := range existing {
+		if r.State != client.RecordingStopped {
+			active[key{r.Channel, r.Stream}] = r.ID
+		}
+	}
+	for _, j := range jobs {
+		if j.active() && !j.finished() {
+			delete(active, key{j.copied.Channel, j.copied.Stream})
+		}
+	}
+	for _, j := range jobs {
+		if id := active[key{j.Channel, j.Stream}]; id != 0 && !j.finished() {
+			return fault.New(fault.Conflict, "recording %d is active on %q, stream %d, which Aeron recording %d needs; stop it first", id, j.Channel, j.Stream, j.AeronID)
+		}
+	}
+	return nil
+}
+
+// reading passes a job's messages to deliver, with their numbers.
+type reading func(checked *checksums, deliver func(client.Position, []byte) error) error
+
+// stage runs step on each job, under one progress bar.
+func (im *importer) stage(ctx context.Context, name string, jobs []*job, step func(context.Context, *job, reading) error) error {
+	var total, done int64
+	for _, j := range jobs {
+		total += j.source.stop - j.source.start
+	}
+	advance, finish := im.Progress(name, total)
+	defer finish()
+	for _, j := range jobs {
+		err := step(ctx, j, func(checked *checksums, deliver func(client.Position, []byte) error) error {
+			const every = 256 << 10
+			var next client.Position
+			var shown int64
+			return j.source.messages(im.dir, checked, func(message []byte, end int64) error {
+				if end >= shown {
+					shown = end + every
+					if advance(done + end - j.source.start); ctx.Err() != nil {
+						return context.Cause(ctx)
+					}
+				}
+				next++
+				return deliver(next-1, message)
+			})
+		})
+		if err != nil {
+			return err
+		}
+		done += j.source.stop - j.source.start
+	}
+	return nil
+}
+
+// check reads the whole source and counts its messages. Of an earlier copy it compares the last
+// message that both have: if that has the right sequence number, nobody else's came before it.
+func (im *importer) check(ctx context.Context, j *job, read reading) error {
+	var checked *checksums
+	if !im.IgnoreChecksums {
+		checked = &checksums{session: uint32(j.source.session)}
+	}
+	var last []byte
+	err := read(checked, func(n client.Position, message []byte) error {
+		if j.Messages = n + 1; n < j.copied.End {
+			last = append(last[:0], message...)
+		}
+		return nil
+	})
+	if err == nil && checked != nil {
+		err = checked.verdict(j.source)
+	}
+	shared := min(j.Messages, j.copied.End)
+	if err != nil || shared <= j.copied.Start {
+		return err
+	}
+	reader, err := im.client.Replay(ctx, j.ID, client.ReplayOptions{From: &client.Cursor{Position: shared - 1}, Length: new(uint64(1))})
+	if err != nil {
+		return err
+	}
+	defer reader.Close()
+	stored, err := reader.Next(ctx)
+	switch {
+	case err != nil:
+		return err
+	case stored.Producer != j.source.producer() || stored.Sequence != client.Sequence(shared-1):
+		return j.diverged("another producer has written to it")
+	case !bytes.Equal(stored.Data, last):
+		return j.diverged(fmt.Sprintf("the two now differ at message %d", shared-1))
+	}
+	return nil
+}
+
+func (im *importer) load(ctx context.Context, j *job, read reading) (err error) {
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("importing Aeron recording %d: %w; running the import again carries on from here", j.AeronID, err)
+		}
+	}()
+	if j.ID == 0 {
+		j.copied, err = im.client.Start(ctx, j.Channel, j.Stream, client.StartOptions{Exclusive: true, Producer: j.source.producer()})
+		j.ID = j.copied.ID
+	} else if !j.active() {
+		_, err = im.client.Extend(ctx, j.ID)
+	}
+	if err == nil && j.copied.End < j.Messages {
+		err = im.publish(ctx, j, read)
+	}
+	if err == nil {
+		_, err = im.client.Stop(ctx, j.ID)
+	}
+	return err
+}
+
+func (im *importer) publish(ctx context.Context, j *job, read reading) error {
+	stored := j.copied.End
+	options := client.PublisherOptions{Name: j.source.producer(), Expect: &stored}
+	publisher, err := im.client.Publisher(ctx, j.ID, options)
+	if err == nil && client.Position(publisher.Next()) != stored {
+		// What a killed run had sent was still being committed. Now that run is fenced.
+		stored = client.Position(publisher.Next())
+		_ = publisher.Close(ctx) // it has sent nothing
+		publisher, err = im.client.Publisher(ctx, j.ID, options)
+	}
+	if err != nil {
+		return err
+	}
+	end := stored
+	err = read(nil, func(n client.Position, message []byte) (err error) {
+		if n >= stored {
+			_, err = publisher.PublishAsync(ctx, message)
+			end++
+		}
+		return err
+	})
+	if closed := publisher.Close(ctx); err == nil {
+		err = closed
+	}
+	if j.Added = end - stored; err == nil && end != j.Messages {
+		return errors.New("its files changed while they were read")
+	}
+	return err
+}

@@ -1,0 +1,178 @@
+package aeron
+
+import (
+	"errors"
+	"io"
+	"net"
+	"slices"
+	"testing"
+
+	"github.com/rs/zerolog"
+
+	"github.com/tapedeck/tapedeck/cluster"
+	"github.com/tapedeck/tapedeck/cluster/client"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// target is a single-node cluster to import into.
+type target struct {
+	*client.Client
+	t *testing.T
+}
+
+func newTarget(t *testing.T) target {
+	t.Parallel()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	config := cluster.DefaultConfig()
+	config.Name, config.Listen, config.DataDir, config.RunDir, config.Log = "n1", listener.Addr().String(), t.TempDir(), t.TempDir(), zerolog.Nop()
+	must(t, listener.Close())
+	ended := make(chan error)
+	go func() { ended <- cluster.Run(t.Context(), config) }()
+	t.Cleanup(func() { must(t, <-ended) })
+	c, err := client.New([]string{config.Listen}, client.Options{})
+	must(t, err)
+	t.Cleanup(c.Close)
+	return target{c, t}
+}
+
+func (c target) load(fixtures ...*fixture) ([]Imported, error) {
+	return Import(c.t.Context(), c.Client, directory(fixtures...), Options{
+		Warn: c.t.Errorf, Progress: func(string, int64) (func(int64), func()) { return func(int64) {}, func() {} },
+	})
+}
+
+// imports checks that the cluster ends up with these recordings and no others.
+func (c target) imports(added int, fixtures ...*fixture) {
+	c.t.Helper()
+	imported, err := c.load(fixtures...)
+	must(c.t, err)
+	if listed := c.list(); len(listed) != len(fixtures) || len(imported) != len(fixtures) {
+		c.t.Fatalf("imported %v, and the cluster has %v", imported, listed)
+	}
+	for i, f := range fixtures {
+		r, err := c.Describe(c.t.Context(), imported[i].ID)
+		must(c.t, err)
+		if got := c.replay(r.ID); !slices.Equal(got, f.want) || imported[i].AeronID != f.id || r.State != client.RecordingStopped || r.Channel != f.channel || int32(r.Stream) != f.stream {
+			c.t.Fatalf("Aeron recording %d has %d messages and became %+v", f.id, len(f.want), r)
+		}
+		added -= int(imported[i].Added)
+	}
+	if added != 0 {
+		c.t.Fatalf("%d fewer messages were added than expected", added)
+	}
+}
+
+func (c target) refuses(code error, fixtures ...*fixture) {
+	c.t.Helper()
+	before := c.list()
+	if _, err := c.load(fixtures...); !errors.Is(err, code) {
+		c.t.Fatalf("got %v, want %v", err, code)
+	}
+	if !slices.EqualFunc(before, c.list(), func(a, b client.Recording) bool { return a.End == b.End && a.State == b.State }) {
+		c.t.Fatal("a refused import changed the cluster")
+	}
+}
+
+func (c target) list() []client.Recording {
+	listed, err := c.List(c.t.Context(), client.Filter{})
+	must(c.t, err)
+	return listed
+}
+
+func (c target) replay(id client.RecordingID) (all []string) {
+	reader, err := c.Replay(c.t.Context(), id, client.ReplayOptions{})
+	must(c.t, err)
+	defer reader.Close()
+	for {
+		message, err := reader.Next(c.t.Context())
+		if errors.Is(err, io.EOF) {
+			return all
+		}
+		must(c.t, err)
+		all = append(all, string(message.Data))
+	}
+}
+
+// write leaves an active recording on f's channel, as a producer of that name would.
+func (c target) write(f *fixture, producer string, messages ...string) client.RecordingID {
+	ctx := c.t.Context()
+	r, err := c.Start(ctx, f.channel, client.StreamID(f.stream), client.StartOptions{Producer: producer})
+	must(c.t, err)
+	if len(messages) > 0 {
+		publisher, err := c.Publisher(ctx, r.ID, client.PublisherOptions{Name: producer})
+		must(c.t, err)
+		for _, message := range messages {
+			_, err = publisher.PublishAsync(ctx, []byte(message))
+			must(c.t, err)
+		}
+		must(c.t, publisher.Close(ctx))
+	}
+	return r.ID
+}
+
+func TestImportAgainAddsOnlyWhatIsNew(t *testing.T) {
+	c := newTarget(t)
+	first, empty, last := newFixture(0, 0).fill(100), newFixture(2, 0), newFixture(5, 64).add("")
+	c.imports(101, first, empty, last)
+	c.imports(0, first, empty, last)
+	c.imports(2, first.add("a"), empty.add("b"), last)
+
+	c.refuses(client.ErrConflict, newFixture(2, 0).add("other bytes", "c"))
+	c.refuses(client.ErrConflict, newFixture(2, 64).add("b"))
+}
+
+func TestImportCarriesOnFromEveryStateThatAKillCanLeave(t *testing.T) {
+	c := newTarget(t)
+	var all []*fixture
+	for _, stored := range []int{0, 7, 20} {
+		before, f := newFixture(int64(len(all)), 0).add("same channel"), newFixture(int64(len(all))+1, 0).fill(20)
+		c.write(f, f.producer(), f.want[:stored]...)
+		all = append(all, before, f)
+		c.imports(21-stored, all...)
+	}
+}
+
+func TestImportSkipsWhatWasCommittedAfterItLooked(t *testing.T) {
+	c, f := newTarget(t), newFixture(0, 0).fill(20)
+	id := c.write(f, f.producer(), f.want[:5]...)
+	_, err := Import(t.Context(), c.Client, directory(f), Options{Progress: func(stage string, _ int64) (func(int64), func()) {
+		if stage == "importing" {
+			c.write(f, f.producer(), f.want[5:9]...)
+		}
+		return func(int64) {}, func() {}
+	}})
+	if must(t, err); !slices.Equal(c.replay(id), f.want) {
+		t.Fatal("the copy differs")
+	}
+}
+
+func TestImportLeavesOthersRecordingsAlone(t *testing.T) {
+	c := newTarget(t)
+	fine, f, damaged := newFixture(0, 0).add("a"), newFixture(1, 0).add("a", "b", "c"), newFixture(2, 0).add("a")
+	fine.channel = "aeron:udp"
+	clear(damaged.at(0))
+	c.refuses(client.ErrDamaged, fine, damaged)
+
+	theirs := c.write(f, "")
+	c.refuses(client.ErrConflict, fine, f)
+	_, err := c.Stop(t.Context(), theirs)
+	must(t, err)
+
+	c.write(f, f.producer(), "a")
+	c.write(f, "", "b")
+	c.refuses(client.ErrConflict, fine, f)
+
+	extended := c.write(fine, fine.producer(), "a")
+	c.write(fine, "", "theirs")
+	_, err = c.load(fine)
+	if r, _ := c.Describe(t.Context(), extended); err != nil || r.State != client.RecordingActive || r.End != 2 {
+		t.Fatalf("a whole copy that was extended became %+v: %v", r, err)
+	}
+}
