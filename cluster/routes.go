@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net/http"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
@@ -31,7 +32,7 @@ type route struct {
 
 func (m *member) routeTable() []route {
 	const get, post = http.MethodGet, http.MethodPost
-	return []route{
+	return append([]route{
 		{get, api.StatusPath, local(m, m.status)},
 
 		{get, api.RecordingsPath, led(m, (*epoch).list)},
@@ -74,7 +75,7 @@ func (m *member) routeTable() []route {
 		{post, api.IndexPath, led(m, (*epoch).confirmedIndex)},
 		{post, api.ResolvePath, led(m, (*epoch).resolve)},
 		{post, api.JoinPath, led(m, (*epoch).join)},
-	}
+	}, m.webRoutes()...)
 }
 
 func (m *member) routes() http.Handler {
@@ -100,7 +101,7 @@ func (m *member) isReady() bool {
 
 func (m *member) onceReady(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if !m.isReady() {
+		if !m.isReady() && !answersWhileStarting(strings.TrimPrefix(r.Pattern, "GET ")) {
 			transport.WriteError(w, fault.New(fault.Unavailable, "%s is starting, or waiting to enter its cluster; its log says which", m.config.Name))
 			return
 		}

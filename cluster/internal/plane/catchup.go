@@ -157,6 +157,7 @@ func (s *Stream) catchUp(ctx context.Context) error {
 				return false, errNoRoom
 			}
 			p.catchUp.update(func(now *Progress) { *now = Progress{Source: merge.Source(), Bytes: now.Bytes + int64(size)} })
+			p.Meters.CatchUpBytes.Add(float64(size))
 			err := cmp.Or(s.lockAndAbsorb(batches), pay(ctx, p.catchUpLimit, size))
 			near := merge.Cursor().Position >= target && merge.State() >= replay.CatchingUp
 			return near || time.Since(began) > catchUpTurn, err

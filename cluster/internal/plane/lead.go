@@ -3,6 +3,7 @@ package plane
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
@@ -31,6 +32,7 @@ type lead struct {
 type unacked struct {
 	session *session
 	ack     wire.Ack
+	fresh   arrival
 }
 
 func newLead(span catalog.Span, self catalog.MemberID) *lead {
@@ -131,6 +133,12 @@ func (s *Stream) advanceCommit() {
 			u.ack.Count, u.ack.Span, groups = u.ack.Count+l.unacked[due].ack.Count, l.unacked[due].ack.Span, groups+1
 		}
 		u.session.acknowledge(u.ack, groups)
+	}
+	if due > 0 {
+		now := time.Now()
+		for _, u := range l.unacked[:due] {
+			s.plane.Meters.committed(u.fresh, u.ack.Count, now)
+		}
 	}
 	l.unacked = slices.Delete(l.unacked, 0, due)
 

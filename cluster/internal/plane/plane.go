@@ -50,6 +50,7 @@ type Plane struct {
 	Config
 	ledger *ledger.Ledger
 	disk   disk
+	Meters Meters
 
 	reconciled atomic.Pointer[catalog.Catalog] // what every stream reflects; nil until Start
 	// Changed is notified after each new catalog is reconciled.
@@ -79,7 +80,7 @@ func New(config Config) *Plane {
 		streams: map[catalog.RecordingID]*Stream{}, links: map[catalog.MemberID]*link{},
 		reconcileBell: signal.NewBell(), catchUpBell: signal.NewBell(), repairBell: signal.NewBell(),
 		sweepBell: signal.NewBell(), trustBell: signal.NewBell(),
-		catchUpLimit: newLimiter(config.CatchUpRate),
+		catchUpLimit: newLimiter(config.CatchUpRate), Meters: newMeters(),
 	}
 }
 

@@ -192,7 +192,7 @@ func (p *session) store(group []batch.Batch) error {
 		if !stored {
 			return p.appendFresh(group)
 		}
-		p.await(h.Sequence, first, h.Count)
+		p.await(h.Sequence, first, h.Count, arrival{})
 	}
 	return nil
 }
@@ -215,7 +215,8 @@ func (p *session) appendFresh(group []batch.Batch) error {
 	if err := s.plane.admit(size); err != nil {
 		return err
 	}
-	s.log.Stamp(group, batch.Time(time.Now().UnixNano()))
+	now := time.Now()
+	s.log.Stamp(group, batch.Time(now.UnixNano()))
 	next := group[len(group)-1].Header().End()
 	for _, r := range p.lead.replicas {
 		r.offer(group, size, end, next)
@@ -227,12 +228,12 @@ func (p *session) appendFresh(group []batch.Batch) error {
 		s.plane.WriteFailed(fmt.Errorf("write recording %d: %w", s.id, err))
 		return errNotLeading
 	}
-	p.await(first.Sequence, end, int(next-end))
+	p.await(first.Sequence, end, int(next-end), arrival{now, size})
 	return nil
 }
 
 // await has messages acknowledged once they are committed, resent ones too.
-func (p *session) await(sequence batch.Sequence, first batch.Position, count int) {
+func (p *session) await(sequence batch.Sequence, first batch.Position, count int, fresh arrival) {
 	ack := wire.Ack{Sequence: sequence, Position: first, Count: count}
 	ack.Span = p.stream.recording.CursorAt(ack.End()).Span
 	p.waiting.Add(1)
@@ -240,7 +241,7 @@ func (p *session) await(sequence batch.Sequence, first batch.Position, count int
 		p.acknowledge(ack, 1)
 		return
 	}
-	p.lead.unacked = append(p.lead.unacked, unacked{p, ack})
+	p.lead.unacked = append(p.lead.unacked, unacked{p, ack, fresh})
 }
 
 func (p *session) acknowledge(ack wire.Ack, entries int) {

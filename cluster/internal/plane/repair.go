@@ -40,6 +40,7 @@ func (s *Stream) repairAll(ctx context.Context) (err error) {
 	for _, d := range damage {
 		failure := s.repair(ctx, d.Position)
 		if failure == nil {
+			s.plane.Meters.Repairs.Inc()
 			s.plane.Log.Info().Uint64("recording", uint64(s.id)).Uint64("position", uint64(d.Position)).Msg("repaired")
 		}
 		err = errors.Join(err, failure)

@@ -188,6 +188,7 @@ func (s *Stream) syncUntilIdle() {
 	for again := true; again; {
 		s.syncing.start()
 		err := s.log.Sync() // a failure has stopped the member
+		s.plane.Meters.SyncTime.Observe(s.syncing.elapsed().Seconds())
 		s.syncing.stop()
 		s.mu.Lock()
 		s.advance()
