@@ -3,7 +3,6 @@ package archive
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -22,22 +21,14 @@ const (
 
 // checkFormat runs before anything is written, so a directory from a later release stays untouched.
 func checkFormat(fsys vfs.FS, dir string) error {
-	path := filepath.Join(dir, formatFile)
-	content, err := vfs.ReadFile(fsys, path)
-	if errors.Is(err, fs.ErrNotExist) {
+	format, err := readFormat(fsys, dir, formatVersion)
+	switch {
+	case errors.Is(err, fault.NotFound):
 		return nil
-	} else if err != nil {
-		return fmt.Errorf("read the data directory: %w", err)
+	case err == nil && format != directoryFormat{version: formatVersion}:
+		return errUnmigrated(dir)
 	}
-	var version int
-	if _, err := fmt.Sscanf(string(content), formatLine, &version); err != nil || version < 1 {
-		return fault.New(fault.Damaged, "%s does not name a Tapedeck format; check the data directory's path, or restore the file from a peer", path)
-	}
-	if version > formatVersion {
-		return fault.New(fault.NewerFormat, "the data directory %s has format version %d and this release reads %d; run a later release",
-			dir, version, formatVersion)
-	}
-	return nil
+	return err
 }
 
 func writeFormat(fsys vfs.FS, dir string) error {
