@@ -4,29 +4,39 @@ import (
 	"net/http"
 	"net/http/pprof"
 	"path"
+
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
 )
 
 const (
+	pagePath     = "/{$}"
 	healthPath   = "/healthz"
 	readyPath    = "/readyz"
 	metricsPath  = "/metrics"
 	profilesPath = "/debug/pprof/"
+	messagesPath = api.RecordingPath + "/messages"
+	storedPath   = api.PeerPrefix + "stored"
 )
 
 // webRoutes are for browsers, monitoring and curl.
 func (m *member) webRoutes() []route {
-	const get = http.MethodGet
-	vitals := &examiner{member: m}
+	const get, post = http.MethodGet, http.MethodPost
+	vitals, messages := &examiner{member: m}, newGateway(m)
 	return []route{
+		{get, pagePath, m.pageHandler()},
 		{get, healthPath, probe(m.checkAlive)},
 		{get, readyPath, probe(vitals.checkReady)},
+		{get, metricsPath, metricsHandler(vitals)},
 		{get, profilesPath, http.HandlerFunc(serveProfile)},
+		{get, messagesPath, orRefuse(messages.replay)},
+		{post, messagesPath, orRefuse(messages.publish)},
+		{post, storedPath, led(m, (*epoch).findStored)},
 	}
 }
 
 // answersWhileStarting reports whether a route is of use on a member that has not entered its cluster.
 func answersWhileStarting(path string) bool {
-	return path == healthPath || path == metricsPath || path == profilesPath
+	return path == pagePath || path == healthPath || path == metricsPath || path == profilesPath
 }
 
 // serveProfile leaves out the command line, which may hold a secret.

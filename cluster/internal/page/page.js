@@ -1,0 +1,185 @@
+"use strict";
+
+const pollEvery = 1000, patience = 5000, mostRecordings = 200;
+const shortestChart = 30e3, longestChart = 300e3;
+const byId = id => document.getElementById(id);
+
+// Every string reaches the page through textContent.
+function element(tag, text = "", className = "") {
+  return Object.assign(document.createElement(tag), {textContent: text, className});
+}
+
+function shape(tag, attributes, text = "") {
+  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  node.textContent = text;
+  return node;
+}
+
+function cell(...children) {
+  const node = element("td");
+  node.append(...children);
+  return node;
+}
+
+const plain = text => element("td", text);
+const number = text => element("td", text, "number");
+const badge = state => cell(element("span", state, "badge " + state));
+
+// replace leaves alone what has not changed, so that a selection outlives the next poll.
+function replace(parent, nodes) {
+  nodes.forEach((node, i) => {
+    const old = parent.children[i];
+    if (!old) parent.append(node);
+    else if (!old.isEqualNode(node)) old.replaceWith(node);
+  });
+  while (parent.children.length > nodes.length) parent.lastElementChild.remove();
+}
+
+function say(id, text) {
+  if (byId(id).textContent !== text) byId(id).textContent = text;
+}
+
+function fill(id, rows) {
+  replace(byId(id), rows.map(cells => {
+    const row = element("tr");
+    row.append(...cells);
+    return row;
+  }));
+}
+
+const whole = n => n.toLocaleString("en");
+const short = new Intl.NumberFormat("en", {notation: "compact", maximumSignificantDigits: 3}).format;
+const duration = s => s === 0 ? "0" : s < 1e-3 ? short(s * 1e6) + " µs" : s < 1 ? short(s * 1e3) + " ms" : short(s) + " s";
+
+function size(bytes) {
+  const power = Math.floor(Math.log2(Math.max(bytes, 1)) / 10);
+  return (bytes / 1024 ** power).toFixed(power ? 1 : 0) + " " + ["B", "KiB", "MiB", "GiB", "TiB", "PiB"][power];
+}
+
+async function get(path) {
+  const response = await fetch(new URL(path, location.origin + location.pathname), {cache: "no-store", signal: AbortSignal.timeout(patience)});
+  // A position may be too large for a Number.
+  const body = JSON.parse(await response.text(), (_, value, context) =>
+    value > Number.MAX_SAFE_INTEGER && typeof value === "number" && /^\d+$/.test(context?.source) ? BigInt(context.source) : value);
+  if (!response.ok) throw Object.assign(new Error(body.error.message), {refused: true});
+  return body;
+}
+
+function catchUp({catch_up: progress, source}) {
+  if (!progress) return plain("");
+  const bar = Object.assign(element("progress"), {max: 100, value: progress.percent});
+  const text = `${Math.floor(progress.percent)}% from ${source}, ${whole(Math.ceil(progress.seconds_left))} s left`;
+  return cell(bar, element("span", text, "quiet"));
+}
+
+function showHealth(health) {
+  say("health", health);
+  byId("health").className = "badge " + health;
+  document.title = `${health} · Tapedeck`;
+}
+
+function showStatus(status) {
+  showHealth(status.health);
+  const spare = status.health === "unavailable" ? "" : `, can lose ${status.can_lose} more ${status.can_lose === 1 ? "member" : "members"}`;
+  say("summary", status.leader ? `leader ${status.leader}, epoch ${status.epoch}${spare}` : "no leader");
+  say("cluster", `cluster ${status.cluster_id}`);
+
+  byId("trouble").hidden = status.problems.length === 0;
+  replace(byId("problems"), status.problems.map(problem => element("li", problem)));
+  byId("advice").hidden = !status.next;
+  say("next", status.next ?? "");
+
+  fill("members", status.members.map(m => [
+    element("td", m.name, "name"), plain(m.address), plain(m.role), badge(m.state), catchUp(m),
+    number(m.lag === undefined ? "–" : whole(m.lag)),
+    number(m.disk_total_bytes ? size(m.disk_free_bytes ?? 0) : "–"), number(m.version ?? "–"),
+  ]));
+
+  const urgency = r => ["blocked", "active", "stopped"].indexOf(r.state);
+  const recordings = status.recordings.sort((a, b) => urgency(a) - urgency(b) || b.id - a.id);
+  say("shown", recordings.length > mostRecordings ? `${mostRecordings} of ${whole(recordings.length)}; clusterctl list shows all`
+    : recordings.length ? "" : "none yet; start one with clusterctl record");
+  fill("recordings", recordings.slice(0, mostRecordings).map(r => [
+    plain(r.id), element("td", r.channel, "name"), plain(r.stream), badge(r.state), plain(r.sync_level),
+    number(whole(r.start)), number(whole(r.end)), number(size(r.bytes)),
+  ]));
+}
+
+let lastHeard;
+
+async function pollStatus() {
+  let failure;
+  try {
+    showStatus(await get("v1/status"));
+    lastHeard = new Date();
+  } catch (error) {
+    failure = error.refused ? `This member cannot give a status: ${error.message}.`
+      : `The member at ${location.host} is not answering. The others may be well: open the page on one of them.`;
+    showHealth("unknown");
+    say("silence", failure + (lastHeard ? ` What follows is from ${lastHeard.toLocaleTimeString()}.` : ""));
+  }
+  byId("silence").hidden = !failure;
+  document.body.classList.toggle("stale", Boolean(failure));
+  setTimeout(pollStatus, pollEvery);
+}
+
+// quantile interpolates within a bucket, as Prometheus does.
+function quantile(q, before, after) {
+  const rank = q * (after.commits - before.commits);
+  if (rank === 0) return undefined;
+  let seconds = 0, below = 0;
+  for (const [i, bucket] of after.buckets.entries()) {
+    const within = bucket.commits - before.buckets[i].commits;
+    if (within >= rank) return seconds + (bucket.seconds - seconds) * (rank - below) / (within - below);
+    [seconds, below] = [bucket.seconds, within];
+  }
+  return seconds;
+}
+
+function roundUp(value) {
+  const unit = 10 ** Math.floor(Math.log10(value));
+  return unit * [1, 2, 4, 6, 8, 10].find(step => step * unit >= value * 0.999);
+}
+
+let samples = [], totals;
+
+// chart draws a line for each key, with a gap wherever a sample lacks it.
+function chart(id, keys, least, label) {
+  const svg = byId(id), left = 52, right = svg.clientWidth - 2, top = 8, bottom = svg.clientHeight - 20;
+  const now = samples.at(-1).at, span = Math.max(now - samples[0].at, shortestChart);
+  const ceiling = roundUp(Math.max(least, ...samples.flatMap(s => keys.map(key => s[key] ?? 0))));
+  const x = at => right - (right - left) * (now - at) / span, y = value => bottom - (bottom - top) * value / ceiling;
+  const grid = [0, ceiling / 2, ceiling].flatMap(value => [
+    shape("line", {x1: left, x2: right, y1: y(value), y2: y(value)}),
+    shape("text", {x: left - 8, y: y(value) + 4, "text-anchor": "end"}, label(value)),
+  ]);
+  const lines = keys.map((key, n) => shape("path", {
+    class: ["first", "second"][n],
+    d: samples.map((s, i) => s[key] === undefined ? "" : `${samples[i - 1]?.[key] === undefined ? "M" : "L"}${x(s.at)} ${y(s[key])}h0`).join(""),
+  }));
+  svg.replaceChildren(...grid, ...lines,
+    shape("text", {x: left, y: bottom + 16}, `${Math.round(span / 1000)} s ago`),
+    shape("text", {x: right, y: bottom + 16, "text-anchor": "end"}, "now"));
+}
+
+async function pollActivity() {
+  const before = totals, after = totals = await get("?activity").catch(() => undefined);
+  const sample = {at: Date.now()};
+  if (before && before.epoch === after?.epoch && after.millis > before.millis) {
+    const seconds = (after.millis - before.millis) / 1000;
+    sample.messages = (after.messages - before.messages) / seconds;
+    sample.bytes = (after.bytes - before.bytes) / seconds;
+    sample.p50 = quantile(0.5, before, after);
+    sample.p99 = quantile(0.99, before, after);
+  }
+  samples = [...samples.filter(s => sample.at - s.at <= longestChart), sample];
+  say("rate", sample.messages === undefined ? "–" : `${short(sample.messages)} messages/s, ${size(sample.bytes)}/s`);
+  for (const key of ["p50", "p99"]) say(key, `${key} ${sample[key] === undefined ? "–" : duration(sample[key])}`);
+  chart("rate-chart", ["messages"], 10, short);
+  chart("latency-chart", ["p50", "p99"], 1e-4, duration);
+  setTimeout(pollActivity, pollEvery);
+}
+
+pollStatus();
+pollActivity();
