@@ -17,6 +17,9 @@ type Conn struct {
 	socket net.Conn // the stream, or what lies below its TLS
 	in     reader
 	out    writer
+
+	hold    func(bytes int64) error // nil without a budget
+	holding bool                    // the last frame is counted in it
 }
 
 // newConn takes over stream. Early is what the handshake read beyond its own end.
@@ -37,7 +40,12 @@ func (c *Conn) SetLimit(payloadBytes int) { c.in.limit.Store(int64(payloadBytes)
 // Read returns the next frame. The payload points into the connection's buffer, may be modified in
 // place, and stays valid until a Read that is made while Buffered is false. A deadline error leaves
 // the stream intact, so Read may be called again.
-func (c *Conn) Read() (FrameType, []byte, error) { return c.in.next() }
+func (c *Conn) Read() (FrameType, []byte, error) {
+	if c.hold != nil && !c.in.buffered() {
+		return c.readWithinBudget()
+	}
+	return c.in.next()
+}
 
 // Buffered reports whether a whole frame is waiting, so that the next Read neither blocks nor moves
 // earlier payloads.

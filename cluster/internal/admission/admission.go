@@ -1,0 +1,123 @@
+// Package admission bounds what clients can take of a member: sockets, goroutines and the memory
+// for what they send. No host gets all of anything, and other members are never counted.
+//
+// Every socket is in one of two places. While a handler runs for it, it has a seat, and seats are
+// refused once they run out. At any other time it is in the lobby, which makes room by closing the
+// socket that has waited longest.
+package admission
+
+import (
+	"context"
+	"net"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/transport"
+)
+
+const (
+	minLobby = 256
+	// seatWait covers a seat that is on its way back from a client that has just hung up.
+	seatWait      = 50 * time.Millisecond
+	answerTimeout = time.Minute
+)
+
+// Limits are a member's settings of the same names.
+type Limits struct {
+	MaxConnections, MaxHostConnections int
+	MaxReceiveMemory                   int64
+}
+
+type door struct {
+	limits Limits
+	next   http.Handler
+	lobby  *lobby
+	// Requests have seats of their own, so that a member full of streams can still be operated.
+	streams, requests, memory *pool
+}
+
+type (
+	socketKey struct{}
+	budgetKey struct{}
+)
+
+// Limit puts the limits in front of a server's handler. Call it before the server starts.
+func Limit(server *http.Server, limits Limits) {
+	seats, hostSeats := int64(limits.MaxConnections), int64(limits.MaxHostConnections)
+	d := &door{
+		limits: limits, next: server.Handler, lobby: newLobby(max(limits.MaxConnections, minLobby)),
+		streams: newPool(seats, hostSeats), requests: newPool(seats, hostSeats),
+		memory: newPool(limits.MaxReceiveMemory, (limits.MaxReceiveMemory+1)/2),
+	}
+	server.Handler, server.ConnState = d, d.lobby.track
+	server.ConnContext = func(ctx context.Context, socket net.Conn) context.Context {
+		return context.WithValue(ctx, socketKey{}, socket)
+	}
+}
+
+func (d *door) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	socket := r.Context().Value(socketKey{}).(net.Conn)
+	if strings.HasPrefix(r.URL.Path, api.PeerPrefix) {
+		defer d.lobby.leave(socket)()
+		d.next.ServeHTTP(w, r)
+		return
+	}
+	b := &budget{ctx: r.Context(), pool: d.memory, host: hostOf(r)}
+	vacate, err := d.seat(r, b.host)
+	if err != nil {
+		refuse(w, err)
+		return
+	}
+	defer vacate()
+	defer b.release()
+	defer d.lobby.leave(socket)()
+	answer := impatient{w}
+	defer answer.extend() // for what net/http writes last
+	d.next.ServeHTTP(answer, r.WithContext(context.WithValue(r.Context(), budgetKey{}, b)))
+}
+
+// refuse does not wait for the request's body.
+func refuse(w http.ResponseWriter, err error) {
+	w.Header().Set("Connection", "close")
+	transport.WriteError(w, err)
+}
+
+func hostOf(r *http.Request) string {
+	if host, _, err := net.SplitHostPort(r.RemoteAddr); err == nil {
+		return host
+	}
+	return "the Unix socket"
+}
+
+func (d *door) seat(r *http.Request, host string) (vacate func(), err error) {
+	seats, kind := d.requests, "requests"
+	if r.Header.Get("Upgrade") != "" {
+		seats, kind = d.streams, "streams"
+	}
+	vacate, short := seats.take(r.Context(), host, 1, seatWait)
+	switch short {
+	case ofShare:
+		err = fault.New(fault.Limit, "this member is serving %d %s from %s, which is its limit for one host; close one or raise max_host_connections",
+			d.limits.MaxHostConnections, kind, host)
+	case ofTotal:
+		err = fault.New(fault.Limit, "this member is serving %d %s, which is its limit; close one or raise max_connections", d.limits.MaxConnections, kind)
+	}
+	return vacate, err
+}
+
+// impatient gives up on a client that does not read its answer.
+type impatient struct{ http.ResponseWriter }
+
+func (w impatient) extend() {
+	_ = http.NewResponseController(w.ResponseWriter).SetWriteDeadline(time.Now().Add(answerTimeout)) // a closed socket fails the write anyway
+}
+
+func (w impatient) Write(data []byte) (int, error) {
+	w.extend()
+	return w.ResponseWriter.Write(data)
+}
+
+func (w impatient) Unwrap() http.ResponseWriter { return w.ResponseWriter }

@@ -1,0 +1,60 @@
+package admission
+
+import (
+	"container/list"
+	"crypto/tls"
+	"net"
+	"net/http"
+	"sync"
+)
+
+// lobby holds the sockets for which no handler is running. Until its request has arrived, a member's
+// socket looks like any other, so refusing new ones would let silent clients shut the members out.
+type lobby struct {
+	size int
+
+	mu      sync.Mutex
+	waiting list.List                  // of net.Conn, the longest wait first
+	places  map[net.Conn]*list.Element // of every socket that net/http owns
+}
+
+func newLobby(size int) *lobby { return &lobby{size: size, places: map[net.Conn]*list.Element{}} }
+
+func (l *lobby) track(socket net.Conn, state http.ConnState) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	switch state {
+	case http.StateNew:
+		l.enter(socket)
+	case http.StateHijacked, http.StateClosed:
+		l.waiting.Remove(l.places[socket])
+		delete(l.places, socket)
+	default:
+	}
+}
+
+// leave takes a socket out until back is called.
+func (l *lobby) leave(socket net.Conn) (back func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.waiting.Remove(l.places[socket])
+	return func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		if _, owned := l.places[socket]; owned {
+			l.enter(socket)
+		}
+	}
+}
+
+// enter needs mu.
+func (l *lobby) enter(socket net.Conn) {
+	if l.places[socket] = l.waiting.PushBack(socket); l.waiting.Len() <= l.size {
+		return
+	}
+	oldest := l.waiting.Remove(l.waiting.Front()).(net.Conn)
+	if secure, ok := oldest.(*tls.Conn); ok {
+		oldest = secure.NetConn() // the TLS farewell could block
+	}
+	_ = oldest.Close()
+}
