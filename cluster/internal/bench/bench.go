@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/cluster/internal/throwaway"
 )
 
 // Options describes a load.
@@ -50,7 +51,7 @@ func withRecording[Result any](ctx context.Context, c *client.Client, o Options,
 	if err != nil && ctx.Err() != nil {
 		err = context.Cause(ctx) // what became of the messages in flight does not matter
 	}
-	if left := remove(context.WithoutCancel(ctx), c, channel); left != nil {
+	if left := throwaway.Remove(context.WithoutCancel(ctx), c, channel); left != nil {
 		// Only the text of err is kept, so that an interrupt cannot hide this.
 		left = fmt.Errorf("the recording of channel %s may be left over, so stop and purge it: %w", channel, left)
 		if err != nil {
@@ -59,19 +60,6 @@ func withRecording[Result any](ctx context.Context, c *client.Client, o Options,
 		return result, left
 	}
 	return result, err
-}
-
-func remove(ctx context.Context, c *client.Client, channel string) error {
-	recording, err := c.Newest(ctx, client.Filter{Channel: channel})
-	if errors.Is(err, client.ErrNotFound) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	if _, err := c.Stop(ctx, recording.ID); err != nil {
-		return err
-	}
-	return c.Purge(ctx, recording.ID)
 }
 
 // payloads makes messages that differ from each other, and can be made again to check a replay.

@@ -16,6 +16,7 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/drill/probe"
 	"github.com/tapedeck/tapedeck/cluster/internal/scratch"
 	"github.com/tapedeck/tapedeck/cluster/internal/signal"
+	"github.com/tapedeck/tapedeck/cluster/internal/throwaway"
 )
 
 const (
@@ -62,7 +63,7 @@ func Run(ctx context.Context, c *client.Client, options Options) (Report, error)
 	d := &drill{Options: options, fault: Handover, client: c, status: status}
 	channel := fmt.Sprintf("drill-%016x", rand.Uint64())
 	report, err := d.run(ctx, channel)
-	if left := remove(context.WithoutCancel(ctx), c, channel); left != nil {
+	if left := throwaway.Remove(context.WithoutCancel(ctx), c, channel); left != nil {
 		left = fmt.Errorf("the recording of channel %s may be left over, so stop and purge it: %w", channel, left)
 		if err != nil {
 			// Only the text of err is kept, so that an interrupt cannot hide this.
@@ -259,17 +260,4 @@ func voters(status client.Status) (names []string) {
 		}
 	}
 	return names
-}
-
-func remove(ctx context.Context, c *client.Client, channel string) error {
-	recording, err := c.Newest(ctx, client.Filter{Channel: channel})
-	if errors.Is(err, client.ErrNotFound) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	if _, err := c.Stop(ctx, recording.ID); err != nil {
-		return err
-	}
-	return c.Purge(ctx, recording.ID)
 }
