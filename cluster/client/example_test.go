@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log"
+	"strings"
 
 	"github.com/tapedeck/tapedeck/cluster/client"
 )
@@ -139,6 +141,68 @@ func ExampleError() {
 		fmt.Println("refused:", err)
 	}
 	// Output: refused: the recording stopped at 1
+}
+
+// A restarted producer claims its name, which fences its former self and tells where to carry on.
+func ExampleClient_Publisher_named() {
+	ctx := context.Background()
+	c, id := recordingOf("fills")
+	defer c.Close()
+	former := must(c.Publisher(ctx, id, client.PublisherOptions{Name: "gateway"}))
+	defer former.Close(ctx)
+	must(former.Publish(ctx, []byte("fill 0")))
+
+	restarted := must(c.Publisher(ctx, id, client.PublisherOptions{Name: "gateway"}))
+	defer restarted.Close(ctx)
+	fmt.Println("carry on from", restarted.Next())
+	_, err := former.Publish(ctx, []byte("fill 1"))
+	fmt.Println("fenced:", errors.Is(err, client.ErrFenced))
+	// Output:
+	// carry on from 1
+	// fenced: true
+}
+
+// Of several bids for one position, only the first is stored.
+func ExampleClient_AppendAt() {
+	ctx := context.Background()
+	c, id := recordingOf("lease")
+	defer c.Close()
+	for _, bidder := range []string{"e1", "e2"} {
+		switch err := c.AppendAt(ctx, id, 0, []byte(bidder)); {
+		case err == nil:
+			fmt.Println(bidder, "won")
+		case errors.Is(err, client.ErrConflict):
+			fmt.Println(bidder, "lost")
+		default:
+			log.Fatal(err)
+		}
+	}
+	// Output:
+	// e1 won
+	// e2 lost
+}
+
+// A consumer saves its state with its reader's cursor. Its successor replays only what came after.
+func ExampleClient_SaveSnapshot() {
+	ctx := context.Background()
+	c, id := recordingOf("deposits", "10", "20", "30")
+	defer c.Close()
+	reader := must(c.Replay(ctx, id, client.ReplayOptions{}))
+	defer reader.Close()
+	must(reader.Next(ctx))
+	must(reader.Next(ctx))
+	must(c.SaveSnapshot(ctx, id, "balance", reader.Cursor(), strings.NewReader("total 30")))
+
+	snapshot := must(c.LoadSnapshot(ctx, id, "balance"))
+	defer snapshot.Close()
+	fmt.Printf("%s\n", must(io.ReadAll(snapshot)))
+	rest := must(c.Replay(ctx, id, client.ReplayOptions{From: &snapshot.Cursor}))
+	defer rest.Close()
+	next := must(rest.Next(ctx))
+	fmt.Printf("then %s, at position %d\n", next.Data, next.Position)
+	// Output:
+	// total 30
+	// then 30, at position 2
 }
 
 // recordingOf connects, and starts a new recording that holds the messages.

@@ -1,0 +1,222 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"hash"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/tapedeck/tapedeck/archive/fault"
+)
+
+const maxSnapshotName = 200
+
+// Snapshot describes a consumer's state as of a place in a recording.
+type Snapshot struct {
+	Recording RecordingID `json:"recording"`
+	Name      string      `json:"name"`
+	// Cursor is that of the first message that the state does not reflect: replay from it.
+	Cursor Cursor    `json:"cursor"`
+	Bytes  int64     `json:"bytes"`
+	Saved  time.Time `json:"saved"`
+	// StoredIn is the recording that holds the state.
+	StoredIn RecordingID `json:"stored_in"`
+}
+
+func snapshotPrefix(id RecordingID) string { return fmt.Sprintf("tapedeck.snapshot/%d/", id) }
+
+// shelf is the snapshots of one name. Each is a recording, and is visible once that is stopped and
+// ends in a seal. The newest is found by comparing seals, so there is no pointer to race for.
+type shelf struct {
+	client    *Client
+	recording RecordingID
+	name      string
+}
+
+func (c *Client) shelf(id RecordingID, name string) (shelf, error) {
+	if name == "" || len(name) > maxSnapshotName {
+		return shelf{}, fault.New(fault.Invalid, "a snapshot's name must be 1 to %d bytes long", maxSnapshotName)
+	}
+	return shelf{c, id, name}, checkText("snapshot", name)
+}
+
+func (s shelf) channel() string { return snapshotPrefix(s.recording) + s.name }
+
+func (s shelf) notFound() error {
+	return fault.New(fault.NotFound, "recording %d has no snapshot named %q; list its snapshots to see what there is", s.recording, s.name)
+}
+
+// contents sorts a shelf's recordings by what they hold.
+type contents struct {
+	whole      []Snapshot // newest first
+	unfinished []RecordingID
+	abandoned  []RecordingID // stopped without a seal
+}
+
+func (s shelf) contents(ctx context.Context) (contents, error) {
+	for {
+		recordings, err := s.client.List(ctx, Filter{Channel: s.channel()})
+		if err != nil {
+			return contents{}, err
+		}
+		// If one is gone already, the listing may also lack what replaced it.
+		if found, err := s.inspect(ctx, recordings); !errors.Is(err, ErrNotFound) {
+			return found, err
+		}
+	}
+}
+
+func (s shelf) inspect(ctx context.Context, recordings []Recording) (found contents, err error) {
+	for _, r := range recordings {
+		if r.State != RecordingStopped {
+			found.unfinished = append(found.unfinished, r.ID)
+			continue
+		}
+		switch sealed, err := s.sealOf(ctx, r); {
+		case err != nil:
+			return contents{}, err
+		case sealed == nil:
+			found.abandoned = append(found.abandoned, r.ID)
+		default:
+			found.whole = append(found.whole, s.describe(r, *sealed))
+		}
+	}
+	slices.SortFunc(found.whole, func(a, b Snapshot) int {
+		return cmp.Or(cmp.Compare(b.Cursor.Position, a.Cursor.Position), cmp.Compare(b.StoredIn, a.StoredIn))
+	})
+	return found, nil
+}
+
+func (s shelf) describe(r Recording, sealed seal) Snapshot {
+	return Snapshot{s.recording, s.name, sealed.cursor, sealed.size, r.Stopped, r.ID}
+}
+
+// sealOf returns nil for a stopped recording that was left half written.
+func (s shelf) sealOf(ctx context.Context, r Recording) (*seal, error) {
+	if r.End == r.Start {
+		return nil, nil
+	}
+	reader, err := s.client.Replay(ctx, r.ID, ReplayOptions{From: &Cursor{Position: r.End - 1}})
+	if err != nil {
+		return nil, err
+	}
+	defer reader.Close()
+	last, err := reader.Next(ctx)
+	if errors.Is(err, ErrPurged) {
+		err = fault.New(fault.NotFound, "recording %d is gone", r.ID)
+	}
+	if err != nil {
+		return nil, err
+	}
+	_, sealed, err := parsePart(r.ID, last.Data)
+	if sealed != nil && sealed.recording != s.recording {
+		return nil, fault.New(fault.Damaged, "recording %d is a snapshot of recording %d, not of %d; rename or purge it", r.ID, sealed.recording, s.recording)
+	}
+	return sealed, err
+}
+
+// Snapshots lists a recording's newest snapshot of each name, in order of name.
+func (c *Client) Snapshots(ctx context.Context, id RecordingID) ([]Snapshot, error) {
+	recordings, err := c.List(ctx, Filter{})
+	if err != nil {
+		return nil, err
+	}
+	var names []string
+	for _, r := range recordings {
+		if name, ours := strings.CutPrefix(r.Channel, snapshotPrefix(id)); ours {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	newest := []Snapshot{}
+	for _, name := range slices.Compact(names) {
+		found, err := shelf{c, id, name}.contents(ctx)
+		if err != nil {
+			return nil, err
+		}
+		newest = append(newest, found.whole[:min(len(found.whole), 1)]...)
+	}
+	return newest, nil
+}
+
+// SnapshotReader streams one snapshot's state. It is for one goroutine.
+type SnapshotReader struct {
+	Snapshot
+	ctx    context.Context
+	parts  *Reader
+	unread []byte
+	sum    hash.Hash
+	err    error
+}
+
+// LoadSnapshot opens the newest whole snapshot of that name, or returns ErrNotFound. ctx bounds the
+// reading too. Close the reader after use. A read may fail if two later snapshots are saved
+// meanwhile; then load again.
+func (c *Client) LoadSnapshot(ctx context.Context, id RecordingID, name string) (*SnapshotReader, error) {
+	s, err := c.shelf(id, name)
+	if err != nil {
+		return nil, err
+	}
+	for {
+		found, err := s.contents(ctx)
+		if err != nil {
+			return nil, err
+		}
+		if len(found.whole) == 0 {
+			return nil, s.notFound()
+		}
+		parts, err := c.Replay(ctx, found.whole[0].StoredIn, ReplayOptions{})
+		if err == nil {
+			return &SnapshotReader{Snapshot: found.whole[0], ctx: ctx, parts: parts, sum: sha256.New()}, nil
+		}
+		if !errors.Is(err, ErrNotFound) {
+			return nil, err
+		}
+	}
+}
+
+// Read returns io.EOF only once the whole state has passed its checksum, and otherwise ErrDamaged.
+// Read to the end before acting on the state.
+func (r *SnapshotReader) Read(into []byte) (int, error) {
+	for len(r.unread) == 0 && r.err == nil {
+		r.unread, r.err = r.next()
+	}
+	if r.err != nil {
+		return 0, r.err
+	}
+	n := copy(into, r.unread)
+	r.unread = r.unread[n:]
+	return n, nil
+}
+
+func (r *SnapshotReader) next() ([]byte, error) {
+	message, err := r.parts.Next(r.ctx)
+	if errors.Is(err, io.EOF) {
+		return nil, r.damaged()
+	}
+	if err != nil {
+		return nil, err
+	}
+	state, sealed, err := parsePart(r.StoredIn, message.Data)
+	switch {
+	case sealed == nil:
+		r.sum.Write(state)
+		return state, err
+	case *sealed != seal{r.Recording, r.Cursor, r.Bytes, [sha256.Size]byte(r.sum.Sum(nil))}:
+		return nil, r.damaged()
+	}
+	return nil, io.EOF
+}
+
+func (r *SnapshotReader) damaged() error {
+	return fault.New(fault.Damaged, "the snapshot %q fails its checksum; purge recording %d to fall back on the one before, or save a new one", r.Name, r.StoredIn)
+}
+
+// Close ends the reading.
+func (r *SnapshotReader) Close() { r.parts.Close() }

@@ -1,0 +1,60 @@
+package client
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/binary"
+
+	"github.com/tapedeck/tapedeck/archive/batch"
+	"github.com/tapedeck/tapedeck/archive/fault"
+)
+
+// A snapshot is a stopped recording of its own: any number of chunks, then a seal. Integers are
+// little-endian.
+//
+//	chunk  "TDSN" | version 1 | 'C' | state
+//	seal   "TDSN" | version 1 | 'S' | recording 8 | position 8 | span 8 | size 8 | SHA-256 of the state 32
+const (
+	snapshotMagic   = "TDSN"
+	snapshotVersion = 1
+	chunkKind       = 'C'
+	sealKind        = 'S'
+
+	partHeaderSize = len(snapshotMagic) + 2
+	sealBodySize   = 4*8 + sha256.Size
+)
+
+type seal struct {
+	recording RecordingID
+	cursor    Cursor
+	size      int64
+	sum       [sha256.Size]byte
+}
+
+func partHeader(kind byte) []byte { return append([]byte(snapshotMagic), snapshotVersion, kind) }
+
+func (s seal) encode() []byte {
+	out := partHeader(sealKind)
+	for _, field := range []uint64{uint64(s.recording), uint64(s.cursor.Position), uint64(s.cursor.Span), uint64(s.size)} {
+		out = binary.LittleEndian.AppendUint64(out, field)
+	}
+	return append(out, s.sum[:]...)
+}
+
+// parsePart returns the state in a chunk, or else the seal. in is the recording that holds it.
+func parsePart(in RecordingID, message []byte) ([]byte, *seal, error) {
+	if len(message) >= partHeaderSize && bytes.HasPrefix(message, []byte(snapshotMagic)) {
+		version, kind, body := message[len(snapshotMagic)], message[len(snapshotMagic)+1], message[partHeaderSize:]
+		switch {
+		case version > snapshotVersion:
+			return nil, nil, fault.New(fault.NewerFormat, "the snapshot in recording %d has format version %d, and this client knows only %d; upgrade it",
+				in, version, snapshotVersion)
+		case version == snapshotVersion && kind == chunkKind:
+			return body, nil, nil
+		case version == snapshotVersion && kind == sealKind && len(body) == sealBodySize:
+			field := func(i int) uint64 { return binary.LittleEndian.Uint64(body[8*i:]) }
+			return nil, &seal{RecordingID(field(0)), Cursor{Position: Position(field(1)), Span: batch.SpanID(field(2))}, int64(field(3)), [sha256.Size]byte(body[4*8:])}, nil
+		}
+	}
+	return nil, nil, fault.New(fault.Damaged, "recording %d is on a channel for snapshots, but holds something else; rename or purge it", in)
+}
