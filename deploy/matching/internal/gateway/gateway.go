@@ -1,0 +1,76 @@
+// Package gateway records a feed of orders, each exactly once, however often it is restarted.
+package gateway
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/deploy/matching/internal/book"
+	"github.com/tapedeck/tapedeck/deploy/matching/internal/feed"
+	"github.com/tapedeck/tapedeck/deploy/matching/internal/market"
+)
+
+// Config describes a gateway.
+type Config struct {
+	Market market.Name
+	// Name is the producer name. A later gateway of the same name fences this one.
+	Name string
+	Feed feed.Feed
+	// Rate is in orders a second. Zero is as fast as the cluster takes them.
+	Rate   uint
+	Report func(market.Event)
+}
+
+// Run records the feed from the first order that the name has not stored. It returns nil once all
+// that it sent is acknowledged, whether the feed ended or ctx did.
+func Run(ctx context.Context, c *client.Client, config Config) error {
+	orders, err := config.Market.Orders(ctx, c)
+	if err != nil {
+		return err
+	}
+	publisher, err := c.Publisher(ctx, orders, client.PublisherOptions{Name: config.Name})
+	if err != nil {
+		return err
+	}
+	config.Report(market.Event{What: market.Started, At: uint64(publisher.Next())})
+	failure := send(ctx, publisher, config)
+	if err := publisher.Close(context.WithoutCancel(ctx)); err != nil {
+		return err
+	}
+	if failure != nil && ctx.Err() == nil {
+		return failure
+	}
+	config.Report(market.Event{What: market.Finished, At: uint64(publisher.Next())})
+	return nil
+}
+
+func send(ctx context.Context, publisher *client.Publisher, config Config) error {
+	stored, read, began := publisher.Next(), client.Sequence(0), time.Now()
+	var message []byte
+	for order, err := range config.Feed {
+		if err != nil {
+			return err
+		}
+		if read++; read <= stored {
+			began = time.Now()
+			continue
+		}
+		if config.Rate > 0 {
+			time.Sleep(time.Until(began.Add(time.Duration(float64(read-stored-1) / float64(config.Rate) * float64(time.Second)))))
+		}
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		order.Sent = book.Stamp(time.Now().UnixNano())
+		message = order.Append(message[:0])
+		if _, err := publisher.PublishAsync(ctx, message); err != nil {
+			return err
+		}
+	}
+	if read < stored {
+		return fmt.Errorf("%q has stored %d orders, but its input has only %d; give it the same input again, or use another name", config.Name, stored, read)
+	}
+	return nil
+}
