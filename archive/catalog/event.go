@@ -51,9 +51,6 @@ type Event struct {
 
 // announce adds an event. Apply gives it its time.
 func (c *Catalog) announce(kind EventKind, r *Recording, position batch.Position, detail string) {
-	if !announcing {
-		return
-	}
 	c.LastEvent++
 	kept := c.Events[max(0, len(c.Events)-rememberedEvents+1):]
 	c.Events = append(slices.Clip(kept), &Event{
@@ -69,6 +66,3 @@ func (c *Catalog) EventsAfter(number EventNumber) (events []*Event, complete boo
 	}
 	return c.Events[len(c.Events)-int(wanted):], true
 }
-
-// announcing is false until the catalog's file keeps events.
-const announcing = false
