@@ -66,6 +66,7 @@ func describe(p page, r client.Recording) {
 	if !r.Stopped.IsZero() {
 		p.row("stopped", r.Stopped.UTC().Format(time.RFC3339))
 	}
+	describeRetention(p, r)
 	if r.Blocked != "" {
 		p.row("blocked", r.Blocked)
 	}

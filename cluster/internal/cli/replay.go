@@ -22,10 +22,14 @@ func replayCommand(a *app) *cobra.Command {
 		Long: `Print a recording up to all that was acknowledged before the call, from any member.
 
 REC is a recording's id, or a channel's name for its newest recording. The exit code is 0 only if
-the whole range was printed. --follow rides out failovers, and ends when the recording is stopped.`,
+the whole range was printed. --follow rides out failovers, and ends when the recording is stopped or
+--until has passed.
+
+` + timeHelp,
 		Example: `  clusterctl replay orders > orders.csv
   clusterctl replay orders --from 1000 --length 10 --format ndjson
-  clusterctl replay 7 --follow`,
+  clusterctl replay orders --since "2026-03-02 09:30" --until "2026-03-02 10:00"
+  clusterctl replay 7 --since 5m --follow`,
 	}
 	var options client.ReplayOptions
 	var from, length whole
@@ -33,6 +37,8 @@ the whole range was printed. --follow rides out failovers, and ends when the rec
 	flags.Var(&output, "format", "lines, length-prefixed or ndjson; --json means ndjson")
 	flags.Var(&from, "from", "first position, `POS`, if not the recording's start")
 	flags.Var(&length, "length", "print at most this many messages")
+	flags.Var((*moment)(&options.Since), "since", "only messages recorded at or after this time")
+	flags.Var((*moment)(&options.Until), "until", "only messages recorded before this time")
 	flags.BoolVarP(&options.Follow, "follow", "f", false, "merge into the live stream")
 	flags.BoolVar(&options.ThroughStops, "through-stops", false, "with --follow, wait at a stop for the recording to be extended")
 	flags.StringVar(&options.Member, "member", "", "read only from the files of the member of this `NAME`")

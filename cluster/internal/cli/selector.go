@@ -72,14 +72,20 @@ func (a *app) onRecording(cmd *cobra.Command, do func(context.Context, *client.C
 func (a *app) onPosition(cmd *cobra.Command, do func(context.Context, *client.Client, client.Recording, client.Position) error) *cobra.Command {
 	var position uint64
 	cmd.Args = cobra.MatchAll(arguments, func(_ *cobra.Command, args []string) (err error) {
-		if position, err = parseWhole(args[1]); err != nil {
-			return fmt.Errorf("POS is %q: %w", args[1], err)
-		}
-		return nil
+		position, err = parsePosition(args[1])
+		return err
 	})
 	return a.onRecording(cmd, func(ctx context.Context, c *client.Client, recording client.Recording) error {
 		return do(ctx, c, recording, client.Position(position))
 	})
+}
+
+func parsePosition(written string) (uint64, error) {
+	position, err := parseWhole(written)
+	if err != nil {
+		return 0, fmt.Errorf("POS is %q: %w", written, err)
+	}
+	return position, nil
 }
 
 func parseWhole(written string) (uint64, error) {
