@@ -40,6 +40,12 @@ func (l *Log) noteDamage(d Damage, layout uint64) error {
 	if layout != l.layout || d.Position < l.recording.Start {
 		return errMoved
 	}
+	if newest := l.store.Catalog(); newest != nil {
+		// A migration may take the files away a moment before this log is reconciled.
+		if r, err := newest.Recording(l.recording.ID); err != nil || d.Position < r.DeletedBelow {
+			return fault.New(fault.Unavailable, "position %d of recording %d is being removed", d.Position, l.recording.ID)
+		}
+	}
 	if !l.hasDamage(d.Position) {
 		l.damage = append(l.damage, d)
 	}

@@ -138,7 +138,7 @@ func (l *Log) flushStep() bool {
 	if sealed {
 		oldest = l.sealed[0]
 	}
-	failed, unsynced := l.failure != nil, l.recording.SyncLevel == catalog.SyncNone
+	failed, unsynced := l.failure != nil, l.recording.SyncLevel == catalog.SyncNone && l.saved < l.tail.End
 	l.mu.Unlock()
 	if l.paced.first != oldest.segment.First {
 		l.paced = pacedRange{first: oldest.segment.First}

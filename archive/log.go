@@ -2,7 +2,6 @@ package archive
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -38,6 +37,7 @@ type Log struct {
 	// flushing keeps a checkpoint from describing files while they are cut. It comes before mu.
 	flushing sync.Mutex
 	paced    pacedRange
+	staging  sync.Mutex // held while a segment is staged
 
 	mu        sync.Mutex // never held during I/O
 	recording *catalog.Recording
@@ -57,7 +57,7 @@ type Log struct {
 var errClosed = fault.New(fault.Unavailable, "the recording's log is closed")
 
 func (l *Log) path(first batch.Position, suffix string) string {
-	return filepath.Join(l.dir, fmt.Sprintf("%020d%s", first, suffix))
+	return segmentPath(l.dir, first, suffix)
 }
 
 // End is the position after the last message written.

@@ -22,6 +22,7 @@ const (
 // and the last batch may hold others too. The bytes are in Data, or else in File.
 type Chunk struct {
 	Span      batch.SpanID
+	Stamped   batch.SpanID // the span that the batches name, if they were migrated
 	From, End batch.Position
 	Data      []byte
 
@@ -119,7 +120,7 @@ func (r *Reader) read(limit batch.Position, unchecked bool) (Chunk, error) {
 			return Chunk{}, r.explain(v, err)
 		}
 	}
-	chunk := Chunk{Span: span.ID, From: from, End: from}
+	chunk := Chunk{Span: span.ID, Stamped: span.Stamped, From: from, End: from}
 	if unchecked && s.position == from && r.takeExtent(v, limit, &chunk) {
 		return chunk, nil
 	}

@@ -36,7 +36,7 @@ func (s *Store) OpenLog(recording *catalog.Recording, acknowledged batch.Positio
 		return nil, fault.New(fault.Unavailable, "the catalog is being rebuilt")
 	}
 	l := &Log{store: s, dir: s.recordingDir(recording.ID)}
-	if err := l.recover(recording, acknowledged, witness); err != nil {
+	if err := l.recoverAndAdopt(recording, acknowledged, witness); err != nil {
 		return nil, fmt.Errorf("recover recording %d: %w", recording.ID, err)
 	}
 	if recording.SyncLevel != catalog.SyncNone {
@@ -56,8 +56,8 @@ func (l *Log) Reconcile(next *catalog.Recording, witness Witness) error {
 	last := l.tail.Last()
 	clipped, owned := next.Owns(last)
 	tailStands := last.Count == 0 && end == next.Start || owned && clipped == end && l.tail.Base >= next.Start
-	frontStands := next.Start == previous.Start
-	if tailStands && frontStands {
+	frontStands, grown := next.Start == previous.Start, gained(previous, next)
+	if tailStands && frontStands && !grown {
 		l.recording = next
 	}
 	l.mu.Unlock()
@@ -66,7 +66,13 @@ func (l *Log) Reconcile(next *catalog.Recording, witness Witness) error {
 	switch {
 	case failure != nil:
 		return failure
-	case !tailStands || next.Start < previous.Start:
+	case grown:
+		// Only an index file leads recovery to the tail if the new front is not here yet. And files
+		// that were left below the old start must not pass for that front.
+		if err = errors.Join(l.Checkpoint(), l.Sweep()); err == nil {
+			err = l.recoverAndAdopt(next, sharedHistory(previous, next, end), witness)
+		}
+	case !tailStands:
 		err = l.recover(next, sharedHistory(previous, next, end), witness)
 	case !frontStands:
 		l.raiseStart(next)
@@ -112,10 +118,13 @@ func (l *Log) Sweep() error {
 	l.flushing.Lock()
 	defer l.flushing.Unlock()
 	l.mu.Lock()
-	recording, failure := l.recording, l.failure
+	recording, failure, intact := l.recording, l.failure, len(l.damage) == 0
 	l.mu.Unlock()
 	if failure != nil {
 		return failure
+	}
+	if err := l.store.handOverMoved(recording); err != nil {
+		return err
 	}
 	fsys, detached := l.store.fs, filepath.Join(l.dir, detachedDir)
 	segments, err := listFiles(fsys, l.dir, segmentSuffix)
@@ -135,8 +144,10 @@ func (l *Log) Sweep() error {
 	}
 	segments, err = listFiles(fsys, detached, segmentSuffix)
 	for _, segment := range segments {
-		if err == nil && segment.First < recording.DeletedBelow {
-			err = fsys.RemoveAll(filepath.Join(detached, filepath.Base(l.path(segment.First, segmentSuffix))))
+		// A member that was away during an attach gets those segments from a peer.
+		attached := intact && segment.First >= recording.Start && sizeOf(fsys, l.path(segment.First, segmentSuffix)) >= segment.Size
+		if err == nil && (segment.First < recording.DeletedBelow || attached) {
+			err = fsys.RemoveAll(segmentPath(detached, segment.First, segmentSuffix))
 		}
 	}
 	return err
@@ -166,6 +177,9 @@ func (l *Log) recover(recording *catalog.Recording, acknowledged batch.Position,
 	l.flushing.Lock()
 	defer l.flushing.Unlock()
 	found := &Log{store: l.store, dir: l.dir, recording: recording}
+	if err := found.adoptFront(); err != nil {
+		return err
+	}
 	segments, indexes, err := found.listFromStart()
 	if err != nil {
 		return err

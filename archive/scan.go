@@ -64,7 +64,8 @@ func (s *scanner) next(recording *catalog.Recording, size int64) (batch.Batch, b
 // own, found where position should be. Any other is a stray from the disk's past.
 func supersedes(recording *catalog.Recording, h batch.Header, position batch.Position) bool {
 	owner, _ := recording.SpanAt(position)
-	return h.Tag == recording.Tag && h.First >= position && (owner.ID == 0 || owner.ID > h.Span)
+	known := h.Tag == recording.Tag || slices.ContainsFunc(recording.Spans, func(s catalog.Span) bool { return s.Tag == h.Tag })
+	return known && h.First >= position && (owner.ID == 0 || owner.ID > h.Span)
 }
 
 // buffered reports whether next can go on without moving the batches that it has returned.

@@ -9,6 +9,8 @@
 //	recordings/ID/POSITION.seg      batches, one after another, from that position
 //	recordings/ID/POSITION.idx      that segment's index and checkpoint
 //	recordings/ID/detached/         segments below the recording's start
+//	recordings/ID/staging/          an operator's copies of segments, to be attached
+//	recordings/ID/incoming/         checked segments that are about to be attached or migrated
 //	recordings/ID/set-aside/        acknowledged bytes that start-up could not read
 package archive
 
@@ -62,6 +64,8 @@ type Store struct {
 	db         *catalogdb.DB
 	catalog    atomic.Pointer[catalog.Catalog]
 	rebuilding atomic.Bool
+
+	handing sync.Mutex // held while files go from one recording's folder to another's
 }
 
 // OpenStore locks dir, creating it if need be, and loads its catalog.

@@ -53,6 +53,8 @@ func (m *member) routeTable() []route {
 		{post, api.DetachPath, led(m, (*epoch).detachSegments)},
 		{post, api.PurgeSegmentsPath, led(m, (*epoch).purgeSegments)},
 		{post, api.DeleteDetachedPath, led(m, (*epoch).deleteDetached)},
+		{post, api.AttachPath, led(m, (*epoch).attachSegments)},
+		{post, api.MigratePath, led(m, (*epoch).migrateSegments)},
 
 		{get, api.SuccessorPath, led(m, (*epoch).successor)},
 		{post, api.TransferPath, led(m, (*epoch).transfer)},
@@ -72,6 +74,9 @@ func (m *member) routeTable() []route {
 		{post, api.HoldPath, peerHandler(m.hold)},
 		{post, api.ReportPath, peerHandler(m.report)},
 		{post, api.DigestPath, peerHandler(m.digest)},
+		{post, api.StagePath, peerHandler(m.stage)},
+		{get, api.StagedPath, http.HandlerFunc(m.serveStaged)},
+		{post, api.PrepareMovePath, peerHandler(m.prepareMove)},
 		{post, api.IndexPath, led(m, (*epoch).confirmedIndex)},
 		{post, api.ResolvePath, led(m, (*epoch).resolve)},
 		{post, api.JoinPath, led(m, (*epoch).join)},

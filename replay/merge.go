@@ -35,7 +35,9 @@ const (
 // with the live stream and has nothing new.
 type Piece struct {
 	Span batch.SpanID
-	End  batch.Position
+	// Stamped is the span that the batches name, if they were migrated from another recording.
+	Stamped batch.SpanID
+	End     batch.Position
 	// Behind is about how many bytes the source has beyond End.
 	Behind int64
 	Data   []byte
@@ -227,7 +229,7 @@ func check(piece Piece, from batch.Position) error {
 			return fault.New(fault.Unavailable, "position %d: %v", next, err)
 		}
 		h := b.Header()
-		if h.Span != piece.Span || h.First > next || h.First < next && !first || h.End() <= next || next >= piece.End {
+		if h.Span != cmp.Or(piece.Stamped, piece.Span) || h.First > next || h.First < next && !first || h.End() <= next || next >= piece.End {
 			return fault.New(fault.Unavailable, "position %d: the source sent position %d of span %d", next, h.First, h.Span)
 		}
 		next, data = h.End(), rest

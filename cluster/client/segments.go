@@ -33,3 +33,22 @@ func (c *Client) PurgeSegments(ctx context.Context, id RecordingID, before Posit
 func (c *Client) DeleteDetachedSegments(ctx context.Context, id RecordingID) (Recording, error) {
 	return post[Recording](ctx, c, api.For(api.DeleteDetachedPath, id), api.NewOnce())
 }
+
+// AttachSegments lowers a recording's start again, over the files in the recording's "detached" or
+// "staging" folder on any member. It goes down to the segment that holds from, or with nil over all
+// that was detached or is there. Every batch is checked, and a majority has synced it on return. A
+// segment that is missing (ErrNotFound), foreign (ErrConflict) or ErrDamaged changes nothing.
+func (c *Client) AttachSegments(ctx context.Context, id RecordingID, from *Position) (Recording, error) {
+	for request := (api.At{Once: api.NewOnce(), Position: from}); ; {
+		turn, err := post[api.Attaching[Recording]](ctx, c, api.For(api.AttachPath, id), request)
+		if err != nil || !turn.Unfinished {
+			return turn.Recording, err
+		}
+	}
+}
+
+// MigrateSegments moves all of a stopped recording onto the end of another that it adjoins, and
+// leaves it empty. It returns the destination, which may be active if it gets a new front.
+func (c *Client) MigrateSegments(ctx context.Context, source, destination RecordingID) (Recording, error) {
+	return post[Recording](ctx, c, api.For(api.MigratePath, destination), api.Migrate{Once: api.NewOnce(), Source: source})
+}

@@ -33,6 +33,8 @@ const (
 	DetachPath         = SegmentsPath + "/detach"
 	PurgeSegmentsPath  = SegmentsPath + "/purge"
 	DeleteDetachedPath = SegmentsPath + "/delete-detached"
+	AttachPath         = SegmentsPath + "/attach"
+	MigratePath        = SegmentsPath + "/migrate"
 
 	SuccessorPath     = "/v1/leader/successor"
 	TransferPath      = "/v1/leader/transfer"
@@ -42,6 +44,13 @@ const (
 
 	PublishPath = "/v1/streams/publish"
 	ReplayPath  = "/v1/streams/replay"
+)
+
+// The paths that members use with each other to move segments.
+const (
+	StagePath       = PeerPrefix + "stage"
+	StagedPath      = PeerPrefix + "staged/{id}"
+	PrepareMovePath = PeerPrefix + "prepare-move"
 )
 
 // For fills a path's recording id in.
@@ -97,6 +106,19 @@ type Start struct {
 type At struct {
 	Once
 	Position *batch.Position `json:"position"`
+}
+
+// Attaching answers AttachPath. While it is unfinished, nothing has changed and the same request
+// carries on.
+type Attaching[Recording any] struct {
+	Recording  Recording `json:"recording"`
+	Unfinished bool      `json:"unfinished,omitempty"`
+}
+
+// Migrate is the body for MigratePath, whose recording is the destination.
+type Migrate struct {
+	Once
+	Source catalog.RecordingID `json:"source"`
 }
 
 // Rename is the body for RenamePath.

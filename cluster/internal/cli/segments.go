@@ -10,9 +10,9 @@ import (
 
 func init() {
 	register("", func(*app) *cobra.Command {
-		return &cobra.Command{Use: "segments", GroupID: sectionRecord, Short: "List a recording's files, or take away the oldest"}
+		return &cobra.Command{Use: "segments", GroupID: sectionRecord, Short: "List a recording's files, take away the oldest, or bring them back"}
 	})
-	register("segments", segmentsListCommand, segmentsDetachCommand, segmentsPurgeCommand, deleteDetachedCommand)
+	register("segments", segmentsListCommand, segmentsDetachCommand, segmentsPurgeCommand, deleteDetachedCommand, segmentsAttachCommand, segmentsMigrateCommand)
 }
 
 func segmentsListCommand(a *app) *cobra.Command {
@@ -72,4 +72,43 @@ func deleteDetachedCommand(a *app) *cobra.Command {
 		}
 		return a.changed(c.DeleteDetachedSegments(ctx, r.ID))
 	})
+}
+
+func segmentsAttachCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "attach REC",
+		Short: "Bring detached or restored segments back",
+		Long: `Lower a recording's start over the files in DATA/recordings/ID/detached or, for files that come
+back from elsewhere, DATA/recordings/ID/staging. One member's copy is enough. Every batch is
+checked, and a missing, foreign or damaged segment changes nothing. The recording may be active.`,
+		Example: "  clusterctl segments attach orders\n  clusterctl segments attach orders --from 500000",
+	}
+	var from whole
+	cmd.Flags().Var(&from, "from", "attach only down to the segment that holds `POS`")
+	return a.onRecording(cmd, func(ctx context.Context, c *client.Client, r client.Recording) error {
+		return a.changed(c.AttachSegments(ctx, r.ID, (*client.Position)(from.value)))
+	})
+}
+
+func segmentsMigrateCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "migrate SRC DST", Args: arguments,
+		Short: "Move all of one recording onto an end of another",
+		Long: `Move the segments of the stopped recording SRC into DST, and leave SRC empty. SRC must end where
+DST starts, or start where a stopped DST ends.`,
+		Example: "  clusterctl segments migrate 3 7",
+	}
+	selected := newSelector(cmd)
+	cmd.RunE = a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+		source, err := selected.find(ctx, c, args[0])
+		if err != nil {
+			return err
+		}
+		destination, err := selected.find(ctx, c, args[1])
+		if err != nil {
+			return err
+		}
+		return a.changed(c.MigrateSegments(ctx, source.ID, destination.ID))
+	})
+	return cmd
 }

@@ -40,7 +40,7 @@ func (o *outlet) read(limit batch.Position) (chunk archive.Chunk, err error) {
 }
 
 func (o *outlet) send(chunk archive.Chunk, head batch.Position) error {
-	return sendChunk(o.conn, wire.Piece, wire.PieceFields(replay.Piece{Span: chunk.Span, End: chunk.End, Behind: bytesBehind(chunk, head)}), chunk)
+	return sendChunk(o.conn, wire.Piece, wire.PieceFields(replay.Piece{Span: chunk.Span, Stamped: chunk.Stamped, End: chunk.End, Behind: bytesBehind(chunk, head)}), chunk)
 }
 
 // Replay sends a reader the committed messages of a range, and returns nil after the last. History

@@ -71,7 +71,7 @@ type ProducerNames map[batch.ProducerID]string
 
 // PieceFields encodes the front of a Piece frame.
 func PieceFields(p replay.Piece) Fields {
-	return fields(uint64(p.Span), uint64(p.End), uint64(p.Behind), 0)
+	return fields(uint64(p.Span), uint64(p.End), uint64(p.Behind), uint64(p.Stamped))
 }
 
 // Feed is the reading end of a replay stream.
@@ -103,7 +103,9 @@ func (f *Feed) Next(deadline time.Time) (replay.Piece, error) {
 			return replay.Piece{}, io.EOF
 		case t == Piece:
 			fields, data, err := parse(payload)
-			return replay.Piece{Span: batch.SpanID(fields[0]), End: batch.Position(fields[1]), Behind: int64(fields[2]), Data: data}, err
+			return replay.Piece{
+				Span: batch.SpanID(fields[0]), End: batch.Position(fields[1]), Behind: int64(fields[2]), Stamped: batch.SpanID(fields[3]), Data: data,
+			}, err
 		case t != Names:
 			return replay.Piece{}, Unexpected(t)
 		}
