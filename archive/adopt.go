@@ -143,18 +143,18 @@ func (s *Store) moveAll(pairs []indexed, dir string) error {
 
 // handOver takes a move's files out of their former recording's folder. Either side may get to it
 // first: the one that is about to take them in, or the one that is about to sweep them away.
-func (s *Store) handOver(move catalog.Move, to catalog.RecordingID) error {
+func (s *Store) handOver(move catalog.Move, to *catalog.Recording) error {
 	if move.From == 0 {
 		return nil
 	}
 	s.handing.Lock()
 	defer s.handing.Unlock()
-	incoming := filepath.Join(s.recordingDir(to), incomingDir)
+	incoming := filepath.Join(s.recordingDir(to.ID), incomingDir)
 	pairs, err := listIndexed(s.fs, s.recordingDir(move.From), incoming)
 	if err != nil {
 		return err
 	}
-	run := runBefore(pairs, move.First, move.End)
+	run := runBefore(pairs, max(move.First, to.DeletedBelow), move.End)
 	slices.Reverse(run) // so that what a crash leaves behind still ends where the move does
 	return s.moveAll(run, incoming)
 }
@@ -168,7 +168,7 @@ func (s *Store) handOverMoved(from *catalog.Recording) (err error) {
 	for _, to := range newest.Recordings {
 		for _, move := range to.Moves {
 			if move.From == from.ID && move.End <= from.DeletedBelow && err == nil {
-				err = s.handOver(move, to.ID)
+				err = s.handOver(move, to)
 			}
 		}
 	}
@@ -179,7 +179,7 @@ func (s *Store) handOverMoved(from *catalog.Recording) (err error) {
 // lies at the start, where it shows as damage and is fetched from a peer.
 func (l *Log) adoptFront() error {
 	for _, move := range l.recording.Moves {
-		if err := l.store.handOver(move, l.recording.ID); err != nil {
+		if err := l.store.handOver(move, l.recording); err != nil {
 			return err
 		}
 	}

@@ -77,6 +77,10 @@ func (l *Log) Reconcile(next *catalog.Recording, witness Witness) error {
 	case !frontStands:
 		l.raiseStart(next)
 	}
+	if err == nil && next.DeletedBelow > previous.DeletedBelow {
+		// Migrated segments wait there if they were detached before this member took them in.
+		err = l.clearIncoming(func(first batch.Position) bool { return first < next.DeletedBelow })
+	}
 	if err == nil && next.Stopped && next.SyncLevel == catalog.SyncNone {
 		err = l.closeFile()
 	} else if err == nil && next.Stopped {
