@@ -55,6 +55,15 @@ type Config struct {
 	Join    []string
 	Replace string
 
+	// TLSCert, TLSKey and TLSCA are PEM files, and go together. With them or with Tokens, a file of
+	// names, roles and secrets, every caller needs a credential. Changes to the files are followed.
+	TLSCert, TLSKey, TLSCA string
+	Tokens                 string
+	// Insecure allows listening beyond loopback without TLS.
+	Insecure bool
+	// The Source files are the credentials for replicating from other clusters. The rest need the CA.
+	SourceTLSCA, SourceTLSCert, SourceTLSKey, SourceTokenFile string
+
 	OnPossibleLoss LossPolicy
 	// ElectionTimeout is how long a leader may be silent.
 	ElectionTimeout time.Duration
@@ -148,8 +157,40 @@ func (c Config) check() error {
 			return err
 		}
 	}
-	return cmp.Or(checkName(c.Name), c.checkPeers())
+	return cmp.Or(checkName(c.Name), c.checkPeers(), c.checkSecurity())
 }
+
+func (c Config) checkSecurity() error {
+	invalid := func(message string) error { return fault.New(fault.Invalid, "%s", message) }
+	secure := c.TLSCert != ""
+	switch {
+	case secure != (c.TLSKey != "") || secure != (c.TLSCA != ""):
+		return invalid("tls_cert, tls_key and tls_ca go together; give all three, from \"clusterctl certs\", or none")
+	case (c.SourceTLSCert == "") != (c.SourceTLSKey == ""):
+		return invalid("source_tls_cert and source_tls_key go together; give both")
+	case c.SourceTLSCA == "" && c.SourceTLSCert+c.SourceTokenFile != "":
+		return invalid("a source must prove itself before it is shown a credential; set source_tls_ca")
+	case secure:
+		return nil
+	case c.Tokens != "" && (len(c.Peers) > 1 || len(c.Join) > 0):
+		return invalid("members know each other by certificate, so with tokens a cluster also needs tls_cert, tls_key and tls_ca")
+	}
+	listen, err := net.ResolveTCPAddr("tcp", c.Listen)
+	switch {
+	case err != nil:
+		return fault.New(fault.Invalid, "listen: %v; write it as HOST:PORT", err)
+	case listen.IP.IsLoopback():
+		return nil
+	case c.Tokens != "":
+		return invalid("beyond loopback, tokens would cross the network in the clear; set tls_cert, tls_key and tls_ca")
+	case !c.Insecure:
+		return fault.New(fault.Invalid, "anyone who can reach %q could read and delete every recording; set tls_cert, tls_key and tls_ca (see \"clusterctl certs\"), or accept that with --insecure", c.Listen)
+	}
+	return nil
+}
+
+// address is where the others reach this member, unless its port is 0.
+func (c Config) address() string { return cmp.Or(c.Advertise, c.ownPeer().Address, c.Listen) }
 
 func (c Config) checkPeers() error {
 	for i, peer := range c.Peers {

@@ -34,6 +34,8 @@ type member struct {
 	dialer  *transport.Dialer
 	store   *archive.Store
 
+	credentials *credentials
+
 	// ctx ends when the member is to stop at once. Its cause says why.
 	ctx     context.Context
 	fail    context.CancelCauseFunc
@@ -76,6 +78,9 @@ func Run(ctx context.Context, config Config) error {
 	defer m.fail(nil)
 	defer m.dialer.CloseIdle()
 	var err error
+	if m.credentials, err = loadCredentials(config, m.dialer); err != nil {
+		return err
+	}
 	if m.store, err = archive.OpenStore(config.DataDir, archive.StoreOptions{RebuildCatalog: true, OnFailure: m.fail}); err != nil {
 		return err
 	}
@@ -92,6 +97,9 @@ func (m *member) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+
+	m.workers.Go(m.keepCredentials)
+	m.workers.Go(m.warnOfMismatches)
 
 	stopStarting := context.AfterFunc(ctx, func() { m.fail(errStopped) })
 	if err := m.start(); err != nil {

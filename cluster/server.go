@@ -1,8 +1,8 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -14,8 +14,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/rs/zerolog"
+
 	"github.com/tapedeck/tapedeck/archive/fault"
-	"github.com/tapedeck/tapedeck/transport"
+	"github.com/tapedeck/tapedeck/cluster/internal/access"
 )
 
 // server is the member's one port, and its Unix socket.
@@ -35,8 +37,13 @@ func (m *member) listen() (*server, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w; free the address or choose another with --listen", err)
 	}
+	if m.credentials.keys != nil {
+		port = tls.NewListener(port, access.ServerConfig(m.credentials.keys))
+	} else if bound, ok := port.Addr().(*net.TCPAddr); ok && !bound.IP.IsLoopback() {
+		m.log.Warn().Str("listen", m.config.Listen).Msg("insecure: anyone who can reach this port can read and delete every recording")
+	}
 	listeners := []net.Listener{port}
-	m.address = cmp.Or(m.config.Advertise, m.config.ownPeer().Address, m.config.Listen)
+	m.address = m.config.address()
 	if strings.HasSuffix(m.address, ":0") {
 		m.address = port.Addr().String()
 	}
@@ -51,7 +58,7 @@ func (m *member) listen() (*server, error) {
 	}
 
 	s := &server{}
-	routes := transport.Guard(m.self, m.routes())
+	routes := m.newGate(m.routes().(*http.ServeMux))
 	s.http = &http.Server{
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if !s.busy.TryRLock() {
@@ -64,7 +71,7 @@ func (m *member) listen() (*server, error) {
 		ReadHeaderTimeout: 10 * time.Second,
 		IdleTimeout:       time.Minute,
 		MaxHeaderBytes:    16 << 10,
-		ErrorLog:          stdlog.New(m.log.With().Str("level", "warn").Logger(), "", 0),
+		ErrorLog:          stdlog.New(serverLog{m.log, m.log.Sample(&zerolog.BurstSampler{Burst: 3, Period: time.Minute})}, "", 0),
 	}
 	for _, listener := range listeners {
 		m.workers.Go(func() {
@@ -76,7 +83,23 @@ func (m *member) listen() (*server, error) {
 	return s, nil
 }
 
-// listenUnix replaces a socket that a killed member left, and nothing else.
+// serverLog takes net/http's complaints. Anyone can cause a failed handshake, so few are logged.
+type serverLog struct{ all, sampled zerolog.Logger }
+
+func (l serverLog) Write(line []byte) (int, error) {
+	switch text := strings.TrimSpace(string(line)); {
+	case !strings.Contains(text, "TLS handshake error"):
+		l.all.Warn().Msg(text)
+	case strings.HasSuffix(text, "EOF") || strings.HasSuffix(text, "reset by peer") || strings.HasSuffix(text, net.ErrClosed.Error()):
+		// a port check, or a caller that had its answer from another member
+	default:
+		l.sampled.Warn().Msgf("%.300s", text)
+	}
+	return len(line), nil
+}
+
+// listenUnix replaces a socket that a killed member left, and nothing else. Whoever can open the
+// socket is an admin, so only the member's user and group may.
 func listenUnix(path string) (net.Listener, error) {
 	if info, err := os.Lstat(path); err == nil && info.Mode().Type() == fs.ModeSocket {
 		if conn, err := net.Dial("unix", path); err == nil {
@@ -88,6 +111,9 @@ func listenUnix(path string) (net.Listener, error) {
 	socket, err := net.Listen("unix", path)
 	if err != nil {
 		return nil, fmt.Errorf("%w; choose another path with --socket", err)
+	}
+	if err := os.Chmod(path, 0o660); err != nil {
+		return nil, errors.Join(err, socket.Close())
 	}
 	return socket, nil
 }

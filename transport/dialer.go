@@ -23,6 +23,8 @@ const (
 	// net/http pools connections by host name, so a socket's path travels as one, in hexadecimal,
 	// under a domain that never resolves.
 	unixDomain = ".unix.invalid"
+	// Browsers reserve the prefix Sec- for themselves.
+	dialerHeader = "Sec-Tapedeck"
 
 	maxHandshake = 128 << 10
 	maxAnswer    = 256 << 20
@@ -34,7 +36,7 @@ const (
 type Dialer struct {
 	// TLS, if set, secures TCP connections. A Unix socket is always plain.
 	TLS *tls.Config
-	// Token, if set, is sent as a bearer token.
+	// Token, if set, is sent as a bearer token: over TLS, or else only to loopback or a Unix socket.
 	Token string
 	// Agent, if set, is sent as the User-Agent, so that a proxy or a capture shows who is calling.
 	Agent string
@@ -50,7 +52,9 @@ func (d *Dialer) Open(ctx context.Context, to Target, path string) (*Conn, error
 	if err != nil {
 		return nil, err
 	}
-	request = d.addressed(to, request)
+	if request, err = d.addressed(to, request); err != nil {
+		return nil, err
+	}
 	request.Header.Set("Connection", "Upgrade")
 	request.Header.Set("Upgrade", protocol)
 
@@ -72,12 +76,8 @@ func (d *Dialer) Open(ctx context.Context, to Target, path string) (*Conn, error
 
 func (d *Dialer) handshake(stream net.Conn, to Target, request *http.Request) (*Conn, error) {
 	if request.URL.Scheme == "https" {
-		config := d.tlsConfig()
-		if config.ServerName == "" {
-			config.ServerName = request.URL.Hostname()
-		}
-		secure := tls.Client(stream, config)
-		if err := secure.HandshakeContext(request.Context()); err != nil {
+		secure, err := d.secure(request.Context(), stream, to.Address)
+		if err != nil {
 			return nil, exchangeError(to, err)
 		}
 		stream = secure
@@ -100,7 +100,11 @@ func (d *Dialer) handshake(stream net.Conn, to Target, request *http.Request) (*
 // Do sends r, of whose URL only the path and query count, and returns the response whatever its
 // status. It does not modify r, which may be a request that a server received.
 func (d *Dialer) Do(to Target, r *http.Request) (*http.Response, error) {
-	response, err := d.transport().RoundTrip(d.addressed(to, r))
+	r, err := d.addressed(to, r)
+	if err != nil {
+		return nil, err
+	}
+	response, err := d.transport().RoundTrip(r)
 	if err != nil {
 		return nil, exchangeError(to, err)
 	}
@@ -149,34 +153,42 @@ func Call[Out, In any](ctx context.Context, d *Dialer, to Target, method, path s
 }
 
 // addressed returns a copy of r that is aimed at the target.
-func (d *Dialer) addressed(to Target, r *http.Request) *http.Request {
+func (d *Dialer) addressed(to Target, r *http.Request) (*http.Request, error) {
 	r = r.Clone(r.Context())
 	r.RequestURI = ""
 	r.URL.Scheme, r.URL.Host, r.Host = "http", to.Address, to.Address
-	if path, unix := strings.CutPrefix(to.Address, unixPrefix); unix {
+	path, unix := strings.CutPrefix(to.Address, unixPrefix)
+	switch host := r.URL.Hostname(); {
+	case unix:
 		r.URL.Host, r.Host = hex.EncodeToString([]byte(path))+unixDomain, "localhost"
-	} else if d.TLS != nil {
+	case d.TLS != nil:
 		r.URL.Scheme = "https"
+	case d.Token != "" && !strings.EqualFold(host, "localhost") && !net.ParseIP(host).IsLoopback():
+		return nil, fault.New(fault.Unauthorized, "a token is not sent to %s without TLS; name the cluster's CA (--tls-ca)", to.Address)
 	}
 	if r.Header == nil {
 		r.Header = http.Header{}
 	}
 	to.address(r.Header)
+	r.Header.Set(dialerHeader, "1")
 	if d.Agent != "" {
 		r.Header.Set("User-Agent", d.Agent)
 	}
 	if d.Token != "" {
 		r.Header.Set("Authorization", "Bearer "+d.Token)
 	}
-	return r
+	return r, nil
 }
+
+// FromDialer reports whether a request bears a Dialer's mark, which no web page can set. Any other
+// program can, so it is no credential.
+func FromDialer(r *http.Request) bool { return r.Header.Get(dialerHeader) != "" }
 
 func (d *Dialer) transport() *http.Transport {
 	d.once.Do(func() {
 		d.pool = &http.Transport{
 			DialContext:            dialPooled,
-			TLSClientConfig:        d.tlsConfig(),
-			TLSHandshakeTimeout:    dialTimeout,
+			DialTLSContext:         d.dialPooledTLS,
 			DisableCompression:     true,
 			MaxIdleConnsPerHost:    8,
 			IdleConnTimeout:        30 * time.Second,
@@ -186,13 +198,34 @@ func (d *Dialer) transport() *http.Transport {
 	return d.pool
 }
 
-// tlsConfig pins HTTP/1.1, the only version that can be upgraded.
-func (d *Dialer) tlsConfig() *tls.Config {
+func (d *Dialer) secure(ctx context.Context, socket net.Conn, address string) (net.Conn, error) {
 	config := d.TLS.Clone()
-	if config != nil {
-		config.NextProtos = []string{"http/1.1"}
+	config.NextProtos = []string{"http/1.1"} // the only version that can be upgraded
+	if config.ServerName == "" {
+		config.ServerName, _, _ = net.SplitHostPort(address)
 	}
-	return config
+	if verify := config.VerifyConnection; verify != nil {
+		config.VerifyConnection = func(state tls.ConnectionState) error {
+			state.ServerName = config.ServerName // which crypto/tls leaves empty for an IP address
+			return verify(state)
+		}
+	}
+	stream := tls.Client(socket, config)
+	if err := stream.HandshakeContext(ctx); err != nil {
+		_ = socket.Close()
+		return nil, err
+	}
+	return stream, nil
+}
+
+func (d *Dialer) dialPooledTLS(ctx context.Context, _, address string) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	socket, err := dial(ctx, address)
+	if err != nil {
+		return nil, err
+	}
+	return d.secure(ctx, socket, address)
 }
 
 func dialPooled(ctx context.Context, _, address string) (net.Conn, error) {

@@ -2,6 +2,7 @@ package transport
 
 import (
 	"crypto/tls"
+	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,7 +13,11 @@ import (
 	"github.com/tapedeck/tapedeck/archive/fault"
 )
 
-const maxErrorBody = 64 << 10
+const (
+	maxErrorBody = 64 << 10
+	// plainToTLS is how net/http answers plain HTTP on a TLS port.
+	plainToTLS = "Client sent an HTTP request to an HTTPS server"
+)
 
 type errorBody struct {
 	Error *fault.Error `json:"error"`
@@ -74,6 +79,9 @@ func refusal(to Target, response *http.Response) error {
 	if !marked(response.Header) {
 		hint := "check the address"
 		if response.StatusCode == http.StatusBadRequest {
+			if text, _ := io.ReadAll(io.LimitReader(response.Body, int64(len(plainToTLS)))); string(text) == plainToTLS {
+				return fault.New(fault.WrongTarget, "%s needs TLS: name the cluster's CA (--tls-ca)", to.Address)
+			}
 			hint += ", and whether it needs TLS"
 		}
 		return fault.New(fault.WrongTarget, "%s answered HTTP %d, but not as a Tapedeck member: %s",
@@ -104,9 +112,22 @@ func exchangeError(to Target, err error) error {
 	if _, ok := errors.AsType[tls.RecordHeaderError](err); ok {
 		return fault.New(fault.WrongTarget, "%s does not speak TLS: check the address and the TLS settings", to.Address)
 	}
+	if untrusted, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return fmt.Errorf("%s is not trusted: %w; %s", to.Address, err, adviceOn(untrusted.Err))
+	}
 	// net/http has no type for this error.
 	if text := err.Error(); strings.Contains(text, "malformed HTTP") || strings.Contains(text, "malformed MIME") {
 		return fault.New(fault.WrongTarget, "%s does not speak HTTP, so it is not a Tapedeck member: check the address", to.Address)
 	}
 	return fmt.Errorf("reach %s: %w", to.Address, err)
+}
+
+func adviceOn(untrusted error) string {
+	if invalid, ok := errors.AsType[x509.CertificateInvalidError](untrusted); ok && invalid.Reason == x509.Expired {
+		return "renew its certificate, or check the clocks"
+	}
+	if _, ok := errors.AsType[x509.HostnameError](untrusted); ok {
+		return "use a host that its certificate names, or add this one to it"
+	}
+	return "check the address, and that --tls-ca is the CA of that cluster"
 }

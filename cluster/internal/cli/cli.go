@@ -30,6 +30,8 @@ type app struct {
 	cluster string
 	timeout time.Duration
 	json    bool
+
+	credentials credentials
 }
 
 // The sections of the main help.
@@ -95,6 +97,7 @@ func (a *app) root() *cobra.Command {
 	flags.StringVar(&a.cluster, "cluster", cmp.Or(os.Getenv(settings.Prefix+"CLUSTER"), localCluster), "any members, as `ADDR,...`; also TAPEDECK_CLUSTER")
 	flags.DurationVar(&a.timeout, "timeout", 30*time.Second, "how long to wait without progress")
 	flags.BoolVar(&a.json, "json", false, "report in JSON")
+	a.credentials.bind(flags)
 	for _, section := range []string{sectionRun, sectionRecord, sectionOperate} {
 		root.AddGroup(&cobra.Group{ID: section, Title: section})
 	}
@@ -167,7 +170,11 @@ func (a *app) dial(addresses string) (*client.Client, error) {
 			each = append(each, address)
 		}
 	}
-	c, err := client.New(each, client.Options{Timeout: a.timeout})
+	options, err := a.credentials.addTo(client.Options{Timeout: a.timeout})
+	if err != nil {
+		return nil, err
+	}
+	c, err := client.New(each, options)
 	if err != nil {
 		return nil, usageError{err}
 	}

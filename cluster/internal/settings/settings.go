@@ -2,6 +2,7 @@
 package settings
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -48,6 +49,15 @@ func (s *Settings) table() []setting {
 		{"peers", list("NAME=ADDR,...", &s.Peers, parsePeer, formatPeer), "the founding members, this one included"},
 		{"join", list("ADDR,...", &s.Join, parseAddress, verbatim), "members of a running cluster to join"},
 		{"replace", text("NAME", &s.Replace), "with join, the member whose seat to take"},
+		{"tls_cert", text("FILE", &s.TLSCert), "this member's certificate; with it, the port speaks TLS and every caller needs a credential"},
+		{"tls_key", text("FILE", &s.TLSKey), "the key of tls_cert"},
+		{"tls_ca", text("FILE", &s.TLSCA), "the CAs whose members and clients are trusted"},
+		{"tokens", text("FILE", &s.Tokens), "clients' tokens, as NAME ROLE SECRET on each line"},
+		{"insecure", toggle(&s.Insecure), "listen beyond loopback without TLS, open to anyone"},
+		{"source_tls_ca", text("FILE", &s.SourceTLSCA), "the CAs of the clusters that this one replicates from"},
+		{"source_tls_cert", text("FILE", &s.SourceTLSCert), "a certificate to show to those clusters"},
+		{"source_tls_key", text("FILE", &s.SourceTLSKey), "the key of source_tls_cert"},
+		{"source_token_file", text("FILE", &s.SourceTokenFile), "holds a token to show to those clusters"},
 		{"on_possible_loss", oneOf("POLICY", &s.OnPossibleLoss, cluster.BlockOnLoss, cluster.ContinueOnLoss), "block or continue, when acknowledged messages may have been lost"},
 		{"election_timeout", timeout(&s.ElectionTimeout), "how long a leader may be silent"},
 		{"disk_timeout", timeout(&s.DiskTimeout), "how long a leader's write may hang before it gives way"},
@@ -71,7 +81,9 @@ func Bind(flags *pflag.FlagSet) *Settings {
 	flags.SortFlags = false
 	flags.StringVar(&s.file, "config", "", "TOML `FILE` of settings")
 	for _, entry := range s.table() {
-		flags.Var(entry.value, entry.flag(), entry.help)
+		if flag := flags.VarPF(entry.value, entry.flag(), "", entry.help); entry.value.Type() == "bool" {
+			flag.NoOptDefVal = "true"
+		}
 	}
 	return s
 }
@@ -79,6 +91,9 @@ func Bind(flags *pflag.FlagSet) *Settings {
 // Load gives each setting that no flag has set the value of its variable, or else that of the file.
 // An empty variable counts as unset.
 func (s *Settings) Load() error {
+	if s.flags.Changed("token-file") { // every command inherits it, and here it would protect nothing
+		return errors.New("--token-file is a client's flag; give a member its tokens with --tokens")
+	}
 	// The file is read into a copy, so that a bad value is refused even where a flag overrides it.
 	loaded := Settings{Config: cluster.DefaultConfig(), LogLevel: zerolog.InfoLevel}
 	table := loaded.table()

@@ -107,6 +107,8 @@ func oneOf[T comparable](kind string, target *T, choices ...T) pflag.Value {
 	}, name}
 }
 
+func toggle(target *bool) pflag.Value { return oneOf("bool", target, true, false) }
+
 func count(target *int) pflag.Value {
 	return value[int]{"N", target, func(written string) (int, error) {
 		n, err := strconv.Atoi(strings.TrimSpace(written))

@@ -1,0 +1,195 @@
+package cluster
+
+import (
+	"context"
+	"crypto/x509"
+	"errors"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/cluster/internal/access"
+	"github.com/tapedeck/tapedeck/transport"
+)
+
+// callerHeader carries the first caller's name, percent-encoded, in a forwarded request.
+const callerHeader = "Tapedeck-Caller"
+
+// gate decides who is calling and whether they may, before anything else sees a request.
+type gate struct {
+	*member
+	routes   *http.ServeMux
+	origins  *http.CrossOriginProtection
+	refusals zerolog.Logger
+	// guarded also checks whom a request is meant for, which reveals this member's identity.
+	guarded http.Handler
+}
+
+func (m *member) newGate(routes *http.ServeMux) *gate {
+	return &gate{
+		member: m, routes: routes, origins: http.NewCrossOriginProtection(),
+		refusals: m.log.Sample(&zerolog.BurstSampler{Burst: 10, Period: time.Minute}),
+		guarded:  transport.Guard(m.self, routes),
+	}
+}
+
+// proof is what a request offers.
+type proof struct {
+	socket   bool
+	hasToken bool
+	secret   string
+	chain    []*x509.Certificate
+}
+
+func proofOf(r *http.Request) (p proof) {
+	_, p.socket = r.Context().Value(http.LocalAddrContextKey).(*net.UnixAddr)
+	if r.TLS != nil {
+		p.chain = r.TLS.PeerCertificates
+	}
+	header := r.Header.Get("Authorization")
+	p.hasToken = header != ""
+	if _, password, ok := r.BasicAuth(); ok {
+		p.secret = password
+	} else if scheme, secret, _ := strings.Cut(header, " "); strings.EqualFold(scheme, "Bearer") {
+		p.secret = strings.TrimSpace(secret)
+	}
+	return p
+}
+
+func (g *gate) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	_, pattern := g.routes.Handler(r)
+	needed, stated := roleFor(pattern)
+	switch {
+	case !stated:
+		g.refuse(w, r, access.Caller{}, fault.New(fault.Forbidden, "no role has been given the route %q, so nobody may use it; please report this", pattern))
+		return
+	case needed == access.Anyone:
+		g.routes.ServeHTTP(w, r)
+		return
+	}
+	offered, asOf := proofOf(r), g.credentials.current.Load()
+	caller, err := g.credentials.authorize(offered, needed)
+	if err == nil && !offered.socket {
+		err = g.checkBrowser(r, needed)
+	}
+	if err != nil {
+		g.refuse(w, r, caller, err)
+		return
+	}
+
+	who, via := caller.Name, ""
+	if first, err := url.PathUnescape(r.Header.Get(callerHeader)); err == nil && first != "" && caller.Role == access.Member && g.credentials.required() {
+		who, via = first, caller.Name
+	}
+	ctx, cancel := context.WithCancelCause(r.Context())
+	defer cancel(nil)
+	g.credentials.recheck(ctx, cancel, asOf, offered, needed)
+	// This is the request that the leader gets if it is forwarded, on this member's authority.
+	r = r.Clone(ctx)
+	for _, spent := range []string{"Authorization", "Origin", "Sec-Fetch-Site"} {
+		r.Header.Del(spent)
+	}
+	r.Header.Set(callerHeader, url.PathEscape(who))
+
+	if needed == access.Admin {
+		audit(g.log, who, via, g.guarded, w, r)
+	} else {
+		g.guarded.ServeHTTP(w, r)
+	}
+}
+
+func (g *gate) refuse(w http.ResponseWriter, r *http.Request, caller access.Caller, err error) {
+	g.refusals.Warn().Err(err).Str("caller", caller.Name).Str("from", r.RemoteAddr).Str("action", actionOf(r)).Msg("refused a request")
+	if errors.Is(err, fault.Unauthorized) && g.credentials.tokens != nil {
+		w.Header().Set("WWW-Authenticate", `Basic realm="Tapedeck: any name, and a token as the password"`)
+	}
+	// A stranger may not hold the connection by sending a body slowly.
+	w.Header().Set("Connection", "close")
+	_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(time.Second))
+	transport.WriteError(w, err)
+}
+
+func (c *credentials) authorize(p proof, needed access.Role) (access.Caller, error) {
+	caller, err := c.identify(p)
+	switch {
+	case err != nil:
+		return access.Caller{}, err
+	case caller.Role >= needed:
+		return caller, nil
+	case needed == access.Member:
+		return caller, fault.New(fault.Forbidden, "only members may use this route, and %.64q has the role %s", caller.Name, caller.Role)
+	}
+	return caller, fault.New(fault.Forbidden, "this needs the role %s, and %.64q has the role %s; use another credential", needed, caller.Name, caller.Role)
+}
+
+// identify lets a token decide where there is also a certificate.
+func (c *credentials) identify(p proof) (access.Caller, error) {
+	switch {
+	case !c.required():
+		return access.Caller{Name: "anonymous", Role: access.Member}, nil
+	case p.socket:
+		return access.Caller{Name: "unix socket", Role: access.Admin}, nil
+	case p.hasToken && c.tokens == nil:
+		return access.Caller{}, fault.New(fault.Unauthorized, "this member takes no tokens; use a certificate, or give it the setting tokens")
+	case p.hasToken:
+		for _, tokens := range []access.Tokens{c.tokens.Current(), c.own} {
+			if caller, ok := tokens.Find(p.secret); ok {
+				return caller, nil
+			}
+		}
+		return access.Caller{}, fault.New(fault.Unauthorized, "the token is not in this member's tokens file; check it, and that every member has the same file")
+	case len(p.chain) > 0:
+		caller, err := c.keys.Current().Identify(p.chain)
+		if err != nil {
+			return caller, fault.From(err, fault.Unauthorized)
+		}
+		return caller, nil
+	}
+	return access.Caller{}, fault.New(fault.Unauthorized, "this member needs a credential; give a token (--token-file) or a certificate (--tls-cert and --tls-key)")
+}
+
+// recheck ends a request that is still running when a reload takes its right away.
+func (c *credentials) recheck(ctx context.Context, cancel context.CancelCauseFunc, asOf *generation, p proof, needed access.Role) {
+	if !c.required() {
+		return
+	}
+	stop := context.AfterFunc(asOf, func() {
+		next := c.current.Load()
+		if _, err := c.authorize(p, needed); err != nil {
+			cancel(err)
+		} else {
+			c.recheck(ctx, cancel, next, p, needed)
+		}
+	})
+	context.AfterFunc(ctx, func() { stop() })
+}
+
+// checkBrowser keeps a web page from using what its visitor can reach, or has logged in to.
+func (g *gate) checkBrowser(r *http.Request, needed access.Role) error {
+	if !g.credentials.required() && !transport.FromDialer(r) && !g.ownHost(r.Host) {
+		return fault.New(fault.Forbidden, "a member without credentials does not answer to the name %.100q, which a web page could have pointed at it; use its IP address, localhost or the name that it advertises", r.Host)
+	}
+	// The standard check trusts every GET, but one can start a stream or a profile. Only a link passes.
+	judged := *r
+	if needed > access.Read || r.Header.Get("Sec-Fetch-Mode") != "navigate" {
+		judged.Method = http.MethodPost
+	}
+	if g.origins.Check(&judged) != nil {
+		return fault.New(fault.Forbidden, "a request from a web page of another origin is refused")
+	}
+	return nil
+}
+
+// ownHost reports whether a Host header is one that nobody else's DNS could have produced.
+func (g *gate) ownHost(header string) bool {
+	hostOf := func(address string) string {
+		return strings.TrimSuffix(strings.ToLower((&url.URL{Host: address}).Hostname()), ".")
+	}
+	host := hostOf(header)
+	return host == "" || net.ParseIP(host) != nil || host == "localhost" || host == hostOf(g.address) || host == hostOf(g.config.Listen)
+}

@@ -1,0 +1,62 @@
+package cluster
+
+import (
+	"strings"
+
+	"github.com/tapedeck/tapedeck/cluster/internal/access"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
+)
+
+// routeRoles is the least role for each route, by its pattern. Whatever is under api.PeerPrefix needs
+// a member, and any other route that is missing here is refused to everyone.
+var routeRoles = map[string]access.Role{
+	"GET /healthz": access.Anyone,
+	"GET /readyz":  access.Anyone,
+
+	"/":                                      access.Read, // which answers that there is no such route
+	"GET /{$}":                               access.Read,
+	"GET /metrics":                           access.Read,
+	"GET " + api.HelloPath:                   access.Read,
+	"GET " + api.StatusPath:                  access.Read,
+	"GET " + api.RecordingsPath:              access.Read,
+	"GET " + api.RecordingPath:               access.Read,
+	"GET " + api.PositionPath:                access.Read,
+	"GET " + api.SegmentsPath:                access.Read,
+	"GET " + api.RecordingPath + "/messages": access.Read,
+	"GET " + api.ReplayPath:                  access.Read,
+
+	"POST " + api.RecordingsPath:              access.Write,
+	"POST " + api.StopPath:                    access.Write,
+	"POST " + api.ExtendPath:                  access.Write,
+	"POST " + api.RecordingPath + "/messages": access.Write,
+	"POST " + api.ClaimPath:                   access.Write,
+	"POST " + api.SetHoldPath:                 access.Write,
+	"POST " + api.ReleasePath:                 access.Write,
+	"GET " + api.PublishPath:                  access.Write,
+
+	"POST " + api.SegmentsPath + "/attach":  access.Admin,
+	"POST " + api.SegmentsPath + "/migrate": access.Admin,
+	"POST " + api.TruncatePath:              access.Admin,
+	"POST " + api.PurgePath:                 access.Admin,
+	"POST " + api.VerifyPath:                access.Admin,
+	"POST " + api.RenamePath:                access.Admin,
+	"POST " + api.RetentionPath:             access.Admin,
+	"POST " + api.DetachPath:                access.Admin,
+	"POST " + api.PurgeSegmentsPath:         access.Admin,
+	"POST " + api.DeleteDetachedPath:        access.Admin,
+	"GET " + api.SuccessorPath:              access.Admin,
+	"POST " + api.TransferPath:              access.Admin,
+	"POST " + api.RemoveMemberPath:          access.Admin,
+	"POST " + api.ReplaceMemberPath:         access.Admin,
+	"POST " + api.AcceptLossPath:            access.Admin,
+	"GET /debug/pprof/":                     access.Admin,
+}
+
+// roleFor takes the pattern that the router matched, so that no spelling of a path gets a lesser role.
+func roleFor(pattern string) (role access.Role, stated bool) {
+	if _, path, _ := strings.Cut(pattern, " "); strings.HasPrefix(path, api.PeerPrefix) {
+		return access.Member, true
+	}
+	role, stated = routeRoles[pattern]
+	return role, stated
+}

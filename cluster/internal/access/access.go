@@ -1,0 +1,73 @@
+// Package access makes, reads and checks credentials: certificates, their authority, and tokens.
+// No error from it quotes a secret.
+package access
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// Role is what a caller may do. Each includes the ones before it.
+type Role int
+
+// The roles.
+const (
+	Anyone Role = iota
+	Read
+	Write
+	Admin
+	Member
+)
+
+var roleNames = []string{"anyone", "read", "write", "admin", "member"}
+
+func (r Role) String() string { return roleNames[r] }
+
+// MarshalText gives the role's name.
+func (r Role) MarshalText() ([]byte, error) { return []byte(r.String()), nil }
+
+// ParseRole reads a client's role.
+func ParseRole(written string) (Role, error) {
+	if role := Role(slices.Index(roleNames, strings.ToLower(written))); role >= Read && role <= Admin {
+		return role, nil
+	}
+	return Anyone, errors.New("the role must be read, write or admin")
+}
+
+// Caller is whom a credential stands for.
+type Caller struct {
+	Name string
+	Role Role
+}
+
+// A name is also the stem of a file's name.
+var validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._@-]{0,62}$`)
+
+var errBadName = errors.New("a name is up to 63 letters, digits, dots, dashes, underscores and @, and starts with a letter or digit")
+
+const maxFileSize = 1 << 20
+
+// readText reads a small file, whatever byte-order mark it has.
+func readText(path string) (string, error) {
+	if strings.Contains(path, "-----BEGIN") {
+		return "", errors.New("a setting holds PEM text where the path of a file belongs; save the text and name the file")
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return "", err
+	}
+	defer file.Close()
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxFileSize+1))
+	if len(text) > maxFileSize {
+		return "", fmt.Errorf("%s is over 1MiB; check that it is the right file", path)
+	}
+	return string(text), err
+}

@@ -1,0 +1,236 @@
+package access
+
+import (
+	"cmp"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+)
+
+// A certificate's role is an organizational unit with this prefix, which a company's own CA will not
+// have issued by chance.
+const unitPrefix = "tapedeck-"
+
+// Files names a certificate, its key, and the CAs to trust.
+type Files struct{ Cert, Key, CA string }
+
+// Keys is a member's certificate and the CAs that it trusts.
+type Keys struct {
+	Own   tls.Certificate
+	roots *x509.CertPool
+}
+
+// WatchKeys reads a member's files, and insists that other members would accept them from host.
+func WatchKeys(files Files, host string) (*Watched[Keys], error) {
+	return watch(func(texts []string) (keys Keys, err error) {
+		if keys.Own, err = parsePair(files, texts[0], texts[1]); err != nil {
+			return keys, err
+		}
+		if keys.roots, err = parseRoots(files.CA, texts[2]); err != nil {
+			return keys, err
+		}
+		if err := keys.checkOwn(texts[0], host); err != nil {
+			return keys, fmt.Errorf("%s: %w", files.Cert, err)
+		}
+		return keys, nil
+	}, files.Cert, files.Key, files.CA)
+}
+
+func (k Keys) checkOwn(text, host string) error {
+	chain, err := parseCertificates("it", text)
+	if err != nil {
+		return err
+	}
+	caller, err := k.Identify(chain)
+	switch {
+	case err != nil:
+		return err
+	case caller.Role != Member:
+		return fmt.Errorf("it is a client's certificate, with the role %s; give a member one from \"clusterctl certs member\", and check that TAPEDECK_TLS_CERT is not left set for a client", caller.Role)
+	case chain[0].VerifyHostname(host) != nil:
+		return fmt.Errorf("it is for %s, but others reach this member at %s; add that host with \"clusterctl certs renew --host\"", strings.Join(hostsOf(chain[0]), ", "), host)
+	}
+	return k.verify(chain, x509.ExtKeyUsageServerAuth)
+}
+
+// Identify says whom a chain stands for, now. The handshake has proved that the caller holds its key.
+func (k Keys) Identify(chain []*x509.Certificate) (Caller, error) {
+	if err := k.verify(chain, x509.ExtKeyUsageClientAuth); err != nil {
+		return Caller{}, err
+	}
+	caller := callerOf(chain[0])
+	if caller.Role == Anyone {
+		return Caller{}, fmt.Errorf("the certificate of %.64q names no role; it needs one organizational unit such as %sread", caller.Name, unitPrefix)
+	}
+	return caller, nil
+}
+
+func (k Keys) verify(chain []*x509.Certificate, usage x509.ExtKeyUsage) error {
+	leaf, options := chain[0], x509.VerifyOptions{Roots: k.roots, Intermediates: poolOf(chain[1:]), KeyUsages: []x509.ExtKeyUsage{usage}}
+	_, err := leaf.Verify(options)
+	_, foreign := errors.AsType[x509.UnknownAuthorityError](err)
+	switch name, now := leaf.Subject.CommonName, time.Now(); {
+	case err == nil:
+		return nil
+	case now.After(leaf.NotAfter):
+		return fmt.Errorf("the certificate of %.64q expired at %s; renew it with \"clusterctl certs renew\"", name, leaf.NotAfter.Format(time.RFC3339))
+	case now.Before(leaf.NotBefore):
+		return fmt.Errorf("the certificate of %.64q is not valid until %s; check the clocks", name, leaf.NotBefore.Format(time.RFC3339))
+	case foreign:
+		return fmt.Errorf("the certificate of %.64q is signed by an unknown authority, not by a CA in the member's tls_ca; use one from this cluster's CA", name)
+	default:
+		return fmt.Errorf("the certificate of %.64q or its CA is not valid: %w", name, err)
+	}
+}
+
+// callerOf grants nothing to a certificate that names several roles.
+func callerOf(c *x509.Certificate) Caller {
+	caller := Caller{Name: c.Subject.CommonName}
+	for role := Read; role <= Member; role++ {
+		if slices.ContainsFunc(c.Subject.OrganizationalUnit, func(unit string) bool { return strings.EqualFold(unit, unitPrefix+role.String()) }) {
+			if caller.Role != Anyone {
+				return Caller{Name: caller.Name}
+			}
+			caller.Role = role
+		}
+	}
+	return caller
+}
+
+func hostsOf(c *x509.Certificate) []string {
+	hosts := append([]string{}, c.DNSNames...)
+	for _, ip := range c.IPAddresses {
+		hosts = append(hosts, ip.String())
+	}
+	return hosts
+}
+
+// ServerConfig asks for a certificate but leaves judging it to Identify, on each request. That way a
+// refusal can say why, and an open connection does not outlive a CA.
+func ServerConfig(keys *Watched[Keys]) *tls.Config {
+	config := baseConfig()
+	config.NextProtos, config.ClientAuth, config.SessionTicketsDisabled = []string{"http/1.1"}, tls.RequestClientCert, true
+	config.GetCertificate = func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return new(keys.Current().Own), nil }
+	return config
+}
+
+// PeerConfig is for reaching another member, with the keys in force at each connection.
+func PeerConfig(keys *Watched[Keys]) *tls.Config {
+	config := baseConfig()
+	config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return new(keys.Current().Own), nil }
+	// RootCAs cannot change, so the same checks of chain and host are made here.
+	config.InsecureSkipVerify = true
+	config.VerifyConnection = func(state tls.ConnectionState) error {
+		chain := state.PeerCertificates
+		_, err := chain[0].Verify(x509.VerifyOptions{Roots: keys.Current().roots, Intermediates: poolOf(chain[1:])})
+		if err = cmp.Or(err, chain[0].VerifyHostname(state.ServerName)); err != nil {
+			return &tls.CertificateVerificationError{UnverifiedCertificates: chain, Err: err}
+		}
+		return requireMember(state)
+	}
+	return config
+}
+
+// ClientConfig is for a client. Without a CA it trusts the system's. It reads the certificate again
+// for each connection, so that a long run outlives a renewal.
+func ClientConfig(files Files) (*tls.Config, error) {
+	config := baseConfig()
+	config.VerifyConnection = requireMember
+	if files.CA != "" {
+		text, err := readText(files.CA)
+		if err == nil {
+			config.RootCAs, err = parseRoots(files.CA, text)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	if files.Cert != "" {
+		first, err := readPair(files)
+		if err != nil {
+			return nil, err
+		}
+		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+			if latest, err := readPair(files); err == nil {
+				return &latest, nil
+			}
+			return &first, nil
+		}
+	}
+	return config, nil
+}
+
+func baseConfig() *tls.Config {
+	return &tls.Config{MinVersion: tls.VersionTLS13, DynamicRecordSizingDisabled: true}
+}
+
+// requireMember runs after the usual checks of chain and host.
+func requireMember(state tls.ConnectionState) error {
+	if caller := callerOf(state.PeerCertificates[0]); caller.Role != Member {
+		return &tls.CertificateVerificationError{
+			UnverifiedCertificates: state.PeerCertificates,
+			Err:                    fmt.Errorf("the certificate of %.64q lacks the organizational unit %s%s", caller.Name, unitPrefix, Member),
+		}
+	}
+	return nil
+}
+
+func readPair(files Files) (tls.Certificate, error) {
+	cert, certErr := readText(files.Cert)
+	key, keyErr := readText(files.Key)
+	if err := errors.Join(certErr, keyErr); err != nil {
+		return tls.Certificate{}, err
+	}
+	return parsePair(files, cert, key)
+}
+
+func parsePair(files Files, cert, key string) (tls.Certificate, error) {
+	if _, err := parseCertificates(files.Cert, cert); err != nil {
+		return tls.Certificate{}, err
+	}
+	pair, err := tls.X509KeyPair([]byte(cert), []byte(key))
+	if err != nil {
+		return pair, fmt.Errorf("%s is not the unencrypted PEM key of %s: %w", files.Key, files.Cert, err)
+	}
+	return pair, nil
+}
+
+func parseRoots(path, text string) (*x509.CertPool, error) {
+	roots, err := parseCertificates(path, text)
+	return poolOf(roots), err
+}
+
+func poolOf(certificates []*x509.Certificate) *x509.CertPool {
+	pool := x509.NewCertPool()
+	for _, c := range certificates {
+		pool.AddCert(c)
+	}
+	return pool
+}
+
+// parseCertificates refuses a file that is cut short, where the standard library would use its start.
+func parseCertificates(path, text string) (certificates []*x509.Certificate, err error) {
+	// Joining files leaves their byte-order marks in the middle.
+	for block, rest := pem.Decode([]byte(strings.ReplaceAll(text, "\uFEFF", ""))); block != nil; block, rest = pem.Decode(rest) {
+		if block.Type != "CERTIFICATE" {
+			continue
+		}
+		c, err := x509.ParseCertificate(block.Bytes)
+		if err != nil {
+			return nil, fmt.Errorf("%s holds a damaged certificate (%w); copy it again", path, err)
+		}
+		certificates = append(certificates, c)
+	}
+	switch begun := strings.Count(text, "-----BEGIN CERTIFICATE-----"); {
+	case begun == 0:
+		return nil, fmt.Errorf("%s holds no PEM certificate; check that it is the right file", path)
+	case begun != len(certificates):
+		return nil, fmt.Errorf("%s is cut short or damaged; copy it again", path)
+	}
+	return certificates, nil
+}

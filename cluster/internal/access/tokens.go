@@ -1,0 +1,107 @@
+package access
+
+import (
+	"crypto/sha256"
+	"crypto/subtle"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"strings"
+)
+
+const minSecret = 16
+
+type token struct {
+	Caller
+	digest [sha256.Size]byte
+}
+
+// Tokens is the content of a tokens file.
+type Tokens []token
+
+// With returns the tokens and one more.
+func (t Tokens) With(caller Caller, secret string) Tokens {
+	return append(slices.Clip(t), token{caller, sha256.Sum256([]byte(secret))})
+}
+
+// Find takes the same time wherever, and however nearly, the secret matches.
+func (t Tokens) Find(secret string) (Caller, bool) {
+	digest, at := sha256.Sum256([]byte(secret)), -1
+	for i := range t {
+		at = subtle.ConstantTimeSelect(subtle.ConstantTimeCompare(digest[:], t[i].digest[:]), i, at)
+	}
+	if at < 0 {
+		return Caller{}, false
+	}
+	return t[at].Caller, true
+}
+
+// WatchTokens reads a file with a name, a role and a secret on each line.
+func WatchTokens(path string) (*Watched[Tokens], error) {
+	return watch(func(texts []string) (Tokens, error) { return parseTokens(path, texts[0]) }, path)
+}
+
+func parseTokens(path, text string) (tokens Tokens, err error) {
+	if text == "" { // as it is for a moment while an editor saves it
+		return nil, fmt.Errorf("%s is empty; to have no tokens, leave a line that starts with #", path)
+	}
+	lineOf := map[string]int{}
+	for i, line := range strings.Split(text, "\n") {
+		fields := strings.Fields(line)
+		if comment := slices.IndexFunc(fields, func(f string) bool { return f[0] == '#' }); comment >= 0 {
+			fields = fields[:comment]
+		}
+		if len(fields) == 0 {
+			continue
+		}
+		caller, secret, err := parseToken(fields)
+		if err == nil && lineOf[secret] > 0 {
+			err = fmt.Errorf("line %d has the same secret; give each its own", lineOf[secret])
+		}
+		if err != nil {
+			return nil, fmt.Errorf("%s, line %d: %w", path, i+1, err)
+		}
+		lineOf[secret] = i + 1
+		tokens = append(tokens, token{caller, sha256.Sum256([]byte(secret))})
+	}
+	return tokens, nil
+}
+
+func parseToken(fields []string) (caller Caller, secret string, err error) {
+	if len(fields) != 3 {
+		return caller, "", errors.New("write NAME ROLE SECRET, with spaces between them")
+	}
+	if caller.Name = fields[0]; !validName.MatchString(caller.Name) {
+		return caller, "", errBadName
+	}
+	if caller.Role, err = ParseRole(fields[1]); err != nil {
+		return caller, "", err
+	}
+	secret, err = CleanSecret(fields[2])
+	return caller, secret, err
+}
+
+// CleanSecret trims a secret, and refuses what could not be one.
+func CleanSecret(written string) (string, error) {
+	secret := strings.TrimSpace(written)
+	if len(secret) < minSecret || strings.ContainsFunc(secret, func(r rune) bool { return r <= ' ' || r > '~' }) {
+		return "", fmt.Errorf("a secret is one word of at least %d ASCII characters; \"clusterctl certs token\" makes one", minSecret)
+	}
+	return secret, nil
+}
+
+// ReadSecret reads a file that holds one secret and nothing else.
+func ReadSecret(path string) (string, error) {
+	text, err := readText(path)
+	if failure, ok := errors.AsType[*fs.PathError](err); ok {
+		return "", fmt.Errorf("cannot read the token file: %w", failure.Err) // the path may be a secret given by mistake
+	} else if err != nil {
+		return "", err
+	}
+	secret, err := CleanSecret(text)
+	if err != nil {
+		return "", fmt.Errorf("%s must hold only the secret: %w", path, err)
+	}
+	return secret, nil
+}

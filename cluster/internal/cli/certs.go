@@ -1,0 +1,181 @@
+package cli
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tapedeck/tapedeck/cluster/internal/access"
+)
+
+const caDays, certificateDays, maxDays = 3650, 365, 36500
+
+func init() {
+	register("", func(*app) *cobra.Command {
+		return &cobra.Command{
+			Use: "certs", GroupID: sectionRun, Short: "Make a CA, certificates and tokens",
+			Long: "Make a CA, certificates and tokens in a folder. No cluster is contacted.",
+			Example: `  clusterctl certs init
+  clusterctl certs member n1 10.0.0.1
+  clusterctl certs client ops --role admin
+  clusterctl certs token prometheus --role read`,
+		}
+	})
+	register("certs", certsInitCommand, certsMemberCommand, certsClientCommand, certsRenewCommand, certsListCommand, certsTokenCommand)
+}
+
+func folderFlag(cmd *cobra.Command) *access.Folder {
+	return (*access.Folder)(cmd.Flags().String("dir", "certs", "the `DIR` of the CA and of what it issues"))
+}
+
+func roleFlag(cmd *cobra.Command) func() (access.Role, error) {
+	written := cmd.Flags().String("role", "", "the `ROLE`: read, write or admin")
+	return func() (access.Role, error) {
+		role, err := access.ParseRole(*written)
+		if err != nil {
+			return role, usagef("--role: %w", err)
+		}
+		return role, nil
+	}
+}
+
+// issuing completes a command that writes certificates, and reports them.
+func (a *app) issuing(cmd *cobra.Command, defaultDays int, issue func(access.Folder, []string, time.Time) ([]access.Issued, error)) *cobra.Command {
+	folder, days := folderFlag(cmd), cmd.Flags().Int("days", defaultDays, "how long it is valid")
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		if *days < 1 || *days > maxDays {
+			return usagef("--days must be from 1 to %d", maxDays)
+		}
+		issued, err := issue(*folder, args, time.Now().AddDate(0, 0, *days))
+		if err != nil {
+			return err
+		}
+		return a.reportIssued(issued)
+	}
+	return cmd
+}
+
+func only(issued access.Issued, err error) ([]access.Issued, error) {
+	return []access.Issued{issued}, err
+}
+
+func (a *app) reportIssued(all []access.Issued) error {
+	return report(a, all, func(p page) {
+		p.row("NAME", "ROLE", "EXPIRES", "CERTIFICATE", "KEY", "HOSTS")
+		for _, c := range all {
+			p.row(c.Name, c.Role, c.Expires.Format(time.DateOnly), c.Cert, c.Key, strings.Join(c.Hosts, ","))
+		}
+	})
+}
+
+func certsInitCommand(a *app) *cobra.Command {
+	return a.issuing(&cobra.Command{
+		Use: "init", Args: arguments, Short: "Make a CA",
+		Long:    "Make a CA, as ca.crt and ca.key. One that exists is never overwritten. Keep ca.key off the members.",
+		Example: "  clusterctl certs init --dir certs",
+	}, caDays, func(f access.Folder, _ []string, expires time.Time) ([]access.Issued, error) {
+		return only(f.Init(expires))
+	})
+}
+
+func certsMemberCommand(a *app) *cobra.Command {
+	return a.issuing(&cobra.Command{
+		Use: "member NAME HOST...", Args: cobra.MinimumNArgs(2), Short: "Make a member's certificate",
+		Long:    "Make a member's certificate, for every name and IP address at which it is reached, and for loopback.",
+		Example: "  clusterctl certs member n1 10.0.0.1 n1.example.com",
+	}, certificateDays, func(f access.Folder, args []string, expires time.Time) ([]access.Issued, error) {
+		hosts := strings.Split(strings.Join(args[1:], ","), ",")
+		return only(f.Issue(access.Caller{Name: args[0], Role: access.Member}, hosts, expires))
+	})
+}
+
+func certsClientCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "client NAME", Args: arguments, Short: "Make a client's certificate, with a role",
+		Example: "  clusterctl certs client ops --role admin",
+	}
+	chosenRole := roleFlag(cmd)
+	return a.issuing(cmd, certificateDays, func(f access.Folder, args []string, expires time.Time) ([]access.Issued, error) {
+		role, err := chosenRole()
+		if err != nil {
+			return nil, err
+		}
+		return only(f.Issue(access.Caller{Name: args[0], Role: role}, nil, expires))
+	})
+}
+
+func certsRenewCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "renew [NAME...]", Short: "Sign certificates again, or all of them",
+		Long:    "Sign the named certificates again, or all but the CA. Keys stay, so only the .crt files need copying.",
+		Example: "  clusterctl certs renew\n  clusterctl certs renew n1 --host n1.example.com",
+	}
+	hosts := cmd.Flags().StringSlice("host", nil, "a further `HOST` for one member")
+	return a.issuing(cmd, certificateDays, func(f access.Folder, names []string, expires time.Time) ([]access.Issued, error) {
+		if len(*hosts) > 0 && len(names) != 1 {
+			return nil, usagef("--host needs the NAME of one member")
+		}
+		if len(names) == 0 {
+			all, err := f.List()
+			if err != nil {
+				return nil, err
+			}
+			for _, c := range slices.DeleteFunc(all, access.Issued.IsCA) {
+				names = append(names, c.Name)
+			}
+		}
+		renewed := []access.Issued{}
+		for _, name := range names {
+			issued, err := f.Renew(name, *hosts, expires)
+			if err != nil {
+				return nil, err
+			}
+			renewed = append(renewed, issued)
+		}
+		return renewed, nil
+	})
+}
+
+func certsListCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{Use: "list", Args: arguments, Short: "List the certificates and when they expire", Example: "  clusterctl certs list --json"}
+	folder := folderFlag(cmd)
+	cmd.RunE = func(*cobra.Command, []string) error {
+		all, err := folder.List()
+		if err != nil {
+			return err
+		}
+		return a.reportIssued(all)
+	}
+	return cmd
+}
+
+func certsTokenCommand(a *app) *cobra.Command {
+	type added struct {
+		Name      string      `json:"name"`
+		Role      access.Role `json:"role"`
+		TokenFile string      `json:"token_file"`
+		Tokens    string      `json:"tokens"`
+	}
+	cmd := &cobra.Command{
+		Use: "token NAME", Args: arguments, Short: "Make a client's token, with a role",
+		Long:    "Make a secret. It goes into NAME.token, for the client, and into the file tokens, for the members.",
+		Example: "  clusterctl certs token prometheus --role read",
+	}
+	folder, chosenRole := folderFlag(cmd), roleFlag(cmd)
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		role, err := chosenRole()
+		if err != nil {
+			return err
+		}
+		secret, tokens, err := folder.AddToken(access.Caller{Name: args[0], Role: role})
+		if err != nil {
+			return err
+		}
+		return report(a, added{args[0], role, secret, tokens}, func(p page) {
+			p.linef("give %s to the client, and copy %s to every member", secret, tokens)
+		})
+	}
+	return cmd
+}
