@@ -110,8 +110,7 @@ func parseHeader(cells []string) (header []string, err error) {
 	}
 	for _, name := range required {
 		if !slices.Contains(header, name) {
-			return nil, fmt.Errorf("the header %.100q has no column %q; the first row must name %s, with commas between them",
-				strings.Join(cells, ","), name, strings.Join(required, ", "))
+			return nil, noColumn(strings.Join(cells, ","), name)
 		}
 	}
 	// A spreadsheet may pad the header with empty cells, which must not hide a row that has too many.
@@ -119,6 +118,18 @@ func parseHeader(cells []string) (header []string, err error) {
 		header = header[:len(header)-1]
 	}
 	return header, nil
+}
+
+func noColumn(header, name string) error {
+	switch {
+	case strings.ContainsRune(header, 0):
+		return errors.New("this is not text; unpack a compressed file, or save a workbook as CSV")
+	case strings.ContainsRune(header, '\r'):
+		return errors.New("lines end in a bare CR; save the file with LF or CRLF")
+	case strings.ContainsAny(header, ";\t"):
+		return fmt.Errorf("the header %.100q has semicolons or tabs; save the file with commas between cells, and decimal points", header)
+	}
+	return fmt.Errorf("the header %.100q has no column %q; the first row must name %s", header, name, strings.Join(required, ", "))
 }
 
 type row struct{ header, cells []string }

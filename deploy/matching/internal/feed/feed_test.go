@@ -72,11 +72,13 @@ func TestABadRowIsNamedByItsLine(t *testing.T) {
 
 func TestABadFileIsRefused(t *testing.T) {
 	for text, want := range map[string]string{
-		"\n":                                "empty",
-		strings.ReplaceAll(clean, ",", ";"): "with commas between",
-		"Price," + clean:                    `two columns are named "price"`,
-		clean + strings.Repeat("9", 2<<20):  "after line 4 is over 1 MiB",
-		strings.TrimPrefix(clean, header):   `no column "id"`,
+		"\n":                                  "empty",
+		strings.ReplaceAll(clean, ",", ";"):   "has semicolons",
+		strings.ReplaceAll(clean, "\n", "\r"): "bare CR",
+		"\xfd7zXZ\x00\x00":                    "unpack a compressed file",
+		"Price," + clean:                      `two columns are named "price"`,
+		clean + strings.Repeat("9", 2<<20):    "after line 4 is over 1 MiB",
+		strings.TrimPrefix(clean, header):     `no column "id"`,
 	} {
 		if _, err := read(text); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.40q: %v", text, err)
