@@ -50,8 +50,8 @@ func trialCommand() *cobra.Command {
 		Use: "trial", Args: cobra.NoArgs,
 		Short: "Run a market on a scratch cluster, through faults, and check the outcome",
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			if config.Duration <= 0 {
-				return errors.New("--duration must be more than zero")
+			if config.Duration <= 0 || config.Rate == 0 {
+				return errors.New("--duration and --rate must be more than zero")
 			}
 			if config.Matching, err = os.Executable(); err != nil {
 				return err
@@ -61,7 +61,7 @@ func trialCommand() *cobra.Command {
 	}
 	cmd.Flags().StringVar(&config.Clusterctl, "clusterctl", "bin/clusterctl", "the `PROGRAM` that runs the members, as \"make build\" leaves it")
 	cmd.Flags().StringVar(&config.Orders, "orders", "", "a CSV `FILE` of orders, in place of generated ones")
-	cmd.Flags().UintVar(&config.Rate, "rate", 50_000, "generated orders a second, in all; 0 is as fast as the cluster takes them")
+	cmd.Flags().UintVar(&config.Rate, "rate", 50_000, "generated orders a second, in all")
 	cmd.Flags().DurationVar(&config.Duration, "duration", 20*time.Second, "about how long orders flow")
 	return cmd
 }

@@ -101,7 +101,7 @@ func (t *trial) replaceMember() error {
 	t.sayf("%s started beside n4, from the snapshot at order %s", engine.name, commas(from))
 	// Once a file has run out, there is no live order to merge at.
 	merged := func() bool { return engine.said(market.Live) || alive(t.gateways)[0].said(market.Finished) }
-	if err := t.await(engine.name+" to merge", merged, t.Duration); err != nil {
+	if err := t.await(engine.name+" to merge into the live stream; if the engines cannot keep up, lower --rate or raise --duration", merged, t.Duration); err != nil {
 		return err
 	}
 	if engine.said(market.Live) {
