@@ -55,6 +55,7 @@ type member struct {
 	applied      signal.Broadcast // the stored catalog has changed
 
 	replaySlots, peerReplaySlots slots
+	activity                     activity
 }
 
 var (
