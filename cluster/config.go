@@ -79,6 +79,11 @@ type Config struct {
 	MaxReplays     int
 	MaxChannelSize int64
 	MaxRequestSize int64
+	// MaxConnections bounds clients' streams and, apart from them, their running requests.
+	// MaxHostConnections is the same for one host.
+	MaxConnections, MaxHostConnections int
+	// MaxReceiveMemory is shared by the large batches and requests that are arriving. One host gets half.
+	MaxReceiveMemory int64
 	// DiskReserve is the free space below which appends are refused, so that a purge can still commit.
 	DiskReserve int64
 	// CatchUpRate limits, in bytes a second, how fast this member replays from peers. Zero is no limit.
@@ -106,6 +111,10 @@ func DefaultConfig() Config {
 		DiskReserve:     256 << 20,
 		ScrubRate:       8 << 20,
 		Log:             zerolog.Nop(),
+
+		MaxConnections:     4096,
+		MaxHostConnections: 2048,
+		MaxReceiveMemory:   256 << 20,
 	}
 }
 
@@ -149,6 +158,8 @@ func (c Config) check() error {
 		return invalid("election_timeout and disk_timeout must each be at least 10ms")
 	case min(int64(min(c.MaxRecordings, c.MaxReplays, c.SnapshotEvery)), c.MaxChannelSize, c.MaxRequestSize) < 1:
 		return invalid("max_recordings, max_replays, max_channel_size, max_request_size and snapshot_every must each be at least 1")
+	case min(c.MaxConnections, c.MaxHostConnections) < 1 || c.MaxReceiveMemory < 1:
+		return invalid("max_connections, max_host_connections and max_receive_memory must each be at least 1")
 	case min(c.DiskReserve, c.CatchUpRate, c.ScrubRate) < 0:
 		return invalid("disk_reserve, catch_up_rate and scrub_rate cannot be negative")
 	}

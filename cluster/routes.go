@@ -13,6 +13,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/cluster/internal/admission"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/transport"
 )
@@ -116,7 +117,7 @@ func (m *member) onceReady(next http.Handler) http.Handler {
 
 // local serves a request on whichever member it reaches.
 func local[In, Out any](m *member, serve func(*http.Request, In) (Out, error)) http.Handler {
-	return transport.Handle(m.config.MaxRequestSize, serve)
+	return admission.MeterBody(m.config.MaxRequestSize, transport.Handle(m.config.MaxRequestSize, serve))
 }
 
 func peerHandler[In, Out any](serve func(context.Context, In) (Out, error)) http.Handler {

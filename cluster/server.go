@@ -18,6 +18,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/access"
+	"github.com/tapedeck/tapedeck/cluster/internal/admission"
 )
 
 // server is the member's one port, and its Unix socket.
@@ -73,6 +74,9 @@ func (m *member) listen() (*server, error) {
 		MaxHeaderBytes:    16 << 10,
 		ErrorLog:          stdlog.New(serverLog{m.log, m.log.Sample(&zerolog.BurstSampler{Burst: 3, Period: time.Minute})}, "", 0),
 	}
+	admission.Limit(s.http, admission.Limits{
+		MaxConnections: m.config.MaxConnections, MaxHostConnections: m.config.MaxHostConnections, MaxReceiveMemory: m.config.MaxReceiveMemory,
+	})
 	for _, listener := range listeners {
 		m.workers.Go(func() {
 			if err := s.http.Serve(listener); !errors.Is(err, http.ErrServerClosed) {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/cluster/internal/admission"
 	"github.com/tapedeck/tapedeck/cluster/internal/plane"
 	"github.com/tapedeck/tapedeck/cluster/internal/wire"
 	"github.com/tapedeck/tapedeck/transport"
@@ -38,6 +39,7 @@ func stream(serve func(context.Context, *transport.Conn) error) http.Handler {
 			return
 		}
 		defer context.AfterFunc(r.Context(), func() { _ = conn.Close() })()
+		admission.MeterFrames(conn, r)
 		if err := serve(r.Context(), conn); err != nil {
 			wire.Refuse(conn, err)
 		} else {
