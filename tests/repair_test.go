@@ -272,6 +272,30 @@ func TestADamagedCatalogOrRaftStateCostsNoSegment(t *testing.T) {
 	c.Intact(stopped)
 }
 
+func TestARebuiltCatalogIsNotActedOnUntilItHasReachedTheLeaders(t *testing.T) {
+	t.Parallel()
+	c := harness.New(t, harness.Options{Flags: []string{"--snapshot-every", "8"}})
+	p, m := stoppedHistory(t, c, "yesterday", 64<<10), c.Members[0]
+	changeCatalog(t, c, 4)
+	waitForRaftSnapshot(t, m)
+	_, err := c.Client().Extend(t.Context(), p.Recording)
+	harness.Must(t, err)
+	later := c.Producer(p.Recording, harness.Load{}).Send(10) // which the snapshot knows nothing of
+	m.WaitWritten(p.Recording, later.End())
+	kept := pinFiles(t, m.Segments(p.Recording))
+	harness.Kill(c.Members...)
+	harness.Must(t, os.Remove(filepath.Join(m.DataDir, "catalog.db")))
+
+	m.Start()
+	if served := c.Run("", "replay", "1", "--member", m.Name, "--length", "1", "--timeout", "1s"); served.Stdout != "" {
+		t.Error("it served a message by a catalog that may be old")
+	}
+	kept()
+	harness.Start(c.Others(m)...)
+	waitOnlyVoters(c)
+	c.Intact(p, later)
+}
+
 func TestASingleNodeRefusesDamagedStateByNameAndKeepsItsSegments(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t, harness.Options{Members: 1, Unstarted: true, Flags: []string{"--snapshot-every", "8"}})

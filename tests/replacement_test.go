@@ -33,15 +33,22 @@ func TestADeadMemberIsReplacedWithoutBurdeningTheLeader(t *testing.T) {
 				harness.Must(t, err)
 				return view.Term
 			}
-			began, before, start := term(), seatOf(c.WaitHealthy(), leader).CatchUpSent, time.Now()
+			began, before, start := term(), c.WaitHealthy(), time.Now()
 			catchUp(leader)
-			sent := seatOf(waitOnlyVoters(c), leader).CatchUpSent - before
+			waitOnlyVoters(c)
+			after := c.WaitHealthy() // in the first healthy status, the others may have answered before the catch-up ended
+			sentBy := func(m *harness.Member) int64 { return seatOf(after, m).CatchUpSent - seatOf(before, m).CatchUpSent }
+			sent, byFollowers := sentBy(leader), int64(0)
+			for _, m := range c.Others(leader) {
+				byFollowers += max(sentBy(m), 0) // a restart resets the counter
+			}
 			if term() != began {
 				continue
 			}
-			t.Logf("%s took %v, and the leader sent %d of %d bytes of history", what, time.Since(start).Round(time.Millisecond), sent, size)
-			if sent >= int64(size)/20 {
-				t.Errorf("in %s the leader sent 5%% of the history or more", what)
+			t.Logf("%s took %v; of %d bytes of history the leader sent %d, and its followers %d",
+				what, time.Since(start).Round(time.Millisecond), size, sent, byFollowers)
+			if sent >= int64(size)/20 || sent+byFollowers < int64(size) {
+				t.Errorf("in %s the leader sent 5%% of the history or more, or the counters missed some", what)
 			}
 			return
 		}
@@ -306,4 +313,28 @@ func TestAMemberRestartsAtANewAddress(t *testing.T) {
 	load.WaitMore(50)
 	load.Stop()
 	c.Intact(load)
+}
+
+func TestANewcomerKnowsProducersWhoseMessagesWerePurged(t *testing.T) {
+	t.Parallel()
+	c := harness.New(t, harness.Options{Members: 1})
+	id, named := c.Record("orders", client.StartOptions{SegmentSize: 64 << 10}), client.PublisherOptions{Name: "gateway"}
+	former, err := c.Client().Publisher(t.Context(), id, named)
+	harness.Must(t, err)
+	_, err = former.Publish(t.Context(), []byte("an order"))
+	harness.Must(t, errors.Join(err, former.Close(t.Context())))
+	filler := c.Producer(id, harness.Load{Size: historyMessage}).Send(64)
+	if purged, err := c.Client().PurgeSegments(t.Context(), id, filler.End()); err != nil || purged.Start == 0 {
+		t.Fatalf("nothing was purged: %v", err)
+	}
+
+	newcomer := c.Join("n2")
+	waitOnlyVoters(c)
+	c.MakeLeader(newcomer)
+	heir, err := c.Client().Publisher(t.Context(), id, named)
+	harness.Must(t, err)
+	defer heir.Close(t.Context())
+	if heir.Next() != 1 {
+		t.Errorf("after one message, the name's numbers go on from %d", heir.Next())
+	}
 }

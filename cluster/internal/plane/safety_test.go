@@ -10,6 +10,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/ledger"
+	"github.com/tapedeck/tapedeck/cluster/internal/signal"
 	"github.com/tapedeck/tapedeck/cluster/internal/wire"
 )
 
@@ -148,5 +149,18 @@ func TestASuspectIsTrustedOnlyAtTheEndThatItsNewestLeaderNames(t *testing.T) {
 	r.startSpan(3)
 	if r.follow().say(wire.Attached, 3); r.suspect() {
 		t.Error("it is not trusted, though it holds all that the new leader has")
+	}
+}
+
+func TestALeaderTellsAnAttachingFollowerAllThatItHasAppended(t *testing.T) {
+	r := newRig(t, self)
+	must(t, r.connect(wire.PublishOpen{Producer: anonymous}).send(0))
+	p := newPipe(t)
+	l := &link{plane: r.Plane, member: other, conn: p.plane, replicas: map[catalog.RecordingID]*replica{}, feedBell: signal.NewBell()}
+	must(t, l.attach(t.Context(), wire.Link{Recording: orders, Span: r.span()}))
+	kind, payload, err := p.remote.Read()
+	must(t, err)
+	if frame, _, _ := wire.ParseLink(payload); kind != wire.Attached || frame.Position != 1 {
+		t.Errorf("with one message uncommitted, it sent frame type %d with position %d", kind, frame.Position)
 	}
 }
