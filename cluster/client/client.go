@@ -15,6 +15,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -30,8 +31,11 @@ const defaultTimeout = 30 * time.Second
 type Options struct {
 	// Timeout bounds how long any call goes on without progress. The default is 30 seconds.
 	Timeout time.Duration
-	TLS     *tls.Config
-	Token   string
+	// TLS holds the cluster's CA in RootCAs, and any certificate of the client's own.
+	TLS *tls.Config
+	// Token is the secret of one line of the members' tokens file. It decides the role if there is a
+	// certificate too, and without TLS it is sent only to loopback. Space around it is ignored.
+	Token string
 }
 
 // Client is a handle on one cluster. It is safe for concurrent use.
@@ -48,16 +52,24 @@ func New(addresses []string, options Options) (*Client, error) {
 		return nil, fault.New(fault.Invalid, "no member's address was given; name at least one, as HOST:PORT")
 	}
 	for _, address := range addresses {
-		if _, port, err := net.SplitHostPort(address); (err != nil || port == "" || strings.Contains(address, "/")) && !strings.HasPrefix(address, "unix:") {
+		if strings.Contains(address, "@") && !isSocket(address) {
+			return nil, fault.New(fault.Invalid, "an address holds no name or password; write it as HOST:PORT, and give a token separately")
+		}
+		if _, port, err := net.SplitHostPort(address); (err != nil || port == "" || strings.Contains(address, "/")) && !isSocket(address) {
 			return nil, fault.New(fault.Invalid, "%q is not a member's address; write it as HOST:PORT", address)
 		}
 	}
 	if options.Timeout <= 0 {
 		options.Timeout = defaultTimeout
 	}
-	dialer := &transport.Dialer{TLS: options.TLS, Token: options.Token}
+	dialer := &transport.Dialer{TLS: options.TLS, Token: strings.TrimSpace(options.Token)}
+	if strings.ContainsFunc(dialer.Token, func(r rune) bool { return r <= ' ' || r > '~' }) {
+		return nil, fault.New(fault.Invalid, "a token is one word of ASCII characters; give only the secret")
+	}
 	return &Client{options.Timeout, dialer, newDirectory(dialer, addresses)}, nil
 }
+
+func isSocket(address string) bool { return strings.HasPrefix(address, "unix:") }
 
 // Close releases the client's connections. Close its publishers and readers first.
 func (c *Client) Close() {
@@ -65,10 +77,20 @@ func (c *Client) Close() {
 	c.dialer.CloseIdle()
 }
 
+// call asks the leader. A client that is let in only at a member's socket has that member forward.
+func call[Out, In any](ctx context.Context, c *Client, to leader, method, path string, in In) (Out, error) {
+	out, err := transport.Call[Out](ctx, c.dialer, to.Target, method, path, in)
+	if at := slices.IndexFunc(c.directory.seeds, isSocket); at >= 0 && errors.Is(err, fault.WrongTarget) {
+		socket := transport.Target{Address: c.directory.seeds[at], Identity: transport.Identity{Cluster: to.Cluster}}
+		return transport.Call[Out](ctx, c.dialer, socket, method, path, in)
+	}
+	return out, err
+}
+
 // get reads from the leader.
 func get[Out any](ctx context.Context, c *Client, path string) (out Out, err error) {
 	err = c.withLeader(ctx, c.timeout, func(ctx context.Context, to leader) (err error) {
-		out, err = transport.Call[Out](ctx, c.dialer, to.Target, http.MethodGet, path, api.None{})
+		out, err = call[Out](ctx, c, to, http.MethodGet, path, api.None{})
 		return err
 	})
 	return out, err
@@ -87,14 +109,15 @@ func post[Out, In any](ctx context.Context, c *Client, path string, in In) (out 
 	uncertain := false
 	var last error
 	err = c.withLeader(ctx, c.timeout, func(ctx context.Context, to leader) (err error) {
-		out, err = transport.Call[Out](ctx, c.dialer, to.Target, http.MethodPost, path, in)
+		out, err = call[Out](ctx, c, to, http.MethodPost, path, in)
 		refusal, answered := errors.AsType[*Error](err)
-		uncertain = uncertain || answered && refusal.Code == fault.OutcomeUnknown || !answered && !errors.Is(err, syscall.ECONNREFUSED)
+		uncertain = uncertain || answered && refusal.Code == fault.OutcomeUnknown || !answered && !errors.Is(err, syscall.ECONNREFUSED) && !untrusted(err)
 		last = err
 		return err
 	})
-	// A later leader's refusal settles it: that leader would have known the request's id.
-	if err != nil && uncertain && transient(last) {
+	// A later leader's refusal settles it: that leader would have known the request's id. A
+	// refusal of credentials does not, since it comes before the request is read.
+	if err != nil && uncertain && (transient(last) || untrusted(last) || errors.Is(last, fault.Unauthorized) || errors.Is(last, fault.Forbidden)) {
 		return out, outcomeUnknown(err)
 	}
 	return out, err
@@ -144,9 +167,14 @@ func timedOut(timeout time.Duration, cause error) error {
 	return fault.New(code, "no progress for %v: %v; \"clusterctl status\" shows the cluster's state", timeout.Round(time.Millisecond), cause)
 }
 
+func untrusted(err error) bool {
+	_, is := errors.AsType[*tls.CertificateVerificationError](err)
+	return is
+}
+
 // transient reports whether another try, perhaps on another member, could succeed.
 func transient(err error) bool {
-	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
+	if untrusted(err) {
 		return false
 	}
 	refusal, answered := errors.AsType[*Error](err)
