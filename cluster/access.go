@@ -169,6 +169,26 @@ func (c *credentials) recheck(ctx context.Context, cancel context.CancelCauseFun
 	context.AfterFunc(ctx, func() { stop() })
 }
 
+// lend hands a connection to an owner that outlives the request, and returns once it is closed. It
+// closes it when ctx ends, as it does when the caller loses its right.
+func lend(ctx context.Context, conn net.Conn, owner func(net.Conn)) {
+	ctx, returned := context.WithCancel(ctx)
+	defer returned()
+	owner(lentConn{conn, returned})
+	<-ctx.Done()
+	_ = conn.Close()
+}
+
+type lentConn struct {
+	net.Conn
+	returned context.CancelFunc
+}
+
+func (c lentConn) Close() error {
+	defer c.returned()
+	return c.Conn.Close()
+}
+
 // checkBrowser keeps a web page from using what its visitor can reach, or has logged in to.
 func (g *gate) checkBrowser(r *http.Request, needed access.Role) error {
 	if !g.credentials.required() && !transport.FromDialer(r) && !g.ownHost(r.Host) {

@@ -28,6 +28,12 @@ type server struct {
 	busy sync.RWMutex
 }
 
+// tlsReuse is how long a TLS connection takes further requests. A busy caller would otherwise go on
+// showing the certificate that it has since renewed, until that was refused.
+const tlsReuse = time.Minute
+
+type acceptedKey struct{}
+
 var (
 	errStopping          = fault.New(fault.Unavailable, "the member is stopping")
 	errStoppingUncertain = fault.New(fault.OutcomeUnknown, "the member is stopping")
@@ -66,9 +72,15 @@ func (m *member) listen() (*server, error) {
 				panic(http.ErrAbortHandler)
 			}
 			defer s.busy.RUnlock()
+			if accepted, _ := r.Context().Value(acceptedKey{}).(time.Time); r.TLS != nil && time.Since(accepted) > tlsReuse {
+				w.Header().Set("Connection", "close")
+			}
 			routes.ServeHTTP(w, r)
 		}),
-		BaseContext:       func(net.Listener) context.Context { return m.ctx },
+		BaseContext: func(net.Listener) context.Context { return m.ctx },
+		ConnContext: func(ctx context.Context, _ net.Conn) context.Context {
+			return context.WithValue(ctx, acceptedKey{}, time.Now())
+		},
 		ReadHeaderTimeout: 10 * time.Second,
 		IdleTimeout:       time.Minute,
 		MaxHeaderBytes:    16 << 10,

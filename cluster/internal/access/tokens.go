@@ -39,7 +39,16 @@ func (t Tokens) Find(secret string) (Caller, bool) {
 
 // WatchTokens reads a file with a name, a role and a secret on each line.
 func WatchTokens(path string) (*Watched[Tokens], error) {
-	return watch(func(texts []string) (Tokens, error) { return parseTokens(path, texts[0]) }, path)
+	tokens, err := watch(func(texts []string) (Tokens, error) { return parseTokens(path, texts[0]) }, path)
+	return tokens, withoutPath(err)
+}
+
+// withoutPath is for a path that may be a secret, given in its place by mistake.
+func withoutPath(err error) error {
+	if failure, ok := errors.AsType[*fs.PathError](err); ok {
+		return fmt.Errorf("cannot read the token file: %w; give its path, not its content", failure.Err)
+	}
+	return err
 }
 
 func parseTokens(path, text string) (tokens Tokens, err error) {
@@ -94,10 +103,8 @@ func CleanSecret(written string) (string, error) {
 // ReadSecret reads a file that holds one secret and nothing else.
 func ReadSecret(path string) (string, error) {
 	text, err := readText(path)
-	if failure, ok := errors.AsType[*fs.PathError](err); ok {
-		return "", fmt.Errorf("cannot read the token file: %w", failure.Err) // the path may be a secret given by mistake
-	} else if err != nil {
-		return "", err
+	if err != nil {
+		return "", withoutPath(err)
 	}
 	secret, err := CleanSecret(text)
 	if err != nil {
