@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
+	"os"
 	"strings"
 	"syscall"
 
@@ -46,6 +48,9 @@ func (a *app) exit(ctx context.Context, cmd *cobra.Command, err error) int {
 	}
 	if code, quiet := errors.AsType[exitCode](err); quiet {
 		return int(code)
+	}
+	if write, ok := errors.AsType[*fs.PathError](err); ok && write.Path == os.Stdout.Name() && errors.Is(write, syscall.EPIPE) {
+		return int(exitClosedPipe) // from what cobra prints itself
 	}
 	code, message := exitFailed, strings.ReplaceAll(err.Error(), "\n", "; ")
 	if _, usage := errors.AsType[usageError](err); usage {

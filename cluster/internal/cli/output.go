@@ -2,7 +2,6 @@ package cli
 
 import (
 	"bufio"
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -48,12 +47,18 @@ func report[T any](a *app, value T, render func(page)) error {
 	return outputFailed(err)
 }
 
-func (a *app) print(render func(page)) error {
-	var text bytes.Buffer
+func (a *app) print(render func(page)) error { return a.write(layOut(render)) }
+
+func layOut(render func(page)) string {
+	var text strings.Builder
 	p := page{tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)}
 	render(p)
 	_ = p.out.Flush() // into memory
-	_, err := text.WriteTo(a.stdout)
+	return text.String()
+}
+
+func (a *app) write(text string) error {
+	_, err := io.WriteString(a.stdout, text)
 	return outputFailed(err)
 }
 

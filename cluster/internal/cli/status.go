@@ -3,6 +3,8 @@ package cli
 import (
 	"context"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -44,19 +46,46 @@ Exit codes:
 			return a.watchStatus(ctx, c, *wait)
 		}
 		view := &statusView{}
-		err := a.askStatus(ctx, c, view)
-		for deadline := time.Now().Add(*wait); !view.healthy(err) && time.Now().Before(deadline) && pause(ctx, 50*time.Millisecond); {
-			err = a.askStatus(ctx, c, view)
-		}
-		if err != nil {
+		if err := a.awaitHealth(ctx, c, view, *wait); err != nil {
 			return err
 		}
-		if err := report(a, view.Status, view.render); err != nil {
+		if err := a.reportStatus(view); err != nil {
 			return err
 		}
 		return view.verdict()
 	})
 	return cmd
+}
+
+// awaitHealth asks once, and then again until the cluster is healthy or the wait is over.
+func (a *app) awaitHealth(ctx context.Context, c *client.Client, view *statusView, wait time.Duration) error {
+	err := a.askStatus(ctx, c, view)
+	if view.healthy(err) || wait == 0 {
+		return err
+	}
+	return a.waiting(ctx, c, func() error {
+		for deadline := time.Now().Add(wait); !view.healthy(err) && time.Now().Before(deadline) && pause(ctx, 50*time.Millisecond); {
+			err = a.askStatus(ctx, c, view)
+		}
+		return err
+	})
+}
+
+func (a *app) reportStatus(view *statusView) error {
+	if a.json {
+		return report(a, view.Status, nil)
+	}
+	return a.write(a.colorHealth(layOut(view.render), view.Health))
+}
+
+// colorHealth colours the verdict in a status's first line.
+func (a *app) colorHealth(text string, health client.Health) string {
+	if !takesColor(a.stdout) {
+		return text
+	}
+	word := strings.ToUpper(string(health))
+	color := map[client.Health]string{client.Healthy: green, client.Degraded: yellow, client.Unavailable: red}[health]
+	return strings.Replace(text, word, color+word+plain, 1)
 }
 
 func (a *app) askStatus(ctx context.Context, c *client.Client, view *statusView) error {
@@ -73,26 +102,59 @@ func (a *app) askStatus(ctx context.Context, c *client.Client, view *statusView)
 
 // watchStatus ends when interrupted or, given a time to wait, as the plain command would.
 func (a *app) watchStatus(ctx context.Context, c *client.Client, wait time.Duration) error {
-	const clearScreen = "\x1b[H\x1b[2J"
 	view, verdict, deadline := &statusView{}, error(exitUnknown), time.Now().Add(wait)
+	var live *screen
+	if !a.json {
+		live = newScreen(a.stdout)
+	}
 	for {
-		err := a.askStatus(ctx, c, view)
+		unanswered := a.askStatus(ctx, c, view)
 		if ctx.Err() != nil {
 			return verdict
 		}
-		if !a.json && isTerminal(a.stdout) {
-			fmt.Fprint(a.stdout, clearScreen)
-		}
-		if verdict = view.verdict(); err != nil {
+		if verdict = view.verdict(); unanswered != nil {
 			verdict = exitUnknown
-			a.notef("clusterctl: %v", err)
-		} else if err := report(a, view.Status, func(p page) { view.render(p); p.row() }); err != nil {
+		}
+		var err error
+		switch {
+		case live != nil && unanswered != nil:
+			err = a.write(live.frame(escape("clusterctl: "+unanswered.Error()) + "\n"))
+		case live != nil:
+			err = a.write(a.colorHealth(live.frame(view.fitting(live)), view.Health))
+		case unanswered != nil:
+			a.notef("clusterctl: %v", unanswered)
+		default:
+			err = report(a, view.Status, func(p page) { view.render(p); p.row() })
+		}
+		if err != nil {
 			return err
 		}
 		if wait > 0 && (verdict == nil || time.Now().After(deadline)) || !pause(ctx, time.Second) {
 			return verdict
 		}
 	}
+}
+
+// fitting lays the status out with only as many recordings as the screen has room for, since health
+// and problems matter more. The stopped ones go first, and then the oldest.
+func (v *statusView) fitting(s *screen) string {
+	text := layOut(v.render)
+	excess := s.excess(text)
+	if excess <= 0 || len(v.Recordings) == 0 {
+		return text
+	}
+	short, active := *v, func(r client.Recording) bool { return r.State != client.RecordingStopped }
+	all := slices.Concat(slices.DeleteFunc(slices.Clone(v.Recordings), active),
+		slices.DeleteFunc(slices.Clone(v.Recordings), func(r client.Recording) bool { return !active(r) }))
+	for hidden := max(len(all)-s.rows(), 1); excess > 0 && hidden <= len(all); hidden++ {
+		short.Recordings = all[hidden:]
+		text = layOut(func(p page) {
+			short.render(p)
+			p.linef("(%s not shown; \"clusterctl list\" has all)", plural(hidden, "recording"))
+		})
+		excess = s.excess(text)
+	}
+	return text
 }
 
 func (v *statusView) healthy(err error) bool { return err == nil && v.Health == client.Healthy }

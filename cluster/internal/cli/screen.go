@@ -1,0 +1,72 @@
+package cli
+
+import (
+	"io"
+	"math"
+	"os"
+	"strings"
+
+	"github.com/mattn/go-runewidth"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	green, yellow, red, plain = "\x1b[1;32m", "\x1b[1;33m", "\x1b[1;31m", "\x1b[0m"
+
+	home, eraseScreen, eraseRight, eraseBelow = "\x1b[H", "\x1b[2J", "\x1b[K", "\x1b[J"
+)
+
+func takesEscapes(stream io.Writer) bool { return isTerminal(stream) && os.Getenv("TERM") != "dumb" }
+
+func takesColor(stream io.Writer) bool { return takesEscapes(stream) && os.Getenv("NO_COLOR") == "" }
+
+// screen draws each frame over the last. Erasing first would flicker, and fill the scrollback.
+type screen struct {
+	terminal *os.File
+	drawn    bool
+}
+
+// newScreen returns nil for a stream that cannot be drawn on.
+func newScreen(stream io.Writer) *screen {
+	if !takesEscapes(stream) {
+		return nil
+	}
+	return &screen{terminal: stream.(*os.File)}
+}
+
+// size is asked for anew each time, so that a resize needs no signal.
+func (s *screen) size() (rows, columns int) {
+	size, err := unix.IoctlGetWinsize(int(s.terminal.Fd()), unix.TIOCGWINSZ)
+	if err != nil || size.Row == 0 || size.Col == 0 {
+		return math.MaxUint16, math.MaxUint16
+	}
+	return int(size.Row), int(size.Col)
+}
+
+// rows leaves one for the cursor.
+func (s *screen) rows() int {
+	rows, _ := s.size()
+	return max(rows-1, 1)
+}
+
+func (s *screen) wrap(text string) (rows []string) {
+	_, columns := s.size()
+	for line := range strings.Lines(text) {
+		// The last column stays empty, because terminals disagree on where the cursor is after it.
+		rows = append(rows, strings.Split(runewidth.Wrap(strings.TrimSuffix(line, "\n"), columns-1), "\n")...)
+	}
+	return rows
+}
+
+// excess counts the rows of text that do not fit.
+func (s *screen) excess(text string) int { return len(s.wrap(text)) - s.rows() }
+
+// frame returns what to write to show the text, or as much of its top as fits.
+func (s *screen) frame(text string) string {
+	rows := s.wrap(text)
+	frame := home + strings.Join(rows[:min(len(rows), s.rows())], eraseRight+"\n") + eraseRight + "\n" + eraseBelow
+	if !s.drawn {
+		frame, s.drawn = eraseScreen+frame, true
+	}
+	return frame
+}
