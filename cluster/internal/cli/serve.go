@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"io"
-	"os"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -11,6 +10,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/cluster"
 	"github.com/tapedeck/tapedeck/cluster/internal/settings"
+	"github.com/tapedeck/tapedeck/cluster/internal/systemd"
 )
 
 func init() {
@@ -52,7 +52,7 @@ Flags beat variables, which beat the file.`,
 			}()
 		}
 		given.Log = a.logger(given.LogLevel)
-		return cluster.Run(ctx, given.Config)
+		return cluster.Run(systemd.AsService(ctx), given.Config)
 	}
 	return cmd
 }
@@ -62,7 +62,7 @@ func (a *app) logger(level zerolog.Level) zerolog.Logger {
 	out := a.stderr
 	if isTerminal(out) {
 		out = zerolog.ConsoleWriter{
-			Out: out, NoColor: os.Getenv("NO_COLOR") != "", TimeFormat: "15:04:05.000",
+			Out: out, NoColor: !takesColor(out), TimeFormat: "15:04:05.000",
 			FormatPrepare: func(event map[string]any) error {
 				if message, ok := event[zerolog.MessageFieldName].(string); ok {
 					event[zerolog.MessageFieldName] = escape(message)

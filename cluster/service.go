@@ -1,0 +1,33 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/tapedeck/tapedeck/cluster/internal/systemd"
+)
+
+// reportToSystemd runs until asked ends, or the member does. A member counts as started once its own
+// part is done: waiting for a majority would hang the first host's boot until the others are up.
+func (m *member) reportToSystemd(asked context.Context) {
+	ctx, cancel := context.WithCancel(asked)
+	defer cancel()
+	defer context.AfterFunc(m.ctx, cancel)()
+	began, vitals := time.Now(), &examiner{member: m}
+	systemd.Report(ctx, m.log, func(ctx context.Context) systemd.State {
+		if m.isReady() {
+			hung := m.checkAlive(ctx)
+			state := systemd.State{Started: true, Alive: hung == nil, Status: "ready"}
+			if err := cmp.Or(hung, vitals.checkReady(ctx)); err != nil {
+				state.Status = err.Error()
+			}
+			return state
+		}
+		// By then the other members have had their chance to refuse it, which fails the start.
+		if id := m.identity.Load(); (id.Cluster == "" || id.Joining) && time.Since(began) > 2*peerTimeout {
+			return systemd.State{Started: true, Alive: true, Status: "waiting for the other members"}
+		}
+		return systemd.State{Alive: true, Status: "starting"}
+	})
+}
