@@ -1,15 +1,21 @@
 package plane
 
 import (
+	"context"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/dustin/go-humanize"
 	"golang.org/x/sys/unix"
 
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/cluster/internal/signal"
 	"github.com/tapedeck/tapedeck/cluster/internal/takeover"
 )
+
+// roomNews is how long a leader's knowledge of its followers' disks may be out of date.
+const roomNews = 3 * heartbeatEvery
 
 // disk tracks free space without a system call for each append.
 type disk struct {
@@ -17,9 +23,12 @@ type disk struct {
 	reserve int64
 
 	free, total atomic.Int64
-	// budget is how much may be written before measuring again. It is a fraction of the room,
-	// because other writers share the disk.
+	// budget is how much may be written before measuring again. It is a fraction of the room and of
+	// the reserve, because other writers share the disk.
 	budget atomic.Int64
+	// tooLarge is the size of a write that would have used up the reserve. Until it fits, the disk is full.
+	tooLarge atomic.Int64
+	fullFor  stopwatch
 
 	// What the leader knows of the voters that follow it.
 	fullVoters, roomyVoters, voters atomic.Int32
@@ -33,15 +42,31 @@ func (d *disk) measure() {
 	block := int64(stat.Bsize) //nolint:unconvert // the type differs between systems
 	d.free.Store(int64(stat.Bavail) * block)
 	d.total.Store(int64(stat.Blocks) * block)
-	d.budget.Store(min((d.free.Load()-d.reserve)/8, 64<<20))
+	d.budget.Store(min((d.free.Load()-d.reserve)/8, max(d.reserve/4, 64<<10), 64<<20))
+	if d.fits(d.tooLarge.Load()) {
+		d.tooLarge.Store(0)
+	}
+	if !d.full() {
+		d.fullFor.stop()
+	} else if d.fullFor.elapsed() == 0 {
+		d.fullFor.start()
+	}
 }
 
-func (d *disk) full() bool { return d.total.Load() > 0 && d.free.Load() < d.reserve }
+func (d *disk) fits(bytes int64) bool { return d.free.Load()-bytes >= d.reserve/2 }
+
+func (d *disk) full() bool {
+	return d.total.Load() > 0 && (d.free.Load() < d.reserve || d.tooLarge.Load() > 0)
+}
 
 // take reports whether there is room for new data above the reserve.
 func (d *disk) take(bytes int) bool {
-	if d.budget.Add(-int64(bytes)) < 0 {
+	if d.budget.Add(-int64(bytes)) < 0 || d.full() {
 		d.measure()
+		d.budget.Add(-int64(bytes))
+		if !d.full() && !d.fits(int64(bytes)) {
+			d.tooLarge.Store(int64(bytes))
+		}
 	}
 	return !d.full()
 }
@@ -73,13 +98,25 @@ func (p *Plane) countRoom() {
 }
 
 // ShouldYield reports whether this leader's disk is full while the others could go on without it.
+// Disks of one size fill together, so it first waits for news of theirs.
 func (p *Plane) ShouldYield() bool {
 	p.disk.measure()
-	return p.disk.full() && p.othersSuffice()
+	return p.disk.fullFor.elapsed() > roomNews && p.othersSuffice()
 }
 
 func (p *Plane) othersSuffice() bool {
 	return int(p.disk.roomyVoters.Load()) >= takeover.Majority(int(p.disk.voters.Load()))
+}
+
+// awaitRoom is admit with a moment's patience, so that a refusal rests on fresh news: a purge may just
+// have made room, or the followers that seem able to take over may be as full. No lock may be held.
+func (p *Plane) awaitRoom(ctx context.Context, bytes int) error {
+	const step = 20 * time.Millisecond
+	err := p.admit(bytes)
+	for waited := time.Duration(0); err != nil && waited < 2*roomNews && p.leading.Load() != 0 && signal.Sleep(ctx, step); waited += step {
+		err = p.admit(bytes)
+	}
+	return err
 }
 
 // admit decides whether a leader takes new messages.
@@ -94,6 +131,6 @@ func (p *Plane) admit(bytes int) error {
 	case p.othersSuffice():
 		return fault.New(fault.Unavailable, "the disk of %s is full, and it is handing leadership over", p.Self.Name())
 	}
-	return fault.New(fault.DiskFull, "%s has %s of disk space left, below its reserve of %s; purge a recording or its old segments",
+	return fault.New(fault.DiskFull, "%s has %s of disk space left, and keeps %s in reserve; purge a recording or its old segments",
 		p.Self.Name(), humanize.IBytes(uint64(d.free.Load())), humanize.IBytes(uint64(d.reserve)))
 }

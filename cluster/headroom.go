@@ -1,0 +1,26 @@
+package cluster
+
+import (
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/tapedeck/tapedeck/cluster/internal/signal"
+)
+
+// headroom is how far the catalog and the Raft log can grow on a disk with no free block.
+const headroom = 1 << 20
+
+// keepHeadroom keeps blocks allocated ahead of those two databases. The reserve binds only this member,
+// and when another program takes the last byte, a purge must still commit.
+func (m *member) keepHeadroom() {
+	// Allocating dirties the inode, which the next commit would have to sync, so only growth leads to it.
+	covered := map[string]int64{filepath.Join(m.config.DataDir, "catalog.db"): 0, filepath.Join(raftDir(m.config.DataDir), "raft.db"): 0}
+	for ok := true; ok; ok = signal.Sleep(m.ctx, time.Second) {
+		for path, size := range covered {
+			if info, err := os.Stat(path); err == nil && info.Size() != size && allocate(path, info.Size()+headroom) == nil {
+				covered[path] = info.Size()
+			}
+		}
+	}
+}

@@ -1,0 +1,5 @@
+//go:build !linux
+
+package cluster
+
+func allocate(string, int64) error { return nil }
