@@ -3,8 +3,11 @@ LINT := $(CURDIR)/bin/golangci-lint-$(LINT_VERSION)
 # The race detector needs a C compiler. Go turns cgo off where there is none.
 RACE := $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 FUZZTIME ?= 5m
+IMAGE ?= tapedeck
+VERSION := $(shell sed -n 's/^const Version = "\(.*\)"/\1/p' cluster/*.go)
+RELEASES := $(foreach arch,amd64 arm64,tapedeck-$(VERSION)-linux-$(arch))
 
-.PHONY: build demo matching test test-long chaos fuzz lint bench clean
+.PHONY: build demo matching test test-long test-deploy chaos fuzz lint bench image image-context release clean
 
 build:
 	CGO_ENABLED=0 go build -o bin/clusterctl ./cluster/cmd/clusterctl
@@ -24,6 +27,10 @@ test:
 test-long:
 	TAPEDECK_TEST_LONG=1 go test -count 1 -timeout 30m ./tests/
 
+# Faults on the Compose cluster. The test builds an image of its own, and removes all that it made.
+test-deploy: image-context
+	go test -tags deploy -count 1 -timeout 10m -v ./tests/compose
+
 # The campaign of random faults. Options go in CHAOS.
 chaos:
 	go run ./tests/chaos $(CHAOS)
@@ -38,9 +45,9 @@ fuzz:
 	done
 
 lint: $(LINT)
-	go vet ./...
+	go vet -tags deploy ./...
 	GOOS=darwin go build ./...
-	$(LINT) run ./...
+	$(LINT) run --build-tags deploy ./...
 	cd tests/bench && go vet ./... && $(LINT) run ./...
 
 $(LINT):
@@ -50,6 +57,28 @@ $(LINT):
 # Pass options like this: make bench BENCH="-suite growth"
 bench:
 	cd tests/bench && go run . $(BENCH)
+
+image: image-context
+	docker build --tag $(IMAGE) dist/image
+
+image-context:
+	mkdir -p dist/image/data
+	cp deploy/docker/Dockerfile dist/image
+	CGO_ENABLED=0 GOOS=linux go build -ldflags '-s -w' -o dist/image/clusterctl ./cluster/cmd/clusterctl
+
+# The same commit and toolchain give the same archives, byte for byte.
+release: $(RELEASES)
+	CGO_ENABLED=0 GOOS=darwin go build ./cluster/cmd/clusterctl ./cluster/client
+	cd dist && sha256sum $(RELEASES:=.tar.gz) >SHA256SUMS
+
+.PHONY: $(RELEASES)
+$(RELEASES): tapedeck-$(VERSION)-linux-%:
+	rm -rf dist/$@
+	CGO_ENABLED=0 GOOS=linux GOARCH=$* go build -trimpath -ldflags '-s -w' -o dist/$@/clusterctl ./cluster/cmd/clusterctl
+	git ls-files README.md docs deploy/config deploy/systemd deploy/monitoring ':!*.go' | xargs cp --parents -t dist/$@
+	tar -C dist --sort=name --owner=0 --group=0 --numeric-owner --mode=u=rwX,go=rX \
+		--mtime=@$$(git log -1 --format=%ct) -czf dist/$@.tar.gz $@
+	rm -r dist/$@
 
 clean:
 	rm -rf bin dist
