@@ -17,7 +17,7 @@ demo: build
 
 # The matching engine under faults. Options go in MATCHING.
 matching: build
-	go run ./deploy/matching trial $(MATCHING)
+	CGO_ENABLED=0 go run ./deploy/matching trial $(MATCHING)
 
 test:
 	go test $(RACE) -timeout 20m ./...
