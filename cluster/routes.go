@@ -84,7 +84,7 @@ func (m *member) routeTable() []route {
 	}, m.webRoutes()...)
 }
 
-func (m *member) routes() http.Handler {
+func (m *member) routes() *http.ServeMux {
 	mux := http.NewServeMux()
 	mux.Handle(http.MethodGet+" "+api.HelloPath, local(m, m.hello))
 	for _, r := range m.routeTable() {

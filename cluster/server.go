@@ -65,7 +65,7 @@ func (m *member) listen() (*server, error) {
 	}
 
 	s := &server{}
-	routes := m.newGate(m.routes().(*http.ServeMux))
+	routes := m.newGate(m.routes())
 	s.http = &http.Server{
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if !s.busy.TryRLock() {

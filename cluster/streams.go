@@ -50,7 +50,7 @@ func stream(serve func(context.Context, *transport.Conn) error) http.Handler {
 
 func (m *member) serveRaft(w http.ResponseWriter, r *http.Request) {
 	if conn, err := transport.Upgrade(w, r); err == nil {
-		m.raft.Accept(conn.Raw())
+		lend(r.Context(), conn.Raw(), m.raft.Accept)
 	}
 }
 
