@@ -94,8 +94,8 @@ func parseToken(fields []string) (caller Caller, secret string, err error) {
 // CleanSecret trims a secret, and refuses what could not be one.
 func CleanSecret(written string) (string, error) {
 	secret := strings.TrimSpace(written)
-	if len(secret) < minSecret || strings.ContainsFunc(secret, func(r rune) bool { return r <= ' ' || r > '~' }) {
-		return "", fmt.Errorf("a secret is one word of at least %d ASCII characters; \"clusterctl certs token\" makes one", minSecret)
+	if len(secret) < minSecret || strings.ContainsFunc(secret, func(r rune) bool { return r <= ' ' || r > '~' || r == '"' || r == '\'' }) {
+		return "", fmt.Errorf("a secret is one word of at least %d ASCII characters, without quotes; \"clusterctl certs token\" makes one", minSecret)
 	}
 	return secret, nil
 }

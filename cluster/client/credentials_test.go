@@ -1,0 +1,44 @@
+package client_test
+
+import (
+	"errors"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/transport"
+)
+
+func TestRefusedCredentialsDoNotSettleAnEarlierTry(t *testing.T) {
+	var tried atomic.Bool
+	member := httptest.NewServer(transport.Guard(func() transport.Identity { return transport.Identity{Cluster: "c", Member: "n1.a"} },
+		http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			switch {
+			case r.Method == http.MethodGet:
+				_, _ = io.WriteString(w, `{"cluster_id": "c", "member": "n1.a", "leader": "n1.a", "term": 1}`)
+			case !tried.Swap(true):
+				panic(http.ErrAbortHandler)
+			default:
+				transport.WriteError(w, fault.New(fault.Unauthorized, "revoked"))
+			}
+		})))
+	defer member.Close()
+	c := must(client.New([]string{member.Listener.Addr().String()}, client.Options{}))
+	defer c.Close()
+	if err := c.Purge(t.Context(), 1); !errors.Is(err, client.ErrOutcomeUnknown) {
+		t.Errorf("after a try that got no answer: %v", err)
+	}
+	wantRefusal(t, c.Purge(t.Context(), 1), client.ErrUnauthorized)
+}
+
+func TestNewRefusesWhatIsNoToken(t *testing.T) {
+	_, err := client.New([]string{"127.0.0.1:1"}, client.Options{Token: "app write hidden-hidden-hidden"})
+	if wantRefusal(t, err, client.ErrInvalid); strings.Contains(err.Error(), "hidden") {
+		t.Errorf("the secret is shown: %v", err)
+	}
+}

@@ -1,0 +1,185 @@
+package access
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/text/encoding/unicode"
+)
+
+const secret = "hidden-0123456789"
+
+var nextYear = time.Now().AddDate(1, 0, 0)
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func save(path, text string) string { return must(path, os.WriteFile(path, []byte(text), 0o600)) }
+
+func wantError(t *testing.T, err error, words string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), words) || strings.Contains(err.Error(), "hidden") {
+		t.Errorf("got %v, want %q and no secret", err, words)
+	}
+}
+
+// savedForms are the ways in which editors and shells save a text.
+func savedForms(text string) []string {
+	crlf := strings.ReplaceAll(text, "\n", "\r\n")
+	utf16 := must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(crlf))
+	return []string{text, crlf, "\uFEFF" + crlf, utf16, strings.TrimSpace(text), "\n" + text + "\n\n"}
+}
+
+func newFolder(t *testing.T) Folder {
+	f := Folder(t.TempDir())
+	must(f.Init(nextYear))
+	must(f.Issue(Caller{"n1", Member}, []string{"N1.example:7101"}, nextYear))
+	return f
+}
+
+func TestTokensAsUsersSaveThem(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "file")
+	for _, text := range savedForms("# who\n app\tWrite  " + secret + " # since May\nops admin other-" + secret + "\n") {
+		tokens := must(WatchTokens(save(path, text))).Current()
+		if caller, _ := tokens.Find(secret); caller != (Caller{"app", Write}) || len(tokens) != 2 {
+			t.Errorf("%q gave %v of %d", text, caller, len(tokens))
+		}
+	}
+	for _, text := range savedForms(secret + "\n") {
+		if got := must(ReadSecret(save(path, text))); got != secret {
+			t.Errorf("%q gave %q", text, got)
+		}
+	}
+}
+
+func TestBadTokensNameTheLineAndNoSecret(t *testing.T) {
+	for text, words := range map[string]string{
+		"":                          "empty",
+		secret:                      "line 1: write NAME ROLE SECRET",
+		"\napp " + secret + " read": "line 2: the role",
+		"app member " + secret:      "the role",
+		"app read hidden":           "at least 16",
+		`app read "` + secret + `"`: "quotes",
+		"<app> read " + secret:      "a name",
+		"a read " + secret + "\nb admin " + secret: "line 1 has the same secret",
+		strings.Repeat("#", maxFileSize+1):         "over 1MiB",
+	} {
+		_, err := WatchTokens(save(filepath.Join(t.TempDir(), "file"), text))
+		wantError(t, err, words)
+	}
+}
+
+func TestABadChangeKeepsWhatWasLoaded(t *testing.T) {
+	path := save(filepath.Join(t.TempDir(), "file"), "app read "+secret)
+	tokens := must(WatchTokens(path))
+	expect := func(wantChange, wantErr bool, role Role) {
+		t.Helper()
+		changed, err := tokens.Refresh()
+		if caller, _ := tokens.Current().Find(secret); changed != wantChange || (err != nil) != wantErr || caller.Role != role {
+			t.Fatalf("got %v, %v and the role %v", changed, err, caller.Role)
+		}
+	}
+	save(path, "app adm")
+	expect(false, false, Read) // it may still be being written
+	expect(false, true, Read)
+	expect(false, false, Read) // reported once
+	save(path, "app admin "+secret)
+	expect(false, false, Read)
+	expect(true, false, Admin)
+}
+
+func TestPEMAsUsersSaveIt(t *testing.T) {
+	files := newFolder(t).Files("n1")
+	for _, path := range []string{files.Cert, files.Key, files.CA} {
+		for _, text := range savedForms(must(readText(path))) {
+			save(path, text)
+			if _, err := WatchKeys(files, "n1.example"); err != nil {
+				t.Errorf("%s as %.40q: %v", path, text, err)
+			}
+		}
+	}
+}
+
+func TestAMemberRefusesFilesThatOthersWould(t *testing.T) {
+	f, other := newFolder(t), newFolder(t).Files("n1")
+	must(f.Issue(Caller{"ops", Admin}, nil, nextYear))
+	must(f.Issue(Caller{"old", Member}, []string{"n1.example"}, time.Now().Add(-time.Minute)))
+	must(f.Issue(Caller{"n2", Member}, []string{"n2.example"}, nextYear))
+	own, ca := f.Files("n1"), must(readText(f.Files("").CA))
+	for words, files := range map[string]Files{
+		"a client's certificate":      f.Files("ops"),
+		"expired":                     f.Files("old"),
+		"renew --host":                f.Files("n2"),
+		"unknown authority":           {own.Cert, own.Key, other.CA},
+		"not the unencrypted PEM key": {own.Cert, other.Key, own.CA},
+		"holds no PEM certificate":    {own.Key, own.Cert, own.CA},
+		"cut short":                   {own.Cert, own.Key, save(f.path("cut"), ca+ca[:100])},
+	} {
+		_, err := WatchKeys(files, "n1.example")
+		wantError(t, err, words)
+	}
+}
+
+func TestAPeerMustBeAMemberAtThatHost(t *testing.T) {
+	f := newFolder(t)
+	must(f.Issue(Caller{"ops", Admin}, nil, nextYear))
+	must(f.Issue(Caller{"old", Member}, nil, time.Now().Add(-time.Minute)))
+	config := PeerConfig(must(WatchKeys(f.Files("n1"), "n1.example")))
+	for _, c := range []struct {
+		from       Folder
+		name, host string
+		trusted    bool
+	}{
+		{f, "n1", "n1.example", true}, {f, "n1", "127.0.0.1", true},
+		{f, "n1", "n2.example", false}, {f, "n1", "127.0.0.2", false}, {f, "n1", "", false},
+		{f, "ops", "localhost", false}, {f, "old", "localhost", false}, {newFolder(t), "n1", "n1.example", false},
+	} {
+		err := config.VerifyConnection(tls.ConnectionState{ServerName: c.host, PeerCertificates: []*x509.Certificate{must(c.from.read(c.name))}})
+		if _, refused := errors.AsType[*tls.CertificateVerificationError](err); refused == c.trusted {
+			t.Errorf("%s at %q: %v", c.name, c.host, err)
+		}
+	}
+}
+
+func TestACertificateHasOneRoleOrNone(t *testing.T) {
+	for units, want := range map[string]Role{"Sales,Tapedeck-Write": Write, "admin": Anyone, "tapedeck-read,tapedeck-admin": Anyone} {
+		if got := callerOf(&x509.Certificate{Subject: pkix.Name{OrganizationalUnit: strings.Split(units, ",")}}); got.Role != want {
+			t.Errorf("%s: got %v", units, got.Role)
+		}
+	}
+}
+
+func TestAFolderLosesNoKey(t *testing.T) {
+	f := newFolder(t)
+	keys := func() string { return must(readText(f.Files("ca").Key)) + must(readText(f.Files("n1").Key)) }
+	before := keys()
+	_, err := f.Init(nextYear)
+	wantError(t, err, "never overwritten")
+	for name, words := range map[string]string{"CA": "never overwritten", "n1": "already has", "../n1": "a name is"} {
+		_, err = f.Issue(Caller{name, Read}, nil, nextYear)
+		wantError(t, err, words)
+	}
+	renewed := must(f.Renew("n1", []string{"10.0.0.1"}, nextYear.AddDate(5, 0, 0)))
+	if !slices.Contains(renewed.Hosts, "n1.example") || renewed.Expires.After(nextYear) || keys() != before {
+		t.Errorf("renewed as %+v, or a key changed", renewed)
+	}
+	must(WatchKeys(f.Files("n1"), "10.0.0.1"))
+	secretPath, tokensPath, err := f.AddToken(Caller{"app", Write})
+	for _, path := range []string{must(secretPath, err), tokensPath, f.Files("ca").Key, f.Files("n1").Key} {
+		if mode := must(os.Stat(path)).Mode().Perm(); mode != secretMode {
+			t.Errorf("%s has the mode %o", path, mode)
+		}
+	}
+}
