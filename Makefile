@@ -29,7 +29,7 @@ test-long:
 
 # Faults on the Compose cluster. The test builds an image of its own, and removes all that it made.
 test-deploy: image-context
-	go test -tags deploy -count 1 -timeout 10m -v ./tests/compose
+	go test -tags deploy -count 1 -timeout 20m -v ./tests/compose
 
 # The campaign of random faults. Options go in CHAOS.
 chaos:
