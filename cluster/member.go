@@ -101,6 +101,7 @@ func (m *member) run(ctx context.Context) error {
 
 	m.workers.Go(m.keepCredentials)
 	m.workers.Go(m.warnOfMismatches)
+	m.workers.Go(func() { m.reportToSystemd(ctx) })
 
 	stopStarting := context.AfterFunc(ctx, func() { m.fail(errStopped) })
 	if err := m.start(); err != nil {
@@ -172,7 +173,7 @@ func (m *member) start() error {
 		return err
 	}
 	close(m.ready)
-	for _, work := range []func(){m.keepLeading, m.keepFollowing, m.watchDisk, m.keepStanding} {
+	for _, work := range []func(){m.keepLeading, m.keepFollowing, m.watchDisk, m.keepHeadroom, m.keepStanding} {
 		m.workers.Go(work)
 	}
 	m.log.Info().Str("id", string(m.id())).Str("cluster", string(m.self().Cluster)).Str("address", m.address).Str("version", Version).Msg("serving")
