@@ -111,6 +111,7 @@ func (a *app) root() *cobra.Command {
 	for parent, commands := range children {
 		parents[parent].AddCommand(commands...)
 	}
+	a.complete(root)
 	root.InitDefaultCompletionCmd()
 	return root
 }

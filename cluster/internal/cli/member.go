@@ -51,7 +51,7 @@ func memberRemoveCommand(a *app) *cobra.Command {
 		Long:    "Take a member out of the cluster. It is refused if that would lose a majority or the only copy of anything.",
 		Example: "  clusterctl member remove n5",
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
-			if err := c.RemoveMember(ctx, args[0]); err != nil {
+			if err := a.waiting(ctx, c, func() error { return c.RemoveMember(ctx, args[0]) }); err != nil {
 				return err
 			}
 			return report(a, memberChange{Removed: args[0]}, func(p page) { p.linef("%s is out of the cluster", args[0]) })
@@ -67,7 +67,7 @@ func memberReplaceCommand(a *app) *cobra.Command {
 "clusterctl serve --join ADDR --replace OLD" does both in one step.`,
 		Example: "  clusterctl member replace n3 n4",
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
-			if err := c.ReplaceMember(ctx, args[0], args[1]); err != nil {
+			if err := a.waiting(ctx, c, func() error { return c.ReplaceMember(ctx, args[0], args[1]) }); err != nil {
 				return err
 			}
 			return report(a, memberChange{args[0], args[1]}, func(p page) { p.linef("%s has replaced %s", args[1], args[0]) })

@@ -152,6 +152,11 @@ func (r *recorder) publish(ctx context.Context, c *client.Client, input io.Reade
 			}
 		}
 	}()
+	if !r.printAcks { // which may go to the same screen
+		var finish func()
+		input, finish = r.inputProgress("recording", input)
+		defer finish()
+	}
 	messages, skip := format.NewReader(input, r.format, publisher.MaxMessageSize()), r.result.Skipped
 	fed := abandonable(feeding, func() error { return feed(feeding, messages, publisher, skip) })
 

@@ -82,6 +82,8 @@ func (s *selector) replay(ctx context.Context, c *client.Client, rec string, opt
 
 func (a *app) printMessages(ctx context.Context, reader *client.Reader, as format.Format) error {
 	out, watchNewlines := format.NewWriter(a.stdout, as), as == format.Lines
+	advance, finish := a.replayProgress(reader)
+	defer finish()
 	for {
 		message, err := reader.Next(ctx)
 		if errors.Is(err, io.EOF) {
@@ -95,6 +97,7 @@ func (a *app) printMessages(ctx context.Context, reader *client.Reader, as forma
 		}
 		if err = out.Write(message); err == nil && !reader.Buffered() {
 			err = out.Flush()
+			advance()
 		}
 		if err != nil {
 			return outputFailed(err)
