@@ -113,7 +113,7 @@ func (s *snapshot) status() client.Status {
 		if server.Voter {
 			voters++
 		}
-		if server.Voter && member.State == client.MemberLive {
+		if server.Voter && member.State == client.MemberLive && !s.found[server.ID].out.DiskFull {
 			live++
 		}
 	}
@@ -127,11 +127,18 @@ func (s *snapshot) status() client.Status {
 	case live < voters || out.Changing:
 		out.Health = client.Degraded
 	}
+	if available && live < takeover.Majority(voters) && s.anyDiskFull() {
+		s.problem("", api.AppendsRefused)
+	}
 	if available {
 		out.CanLose = max(live-takeover.Majority(voters), 0)
 	}
 	out.Problems, out.Next = append([]string{}, s.problems...), s.next
 	return out
+}
+
+func (s *snapshot) anyDiskFull() bool {
+	return slices.ContainsFunc(s.servers, func(server consensus.Server) bool { return s.found[server.ID].out.DiskFull })
 }
 
 func prefixed(prefix, text string) string {

@@ -3,12 +3,14 @@ package cli
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
 
 	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
 )
 
 // statusView is a status as people see it. From its second update on, it also knows rates.
@@ -34,7 +36,7 @@ func (v *statusView) update(status client.Status, now time.Time) {
 
 func (v *statusView) render(p page) {
 	outlook := "writable, can lose " + plural(v.CanLose, "more member")
-	if v.Health == client.Unavailable {
+	if v.Health == client.Unavailable || slices.Contains(v.Problems, api.AppendsRefused) {
 		outlook = "not fully writable"
 	}
 	p.linef("%s  %s  %s", cmp.Or(string(v.ClusterID), "no cluster yet"), strings.ToUpper(string(v.Health)), outlook)

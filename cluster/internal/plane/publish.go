@@ -49,7 +49,7 @@ func (s *Stream) Publish(ctx context.Context, conn *transport.Conn, open wire.Pu
 	}
 	for err == nil {
 		if err = p.readGroup(); len(p.group) > 0 {
-			if refusal := p.store(p.group); refusal != nil {
+			if refusal := p.store(p.group, s.plane.awaitRoom(ctx, totalSize(p.group))); refusal != nil {
 				err = refusal
 			}
 		}
@@ -168,8 +168,9 @@ func (p *session) check(payload []byte) error {
 	return nil
 }
 
-// store queues an acknowledgement for each batch, appending those that are not stored yet.
-func (p *session) store(group []batch.Batch) error {
+// store queues an acknowledgement for each batch, appending those that are not stored yet, unless
+// there is no room.
+func (p *session) store(group []batch.Batch, noRoom error) error {
 	s := p.stream
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -190,14 +191,14 @@ func (p *session) store(group []batch.Batch) error {
 			return err
 		}
 		if !stored {
-			return p.appendFresh(group)
+			return p.appendFresh(group, noRoom)
 		}
 		p.await(h.Sequence, first, h.Count, arrival{})
 	}
 	return nil
 }
 
-func (p *session) appendFresh(group []batch.Batch) error {
+func (p *session) appendFresh(group []batch.Batch, noRoom error) error {
 	s, first := p.stream, group[0].Header()
 	size := 0
 	for _, b := range group {
@@ -211,9 +212,8 @@ func (p *session) appendFresh(group []batch.Batch) error {
 		return errSealed
 	case p.open.Exact && first.First != end:
 		return fault.New(fault.Conflict, "recording %d ends at position %d, not at %d as expected; read what is new and try again", s.id, end, first.First).At(end)
-	}
-	if err := s.plane.admit(size); err != nil {
-		return err
+	case noRoom != nil:
+		return noRoom
 	}
 	now := time.Now()
 	s.log.Stamp(group, batch.Time(now.UnixNano()))
