@@ -1,0 +1,201 @@
+package check
+
+import (
+	"maps"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/anishathalye/porcupine"
+)
+
+// observe is the description in the answer to a change. It is a read of its own, since it may show
+// later changes too.
+const observe Verb = "observe"
+
+// bounds is what is known of a position that the cluster chose.
+type bounds struct{ least, most Position }
+
+func (b bounds) allow(p Position) bool { return b.least <= p && p <= b.most }
+
+// entry is the model of one recording. Its id is 0 until someone has learnt it.
+type entry struct {
+	id         Recording
+	stopped    bool
+	start, end bounds
+}
+
+// channel is the model of one channel's recordings, in order of id.
+type channel struct {
+	entries []entry
+	newest  Recording
+}
+
+var model = porcupine.Model{
+	Init: func() any { return channel{} },
+	Step: func(state, input, _ any) (bool, any) {
+		c := state.(channel)
+		c.entries = slices.Clone(c.entries)
+		legal := c.step(input.(Operation))
+		return legal, c
+	},
+	Equal: func(a, b any) bool {
+		return a.(channel).newest == b.(channel).newest && slices.Equal(a.(channel).entries, b.(channel).entries)
+	},
+}
+
+func (h *History) checkCatalog(v *verdict) {
+	const limit = 2 * time.Minute
+	byChannel := map[string][]porcupine.Operation{}
+	add := func(o Operation) {
+		during := o.effective()
+		byChannel[o.Channel] = append(byChannel[o.Channel], porcupine.Operation{Input: o, Call: int64(during.Call), Return: int64(during.Return)})
+	}
+	for _, o := range h.Operations {
+		// Any other refusal says nothing of the state. Leaving it out checks that it changed none.
+		if slices.Contains([]Outcome{OK, NotFound, Conflict, Stopped, OutOfRange}, o.Outcome) || o.Outcome == Unknown && o.Verb != Claim {
+			add(o)
+		}
+		if o.Verb != List && len(o.Answer) == 1 {
+			o.Verb = observe
+			add(o)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(byChannel)) {
+		switch result, info := porcupine.CheckOperationsVerbose(model, byChannel[name], limit); result {
+		case porcupine.Illegal:
+			v.add(NotLinearizable, "no order of the operations on %s explains %+v", name, firstUnexplained(byChannel[name], info))
+		case porcupine.Unknown:
+			v.add(Undecided, "on the %d operations on %s", len(byChannel[name]), name)
+		}
+	}
+}
+
+// firstUnexplained returns the first operation to end that the longest legal order leaves out.
+func firstUnexplained(all []porcupine.Operation, info porcupine.LinearizationInfo) Operation {
+	var longest []int
+	for _, order := range info.PartialLinearizations()[0] {
+		if len(order) > len(longest) {
+			longest = order
+		}
+	}
+	first := -1
+	for i, o := range all {
+		if !slices.Contains(longest, i) && (first < 0 || o.Return < all[first].Return) {
+			first = i
+		}
+	}
+	return all[first].Input.(Operation)
+}
+
+// step applies an operation, and reports whether it could have had its outcome. One with an unknown
+// outcome takes effect if it can: to have had none, it is ordered last.
+func (c *channel) step(o Operation) bool {
+	switch o.Verb {
+	case List:
+		return c.list(o.Answer)
+	case Start, StartExclusive:
+		return c.start(o)
+	}
+	at := slices.IndexFunc(c.entries, func(e entry) bool { return e.id == o.Recording })
+	if at < 0 {
+		return o.had(NotFound)
+	}
+	e := &c.entries[at]
+	switch o.Verb {
+	case observe:
+		return e.observe(o.Answer[0])
+	case Claim:
+		return e.stopped && o.had(Stopped) || !e.stopped && o.had(OK)
+	case Stop:
+		e.stopped = true
+	case PurgeSegments:
+		return e.purgeSegments(o)
+	case Truncate:
+		return e.truncate(o)
+	case Extend:
+		if !e.stopped || c.active() != nil {
+			return o.had(Conflict)
+		}
+		e.stopped, e.end.most = false, math.MaxUint64
+	case Purge:
+		if !e.stopped {
+			return o.had(Conflict)
+		}
+		c.entries = slices.Delete(c.entries, at, at+1)
+	}
+	return o.had(OK)
+}
+
+func (o Operation) had(outcome Outcome) bool { return o.Outcome == outcome || o.Outcome == Unknown }
+
+func (c *channel) active() *entry {
+	if at := slices.IndexFunc(c.entries, func(e entry) bool { return !e.stopped }); at >= 0 {
+		return &c.entries[at]
+	}
+	return nil
+}
+
+// identify reports whether the entry has, or may be given, an id. Ids are never used twice.
+func (c *channel) identify(e *entry, id Recording) bool {
+	if e.id == 0 && id > c.newest {
+		e.id, c.newest = id, id
+	}
+	return e.id == id
+}
+
+func (c *channel) start(o Operation) bool {
+	if c.active() == nil {
+		c.entries = append(c.entries, entry{end: bounds{0, math.MaxUint64}})
+	} else if o.Verb == StartExclusive {
+		return o.had(Conflict)
+	}
+	return o.Outcome == Unknown || o.Outcome == OK && c.identify(c.active(), o.Recording)
+}
+
+func (c *channel) list(answer []Description) bool {
+	if len(answer) != len(c.entries) {
+		return false
+	}
+	for i, d := range answer {
+		if e := &c.entries[i]; !c.identify(e, d.ID) || !e.observe(d) {
+			return false
+		}
+	}
+	return true
+}
+
+// observe leaves the end of an active recording to the checks on messages.
+func (e *entry) observe(d Description) bool {
+	legal := e.stopped == d.Stopped && e.start.allow(d.Start) && (!e.stopped || e.end.allow(d.End))
+	if e.start = (bounds{d.Start, d.Start}); e.stopped {
+		e.end = bounds{d.End, d.End}
+	}
+	return legal
+}
+
+// judgeRange reports whether the operation's position may be in range and was taken to be, and
+// otherwise whether it was rightly refused.
+func (e *entry) judgeRange(o Operation) (accepted, refused bool) {
+	accepted = o.had(OK) && e.start.least <= o.Position && o.Position <= e.end.most
+	return accepted, o.had(OutOfRange) && (o.Position < e.start.most || o.Position > e.end.least)
+}
+
+func (e *entry) truncate(o Operation) bool {
+	if !e.stopped {
+		return o.had(Conflict)
+	}
+	accepted, refused := e.judgeRange(o)
+	if accepted {
+		e.start.most, e.end = min(e.start.most, o.Position), bounds{o.Position, o.Position}
+	}
+	return accepted || refused
+}
+
+func (e *entry) purgeSegments(o Operation) bool {
+	accepted, refused := e.judgeRange(o)
+	if accepted {
+		e.start.most = o.Position
+	}
+	return accepted || refused
+}

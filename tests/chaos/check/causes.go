@@ -1,0 +1,57 @@
+package check
+
+import "slices"
+
+// harmed counts the members that may have lacked some of a channel's acknowledged messages at some
+// time in the interval. A healthy cluster has made good all but rot.
+func (h *History) harmed(channel string, during Interval) int {
+	members := map[string]bool{}
+	for _, f := range h.Faults {
+		madeGood := f.Harm != Rots && slices.ContainsFunc(h.Healthy, func(status Interval) bool {
+			return f.Return < status.Call && status.Return < during.Call
+		})
+		if f.Harm == "" || f.Harm == LosesUnsynced && h.Levels[channel] > 0 || f.Call > during.Return || madeGood {
+			continue
+		}
+		for _, member := range f.Members {
+			members[member] = true
+		}
+	}
+	return len(members)
+}
+
+// MayHaveLost reports whether the faults could have taken an acknowledged message of the channel
+// from a majority. Nothing less may keep a recording blocked once all members are back.
+func (h *History) MayHaveLost(channel string, during Interval) bool {
+	return h.harmed(channel, during) > h.Members/2
+}
+
+func (h *History) checkCauses(v *verdict) {
+	for _, block := range h.Blocks {
+		if h.harmed(block.Channel, block.Interval) == 0 {
+			v.add(Causeless, "%s was blocked after %v, when no member had lost anything: %s", block.Channel, block.Call, block.Reason)
+		}
+	}
+	for _, loss := range h.Losses {
+		if !h.MayHaveLost(loss.Channel, loss.Interval) {
+			v.add(Causeless, "recording %d notes a loss at %d, but no majority had lost anything", loss.Recording, loss.Position)
+		}
+	}
+	expect := func(who string, outcome Outcome, text string, others ...Outcome) {
+		if !slices.Contains(append(others, OK, Unavailable, Blocked, NotFound), outcome) {
+			v.add(Causeless, "%s got the error %q: %s", who, outcome, text)
+		}
+	}
+	for _, send := range h.Sends {
+		expect("a publisher", send.Outcome, send.Error, Unknown, Stopped, DiskFull, Fenced, Truncated, Lost)
+	}
+	for _, read := range h.Reads {
+		rotten := slices.ContainsFunc(h.Faults, func(f Fault) bool { return f.Harm == Rots && f.Call <= read.Return })
+		if read.Outcome != Damaged || !rotten {
+			expect("a reader", read.Outcome, read.Error, Abandoned, Purged, Truncated, Lost)
+		}
+	}
+	for _, o := range h.Operations {
+		expect(string(o.Verb), o.Outcome, o.Error, Unknown, Abandoned, Conflict, Stopped, OutOfRange, DiskFull, Fenced)
+	}
+}

@@ -1,0 +1,77 @@
+package check
+
+import (
+	"fmt"
+	"slices"
+)
+
+// Rule names a promise.
+type Rule string
+
+// The ways to break one.
+const (
+	LostMessage     Rule = "an acknowledged message was lost"
+	Repeated        Rule = "a message was stored twice"
+	Moved           Rule = "a message moved"
+	Reordered       Rule = "messages were reordered or skipped"
+	Uncommitted     Rule = "a reader saw what was not committed"
+	Resurrected     Rule = "a truncated message came back"
+	TimeWentBack    Rule = "time went back"
+	Disagreement    Rule = "members disagree"
+	Causeless       Rule = "a block, loss or error had no cause"
+	NotLinearizable Rule = "the catalog is not linearizable"
+	// Undecided is no verdict on the product, but must not pass for one either.
+	Undecided Rule = "the checker ran out of time"
+)
+
+// Violation is one broken promise.
+type Violation struct {
+	Rule   Rule
+	Detail string
+}
+
+func (v Violation) String() string { return fmt.Sprintf("%s: %s", v.Rule, v.Detail) }
+
+type verdict []Violation
+
+// add keeps the first few of each rule, since one lost batch breaks it for many messages.
+func (v *verdict) add(rule Rule, format string, args ...any) {
+	const mostOfOneRule = 3
+	same := 0
+	for _, earlier := range *v {
+		if earlier.Rule == rule {
+			same++
+		}
+	}
+	if same < mostOfOneRule {
+		*v = append(*v, Violation{rule, fmt.Sprintf(format, args...)})
+	}
+}
+
+// Check returns the violations in a history.
+func (h *History) Check() []Violation {
+	var v verdict
+	var recordings []Recording
+	for _, send := range h.Sends {
+		recordings = append(recordings, send.Recording)
+	}
+	for _, read := range h.Reads {
+		recordings = append(recordings, read.Recording)
+	}
+	slices.Sort(recordings)
+	for _, id := range slices.Compact(recordings) {
+		h.tape(id, &v).check()
+	}
+	h.checkCauses(&v)
+	h.checkCatalog(&v)
+	return v
+}
+
+func filter[T any](all []T, keep func(T) bool) (kept []T) {
+	for _, item := range all {
+		if keep(item) {
+			kept = append(kept, item)
+		}
+	}
+	return kept
+}

@@ -1,0 +1,171 @@
+// Package check judges the history of a cluster under faults. It knows only what clients were told
+// and which faults were injected, and shares no code with the product.
+package check
+
+import (
+	"math"
+	"time"
+)
+
+type (
+	// Recording is a recording's id.
+	Recording uint64
+	// Position is a message's number in its recording.
+	Position uint64
+	// Outcome is OK, Unknown, or the code of the error that refused a call.
+	Outcome string
+)
+
+// The outcomes that the checker tells apart.
+const (
+	OK          Outcome = "ok"
+	Unknown     Outcome = "outcome_unknown"
+	Abandoned   Outcome = "abandoned" // the caller lost interest in a call that changes nothing
+	Unavailable Outcome = "unavailable"
+	Blocked     Outcome = "blocked"
+	NotFound    Outcome = "not_found"
+	Conflict    Outcome = "conflict"
+	Stopped     Outcome = "stopped"
+	OutOfRange  Outcome = "out_of_range"
+	DiskFull    Outcome = "disk_full"
+	Fenced      Outcome = "fenced"
+	Purged      Outcome = "purged"
+	Truncated   Outcome = "truncated"
+	Lost        Outcome = "lost"
+	Damaged     Outcome = "damaged"
+)
+
+// Never is the end of what has not ended.
+const Never time.Duration = math.MaxInt64
+
+// Interval is when something began and ended, on one monotonic clock.
+type Interval struct{ Call, Return time.Duration }
+
+// History is all that happened to one cluster.
+type History struct {
+	Members int
+	// Levels gives each channel's sync level.
+	Levels     map[string]int
+	Sends      []Send
+	Reads      []Read
+	Operations []Operation
+	Faults     []Fault
+	// Healthy lists the status calls that found every member trusted and live.
+	Healthy []Interval
+	Blocks  []Block
+	Losses  []Loss
+}
+
+// Message identifies a payload: the publisher that sent it, and its number there from 0.
+type Message struct{ Publisher, Number int }
+
+// Send is one published message.
+type Send struct {
+	Interval
+	Message
+	Recording Recording
+	// Name is the producer name that its publisher had claimed, if any.
+	Name     string `json:",omitempty"`
+	Sequence uint64
+	Outcome  Outcome
+	Position Position
+	Error    string `json:",omitempty"`
+}
+
+// Seen is one message as a reader got it.
+type Seen struct {
+	Message
+	Position Position
+	Sequence uint64
+	Stamp    int64 // the time that the cluster gave it
+	At       time.Duration
+	// Garbled means that the payload is none that a publisher could have made.
+	Garbled bool `json:",omitempty"`
+}
+
+// Read is one replay. With the outcome OK, it has reached the recording's end.
+type Read struct {
+	Interval
+	Recording Recording
+	Member    string `json:",omitempty"`
+	// Final marks the reads of each member's own copy, once all is healed and nothing changes.
+	Final   bool `json:",omitempty"`
+	From    Position
+	Seen    []Seen
+	Outcome Outcome
+	Error   string `json:",omitempty"`
+}
+
+func (r Read) end() Position { return r.From + Position(len(r.Seen)) }
+
+// Verb names a catalog operation.
+type Verb string
+
+// The catalog operations.
+const (
+	Start          Verb = "start"
+	StartExclusive Verb = "start exclusive"
+	Stop           Verb = "stop"
+	Extend         Verb = "extend"
+	Truncate       Verb = "truncate"
+	Purge          Verb = "purge"
+	PurgeSegments  Verb = "purge segments"
+	Claim          Verb = "claim"
+	List           Verb = "list"
+)
+
+// Description is what an answer said of a recording.
+type Description struct {
+	ID      Recording
+	Stopped bool
+	// Blocked means that the cluster says it does not know the end. End is then only a lower bound.
+	Blocked    bool `json:",omitempty"`
+	Start, End Position
+}
+
+// Operation is one call on the catalog.
+type Operation struct {
+	Interval
+	Channel string
+	Verb    Verb
+	// Recording is the subject, which for a start is known from the answer.
+	Recording Recording `json:",omitempty"`
+	Position  Position  `json:",omitempty"`
+	Outcome   Outcome
+	Error     string        `json:",omitempty"`
+	Answer    []Description `json:",omitempty"`
+}
+
+// Harm is what a fault may take from a member.
+type Harm string
+
+// The kinds of harm. Most faults do none.
+const (
+	LosesUnsynced Harm = "loses unsynced data"
+	LosesAll      Harm = "loses all data"
+	// Rots may go unnoticed, so a healthy status does not show that it is over.
+	Rots Harm = "damages data"
+)
+
+// Fault is one injected fault, until it was undone.
+type Fault struct {
+	Interval
+	Kind    string
+	Members []string
+	Harm    Harm `json:",omitempty"`
+}
+
+// Block is a sighting of a recording that was blocked for a possible loss.
+type Block struct {
+	Interval
+	Channel string
+	Reason  string
+}
+
+// Loss is a possible loss that the catalog notes. Its interval is that of accepting it.
+type Loss struct {
+	Interval
+	Channel   string
+	Recording Recording
+	Position  Position
+}

@@ -1,0 +1,99 @@
+//go:build linux
+
+package chaos
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"go/parser"
+	"go/token"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/tests/internal/harness"
+)
+
+// clockVariable names a file that holds how far a member's wall clock is off.
+const clockVariable = "CHAOS_CLOCK"
+
+var wallClock = regexp.MustCompile(`\b(time\.Now\(\)|now)\.UnixNano\(\)`)
+
+const skewSource = `package %s
+
+import (
+	"os"
+	"time"
+)
+
+func skewed(now time.Time) time.Time {
+	text, _ := os.ReadFile(os.Getenv(%q))
+	skew, _ := time.ParseDuration(string(text))
+	return now.Add(skew)
+}
+`
+
+// clockOverlay writes a "go build -overlay" file into dir. With it, a member skews each reading of
+// the wall clock, while its timers stay monotonic as in a real jump. No other build has this seam.
+func clockOverlay(dir string) (path string, err error) {
+	root, err := filepath.Abs("../../cluster")
+	if err != nil {
+		return "", err
+	}
+	replace := map[string]string{}
+	substitute := func(path string, source []byte) error {
+		if replace[path] == "" {
+			replace[path] = filepath.Join(dir, fmt.Sprintf("%d.go", len(replace)))
+		}
+		return os.WriteFile(replace[path], source, 0o600)
+	}
+	err = filepath.WalkDir(root, func(path string, _ fs.DirEntry, err error) error {
+		if err != nil || filepath.Ext(path) != ".go" || strings.HasSuffix(path, "_test.go") {
+			return err
+		}
+		source, err := os.ReadFile(path)
+		skewed := wallClock.ReplaceAll(source, []byte("skewed($1).UnixNano()"))
+		if err != nil || bytes.Equal(skewed, source) {
+			return err
+		}
+		file, err := parser.ParseFile(token.NewFileSet(), path, source, parser.PackageClauseOnly)
+		if err != nil {
+			return err
+		}
+		return errors.Join(
+			substitute(path, skewed),
+			substitute(filepath.Join(filepath.Dir(path), "skewed.go"), fmt.Appendf(nil, skewSource, file.Name, clockVariable)))
+	})
+	overlay, _ := json.Marshal(struct{ Replace map[string]string }{replace})
+	path = filepath.Join(dir, "overlay.json")
+	return path, errors.Join(err, os.WriteFile(path, overlay, 0o600))
+}
+
+// The overlay goes by the source's spelling, so this notices if it no longer takes hold.
+func TestClockJumpsReachTheStamps(t *testing.T) {
+	clock := filepath.Join(t.TempDir(), "clock")
+	harness.Must(t, os.WriteFile(clock, []byte("48h"), 0o600))
+	c := harness.New(t, harness.Options{Members: 1, Unstarted: true})
+	c.Members[0].Env = []string{clockVariable + "=" + clock}
+	c.Members[0].Start()
+	id := c.Record("orders", client.StartOptions{})
+	c.Producer(id, harness.Load{}).Send(1)
+
+	recording, err := c.Client().Describe(c.Context(), id)
+	harness.Must(t, err)
+	reader, err := c.Client().Replay(c.Context(), id, client.ReplayOptions{})
+	harness.Must(t, err)
+	defer reader.Close()
+	message, err := reader.Next(c.Context())
+	harness.Must(t, err)
+	if tomorrow := time.Now().Add(24 * time.Hour); message.Time.Before(tomorrow) || recording.Created.Before(tomorrow) {
+		t.Errorf("with the clock two days ahead, the recording has the time %v and its message %v", recording.Created, message.Time)
+	}
+}

@@ -1,0 +1,201 @@
+//go:build linux
+
+package chaos
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/tests/chaos/check"
+	"github.com/tapedeck/tapedeck/tests/internal/harness"
+)
+
+// round is one cluster's life: load, faults, healing and the verdict. All but the clients runs on
+// the test's goroutine.
+type round struct {
+	*journal
+	t      *testing.T
+	ctx    context.Context // ends on an interrupt
+	seed   uint64
+	random *rand.Rand
+	total  *tally
+
+	cluster *harness.Cluster
+	nodes   []*node // every member that it ever had
+	lanes   []*lane
+	active  []*injection
+	// change is the membership change under way, if any. There is one at a time.
+	change *injection
+	// powerless rounds have no power loss, so rot may strike what is not yet known to be synced.
+	powerless bool
+	status    atomic.Pointer[sighting]
+
+	workers, followers sync.WaitGroup
+}
+
+// sighting is a status, and when it was asked for.
+type sighting struct {
+	client.Status
+	call time.Duration
+}
+
+func newRound(ctx context.Context, t *testing.T, seed uint64, total *tally) *round {
+	r := &round{journal: &journal{began: time.Now()}, t: t, ctx: ctx, seed: seed, random: rand.New(rand.NewPCG(seed, 0)), total: total}
+	r.history.Members, r.history.Levels, r.powerless = []int{5, 3, 3}[seed%3], map[string]int{}, seed%4 == 0
+	r.cluster = harness.New(t, harness.Options{Members: r.history.Members, Proxied: true, Unstarted: true, Flags: []string{
+		"--log-level", "debug", "--snapshot-every", "32", "--disk-reserve", fmt.Sprint(diskReserve),
+		"--disk-timeout", harness.Patience.String(), // a busy machine is no fault
+	}})
+	for i, at := range r.random.Perm(r.history.Members) {
+		r.adopt(r.cluster.Members[at]).expendable = i < r.history.Members/2
+	}
+	return r
+}
+
+func (r *round) run(length time.Duration) {
+	calls, hangUp := context.WithCancel(r.ctx)
+	load, quit := context.WithCancel(calls)
+	defer r.keepEvidence()
+	defer func() {
+		quit()
+		hangUp()
+		r.workers.Wait()
+		r.followers.Wait()
+		r.judge()
+	}()
+	harness.Start(r.cluster.Members...)
+	r.status.Store(&sighting{Status: r.cluster.WaitHealthy()})
+	r.startLoad(load, calls)
+	r.injectFor(length)
+	r.heal()
+	quit()
+	r.await("the clients' calls to end", &r.workers)
+	r.audit()
+}
+
+// client outwaits every fault, so that few outcomes stay unknown.
+func (r *round) client() *client.Client { return r.cluster.ClientWithTimeout(3 * harness.Patience) }
+
+func (r *round) startLoad(load, calls context.Context) {
+	fork := func() *rand.Rand { return rand.New(rand.NewPCG(r.random.Uint64(), 0)) }
+	spawn := func(group *sync.WaitGroup, c *client.Client, work func(*rand.Rand, *client.Client)) {
+		random := fork()
+		group.Go(func() { work(random, c) })
+	}
+	publishers := new(atomic.Int64)
+	open := func(channel string, level int, rest time.Duration, names ...string) *lane {
+		l := &lane{journal: r.journal, channel: channel, level: client.SyncLevel(level), calls: calls, publishers: publishers}
+		r.lanes = append(r.lanes, l)
+		r.with(func(h *check.History) { h.Levels[channel] = level })
+		writer, reader := r.client(), r.client()
+		r.must(l.change(writer, check.Start, 0, 0))
+		for _, name := range names {
+			spawn(&r.workers, writer, func(random *rand.Rand, c *client.Client) { l.produce(load, random, c, name) })
+		}
+		spawn(&r.workers, reader, func(random *rand.Rand, c *client.Client) { l.operate(load, random, c, rest) })
+		spawn(&r.workers, reader, func(random *rand.Rand, c *client.Client) { l.consume(load, random, c, false) })
+		spawn(&r.followers, reader, func(random *rand.Rand, c *client.Client) { l.consume(load, random, c, true) })
+		return l
+	}
+	for level := range 3 {
+		open(fmt.Sprint("level", level), level, 5*time.Second, "", "gateway", "gateway")
+	}
+	// Here two operators race, and one of them and a producer give up early.
+	const rest = 400 * time.Millisecond
+	contended, impatient := open("contended", r.random.IntN(3), rest, "gateway"), r.cluster.ClientWithTimeout(time.Second)
+	spawn(&r.workers, impatient, func(random *rand.Rand, c *client.Client) { contended.operate(load, random, c, rest) })
+	spawn(&r.workers, impatient, func(random *rand.Rand, c *client.Client) { contended.produce(load, random, c, "") })
+	spawn(&r.workers, r.client(), func(random *rand.Rand, c *client.Client) { r.watch(load, random, c) })
+}
+
+func (r *round) watch(ctx context.Context, random *rand.Rand, c *client.Client) {
+	for pause(ctx, random, 300*time.Millisecond) {
+		call := r.now()
+		status, err := c.Status(ctx)
+		if err != nil {
+			continue
+		}
+		r.status.Store(&sighting{status, call})
+		if status.Health == client.Healthy {
+			r.with(func(h *check.History) { h.Healthy = append(h.Healthy, r.since(call)) })
+		}
+	}
+}
+
+// must ends the round on an error or an interrupt.
+func (r *round) must(err error) {
+	r.t.Helper()
+	if r.ctx.Err() != nil {
+		r.t.Skip("interrupted")
+	}
+	harness.Must(r.t, err)
+}
+
+// eventually is the bound on progress.
+func (r *round) eventually(what string, attempt func() error) {
+	r.t.Helper()
+	harness.Eventually(r.t, what, func() error {
+		r.must(nil)
+		r.supervise()
+		return attempt()
+	})
+}
+
+func (r *round) judge() {
+	if r.ctx.Err() != nil {
+		return
+	}
+	h := &r.history
+	for _, violation := range h.Check() {
+		r.t.Error(violation)
+	}
+	for _, n := range r.nodes {
+		if crash := crashed.FindString(n.Log()); crash != "" {
+			r.t.Errorf("%s crashed: %s", n.Name, crash)
+		}
+	}
+	acked := len(slices.DeleteFunc(slices.Clone(h.Sends), func(s check.Send) bool { return s.Outcome != check.OK }))
+	y := r.total
+	y.rounds, y.acked, y.operations, y.losses = y.rounds+1, y.acked+acked, y.operations+len(h.Operations), y.losses+len(h.Losses)
+	for _, read := range h.Reads {
+		y.read += len(read.Seen)
+	}
+	r.t.Logf("%d members, %d faults, %d messages acknowledged", h.Members, len(h.Faults), acked)
+}
+
+func (r *round) keepEvidence() {
+	if !r.t.Failed() {
+		return
+	}
+	dir, err := os.MkdirTemp(os.Getenv(keepVariable), fmt.Sprintf("tapedeck-chaos-seed-%d-", r.seed))
+	harness.Must(r.t, err)
+	keep := func(name string, data []byte) { harness.Must(r.t, os.WriteFile(filepath.Join(dir, name), data, 0o600)) }
+	history, _ := json.Marshal(r.history)
+	keep("history.json", history)
+	status, _ := json.MarshalIndent(r.status.Load(), "", "  ")
+	keep("status.json", status)
+	timeline := fmt.Appendf(nil, "times count from %s\n", r.began.Format(time.RFC3339Nano))
+	for _, f := range r.history.Faults {
+		timeline = fmt.Appendf(timeline, "%8.3f %8.3f %s %v\n", f.Call.Seconds(), min(f.Return, r.now()).Seconds(), f.Kind, f.Members)
+	}
+	keep("faults.txt", timeline)
+	for _, n := range r.nodes {
+		keep(n.Name+".stacks", n.goroutines())
+	}
+	harness.Kill(r.cluster.Members...)
+	for _, n := range r.nodes {
+		keep(n.Name+".log", []byte(n.Log()))
+		_ = os.CopyFS(filepath.Join(dir, n.Name), os.DirFS(n.DataDir)) // a failed disk gives nothing
+	}
+	r.t.Logf("the history, logs and data are in %s; repeat the round with: make chaos CHAOS='-seed %d -duration 1s'", dir, r.seed)
+}
