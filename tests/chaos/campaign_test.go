@@ -23,6 +23,8 @@ var (
 const (
 	roundLength = 15 * time.Second
 	shortLength = 8 * time.Second
+	// mostFailures bounds the evidence that is left on disk.
+	mostFailures = 5
 )
 
 func TestCampaign(t *testing.T) {
@@ -34,9 +36,12 @@ func TestCampaign(t *testing.T) {
 		seed, length = cmp.Or(*seedFlag, uint64(rand.Uint32())), roundLength
 	}
 	total, began := &tally{injected: map[string]int{}, skipped: map[string]int{}}, time.Now()
+	failed := 0
 	for first := true; ctx.Err() == nil && (first || time.Since(began) < *duration); first, seed = false, seed+1 {
 		if !t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) { newRound(ctx, t, seed, total).run(length) }) {
-			break
+			if failed++; failed == mostFailures {
+				break
+			}
 		}
 	}
 	total.print(time.Since(began))
