@@ -31,9 +31,9 @@ test-long:
 test-deploy: image-context
 	go test -tags deploy -count 1 -timeout 20m -v ./tests/compose
 
-# The campaign of random faults. Options go in CHAOS.
+# The campaign of random faults. Pass options like this: make chaos CHAOS="-duration 1h -seed 7"
 chaos:
-	go run ./tests/chaos $(CHAOS)
+	cd tests/chaos && go test -v -timeout 0 -run TestCampaign -duration 10m $(CHAOS)
 
 # Go fuzzes one target at a time. It lists a package's targets and then names the package.
 fuzz:
