@@ -33,7 +33,7 @@ var (
 )
 
 var speedSuite = suite{columns: []string{ours, floor, theirs, builtIn}, rounds: 5, alternate: true, trials: []trial{
-	{sides: allSides, measure: recordAndReplay, rows: []row{
+	{sides: allSides, measure: recordReplayAndMemory, rows: []row{
 		{ID: "record", Title: "Record, 100 B", Unit: "MB/s", Chart: true, Targets: []target{{floor, atLeast, 0.6}, {theirs, atLeast, 10}}},
 		{ID: "replay", Title: "Replay, 100 B", Unit: "MB/s", Chart: true, Targets: []target{{floor, atLeast, 0.4}, {Against: theirs}}},
 		{ID: "memory", Title: "Peak memory of a member, under load", Unit: "MiB", Targets: memoryLimit},
@@ -94,13 +94,19 @@ func recordRow(ctx context.Context, s *sample, sys system, id string, bytes floa
 // settle lets the slower follower and the flushers finish.
 func (s *sample) settle(ctx context.Context) error { return sleep(ctx, s.scaled(300*time.Millisecond)) }
 
-func recordAndReplay(ctx context.Context, s *sample, sys system) error {
-	count, err := recordRow(ctx, s, sys, "record", smallBytes, small)
-	if err == nil && s.wants("replay", "memory") {
+// recordAndReplay replays only if the replay's row is wanted, or one that depends on it.
+func recordAndReplay(ctx context.Context, s *sample, sys system, recordID, replayID string, dependent ...string) error {
+	count, err := recordRow(ctx, s, sys, recordID, smallBytes, small)
+	if err == nil && s.wants(append(dependent, replayID)...) {
 		if err = s.settle(ctx); err == nil {
-			err = s.passes("replay", count, small, ctx.Err, func() (time.Duration, error) { return sys.replay(ctx) })
+			err = s.passes(replayID, count, small, ctx.Err, func() (time.Duration, error) { return sys.replay(ctx) })
 		}
 	}
+	return err
+}
+
+func recordReplayAndMemory(ctx context.Context, s *sample, sys system) error {
+	err := recordAndReplay(ctx, s, sys, "record", "replay", "memory")
 	if err == nil && s.side != floor {
 		s.put("memory", s.peakMemory())
 	}

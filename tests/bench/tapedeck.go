@@ -20,8 +20,8 @@ import (
 type tapedeckSettings struct {
 	members int
 	level   client.SyncLevel
-	// secure, if set, makes credentials in a folder, and returns the serve flags and client options that use them.
-	secure func(dir string) ([]string, client.Options, error)
+	// secure, if set, makes credentials for a host, and returns the serve flags and client options that use them.
+	secure func(ctx context.Context, g *group, host string) ([]string, client.Options, error)
 }
 
 // tapedeck is a cluster of clusterctl processes, driven through the public client.
@@ -45,7 +45,8 @@ func (t *tapedeck) start(ctx context.Context) error {
 	}
 	var options client.Options
 	if t.settings.secure != nil {
-		if t.flags, options, err = t.settings.secure(t.data); err != nil {
+		host, _, _ := strings.Cut(addresses[0], ":")
+		if t.flags, options, err = t.settings.secure(ctx, t.group, host); err != nil {
 			return err
 		}
 	}
