@@ -26,12 +26,13 @@ var expectedRoles = map[access.Role][]string{
 	access.Read: {
 		"GET /{$}", "GET /metrics", "GET /v1/hello", "GET /v1/status", "GET /v1/streams/replay", "GET /v1/recordings",
 		"GET /v1/recordings/{id}", "GET /v1/recordings/{id}/position", "GET /v1/recordings/{id}/segments",
-		"GET /v1/recordings/{id}/messages",
+		"GET /v1/recordings/{id}/messages", "GET /v1/events", "GET /v1/producers", "GET /v1/replays", "GET /v1/replications",
 	},
 	access.Write: {
 		"GET /v1/streams/publish", "POST /v1/recordings", "POST /v1/recordings/{id}/stop", "POST /v1/recordings/{id}/extend",
 		"POST /v1/recordings/{id}/claim", "POST /v1/recordings/{id}/messages", "POST /v1/recordings/{id}/holds/set",
-		"POST /v1/recordings/{id}/holds/release",
+		"POST /v1/recordings/{id}/holds/release", "POST /v1/subscriptions/send", "POST /v1/subscriptions/take",
+		"POST /v1/subscriptions/bound", "POST /v1/subscriptions/finish",
 	},
 	access.Admin: {
 		"POST /v1/recordings/{id}/truncate", "POST /v1/recordings/{id}/purge", "POST /v1/recordings/{id}/verify",
@@ -39,12 +40,14 @@ var expectedRoles = map[access.Role][]string{
 		"POST /v1/recordings/{id}/segments/purge", "POST /v1/recordings/{id}/segments/delete-detached",
 		"POST /v1/recordings/{id}/segments/attach", "POST /v1/recordings/{id}/segments/migrate",
 		"GET /v1/leader/successor", "POST /v1/leader/transfer", "POST /v1/members/remove", "POST /v1/members/replace",
-		"POST /v1/recover/accept-loss", "GET /debug/pprof/",
+		"POST /v1/recover/accept-loss", "GET /debug/pprof/", "POST /v1/replays/stop", "POST /v1/replications",
+		"POST /v1/recordings/{id}/replication/stop",
 	},
 	access.Member: {
 		"GET PEER/raft", "GET PEER/follow", "GET PEER/replay", "POST PEER/ping", "POST PEER/expect-leadership",
 		"POST PEER/survey", "POST PEER/hold", "POST PEER/report", "POST PEER/digest", "POST PEER/index", "POST PEER/resolve",
 		"POST PEER/join", "POST PEER/stored", "POST PEER/stage", "GET PEER/staged/{id}", "POST PEER/prepare-move",
+		"POST PEER/activity", "POST PEER/stop-readers", "POST PEER/source-views",
 	},
 }
 
@@ -60,7 +63,8 @@ func servedRoles(t *testing.T) map[string]access.Role {
 		}
 	}
 	served := map[string]access.Role{}
-	for _, r := range append((&member{config: DefaultConfig()}).routeTable(), route{method: http.MethodGet, path: api.HelloPath}) {
+	m := &member{config: DefaultConfig()}
+	for _, r := range append(m.routeTable(), route{method: http.MethodGet, path: api.HelloPath}) {
 		pattern := r.method + " " + r.path
 		role, covered := expected[pattern]
 		if !covered {
@@ -68,9 +72,13 @@ func servedRoles(t *testing.T) map[string]access.Role {
 		}
 		served[pattern] = role
 	}
-	for _, pattern := range slices.Concat(slices.Collect(maps.Keys(expected)), slices.Collect(maps.Keys(routeRoles))) {
-		if _, ok := served[pattern]; !ok && pattern != "/" {
-			t.Fatalf("%q has a role, but is not in the table of routes", pattern)
+	// A route that was added beside the table is refused unless it has a role, and then it shows here.
+	mux := m.routes()
+	for pattern := range routeRoles {
+		if _, listed := served[pattern]; !listed && pattern != "/" {
+			if _, matched := mux.Handler(requestFor(pattern)); matched == pattern {
+				t.Fatalf("%q is served, but is not in the table of routes", pattern)
+			}
 		}
 	}
 	return served
@@ -96,18 +104,23 @@ func (v visitor) with(name, value string) visitor {
 	return v
 }
 
-// open changes nothing: the recording does not exist, and the body is not JSON.
-func (v visitor) open(pattern string) (*http.Response, net.Conn, error) {
+// requestFor changes nothing: the recording does not exist, and the body is not JSON.
+func requestFor(pattern string) *http.Request {
 	method, path, _ := strings.Cut(strings.NewReplacer("{id}", "99", "{$}", "").Replace(pattern), " ")
 	r := succeed(http.NewRequest(method, "http://localhost"+path, nil))
 	if method == http.MethodPost {
 		r.Body, r.ContentLength = io.NopCloser(strings.NewReader("{")), 1
 	}
+	return r
+}
+
+func (v visitor) open(pattern string) (*http.Response, net.Conn, error) {
+	r := requestFor(pattern)
 	maps.Copy(r.Header, v.header)
 	if host := v.header.Get("Host"); host != "" {
 		r.Host = host
 	}
-	if slices.Contains(streamPaths, path) {
+	if slices.Contains(streamPaths, r.URL.Path) {
 		r.Header.Set("Connection", "Upgrade")
 		r.Header.Set("Upgrade", "tapedeck/1")
 	}
@@ -326,6 +339,28 @@ func TestWebPageCannotDriveOpenMember(t *testing.T) {
 	link.expect(t, "POST "+api.StopPath, http.StatusForbidden) // a form
 	for _, welcome := range []visitor{port, own, own.with("Sec-Fetch-Site", "same-origin").with("Origin", "http://"+port.address)} {
 		welcome.expect(t, "POST "+api.PurgePath, 0)
+	}
+}
+
+func TestDroppingACAEndsItsStreams(t *testing.T) {
+	t.Parallel()
+	ca, old := newAuthority(t), newAuthority(t)
+	config := securedBy(ca)
+	config.TLSCA = filepath.Join(t.TempDir(), "both.crt")
+	kept := succeed(os.ReadFile(ca.Files("").CA))
+	succeed(0, os.WriteFile(config.TLSCA, slices.Concat(kept, succeed(os.ReadFile(old.Files("").CA))), 0o600))
+	port, _ := runSingle(t, config)
+	dropped := port.showing(old.Files("n1"), ca)
+	// Raft waits for ever for a caller's first word, so nothing else would end this one.
+	response, conn, err := dropped.open("GET " + api.RaftPath)
+	if err != nil || response.StatusCode != http.StatusSwitchingProtocols {
+		t.Fatal(response, err)
+	}
+	defer conn.Close()
+	succeed(0, os.WriteFile(config.TLSCA, kept, 0o600))
+	dropped.await(t, "GET "+api.HelloPath, http.StatusUnauthorized)
+	if _, err := conn.Read(make([]byte, 1)); err == nil || os.IsTimeout(err) {
+		t.Errorf("the Raft stream outlived its CA: %v", err)
 	}
 }
 
