@@ -52,6 +52,6 @@ func (h *History) checkCauses(v *verdict) {
 		}
 	}
 	for _, o := range h.Operations {
-		expect(string(o.Verb), o.Outcome, o.Error, Unknown, Abandoned, Conflict, Stopped, OutOfRange, DiskFull, Fenced)
+		expect(string(o.Verb), o.Outcome, o.Error, Unknown, Abandoned, Conflict, Stopped, OutOfRange, DiskFull, Fenced, Truncated, Lost)
 	}
 }

@@ -269,4 +269,7 @@ func (t *tape) checkErrors() {
 	for _, read := range t.reads {
 		explain(read.Outcome, read.Error, read.Return)
 	}
+	for _, o := range t.operations {
+		explain(o.Outcome, o.Error, o.Return)
+	}
 }
