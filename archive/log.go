@@ -104,7 +104,12 @@ func segmentAt(segments []Segment, position batch.Position) int {
 
 // Stamp gives batches their places at the end of the log, in the recording's last span, ready for
 // Append. Their time is now, or the log's latest if the clock has gone back.
-func (l *Log) Stamp(batches []batch.Batch, now batch.Time) {
+func (l *Log) Stamp(batches []batch.Batch, now batch.Time) { l.stamp(batches, now, false) }
+
+// Restamp is Stamp for batches from another recording, which keep their times if those do not go back.
+func (l *Log) Restamp(batches []batch.Batch) { l.stamp(batches, 0, true) }
+
+func (l *Log) stamp(batches []batch.Batch, now batch.Time, keepTimes bool) {
 	l.mu.Lock()
 	span, limit, cuts := l.recording.LastSpan(), l.recording.SegmentSize, l.recording.Cuts
 	end, size, now := l.tail.End, l.tail.Size, max(now, l.tail.Last().Time)
@@ -114,6 +119,9 @@ func (l *Log) Stamp(batches []batch.Batch, now batch.Time) {
 	}
 	for _, b := range batches {
 		h := b.Header()
+		if keepTimes {
+			now = max(now, h.Time)
+		}
 		h.First, h.Span, h.Tag, h.Time = end, span.ID, span.Tag, now
 		if h.StartsSegment = size == 0 || size+int64(h.Size) > limit; h.StartsSegment {
 			size = 0

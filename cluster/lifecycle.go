@@ -42,7 +42,7 @@ func (e *epoch) start(r *http.Request, request api.Start) (client.Recording, err
 	outcome, err := e.propose(r.Context(), catalog.Mutation{Request: request.Request, Create: &catalog.Create{
 		Channel: request.Channel, Stream: request.Stream, SyncLevel: request.SyncLevel,
 		SegmentSize: cmp.Or(request.SegmentSize, e.config.SegmentSize), Tag: batch.Tag(rand.Uint32()),
-		Producer: request.Producer, Start: request.Start, Exclusive: request.Exclusive || request.Start != 0, MaxActive: e.config.MaxRecordings,
+		Producer: request.Producer, Unique: request.Unique, Start: request.Start, Exclusive: request.Exclusive || request.Start != 0, MaxActive: e.config.MaxRecordings,
 	}})
 	if err != nil {
 		return client.Recording{}, err
@@ -139,12 +139,16 @@ func (e *epoch) extend(r *http.Request, once api.Once) (client.Recording, error)
 		if !recording.Stopped {
 			return fault.New(fault.Conflict, "recording %d is already active", recording.ID)
 		}
-		if err := e.secure(r.Context(), recording.ID, recording.Stop); err != nil {
-			return err
-		}
-		mutation.Extend = &catalog.Extend{From: recording.Stop, After: recording.LastSpan().ID, MaxActive: e.config.MaxRecordings}
-		return e.commit(r.Context(), mutation)
+		return e.extendRecording(r.Context(), recording, mutation, 0)
 	})
+}
+
+func (e *epoch) extendRecording(ctx context.Context, r *catalog.Recording, mutation catalog.Mutation, replication catalog.Index) error {
+	if err := e.secure(ctx, r.ID, r.Stop); err != nil {
+		return err
+	}
+	mutation.Extend = &catalog.Extend{From: r.Stop, After: r.LastSpan().ID, MaxActive: e.config.MaxRecordings, Replication: replication}
+	return e.commit(ctx, mutation)
 }
 
 func (e *epoch) rename(r *http.Request, request api.Rename) (client.Recording, error) {
@@ -185,8 +189,12 @@ func (e *epoch) claim(r *http.Request, request api.Claim) (api.Claimed, error) {
 		return api.Claimed{}, fault.New(fault.Invalid, "a producer's name must be 1 to %d bytes long", maxProducerName)
 	}
 	id, err := recordingID(r)
+	if err != nil {
+		return api.Claimed{}, err
+	}
+	recording, err := e.usable(ctx, id)
 	if err == nil {
-		_, err = e.usable(ctx, id)
+		err = recording.CheckNotReplicating()
 	}
 	if err != nil {
 		return api.Claimed{}, err
@@ -199,7 +207,7 @@ func (e *epoch) claim(r *http.Request, request api.Claim) (api.Claimed, error) {
 	if err != nil {
 		return api.Claimed{}, err
 	}
-	recording := s.View().Recording
+	recording = s.View().Recording
 	claim := recording.Claims[request.Name]
 	switch {
 	case claim.Generation != outcome.Index:

@@ -1,12 +1,14 @@
 package cluster
 
 import (
+	"context"
 	"errors"
 	"maps"
 	"net/http"
 	"net/url"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
@@ -19,7 +21,7 @@ func describeCatalog(r *catalog.Recording) client.Recording {
 	out := client.Recording{
 		ID: r.ID, Channel: r.Channel, Stream: r.Stream, State: client.RecordingActive, Start: r.Start, End: r.Settled(),
 		SyncLevel: r.SyncLevel, SegmentSize: r.SegmentSize, Created: r.Created.Std().UTC(),
-		DetachedFrom: r.DeletedBelow, Retention: r.Retention, Holds: r.Holds,
+		DetachedFrom: r.DeletedBelow, Retention: r.Retention, Holds: r.Holds, Replication: describeReplication(r.Replication),
 	}
 	out.ProducerNames = slices.Sorted(maps.Keys(r.Claims))
 	if r.Stopped {
@@ -40,6 +42,11 @@ func (m *member) present(r *catalog.Recording, blocked string) client.Recording 
 		if out.Bytes = s.Log().BytesFrom(0); !r.Stopped {
 			out.End = max(out.End, s.View().Commit)
 		}
+	}
+	if e := m.epoch.Load(); e != nil && r.Replicating() {
+		e.mu.Lock()
+		e.copies[r.Replication.ID].addTo(&out, r.Replication)
+		e.mu.Unlock()
 	}
 	if blocked != "" {
 		out.State, out.Blocked = client.RecordingBlocked, blocked
@@ -68,7 +75,7 @@ func (e *epoch) describe(r *http.Request, _ api.None) (client.Recording, error) 
 
 type listing struct {
 	client.Filter
-	newestFirst bool
+	newestFirst, copiesOnly bool
 }
 
 func parseListing(query url.Values) (l listing, err error) {
@@ -80,6 +87,7 @@ func parseListing(query url.Values) (l listing, err error) {
 		return value
 	}
 	l.Channel, l.After, l.Limit = query.Get("channel"), catalog.RecordingID(number("after", 0, 64)), int(number("limit", 0, 32))
+	l.Contains = query.Get("contains")
 	if query.Has("stream") {
 		l.Stream = new(catalog.StreamID(number("stream", -1<<31, 32)))
 	}
@@ -89,13 +97,18 @@ func parseListing(query url.Values) (l listing, err error) {
 	return l, err
 }
 
+func (l listing) matches(r *catalog.Recording) bool {
+	return r.ID > l.After && (l.Channel == "" || r.Channel == l.Channel) && strings.Contains(r.Channel, l.Contains) &&
+		(l.Stream == nil || r.Stream == *l.Stream) && (!l.copiesOnly || r.Replication != nil)
+}
+
 func (l listing) selectFrom(c *catalog.Catalog) (ids []catalog.RecordingID) {
 	order := slices.All(c.Recordings)
 	if l.newestFirst {
 		order = slices.Backward(c.Recordings)
 	}
 	for _, r := range order {
-		if r.ID > l.After && (l.Channel == "" || r.Channel == l.Channel) && (l.Stream == nil || r.Stream == *l.Stream) {
+		if l.matches(r) {
 			if ids = append(ids, r.ID); len(ids) == l.Limit {
 				break
 			}
@@ -109,9 +122,13 @@ func (e *epoch) list(r *http.Request, _ api.None) ([]client.Recording, error) {
 	if err != nil {
 		return nil, err
 	}
-	c, err := e.confirm(r.Context())
+	return e.listed(r.Context(), l)
+}
+
+func (e *epoch) listed(ctx context.Context, l listing) ([]client.Recording, error) {
+	c, err := e.confirm(ctx)
 	if err == nil {
-		c, err = e.awaitTakeover(r.Context(), l.selectFrom(c)...)
+		c, err = e.awaitTakeover(ctx, l.selectFrom(c)...)
 	}
 	if err != nil {
 		return nil, err

@@ -75,7 +75,7 @@ func subjectOf(c *catalog.Catalog, query wire.ReplayQuery) (*catalog.Recording, 
 	if query.Channel == "" {
 		return c.Recording(query.Recording)
 	}
-	newest := listing{client.Filter{Channel: query.Channel, Limit: 1}, true}.selectFrom(c)
+	newest := listing{Filter: client.Filter{Channel: query.Channel, Limit: 1}, newestFirst: true}.selectFrom(c)
 	if len(newest) == 0 {
 		return nil, fault.New(fault.NotFound, "there is no recording of channel %q; list the recordings to see what there is", query.Channel)
 	}

@@ -44,6 +44,11 @@ func (m *member) status(r *http.Request, _ api.None) (client.Status, error) {
 	for _, recording := range s.catalog.Recordings {
 		s.recordings = append(s.recordings, m.present(recording, s.leader.out.Blocked[recording.ID]))
 	}
+	if leader := s.leader.from; leader.ID != "" && slices.ContainsFunc(s.catalog.Recordings, (*catalog.Recording).Replicating) {
+		for a := range poll(ctx, m, []consensus.Server{leader}, peerTimeout, api.SourceViewsPath, m.ownSourceViews, api.None{}) {
+			s.sources = a.out
+		}
+	}
 	return s.status(), nil
 }
 
@@ -55,6 +60,7 @@ type snapshot struct {
 	leader     answer[report] // zero if there is none
 	catalog    *catalog.Catalog
 	recordings []client.Recording
+	sources    sourceViews
 
 	commits  map[catalog.RecordingID]batch.Position
 	problems []string
@@ -121,6 +127,7 @@ func (s *snapshot) status() client.Status {
 	if change := s.catalog.Change; change != nil {
 		s.problem(nextWait, "%s%s", describeChange(change), prefixed("; waiting for ", s.leader.out.ChangeWaiting))
 	}
+	s.describeReplications(out.Recordings)
 	switch {
 	case !available:
 		out.Health = client.Unavailable
@@ -139,6 +146,23 @@ func (s *snapshot) status() client.Status {
 
 func (s *snapshot) anyDiskFull() bool {
 	return slices.ContainsFunc(s.servers, func(server consensus.Server) bool { return s.found[server.ID].out.DiskFull })
+}
+
+// describeReplications leaves the health alone, which is about this cluster's own members.
+func (s *snapshot) describeReplications(recordings []client.Recording) {
+	for i := range recordings {
+		out := &recordings[i]
+		if r, err := s.catalog.Recording(out.ID); err == nil && r.Replicating() {
+			s.sources[r.Replication.ID].addTo(out, r.Replication)
+		}
+		switch p := out.Replication; {
+		case p == nil:
+		case p.State == catalog.ReplicationFailed:
+			s.problem(fmt.Sprintf("clusterctl replication stop %d, once you have dealt with it", out.ID), "the replication into recording %d has failed: %s", out.ID, p.Problem)
+		case p.State == catalog.ReplicationRunning && p.Problem != "":
+			s.problem("clusterctl status --cluster "+strings.Join(p.Source, ","), "the replication into recording %d is held up: %s", out.ID, p.Problem)
+		}
+	}
 }
 
 func prefixed(prefix, text string) string {

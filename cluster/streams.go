@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"sync"
 	"time"
 
 	"github.com/tapedeck/tapedeck/archive/fault"
@@ -31,6 +32,14 @@ func (s slots) take() bool {
 
 func (s slots) release() { <-s }
 
+type addressKey struct{}
+
+// callerAddress is where the stream that ctx belongs to comes from.
+func callerAddress(ctx context.Context) string {
+	address, _ := ctx.Value(addressKey{}).(string)
+	return address
+}
+
 // stream upgrades a request to frames. If serve fails, its error is the last frame.
 func stream(serve func(context.Context, *transport.Conn) error) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -40,7 +49,7 @@ func stream(serve func(context.Context, *transport.Conn) error) http.Handler {
 		}
 		defer context.AfterFunc(r.Context(), func() { _ = conn.Close() })()
 		admission.MeterFrames(conn, r)
-		if err := serve(r.Context(), conn); err != nil {
+		if err := serve(context.WithValue(r.Context(), addressKey{}, r.RemoteAddr), conn); err != nil {
 			wire.Refuse(conn, err)
 		} else {
 			conn.Finish()
@@ -81,7 +90,9 @@ func (m *member) servePublisher(ctx context.Context, conn *transport.Conn) error
 	if _, err = e.usable(ctx, open.Recording); err == nil {
 		var s *plane.Stream
 		if s, err = m.plane.Stream(open.Recording); err == nil {
+			leave := m.enterProducer(ctx, open)
 			err = s.Publish(ctx, conn, open)
+			leave()
 		}
 	}
 	// A deposed leader's catalog is stale, and must not turn a producer away for good.
@@ -93,17 +104,44 @@ func (m *member) servePublisher(ctx context.Context, conn *transport.Conn) error
 	return err
 }
 
+// errReplayStopped is final, so the reader does not carry on at another member.
+var errReplayStopped = fault.New(fault.Stopped, "the replay was stopped")
+
 func (m *member) serveReader(ctx context.Context, conn *transport.Conn) error {
-	return m.serveReplay(ctx, conn, m.replaySlots, (*plane.Stream).Replay)
+	return m.serveReplay(ctx, conn, m.replaySlots, func(ctx context.Context, o openReplay) error {
+		ctx, cancel := context.WithCancelCause(ctx)
+		defer cancel(nil)
+		reader := &servedReader{stop: func() { cancel(errReplayStopped) }}
+		leave := m.enterReader(ctx, o.want, reader)
+		defer leave()
+		// A stopped reader that has stalled gives its slot back now, and hears why when it wakes.
+		defer context.AfterFunc(ctx, func() {
+			leave()
+			o.release()
+		})()
+		err := o.stream.Replay(ctx, conn, o.want, o.verify, &reader.sent)
+		if err != nil && errors.Is(context.Cause(ctx), errReplayStopped) {
+			return errReplayStopped
+		}
+		return err
+	})
 }
 
 func (m *member) servePeerReader(ctx context.Context, conn *transport.Conn) error {
-	return m.serveReplay(ctx, conn, m.peerReplaySlots, (*plane.Stream).ReplayToMember)
+	return m.serveReplay(ctx, conn, m.peerReplaySlots, func(ctx context.Context, o openReplay) error {
+		return o.stream.ReplayToMember(ctx, conn, o.want, o.verify)
+	})
 }
 
-type replayFunc func(s *plane.Stream, ctx context.Context, conn *transport.Conn, want wire.ReplayRange, verify bool) error
+// openReplay is a replay that has been accepted.
+type openReplay struct {
+	stream  *plane.Stream
+	want    wire.ReplayRange
+	verify  bool
+	release func() // gives its slot back early
+}
 
-func (m *member) serveReplay(ctx context.Context, conn *transport.Conn, slots slots, send replayFunc) error {
+func (m *member) serveReplay(ctx context.Context, conn *transport.Conn, slots slots, send func(context.Context, openReplay) error) error {
 	open, err := wire.Accept[wire.ReplayOpen](conn)
 	if err != nil {
 		return err
@@ -111,7 +149,8 @@ func (m *member) serveReplay(ctx context.Context, conn *transport.Conn, slots sl
 	if !slots.take() {
 		return fault.New(fault.Limit, "%s is serving %d replays, which is its limit; close one or raise max_replays", m.config.Name, cap(slots))
 	}
-	defer slots.release()
+	release := sync.OnceFunc(slots.release)
+	defer release()
 	want, s, err := m.prepareReplay(ctx, open)
 	if err != nil {
 		return err
@@ -126,7 +165,7 @@ func (m *member) serveReplay(ctx context.Context, conn *transport.Conn, slots sl
 		defer cancel()
 		_, _, _ = conn.Read()
 	}()
-	err = send(s, ctx, conn, want, open.Verify)
+	err = send(ctx, openReplay{s, want, open.Verify, release})
 	_ = conn.SetReadDeadline(time.Now())
 	<-ctx.Done()
 	return err
@@ -147,7 +186,7 @@ func (m *member) prepareReplay(ctx context.Context, open wire.ReplayOpen) (want 
 	ctx, cancel := context.WithTimeout(ctx, leaderWait)
 	defer cancel()
 	// A member that has not heard of the reader's span would take it for a history that is gone.
-	c, err := m.plane.Await(ctx, max(want.AsOf, wire.IndexOf(want.From)))
+	c, err := m.plane.Await(ctx, max(want.AsOf, want.Taken, wire.IndexOf(want.From)))
 	if err != nil {
 		return want, nil, err
 	}

@@ -52,6 +52,8 @@ func (c *Catalog) mutate(m Mutation) (RecordingID, error) {
 	case m.EndChange:
 		c.Change = nil
 		return 0, nil
+	case m.Delivery != nil:
+		return 0, c.changeDelivery(*m.Delivery, m.Time)
 	case m.Create != nil:
 		return c.create(*m.Create, m.Time)
 	}

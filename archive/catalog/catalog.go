@@ -28,6 +28,7 @@ type Head struct {
 	LastRecording RecordingID `json:"last_recording"`
 	Change        *Change     `json:"change,omitempty"`
 	LastEvent     EventNumber `json:"last_event,omitempty"`
+	Deliveries    []Delivery  `json:"deliveries,omitempty"` // oldest first
 }
 
 // Epoch is one leader with one set of voters.

@@ -26,6 +26,11 @@ func (c *Catalog) create(create Create, now batch.Time) (RecordingID, error) {
 	case create.SegmentSize < MinSegmentSize || create.SegmentSize > MaxSegmentSize:
 		return 0, fault.New(fault.Invalid, "a segment size of %d bytes is out of range; use 64KiB to 1GiB", create.SegmentSize)
 	}
+	if create.Unique {
+		if err := c.checkUnique(create); err != nil {
+			return 0, err
+		}
+	}
 	if active := c.Active(create.Channel, create.Stream); active != nil && !create.Exclusive && create.Source == nil {
 		if active.SyncLevel < create.SyncLevel {
 			return 0, fault.New(fault.Conflict, "recording %d of %q is active at sync level %d; stop it to start one at level %d",
@@ -51,6 +56,18 @@ func (c *Catalog) create(create Create, now batch.Time) (RecordingID, error) {
 		return r.ID, c.claim(r, create.Producer)
 	}
 	return r.ID, nil
+}
+
+func (c *Catalog) checkUnique(create Create) error {
+	for _, r := range c.Recordings {
+		if _, claimed := r.Claims[create.Producer]; claimed {
+			return fault.New(fault.Conflict, "recording %d already has a producer named %q", r.ID, create.Producer)
+		}
+		if create.Source != nil && r.IsCopyOf(create.Source.Cluster, create.Source.Recording) {
+			return changedMeanwhile(r) // the next try will find that copy
+		}
+	}
+	return nil
 }
 
 func (c *Catalog) mayActivate(channel string, stream StreamID, limit int) error {
@@ -103,8 +120,10 @@ func (c *Catalog) mutateRecording(r *Recording, m Mutation) error {
 	case m.Note != nil:
 		return c.noteReplication(r, *m.Note)
 	}
-	return fault.New(fault.Invalid, "the mutation names no operation")
+	return errNoOperation
 }
+
+var errNoOperation = fault.New(fault.Invalid, "the mutation names no operation")
 
 func (c *Catalog) stop(r *Recording, stop Stop, note *ReplicationNote, now batch.Time) error {
 	if !c.Running(r) || r.LastSpan().ID != stop.Span || stop.At < r.Settled() {

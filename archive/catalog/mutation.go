@@ -13,11 +13,12 @@ type Mutation struct {
 	// Recording is the subject of the operations from Stop on.
 	Recording RecordingID `json:"recording,omitempty"`
 
-	OpenEpoch   *OpenEpoch  `json:"open_epoch,omitempty"`
-	StartSpans  []StartSpan `json:"start_spans,omitempty"`
-	BeginChange *Change     `json:"begin_change,omitempty"`
-	EndChange   bool        `json:"end_change,omitempty"`
-	Create      *Create     `json:"create,omitempty"`
+	OpenEpoch   *OpenEpoch      `json:"open_epoch,omitempty"`
+	StartSpans  []StartSpan     `json:"start_spans,omitempty"`
+	BeginChange *Change         `json:"begin_change,omitempty"`
+	EndChange   bool            `json:"end_change,omitempty"`
+	Create      *Create         `json:"create,omitempty"`
+	Delivery    *DeliveryChange `json:"delivery,omitempty"`
 
 	Stop           *Stop     `json:"stop,omitempty"`
 	Extend         *Extend   `json:"extend,omitempty"`
@@ -67,6 +68,8 @@ type Create struct {
 	Producer string `json:"producer,omitempty"`
 	// Exclusive refuses an active recording instead.
 	Exclusive bool `json:"exclusive,omitempty"`
+	// Unique refuses to make a second recording with that Producer, or a second copy of that Source.
+	Unique bool `json:"unique,omitempty"`
 	// MaxActive is the proposer's limit on active recordings, or 0 for none.
 	MaxActive int `json:"max_active,omitempty"`
 	// Source makes the recording a copy, and implies Exclusive.

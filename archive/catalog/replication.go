@@ -74,6 +74,11 @@ func (r *Recording) Replicating() bool {
 	return r.Replication != nil && r.Replication.State == ReplicationRunning
 }
 
+// IsCopyOf reports whether the newest replication into the recording was from that one.
+func (r *Recording) IsCopyOf(cluster ClusterID, id RecordingID) bool {
+	return r.Replication != nil && r.Replication.Cluster == cluster && r.Replication.Recording == id
+}
+
 // CheckNotReplicating refuses what would make a running copy differ from its source.
 func (r *Recording) CheckNotReplicating() error {
 	if r.Replicating() {
@@ -93,7 +98,7 @@ func (r *Recording) forgetSourceSpans() {
 // replicate begins a copy into a stopped recording, or gives a running one new terms.
 func (c *Catalog) replicate(r *Recording, source Source) error {
 	next := &Replication{ID: c.Index, Source: source, State: ReplicationRunning}
-	if was := r.Replication; was != nil && was.Cluster == source.Cluster && was.Recording == source.Recording {
+	if was := r.Replication; r.IsCopyOf(source.Cluster, source.Recording) {
 		if next.Spans = was.Spans; r.Replicating() {
 			// Whoever waits for the earlier terms must still get what they asked for.
 			next.Until, next.Follow, next.ThroughStops = max(next.Until, was.Until), next.Follow || was.Follow, next.ThroughStops || was.ThroughStops
@@ -113,7 +118,7 @@ func (c *Catalog) replicate(r *Recording, source Source) error {
 }
 
 func (c *Catalog) noteReplication(r *Recording, note ReplicationNote) error {
-	if r.Replication == nil || r.Replication.ID != note.ID || note.End != "" && !r.Stopped {
+	if r.Replication == nil || r.Replication.ID != note.ID || note.End != "" && !r.Stopped && r.Replicating() {
 		return changedMeanwhile(r)
 	}
 	own := *r.Replication

@@ -63,6 +63,7 @@ type Recording struct {
 	DetachedFrom Position            `json:"detached_from"`
 	Retention    Retention           `json:"retention,omitzero"`
 	Holds        map[string]Position `json:"holds,omitempty"`
+	Replication  *Replication        `json:"replication,omitempty"`
 }
 
 // PossibleLoss notes that acknowledged messages may have been lost from Position on, and that the
@@ -83,6 +84,8 @@ type StartOptions struct {
 	// Producer is a name that a new recording has among its ProducerNames from its first moment.
 	// A caller that is killed can tell by it which recording it had started.
 	Producer string
+	// Unique makes it ErrConflict if any recording, stopped ones too, already has that Producer.
+	Unique bool
 	// Start is the first position, for a recording that continues another. Above 0 it implies Exclusive.
 	Start Position
 }
@@ -96,7 +99,7 @@ func (c *Client) Start(ctx context.Context, channel string, stream StreamID, opt
 		return Recording{}, err
 	}
 	return post[Recording](ctx, c, api.RecordingsPath, api.Start{
-		Once: api.NewOnce(), Channel: channel, Stream: stream, Producer: options.Producer,
+		Once: api.NewOnce(), Channel: channel, Stream: stream, Producer: options.Producer, Unique: options.Unique,
 		SyncLevel: options.SyncLevel, SegmentSize: options.SegmentSize, Exclusive: options.Exclusive, Start: options.Start,
 	})
 }
@@ -117,7 +120,9 @@ func (c *Client) Describe(ctx context.Context, id RecordingID) (Recording, error
 // Filter selects recordings. Its zero value selects all.
 type Filter struct {
 	Channel string
-	Stream  *StreamID
+	// Contains is any part of the channel's name.
+	Contains string
+	Stream   *StreamID
 	// After and Limit page through a listing: at most Limit recordings with ids above After.
 	After RecordingID
 	Limit int
@@ -127,6 +132,9 @@ func (f Filter) query() url.Values {
 	query := url.Values{"after": {strconv.FormatUint(uint64(f.After), 10)}, "limit": {strconv.Itoa(f.Limit)}}
 	if f.Channel != "" {
 		query.Set("channel", f.Channel)
+	}
+	if f.Contains != "" {
+		query.Set("contains", f.Contains)
 	}
 	if f.Stream != nil {
 		query.Set("stream", strconv.Itoa(int(*f.Stream)))
@@ -160,7 +168,9 @@ func (c *Client) Newest(ctx context.Context, filter Filter) (Recording, error) {
 	if err != nil {
 		return Recording{}, err
 	}
-	if len(found) == 0 {
+	if len(found) == 0 && filter.Channel == "" {
+		return Recording{}, fault.New(fault.NotFound, "no recording matches; list the recordings to see what there is")
+	} else if len(found) == 0 {
 		return Recording{}, fault.New(fault.NotFound, "there is no such recording of channel %q; list the recordings to see what there is", filter.Channel)
 	}
 	return found[0], nil

@@ -99,6 +99,7 @@ type Start struct {
 	SegmentSize int64             `json:"segment_size,omitempty"`
 	Exclusive   bool              `json:"exclusive,omitempty"`
 	Producer    string            `json:"producer,omitempty"`
+	Unique      bool              `json:"unique,omitempty"`
 	Start       batch.Position    `json:"start,omitempty"`
 }
 

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -17,22 +18,43 @@ func listCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "list", GroupID: sectionRecord, Args: arguments,
 		Short:   "List the recordings",
-		Example: "  clusterctl list\n  clusterctl list --channel orders --json",
+		Example: "  clusterctl list\n  clusterctl list --channel orders --json\n  clusterctl list --after 100 --limit 100",
 	}
 	var filter client.Filter
 	cmd.Flags().StringVar(&filter.Channel, "channel", "", "only recordings of the channel of this `NAME`")
 	stream := cmd.Flags().Int32("stream", 0, "only recordings with stream id `N`")
+	cmd.Flags().StringVar(&filter.Contains, "contains", "", "only recordings whose channel's name holds this `TEXT`")
+	var after, limit whole
+	cmd.Flags().Var(&after, "after", "only recordings with ids above this one, for the next page")
+	cmd.Flags().Var(&limit, "limit", "at most this many")
+	newest := cmd.Flags().Bool("newest", false, "only the newest that matches; exit 1 if none does")
 	cmd.RunE = a.connected(func(ctx context.Context, c *client.Client, _ []string) error {
+		if after.value != nil {
+			filter.After = client.RecordingID(min(*after.value, math.MaxInt64))
+		}
+		if limit.value != nil {
+			if filter.Limit = int(min(*limit.value, math.MaxInt32)); filter.Limit == 0 {
+				return usagef("--limit must be at least 1")
+			}
+		}
 		if cmd.Flags().Changed("stream") {
 			filter.Stream = new(client.StreamID(*stream))
 		}
-		recordings, err := c.List(ctx, filter)
+		recordings, err := list(ctx, c, filter, *newest)
 		if err != nil {
 			return err
 		}
 		return report(a, recordings, func(p page) { recordingTable(p, recordings) })
 	})
 	return cmd
+}
+
+func list(ctx context.Context, c *client.Client, filter client.Filter, newest bool) ([]client.Recording, error) {
+	if !newest {
+		return c.List(ctx, filter)
+	}
+	r, err := c.Newest(ctx, filter)
+	return []client.Recording{r}, err
 }
 
 func recordingTable(p page, recordings []client.Recording) {
@@ -67,6 +89,7 @@ func describe(p page, r client.Recording) {
 		p.row("stopped", r.Stopped.UTC().Format(time.RFC3339))
 	}
 	describeRetention(p, r)
+	describeReplication(p, r.Replication)
 	if r.Blocked != "" {
 		p.row("blocked", r.Blocked)
 	}

@@ -25,6 +25,8 @@ REC is a recording's id, or a channel's name for its newest recording. The exit 
 the whole range was printed. --follow rides out failovers, and ends when the recording is stopped or
 --until has passed.
 
+With --to, nothing is printed here: the replay waits in the cluster for "clusterctl receive".
+
 ` + timeHelp,
 		Example: `  clusterctl replay orders > orders.csv
   clusterctl replay orders --from 1000 --length 10 --format ndjson
@@ -32,7 +34,7 @@ the whole range was printed. --follow rides out failovers, and ends when the rec
   clusterctl replay 7 --since 5m --follow`,
 	}
 	var options client.ReplayOptions
-	var from, length whole
+	var from, length, bound whole
 	output, selected, flags := format.Lines, newSelector(cmd), cmd.Flags()
 	flags.Var(&output, "format", "lines, length-prefixed or ndjson; --json means ndjson")
 	flags.Var(&from, "from", "first position, `POS`, if not the recording's start")
@@ -42,6 +44,8 @@ the whole range was printed. --follow rides out failovers, and ends when the rec
 	flags.BoolVarP(&options.Follow, "follow", "f", false, "merge into the live stream")
 	flags.BoolVar(&options.ThroughStops, "through-stops", false, "with --follow, wait at a stop for the recording to be extended")
 	flags.StringVar(&options.Member, "member", "", "read only from the files of the member of this `NAME`")
+	to := flags.String("to", "", "send it to whoever receives the subscription of this `NAME`")
+	flags.Var(&bound, "bound", "with --to, wait at position `POS` until \"replays bound\" raises it")
 	cmd.RunE = a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 		if options.ThroughStops && !options.Follow {
 			return usagef("--through-stops needs --follow")
@@ -51,6 +55,14 @@ the whole range was printed. --follow rides out failovers, and ends when the rec
 		}
 		if options.Length = length.value; from.value != nil {
 			options.From = &client.Cursor{Position: client.Position(*from.value)}
+		}
+		if flags.Changed("to") {
+			if flags.Changed("format") {
+				return usagef("with --to, the receiver chooses the format")
+			}
+			return a.send(ctx, c, selected, args[0], *to, client.SendOptions{ReplayOptions: options, Bound: (*client.Position)(bound.value)})
+		} else if bound.value != nil {
+			return usagef("--bound needs --to; use --length for a replay of your own")
 		}
 		reader, err := selected.replay(ctx, c, args[0], options)
 		if err != nil {
@@ -62,6 +74,18 @@ the whole range was printed. --follow rides out failovers, and ends when the rec
 		})
 	})
 	return cmd
+}
+
+func (a *app) send(ctx context.Context, c *client.Client, selected *selector, rec, subscription string, options client.SendOptions) error {
+	r, err := selected.find(ctx, c, rec)
+	if err != nil {
+		return err
+	}
+	sent, err := c.Send(ctx, r.ID, subscription, options)
+	if err != nil {
+		return err
+	}
+	return report(a, sent, func(p page) { p.linef("replay %s of %s goes to the subscription %q", sent.ID, title(r), subscription) })
 }
 
 // replay is find for a reader. It needs no leader where the range is known to be committed.

@@ -54,6 +54,7 @@ func (v *statusView) render(p page) {
 		p.row(memberRow(member)...)
 	}
 	v.renderRecordings(p)
+	v.renderReplications(p)
 	if len(v.Problems) > 0 {
 		p.row()
 	}

@@ -3,6 +3,7 @@ package plane
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"github.com/tapedeck/tapedeck/archive"
@@ -44,19 +45,25 @@ func (o *outlet) send(chunk archive.Chunk, head batch.Position) error {
 }
 
 // Replay sends a reader the committed messages of a range, and returns nil after the last. History
-// and the live stream come from the same files, so there is no seam between them.
-func (s *Stream) Replay(ctx context.Context, conn *transport.Conn, want wire.ReplayRange, verify bool) error {
+// and the live stream come from the same files, so there is no seam between them. It keeps
+// reached at the position that it has sent up to.
+func (s *Stream) Replay(ctx context.Context, conn *transport.Conn, want wire.ReplayRange, verify bool, reached *atomic.Uint64) error {
 	o := &outlet{stream: s, conn: conn, reader: s.log.NewReader(want.From), verify: verify}
 	defer func() { o.reader.Close() }()
 	ticker := time.NewTicker(readerHeartbeat)
 	defer ticker.Stop()
 	for watching, idle := false, false; ctx.Err() == nil; {
 		v := s.View()
+		var rebound <-chan struct{}
+		if want.Delivery != 0 {
+			rebound = s.plane.Changed.Next()
+		}
 		sent, err := o.sendNext(v, want)
 		switch {
 		case err != nil:
 			return s.orPurged(err)
 		case sent:
+			reached.Store(uint64(o.reader.Cursor().Position))
 			idle = false
 			continue
 		case complete(v, want, o.reader.Cursor().Position):
@@ -69,6 +76,7 @@ func (s *Stream) Replay(ctx context.Context, conn *transport.Conn, want wire.Rep
 		if moved := s.moved.Next(); err == nil && s.View() == v {
 			select {
 			case <-moved:
+			case <-rebound:
 			case <-ctx.Done():
 			case <-ticker.C:
 				if idle {
@@ -111,6 +119,13 @@ func (o *outlet) sendNext(v *View, want wire.ReplayRange) (sent bool, err error)
 	limit, cut := intactUntil(v.Recording, want)
 	if cut != nil && from.Position >= limit {
 		return false, cut
+	}
+	if want.Delivery != 0 {
+		d, err := o.stream.plane.Catalog().Delivery(want.Delivery, want.Taken)
+		if err != nil {
+			return false, err
+		}
+		limit = min(limit, d.Bound)
 	}
 	chunk, err := o.read(min(limit, v.Readable()))
 	if err != nil || chunk.End == chunk.From {

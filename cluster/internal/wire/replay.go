@@ -58,6 +58,9 @@ type ReplayRange struct {
 	// AsOf is the catalog that the range was worked out in. A member waits until it has applied as much.
 	AsOf    catalog.Index `json:"as_of"`
 	Pending Pending       `json:"pending,omitzero"`
+	// Delivery and Taken name a replay to a subscription, and its receiver's turn at it.
+	Delivery catalog.Index `json:"delivery,omitempty"`
+	Taken    catalog.Index `json:"taken,omitempty"`
 	Mode
 }
 

@@ -1,0 +1,132 @@
+package client
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/transport"
+)
+
+type (
+	// EventNumber counts a cluster's events from 1, without gaps.
+	EventNumber = catalog.EventNumber
+	// EventKind says what happened. It is EventProgress or one of package catalog's kinds, and later
+	// releases may add more.
+	EventKind = catalog.EventKind
+)
+
+// EventProgress says that an active recording's commit position has moved. It has no number.
+const EventProgress EventKind = "progress"
+
+// Event is something that happened to a recording.
+type Event struct {
+	Number    EventNumber `json:"number,omitempty"`
+	Kind      EventKind   `json:"kind"`
+	Time      time.Time   `json:"time"`
+	Recording RecordingID `json:"recording"`
+	Channel   string      `json:"channel"`
+	Stream    StreamID    `json:"stream"`
+	Position  Position    `json:"position"`
+	Detail    string      `json:"detail,omitempty"`
+}
+
+// EventOptions adjusts Events. The zero value gives the numbered events from now on.
+type EventOptions struct {
+	// After resumes after the event of that number. The cluster remembers the last 4,096.
+	After *EventNumber
+	// Progress, if set, is about how often each recording that has grown gives an EventProgress.
+	Progress time.Duration
+}
+
+// Events is a subscription to a cluster's events. It is for one goroutine, and needs no closing.
+type Events struct {
+	client   *Client
+	interval time.Duration
+	last     EventNumber
+	queue    []Event
+	ends     map[RecordingID]Position // as last told
+	due      time.Time                // for the next look at progress
+}
+
+// Events subscribes. Every change that begins after it has returned will be seen.
+func (c *Client) Events(ctx context.Context, options EventOptions) (*Events, error) {
+	now, err := get[api.Events[Event]](ctx, c, fmt.Sprintf("%s?progress=%t", api.EventsPath, options.Progress > 0))
+	if err != nil {
+		return nil, err
+	}
+	e := &Events{client: c, interval: options.Progress, last: now.Last, ends: map[RecordingID]Position{}, due: time.Now().Add(options.Progress)}
+	for _, progress := range now.Progress {
+		e.ends[progress.Recording] = progress.Position
+	}
+	if options.After != nil {
+		e.last = *options.After
+	}
+	return e, nil
+}
+
+// Next waits for the next event. Numbered events come once each and in order, through failovers. A
+// subscriber that has fallen too far behind gets ErrPurged. After any other error, Next may be
+// called again.
+func (e *Events) Next(ctx context.Context) (Event, error) {
+	for len(e.queue) == 0 {
+		if err := e.fetch(ctx); err != nil {
+			return Event{}, err
+		}
+	}
+	event := e.queue[0]
+	e.queue = e.queue[1:]
+	return event, nil
+}
+
+func (e *Events) fetch(ctx context.Context) error {
+	wait, progress := time.Second, false
+	if left := time.Until(e.due); e.interval > 0 && left <= wait {
+		wait, progress = max(left, 0), true
+	}
+	path := fmt.Sprintf("%s?after=%d&wait=%dms&progress=%t", api.EventsPath, e.last, wait.Milliseconds(), progress)
+	found, err := await[api.Events[Event]](ctx, e.client, wait, http.MethodGet, path, api.None{})
+	if err != nil {
+		return err
+	}
+	e.queue, e.last = found.Events, found.Last
+	for _, event := range found.Events {
+		switch event.Kind {
+		case catalog.EventStarted, catalog.EventExtended, catalog.EventLost:
+			e.ends[event.Recording] = event.Position
+		case catalog.EventStopped:
+			delete(e.ends, event.Recording)
+		default:
+		}
+	}
+	if !progress || len(found.Events) > 0 && time.Now().Before(e.due) {
+		return nil
+	}
+	e.due = time.Now().Add(e.interval)
+	for _, event := range found.Progress {
+		if event.Position > e.ends[event.Recording] {
+			e.queue, e.ends[event.Recording] = append(e.queue, event), event.Position
+		}
+	}
+	return nil
+}
+
+// await puts a request to the leader that it may hold for a time. Unlike withLeader, it takes that
+// silence as no sign of trouble, so idle subscribers do not keep asking every member who leads.
+func await[Out, In any](ctx context.Context, c *Client, held time.Duration, method, path string, in In) (out Out, err error) {
+	if to := c.directory.current(); to.Address != "" {
+		patient, cancel := context.WithTimeout(ctx, held+roundLimit)
+		defer cancel()
+		if out, err = transport.Call[Out](patient, c.dialer, to.Target, method, path, in); err == nil || !transient(err) {
+			return out, err
+		}
+	}
+	err = c.withLeader(ctx, held+c.timeout, func(ctx context.Context, to leader) (err error) {
+		out, err = transport.Call[Out](ctx, c.dialer, to.Target, method, path, in)
+		return err
+	})
+	return out, err
+}

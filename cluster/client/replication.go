@@ -1,0 +1,111 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
+)
+
+// ReplicationState is running, synced, stopped or failed. Package catalog has the constants.
+type ReplicationState = catalog.ReplicationState
+
+// Replication describes the newest copy from another cluster into a recording.
+type Replication struct {
+	State           ReplicationState  `json:"state"`
+	Source          []string          `json:"source"`
+	SourceCluster   catalog.ClusterID `json:"source_cluster_id"`
+	SourceRecording RecordingID       `json:"source_recording"`
+	Follow          bool              `json:"follow"`
+	Until           *Position         `json:"until,omitempty"`
+	// Live is true while it gets each message as the source commits it.
+	Live bool `json:"live"`
+	// Lag counts the messages still to copy, as of the last word from the source. It is nil unless
+	// the replication is running and this leader has heard from the source.
+	Lag *uint64 `json:"lag,omitempty"`
+	// Problem says why it failed, or what holds it up.
+	Problem string `json:"problem,omitempty"`
+}
+
+// ReplicateOptions says what to copy. Source, and Recording or Channel, must be set.
+type ReplicateOptions struct {
+	// Source is any members of the other cluster. This cluster's leader dials them, with the
+	// credentials in its own settings.
+	Source []string
+	// Recording is an id in the source. If it is 0, Channel names its newest recording there.
+	Recording RecordingID
+	Channel   string
+
+	// Into is a stopped recording to carry on. By default that is an earlier copy of the source's
+	// recording, or the one that the source's was copied from. If there is none, or with New, the
+	// copy is a new recording.
+	Into RecordingID
+	New  bool
+	// Until is where the copy stops, if not at all that was committed before the call.
+	Until *Position
+	// Follow keeps copying until the source's recording is stopped, and with ThroughStops beyond that.
+	Follow, ThroughStops bool
+	// Progress, if set, is told the copy's end and its goal while Replicate waits.
+	Progress func(end, until Position)
+}
+
+// Replicate copies a recording from another cluster, with its channel, stream, positions, times and
+// producers. With Follow it returns once the replication is in the catalog, and otherwise once the
+// copy is complete. The cluster does the work, and carries on if ctx ends.
+func (c *Client) Replicate(ctx context.Context, options ReplicateOptions) (Recording, error) {
+	if err := checkText("channel", options.Channel); err != nil {
+		return Recording{}, err
+	}
+	begun, err := post[api.Replicating[Recording]](ctx, c, api.ReplicationsPath, api.Replicate{
+		Once: api.NewOnce(), Source: options.Source, Recording: options.Recording, Channel: options.Channel,
+		Into: options.Into, New: options.New, Until: options.Until, Follow: options.Follow, ThroughStops: options.ThroughStops,
+	})
+	if err != nil || options.Follow {
+		return begun.Recording, err
+	}
+	return c.awaitCopy(ctx, begun.Recording, begun.Until, options.Progress)
+}
+
+func (c *Client) awaitCopy(ctx context.Context, r Recording, until Position, progress func(end, until Position)) (Recording, error) {
+	for moved, pause := time.Now(), 2*time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
+		if progress != nil {
+			progress(r.End, until)
+		}
+		switch p := r.Replication; {
+		case p == nil:
+			return r, fault.New(fault.NotFound, "the copy, recording %d, was purged meanwhile", r.ID)
+		case p.State == catalog.ReplicationFailed:
+			return r, fault.New(fault.Conflict, "the replication into recording %d failed at position %d: %s", r.ID, r.End, p.Problem)
+		case p.State == catalog.ReplicationSynced, r.End >= until && (p.Until == nil || *p.Until > until):
+			return r, nil // the second is a replication that someone else wants to go further
+		case p.State != catalog.ReplicationRunning:
+			return r, fault.New(fault.Stopped, "the replication into recording %d was stopped at position %d; ask again to carry on", r.ID, r.End).At(r.End)
+		case time.Since(moved) > c.timeout:
+			return r, fault.New(fault.OutcomeUnknown, "the replication into recording %d has made no progress for %v: %s; it keeps trying until it is stopped",
+				r.ID, c.timeout, cmp.Or(p.Problem, "the source is silent"))
+		}
+		time.Sleep(pause)
+		next, err := c.Describe(ctx, r.ID)
+		if err != nil {
+			return r, outcomeUnknown(err)
+		}
+		if next.End > r.End {
+			moved = time.Now()
+		}
+		r = next
+	}
+}
+
+// Replications lists the recordings that are, or were, copied into.
+func (c *Client) Replications(ctx context.Context) ([]Recording, error) {
+	return get[[]Recording](ctx, c, api.ReplicationsPath)
+}
+
+// StopReplication ends the replication into a recording and stops the recording, which keeps what
+// was copied. On one that has failed, it takes the failure out of Status.
+func (c *Client) StopReplication(ctx context.Context, id RecordingID) (Recording, error) {
+	return post[Recording](ctx, c, api.For(api.StopReplicationPath, id), api.NewOnce())
+}

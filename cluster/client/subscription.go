@@ -1,0 +1,73 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/cluster/internal/wire"
+	"github.com/tapedeck/tapedeck/replay"
+)
+
+// SendOptions selects what Send replays. Member must be empty.
+type SendOptions struct {
+	ReplayOptions
+	// Bound, if set, is a position at which the replay waits until RaiseBound moves it.
+	Bound *Position
+}
+
+// Send asks for a replay that another process takes with Receive. The range is fixed now, and the
+// replay waits in the catalog until it is finished or stopped.
+func (c *Client) Send(ctx context.Context, id RecordingID, subscription string, options SendOptions) (Replay, error) {
+	request := api.Deliver[wire.ReplayQuery]{Once: api.NewOnce(), Subscription: subscription, Query: wire.ReplayQuery{Recording: id}, Bound: options.Bound}
+	if options.Member != "" {
+		return Replay{}, fault.New(fault.Invalid, "a replay to a subscription comes from any member; name none")
+	}
+	if err := errors.Join(checkText("subscription", subscription), options.fill(&request.Query)); err != nil {
+		return Replay{}, err
+	}
+	return post[Replay](ctx, c, api.DeliverPath, request)
+}
+
+// RaiseBound lets a bounded replay go on up to a position.
+func (c *Client) RaiseBound(ctx context.Context, id ReplayID, to Position) error {
+	_, err := post[api.None](ctx, c, api.BoundPath, api.OnDelivery{At: api.At{Once: api.NewOnce(), Position: &to}, ID: string(id)})
+	return err
+}
+
+// Delivery is a replay that was sent to a subscription. Beside a Reader's errors, Next gives
+// ErrStopped if the replay was stopped, and ErrFenced if another receiver has taken it over.
+type Delivery struct {
+	*Reader
+	ID ReplayID
+}
+
+// Receive waits for the oldest unfinished replay to a subscription, and takes it from its start, even
+// from another receiver. So one whose receiver died is not lost. Read it, call Finish, and close it.
+func (c *Client) Receive(ctx context.Context, subscription string) (*Delivery, error) {
+	if err := checkText("subscription", subscription); err != nil {
+		return nil, err
+	}
+	for {
+		request := api.Take{Once: api.NewOnce(), Subscription: subscription}
+		taken, err := await[api.Taken[wire.ReplayRange]](ctx, c, time.Second, http.MethodPost, api.TakePath, request)
+		if err != nil {
+			return nil, err
+		}
+		if want := taken.Range; want != nil {
+			r := &Reader{client: c, bounds: *want, cursor: want.From}
+			r.merge = replay.New(replay.Config{From: r.cursor, Sources: r.sources, Timeout: c.timeout})
+			return &Delivery{r, ReplayID(fmt.Sprint(want.Delivery))}, nil
+		}
+	}
+}
+
+// Finish removes the replay, read to its end or not, so that Receive goes on to the next.
+func (d *Delivery) Finish(ctx context.Context) error {
+	_, err := post[api.None](ctx, d.client, api.FinishPath, api.OnDelivery{At: api.At{Once: api.NewOnce()}, ID: string(d.ID), Taken: d.bounds.Taken})
+	return err
+}
