@@ -122,3 +122,24 @@ func TestAeronImportThatIsKilledCarriesOn(t *testing.T) {
 		t.Error("the copy differs")
 	}
 }
+
+func TestTwoAeronImportsAcrossAFailoverMakeOneCopy(t *testing.T) {
+	t.Parallel()
+	c := harness.New(t, harness.Options{})
+	dir, want := writeAeronArchive(t)
+	command, observer, leader := harness.Command{Args: []string{"archive", "import-aeron", dir, "--json"}}, c.Client(), c.Leader()
+	runs := []*harness.Process{c.Spawn(command), c.Spawn(command)}
+	harness.WaitFor(t, "an import to begin", func() bool {
+		_, err := observer.Newest(c.Context(), client.Filter{})
+		return err == nil
+	})
+	leader.Kill()
+	for _, run := range runs {
+		if result := run.Wait(); result.Code != 0 || !strings.HasPrefix(result.Stdout, `[{"aeron_id":0,"id":1,`) {
+			t.Errorf("a run gave %+v", result)
+		}
+	}
+	if listed := succeeds(observer.List(c.Context(), client.Filter{}))(t); len(listed) != 1 || c.MustRun("", "replay", "1") != want {
+		t.Errorf("the cluster has %+v", listed)
+	}
+}

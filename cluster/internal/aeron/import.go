@@ -2,6 +2,7 @@ package aeron
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -9,9 +10,11 @@ import (
 	"io/fs"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/cluster/internal/signal"
 )
 
 // Options adjusts Import. Both functions must be set.
@@ -45,20 +48,62 @@ type importer struct {
 	Options
 	dir    fs.FS
 	client *client.Client
+	added  map[int64]client.Position // by Aeron id
 }
 
 // Import copies every VALID recording of the Aeron archive in dir into a stopped recording of the
 // cluster. It checks everything before it changes anything, and carries on where an earlier run ended.
 func Import(ctx context.Context, c *client.Client, dir fs.FS, options Options) ([]Imported, error) {
-	im := &importer{options, dir, c}
+	im := &importer{options, dir, c, map[int64]client.Position{}}
 	sources, err := im.open()
 	if err != nil {
 		return nil, err
 	}
-	existing, err := c.List(ctx, client.Filter{})
-	if err != nil {
-		return nil, err
+	for {
+		existing, err := c.List(ctx, client.Filter{})
+		if err != nil {
+			return nil, err
+		}
+		results, err := im.run(ctx, sources, existing)
+		if !errors.Is(err, fault.Conflict) && !errors.Is(err, fault.Fenced) && !errors.Is(err, fault.Stopped) {
+			return results, err
+		}
+		// Two runs that kept taking the work from each other would never finish.
+		if moved, unknown := im.awaitOtherRun(ctx, sources, existing, errors.Is(err, fault.Fenced)); !moved {
+			return nil, cmp.Or(unknown, err)
+		}
 	}
+}
+
+// awaitOtherRun returns once the copies stand still, and reports whether they had moved since before.
+func (im *importer) awaitOtherRun(ctx context.Context, sources []recording, before []client.Recording, moved bool) (bool, error) {
+	const stillness = time.Second
+	for first := true; ; first = false {
+		now, err := im.client.List(ctx, client.Filter{})
+		if err != nil {
+			return false, err
+		}
+		was, _ := match(sources, before)
+		is, _ := match(sources, now)
+		still := slices.EqualFunc(was, is, func(a, b *job) bool {
+			return a.ID == b.ID && a.copied.End == b.copied.End && a.copied.State == b.copied.State
+		})
+		if moved = moved || !still; !moved || still && !first {
+			return moved, nil
+		}
+		if first {
+			im.Warn("the copies are changing, as when another import of this archive is running; waiting until that ends")
+		}
+		if before = now; !signal.Sleep(ctx, stillness) {
+			return false, context.Cause(ctx)
+		}
+	}
+}
+
+// run imports what the existing recordings lack. Whatever another run does meanwhile, the cluster
+// stores each message once: only one recording can bear a source's mark, only the mark's newest holder
+// can append, and only at the position that it expects.
+func (im *importer) run(ctx context.Context, sources []recording, existing []client.Recording) ([]Imported, error) {
 	jobs, err := match(sources, existing)
 	if err == nil {
 		err = im.stage(ctx, "checking", jobs, im.check)
@@ -77,6 +122,7 @@ func Import(ctx context.Context, c *client.Client, dir fs.FS, options Options) (
 	}
 	results := []Imported{}
 	for _, j := range jobs {
+		j.Added = im.added[j.AeronID]
 		results = append(results, j.Imported)
 	}
 	return results, nil
@@ -266,7 +312,7 @@ func (im *importer) load(ctx context.Context, j *job, read reading) (err error) 
 		}
 	}()
 	if j.ID == 0 {
-		j.copied, err = im.client.Start(ctx, j.Channel, j.Stream, client.StartOptions{Exclusive: true, Producer: j.source.producer()})
+		j.copied, err = im.client.Start(ctx, j.Channel, j.Stream, client.StartOptions{Exclusive: true, Unique: true, Producer: j.source.producer()})
 		j.ID = j.copied.ID
 	} else if !j.active() {
 		_, err = im.client.Extend(ctx, j.ID)
@@ -282,7 +328,9 @@ func (im *importer) load(ctx context.Context, j *job, read reading) (err error) 
 
 func (im *importer) publish(ctx context.Context, j *job, read reading) error {
 	stored := j.copied.End
-	options := client.PublisherOptions{Name: j.source.producer(), Expect: &stored}
+	options := client.PublisherOptions{Name: j.source.producer(), Expect: &stored, OnAck: func(_ client.Position, count int) {
+		im.added[j.AeronID] += client.Position(count)
+	}}
 	publisher, err := im.client.Publisher(ctx, j.ID, options)
 	if err == nil && client.Position(publisher.Next()) != stored {
 		// What a killed run had sent was still being committed. Now that run is fenced.
@@ -304,7 +352,7 @@ func (im *importer) publish(ctx context.Context, j *job, read reading) error {
 	if closed := publisher.Close(ctx); err == nil {
 		err = closed
 	}
-	if j.Added = end - stored; err == nil && end != j.Messages {
+	if err == nil && end != j.Messages {
 		return errors.New("its files changed while they were read")
 	}
 	return err

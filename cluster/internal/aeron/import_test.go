@@ -176,3 +176,19 @@ func TestImportLeavesOthersRecordingsAlone(t *testing.T) {
 		t.Fatalf("a whole copy that was extended became %+v: %v", r, err)
 	}
 }
+
+func TestImportGivesWayToARunThatOvertakesIt(t *testing.T) {
+	c, f := newTarget(t), newFixture(0, 0).fill(20)
+	overtaken := false
+	imported, err := Import(t.Context(), c.Client, directory(f), Options{Warn: t.Logf, Progress: func(stage string, _ int64) (func(int64), func()) {
+		if stage == "importing" && !overtaken {
+			overtaken = true
+			c.imports(20, f)
+		}
+		return func(int64) {}, func() {}
+	}})
+	if must(t, err); imported[0].ID != 1 || imported[0].Added != 0 {
+		t.Fatalf("the slower run gave %+v", imported)
+	}
+	c.imports(0, f)
+}
