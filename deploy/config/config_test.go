@@ -2,8 +2,10 @@ package config
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"net"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -11,15 +13,25 @@ import (
 	"testing"
 )
 
-// TestThreeMembersStart runs the files as they are, but for their addresses and directories.
+// TestThreeMembersStart runs the files as they are, but for their addresses and paths.
 func TestThreeMembersStart(t *testing.T) {
 	binary := filepath.Join(t.TempDir(), "clusterctl")
 	output(t, exec.Command("go", "build", "-o", binary, "../../cluster/cmd/clusterctl"))
+	certs := t.TempDir()
+	for _, line := range []string{"init", "member n1 10.0.0.1", "member n2 10.0.0.2", "member n3 10.0.0.3", "token ops --role admin"} {
+		output(t, exec.Command(binary, append(strings.Fields("certs "+line), "--dir", certs)...))
+	}
 	addresses := freeAddresses(t, 3)
 	peers := fmt.Sprintf("n1=%s,n2=%s,n3=%s", addresses[0], addresses[1], addresses[2])
 	for i, address := range addresses {
 		var log bytes.Buffer
-		member := exec.Command(binary, "serve", "--config", fmt.Sprintf("n%d.toml", i+1),
+		name := fmt.Sprintf("n%d.toml", i+1)
+		text, err := os.ReadFile(name)
+		config := filepath.Join(t.TempDir(), name)
+		if err := errors.Join(err, os.WriteFile(config, bytes.ReplaceAll(text, []byte("/etc/tapedeck"), []byte(certs)), 0o600)); err != nil {
+			t.Fatal(err)
+		}
+		member := exec.Command(binary, "serve", "--config", config,
 			"--data", t.TempDir(), "--run-dir", t.TempDir(), "--listen", address, "--peers", peers)
 		member.Stderr = &log
 		if err := member.Start(); err != nil {
@@ -33,7 +45,8 @@ func TestThreeMembersStart(t *testing.T) {
 		})
 	}
 	ctl := func(args ...string) string {
-		cmd := exec.Command(binary, append(args, "--cluster", strings.Join(addresses, ","))...)
+		cmd := exec.Command(binary, append(args, "--cluster", strings.Join(addresses, ","),
+			"--tls-ca", filepath.Join(certs, "ca.crt"), "--token-file", filepath.Join(certs, "ops.token"))...)
 		cmd.Stdin = strings.NewReader("hello\n")
 		return output(t, cmd)
 	}
