@@ -55,7 +55,7 @@ var errBadName = errors.New("a name is up to 63 letters, digits, dots, dashes, u
 
 const maxFileSize = 1 << 20
 
-// readText reads a small file, whatever byte-order mark it has.
+// readText reads a small file, whatever byte-order mark and line ends it has.
 func readText(path string) (string, error) {
 	if strings.Contains(path, "-----BEGIN") {
 		return "", errors.New("a setting holds PEM text where the path of a file belongs; save the text and name the file")
@@ -69,5 +69,5 @@ func readText(path string) (string, error) {
 	if len(text) > maxFileSize {
 		return "", fmt.Errorf("%s is over 1MiB; check that it is the right file", path)
 	}
-	return string(text), err
+	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text)), err
 }

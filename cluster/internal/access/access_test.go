@@ -39,7 +39,7 @@ func wantError(t *testing.T, err error, words string) {
 func savedForms(text string) []string {
 	crlf := strings.ReplaceAll(text, "\n", "\r\n")
 	utf16 := must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(crlf))
-	return []string{text, crlf, "\uFEFF" + crlf, utf16, strings.TrimSpace(text), "\n" + text + "\n\n"}
+	return []string{text, crlf, strings.ReplaceAll(text, "\n", "\r"), "\uFEFF" + crlf, utf16, strings.TrimSpace(text), "\n" + text + "\n\n"}
 }
 
 func newFolder(t *testing.T) Folder {
