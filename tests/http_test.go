@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/url"
 	"os/exec"
@@ -222,6 +223,21 @@ func TestHTTPMessages(t *testing.T) {
 			t.Errorf("the first try got status %d, want 409", status)
 		}
 		webAsk(t, http.MethodGet, m, path, "").is(t, "a\nbb\nc\n")
+	})
+
+	t.Run("a body that breaks off stores no half message", func(t *testing.T) {
+		path := start("broken")
+		conn, err := net.Dial("tcp", m.Listen)
+		harness.Must(t, err)
+		defer conn.Close()
+		_, err = fmt.Fprintf(conn, "POST %s HTTP/1.1\r\nHost: %s\r\nContent-Length: 100\r\n\r\nwhole\nhal", path, m.Listen)
+		harness.Must(t, err)
+		webAsk(t, http.MethodGet, m, path+"?follow&length=1", "").is(t, "whole\n")
+		harness.Must(t, conn.(*net.TCPConn).CloseWrite())
+		if answer, _ := io.ReadAll(conn); len(answer) == 0 || bytes.HasPrefix(answer, []byte("HTTP/1.1 200")) {
+			t.Errorf("the answer is %q", answer)
+		}
+		webAsk(t, http.MethodGet, m, path, "").is(t, "whole\n")
 	})
 
 	t.Run("an old retry has the positions that are remembered", func(t *testing.T) {

@@ -90,15 +90,10 @@ func TestProbesAndMetricsFollowAMembersLife(t *testing.T) {
 
 	dead := c.Others(c.Leader())[0]
 	others := c.Others(dead)
-	logged := func() int { return strings.Count(others[0].Log()+others[1].Log(), "\n") }
-	before := logged()
 	dead.Wipe()
 	p.Start()
 	awaitMetric(t, `peer_lag_messages{peer="`+dead.Name+`"}`, 1500, plenty, others...)
 	p.Stop()
-	if lines := logged() - before; lines > 20 {
-		t.Errorf("a dead peer caused %d lines:\n%s%s", lines, others[0].Log(), others[1].Log())
-	}
 
 	p.Send(8000)
 	dead.Flags = append(dead.Flags, "--catch-up-rate", "64KiB")

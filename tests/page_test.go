@@ -14,7 +14,12 @@ import (
 
 // With TAPEDECK_TEST_SCREENSHOTS=DIR, this waits for the charts to fill and saves what it sees.
 func TestStatusPage(t *testing.T) {
+	t.Parallel()
 	screenshots := os.Getenv("TAPEDECK_TEST_SCREENSHOTS")
+	load, catchUpRate := harness.Load{Size: 1000}, "256KiB"
+	if screenshots != "" {
+		load, catchUpRate = harness.Load{Size: 200, Rate: 10_000}, "8MiB"
+	}
 	c := harness.New(t, harness.Options{})
 	serving := c.Others(c.Leader())[0]
 	tab := browser.Open(t, serving.Listen)
@@ -34,7 +39,7 @@ func TestStatusPage(t *testing.T) {
 		}
 	}
 
-	p := c.Producer(c.Record("orders", client.StartOptions{}), harness.Load{Size: 1000}).Send(8000).Start()
+	p := c.Producer(c.Record("orders", client.StartOptions{}), load).Send(8000).Start()
 	c.Record("<script>", client.StartOptions{})
 	markup := c.Record("<img src=x onerror=alert(1)>", client.StartOptions{Start: 1<<60 + 1})
 	shows(text("health"), "^healthy$")
@@ -47,16 +52,14 @@ func TestStatusPage(t *testing.T) {
 	c.MustRun("", "stop", fmt.Sprint(markup))
 	c.MustRun("", "purge", fmt.Sprint(markup), "--yes")
 	if screenshots != "" {
-		shows("samples.length >= 26", "true")
+		began := tab.Eval("samples = samples.slice(-1), Date.now()") // without the first burst
+		shows("Date.now() - "+began+" > 26e3", "true")
 	}
+	save("healthy")
 
 	replaced := c.Others(serving, c.Leader())[0]
 	c.Forget(replaced)
-	rate := "256KiB"
-	if screenshots != "" {
-		rate = "4MiB"
-	}
-	c.Join("n4", "--replace", replaced.Name, "--catch-up-rate", rate)
+	c.Join("n4", "--replace", replaced.Name, "--catch-up-rate", catchUpRate)
 	shows(text("health"), "^degraded$")
 	shows(text("members"), `(?s)`+replaced.Name+`\s[^\n]*down.*n4\s.*learner.*replaying.*\d+% from n\d`)
 	shows(text("problems"), replaced.Name+" is down")
@@ -71,6 +74,10 @@ func TestStatusPage(t *testing.T) {
 		t.Errorf("the background is %s in the dark too", light)
 	}
 	save("dark")
+	tab.Resize(390)
+	shows("document.documentElement.scrollWidth", "^390$")
+	save("narrow")
+	tab.Resize(1040)
 
 	p.Stop()
 	serving.Kill()

@@ -53,7 +53,7 @@ const short = new Intl.NumberFormat("en", {notation: "compact", maximumSignifica
 const duration = s => s === 0 ? "0" : s < 1e-3 ? short(s * 1e6) + " µs" : s < 1 ? short(s * 1e3) + " ms" : short(s) + " s";
 
 function size(bytes) {
-  const power = Math.floor(Math.log2(Math.max(bytes, 1)) / 10);
+  const power = Math.floor(Math.log2(Math.max(bytes, 1) * 1.024) / 10);
   return (bytes / 1024 ** power).toFixed(power ? 1 : 0) + " " + ["B", "KiB", "MiB", "GiB", "TiB", "PiB"][power];
 }
 
@@ -137,26 +137,43 @@ function quantile(q, before, after) {
   return seconds;
 }
 
-function roundUp(value) {
-  const unit = 10 ** Math.floor(Math.log10(value));
-  return unit * [1, 2, 4, 6, 8, 10].find(step => step * unit >= value * 0.999);
+// A scale has its grid's values, and says how far up from 0 to 1 a value lies.
+function linear(values) {
+  const most = Math.max(10, ...values), unit = 10 ** Math.floor(Math.log10(most));
+  const ceiling = unit * [1, 1.5, 2, 3, 4, 6, 8, 10].find(step => step * unit >= most);
+  return {grid: [0, ceiling / 2, ceiling], height: value => value / ceiling};
+}
+
+// One slow second would flatten every other on a linear scale.
+function logarithmic(values) {
+  const low = Math.floor(Math.log10(Math.min(1e-4, ...values))), high = Math.ceil(Math.log10(Math.max(1e-2, ...values)));
+  return {grid: Array.from({length: high - low + 1}, (_, i) => 10 ** (low + i)), height: value => (Math.log10(value) - low) / (high - low)};
 }
 
 let samples = [], totals;
 
-// chart draws a line for each key, with a gap wherever a sample lacks it.
-function chart(id, keys, least, label) {
+// stretches splits the samples wherever one lacks the key, so that a chart shows a gap there.
+function stretches(key) {
+  const found = [[]];
+  for (const sample of samples) {
+    if (sample[key] === undefined) found.push([]);
+    else found.at(-1).push(sample);
+  }
+  return found.filter(stretch => stretch.length > 0);
+}
+
+function chart(id, keys, fit, label) {
   const svg = byId(id), left = 52, right = svg.clientWidth - 2, top = 8, bottom = svg.clientHeight - 20;
   const now = samples.at(-1).at, span = Math.max(now - samples[0].at, shortestChart);
-  const ceiling = roundUp(Math.max(least, ...samples.flatMap(s => keys.map(key => s[key] ?? 0))));
-  const x = at => right - (right - left) * (now - at) / span, y = value => bottom - (bottom - top) * value / ceiling;
-  const grid = [0, ceiling / 2, ceiling].flatMap(value => [
+  const scale = fit(samples.flatMap(s => keys.flatMap(key => s[key] ?? [])));
+  const x = at => right - (right - left) * (now - at) / span, y = value => bottom - (bottom - top) * scale.height(value);
+  const grid = scale.grid.flatMap(value => [
     shape("line", {x1: left, x2: right, y1: y(value), y2: y(value)}),
     shape("text", {x: left - 8, y: y(value) + 4, "text-anchor": "end"}, label(value)),
   ]);
-  const lines = keys.map((key, n) => shape("path", {
-    class: ["first", "second"][n],
-    d: samples.map((s, i) => s[key] === undefined ? "" : `${samples[i - 1]?.[key] === undefined ? "M" : "L"}${x(s.at)} ${y(s[key])}h0`).join(""),
+  const lines = keys.flatMap((key, n) => stretches(key).flatMap(stretch => {
+    const colour = ["first", "second"][n], d = "M" + stretch.map(s => `${x(s.at)} ${y(s[key])}h0`).join("L");
+    return [shape("path", {class: colour, d}), shape("path", {class: colour + " area", d: `${d}V${bottom}H${x(stretch[0].at)}`})];
   }));
   svg.replaceChildren(...grid, ...lines,
     shape("text", {x: left, y: bottom + 16}, `${Math.round(span / 1000)} s ago`),
@@ -176,8 +193,8 @@ async function pollActivity() {
   samples = [...samples.filter(s => sample.at - s.at <= longestChart), sample];
   say("rate", sample.messages === undefined ? "–" : `${short(sample.messages)} messages/s, ${size(sample.bytes)}/s`);
   for (const key of ["p50", "p99"]) say(key, `${key} ${sample[key] === undefined ? "–" : duration(sample[key])}`);
-  chart("rate-chart", ["messages"], 10, short);
-  chart("latency-chart", ["p50", "p99"], 1e-4, duration);
+  chart("rate-chart", ["messages"], linear, short);
+  chart("latency-chart", ["p50", "p99"], logarithmic, duration);
   setTimeout(pollActivity, pollEvery);
 }
 

@@ -44,7 +44,7 @@ func Open(t testing.TB, address string) *Tab {
 	harness.Must(t, err)
 	home, err := os.MkdirTemp("", "chromium-") // short, since it holds a socket
 	harness.Must(t, err)
-	cmd := exec.Command("chromium", "--headless", "--no-sandbox", "--disable-gpu", "--disable-dev-shm-usage", "--remote-debugging-pipe",
+	cmd := exec.Command("chromium", "--headless", "--no-sandbox", "--disable-gpu", "--hide-scrollbars", "--disable-dev-shm-usage", "--remote-debugging-pipe",
 		"--disable-background-networking", "--disable-component-update", "--no-proxy-server",
 		"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE "+host, "--user-data-dir="+home, "about:blank")
 	cmd.Env = append(os.Environ(), "HOME="+home, "TMPDIR="+home)
@@ -60,7 +60,7 @@ func Open(t testing.TB, address string) *Tab {
 	tab.session = tab.call("Target.attachToTarget", object{"targetId": target, "flatten": true}).SessionID
 	tab.call("Runtime.enable", object{})
 	tab.call("Log.enable", object{})
-	tab.call("Emulation.setDeviceMetricsOverride", object{"width": 1040, "height": 740, "deviceScaleFactor": 1, "mobile": false})
+	tab.Resize(1040)
 	tab.call("Page.navigate", object{"url": "http://" + address + "/"})
 	return tab
 }
@@ -109,14 +109,20 @@ func (tab *Tab) Eval(expression string) string {
 	return tab.call("Runtime.evaluate", object{"expression": "String(" + expression + ")"}).Result.Value
 }
 
+// Resize sets the window's width in pixels.
+func (tab *Tab) Resize(width int) {
+	tab.t.Helper()
+	tab.call("Emulation.setDeviceMetricsOverride", object{"width": width, "height": 600, "deviceScaleFactor": 1, "mobile": false})
+}
+
 // Prefer sets the colour scheme to "light" or "dark".
 func (tab *Tab) Prefer(scheme string) {
 	tab.t.Helper()
 	tab.call("Emulation.setEmulatedMedia", object{"features": []object{{"name": "prefers-color-scheme", "value": scheme}}})
 }
 
-// Screenshot returns a PNG.
+// Screenshot returns a PNG of the whole page.
 func (tab *Tab) Screenshot() []byte {
 	tab.t.Helper()
-	return tab.call("Page.captureScreenshot", object{}).Data
+	return tab.call("Page.captureScreenshot", object{"captureBeyondViewport": true}).Data
 }
