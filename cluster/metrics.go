@@ -24,6 +24,9 @@ func (collector) Describe(chan<- *prometheus.Desc) {}
 func (c collector) Collect(out chan<- prometheus.Metric) {
 	s := scrape(out)
 	s.gauge("build_info", "Always 1. Its labels name the member and its release.", 1, "member", c.config.Name, "version", Version)
+	if keys := c.credentials.keys; keys != nil {
+		s.gauge("certificate_expiry_timestamp_seconds", "When the member's certificate expires.", float64(keys.Current().Own.Leaf.NotAfter.Unix()))
+	}
 	var v *vitals
 	var fresh bool
 	if c.isReady() {

@@ -52,7 +52,7 @@ func TestStatusPage(t *testing.T) {
 	c.MustRun("", "stop", fmt.Sprint(markup))
 	c.MustRun("", "purge", fmt.Sprint(markup), "--yes")
 	if screenshots != "" {
-		began := tab.Eval("samples = samples.slice(-1), Date.now()") // without the first burst
+		began := tab.Eval("(samples = samples.slice(-1), Date.now())") // without the first burst
 		shows("Date.now() - "+began+" > 26e3", "true")
 	}
 	save("healthy")

@@ -1,0 +1,138 @@
+# Critical: appends are refused, or data is at risk. Warning: the cluster works, with less to spare.
+# Test with: promtool test rules alerts_test.yml
+groups:
+  - name: tapedeck
+    rules:
+      - alert: TapedeckNoLeader
+        expr: max by (job) (up{job=~"tapedeck.*"}) unless on (job) tapedeck_has_leader == 1
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: No member of {{ $labels.job }} that answers knows of a leader
+          description: Nothing can be appended. Start the members that are down, or mend the network between them.
+
+      - alert: TapedeckRecordingBlocked
+        expr: tapedeck_blocked_recordings > 0
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: '{{ $labels.job }} has blocked recordings: {{ $value }}'
+          description: They may have lost messages. "clusterctl status" names the members that they wait for.
+
+      - alert: TapedeckDiskFull
+        expr: tapedeck_disk_free_bytes < tapedeck_disk_reserve_bytes
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: '{{ $labels.instance }} is below its disk reserve'
+          description: It takes no appends. Purge what is not needed, or grow the disk.
+
+      - alert: TapedeckDiskStalled
+        expr: tapedeck_disk_stalled_seconds > 5
+        labels: {severity: critical}
+        annotations:
+          summary: A write on {{ $labels.instance }} has hung for {{ $value | humanizeDuration }}
+          description: Check its disk, and replace the member if the disk has failed.
+
+      - alert: TapedeckDamageUnrepaired
+        expr: tapedeck_damaged_places > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: '{{ $labels.instance }} has damage that no peer has repaired'
+          description: Start any member that is down, since it may have the good copy. Then run "clusterctl verify".
+
+      - alert: TapedeckNotScraped
+        expr: absent(up{job=~"tapedeck.*"})
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Prometheus has no job whose name starts with "tapedeck"
+          description: Without one, no alert can tell that members are down.
+
+      - alert: TapedeckMemberDown
+        expr: up{job=~"tapedeck.*"} == 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.instance }} cannot be scraped'
+          description: Restart or replace it. If it runs, check the credential that Prometheus uses.
+
+      - alert: TapedeckMemberSuspect
+        expr: tapedeck_suspect == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.instance }} may have lost messages that it acknowledged'
+          description: It is trusted again once it has caught up. Until then, do not restart the others.
+
+      - alert: TapedeckMemberNotReady
+        expr: tapedeck_ready == 0 unless tapedeck_suspect == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.instance }} runs but is not live'
+          description: Its /readyz says why, and "clusterctl status" shows how far it has caught up.
+
+      - alert: TapedeckFollowerLagging
+        expr: tapedeck_peer_lag_messages > 100000
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.peer }} is {{ $value | humanize }} messages behind'
+          description: A failover would have to wait for it. Check its disk, its network and catch_up_rate.
+
+      - alert: TapedeckFrequentElections
+        expr: max by (job) (tapedeck_elections_total) - max by (job) (tapedeck_elections_total offset 15m) > 5
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.job }} has had {{ $value }} elections in 15 minutes'
+          description: Look for a member that restarts or is short of CPU, and for a slow network.
+
+      - alert: TapedeckSlowCommits
+        expr: histogram_quantile(0.99, sum by (job, le) (rate(tapedeck_commit_duration_seconds_bucket[5m]))) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The slowest 1% of commits in {{ $labels.job }} take over {{ $value | humanizeDuration }}
+          description: Compare the members' sync times and lag to find the slow one.
+
+      - alert: TapedeckDiskFilling
+        expr: |
+          tapedeck_disk_free_bytes < 0.4 * tapedeck_disk_size_bytes
+          and predict_linear(tapedeck_disk_free_bytes[1h], 6 * 3600) < tapedeck_disk_reserve_bytes
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.instance }} will reach its disk reserve within six hours'
+          description: Purge what is not needed, set retention limits, or grow the disk.
+
+      - alert: TapedeckDamageRepaired
+        expr: increase(tapedeck_repairs_total[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.instance }} has repaired damage from a peer'
+          description: Nothing was lost, but its disk may be failing.
+
+      - alert: TapedeckMembershipChangeStuck
+        expr: max by (job) (tapedeck_membership_changing) == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: A membership change in {{ $labels.job }} has run for an hour
+          description: '"clusterctl status" says what it waits for.'
+
+      - alert: TapedeckReplaysNearLimit
+        expr: tapedeck_replays > 0.9 * tapedeck_replays_limit
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.instance }} is close to refusing readers'
+          description: Close idle readers, or raise max_replays.
+
+      - alert: TapedeckCertificateExpiring
+        expr: tapedeck_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: The certificate of {{ $labels.instance }} expires within two weeks
+          description: Run "clusterctl certs renew" and copy the new file over. No restart is needed.

@@ -1,0 +1,760 @@
+openapi: 3.0.3
+info:
+  title: Tapedeck
+  version: "1"
+  description: |
+    Every member serves all of these on its one port, and passes on what only the leader can answer. http.md is the
+    guide. x-role is the least role that an operation needs on a cluster with credentials. A client certificate serves
+    in place of a token.
+
+    A request may have only the fields that are named here. Answers may gain fields in later releases. Positions and ids
+    are 64-bit integers. Paths under /v1/peer/ are for members alone and are left out.
+servers:
+  - url: http://127.0.0.1:7101
+security: [{}, {token: []}, {tokenAsPassword: []}]
+
+paths:
+  /v1/recordings/{id}/messages:
+    parameters:
+      - name: id
+        in: path
+        required: true
+        description: A recording's id, or a percent-encoded channel name, meaning its newest recording.
+        schema: {type: string}
+      - {name: by_name, in: query, description: Take a number in the path as a channel's name., schema: {type: boolean}}
+      - {name: format, in: query, schema: {type: string, enum: [lines, length-prefixed, ndjson], default: lines}}
+    post:
+      operationId: publish
+      summary: Append the body's messages, and answer once a majority holds them all
+      x-role: write
+      parameters:
+        - {name: producer, in: query, description: A name. With first it makes a retry safe., schema: {type: string}}
+        - name: first
+          in: query
+          description: The producer's number for the body's first message, counting from 0.
+          schema: {$ref: "#/components/schemas/Count"}
+      requestBody:
+        content:
+          application/octet-stream: {schema: {type: string, format: binary}}
+      responses:
+        "200":
+          description: Every message is stored.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Published"}}}
+        default:
+          description: A refusal, or a failure part of the way through.
+          headers:
+            Tapedeck-Stored:
+              description: How many messages from the start of the body are known to be stored.
+              schema: {$ref: "#/components/schemas/Count"}
+          content: {application/json: {schema: {$ref: "#/components/schemas/Failure"}}}
+    get:
+      operationId: replay
+      summary: Replay messages, and optionally follow the live stream
+      x-role: read
+      parameters:
+        - {name: from, in: query, schema: {$ref: "#/components/schemas/Position"}}
+        - {name: length, in: query, description: How many messages., schema: {$ref: "#/components/schemas/Count"}}
+        - {name: since, in: query, schema: {$ref: "#/components/schemas/Time"}}
+        - {name: until, in: query, schema: {$ref: "#/components/schemas/Time"}}
+        - {name: follow, in: query, description: Go on until the recording stops., schema: {type: boolean}}
+      responses:
+        "200":
+          description: The messages. A replay that fails later ends without HTTP's last chunk.
+          headers:
+            Tapedeck-Recording: {schema: {$ref: "#/components/schemas/Id"}}
+            Tapedeck-From: {schema: {$ref: "#/components/schemas/Position"}}
+          content:
+            text/plain: {schema: {type: string}}
+            application/octet-stream: {schema: {type: string, format: binary}}
+            application/x-ndjson: {schema: {$ref: "#/components/schemas/Message"}}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/recordings:
+    get:
+      operationId: list
+      summary: List recordings
+      x-role: read
+      parameters:
+        - {name: channel, in: query, schema: {type: string}}
+        - {name: stream, in: query, schema: {$ref: "#/components/schemas/Stream"}}
+        - {name: after, in: query, description: Only ids above this., schema: {$ref: "#/components/schemas/Count"}}
+        - {name: limit, in: query, schema: {type: integer, minimum: 0}}
+        - {name: order, in: query, schema: {type: string, enum: [oldest, newest], default: oldest}}
+      responses:
+        "200": {$ref: "#/components/responses/Recordings"}
+        default: {$ref: "#/components/responses/Failure"}
+    post:
+      operationId: start
+      summary: Start a recording, or get the active one of that channel and stream
+      x-role: write
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [channel]
+              properties:
+                request: {$ref: "#/components/schemas/Request"}
+                channel: {type: string}
+                stream: {$ref: "#/components/schemas/Stream"}
+                sync_level: {$ref: "#/components/schemas/SyncLevel"}
+                segment_size: {$ref: "#/components/schemas/Count"}
+                exclusive: {type: boolean, description: Refuse if one is active already.}
+                producer: {type: string, description: Claimed as the recording starts.}
+                start: {$ref: "#/components/schemas/Position"}
+      responses:
+        "200": {$ref: "#/components/responses/Recording"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/recordings/{id}:
+    parameters: [{$ref: "#/components/parameters/Id"}]
+    get:
+      operationId: describe
+      summary: Describe a recording
+      x-role: read
+      responses:
+        "200": {$ref: "#/components/responses/Recording"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/recordings/{id}/position:
+    parameters: [{$ref: "#/components/parameters/Id"}]
+    get:
+      operationId: locate
+      summary: Find the first message stamped at or after a time
+      x-role: read
+      parameters:
+        - {name: time, in: query, required: true, schema: {$ref: "#/components/schemas/Time"}}
+      responses:
+        "200":
+          description: Its position, or the end if there is none.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [position, final]
+                properties:
+                  position: {$ref: "#/components/schemas/Position"}
+                  final: {type: boolean, description: No message still to come will be stamped before the time.}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/recordings/{id}/stop:
+    parameters: [{$ref: "#/components/parameters/Id"}]
+    post:
+      operationId: stop
+      summary: Stop a recording
+      x-role: write
+      requestBody: {$ref: "#/components/requestBodies/Once"}
+      responses:
+        "200": {$ref: "#/components/responses/Recording"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/recordings/{id}/extend:
+    parameters: [{$ref: "#/components/parameters/Id"}]
+    post:
+      operationId: extend
+      summary: Reopen a stopped recording
+      x-role: write
+      requestBody: {$ref: "#/components/requestBodies/Once"}
+      responses:
+        "200": {$ref: "#/components/responses/Recording"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/recordings/{id}/claim:
+    parameters: [{$ref: "#/components/parameters/Id"}]
+    post:
+      operationId: claim
+      summary: Claim a producer's name, fence its former holder, and learn its next number
+      x-role: write
+      requestBody: {$ref: "#/components/requestBodies/Named"}
+      responses:
+        "200":
+          description: The claim.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [producer, generation, next]
+                properties:
+                  producer: {$ref: "#/components/schemas/Count"}
+                  generation: {$ref: "#/components/schemas/Count"}
+                  next: {$ref: "#/components/schemas/Count"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/recordings/{id}/truncate:
+    parameters: [{$ref: "#/components/parameters/Id"}]
+    post:
+      operationId: truncate
+      summary: Drop a position and all later ones from a stopped recording
+      x-role: admin
+      requestBody: {$ref: "#/components/requestBodies/At"}
+      responses:
+        "200": {$ref: "#/components/responses/Recording"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/recordings/{id}/purge:
+    parameters: [{$ref: "#/components/parameters/Id"}]
+    post:
+      operationId: purge
+      summary: Delete a stopped recording
+      x-role: admin
+      requestBody: {$ref: "#/components/requestBodies/Once"}
+      responses:
+        "200": {$ref: "#/components/responses/Done"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/recordings/{id}/rename:
+    parameters: [{$ref: "#/components/parameters/Id"}]
+    post:
+      operationId: rename
+      summary: Change a recording's channel
+      x-role: admin
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [channel]
+              properties:
+                request: {$ref: "#/components/schemas/Request"}
+                channel: {type: string}
+      responses:
+        "200": {$ref: "#/components/responses/Recording"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/recordings/{id}/retention:
+    parameters: [{$ref: "#/components/parameters/Id"}]
+    post:
+      operationId: retain
+      summary: Replace a recording's limits of size and age
+      x-role: admin
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                request: {$ref: "#/components/schemas/Request"}
+                max_bytes: {$ref: "#/components/schemas/Count"}
+                max_age_ns: {$ref: "#/components/schemas/Count"}
+      responses:
+        "200": {$ref: "#/components/responses/Recording"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/recordings/{id}/holds/set:
+    parameters: [{$ref: "#/components/parameters/Id"}]
+    post:
+      operationId: setHold
+      summary: Keep everything from a position on, whatever the limits
+      x-role: write
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [name, position]
+              properties:
+                request: {$ref: "#/components/schemas/Request"}
+                name: {type: string}
+                position: {$ref: "#/components/schemas/Position"}
+      responses:
+        "200": {$ref: "#/components/responses/Recording"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/recordings/{id}/holds/release:
+    parameters: [{$ref: "#/components/parameters/Id"}]
+    post:
+      operationId: releaseHold
+      summary: Release a hold
+      x-role: write
+      requestBody: {$ref: "#/components/requestBodies/Named"}
+      responses:
+        "200": {$ref: "#/components/responses/Recording"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/recordings/{id}/verify:
+    parameters: [{$ref: "#/components/parameters/Id"}]
+    post:
+      operationId: verify
+      summary: Check a stretch of a recording on every member
+      x-role: admin
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [until]
+              properties:
+                from: {$ref: "#/components/schemas/Position"}
+                until: {$ref: "#/components/schemas/Position"}
+      responses:
+        "200":
+          description: The result up to next. Ask again from there until next reaches until.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [next, bytes]
+                properties:
+                  next: {$ref: "#/components/schemas/Position"}
+                  bytes: {$ref: "#/components/schemas/Count"}
+                  repaired: {type: array, items: {type: string}}
+                  problems: {type: array, items: {type: string}}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/recordings/{id}/segments:
+    parameters: [{$ref: "#/components/parameters/Id"}]
+    get:
+      operationId: segments
+      summary: List a recording's segments
+      x-role: read
+      responses:
+        "200":
+          description: The segments, oldest first.
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Segment"}}}}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/recordings/{id}/segments/detach:
+    parameters: [{$ref: "#/components/parameters/Id"}]
+    post:
+      operationId: detachSegments
+      summary: Move the start up to the segment that holds a position, and keep the files
+      x-role: admin
+      requestBody: {$ref: "#/components/requestBodies/At"}
+      responses:
+        "200": {$ref: "#/components/responses/Recording"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/recordings/{id}/segments/purge:
+    parameters: [{$ref: "#/components/parameters/Id"}]
+    post:
+      operationId: purgeSegments
+      summary: Move the start up to the segment that holds a position, and delete the files
+      x-role: admin
+      requestBody: {$ref: "#/components/requestBodies/At"}
+      responses:
+        "200": {$ref: "#/components/responses/Recording"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/recordings/{id}/segments/delete-detached:
+    parameters: [{$ref: "#/components/parameters/Id"}]
+    post:
+      operationId: deleteDetached
+      summary: Delete the detached segments
+      x-role: admin
+      requestBody: {$ref: "#/components/requestBodies/Once"}
+      responses:
+        "200": {$ref: "#/components/responses/Recording"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/recordings/{id}/segments/attach:
+    parameters: [{$ref: "#/components/parameters/Id"}]
+    post:
+      operationId: attachSegments
+      summary: Bring back detached or staged segments, all or from a position on
+      x-role: admin
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                request: {$ref: "#/components/schemas/Request"}
+                position: {$ref: "#/components/schemas/Position"}
+      responses:
+        "200":
+          description: While unfinished is true, nothing has changed yet. Send the same request again.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [recording]
+                properties:
+                  recording: {$ref: "#/components/schemas/Recording"}
+                  unfinished: {type: boolean}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/recordings/{id}/segments/migrate:
+    parameters: [{$ref: "#/components/parameters/Id"}]
+    post:
+      operationId: migrateSegments
+      summary: Move all of a stopped recording onto the end of this one that it adjoins
+      x-role: admin
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [source]
+              properties:
+                request: {$ref: "#/components/schemas/Request"}
+                source: {$ref: "#/components/schemas/Id"}
+      responses:
+        "200": {$ref: "#/components/responses/Recording"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/status:
+    get:
+      operationId: status
+      summary: Ask every member for its state
+      x-role: read
+      responses:
+        "200":
+          description: The status, whatever the health.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Status"}}}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/hello:
+    get:
+      operationId: hello
+      summary: Learn what this member knows of its cluster, without its asking anyone
+      x-role: read
+      parameters:
+        - {name: after, in: query, description: Wait for a later term., schema: {$ref: "#/components/schemas/Count"}}
+      responses:
+        "200":
+          description: Its view.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [cluster_id, member, term, members]
+                properties:
+                  cluster_id: {type: string}
+                  member: {type: string}
+                  term: {$ref: "#/components/schemas/Count"}
+                  leader: {type: string}
+                  members: {type: array, items: {$ref: "#/components/schemas/Seat"}}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/leader/successor:
+    get:
+      operationId: successor
+      summary: Name the member that is best placed to lead next
+      x-role: admin
+      responses:
+        "200": {$ref: "#/components/responses/Name"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/leader/transfer:
+    post:
+      operationId: transfer
+      summary: Hand leadership to a member, or to the best placed one
+      x-role: admin
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                request: {$ref: "#/components/schemas/Request"}
+                name: {type: string}
+      responses:
+        "200": {$ref: "#/components/responses/Name"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/members/remove:
+    post:
+      operationId: removeMember
+      summary: Begin to remove a member
+      x-role: admin
+      requestBody: {$ref: "#/components/requestBodies/Named"}
+      responses:
+        "200": {$ref: "#/components/responses/Leaving"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/members/replace:
+    post:
+      operationId: replaceMember
+      summary: Begin to give a member's seat to one that has joined
+      x-role: admin
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [name, with]
+              properties:
+                request: {$ref: "#/components/schemas/Request"}
+                name: {type: string}
+                with: {type: string}
+      responses:
+        "200": {$ref: "#/components/responses/Leaving"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/recover/accept-loss:
+    post:
+      operationId: acceptLoss
+      summary: Let every blocked recording go on from the longest tail there is, and list them
+      x-role: admin
+      requestBody: {$ref: "#/components/requestBodies/Once"}
+      responses:
+        "200": {$ref: "#/components/responses/Recordings"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/streams/publish:
+    get:
+      operationId: publishStream
+      summary: Upgrade to the Go client's protocol for publishing
+      x-role: write
+      responses:
+        "101": {$ref: "#/components/responses/Upgraded"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/streams/replay:
+    get:
+      operationId: replayStream
+      summary: Upgrade to the Go client's protocol for replaying
+      x-role: read
+      responses:
+        "101": {$ref: "#/components/responses/Upgraded"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /:
+    get:
+      operationId: page
+      summary: Get the status page
+      x-role: read
+      responses:
+        "200":
+          description: The page.
+          content: {text/html: {schema: {type: string}}}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /healthz:
+    get:
+      operationId: alive
+      summary: Check that the member runs and that its disk has not hung
+      x-role: anyone
+      security: []
+      responses:
+        "200": {$ref: "#/components/responses/Text"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /readyz:
+    get:
+      operationId: ready
+      summary: Check that the member has a leader, and is live and trusted
+      x-role: anyone
+      security: []
+      responses:
+        "200": {$ref: "#/components/responses/Text"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /metrics:
+    get:
+      operationId: metrics
+      summary: Get metrics for Prometheus
+      x-role: read
+      responses:
+        "200": {$ref: "#/components/responses/Text"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /debug/pprof/:
+    get:
+      operationId: profiles
+      summary: List Go's profiles, which lie below this path
+      x-role: admin
+      responses:
+        "200":
+          description: The list.
+          content: {text/html: {schema: {type: string}}}
+        default: {$ref: "#/components/responses/Failure"}
+
+components:
+  securitySchemes:
+    token: {type: http, scheme: bearer}
+    tokenAsPassword: {type: http, scheme: basic, description: For browsers. The user name is ignored.}
+
+  parameters:
+    Id: {name: id, in: path, required: true, schema: {$ref: "#/components/schemas/Id"}}
+
+  requestBodies:
+    Once:
+      content:
+        application/json:
+          schema:
+            type: object
+            properties:
+              request: {$ref: "#/components/schemas/Request"}
+    At:
+      required: true
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [position]
+            properties:
+              request: {$ref: "#/components/schemas/Request"}
+              position: {$ref: "#/components/schemas/Position"}
+    Named:
+      required: true
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [name]
+            properties:
+              request: {$ref: "#/components/schemas/Request"}
+              name: {type: string}
+
+  responses:
+    Failure:
+      description: A refusal, which changed nothing, unless its code is outcome_unknown.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Failure"}}}
+    Recording:
+      description: The recording as it now is.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Recording"}}}
+    Recordings:
+      description: Recordings.
+      content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Recording"}}}}
+    Name:
+      description: A member's name.
+      content: {application/json: {schema: {type: object, required: [name], properties: {name: {type: string}}}}}
+    Leaving:
+      description: The member that is leaving. The change has begun, and is over when the status has changing false.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Seat"}}}
+    Done:
+      description: Done.
+      content: {application/json: {schema: {type: object}}}
+    Text:
+      description: Plain text.
+      content: {text/plain: {schema: {type: string}}}
+    Upgraded:
+      description: The connection now carries the Go client's binary frames.
+
+  schemas:
+    Id: {type: integer, format: int64, minimum: 1, description: A recording's id.}
+    Position: {type: integer, format: int64, minimum: 0, description: A message's number in its recording.}
+    Count: {type: integer, format: int64, minimum: 0}
+    Stream: {type: integer, format: int32}
+    Time: {type: string, format: date-time}
+    SyncLevel: {type: integer, enum: [0, 1, 2], description: "Page cache, fdatasync or fsync."}
+    Request: {type: string, description: Any unique text. A change that is repeated with it takes effect once.}
+    Failure:
+      type: object
+      required: [error]
+      properties:
+        error:
+          type: object
+          required: [code, message]
+          properties:
+            code: {type: string, description: One of those in http.md. Later releases may add more.}
+            message: {type: string}
+            position: {$ref: "#/components/schemas/Position"}
+    Message:
+      type: object
+      description: One line of ndjson. It has data if the payload is UTF-8, and otherwise data_base64.
+      required: [position, time, producer]
+      properties:
+        position: {$ref: "#/components/schemas/Position"}
+        time: {$ref: "#/components/schemas/Time"}
+        producer: {type: string}
+        data: {type: string}
+        data_base64: {type: string, format: byte}
+    Published:
+      type: object
+      required: [recording, count, duplicates, positions]
+      properties:
+        recording: {$ref: "#/components/schemas/Id"}
+        count: {type: integer, format: int64, description: The messages in the body.}
+        duplicates: {type: integer, format: int64, description: How many of the first of them were stored already.}
+        positions:
+          type: array
+          description: Where the messages lie, in order. Duplicates too old to be remembered are missing at the front.
+          items:
+            type: object
+            required: [first, count]
+            properties:
+              first: {$ref: "#/components/schemas/Position"}
+              count: {$ref: "#/components/schemas/Count"}
+        next: {type: integer, format: int64, description: The number of a named producer's next new message.}
+    Recording:
+      type: object
+      required: [id, channel, stream, state, start, end, sync_level, segment_size, bytes, created, detached_from]
+      properties:
+        id: {$ref: "#/components/schemas/Id"}
+        channel: {type: string}
+        stream: {$ref: "#/components/schemas/Stream"}
+        state: {type: string, enum: [active, stopped, blocked]}
+        start: {$ref: "#/components/schemas/Position"}
+        end: {$ref: "#/components/schemas/Position"}
+        sync_level: {$ref: "#/components/schemas/SyncLevel"}
+        segment_size: {$ref: "#/components/schemas/Count"}
+        bytes: {$ref: "#/components/schemas/Count"}
+        created: {$ref: "#/components/schemas/Time"}
+        stopped: {$ref: "#/components/schemas/Time"}
+        producer_names: {type: array, items: {type: string}}
+        blocked: {type: string, description: "Why it is blocked, and what to do."}
+        possible_losses:
+          type: array
+          items:
+            type: object
+            required: [position, accepted]
+            properties:
+              position: {$ref: "#/components/schemas/Position"}
+              accepted: {$ref: "#/components/schemas/Time"}
+        detached_from: {$ref: "#/components/schemas/Position"}
+        retention:
+          type: object
+          properties:
+            max_bytes: {$ref: "#/components/schemas/Count"}
+            max_age_ns: {$ref: "#/components/schemas/Count"}
+        holds: {type: object, additionalProperties: {$ref: "#/components/schemas/Position"}}
+    Segment:
+      type: object
+      required: [first, end, bytes]
+      properties:
+        first: {$ref: "#/components/schemas/Position"}
+        end: {$ref: "#/components/schemas/Position"}
+        bytes: {$ref: "#/components/schemas/Count"}
+    Seat:
+      type: object
+      required: [id, address, voter]
+      properties:
+        id: {type: string}
+        address: {type: string}
+        voter: {type: boolean}
+    Status:
+      type: object
+      required: [cluster_id, health, leader, epoch, can_lose, members, recordings, changing, problems]
+      properties:
+        cluster_id: {type: string}
+        health: {type: string, enum: [healthy, degraded, unavailable]}
+        leader: {type: string, description: Empty if there is none.}
+        epoch: {$ref: "#/components/schemas/Count"}
+        epoch_opened: {$ref: "#/components/schemas/Time"}
+        can_lose: {type: integer, description: How many more voters may fail before appends stop.}
+        members: {type: array, items: {$ref: "#/components/schemas/Member"}}
+        recordings: {type: array, items: {$ref: "#/components/schemas/Recording"}}
+        changing: {type: boolean, description: A membership change is under way.}
+        problems: {type: array, items: {type: string}}
+        next: {type: string, description: The command most likely to help.}
+    Member:
+      type: object
+      required: [name, id, address, role, state]
+      properties:
+        name: {type: string}
+        id: {type: string}
+        address: {type: string}
+        role: {type: string, enum: [leader, follower, learner]}
+        state: {type: string, enum: [live, replaying, suspect, down]}
+        lag: {$ref: "#/components/schemas/Count"}
+        source: {type: string, description: The peer that it replays from.}
+        catch_up:
+          type: object
+          required: [percent, bytes_per_s, seconds_left]
+          properties:
+            percent: {type: number}
+            bytes_per_s: {$ref: "#/components/schemas/Count"}
+            seconds_left: {type: number}
+        answer_ms: {type: number}
+        disk_free_bytes: {$ref: "#/components/schemas/Count"}
+        disk_total_bytes: {$ref: "#/components/schemas/Count"}
+        catch_up_sent_bytes: {$ref: "#/components/schemas/Count"}
+        version: {type: string}

@@ -1,0 +1,278 @@
+package tests
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"mime"
+	"net/http"
+	"net/url"
+	"os"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/tests/internal/harness"
+)
+
+// apiNode is any object in docs/openapi.yaml, with the keys that the tests look at.
+type apiNode struct {
+	Ref         string `yaml:"$ref"`
+	OperationID string `yaml:"operationId"`
+	Get, Post   *apiNode
+	Parameters  []*apiNode
+	RequestBody *apiNode `yaml:"requestBody"`
+	Name, In    string
+
+	Responses, Content, Headers, Properties map[string]*apiNode
+
+	Schema, Items *apiNode
+	Values        *apiNode `yaml:"additionalProperties"`
+	Type          string
+	Enum          []string
+	Required      any // names in a schema, and otherwise a flag
+}
+
+type apiFile struct {
+	*testing.T `yaml:"-"`
+	Paths      map[string]*apiNode
+	Components map[string]map[string]*apiNode
+}
+
+func readOpenAPI(t *testing.T) apiFile {
+	text, err := os.ReadFile("../docs/openapi.yaml")
+	harness.Must(t, err)
+	f := apiFile{T: t}
+	harness.Must(t, yaml.Unmarshal(text, &f))
+	return f
+}
+
+func (f apiFile) resolve(n *apiNode) *apiNode {
+	if n == nil || n.Ref == "" {
+		return n
+	}
+	kind, name, _ := strings.Cut(strings.TrimPrefix(n.Ref, "#/components/"), "/")
+	if f.Components[kind][name] == nil {
+		f.Fatalf("there is no %s", n.Ref)
+	}
+	return f.Components[kind][name]
+}
+
+func (n *apiNode) required() []any {
+	names, _ := n.Required.([]any)
+	return names
+}
+
+// check fails on a value that does not fit its schema, or has a field that the schema does not name.
+func (f apiFile) check(where string, schema *apiNode, value any) {
+	if schema = f.resolve(schema); schema == nil {
+		f.Errorf("%s is not described", where)
+		return
+	}
+	kind := "null"
+	switch value := value.(type) {
+	case map[string]any:
+		kind = "object"
+		for name, field := range value {
+			f.check(where+"."+name, cmp.Or(schema.Properties[name], schema.Values), field)
+		}
+		for _, name := range schema.required() {
+			if value[name.(string)] == nil {
+				f.Errorf("%s lacks %s", where, name)
+			}
+		}
+	case []any:
+		kind = "array"
+		for _, item := range value {
+			f.check(where+"[]", schema.Items, item)
+		}
+	case float64:
+		if kind = "number"; schema.Type == "integer" && value == float64(uint64(value)) {
+			kind = "integer"
+		}
+	case string:
+		kind = "string"
+	case bool:
+		kind = "boolean"
+	}
+	if kind != schema.Type || schema.Enum != nil && !slices.Contains(schema.Enum, fmt.Sprint(value)) {
+		f.Errorf("%s is the %s %v, and described as %s %v", where, kind, value, schema.Type, schema.Enum)
+	}
+}
+
+func (f apiFile) checkJSON(where string, schema *apiNode, text string) (value any) {
+	harness.Must(f, json.Unmarshal([]byte(text), &value))
+	f.check(where, schema, value)
+	return value
+}
+
+// Some fields appear only in trouble, so these are compared with their types too.
+func TestOpenAPISchemasHaveTheClientsFields(t *testing.T) {
+	f := readOpenAPI(t)
+	var compare func(where string, schema *apiNode, of reflect.Type)
+	compare = func(where string, schema *apiNode, of reflect.Type) {
+		switch schema = f.resolve(schema); {
+		case schema == nil:
+			t.Errorf("%s is not described", where)
+		case of.Kind() == reflect.Pointer:
+			compare(where, schema, of.Elem())
+		case of.Kind() == reflect.Slice:
+			compare(where, schema.Items, of.Elem())
+		case of.Kind() == reflect.Struct && of != reflect.TypeFor[time.Time]():
+			unmatched := maps.Clone(schema.Properties)
+			for field := range of.Fields() {
+				name, _, optional := strings.Cut(field.Tag.Get("json"), ",omit")
+				if slices.Contains(schema.required(), any(name)) == optional {
+					t.Errorf("%s.%s should have required: %v", where, name, !optional)
+				}
+				compare(where+"."+name, unmatched[name], field.Type)
+				delete(unmatched, name)
+			}
+			for name := range unmatched {
+				t.Errorf("%s has no field %s", where, name)
+			}
+		}
+	}
+	compare("Status", f.Components["schemas"]["Status"], reflect.TypeFor[client.Status]())
+	compare("Failure", f.Components["schemas"]["Failure"].Properties["error"], reflect.TypeFor[client.Error]())
+}
+
+func TestEveryOpenAPIOperationWorksAsDescribed(t *testing.T) {
+	t.Parallel()
+	f := readOpenAPI(t)
+	c := harness.New(t, harness.Options{})
+	type operation struct {
+		*apiNode
+		method, path string
+	}
+	operations := map[string]operation{}
+	// untried ends up empty if every operation, query parameter and field of a request was used.
+	untried := map[string]bool{}
+	jsonBody := func(op *apiNode) *apiNode {
+		if body := f.resolve(op.RequestBody); body != nil && body.Content["application/json"] != nil {
+			return f.resolve(body.Content["application/json"].Schema)
+		}
+		return nil
+	}
+	for path, item := range f.Paths {
+		for method, op := range map[string]*apiNode{http.MethodGet: item.Get, http.MethodPost: item.Post} {
+			if op == nil || op.Responses["101"] != nil { // the Go client's tests use those
+				continue
+			}
+			operations[op.OperationID], untried[op.OperationID] = operation{op, method, path}, true
+			op.Parameters = append(op.Parameters, item.Parameters...)
+			for _, p := range op.Parameters {
+				if p.In == "query" {
+					untried[op.OperationID+"?"+p.Name] = true
+				}
+			}
+			if body := jsonBody(op); body != nil {
+				for name := range body.Properties {
+					untried[op.OperationID+"."+name] = true
+				}
+			}
+		}
+	}
+
+	via, calls := c.Members[0], 0
+	// call takes the path's parameter, a query, or both as "1?query".
+	call := func(status int, name, target, body string) {
+		t.Helper()
+		op, known := operations[name]
+		if !known {
+			t.Fatalf("there is no operation %s", name)
+		}
+		delete(untried, name)
+		id, query, _ := strings.Cut(target, "?")
+		given, err := url.ParseQuery(query)
+		harness.Must(t, err)
+		for parameter := range given {
+			if delete(untried, name+"?"+parameter); !slices.ContainsFunc(op.Parameters, func(p *apiNode) bool { return p.Name == parameter }) {
+				t.Errorf("%s has no parameter %s", name, parameter)
+			}
+		}
+		if schema := jsonBody(op.apiNode); schema != nil {
+			if calls++; schema.Properties["request"] != nil {
+				body = strings.TrimSuffix(fmt.Sprintf(`"request":"r%d",%s`, calls, body), ",")
+			}
+			body = "{" + body + "}"
+			for field := range f.checkJSON(name+"'s request", schema, body).(map[string]any) {
+				delete(untried, name+"."+field)
+			}
+		}
+
+		answer := webAsk(t, op.method, via, strings.Replace(op.path, "{id}", id, 1)+"?"+query, body)
+		response := f.resolve(cmp.Or(op.Responses[fmt.Sprint(answer.status)], op.Responses["default"]))
+		kind, _, _ := mime.ParseMediaType(answer.header.Get("Content-Type"))
+		if answer.status != status || response.Content[kind] == nil {
+			t.Fatalf("%s answered %d with %s: %.300s", name, answer.status, kind, answer.body)
+		}
+		for header := range response.Headers {
+			if answer.header.Get(header) == "" {
+				t.Errorf("%s answered without %s", name, header)
+			}
+		}
+		for line := range strings.Lines(answer.body) {
+			if strings.HasSuffix(kind, "json") {
+				f.checkJSON(name, response.Content[kind].Schema, line)
+			}
+		}
+	}
+	ok := func(name, target, body string) {
+		t.Helper()
+		call(http.StatusOK, name, target, body)
+	}
+
+	ok("start", "", `"channel":"a","stream":7,"sync_level":1,"segment_size":65536,"exclusive":true,"producer":"p","start":0`)
+	for first := range 4 {
+		ok("publish", fmt.Sprint("a?by_name=true&format=lines&producer=p&first=", first), strings.Repeat("\xff", 70_000))
+	}
+	call(http.StatusBadRequest, "publish", "1?format=ndjson&producer=p&first=4", `{"data":"text"}`+"\nnot JSON")
+	ok("claim", "1", `"name":"p"`)
+	ok("replay", "a?by_name=true&format=ndjson&from=3&length=2&follow=true", "")
+	ok("replay", "1?format=length-prefixed&since=2020-01-01T00:00:00Z&until=2020-01-02T00:00:00Z", "")
+	ok("replay", "1", "")
+	ok("locate", "1?time=2020-01-01T00:00:00Z", "")
+	ok("verify", "1", `"from":0,"until":5`)
+	ok("retain", "1", `"max_bytes":1000000000,"max_age_ns":86400000000000`)
+	ok("setHold", "1", `"name":"h","position":3`)
+	ok("describe", "1", "")
+	ok("releaseHold", "1", `"name":"h"`)
+	ok("segments", "1", "")
+	ok("detachSegments", "1", `"position":1`)
+	ok("attachSegments", "1", `"position":0`)
+	ok("detachSegments", "1", `"position":1`)
+	ok("deleteDetached", "1", "")
+	ok("purgeSegments", "1", `"position":2`)
+	ok("rename", "1", `"channel":"b"`)
+	ok("list", "?channel=b&stream=7&after=0&limit=1&order=newest", "")
+	ok("stop", "1", "")
+	ok("extend", "1", "")
+	ok("stop", "1", "")
+	ok("truncate", "1", `"position":4`)
+	ok("start", "", `"channel":"b","stream":7,"sync_level":1,"segment_size":65536,"start":4`)
+	ok("publish", "2", "m")
+	ok("stop", "2", "")
+	ok("migrateSegments", "1", `"source":2`)
+	ok("purge", "1", "")
+	call(http.StatusNotFound, "describe", "99", "")
+	for _, name := range []string{"status", "successor", "acceptLoss", "page", "alive", "ready", "metrics", "profiles"} {
+		ok(name, "", "")
+	}
+	ok("hello", "?after=0", "")
+	ok("transfer", "", `"name":"n1"`)
+	c.Join("n4")
+	c.WaitHealthy()
+	ok("replaceMember", "", `"name":"n3","with":"n4"`)
+	c.WaitStatus("n3 to go", func(s client.Status) bool { return len(s.Members) == 3 && s.Health == client.Healthy })
+	ok("removeMember", "", `"name":"n4"`)
+	if len(untried) > 0 {
+		t.Errorf("described but never tried: %v", slices.Sorted(maps.Keys(untried)))
+	}
+}

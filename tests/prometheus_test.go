@@ -1,0 +1,157 @@
+package tests
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/tests/internal/harness"
+)
+
+const monitoringDir = "../deploy/monitoring"
+
+func monitoringFile(t *testing.T, name string) string {
+	t.Helper()
+	text, err := os.ReadFile(filepath.Join(monitoringDir, name))
+	harness.Must(t, err)
+	return string(text)
+}
+
+func needPrometheus(t *testing.T, program string) {
+	t.Helper()
+	if _, err := exec.LookPath(program); err != nil {
+		t.Skipf("%s is not installed; Debian has it in the package prometheus", program)
+	}
+}
+
+func promtool(t *testing.T, stdin string, args ...string) {
+	t.Helper()
+	cmd := exec.CommandContext(t.Context(), "promtool", args...)
+	cmd.Dir, cmd.Stdin = monitoringDir, strings.NewReader(stdin)
+	if output, err := cmd.CombinedOutput(); err != nil {
+		t.Errorf("promtool %s: %v\n%s", strings.Join(args, " "), err, output)
+	}
+}
+
+func distinctMatches(pattern, text string) []string {
+	return slices.Compact(slices.Sorted(slices.Values(regexp.MustCompile(pattern).FindAllString(text, -1))))
+}
+
+func TestAlertRules(t *testing.T) {
+	t.Parallel()
+	const alert = `Tapedeck[A-Z]\w+`
+	alerts := distinctMatches(alert, monitoringFile(t, "alerts.yml"))
+	for _, file := range []string{"alerts_test.yml", "../../docs/monitoring.md"} {
+		if named := distinctMatches(alert, monitoringFile(t, file)); !slices.Equal(named, alerts) {
+			t.Errorf("%s names %v, and the alerts are %v", file, named, alerts)
+		}
+	}
+	needPrometheus(t, "promtool")
+	promtool(t, "", "check", "rules", "--lint-fatal", "alerts.yml")
+	promtool(t, "", "test", "rules", "alerts_test.yml")
+}
+
+// The cluster has TLS, and Prometheus has the shipped configuration with other targets and a quicker pace.
+func TestPrometheusScrapesACluster(t *testing.T) {
+	t.Parallel()
+	needPrometheus(t, "prometheus")
+	needPrometheus(t, "promtool")
+	dir := t.TempDir()
+	certs := filepath.Join(dir, "certs")
+	c := harness.New(t, harness.Options{Unstarted: true})
+	// as gives the flags that use a new certificate.
+	as := func(name string, args ...string) []string {
+		c.MustRun("", append([]string{"certs", "--dir", certs}, args...)...)
+		return []string{"--tls-ca", certs + "/ca.crt", "--tls-cert", certs + "/" + name + ".crt", "--tls-key", certs + "/" + name + ".key"}
+	}
+	as("ca", "init")
+	as("prometheus", "client", "prometheus", "--role", "read")
+	admin := as("admin", "client", "admin", "--role", "admin")
+	for _, m := range c.Members {
+		m.Flags = as(m.Name, "member", m.Name, c.Host)
+		m.Spawn()
+	}
+	targets, _ := json.Marshal(c.Addresses())
+	config := regexp.MustCompile(`targets: .*`).ReplaceAllString(monitoringFile(t, "prometheus.yml"), "targets: "+string(targets))
+	harness.Must(t, errors.Join(
+		os.WriteFile(dir+"/prometheus.yml", []byte(strings.ReplaceAll(config, "15s", "1s")), 0o600),
+		os.WriteFile(dir+"/alerts.yml", []byte(monitoringFile(t, "alerts.yml")), 0o600)))
+	promtool(t, "", "check", "config", dir+"/prometheus.yml")
+	address := c.FreeAddress()
+	server := exec.CommandContext(t.Context(), "prometheus", "--config.file="+dir+"/prometheus.yml", "--storage.tsdb.path="+dir+"/data",
+		"--web.listen-address="+address, "--log.level=warn")
+	server.Stderr = t.Output()
+	harness.Must(t, server.Start())
+	t.Cleanup(func() { _ = server.Wait() })
+
+	c.MustRun("", append(admin, "status", "--wait", "60s")...)
+	c.MustRun("a\nb\n", append(admin, "record", "orders", "--sync", "1")...)
+	// await returns the labels of each series, once the expression has any.
+	await := func(expression string) (found []struct{ Metric map[string]string }) {
+		t.Helper()
+		harness.Eventually(t, "a result of "+expression, func() error {
+			answer, err := webTry(http.MethodGet, address, "/api/v1/query?query="+url.QueryEscape(expression), "")
+			var body struct{ Data struct{ Result any } }
+			body.Data.Result = &found
+			if err != nil || json.Unmarshal([]byte(answer.body), &body) != nil || len(found) == 0 {
+				scraped, _ := webTry(http.MethodGet, address, "/api/v1/targets", "")
+				return errors.Join(err, fmt.Errorf("%s, with the targets %s", answer.body, scraped.body))
+			}
+			return nil
+		})
+		return found
+	}
+	await("sum(up) == 3")
+	await("sum(tapedeck_ready) == 3")
+	await("count(tapedeck_peer_lag_messages) == 2")
+
+	var exported []string
+	for _, series := range await(`count by (__name__) ({job="tapedeck"})`) {
+		exported = append(exported, series.Metric["__name__"])
+	}
+	const metric = `\b(tapedeck|process|go)_\w+`
+	dashboard, manual := monitoringFile(t, "dashboard.json"), monitoringFile(t, "../../docs/monitoring.md")
+	for _, name := range distinctMatches(metric, dashboard+monitoringFile(t, "alerts.yml")) {
+		if !slices.Contains(exported, name) {
+			t.Errorf("no member exports %s", name)
+		}
+	}
+	families := regexp.MustCompile(`_(bucket|sum|count)\b`).ReplaceAllString(strings.Join(exported, " "), "")
+	if have, described := distinctMatches(`tapedeck_\w+`, families), distinctMatches(`tapedeck_\w+`, manual); !slices.Equal(have, described) {
+		t.Errorf("members export %v, and the manual has %v", have, described)
+	}
+
+	var panels struct {
+		Panels []struct{ Targets []struct{ Expr string } }
+	}
+	harness.Must(t, json.Unmarshal([]byte(dashboard), &panels))
+	variables := strings.NewReplacer("$job", "tapedeck", "$__rate_interval", "1m", " offset 1h", " offset 1s")
+	for _, panel := range panels.Panels {
+		for _, target := range panel.Targets {
+			await(variables.Replace(target.Expr))
+		}
+	}
+
+	await(`absent(ALERTS)`)
+	dead := c.Members[2]
+	dead.Kill()
+	await(fmt.Sprintf(`ALERTS{alertname="TapedeckMemberDown", instance=%q}`, dead.Address))
+}
+
+func TestMetricsPassPromtool(t *testing.T) {
+	t.Parallel()
+	needPrometheus(t, "promtool")
+	c := harness.New(t, harness.Options{Members: 1})
+	c.Record("orders", client.StartOptions{})
+	promtool(t, webAsk(t, http.MethodGet, c.Members[0], "/metrics", "").body, "check", "metrics")
+}
