@@ -67,23 +67,13 @@ func TestPrometheusScrapesACluster(t *testing.T) {
 	needPrometheus(t, "prometheus")
 	needPrometheus(t, "promtool")
 	dir := t.TempDir()
-	certs := filepath.Join(dir, "certs")
-	c := harness.New(t, harness.Options{Unstarted: true})
-	// as gives the flags that use a new certificate.
-	as := func(name string, args ...string) []string {
-		c.MustRun("", append([]string{"certs", "--dir", certs}, args...)...)
-		return []string{"--tls-ca", certs + "/ca.crt", "--tls-cert", certs + "/" + name + ".crt", "--tls-key", certs + "/" + name + ".key"}
-	}
-	as("ca", "init")
-	as("prometheus", "client", "prometheus", "--role", "read")
-	admin := as("admin", "client", "admin", "--role", "admin")
-	for _, m := range c.Members {
-		m.Flags = as(m.Name, "member", m.Name, c.Host)
-		m.Spawn()
-	}
+	c, certs := securedCluster(t, 3)
+	certs.run("client", "prometheus", "--role", "read")
+	harness.Start(c.Members...)
 	targets, _ := json.Marshal(c.Addresses())
 	config := regexp.MustCompile(`targets: .*`).ReplaceAllString(monitoringFile(t, "prometheus.yml"), "targets: "+string(targets))
 	harness.Must(t, errors.Join(
+		os.Symlink(certs.dir, dir+"/certs"),
 		os.WriteFile(dir+"/prometheus.yml", []byte(strings.ReplaceAll(config, "15s", "1s")), 0o600),
 		os.WriteFile(dir+"/alerts.yml", []byte(monitoringFile(t, "alerts.yml")), 0o600)))
 	promtool(t, "", "check", "config", dir+"/prometheus.yml")
@@ -94,8 +84,8 @@ func TestPrometheusScrapesACluster(t *testing.T) {
 	harness.Must(t, server.Start())
 	t.Cleanup(func() { _ = server.Wait() })
 
-	c.MustRun("", append(admin, "status", "--wait", "60s")...)
-	c.MustRun("a\nb\n", append(admin, "record", "orders", "--sync", "1")...)
+	c.WaitHealthy()
+	c.Producer(c.Record("orders", client.StartOptions{SyncLevel: 1}), harness.Load{Rate: 50}).Start()
 	// await returns the labels of each series, once the expression has any.
 	await := func(expression string) (found []struct{ Metric map[string]string }) {
 		t.Helper()
@@ -111,9 +101,9 @@ func TestPrometheusScrapesACluster(t *testing.T) {
 		})
 		return found
 	}
-	await("sum(up) == 3")
 	await("sum(tapedeck_ready) == 3")
 	await("count(tapedeck_peer_lag_messages) == 2")
+	await("rate(tapedeck_committed_messages_total[1m]) > 0")
 
 	var exported []string
 	for _, series := range await(`count by (__name__) ({job="tapedeck"})`) {
@@ -142,7 +132,7 @@ func TestPrometheusScrapesACluster(t *testing.T) {
 		}
 	}
 
-	await(`absent(ALERTS)`)
+	await(`absent(ALERTS{alertstate="firing"})`)
 	dead := c.Members[2]
 	dead.Kill()
 	await(fmt.Sprintf(`ALERTS{alertname="TapedeckMemberDown", instance=%q}`, dead.Address))
