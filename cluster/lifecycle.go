@@ -216,8 +216,9 @@ func (e *epoch) claim(r *http.Request, request api.Claim) (api.Claimed, error) {
 		return api.Claimed{}, fault.New(fault.Stopped, "recording %d is stopped; extend it or start a new one", id)
 	}
 	next := s.Log().NextSequence(claim.Producer)
-	if err := s.AwaitCommit(ctx, s.Log().End()); err != nil || e.ctx.Err() != nil {
+	end := s.Log().End()
+	if err := s.AwaitCommit(ctx, end); err != nil || e.ctx.Err() != nil {
 		return api.Claimed{}, errCommittedUnseen
 	}
-	return api.Claimed{Claim: claim, Next: next}, nil
+	return api.Claimed{Claim: claim, Next: next, AsOf: recording.CursorAt(end)}, nil
 }

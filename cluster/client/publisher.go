@@ -116,6 +116,7 @@ func (c *Client) Publisher(ctx context.Context, id RecordingID, options Publishe
 			return nil, err
 		}
 		p.open.Producer, p.open.Generation, p.next = claimed.Producer, claimed.Generation, claimed.Next
+		p.open.Acked = claimed.AsOf // Next counts as an acknowledgement of all before it
 	}
 	conn, to, err := p.connect(ctx, c.timeout)
 	if err != nil {

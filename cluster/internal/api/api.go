@@ -158,6 +158,8 @@ type Claim struct {
 type Claimed struct {
 	catalog.Claim
 	Next batch.Sequence `json:"next"`
+	// AsOf is the history that Next was counted in.
+	AsOf catalog.Cursor `json:"as_of"`
 }
 
 // Named is the body of an operation on a member.
