@@ -129,7 +129,7 @@ func TestCrashAtEveryCall(t *testing.T) {
 		s, seen := &script{rig: newRig(t, level, smallSegment)}, map[crashfs.Op]int{}
 		crash := func(op crashfs.Op, path string) error {
 			if seen[op]++; op.Changes() {
-				for _, loss := range []crashfs.Loss{crashfs.Nothing, crashfs.Everything, crashfs.Holes, crashfs.Some} {
+				for _, loss := range []crashfs.Loss{crashfs.Nothing, crashfs.Everything, crashfs.Holes, crashfs.Scattered, crashfs.Some} {
 					s.survives(loss, fmt.Sprintf("before %s %d, of %s", op, seen[op], path))
 				}
 			}

@@ -16,6 +16,7 @@ const (
 	Nothing    Loss = "nothing"    // the process is killed
 	Everything Loss = "everything" // only what was synced is left
 	Holes      Loss = "holes"      // names and sizes are left, and new data has zeros in it
+	Scattered  Loss = "scattered"  // names and sizes are left, and each new block has its own fate
 	Some       Loss = "some"       // each name and each file has its own fate
 )
 
@@ -56,7 +57,7 @@ func (n *node) after(loss Loss, random *rand.Rand) []byte {
 		same++
 	}
 	if loss == Some {
-		loss = []Loss{Nothing, Everything, Holes, Some}[random.IntN(4)]
+		loss = []Loss{Nothing, Everything, Holes, Scattered, Some}[random.IntN(5)]
 	}
 	switch {
 	case loss == Everything:
@@ -69,9 +70,18 @@ func (n *node) after(loss Loss, random *rand.Rand) []byte {
 		return append(slices.Clone(n.data[:from]), n.syncedData[min(from, len(n.syncedData)):]...)
 	}
 	holed := slices.Clone(n.data)
-	hole := holed[from:min(from+32, len(holed))]
-	clear(hole)
-	copy(hole, n.syncedData[min(from, len(n.syncedData)):])
+	const block = 32 // as small against the tests' batches as a page is against real ones
+	drop := func(at int) {
+		hole := holed[at:min(at+block, len(holed))]
+		clear(hole)
+		copy(hole, n.syncedData[min(at, len(n.syncedData)):])
+	}
+	drop(from)
+	for at := same; loss == Scattered && at < len(holed); at += block {
+		if random.IntN(4) == 0 {
+			drop(at)
+		}
+	}
 	return holed
 }
 
