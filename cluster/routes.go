@@ -81,7 +81,7 @@ func (m *member) routeTable() []route {
 		{post, api.IndexPath, led(m, (*epoch).confirmedIndex)},
 		{post, api.ResolvePath, led(m, (*epoch).resolve)},
 		{post, api.JoinPath, led(m, (*epoch).join)},
-	}, m.webRoutes()...)
+	}, append(m.flowRoutes(), m.webRoutes()...)...)
 }
 
 func (m *member) routes() *http.ServeMux {

@@ -3,7 +3,6 @@ package plane
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"sync/atomic"
 	"time"
@@ -218,15 +217,8 @@ func (p *session) appendFresh(group []batch.Batch, noRoom error) error {
 	now := time.Now()
 	s.log.Stamp(group, batch.Time(now.UnixNano()))
 	next := group[len(group)-1].Header().End()
-	for _, r := range p.lead.replicas {
-		r.offer(group, size, end, next)
-	}
-	if err := s.append(group); err != nil {
-		// Followers may hold these batches, so their positions cannot be given out again in this span.
-		s.endLead()
-		s.plane.disk.measure()
-		s.plane.WriteFailed(fmt.Errorf("write recording %d: %w", s.id, err))
-		return errNotLeading
+	if err := s.spread(group, size); err != nil {
+		return err
 	}
 	p.await(first.Sequence, end, int(next-end), arrival{now, size})
 	return nil
