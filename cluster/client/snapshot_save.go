@@ -46,17 +46,21 @@ func (c *Client) SaveSnapshot(ctx context.Context, id RecordingID, name string, 
 	if err != nil {
 		return Snapshot{}, err
 	}
+	// The start and the tidying outlast ctx a little, so that a cancelled save leaves no recording.
+	lingering, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	giveUp := func() { time.AfterFunc(discardLimit, cancel) }
+	defer context.AfterFunc(ctx, giveUp)()
 	// At level 0, a power loss in mid-save could leave a blocked recording for an operator to clear.
-	own, err := c.Start(ctx, s.channel(), StreamID(rand.Int32()), StartOptions{SyncLevel: 1, Exclusive: true})
+	own, err := c.Start(lingering, s.channel(), StreamID(rand.Int32()), StartOptions{SyncLevel: 1, Exclusive: true})
 	if err != nil {
 		return Snapshot{}, err
 	}
 	saved, err := s.save(ctx, own.ID, at, state)
 	if err != nil && !errors.Is(err, ErrOutcomeUnknown) {
-		tidying, cancel := context.WithTimeout(context.WithoutCancel(ctx), discardLimit)
-		defer cancel()
-		if s.discard(tidying, own.ID) == nil {
-			_, _ = c.Release(tidying, id, s.hold(own.ID))
+		giveUp()
+		if s.discard(lingering, own.ID) == nil {
+			_, _ = c.Release(lingering, id, s.hold(own.ID))
 		}
 	}
 	return saved, err
@@ -142,7 +146,7 @@ func (s shelf) write(ctx context.Context, own RecordingID, at Cursor, state io.R
 		filled := partHeaderSize
 		for filled < len(chunk) && !ended {
 			n, err := state.Read(chunk[filled:])
-			if filled, ended = filled+n, err == io.EOF; err != nil && !ended { //nolint:errorlint // a wrapped EOF is a failure
+			if filled, ended = filled+n, err == io.EOF; err != nil && !ended { // a wrapped EOF is a failure
 				return sealed, fmt.Errorf("reading the state: %w", err)
 			}
 		}

@@ -89,7 +89,10 @@ func TestABadFileIsRefused(t *testing.T) {
 func TestGeneratedOrdersRepeatAndTradeInABoundedBook(t *testing.T) {
 	run := func(name string) book.Summary {
 		b, left := book.New(), 20_000
-		for order := range Generate(name) {
+		for order, err := range Generate(name) {
+			if err != nil {
+				t.Fatal(err)
+			}
 			b.Apply(order.Append(nil))
 			if left--; left == 0 {
 				break

@@ -22,7 +22,8 @@ func TestTheAuditFindsWhatIsMissingOrRepeated(t *testing.T) {
 	const count = 500
 	var orders, trades [][]byte
 	b := book.New()
-	for order := range feed.Generate("g1") {
+	for order, err := range feed.Generate("g1") {
+		must(t, err)
 		made, _ := b.Apply(order.Append(nil))
 		for _, trade := range made {
 			trades = append(trades, trade.Append(nil))
