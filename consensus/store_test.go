@@ -22,7 +22,7 @@ var lone = Server{ID: "n1.ab", Address: "h:1", Voter: true}
 func acceptSnapshot([]byte) error { return nil }
 
 // filled returns an open store with a vote, a snapshot at index 10 and the entries from 5 to 60.
-func filled(t *testing.T) *store {
+func filled(t testing.TB) *store {
 	t.Helper()
 	dir := t.TempDir()
 	must(t, Create(dir, []Server{lone}))
@@ -59,7 +59,7 @@ func contents(dir string) (string, error) {
 	return fmt.Sprint(first, s.lastIndex, s.lastTerm, s.term.Load(), string(vote)), nil
 }
 
-func readFile(t *testing.T, path string) []byte {
+func readFile(t testing.TB, path string) []byte {
 	t.Helper()
 	content, err := os.ReadFile(path)
 	must(t, err)
