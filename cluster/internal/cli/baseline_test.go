@@ -40,7 +40,9 @@ func spellings(cmd *cobra.Command) []string {
 
 func TestBaselineOfTheCommandLine(t *testing.T) {
 	const baseline = "../../../tests/testdata/command-line.txt"
-	present := spellings((&app{}).root())
+	root := (&app{}).root()
+	root.InitDefaultVersionFlag()
+	present := spellings(root)
 	if slices.Sort(present); *updateBaseline {
 		if err := os.WriteFile(baseline, []byte(strings.Join(present, "\n")+"\n"), 0o644); err != nil {
 			t.Fatal(err)
