@@ -54,11 +54,20 @@ func TestADeadMemberIsReplacedWithoutBurdeningTheLeader(t *testing.T) {
 		}
 		t.Fatalf("leadership moved in every try of %s", what)
 	}
+	// The harness's patience is for each segment, since a busy machine takes minutes over the full size.
+	replays := func(m, peer *harness.Member) {
+		for i := range peer.Segments(id) {
+			harness.WaitFor(t, m.Name+" to get another segment", func() bool { return len(m.Segments(id)) > i })
+		}
+	}
 	var newcomer *harness.Member
 	spareTheLeader("the replacement", size+2*shortSize, func(leader *harness.Member) {
 		dead := c.Others(leader)[0]
 		c.Forget(dead)
 		newcomer = c.Join(dead.Name+"b", "--replace", dead.Name)
+		if harness.Long() { // the short run looks for a vote that comes too early
+			replays(newcomer, leader)
+		}
 		c.WaitStatus("the newcomer to vote", func(status client.Status) bool { return hasVote(seatOf(status, newcomer)) })
 		for _, p := range []*harness.Producer{history, short, stopped} {
 			if held := newcomer.Written(p.Recording); held < p.End() {
@@ -71,6 +80,7 @@ func TestADeadMemberIsReplacedWithoutBurdeningTheLeader(t *testing.T) {
 		follower.PowerLoss(harness.DropUnsynced)
 		dropSegmentsAfter(t, follower, id, 0)
 		follower.Start()
+		replays(follower, leader)
 	})
 
 	// With another member down, nothing commits without the newcomer.
