@@ -204,7 +204,7 @@ func (r *rig) connect(open wire.PublishOpen) fakeProducer {
 }
 
 func (p fakeProducer) send(sequence batch.Sequence) error {
-	return p.session.store([]batch.Batch{oneMessage(p.session.open.Producer, sequence)})
+	return p.session.store([]batch.Batch{oneMessage(p.session.open.Producer, sequence)}, nil)
 }
 
 // hearHeld is a follower's acknowledgement to a plane that leads.
