@@ -18,6 +18,7 @@ import (
 
 const (
 	sourceAskedEvery = 500 * time.Millisecond
+	sourceSilence    = 1500 * time.Millisecond
 	maxCopierPause   = time.Second
 )
 
@@ -70,6 +71,8 @@ func (k *copier) see(change func(*sourceView)) {
 
 // errAskAgain ends an attempt whose source has stopped sending. What it then says of itself tells why.
 var errAskAgain = fault.New(fault.Unavailable, "the source's replay has ended")
+
+var errSourceSilent = fault.New(fault.Unavailable, "no leader has answered for %v", sourceSilence)
 
 func (k *copier) run(ctx context.Context) {
 	defer close(k.done)
@@ -205,7 +208,9 @@ func (k *copier) describeSource(ctx context.Context, s *source, copied batch.Pos
 // watchSource keeps the lag current. A replay says nothing of how many messages lie ahead.
 func (k *copier) watchSource(ctx context.Context, s *source, copied func() batch.Position) {
 	for signal.Sleep(ctx, sourceAskedEvery) {
-		_, err := k.describeSource(ctx, s, copied())
+		asking, cancel := context.WithTimeoutCause(ctx, sourceSilence, errSourceSilent)
+		_, err := k.describeSource(asking, s, copied())
+		cancel()
 		k.see(func(v *sourceView) {
 			if v.Problem = ""; err != nil && ctx.Err() == nil {
 				v.Problem = err.Error()
