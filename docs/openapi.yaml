@@ -76,6 +76,7 @@ paths:
       x-role: read
       parameters:
         - {name: channel, in: query, schema: {type: string}}
+        - {name: contains, in: query, description: Part of the channel's name., schema: {type: string}}
         - {name: stream, in: query, schema: {$ref: "#/components/schemas/Stream"}}
         - {name: after, in: query, description: Only ids above this., schema: {$ref: "#/components/schemas/Count"}}
         - {name: limit, in: query, schema: {type: integer, minimum: 0}}
@@ -102,6 +103,7 @@ paths:
                 segment_size: {$ref: "#/components/schemas/Count"}
                 exclusive: {type: boolean, description: Refuse if one is active already.}
                 producer: {type: string, description: Claimed as the recording starts.}
+                unique: {type: boolean, description: Refuse if any recording has that producer.}
                 start: {$ref: "#/components/schemas/Position"}
       responses:
         "200": {$ref: "#/components/responses/Recording"}
@@ -397,6 +399,209 @@ paths:
         "200": {$ref: "#/components/responses/Recording"}
         default: {$ref: "#/components/responses/Failure"}
 
+  /v1/recordings/{id}/replication/stop:
+    parameters: [{$ref: "#/components/parameters/Id"}]
+    post:
+      operationId: stopReplication
+      summary: Stop copying into a recording
+      x-role: admin
+      requestBody: {$ref: "#/components/requestBodies/Once"}
+      responses:
+        "200": {$ref: "#/components/responses/Recording"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/replications:
+    get:
+      operationId: replications
+      summary: List the recordings that are copies from other clusters
+      x-role: read
+      responses:
+        "200": {$ref: "#/components/responses/Recordings"}
+        default: {$ref: "#/components/responses/Failure"}
+    post:
+      operationId: replicate
+      summary: Begin to copy a recording from another cluster, named there by its id or its channel
+      x-role: admin
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [source]
+              properties:
+                request: {$ref: "#/components/schemas/Request"}
+                source: {type: array, items: {type: string}, description: Addresses of the other cluster.}
+                recording: {$ref: "#/components/schemas/Id"}
+                channel: {type: string}
+                into: {$ref: "#/components/schemas/Id"}
+                new: {type: boolean, description: Do not carry on an earlier copy.}
+                until: {$ref: "#/components/schemas/Position"}
+                follow: {type: boolean}
+                through_stops: {type: boolean}
+      responses:
+        "200":
+          description: The copy, which goes on in the background, and how far it is to get.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [recording, until]
+                properties:
+                  recording: {$ref: "#/components/schemas/Recording"}
+                  until: {$ref: "#/components/schemas/Position"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/events:
+    get:
+      operationId: events
+      summary: Wait for changes to recordings
+      x-role: read
+      parameters:
+        - {name: after, in: query, description: The last one seen., schema: {$ref: "#/components/schemas/Count"}}
+        - {name: wait, in: query, schema: {type: string, default: 10s}}
+        - {name: progress, in: query, description: Add each active recording's end., schema: {type: boolean}}
+      responses:
+        "200":
+          description: The later events, or none if after was not given. Give last as the next request's after.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [events, last]
+                properties:
+                  events: {type: array, items: {$ref: "#/components/schemas/Event"}}
+                  last: {$ref: "#/components/schemas/Count"}
+                  progress: {type: array, items: {$ref: "#/components/schemas/Event"}}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/producers:
+    get:
+      operationId: producers
+      summary: List the connected producers
+      x-role: read
+      responses:
+        "200":
+          description: The producers.
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Producer"}}}}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/replays:
+    get:
+      operationId: replays
+      summary: List the running replays
+      x-role: read
+      responses:
+        "200": {$ref: "#/components/responses/Replays"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/replays/stop:
+    post:
+      operationId: stopReplays
+      summary: Stop one replay, those of a recording, or all, and list them
+      x-role: admin
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                id: {type: string}
+                recording: {$ref: "#/components/schemas/Id"}
+                all: {type: boolean}
+      responses:
+        "200": {$ref: "#/components/responses/Replays"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/subscriptions/send:
+    post:
+      operationId: send
+      summary: Start a replay to a subscription, which a Go client receives
+      x-role: write
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [subscription, query]
+              properties:
+                request: {$ref: "#/components/schemas/Request"}
+                subscription: {type: string}
+                query: {$ref: "#/components/schemas/ReplayQuery"}
+                bound: {$ref: "#/components/schemas/Position"}
+      responses:
+        "200":
+          description: The replay.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Replay"}}}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/subscriptions/take:
+    post:
+      operationId: take
+      summary: Become the receiver of a subscription's next replay
+      x-role: write
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [subscription]
+              properties:
+                request: {$ref: "#/components/schemas/Request"}
+                subscription: {type: string}
+      responses:
+        "200":
+          description: What to replay, or no range if none came within a second.
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  range: {$ref: "#/components/schemas/ReplayRange"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/subscriptions/bound:
+    post:
+      operationId: raiseBound
+      summary: Let a replay to a subscription go on up to a position
+      x-role: write
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [id, position]
+              properties:
+                request: {$ref: "#/components/schemas/Request"}
+                id: {type: string}
+                position: {$ref: "#/components/schemas/Position"}
+      responses:
+        "200": {$ref: "#/components/responses/Done"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/subscriptions/finish:
+    post:
+      operationId: finish
+      summary: End a replay to a subscription
+      x-role: write
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [id]
+              properties:
+                request: {$ref: "#/components/schemas/Request"}
+                id: {type: string}
+                taken: {$ref: "#/components/schemas/Count"}
+      responses:
+        "200": {$ref: "#/components/responses/Done"}
+        default: {$ref: "#/components/responses/Failure"}
+
   /v1/status:
     get:
       operationId: status
@@ -613,6 +818,9 @@ components:
     Recordings:
       description: Recordings.
       content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Recording"}}}}
+    Replays:
+      description: Replays.
+      content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Replay"}}}}
     Name:
       description: A member's name.
       content: {application/json: {schema: {type: object, required: [name], properties: {name: {type: string}}}}}
@@ -706,6 +914,7 @@ components:
             max_bytes: {$ref: "#/components/schemas/Count"}
             max_age_ns: {$ref: "#/components/schemas/Count"}
         holds: {type: object, additionalProperties: {$ref: "#/components/schemas/Position"}}
+        replication: {$ref: "#/components/schemas/Replication"}
     Segment:
       type: object
       required: [first, end, bytes]
@@ -758,3 +967,81 @@ components:
         disk_total_bytes: {$ref: "#/components/schemas/Count"}
         catch_up_sent_bytes: {$ref: "#/components/schemas/Count"}
         version: {type: string}
+    Replication:
+      type: object
+      required: [state, source, source_cluster_id, source_recording, follow, live]
+      properties:
+        state: {type: string}
+        source: {type: array, items: {type: string}}
+        source_cluster_id: {type: string}
+        source_recording: {$ref: "#/components/schemas/Id"}
+        follow: {type: boolean}
+        until: {$ref: "#/components/schemas/Position"}
+        live: {type: boolean}
+        lag: {$ref: "#/components/schemas/Count"}
+        problem: {type: string}
+    Event:
+      type: object
+      required: [kind, time, recording, channel, stream, position]
+      properties:
+        number: {$ref: "#/components/schemas/Count"}
+        kind: {type: string}
+        time: {$ref: "#/components/schemas/Time"}
+        recording: {$ref: "#/components/schemas/Id"}
+        channel: {type: string}
+        stream: {$ref: "#/components/schemas/Stream"}
+        position: {$ref: "#/components/schemas/Position"}
+        detail: {type: string}
+    Producer:
+      type: object
+      required: [recording, name, next, address, since]
+      properties:
+        recording: {$ref: "#/components/schemas/Id"}
+        name: {type: string}
+        next: {$ref: "#/components/schemas/Count"}
+        address: {type: string}
+        since: {$ref: "#/components/schemas/Time"}
+    Replay:
+      type: object
+      required: [id, recording, from, position, since]
+      properties:
+        id: {type: string}
+        recording: {$ref: "#/components/schemas/Id"}
+        from: {$ref: "#/components/schemas/Position"}
+        position: {$ref: "#/components/schemas/Position"}
+        until: {$ref: "#/components/schemas/Position"}
+        subscription: {type: string}
+        bound: {$ref: "#/components/schemas/Position"}
+        member: {type: string}
+        address: {type: string}
+        since: {$ref: "#/components/schemas/Time"}
+    Cursor:
+      type: object
+      required: [position]
+      properties:
+        position: {$ref: "#/components/schemas/Position"}
+        span: {$ref: "#/components/schemas/Count"}
+    ReplayQuery:
+      type: object
+      properties:
+        recording: {$ref: "#/components/schemas/Id"}
+        channel: {type: string}
+        from: {$ref: "#/components/schemas/Cursor"}
+        length: {$ref: "#/components/schemas/Count"}
+        since: {type: integer, format: int64, description: Nanoseconds since 1970.}
+        before: {type: integer, format: int64, description: Nanoseconds since 1970.}
+        follow: {type: boolean}
+        through_stops: {type: boolean}
+    ReplayRange:
+      type: object
+      required: [recording, from, until, as_of]
+      properties:
+        recording: {$ref: "#/components/schemas/Id"}
+        from: {$ref: "#/components/schemas/Cursor"}
+        until: {$ref: "#/components/schemas/Position"}
+        as_of: {$ref: "#/components/schemas/Count"}
+        pending: {$ref: "#/components/schemas/ReplayQuery"}
+        delivery: {$ref: "#/components/schemas/Count"}
+        taken: {$ref: "#/components/schemas/Count"}
+        follow: {type: boolean}
+        through_stops: {type: boolean}

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"math"
 	"mime"
 	"net/http"
 	"net/url"
@@ -93,7 +94,7 @@ func (f apiFile) check(where string, schema *apiNode, value any) {
 			f.check(where+"[]", schema.Items, item)
 		}
 	case float64:
-		if kind = "number"; schema.Type == "integer" && value == float64(uint64(value)) {
+		if kind = "number"; schema.Type == "integer" && value == math.Trunc(value) {
 			kind = "integer"
 		}
 	case string:
@@ -140,6 +141,8 @@ func TestOpenAPISchemasHaveTheClientsFields(t *testing.T) {
 		}
 	}
 	compare("Status", f.Components["schemas"]["Status"], reflect.TypeFor[client.Status]())
+	compare("Event", f.Components["schemas"]["Event"], reflect.TypeFor[client.Event]())
+	compare("Replay", f.Components["schemas"]["Replay"], reflect.TypeFor[client.Replay]())
 	compare("Failure", f.Components["schemas"]["Failure"].Properties["error"], reflect.TypeFor[client.Error]())
 }
 
@@ -182,7 +185,7 @@ func TestEveryOpenAPIOperationWorksAsDescribed(t *testing.T) {
 
 	via, calls := c.Members[0], 0
 	// call takes the path's parameter, a query, or both as "1?query".
-	call := func(status int, name, target, body string) {
+	call := func(status int, name, target, body string) string {
 		t.Helper()
 		op, known := operations[name]
 		if !known {
@@ -223,13 +226,14 @@ func TestEveryOpenAPIOperationWorksAsDescribed(t *testing.T) {
 				f.checkJSON(name, response.Content[kind].Schema, line)
 			}
 		}
+		return answer.body
 	}
-	ok := func(name, target, body string) {
+	ok := func(name, target, body string) string {
 		t.Helper()
-		call(http.StatusOK, name, target, body)
+		return call(http.StatusOK, name, target, body)
 	}
 
-	ok("start", "", `"channel":"a","stream":7,"sync_level":1,"segment_size":65536,"exclusive":true,"producer":"p","start":0`)
+	ok("start", "", `"channel":"a","stream":7,"sync_level":1,"segment_size":65536,"exclusive":true,"producer":"p","unique":true,"start":0`)
 	for first := range 4 {
 		ok("publish", fmt.Sprint("a?by_name=true&format=lines&producer=p&first=", first), strings.Repeat("\xff", 70_000))
 	}
@@ -238,6 +242,18 @@ func TestEveryOpenAPIOperationWorksAsDescribed(t *testing.T) {
 	ok("replay", "a?by_name=true&format=ndjson&from=3&length=2&follow=true", "")
 	ok("replay", "1?format=length-prefixed&since=2020-01-01T00:00:00Z&until=2020-01-02T00:00:00Z", "")
 	ok("replay", "1", "")
+	ok("events", "?after=0&wait=0s&progress=true", "")
+	var sent struct{ ID string }
+	var taken struct{ Range struct{ Taken int } }
+	harness.Must(t, json.Unmarshal([]byte(ok("send", "", `"subscription":"s","query":{"channel":"a","from":{"position":1},"follow":true},"bound":2`)), &sent))
+	harness.Must(t, json.Unmarshal([]byte(ok("take", "", `"subscription":"s"`)), &taken))
+	ok("raiseBound", "", fmt.Sprintf(`"id":%q,"position":3`, sent.ID))
+	ok("replays", "", "")
+	ok("finish", "", fmt.Sprintf(`"id":%q,"taken":%d`, sent.ID, taken.Range.Taken))
+	ok("stopReplays", "", `"recording":1`)
+	ok("stopReplays", "", `"all":true`)
+	harness.Must(t, json.Unmarshal([]byte(ok("send", "", `"subscription":"s","query":{"recording":1,"length":1}`)), &sent))
+	ok("stopReplays", "", fmt.Sprintf(`"id":%q`, sent.ID))
 	ok("locate", "1?time=2020-01-01T00:00:00Z", "")
 	ok("verify", "1", `"from":0,"until":5`)
 	ok("retain", "1", `"max_bytes":1000000000,"max_age_ns":86400000000000`)
@@ -251,7 +267,7 @@ func TestEveryOpenAPIOperationWorksAsDescribed(t *testing.T) {
 	ok("deleteDetached", "1", "")
 	ok("purgeSegments", "1", `"position":2`)
 	ok("rename", "1", `"channel":"b"`)
-	ok("list", "?channel=b&stream=7&after=0&limit=1&order=newest", "")
+	ok("list", "?channel=b&contains=b&stream=7&after=0&limit=1&order=newest", "")
 	ok("stop", "1", "")
 	ok("extend", "1", "")
 	ok("stop", "1", "")
@@ -261,6 +277,16 @@ func TestEveryOpenAPIOperationWorksAsDescribed(t *testing.T) {
 	ok("stop", "2", "")
 	ok("migrateSegments", "1", `"source":2`)
 	ok("purge", "1", "")
+
+	other := harness.New(t, harness.Options{Members: 1})
+	other.Producer(other.Record("far", client.StartOptions{}), harness.Load{}).Send(2)
+	source := fmt.Sprintf(`"source":[%q],`, other.Members[0].Address)
+	ok("replicate", "", source+`"channel":"far","new":true,"follow":true,"through_stops":true`)
+	ok("replications", "", "")
+	ok("stopReplication", "3", "")
+	ok("replicate", "", source+`"recording":1,"into":3,"until":2`)
+	c.Producer(c.Record("near", client.StartOptions{}), harness.Load{}).Send(1)
+	ok("producers", "", "")
 	call(http.StatusNotFound, "describe", "99", "")
 	for _, name := range []string{"status", "successor", "acceptLoss", "page", "alive", "ready", "metrics", "profiles"} {
 		ok(name, "", "")
