@@ -145,6 +145,7 @@ func (v visitor) ask(pattern string) (status int, body string) {
 	if err != nil {
 		return 0, err.Error()
 	}
+	defer response.Body.Close()
 	text, _ := io.ReadAll(response.Body)
 	return response.StatusCode, string(text)
 }
@@ -357,6 +358,7 @@ func TestDroppingACAEndsItsStreams(t *testing.T) {
 		t.Fatal(response, err)
 	}
 	defer conn.Close()
+	defer response.Body.Close()
 	succeed(0, os.WriteFile(config.TLSCA, kept, 0o600))
 	dropped.await(t, "GET "+api.HelloPath, http.StatusUnauthorized)
 	if _, err := conn.Read(make([]byte, 1)); err == nil || os.IsTimeout(err) {
@@ -409,7 +411,11 @@ func TestSourceDialerShowsOnlySourceCredentials(t *testing.T) {
 	status := func(config Config) int {
 		dialer := succeed(config.sourceDialer([]string{port.address}))
 		defer dialer.CloseIdle()
-		response := succeed(dialer.Do(transport.Target{Address: port.address}, succeed(http.NewRequestWithContext(t.Context(), http.MethodGet, api.HelloPath, nil))))
+		request := requestFor("GET " + api.HelloPath)
+		response, err := dialer.Do(transport.Target{Address: port.address}, request)
+		if err != nil {
+			t.Fatal(err)
+		}
 		defer response.Body.Close()
 		return response.StatusCode
 	}
