@@ -176,11 +176,12 @@ paths:
             application/json:
               schema:
                 type: object
-                required: [producer, generation, next]
+                required: [producer, generation, next, as_of]
                 properties:
                   producer: {$ref: "#/components/schemas/Count"}
                   generation: {$ref: "#/components/schemas/Count"}
                   next: {$ref: "#/components/schemas/Count"}
+                  as_of: {$ref: "#/components/schemas/Cursor"}
         default: {$ref: "#/components/responses/Failure"}
 
   /v1/recordings/{id}/truncate:
