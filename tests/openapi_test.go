@@ -210,7 +210,12 @@ func TestEveryOpenAPIOperationWorksAsDescribed(t *testing.T) {
 			}
 		}
 
-		answer := webAsk(t, op.method, via, strings.Replace(op.path, "{id}", id, 1)+"?"+query, body)
+		// A forwarded request's outcome is unknown if the leader changes, as it does in a transfer.
+		var answer webAnswer
+		harness.WaitFor(t, "a known outcome of "+name, func() bool {
+			answer = webAsk(t, op.method, via, strings.Replace(op.path, "{id}", id, 1)+"?"+query, body)
+			return !strings.Contains(answer.body, `"code":"outcome_unknown"`)
+		})
 		response := f.resolve(cmp.Or(op.Responses[fmt.Sprint(answer.status)], op.Responses["default"]))
 		kind, _, _ := mime.ParseMediaType(answer.header.Get("Content-Type"))
 		if answer.status != status || response.Content[kind] == nil {

@@ -106,7 +106,8 @@ func TestPrometheusScrapesACluster(t *testing.T) {
 	await("rate(tapedeck_committed_messages_total[1m]) > 0")
 
 	var exported []string
-	for _, series := range await(`count by (__name__) ({job="tapedeck"})`) {
+	// Over the whole run, since a leader's metrics are missing during an election.
+	for _, series := range await(`count by (__name__) (last_over_time({job="tapedeck"}[10m]))`) {
 		exported = append(exported, series.Metric["__name__"])
 	}
 	const metric = `\b(tapedeck|process|go)_\w+`
