@@ -33,7 +33,9 @@ func TestNoSpanBeginsUntilAMajorityHoldsAllBeforeIt(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t, harness.Options{Proxied: true})
 	var active, stopped *harness.Producer
-	leaveOneHolder(c, func() { active, stopped = recordHistory(c, "orders", 64<<10), stoppedHistory(t, c, "yesterday", 64<<10) })
+	leaveOneHolder(c, func() {
+		active, stopped = recordHistory(c, "orders", 64<<10), stoppedHistory(t, c, "yesterday", 64<<10)
+	})
 
 	waitBlocked(c, "cannot be copied to a majority")
 	if _, err := c.ClientWithTimeout(time.Second).Extend(t.Context(), stopped.Recording); err == nil {

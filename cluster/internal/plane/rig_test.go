@@ -126,9 +126,10 @@ func (p pipe) count(want transport.FrameType) (count int) {
 	for {
 		t, _, err := p.remote.Read()
 		must(p.t, err)
-		if t == wire.End {
+		switch t {
+		case wire.End:
 			return count
-		} else if t == want {
+		case want:
 			count++
 		}
 	}

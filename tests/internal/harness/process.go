@@ -39,21 +39,25 @@ type Process struct {
 	exited         chan struct{}
 }
 
+// buffer joins its parts only when asked. Under the race detector, regrowing one large slice is slow
+// enough to hold up the process that writes.
 type buffer struct {
-	mu   sync.Mutex
-	text strings.Builder
+	mu    sync.Mutex
+	parts []string
 }
 
 func (b *buffer) Write(data []byte) (int, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.text.Write(data)
+	b.parts = append(b.parts, string(data))
+	return len(data), nil
 }
 
 func (b *buffer) String() string {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.text.String()
+	b.parts = []string{strings.Join(b.parts, "")}
+	return b.parts[0]
 }
 
 // Spawn starts clusterctl. Unless told of a cluster, it finds none, rather than the default one.
