@@ -260,7 +260,10 @@ func failingWrites(in *injection, n *node) func() {
 // clockJump sets a member's wall clock off, and back again.
 func clockJump(in *injection) func() {
 	n := in.choose(anyNode)
-	skew := pick(in.random, []time.Duration{-1, 1}) * pick(in.random, []time.Duration{time.Second, time.Hour, 400 * 24 * time.Hour})
+	skew := pick(in.random, []time.Duration{time.Second, time.Hour, 400 * 24 * time.Hour})
+	if in.random.IntN(2) == 0 {
+		skew = -skew
+	}
 	in.must(os.WriteFile(n.clockFile(), []byte(skew.String()), 0o600))
 	return func() { in.must(os.RemoveAll(n.clockFile())) }
 }
