@@ -178,6 +178,10 @@ func (p *session) store(group []batch.Batch, noRoom error) error {
 		return errNotLeading
 	case p.waiting.Load() > 2*wire.Window:
 		return fault.New(fault.Limit, "a producer may have %d batches in flight", wire.Window)
+	case p.lead == nil: // a cut ends a span's sessions, but this one has no span
+		if err := s.recording.CheckCursor(p.open.Acked); err != nil {
+			return err
+		}
 	}
 	defer s.advance()
 	for ; len(group) > 0; group = group[1:] {
