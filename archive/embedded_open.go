@@ -51,7 +51,7 @@ func Open(dir string, options Options) (*Archive, error) {
 	}
 	var err error
 	a.store, err = OpenStore(dir, StoreOptions{
-		FS: options.fs, OnFailure: func(err error) { _ = a.fail(err) }, catalogUnsynced: a.catalogLevel == catalog.SyncNone,
+		fs: options.fs, OnFailure: func(err error) { _ = a.fail(err) }, catalogUnsynced: a.catalogLevel == catalog.SyncNone,
 	})
 	if err != nil {
 		return nil, err

@@ -39,8 +39,6 @@ const (
 
 // StoreOptions adjusts OpenStore. The zero value is safe.
 type StoreOptions struct {
-	// FS carries all I/O but the lock's and the catalog's. Nil means the real filesystem.
-	FS vfs.FS
 	// RebuildCatalog sets a damaged catalog aside and starts an empty one, for a caller that can
 	// apply the mutations again. Without it such a directory is refused.
 	RebuildCatalog bool
@@ -48,6 +46,8 @@ type StoreOptions struct {
 	// the pages, so the process must stop.
 	OnFailure func(error)
 
+	// fs carries all I/O but the lock's and the catalog's. Nil means the real filesystem.
+	fs              vfs.FS
 	catalogUnsynced bool
 }
 
@@ -70,7 +70,7 @@ type Store struct {
 
 // OpenStore locks dir, creating it if need be, and loads its catalog.
 func OpenStore(dir string, options StoreOptions) (*Store, error) {
-	s := &Store{dir: dir, fs: cmp.Or(options.FS, vfs.OS()), options: options}
+	s := &Store{dir: dir, fs: cmp.Or(options.fs, vfs.OS()), options: options}
 	if err := checkFormat(s.fs, dir); err != nil {
 		return nil, err
 	}

@@ -26,9 +26,6 @@ func (b *Builder) Add(message []byte) {
 // Count is the number of messages added.
 func (b *Builder) Count() int { return b.count }
 
-// Size is the length that the batch has so far.
-func (b *Builder) Size() int { return len(b.data) }
-
 // Finish checksums the messages, of which there must be at least one, and returns the batch. It
 // shares the builder's buffer.
 func (b *Builder) Finish(producer ProducerID, first Sequence) Batch {
