@@ -23,13 +23,19 @@ const (
 	// roundLimit in all.
 	roundGrace = 50 * time.Millisecond
 	roundLimit = time.Second
+	// lateGrace is how long a reader waits for the rest once the leader is known. The quickest
+	// member is often the leader, which a reader should spare.
+	lateGrace = 10 * time.Millisecond
 	// roundFloor keeps a client from spinning while every member refuses connections.
 	roundFloor = 20 * time.Millisecond
 	// refreshAfter keeps a quiet client's list fresh, or it would be stranded once all on it are replaced.
 	refreshAfter = 10 * time.Second
 )
 
-var errStrangers = fault.New(fault.WrongTarget, "no address belongs to the cluster")
+var (
+	errStrangers    = fault.New(fault.WrongTarget, "no address belongs to the cluster")
+	errClientClosed = fault.New(fault.Invalid, "the client is closed")
+)
 
 type leader struct {
 	transport.Target
@@ -59,6 +65,9 @@ type round struct {
 	done     chan struct{}
 	answered []transport.Target
 	err      error
+
+	settled chan struct{} // closed after done, once late is filled
+	late    []transport.Target
 }
 
 func newDirectory(dialer *transport.Dialer, seeds []string) *directory {
@@ -114,15 +123,29 @@ func (d *directory) untilReplaced(ctx context.Context, watched leader) (context.
 	}
 }
 
-// ask returns the members that answer a round, quickest first.
+// ask returns the members that answer a round, quickest first, as soon as one names a leader.
 func (d *directory) ask(ctx context.Context, after api.Term) ([]transport.Target, error) {
 	r := d.begin(after)
 	if r == nil {
-		return nil, fault.New(fault.Invalid, "the client is closed")
+		return nil, errClientClosed
 	}
 	select {
 	case <-r.done:
 		return r.answered, r.err
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+}
+
+// askAll is ask with a moment for the other answers.
+func (d *directory) askAll(ctx context.Context, after api.Term) ([]transport.Target, error) {
+	r := d.begin(after)
+	if r == nil {
+		return nil, errClientClosed
+	}
+	select {
+	case <-r.settled:
+		return slices.Concat(r.answered, r.late), r.err
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}
@@ -143,7 +166,7 @@ func (d *directory) begin(after api.Term) *round {
 	}
 	d.stale.Reset(refreshAfter)
 	if d.round == nil {
-		r, targets := &round{done: make(chan struct{})}, d.targets()
+		r, targets := &round{done: make(chan struct{}), settled: make(chan struct{})}, d.targets()
 		d.round = r
 		d.asking.Go(func() { d.run(r, targets, after) })
 	}
@@ -193,6 +216,10 @@ type greeting struct {
 	err     error
 }
 
+func (g greeting) target() transport.Target {
+	return transport.Target{Address: g.address, Identity: transport.Identity{Cluster: g.hello.Cluster, Member: g.hello.Member}}
+}
+
 func (d *directory) run(r *round, targets []transport.Target, after api.Term) {
 	greetings := make(chan greeting, len(targets))
 	for _, to := range targets {
@@ -207,8 +234,8 @@ func (d *directory) run(r *round, targets []transport.Target, after api.Term) {
 	floor := time.After(roundFloor)
 	var grace <-chan time.Time
 	var failures []error
-	found := false
-	for waiting := len(targets); waiting > 0 && !found; waiting-- {
+	found, waiting := false, len(targets)
+	for ; waiting > 0 && !found; waiting-- {
 		select {
 		case <-grace:
 			waiting = 0
@@ -217,7 +244,7 @@ func (d *directory) run(r *round, targets []transport.Target, after api.Term) {
 				failures = append(failures, g.err)
 				continue
 			}
-			r.answered = append(r.answered, transport.Target{Address: g.address, Identity: transport.Identity{Cluster: g.hello.Cluster, Member: g.hello.Member}})
+			r.answered = append(r.answered, g.target())
 			found = g.hello.Leader != "" && g.hello.Term > after
 			if grace == nil {
 				grace = time.After(roundGrace)
@@ -234,6 +261,18 @@ func (d *directory) run(r *round, targets []transport.Target, after api.Term) {
 	d.round = nil
 	d.mu.Unlock()
 	close(r.done)
+
+	defer close(r.settled)
+	for over := time.After(lateGrace); waiting > 0; waiting-- {
+		select {
+		case <-over:
+			return
+		case g := <-greetings:
+			if g.err == nil {
+				r.late = append(r.late, g.target())
+			}
+		}
+	}
 }
 
 func (d *directory) nobodyAnswered(failures []error) error {

@@ -155,7 +155,7 @@ func (r *Reader) open(ctx context.Context, query wire.ReplayQuery, after api.Ter
 // a member on a Unix socket beats any other, and one that just answered beats one that did not.
 func (r *Reader) targets(ctx context.Context, after api.Term) ([]transport.Target, error) {
 	directory := r.client.directory
-	answered, err := directory.ask(ctx, after)
+	answered, err := directory.askAll(ctx, after)
 	if err != nil {
 		return nil, err
 	}
