@@ -14,7 +14,8 @@ import (
 )
 
 // redialAfter is how long a connection may be silent although its leader still leads. The path to
-// it may have been cut, and resending is safe.
+// it may have been cut, and resending is safe. Each MiB of a large batch gets as long again, or on a
+// slow link it would be cut off and resent for ever.
 const redialAfter = 5 * time.Second
 
 var (
@@ -103,6 +104,15 @@ func (p *Publisher) stalled() time.Duration {
 	return time.Since(p.waiting)
 }
 
+func (p *Publisher) patience() time.Duration {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.queue) == 0 {
+		return redialAfter
+	}
+	return redialAfter * time.Duration(1+len(p.queue[0].data)>>20)
+}
+
 func (p *Publisher) timeLeft() time.Duration { return p.client.timeout - p.stalled() }
 
 // receive takes in acknowledgements until the connection fails or its leader is replaced.
@@ -123,7 +133,7 @@ func (p *Publisher) receive(ctx context.Context, conn *transport.Conn, to leader
 			// The deadline is a clock tick, so that the busy path never has to move it.
 			err = conn.SetReadDeadline(time.Now().Add(silence / 2))
 			switch stalled := p.stalled(); {
-			case stalled >= p.client.timeout || min(stalled, time.Since(connected)) >= redialAfter:
+			case stalled >= p.client.timeout || min(stalled, time.Since(connected)) >= p.patience():
 				err = errSilent
 			case stalled > 0 && !watching:
 				unwatch, watching = p.closeIfReplaced(ctx, conn, to), true
