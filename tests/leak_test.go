@@ -71,18 +71,10 @@ func TestMembersAndClientsLeaveNoGoroutineFileOrMapping(t *testing.T) {
 }
 
 func liveInProcess(t *testing.T, dir, host string) {
-	var peers []cluster.Peer
-	var addresses []string
-	for i := range 3 {
-		addresses = append(addresses, fmt.Sprintf("%s:%d", host, 17101+i))
-		peers = append(peers, cluster.Peer{Name: fmt.Sprint("n", i+1), Address: addresses[i]})
-	}
-	configs, stops := map[string]cluster.Config{}, map[string]func(){}
-	for _, peer := range peers {
-		config := cluster.DefaultConfig()
-		config.Name, config.Listen, config.Peers, config.SnapshotEvery = peer.Name, peer.Address, peers, 4
-		config.DataDir, config.RunDir = filepath.Join(dir, peer.Name), filepath.Join(dir, "run")
-		configs[peer.Name], stops[peer.Name] = config, runHere(t, config)
+	configs, addresses := inProcessConfigs(dir, host)
+	stops := map[string]func(){}
+	for _, config := range configs {
+		stops[config.Name] = runHere(t, config)
 	}
 	ctx, c := t.Context(), succeeds(client.New(addresses, client.Options{Timeout: harness.Patience}))(t)
 	defer c.Close()
@@ -97,18 +89,18 @@ func liveInProcess(t *testing.T, dir, host string) {
 		}
 	}
 	// Each member, the leader among them, stops under open streams and has to catch up.
-	for _, peer := range peers {
-		stops[peer.Name]()
+	for _, config := range configs {
+		stops[config.Name]()
 		exchange()
-		stops[peer.Name] = runHere(t, configs[peer.Name])
-		harness.Eventually(t, peer.Name+" to serve its own copy", func() error {
-			answer, err := webTry(http.MethodGet, peer.Address, "/readyz", "")
+		stops[config.Name] = runHere(t, config)
+		harness.Eventually(t, config.Name+" to serve its own copy", func() error {
+			answer, err := webTry(http.MethodGet, config.Listen, "/readyz", "")
 			if err == nil && answer.status != http.StatusOK {
 				err = fmt.Errorf("%d %s", answer.status, answer.body)
 			}
 			return err
 		})
-		succeeds(webTry(http.MethodGet, peer.Address, "/v1/recordings/orders/messages?length=1", ""))(t)
+		succeeds(webTry(http.MethodGet, config.Listen, "/v1/recordings/orders/messages?length=1", ""))(t)
 	}
 	harness.Must(t, publisher.Close(ctx))
 	succeeds(c.Verify(ctx, id, func(client.Position) {}))(t)

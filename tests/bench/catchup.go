@@ -79,6 +79,10 @@ func replacement(ctx context.Context, s *sample, t *tapedeck, id string, flags .
 	if err != nil {
 		return err
 	}
+	// The status that ended the wait may carry counters from a moment before the end.
+	if last, err = t.await(ctx, healthy); err != nil {
+		return err
+	}
 	if last.Leader != first.Leader {
 		return fmt.Errorf("leadership passed from %s to %s, so the leader's share is unknown", first.Leader, last.Leader)
 	}
