@@ -8,7 +8,6 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
-	"github.com/tapedeck/tapedeck/transport"
 )
 
 type (
@@ -112,21 +111,4 @@ func (e *Events) fetch(ctx context.Context) error {
 		}
 	}
 	return nil
-}
-
-// await puts a request to the leader that it may hold for a time. Unlike withLeader, it takes that
-// silence as no sign of trouble, so idle subscribers do not keep asking every member who leads.
-func await[Out, In any](ctx context.Context, c *Client, held time.Duration, method, path string, in In) (out Out, err error) {
-	if to := c.directory.current(); to.Address != "" {
-		patient, cancel := context.WithTimeout(ctx, held+roundLimit)
-		defer cancel()
-		if out, err = transport.Call[Out](patient, c.dialer, to.Target, method, path, in); err == nil || !transient(err) {
-			return out, err
-		}
-	}
-	err = c.withLeader(ctx, held+c.timeout, func(ctx context.Context, to leader) (err error) {
-		out, err = transport.Call[Out](ctx, c.dialer, to.Target, method, path, in)
-		return err
-	})
-	return out, err
 }

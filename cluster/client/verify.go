@@ -1,0 +1,43 @@
+package client
+
+import (
+	"context"
+	"slices"
+
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
+)
+
+// Verification is the result of checking one recording on every member.
+type Verification struct {
+	Recording RecordingID `json:"recording"`
+	Start     Position    `json:"start"`
+	End       Position    `json:"end"`
+	Bytes     int64       `json:"bytes"`
+	// Repaired lists damage that was found and then repaired from a peer.
+	Repaired []string `json:"repaired"`
+	// Problems is empty if every member holds the same intact batches.
+	Problems []string `json:"problems"`
+}
+
+// Verify has every member check every checksum of a recording, and compares them. If progress is
+// not nil, it is called with the position reached.
+func (c *Client) Verify(ctx context.Context, id RecordingID, progress func(Position)) (Verification, error) {
+	recording, err := c.Describe(ctx, id)
+	result := Verification{Recording: id, Start: recording.Start, End: recording.End, Repaired: []string{}, Problems: []string{}}
+	for from := recording.Start; err == nil && from < recording.End; {
+		var step api.Verified
+		if step, err = post[api.Verified](ctx, c, api.For(api.VerifyPath, id), api.Verify{From: from, Until: recording.End}); err != nil {
+			break
+		}
+		from, result.Bytes, result.Repaired = step.Next, result.Bytes+step.Bytes, append(result.Repaired, step.Repaired...)
+		for _, problem := range step.Problems {
+			if !slices.Contains(result.Problems, problem) {
+				result.Problems = append(result.Problems, problem)
+			}
+		}
+		if progress != nil {
+			progress(from)
+		}
+	}
+	return result, err
+}
