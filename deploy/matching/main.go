@@ -104,6 +104,7 @@ func gatewayCommand() *cobra.Command {
 // service makes a command that runs under a name, against a cluster.
 func service(use, short string, run func(context.Context, *client.Client, market.Name, string) error) *cobra.Command {
 	cmd := &cobra.Command{Use: use + " NAME", Short: short, Args: cobra.ExactArgs(1)}
+	cmd.Long = short + ".\nCredentials come from TAPEDECK_TLS_CA, _TLS_CERT, _TLS_KEY, _TOKEN_FILE and _TOKEN, as for clusterctl."
 	addresses := cmd.Flags().StringSlice("cluster", nil, "any members, as `ADDR,...`; unix:PATH names the socket of one on this host")
 	name := cmd.Flags().String("market", "market", "what the channels' names begin with")
 	tethered := cmd.Flags().Bool("tethered", false, "end when standard input closes")
@@ -111,7 +112,11 @@ func service(use, short string, run func(context.Context, *client.Client, market
 		if args[0] == "" || len(*addresses) == 0 {
 			return fmt.Errorf("give a name and a cluster, as in \"matching %s one --cluster 127.0.0.1:7101\"", use)
 		}
-		c, err := client.New(*addresses, client.Options{})
+		options, err := credentials()
+		if err != nil {
+			return err
+		}
+		c, err := client.New(*addresses, options)
 		if err != nil {
 			return err
 		}
