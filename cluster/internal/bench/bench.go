@@ -6,11 +6,12 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"math/rand/v2"
+	"sync"
 	"time"
 
 	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/cluster/internal/signal"
 	"github.com/tapedeck/tapedeck/cluster/internal/throwaway"
 )
 
@@ -25,6 +26,35 @@ type Options struct {
 	Duration time.Duration
 	// Rate is Latency's messages a second. Zero keeps one in flight.
 	Rate int
+	// Progress begins a stage. It must be set.
+	Progress func(stage string, total int64) (advance func(done int64), finish func())
+}
+
+// show reports the part of a stage that is done, from 0 to 1, until finish is called. It asks from a
+// goroutine of its own, so that the measurement never waits for a terminal.
+func (o Options) show(stage string, done func() float64) (finish func()) {
+	const steps = 100
+	advance, erase := o.Progress(stage, steps)
+	ctx, cancel := context.WithCancel(context.Background())
+	var asking sync.WaitGroup
+	asking.Go(func() {
+		defer erase()
+		for signal.Sleep(ctx, 200*time.Millisecond) {
+			advance(int64(steps * min(done(), 1)))
+		}
+	})
+	return func() {
+		cancel()
+		asking.Wait()
+	}
+}
+
+// timeUsed is the part of Duration that has passed.
+func (o Options) timeUsed(began time.Time) float64 {
+	if o.Duration == 0 {
+		return 0
+	}
+	return float64(time.Since(began)) / float64(o.Duration)
 }
 
 // Run is what every result says of its run.
@@ -41,7 +71,7 @@ func (o Options) ran(messages int64, took time.Duration) Run {
 }
 
 func withRecording[Result any](ctx context.Context, c *client.Client, o Options, measure func(client.RecordingID) (Result, error)) (result Result, err error) {
-	channel := fmt.Sprintf("bench-%016x", rand.Uint64())
+	channel := throwaway.Channel("bench")
 	recording, err := c.Start(ctx, channel, 1, client.StartOptions{SyncLevel: o.Sync, Exclusive: true})
 	if err == nil {
 		result, err = measure(recording.ID)
@@ -51,15 +81,7 @@ func withRecording[Result any](ctx context.Context, c *client.Client, o Options,
 	if err != nil && ctx.Err() != nil {
 		err = context.Cause(ctx) // what became of the messages in flight does not matter
 	}
-	if left := throwaway.Remove(context.WithoutCancel(ctx), c, channel); left != nil {
-		// Only the text of err is kept, so that an interrupt cannot hide this.
-		left = fmt.Errorf("the recording of channel %s may be left over, so stop and purge it: %w", channel, left)
-		if err != nil {
-			left = fmt.Errorf("%s; %w", err.Error(), left)
-		}
-		return result, left
-	}
-	return result, err
+	return result, throwaway.Remove(ctx, c, channel, err)
 }
 
 // payloads makes messages that differ from each other, and can be made again to check a replay.

@@ -42,6 +42,8 @@ func Latency(ctx context.Context, c *client.Client, o Options) (Latencies, error
 		if o.Rate > 0 {
 			send = openLoop
 		}
+		began := time.Now()
+		defer o.show("measuring", func() float64 { return o.timeUsed(began) })()
 		took, err := send(ctx, c, id, o, h)
 		return Latencies{o.ran(h.TotalCount(), took), o.Rate, h.micros(50), h.micros(99), h.micros(99.9), h.micros(100)}, err
 	})

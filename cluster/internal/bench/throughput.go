@@ -30,8 +30,8 @@ func Record(ctx context.Context, c *client.Client, o Options) (Throughput, error
 }
 
 func fill(ctx context.Context, c *client.Client, id client.RecordingID, o Options) (Throughput, error) {
-	var acknowledged int64
-	publisher, err := c.Publisher(ctx, id, client.PublisherOptions{OnAck: func(_ client.Position, count int) { acknowledged += int64(count) }})
+	var acknowledged atomic.Int64
+	publisher, err := c.Publisher(ctx, id, client.PublisherOptions{OnAck: func(_ client.Position, count int) { acknowledged.Add(int64(count)) }})
 	if err != nil {
 		return Throughput{}, err
 	}
@@ -40,13 +40,14 @@ func fill(ctx context.Context, c *client.Client, id client.RecordingID, o Option
 		defer time.AfterFunc(o.Duration, func() { timeUp.Store(true) }).Stop()
 	}
 	messages, total, began := newPayloads(o.Size), max(1, o.Bytes/int64(o.Size)), time.Now()
+	defer o.show("recording", func() float64 { return max(float64(acknowledged.Load())/float64(total), o.timeUsed(began)) })()
 	for n := int64(0); n < total && err == nil && !timeUp.Load(); n++ {
 		_, err = publisher.PublishAsync(ctx, messages.number(n))
 	}
 	err = cmp.Or(err, publisher.Flush(ctx))
 	took := time.Since(began)
 	err = cmp.Or(err, publisher.Close(ctx))
-	return o.throughput(acknowledged, took), err
+	return o.throughput(acknowledged.Load(), took), err
 }
 
 // Replay records, and then times one reader that compares every message with what was sent.
@@ -56,8 +57,10 @@ func Replay(ctx context.Context, c *client.Client, o Options) (Throughput, error
 		if err != nil {
 			return Throughput{}, err
 		}
+		var reached atomic.Int64
+		defer o.show("replaying", func() float64 { return float64(reached.Load()) / float64(max(recorded.Messages, 1)) })()
 		began := time.Now()
-		read, err := check(ctx, c, id, newPayloads(o.Size))
+		read, err := check(ctx, c, id, newPayloads(o.Size), &reached)
 		if err == nil && read != recorded.Messages {
 			err = fmt.Errorf("the replay gave %d messages, but %d were acknowledged", read, recorded.Messages)
 		}
@@ -65,7 +68,7 @@ func Replay(ctx context.Context, c *client.Client, o Options) (Throughput, error
 	})
 }
 
-func check(ctx context.Context, c *client.Client, id client.RecordingID, sent payloads) (read int64, err error) {
+func check(ctx context.Context, c *client.Client, id client.RecordingID, sent payloads, reached *atomic.Int64) (read int64, err error) {
 	reader, err := c.Replay(ctx, id, client.ReplayOptions{})
 	if err != nil {
 		return 0, err
@@ -75,6 +78,9 @@ func check(ctx context.Context, c *client.Client, id client.RecordingID, sent pa
 		message, err := reader.Next(ctx)
 		switch {
 		case err == nil && bytes.Equal(message.Data, sent.number(read)):
+			if !reader.Buffered() { // for every message, it would show in the result
+				reached.Store(read)
+			}
 		case err == nil:
 			return read, fmt.Errorf("the message replayed at position %d is not the one that was sent", message.Position)
 		case errors.Is(err, io.EOF):

@@ -27,7 +27,7 @@ func init() {
 }
 
 // benchFlags declares the flags of every bench, and returns a function that reads them.
-func benchFlags(cmd *cobra.Command, duration time.Duration, durationHelp string) func() (bench.Options, error) {
+func (a *app) benchFlags(cmd *cobra.Command, duration time.Duration, durationHelp string) func() (bench.Options, error) {
 	var sync syncFlag
 	messageSize := int64(100)
 	cmd.Flags().Var(settings.Size(&messageSize, 1, batch.MaxMessageSize), "size", "size of each message")
@@ -37,13 +37,13 @@ func benchFlags(cmd *cobra.Command, duration time.Duration, durationHelp string)
 		if duration <= 0 {
 			return bench.Options{}, usagef("--duration must be more than zero")
 		}
-		return bench.Options{Size: int(messageSize), Sync: sync.level, Duration: duration}, nil
+		return bench.Options{Size: int(messageSize), Sync: sync.level, Duration: duration, Progress: a.progress}, nil
 	}
 }
 
 func (a *app) throughputCommand(name, short string, measure func(context.Context, *client.Client, bench.Options) (bench.Throughput, error)) *cobra.Command {
 	cmd := &cobra.Command{Use: name, Args: arguments, Short: short, Example: "  clusterctl bench " + name + " --size 1KiB --bytes 1GB --json"}
-	options := benchFlags(cmd, 10*time.Second, "stop recording after this long; given --bytes alone, there is no limit")
+	options := a.benchFlags(cmd, 10*time.Second, "stop recording after this long; given --bytes alone, there is no limit")
 	total := int64(500e6)
 	cmd.Flags().Var(settings.Size(&total, 1, settings.MaxSize), "bytes", "payload to record")
 	cmd.RunE = a.connected(func(ctx context.Context, c *client.Client, _ []string) error {
@@ -74,7 +74,7 @@ func latencyCommand(a *app) *cobra.Command {
 The open loop times each message from when it was due, so a stall counts against all that it held up.`,
 		Example: "  clusterctl bench latency\n  clusterctl bench latency --rate 10000 --json",
 	}
-	options := benchFlags(cmd, 5*time.Second, "how long to send")
+	options := a.benchFlags(cmd, 5*time.Second, "how long to send")
 	rate := cmd.Flags().Int("rate", 0, "send `N` messages a second, whatever is in flight")
 	cmd.RunE = a.connected(func(ctx context.Context, c *client.Client, _ []string) error {
 		o, err := options()

@@ -201,12 +201,17 @@ func abandonable(ctx context.Context, work func() error) error {
 	}
 }
 
-// pause waits, and reports false if ctx ended first.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
+// input opens a last argument [FILE]. Without one, or for "-", it is standard input.
+func (a *app) input(file []string) (_ io.Reader, release func(), err error) {
+	if len(file) == 0 || file[0] == "-" {
+		return a.stdin, func() {}, nil
 	}
+	if info, err := os.Stat(file[0]); err == nil && info.IsDir() {
+		return nil, nil, fmt.Errorf("%s is a directory; name a file", file[0])
+	}
+	opened, err := os.Open(file[0])
+	if err != nil {
+		return nil, nil, err
+	}
+	return opened, func() { _ = opened.Close() }, nil
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/client"
 )
 
-func init() { register("", stopCommand, extendCommand, truncateCommand, purgeCommand) }
+func init() { register("", stopCommand, extendCommand, truncateCommand, purgeCommand, renameCommand) }
 
 // changed reports a recording as a change left it, or passes on the change's error.
 func (a *app) changed(r client.Recording, err error) error {
@@ -69,5 +69,17 @@ func purgeCommand(a *app) *cobra.Command {
 			return err
 		}
 		return report(a, r, func(p page) { p.linef("%s is deleted", title(r)) })
+	})
+}
+
+func renameCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "rename REC CHANNEL", GroupID: sectionRecord,
+		Short:   "Move a recording to another channel",
+		Long:    "Move a recording to another channel. Its producers and readers carry on.",
+		Example: "  clusterctl rename orders orders-2026",
+	}
+	return a.onRecording(cmd, func(ctx context.Context, c *client.Client, r client.Recording) error {
+		return a.changed(c.Rename(ctx, r.ID, cmd.Flags().Arg(1)))
 	})
 }

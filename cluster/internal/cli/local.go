@@ -13,6 +13,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/internal/scratch"
+	"github.com/tapedeck/tapedeck/cluster/internal/signal"
 )
 
 func init() { register("", localCommand) }
@@ -63,7 +64,7 @@ func (a *app) local(ctx context.Context, dir string, addresses []string) (err er
 	} else {
 		a.notef("Running, but not healthy; \"clusterctl status\" says why.")
 	}
-	for pause(ctx, 100*time.Millisecond) {
+	for signal.Sleep(ctx, 100*time.Millisecond) {
 		running = slices.DeleteFunc(running, func(m *scratch.Member) bool {
 			ended := m.Crashed()
 			if ended != nil {

@@ -1,22 +1,14 @@
 package cli
 
 import (
-	"bufio"
-	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
-	"os"
 	"strconv"
 	"strings"
 	"text/tabwriter"
 	"unicode/utf16"
 	"unicode/utf8"
-
-	"github.com/dustin/go-humanize"
-	"github.com/mattn/go-isatty"
-	"github.com/spf13/cobra"
 )
 
 // page is text for people. Whatever is put on it is escaped, and rows line up as a table.
@@ -94,58 +86,4 @@ func escapeJSON(encoded []byte) (out []byte) {
 		}
 	}
 	return out
-}
-
-type integer interface {
-	~int | ~int32 | ~int64 | ~uint8 | ~uint32 | ~uint64
-}
-
-func commas[N integer](n N) string { return humanize.Comma(int64(n)) }
-
-func plural[N integer](n N, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return commas(n) + " " + noun + "s"
-}
-
-func size(n int64) string { return strings.ReplaceAll(humanize.IBytes(uint64(n)), " ", "") }
-
-func isTerminal[Stream any](stream Stream) bool {
-	file, ok := any(stream).(*os.File)
-	return ok && isatty.IsTerminal(file.Fd())
-}
-
-// confirmation guards a command that destroys data.
-type confirmation struct {
-	app *app
-	yes bool
-}
-
-func (a *app) confirmation(cmd *cobra.Command) *confirmation {
-	c := &confirmation{app: a}
-	cmd.Flags().BoolVarP(&c.yes, "yes", "y", false, "do not ask; needed without a terminal")
-	return c
-}
-
-// ask returns nil if the user agrees to what the words describe, such as "delete recording 3".
-func (c *confirmation) ask(ctx context.Context, format string, args ...any) error {
-	if c.yes {
-		return nil
-	}
-	deed := fmt.Sprintf(format, args...)
-	if !isTerminal(c.app.stdin) {
-		return fmt.Errorf("this would %s, and there is no terminal to ask on; add --yes to go ahead", deed)
-	}
-	fmt.Fprintf(c.app.stderr, "This will %s. Go ahead? [y/N] ", escape(deed))
-	return abandonable(ctx, func() error {
-		answer, err := bufio.NewReader(c.app.stdin).ReadString('\n')
-		if err != nil && !errors.Is(err, io.EOF) {
-			return err
-		}
-		if answer = strings.ToLower(strings.TrimSpace(answer)); answer != "y" && answer != "yes" {
-			return errors.New("nothing was changed")
-		}
-		return nil
-	})
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/cluster/internal/signal"
 )
 
 // regularFile returns the size of a stream that is a plain file.
@@ -76,7 +77,7 @@ func (a *app) waiting(ctx context.Context, c *client.Client, work func() error) 
 		bars := mpb.New(mpb.WithOutput(a.stderr))
 		bar := bars.AddBar(0, mpb.BarWidth(20), mpb.AppendDecorators(decor.Any(func(decor.Statistics) string { return *doing.Load() })))
 		bar.SetTotal(100, false)
-		for pause(ctx, 300*time.Millisecond) {
+		for signal.Sleep(ctx, 300*time.Millisecond) {
 			if status, err := c.Status(ctx); ctx.Err() == nil {
 				percent, words := awaited(status, err)
 				bar.SetCurrent(int64(percent))
@@ -101,4 +102,17 @@ func awaited(status client.Status, err error) (percent float64, words string) {
 		}
 	}
 	return 0, strings.Join(status.Problems, "; ")
+}
+
+// progress shows a bar on standard error, if that is a terminal, until finish is called.
+func (a *app) progress(label string, total int64) (advance func(done int64), finish func()) {
+	if !takesEscapes(a.stderr) {
+		return func(int64) {}, func() {}
+	}
+	bars := mpb.New(mpb.WithOutput(a.stderr), mpb.WithWidth(60))
+	bar := bars.AddBar(total, mpb.BarRemoveOnComplete(), mpb.PrependDecorators(decor.Name(label)), mpb.AppendDecorators(decor.Percentage()))
+	return bar.SetCurrent, func() {
+		bar.Abort(true)
+		bars.Wait()
+	}
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"strconv"
 	"time"
 
@@ -16,6 +15,7 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/internal/format"
 	"github.com/tapedeck/tapedeck/cluster/internal/settings"
+	"github.com/tapedeck/tapedeck/cluster/internal/signal"
 )
 
 func init() { register("", recordCommand) }
@@ -42,24 +42,6 @@ type recorded struct {
 	Skipped      uint64             `json:"skipped"`
 	First        *client.Position   `json:"first,omitempty"`
 	End          client.Position    `json:"end,omitempty"`
-}
-
-// syncFlag is a sync level that knows whether it was given.
-type syncFlag struct {
-	level client.SyncLevel
-	given bool
-}
-
-func (*syncFlag) Type() string     { return "LEVEL" }
-func (s *syncFlag) String() string { return strconv.Itoa(int(s.level)) }
-
-func (s *syncFlag) Set(written string) error {
-	level, err := parseWhole(written)
-	if err != nil || level > 2 {
-		return errors.New("use 0 (page cache), 1 (fdatasync) or 2 (fsync)")
-	}
-	*s = syncFlag{client.SyncLevel(level), true}
-	return nil
 }
 
 func recordCommand(a *app) *cobra.Command {
@@ -93,18 +75,11 @@ func (r *recorder) run(ctx context.Context, c *client.Client, args []string) err
 	if r.resume && r.producer == "" {
 		return usagef("--resume needs --producer, the name that the first try used")
 	}
-	input := r.stdin
-	if len(args) > 1 && args[1] != "-" {
-		file, err := os.Open(args[1])
-		if err != nil {
-			return err
-		}
-		defer file.Close()
-		if info, err := file.Stat(); err == nil && info.IsDir() {
-			return fmt.Errorf("%s is a directory; name a file", args[1])
-		}
-		input = file
+	input, release, err := r.input(args[1:])
+	if err != nil {
+		return err
 	}
+	defer release()
 	recording, err := c.Start(ctx, args[0], client.StreamID(r.stream), client.StartOptions{SyncLevel: r.sync.level, SegmentSize: r.segmentSize})
 	if err != nil {
 		return err
@@ -146,7 +121,7 @@ func (r *recorder) publish(ctx context.Context, c *client.Client, input io.Reade
 	}
 	go func() {
 		// A publisher that fails while the input is silent must still end the command.
-		for pause(feeding, 100*time.Millisecond) {
+		for signal.Sleep(feeding, 100*time.Millisecond) {
 			if err := publisher.Flush(feeding); err != nil {
 				halt(err)
 			}

@@ -35,8 +35,7 @@ With --to, nothing is printed here: the replay waits in the cluster for "cluster
 	}
 	var options client.ReplayOptions
 	var from, length, bound whole
-	output, selected, flags := format.Lines, newSelector(cmd), cmd.Flags()
-	flags.Var(&output, "format", "lines, length-prefixed or ndjson; --json means ndjson")
+	output, selected, flags := a.formatFlag(cmd), newSelector(cmd), cmd.Flags()
 	flags.Var(&from, "from", "first position, `POS`, if not the recording's start")
 	flags.Var(&length, "length", "print at most this many messages")
 	flags.Var((*moment)(&options.Since), "since", "only messages recorded at or after this time")
@@ -49,9 +48,6 @@ With --to, nothing is printed here: the replay waits in the cluster for "cluster
 	cmd.RunE = a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 		if options.ThroughStops && !options.Follow {
 			return usagef("--through-stops needs --follow")
-		}
-		if a.json && !flags.Changed("format") {
-			output = format.NDJSON
 		}
 		if options.Length = length.value; from.value != nil {
 			options.From = &client.Cursor{Position: client.Position(*from.value)}
@@ -70,22 +66,10 @@ With --to, nothing is printed here: the replay waits in the cluster for "cluster
 		}
 		return abandonable(ctx, func() error {
 			defer reader.Close()
-			return a.printMessages(ctx, reader, output)
+			return a.printMessages(ctx, reader, output())
 		})
 	})
 	return cmd
-}
-
-func (a *app) send(ctx context.Context, c *client.Client, selected *selector, rec, subscription string, options client.SendOptions) error {
-	r, err := selected.find(ctx, c, rec)
-	if err != nil {
-		return err
-	}
-	sent, err := c.Send(ctx, r.ID, subscription, options)
-	if err != nil {
-		return err
-	}
-	return report(a, sent, func(p page) { p.linef("replay %s of %s goes to the subscription %q", sent.ID, title(r), subscription) })
 }
 
 // replay is find for a reader. It needs no leader where the range is known to be committed.
@@ -126,5 +110,17 @@ func (a *app) printMessages(ctx context.Context, reader *client.Reader, as forma
 		if err != nil {
 			return outputFailed(err)
 		}
+	}
+}
+
+// formatFlag declares --format for a command that prints messages, and returns a function that reads it.
+func (a *app) formatFlag(cmd *cobra.Command) func() format.Format {
+	chosen := format.Lines
+	cmd.Flags().Var(&chosen, "format", "lines, length-prefixed or ndjson; --json means ndjson")
+	return func() format.Format {
+		if a.json && !cmd.Flags().Changed("format") {
+			return format.NDJSON
+		}
+		return chosen
 	}
 }

@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -119,17 +118,6 @@ func describeReplication(p page, from *client.Replication) {
 	}
 	if from.Problem != "" {
 		p.row("problem", from.Problem)
-	}
-}
-
-// renderReplications shows those that need watching.
-func (v *statusView) renderReplications(p page) {
-	copies := slices.DeleteFunc(slices.Clone(v.Recordings), func(r client.Recording) bool {
-		return r.Replication == nil || r.Replication.State != catalog.ReplicationRunning && r.Replication.State != catalog.ReplicationFailed
-	})
-	if len(copies) > 0 {
-		p.row()
-		replicationTable(p, copies)
 	}
 }
 

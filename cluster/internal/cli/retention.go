@@ -14,7 +14,7 @@ import (
 )
 
 func init() {
-	register("", retainCommand, renameCommand, func(*app) *cobra.Command {
+	register("", retainCommand, func(*app) *cobra.Command {
 		return &cobra.Command{Use: "hold", GroupID: sectionRecord, Short: "Keep a recording's messages from a position on"}
 	})
 	register("hold", holdSetCommand, holdReleaseCommand, holdListCommand)
@@ -67,7 +67,7 @@ func retained(limits client.Retention) string {
 
 func holdSetCommand(a *app) *cobra.Command {
 	var name string
-	var from uint64
+	var from client.Position
 	cmd := &cobra.Command{
 		Use: "set REC NAME POS", Short: "Set or move a hold",
 		Long: `Keep every message from POS on. Retention stops short of it, and a purge, truncation, detach or
@@ -80,7 +80,7 @@ migration that would take a held message away is refused.`,
 		}),
 	}
 	return a.onRecording(cmd, func(ctx context.Context, c *client.Client, r client.Recording) error {
-		return a.holds(c.Hold(ctx, r.ID, name, client.Position(from)))
+		return a.holds(c.Hold(ctx, r.ID, name, from))
 	})
 }
 
@@ -122,16 +122,4 @@ func describeRetention(p page, r client.Recording) {
 	for _, name := range slices.Sorted(maps.Keys(r.Holds)) {
 		p.row("hold", fmt.Sprintf("%q, from position %s", name, commas(r.Holds[name])))
 	}
-}
-
-func renameCommand(a *app) *cobra.Command {
-	cmd := &cobra.Command{
-		Use: "rename REC CHANNEL", GroupID: sectionRecord,
-		Short:   "Move a recording to another channel",
-		Long:    "Move a recording to another channel. Its producers and readers carry on.",
-		Example: "  clusterctl rename orders orders-2026",
-	}
-	return a.onRecording(cmd, func(ctx context.Context, c *client.Client, r client.Recording) error {
-		return a.changed(c.Rename(ctx, r.ID, cmd.Flags().Arg(1)))
-	})
 }

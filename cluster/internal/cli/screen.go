@@ -6,6 +6,7 @@ import (
 	"os"
 	"strings"
 
+	"github.com/mattn/go-isatty"
 	"github.com/mattn/go-runewidth"
 	"golang.org/x/sys/unix"
 )
@@ -69,4 +70,9 @@ func (s *screen) frame(text string) string {
 		frame, s.drawn = eraseScreen+frame, true
 	}
 	return frame
+}
+
+func isTerminal[Stream any](stream Stream) bool {
+	file, ok := any(stream).(*os.File)
+	return ok && isatty.IsTerminal(file.Fd())
 }

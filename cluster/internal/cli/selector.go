@@ -70,54 +70,12 @@ func (a *app) onRecording(cmd *cobra.Command, do func(context.Context, *client.C
 
 // onPosition is onRecording for a command whose arguments are REC POS.
 func (a *app) onPosition(cmd *cobra.Command, do func(context.Context, *client.Client, client.Recording, client.Position) error) *cobra.Command {
-	var position uint64
+	var position client.Position
 	cmd.Args = cobra.MatchAll(arguments, func(_ *cobra.Command, args []string) (err error) {
 		position, err = parsePosition(args[1])
 		return err
 	})
 	return a.onRecording(cmd, func(ctx context.Context, c *client.Client, recording client.Recording) error {
-		return do(ctx, c, recording, client.Position(position))
+		return do(ctx, c, recording, position)
 	})
 }
-
-func parsePosition(written string) (uint64, error) {
-	position, err := parseWhole(written)
-	if err != nil {
-		return 0, fmt.Errorf("POS is %q: %w", written, err)
-	}
-	return position, nil
-}
-
-func parseWhole(written string) (uint64, error) {
-	n, err := strconv.ParseUint(written, 10, 64)
-	if err != nil {
-		return 0, errors.New("use a whole number from 0, in digits only")
-	}
-	return n, nil
-}
-
-// whole is a flag value that knows whether it was given. It is always decimal, where pflag's own
-// would read 010 as eight.
-type whole struct{ value *uint64 }
-
-func (*whole) Type() string { return "N" }
-
-func (w *whole) String() string {
-	if w.value == nil {
-		return ""
-	}
-	return strconv.FormatUint(*w.value, 10)
-}
-
-func (w *whole) Set(written string) error {
-	n, err := parseWhole(written)
-	w.value = &n
-	return err
-}
-
-// title names a recording in a sentence.
-func title(recording client.Recording) string {
-	return fmt.Sprintf("recording %d (%q)", recording.ID, recording.Channel)
-}
-
-func positions(start, end client.Position) string { return commas(start) + ".." + commas(end) }

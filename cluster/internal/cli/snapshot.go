@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -22,29 +21,23 @@ func init() {
 }
 
 func snapshotSaveCommand(a *app) *cobra.Command {
-	var position uint64
+	var position client.Position
 	cmd := &cobra.Command{
 		Use: "save REC NAME POS [FILE]", Short: "Store a file or standard input as the state before POS",
 		Long: `Store FILE, or standard input, as the state that reflects the messages before POS. The recording is
 kept from POS on until a later snapshot of that name replaces this one, or it is deleted.`,
 		Example: "  clusterctl snapshot save orders billing 5000 state.db",
 		Args: cobra.MatchAll(arguments, func(_ *cobra.Command, args []string) (err error) {
-			if position, err = parseWhole(args[2]); err != nil {
-				return fmt.Errorf("POS is %q: %w", args[2], err)
-			}
-			return nil
+			position, err = parsePosition(args[2])
+			return err
 		}),
 	}
 	return a.onRecording(cmd, func(ctx context.Context, c *client.Client, r client.Recording) error {
-		input := a.stdin
-		if path := cmd.Flags().Arg(3); path != "" && path != "-" {
-			file, err := os.Open(path)
-			if err != nil {
-				return err
-			}
-			defer file.Close()
-			input = file
+		input, release, err := a.input(cmd.Flags().Args()[3:])
+		if err != nil {
+			return err
 		}
+		defer release()
 		// Through a pipe, an interrupt ends the save even while the input is silent.
 		state, feed := io.Pipe()
 		defer state.Close()
@@ -53,7 +46,7 @@ kept from POS on until a later snapshot of that name replaces this one, or it is
 			_, err := io.Copy(feed, input)
 			feed.CloseWithError(err)
 		}()
-		saved, err := c.SaveSnapshot(ctx, r.ID, cmd.Flags().Arg(1), client.Cursor{Position: client.Position(position)}, state)
+		saved, err := c.SaveSnapshot(ctx, r.ID, cmd.Flags().Arg(1), client.Cursor{Position: position}, state)
 		if err != nil {
 			return err
 		}

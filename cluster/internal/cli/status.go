@@ -3,13 +3,13 @@ package cli
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/cluster/internal/signal"
 )
 
 func init() { register("", statusCommand) }
@@ -64,7 +64,7 @@ func (a *app) awaitHealth(ctx context.Context, c *client.Client, view *statusVie
 		return err
 	}
 	return a.waiting(ctx, c, func() error {
-		for deadline := time.Now().Add(wait); !view.healthy(err) && time.Now().Before(deadline) && pause(ctx, 50*time.Millisecond); {
+		for deadline := time.Now().Add(wait); !view.healthy(err) && time.Now().Before(deadline) && signal.Sleep(ctx, 50*time.Millisecond); {
 			err = a.askStatus(ctx, c, view)
 		}
 		return err
@@ -129,32 +129,10 @@ func (a *app) watchStatus(ctx context.Context, c *client.Client, wait time.Durat
 		if err != nil {
 			return err
 		}
-		if wait > 0 && (verdict == nil || time.Now().After(deadline)) || !pause(ctx, time.Second) {
+		if wait > 0 && (verdict == nil || time.Now().After(deadline)) || !signal.Sleep(ctx, time.Second) {
 			return verdict
 		}
 	}
-}
-
-// fitting lays the status out with only as many recordings as the screen has room for, since health
-// and problems matter more. The stopped ones go first, and then the oldest.
-func (v *statusView) fitting(s *screen) string {
-	text := layOut(v.render)
-	excess := s.excess(text)
-	if excess <= 0 || len(v.Recordings) == 0 {
-		return text
-	}
-	short, active := *v, func(r client.Recording) bool { return r.State != client.RecordingStopped }
-	all := slices.Concat(slices.DeleteFunc(slices.Clone(v.Recordings), active),
-		slices.DeleteFunc(slices.Clone(v.Recordings), func(r client.Recording) bool { return !active(r) }))
-	for hidden := max(len(all)-s.rows(), 1); excess > 0 && hidden <= len(all); hidden++ {
-		short.Recordings = all[hidden:]
-		text = layOut(func(p page) {
-			short.render(p)
-			p.linef("(%s not shown; \"clusterctl list\" has all)", plural(hidden, "recording"))
-		})
-		excess = s.excess(text)
-	}
-	return text
 }
 
 func (v *statusView) healthy(err error) bool { return err == nil && v.Health == client.Healthy }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 )
@@ -109,12 +110,35 @@ func memberState(m client.Member) string {
 	return string(m.State)
 }
 
-func age(d time.Duration) string {
-	switch {
-	case d < 2*time.Minute:
-		return fmt.Sprintf("%ds", max(0, d/time.Second))
-	case d < 2*time.Hour:
-		return fmt.Sprintf("%dm", d/time.Minute)
+// fitting lays the status out with only as many recordings as the screen has room for, since health
+// and problems matter more. The stopped ones go first, and then the oldest.
+func (v *statusView) fitting(s *screen) string {
+	text := layOut(v.render)
+	excess := s.excess(text)
+	if excess <= 0 || len(v.Recordings) == 0 {
+		return text
 	}
-	return fmt.Sprintf("%dh", d/time.Hour)
+	short, active := *v, func(r client.Recording) bool { return r.State != client.RecordingStopped }
+	all := slices.Concat(slices.DeleteFunc(slices.Clone(v.Recordings), active),
+		slices.DeleteFunc(slices.Clone(v.Recordings), func(r client.Recording) bool { return !active(r) }))
+	for hidden := max(len(all)-s.rows(), 1); excess > 0 && hidden <= len(all); hidden++ {
+		short.Recordings = all[hidden:]
+		text = layOut(func(p page) {
+			short.render(p)
+			p.linef("(%s not shown; \"clusterctl list\" has all)", plural(hidden, "recording"))
+		})
+		excess = s.excess(text)
+	}
+	return text
+}
+
+// renderReplications shows those that need watching.
+func (v *statusView) renderReplications(p page) {
+	copies := slices.DeleteFunc(slices.Clone(v.Recordings), func(r client.Recording) bool {
+		return r.Replication == nil || r.Replication.State != catalog.ReplicationRunning && r.Replication.State != catalog.ReplicationFailed
+	})
+	if len(copies) > 0 {
+		p.row()
+		replicationTable(p, copies)
+	}
 }

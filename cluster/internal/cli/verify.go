@@ -6,8 +6,6 @@ import (
 	"fmt"
 
 	"github.com/spf13/cobra"
-	"github.com/vbauerster/mpb/v8"
-	"github.com/vbauerster/mpb/v8/decor"
 
 	"github.com/tapedeck/tapedeck/cluster/client"
 )
@@ -90,17 +88,4 @@ func (a *app) reportVerified(results []client.Verification) error {
 		return fmt.Errorf("%s failed verification", plural(failed, "recording"))
 	}
 	return err
-}
-
-// progress shows a bar on standard error, if that is a terminal, until finish is called.
-func (a *app) progress(label string, total int64) (advance func(done int64), finish func()) {
-	if !isTerminal(a.stderr) {
-		return func(int64) {}, func() {}
-	}
-	bars := mpb.New(mpb.WithOutput(a.stderr), mpb.WithWidth(60))
-	bar := bars.AddBar(total, mpb.BarRemoveOnComplete(), mpb.PrependDecorators(decor.Name(label)), mpb.AppendDecorators(decor.Percentage()))
-	return bar.SetCurrent, func() {
-		bar.Abort(true)
-		bars.Wait()
-	}
 }

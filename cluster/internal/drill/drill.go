@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"slices"
 	"strings"
 	"time"
@@ -61,18 +60,14 @@ func Run(ctx context.Context, c *client.Client, options Options) (Report, error)
 		return Report{}, fmt.Errorf("%s is the only voter, so there is nobody to hand over to; join more members, or drill a scratch cluster with --local", status.Leader)
 	}
 	d := &drill{Options: options, fault: Handover, client: c, status: status}
-	channel := fmt.Sprintf("drill-%016x", rand.Uint64())
+	channel := throwaway.Channel("drill")
 	report, err := d.run(ctx, channel)
-	if left := throwaway.Remove(context.WithoutCancel(ctx), c, channel); left != nil {
-		left = fmt.Errorf("the recording of channel %s may be left over, so stop and purge it: %w", channel, left)
-		if err != nil {
-			// Only the text of err is kept, so that an interrupt cannot hide this.
-			return report, fmt.Errorf("%s; %w", err.Error(), left)
-		}
-		report.problem(left)
+	if err != nil {
+		return report, throwaway.Remove(ctx, c, channel, err)
 	}
+	report.problem(throwaway.Remove(ctx, c, channel, nil))
 	report.judge(d.MaxPause)
-	return report, err
+	return report, nil
 }
 
 // RunLocal drills any fault on a scratch cluster of clusterctl processes. It leaves nothing behind

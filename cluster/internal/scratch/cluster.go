@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/cluster/internal/signal"
 )
 
 // Config describes a cluster. With only Executable set, it is three members that leave nothing behind.
@@ -219,10 +220,8 @@ func (c *Cluster) Await(ctx context.Context, timeout time.Duration, condition fu
 			}
 			return status, fmt.Errorf("waited %v for the cluster: %w", timeout, err)
 		}
-		select {
-		case <-ctx.Done():
+		if !signal.Sleep(ctx, 25*time.Millisecond) {
 			return status, context.Cause(ctx)
-		case <-time.After(25 * time.Millisecond):
 		}
 	}
 }

@@ -3,23 +3,19 @@ package settings
 import (
 	"errors"
 	"fmt"
-	"io"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/pelletier/go-toml/v2"
 	"github.com/pelletier/go-toml/v2/unstable"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-)
 
-const maxFileSize = 1 << 20
+	"github.com/tapedeck/tapedeck/cluster/internal/textfile"
+)
 
 // readFile sets each entry of the table that the file names.
 func readFile(path string, table []setting) error {
-	document, err := readText(path)
+	document, err := textfile.Read(path)
 	if err != nil {
 		return fmt.Errorf("reading the settings: %w", err)
 	}
@@ -45,19 +41,6 @@ func readFile(path string, table []setting) error {
 		}
 	}
 	return parser.Error()
-}
-
-func readText(path string) ([]byte, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	document, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxFileSize+1))
-	if len(document) > maxFileSize {
-		return nil, fmt.Errorf("%s is over 1MiB; check that it is the right file", path)
-	}
-	return document, err
 }
 
 func assign(table []setting, key string, expression *unstable.Node, seen map[string]bool) error {

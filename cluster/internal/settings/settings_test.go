@@ -77,7 +77,7 @@ func TestRefusalsNameKeyAndLine(t *testing.T) {
 		"data = ['a', 'b']":                "line 1: data: write it as a string",
 		"listen = '7101'":                  "HOST:PORT",
 		"on_possible_loss = 'maybe'":       "use one of block, continue",
-		strings.Repeat("#", maxFileSize+1): "over 1MiB",
+		strings.Repeat("#", 1<<20+1): "over 1MiB",
 	} {
 		if _, err := load(t, file); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.40q: got %v, want %s", file, err, want)

@@ -3,18 +3,16 @@ package cli
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/tapedeck/tapedeck/cluster/client"
-	"github.com/tapedeck/tapedeck/cluster/internal/format"
 )
 
 func init() {
-	register("", producersCommand, receiveCommand, func(*app) *cobra.Command {
+	register("", producersCommand, func(*app) *cobra.Command {
 		return &cobra.Command{Use: "replays", GroupID: sectionRecord, Short: "List, bound and stop the replays that are running"}
 	})
 	register("replays", replaysListCommand, replaysStopCommand, replaysBoundCommand)
@@ -36,13 +34,6 @@ func producersCommand(a *app) *cobra.Command {
 			})
 		}),
 	}
-}
-
-func optional[N integer](n *N) string {
-	if n == nil {
-		return "-"
-	}
-	return commas(*n)
 }
 
 func (a *app) replays(replays []client.Replay, err error) error {
@@ -99,54 +90,7 @@ func replaysBoundCommand(a *app) *cobra.Command {
 			if err != nil {
 				return usageError{err}
 			}
-			return c.RaiseBound(ctx, client.ReplayID(args[0]), client.Position(position))
+			return c.RaiseBound(ctx, client.ReplayID(args[0]), position)
 		}),
 	}
-}
-
-func receiveCommand(a *app) *cobra.Command {
-	cmd := &cobra.Command{
-		Use: "receive SUBSCRIPTION", GroupID: sectionRecord, Args: arguments,
-		Short: "Print a replay that someone else asks for",
-		Long: `Wait for a replay that "clusterctl replay --to" sends to this subscription, print it, and exit.
-
-Replays wait their turn, oldest first. One whose receiver is interrupted, or replaced by another of
-the same name, goes to the next receiver from its start.`,
-		Example: "  clusterctl receive audit > audit.csv &\n  clusterctl replay orders --since 1h --to audit",
-	}
-	output := format.Lines
-	cmd.Flags().Var(&output, "format", "lines, length-prefixed or ndjson; --json means ndjson")
-	keep := cmd.Flags().Bool("keep", false, "go on to the next replay, until interrupted")
-	cmd.RunE = a.connected(func(ctx context.Context, c *client.Client, args []string) error {
-		if a.json && !cmd.Flags().Changed("format") {
-			output = format.NDJSON
-		}
-		return abandonable(ctx, func() error {
-			for {
-				if err := a.receive(ctx, c, args[0], output); *keep && isGone(err) {
-					a.notef("warning: %v", err)
-				} else if err != nil || !*keep {
-					return err
-				}
-			}
-		})
-	})
-	return cmd
-}
-
-// isGone reports whether a replay ended in a way that no other receiver would get past.
-func isGone(err error) bool {
-	return errors.Is(err, client.ErrStopped) || errors.Is(err, client.ErrPurged) || errors.Is(err, client.ErrTruncated) || errors.Is(err, client.ErrLost)
-}
-
-func (a *app) receive(ctx context.Context, c *client.Client, subscription string, as format.Format) error {
-	delivery, err := c.Receive(ctx, subscription)
-	if err != nil {
-		return err
-	}
-	defer delivery.Close()
-	if err = a.printMessages(ctx, delivery.Reader, as); err == nil || isGone(err) {
-		return cmp.Or(delivery.Finish(ctx), err)
-	}
-	return err
 }
