@@ -53,7 +53,11 @@ func Limit(server *http.Server, limits Limits) {
 		memory: newPool(limits.MaxReceiveMemory, (limits.MaxReceiveMemory+1)/2),
 	}
 	server.Handler, server.ConnState = d, d.lobby.track
+	earlier := server.ConnContext
 	server.ConnContext = func(ctx context.Context, socket net.Conn) context.Context {
+		if earlier != nil {
+			ctx = earlier(ctx, socket)
+		}
 		return context.WithValue(ctx, socketKey{}, socket)
 	}
 }
