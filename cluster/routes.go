@@ -171,7 +171,7 @@ func (m *member) findLeader(ctx context.Context) (*epoch, transport.Target, erro
 }
 
 func (m *member) forward(w http.ResponseWriter, r *http.Request, leader transport.Target) error {
-	ctx, cancel := m.whileLedBy(r.Context(), leader.Member)
+	ctx, cancel := m.whileAnswering(r, leader.Member)
 	defer cancel()
 	r = r.Clone(ctx)
 	r.Header.Set(forwardedHeader, m.config.Name)
@@ -190,6 +190,14 @@ func (m *member) forward(w http.ResponseWriter, r *http.Request, leader transpor
 		panic(http.ErrAbortHandler) // or the client would take half an answer for the whole
 	}
 	return nil
+}
+
+// whileAnswering returns a context that ends when a forwarded request is no longer worth waiting for.
+func (m *member) whileAnswering(r *http.Request, leader catalog.MemberID) (context.Context, context.CancelFunc) {
+	if r.URL.Path == api.TransferPath { // its answer comes only after another member leads
+		return context.WithTimeout(r.Context(), 2*(peerTimeout+handoverLimit))
+	}
+	return m.whileLedBy(r.Context(), leader)
 }
 
 func recordingID(r *http.Request) (catalog.RecordingID, error) {
