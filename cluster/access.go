@@ -14,11 +14,16 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/access"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/transport"
 )
 
 // callerHeader carries the first caller's name, percent-encoded, in a forwarded request.
 const callerHeader = "Tapedeck-Caller"
+
+// snapshotsOnlyHeader marks a purge by the role write, all the way to the leader. It only takes a
+// right away, so it does not matter who else sets it.
+const snapshotsOnlyHeader = "Tapedeck-Snapshots-Only"
 
 // gate decides who is calling and whether they may, before anything else sees a request.
 type gate struct {
@@ -74,6 +79,10 @@ func (g *gate) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	offered, asOf := proofOf(r), g.credentials.current.Load()
 	caller, err := g.credentials.authorize(offered, needed)
+	audited, snapshotsOnly := needed == access.Admin, caller.Role == access.Write && pattern == "POST "+api.PurgePath
+	if snapshotsOnly {
+		needed, err = access.Write, nil
+	}
 	if err == nil && !offered.socket {
 		err = g.checkBrowser(r, needed)
 	}
@@ -96,7 +105,10 @@ func (g *gate) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	r.Header.Set(callerHeader, url.PathEscape(who))
 
-	if needed == access.Admin {
+	if snapshotsOnly {
+		r.Header.Set(snapshotsOnlyHeader, "1")
+	}
+	if audited {
 		audit(g.log, who, via, g.guarded, w, r)
 	} else {
 		g.guarded.ServeHTTP(w, r)

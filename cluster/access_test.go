@@ -3,6 +3,7 @@ package cluster
 import (
 	"bufio"
 	"crypto/tls"
+	"errors"
 	"io"
 	"maps"
 	"net"
@@ -15,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/internal/access"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/transport"
@@ -270,7 +272,7 @@ func TestEveryRouteWithEveryCredential(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			for pattern, needed := range routes {
 				switch {
-				case c.role >= needed:
+				case c.role >= needed, c.role == access.Write && pattern == "POST "+api.PurgePath: // the leader judges that one
 					c.expect(t, pattern, 0)
 				case c.role == access.Anyone:
 					c.expect(t, pattern, http.StatusUnauthorized)
@@ -287,8 +289,31 @@ func TestEveryRouteWithEveryCredential(t *testing.T) {
 		}
 	})
 	t.Run("other spellings of a path", func(t *testing.T) {
-		for _, pattern := range []string{"POST /v1/recordings/1/%70urge", "POST /healthz/../v1/recordings/1/purge", "POST //v1/recordings/1/purge", "HEAD /debug/pprof/heap"} {
+		for _, pattern := range []string{"POST /v1/recordings/1/%74runcate", "POST /healthz/../v1/recordings/1/truncate", "POST //v1/recordings/1/truncate", "HEAD /debug/pprof/heap"} {
 			bearing(bare, secrets[access.Write]).expect(t, pattern, http.StatusForbidden)
+		}
+	})
+	t.Run("the role write purges snapshots and nothing else", func(t *testing.T) {
+		ctx, writer := t.Context(), succeed(client.New([]string{port.address}, client.Options{TLS: bare.tls, Token: secrets[access.Write]}))
+		defer writer.Close()
+		orders := succeed(writer.Start(ctx, "orders", 1, client.StartOptions{})).ID
+		succeed(writer.Stop(ctx, orders))
+		succeed(writer.SaveSnapshot(ctx, orders, "book", client.Cursor{}, strings.NewReader("state")))
+		if err := writer.DeleteSnapshot(ctx, orders, "book"); err != nil {
+			t.Error(err)
+		}
+		if err := writer.Purge(ctx, orders); !errors.Is(err, client.ErrForbidden) {
+			t.Errorf("purging the orders: %v", err)
+		}
+		if left := succeed(writer.List(ctx, client.Filter{})); len(left) != 1 || left[0].ID != orders {
+			t.Errorf("left: %+v", left)
+		}
+	})
+	t.Run("a fresh TLS connection takes further requests", func(t *testing.T) {
+		response, conn, err := admin.open("GET " + api.HelloPath)
+		defer succeed(conn, err).Close()
+		if _ = response.Body.Close(); response.Close {
+			t.Error("it is closed after one")
 		}
 	})
 	t.Run("a page that a logged-in browser visits", func(t *testing.T) {

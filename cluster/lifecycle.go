@@ -5,6 +5,7 @@ import (
 	"context"
 	"math/rand/v2"
 	"net/http"
+	"strings"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
@@ -175,10 +176,25 @@ func (e *epoch) truncate(r *http.Request, request api.At) (client.Recording, err
 
 func (e *epoch) purge(r *http.Request, once api.Once) (api.None, error) {
 	id, err := recordingID(r)
+	if err == nil && r.Header.Get(snapshotsOnlyHeader) != "" {
+		err = checkIsSnapshot(e.store.Catalog(), id)
+	}
 	if err != nil {
 		return api.None{}, err
 	}
 	return api.None{}, e.commit(r.Context(), catalog.Mutation{Request: once.Request, Recording: id, Purge: true})
+}
+
+// checkIsSnapshot passes a purged recording too, so that a retry gets its first outcome.
+func checkIsSnapshot(c *catalog.Catalog, id catalog.RecordingID) error {
+	r, err := c.Recording(id)
+	switch {
+	case c.Deleted(id):
+		return nil
+	case err == nil && !strings.HasPrefix(r.Channel, api.SnapshotChannels):
+		return fault.New(fault.Forbidden, "recording %d is no snapshot, so purging it needs the role admin; use another credential", id)
+	}
+	return err
 }
 
 // claim fences a name's former holder, waits until what that one appended has committed, and only
