@@ -61,6 +61,9 @@ func (m *member) stage(ctx context.Context, request stageRequest) (out stageRepo
 		return out, err
 	}
 	if request.Discard {
+		if m.store.Catalog().Epoch.Number > request.Index { // a later leader may be counting on what is staged
+			return out, errEpochEnded
+		}
 		return out, log.Unstage()
 	}
 	staging, err := log.Staging()
