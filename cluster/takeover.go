@@ -168,15 +168,17 @@ func (e *epoch) startSpans(choices []choice, found findings) bool {
 	for i, c := range choices {
 		wants[i], reached[i] = plane.Want{Recording: c.recording.ID, End: c.target}, map[catalog.MemberID]batch.Position{}
 		for _, tail := range c.tails {
-			if reached[i][tail.Member] = tail.End; tail.End > c.recording.Start {
+			if reached[i][tail.Member] = tail.IntactEnd(c.recording); tail.End > c.recording.Start {
 				wants[i].Holders = append(wants[i].Holders, tail.Member)
 			}
 		}
 	}
 	answered := slices.DeleteFunc(slices.Clone(e.quorum), func(s consensus.Server) bool { return found[s.ID] == nil })
-	met, progressed := e.bringToMajority(e.ctx, answered, wants, reached)
+	met, _ := e.bringToMajority(e.ctx, answered, wants, reached)
+	progressed := false
 	var starts []catalog.StartSpan
 	for i, c := range choices {
+		progressed = progressed || slices.ContainsFunc(c.tails, func(t takeover.Tail) bool { return reached[i][t.Member] > t.End })
 		if met[i] {
 			starts = append(starts, catalog.StartSpan{Recording: c.recording.ID, First: c.target, After: c.recording.LastSpan().ID, AcceptLoss: c.acceptLoss})
 		}

@@ -159,6 +159,7 @@ func (p *Plane) hold(ctx context.Context, want Want, over time.Time) (batch.Posi
 			return time.Now().After(over), s.lockAndAbsorb(batches)
 		})
 	}
+	s.repairFor(ctx, want, over)
 	if want.Synced || s.View().Recording.SyncLevel != catalog.SyncNone {
 		err = errors.Join(err, s.log.Sync())
 	}

@@ -3,6 +3,7 @@ package plane
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -48,6 +49,21 @@ func (s *Stream) repairAll(ctx context.Context) (err error) {
 	s.lockAndNoticeDamage()
 	s.refresh()
 	return err
+}
+
+// repairFor spends the rest of a turn on known damage in what a leader is about to count on. Damage
+// that outlasts it is passed over, or the recording could never again be started, stopped or purged.
+func (s *Stream) repairFor(ctx context.Context, want Want, over time.Time) {
+	ctx, cancel := context.WithDeadline(ctx, over)
+	defer cancel()
+	wanted := func(d archive.Damage) bool {
+		return d.Position < want.End && (want.Synced || d.Position >= s.View().Recording.LastSpan().First)
+	}
+	for ctx.Err() == nil && slices.ContainsFunc(s.log.Damage(), wanted) {
+		if s.repairAll(ctx) != nil {
+			return
+		}
+	}
 }
 
 func (s *Stream) lockAndNoticeDamage() {

@@ -17,6 +17,18 @@ type Tail struct {
 	Damage  []batch.Position
 }
 
+// IntactEnd is where the tail ends, or else its first damage in the last span. The member is asked
+// to repair that before its copy helps to commit the span's messages.
+func (t Tail) IntactEnd(r *catalog.Recording) batch.Position {
+	end := t.End
+	for _, damage := range t.Damage {
+		if damage >= r.LastSpan().First {
+			end = min(end, damage)
+		}
+	}
+	return end
+}
+
 // Majority is the least number of voters that is more than half.
 func Majority(voters int) int { return voters/2 + 1 }
 

@@ -1,0 +1,62 @@
+package plane
+
+import (
+	"errors"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/tapedeck/tapedeck/archive/batch"
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/cluster/internal/takeover"
+	"github.com/tapedeck/tapedeck/cluster/internal/wire"
+	"github.com/tapedeck/tapedeck/transport"
+)
+
+// asPeer serves the rig's batches to other members.
+func (r *rig) asPeer() transport.Target {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		conn, err := transport.Upgrade(w, request)
+		if err != nil {
+			return
+		}
+		defer conn.Finish()
+		if open, err := wire.Accept[wire.ReplayOpen](conn); err == nil && wire.Send(conn, wire.Opened, wire.ReplayOpened{}) == nil {
+			_ = r.stream().ReplayToMember(request.Context(), conn, *open.Resume, open.Verify)
+		}
+	}))
+	r.t.Cleanup(server.Close)
+	return transport.Target{Address: server.Listener.Addr().String()}
+}
+
+func TestAMemberRepairsWhatALeaderIsAboutToCountOn(t *testing.T) {
+	good, _ := followerAt(t, 3)
+	for name, peers := range map[string][]transport.Target{"from a peer": {good.asPeer()}, "unless no peer can help": nil} {
+		t.Run(name, func(t *testing.T) {
+			r, _ := followerAt(t, 3)
+			r.halt(true)
+			r.config.Dialer, r.config.Peers = &transport.Dialer{}, func() []transport.Target { return peers }
+			r.start(false)
+			data, err := os.ReadFile(r.firstSegment())
+			must(t, err)
+			data[batch.HeaderSize+1] ^= 1
+			must(t, os.WriteFile(r.firstSegment(), data, 0o600))
+			reader := r.stream().log.NewReader(catalog.Cursor{})
+			defer reader.Close()
+			if _, err := reader.Next(3); !errors.Is(err, fault.Damaged) {
+				t.Fatal(err)
+			}
+			if end := (takeover.Tail{End: 3, Damage: []batch.Position{0}}).IntactEnd(r.stream().View().Recording); end != 0 {
+				t.Errorf("a new leader would count on it up to %d without asking", end)
+			}
+
+			reached := r.Hold(t.Context(), []Want{{Recording: orders, End: 3, Synced: true}}, time.Minute)
+			if damage := r.stream().log.Damage(); reached[0] != 3 || (len(damage) == 0) != (peers != nil) {
+				t.Errorf("it holds up to %d, with the damage %v", reached[0], damage)
+			}
+		})
+	}
+}
