@@ -239,7 +239,27 @@ func (l *Log) recoverAndAdopt(recording *catalog.Recording, acknowledged batch.P
 	if err != nil {
 		return err
 	}
-	return l.clearIncoming(func(first batch.Position) bool { return first >= recording.Start })
+	return l.settleIncoming(recording)
+}
+
+// settleIncoming clears away what the log did not take in. A migrated segment that was detached
+// meanwhile goes where a sweep will find it. What is staged for an attach stays staged.
+func (l *Log) settleIncoming(recording *catalog.Recording) error {
+	fsys, incoming, detached := l.store.fs, filepath.Join(l.dir, incomingDir), filepath.Join(l.dir, detachedDir)
+	pairs, err := listIndexed(fsys, incoming, incoming)
+	for _, pair := range pairs {
+		if err == nil && recording.DeletedBelow <= pair.first && pair.first < recording.Start {
+			if err = vfs.MakeDir(fsys, detached); err == nil {
+				err = errors.Join(fsys.Rename(pair.segment, segmentPath(detached, pair.first, segmentSuffix)), fsys.SyncDir(detached))
+			}
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return l.clearIncoming(func(first batch.Position) bool {
+		return first >= recording.Start || first < recording.DeletedBelow && sizeOf(fsys, segmentPath(incoming, first, segmentSuffix)) < 0
+	})
 }
 
 func (l *Log) clearIncoming(unwanted func(first batch.Position) bool) error {

@@ -78,7 +78,7 @@ func (l *Log) Reconcile(next *catalog.Recording, witness Witness) error {
 		l.raiseStart(next)
 	}
 	if err == nil && next.DeletedBelow > previous.DeletedBelow {
-		// Migrated segments wait there if they were detached before this member took them in.
+		// What was staged is of no use any more, since an attach names the DeletedBelow that it checked.
 		err = l.clearIncoming(func(first batch.Position) bool { return first < next.DeletedBelow })
 	}
 	if err == nil && next.Stopped && next.SyncLevel == catalog.SyncNone {
@@ -102,6 +102,9 @@ func sharedHistory(previous, next *catalog.Recording, end batch.Position) batch.
 			break
 		}
 		position = min(wasUntil, isUntil, end)
+	}
+	if position == previous.Start {
+		return 0 // they share no message, and the start may have been lowered
 	}
 	return position
 }
