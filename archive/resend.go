@@ -2,6 +2,7 @@ package archive
 
 import (
 	"github.com/tapedeck/tapedeck/archive/batch"
+	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 )
 
@@ -11,6 +12,13 @@ func (l *Log) NextSequence(producer batch.ProducerID) batch.Sequence {
 	defer l.mu.Unlock()
 	next, _ := l.tail.Producers.Next(producer)
 	return next
+}
+
+// NewestClaim returns the catalog entry by which every named producer in the log had got its name.
+func (l *Log) NewestClaim() catalog.Index {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return catalog.Index(l.tail.Producers.NewestNamed)
 }
 
 // FindResent reports whether the log already holds a producer's batch, and where. An earlier copy

@@ -35,6 +35,8 @@ type Table struct {
 	anonymous int
 	// Forgotten is the end of the newest batch whose producer was dropped from the table.
 	Forgotten batch.Position
+	// NewestNamed is the highest id of a named producer in the table.
+	NewestNamed batch.ProducerID
 }
 
 // Add enters a batch that ends at end.
@@ -63,6 +65,8 @@ func (t *Table) put(id batch.ProducerID, runs []run) {
 	}
 	if _, known := t.runs[id]; !known && !id.Named() {
 		t.anonymous++
+	} else if id.Named() {
+		t.NewestNamed = max(t.NewestNamed, id)
 	}
 	t.runs[id] = runs
 }
