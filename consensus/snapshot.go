@@ -2,12 +2,14 @@ package consensus
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
 	"slices"
+	"syscall"
 
 	"github.com/hashicorp/raft"
 )
@@ -38,8 +40,16 @@ func (s *store) saveSnapshot(head snapshotHead, state []byte) error {
 	if newest := s.newestSnapshot().index; head.index < newest {
 		return fmt.Errorf("the snapshot at index %d was overtaken by the one at %d", head.index, newest)
 	}
-	if err := s.write(func() error { return replaceFile(snapshotPath(s.dir), encodeSnapshot(head, state)) }); err != nil {
+	var noRoom error
+	if err := s.write(func() error {
+		err := replaceFile(snapshotPath(s.dir), encodeSnapshot(head, state))
+		if errors.Is(err, syscall.ENOSPC) && os.Remove(snapshotPath(s.dir)+unfinished) == nil {
+			// The old snapshot and the log still stand, and the purge that makes room needs this member.
+			noRoom, err = err, nil
+		}
 		return err
+	}); err != nil || noRoom != nil {
+		return cmp.Or(err, noRoom)
 	}
 	before := s.servers()
 	s.mu.Lock()

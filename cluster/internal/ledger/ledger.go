@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"syscall"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
@@ -37,6 +38,7 @@ type Ledger struct {
 	forgetful    bool // the list of suspects was missing or damaged
 
 	saving sync.Mutex // comes before mu
+	listed bool       // there is a list on disk; guarded by saving
 	mu     sync.Mutex
 	// saved is the list on disk. A recording leaves suspects first, and saved at the next Save.
 	suspects, saved map[catalog.RecordingID]bool
@@ -52,7 +54,7 @@ func Open(dataDir, runDir string, member catalog.MemberID) (*Ledger, error) {
 	for _, id := range suspects {
 		l.suspects[id] = true
 	}
-	l.forgetful, l.saved = !intact, maps.Clone(l.suspects)
+	l.forgetful, l.listed, l.saved = !intact, intact, maps.Clone(l.suspects)
 
 	clean, stoppedCleanly, err := readRecord[Ends](filepath.Join(dataDir, cleanFile))
 	if err != nil {
@@ -85,7 +87,8 @@ func (l *Ledger) LowerOldMark(id catalog.RecordingID, end batch.Position) error 
 // evidence gave rise to must have been passed to Suspect.
 func (l *Ledger) Activate(ends Ends) error {
 	if l.forgetful {
-		if err := l.save(true); err != nil {
+		// Without room for a list, the next start is as careful as this one.
+		if err := l.Save(); err != nil && !errors.Is(err, syscall.ENOSPC) {
 			return err
 		}
 	}
@@ -114,7 +117,18 @@ func (l *Ledger) Suspect(ids ...catalog.RecordingID) error {
 		l.suspects[id] = true
 	}
 	l.mu.Unlock()
-	return l.Save()
+	if err := l.Save(); !errors.Is(err, syscall.ENOSPC) {
+		return err
+	}
+	return l.dropList()
+}
+
+// dropList records a suspicion on a full disk: without a list, a restart is suspect everywhere.
+func (l *Ledger) dropList() error {
+	l.saving.Lock()
+	defer l.saving.Unlock()
+	l.listed = false
+	return errors.Join(os.RemoveAll(filepath.Join(l.dataDir, suspectFile)), vfs.OS().SyncDir(l.dataDir))
 }
 
 // Trust lifts a suspicion. It would come back with a restart until Save has been called.
@@ -132,15 +146,13 @@ func (l *Ledger) Suspected(id catalog.RecordingID) bool {
 }
 
 // Save syncs the list of suspects if it has changed.
-func (l *Ledger) Save() error { return l.save(false) }
-
-func (l *Ledger) save(always bool) error {
+func (l *Ledger) Save() error {
 	l.saving.Lock()
 	defer l.saving.Unlock()
 	l.mu.Lock()
 	next, unchanged := maps.Clone(l.suspects), maps.Equal(l.suspects, l.saved)
 	l.mu.Unlock()
-	if unchanged && !always {
+	if unchanged && l.listed {
 		return nil
 	}
 	if err := writeRecord(filepath.Join(l.dataDir, suspectFile), slices.Sorted(maps.Keys(next))); err != nil {
@@ -148,7 +160,7 @@ func (l *Ledger) save(always bool) error {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.saved = next
+	l.saved, l.listed = next, true
 	return nil
 }
 
