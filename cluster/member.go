@@ -127,7 +127,8 @@ func (m *member) run(ctx context.Context) error {
 		return <-closed
 	}
 	select {
-	case <-closed:
+	case err := <-closed:
+		m.log.Debug().Err(err).Msg("closed after the failure") // the cause says more
 	case <-time.After(m.config.DiskTimeout): // closing needs the disk, which may be what failed
 	}
 	return cause
