@@ -223,6 +223,9 @@ func TestRolesAuditAndSecrecy(t *testing.T) {
 		{app, "list --tls-ca " + newCertsFolder(t).path("ca.crt"), 1, "not trusted"},
 		{socket, "replay orders", 0, "hello"},
 		{socket, "verify orders", 0, ""},
+		{socket, "events --after 0 --count 1", 0, "started"},
+		{socket, "replay orders --to audit", 0, "audit"},
+		{socket, "receive audit", 0, "hello"},
 		// The secret, wherever a hurried user might put it.
 		{app, "list --help", 0, "TAPEDECK_TOKEN"},
 		{app, "serve --help", 0, "--tokens"},

@@ -82,6 +82,7 @@ func TestLongWorkShowsItsProgress(t *testing.T) {
 	c.Join("n2", "--catch-up-rate", "100KB")
 	c.WaitStatus("n2 to join", func(status client.Status) bool { return status.Changing })
 	inTerminal(t, c, "$ctl status --wait 1m").await("] n2 is catching up: ")
+	inTerminal(t, c, "$ctl bench latency --rate 10 --duration 1m").await("measuring [")
 }
 
 func TestAClosedPipeEndsACommandQuietly(t *testing.T) {
