@@ -4,15 +4,11 @@ package access
 
 import (
 	"errors"
-	"fmt"
-	"io"
-	"os"
 	"regexp"
 	"slices"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"github.com/tapedeck/tapedeck/cluster/internal/textfile"
 )
 
 // Role is what a caller may do. Each includes the ones before it.
@@ -53,21 +49,11 @@ var validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._@-]{0,62}$`)
 
 var errBadName = errors.New("a name is up to 63 letters, digits, dots, dashes, underscores and @, and starts with a letter or digit")
 
-const maxFileSize = 1 << 20
-
 // readText reads a small file, whatever byte-order mark and line ends it has.
 func readText(path string) (string, error) {
 	if strings.Contains(path, "-----BEGIN") {
 		return "", errors.New("a setting holds PEM text where the path of a file belongs; save the text and name the file")
 	}
-	file, err := os.Open(path)
-	if err != nil {
-		return "", err
-	}
-	defer file.Close()
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxFileSize+1))
-	if len(text) > maxFileSize {
-		return "", fmt.Errorf("%s is over 1MiB; check that it is the right file", path)
-	}
+	text, err := textfile.Read(path)
 	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text)), err
 }

@@ -74,7 +74,7 @@ func TestBadTokensNameTheLineAndNoSecret(t *testing.T) {
 		`app read "` + secret + `"`: "quotes",
 		"<app> read " + secret:      "a name",
 		"a read " + secret + "\nb admin " + secret: "line 1 has the same secret",
-		strings.Repeat("#", maxFileSize+1):         "over 1MiB",
+		strings.Repeat("#", 1<<20+1):               "over 1MiB",
 	} {
 		_, err := WatchTokens(save(filepath.Join(t.TempDir(), "file"), text))
 		wantError(t, err, words)
