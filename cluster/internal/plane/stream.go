@@ -106,8 +106,17 @@ func (s *Stream) reconcile(r *catalog.Recording, running bool) (err error) {
 		s.endLead()
 		s.follow, s.trustAt = follow{}, catalog.Unbounded
 	}
+	end := s.log.End()
 	if err := s.log.Reconcile(r, (*witness)(s)); err != nil {
 		return err
+	}
+	if s.log.End() < end {
+		// Within a span, this is a lost tail, or an empty log whose new front is not here yet.
+		if s.lead != nil {
+			s.plane.WriteFailed(fmt.Errorf("recording %d ended here at position %d, and now ends at %d", s.id, end, s.log.End()))
+		}
+		s.endLead()
+		s.follow, s.trustAt = follow{}, catalog.Unbounded
 	}
 	if previous == nil || previous.Start != r.Start || previous.DeletedBelow != r.DeletedBelow {
 		s.unswept.Store(true)
