@@ -54,6 +54,12 @@ func (s *Stream) Replay(ctx context.Context, conn *transport.Conn, want wire.Rep
 	defer ticker.Stop()
 	for watching, idle := false, false; ctx.Err() == nil; {
 		v := s.View()
+		if v.Readable() > v.Recording.Settled() {
+			// A producer's first messages can reach a follower before the claim that gives its name.
+			if _, err := s.plane.Await(ctx, s.log.NewestClaim()); err != nil {
+				return err
+			}
+		}
 		var rebound <-chan struct{}
 		if want.Delivery != 0 {
 			rebound = s.plane.Changed.Next()
@@ -137,7 +143,7 @@ func (o *outlet) sendNext(v *View, want wire.ReplayRange) (sent bool, err error)
 		o.reader = o.stream.log.NewReader(from)
 		return false, nil
 	}
-	if claims := v.Recording.Claims; len(claims) != o.names {
+	if claims := o.stream.View().Recording.Claims; len(claims) != o.names {
 		names := wire.ProducerNames{}
 		for name, claim := range claims {
 			names[claim.Producer] = name
