@@ -46,8 +46,9 @@ func post[Out, In any](ctx context.Context, c *Client, path string, in In) (out 
 		return err
 	})
 	// A later leader's refusal settles it: that leader would have known the request's id. A
-	// refusal of credentials does not, since it comes before the request is read.
-	if err != nil && uncertain && (transient(last) || untrusted(last) || errors.Is(last, fault.Unauthorized) || errors.Is(last, fault.Forbidden)) {
+	// refusal of credentials or of a connection does not, since it comes before the request is read.
+	unread := untrusted(last) || errors.Is(last, fault.Unauthorized) || errors.Is(last, fault.Forbidden) || errors.Is(last, fault.Limit)
+	if err != nil && uncertain && (transient(last) || unread) {
 		return out, outcomeUnknown(err)
 	}
 	return out, err

@@ -14,7 +14,13 @@ import (
 	"github.com/tapedeck/tapedeck/transport"
 )
 
-func TestRefusedCredentialsDoNotSettleAnEarlierTry(t *testing.T) {
+func TestARefusalAtTheDoorDoesNotSettleAnEarlierTry(t *testing.T) {
+	for _, kind := range []fault.Code{fault.Unauthorized, fault.Limit} {
+		t.Run(string(kind), func(t *testing.T) { refuseAfterASilentTry(t, kind) })
+	}
+}
+
+func refuseAfterASilentTry(t *testing.T, kind fault.Code) {
 	var tried atomic.Bool
 	member := httptest.NewServer(transport.Guard(func() transport.Identity { return transport.Identity{Cluster: "c", Member: "n1.a"} },
 		http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -24,7 +30,7 @@ func TestRefusedCredentialsDoNotSettleAnEarlierTry(t *testing.T) {
 			case !tried.Swap(true):
 				panic(http.ErrAbortHandler)
 			default:
-				transport.WriteError(w, fault.New(fault.Unauthorized, "revoked"))
+				transport.WriteError(w, fault.New(kind, "refused"))
 			}
 		})))
 	defer member.Close()
@@ -33,7 +39,7 @@ func TestRefusedCredentialsDoNotSettleAnEarlierTry(t *testing.T) {
 	if err := c.Purge(t.Context(), 1); !errors.Is(err, client.ErrOutcomeUnknown) {
 		t.Errorf("after a try that got no answer: %v", err)
 	}
-	wantRefusal(t, c.Purge(t.Context(), 1), client.ErrUnauthorized)
+	wantRefusal(t, c.Purge(t.Context(), 1), kind)
 }
 
 func TestNewRefusesWhatIsNoToken(t *testing.T) {
