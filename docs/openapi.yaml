@@ -200,6 +200,7 @@ paths:
     post:
       operationId: purge
       summary: Delete a stopped recording
+      description: The role write is enough for one whose channel begins with `tapedeck.snapshot/`.
       x-role: admin
       requestBody: {$ref: "#/components/requestBodies/Once"}
       responses:

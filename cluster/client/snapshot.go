@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
 )
 
 const maxSnapshotName = 200
@@ -29,7 +30,7 @@ type Snapshot struct {
 	StoredIn RecordingID `json:"stored_in"`
 }
 
-func snapshotPrefix(id RecordingID) string { return fmt.Sprintf("tapedeck.snapshot/%d/", id) }
+func snapshotPrefix(id RecordingID) string { return fmt.Sprintf("%s%d/", api.SnapshotChannels, id) }
 
 // shelf is the snapshots of one name. Each is a recording, and is visible once that is stopped and
 // ends in a seal. The newest is found by comparing seals, so there is no pointer to race for.
