@@ -65,13 +65,13 @@ func TestBadRequestsAreRefusedWhileMembersKeepServing(t *testing.T) {
 	noise := make([]byte, 256<<10)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
 	upgrade := func(path string) string {
-		return "GET " + path + " HTTP/1.1\r\nHost: tapedeck\r\nConnection: Upgrade\r\nUpgrade: tapedeck/1\r\n\r\n"
+		return "GET " + path + " HTTP/1.1\r\nHost: localhost\r\nConnection: Upgrade\r\nUpgrade: tapedeck/1\r\n\r\n"
 	}
 	for _, m := range c.Members {
 		for junk, want := range map[string]string{
 			"hello\r\n\r\n": "400 Bad Request",
-			"GET /nonesuch HTTP/1.1\r\nHost: tapedeck\r\n\r\n":                                                                "no route",
-			"POST /v1/recordings HTTP/1.1\r\nHost: tapedeck\r\nContent-Type: application/json\r\nContent-Length: 2\r\n\r\n{]": `"invalid"`,
+			"GET /nonesuch HTTP/1.1\r\nHost: localhost\r\n\r\n":                                                                "no route",
+			"POST /v1/recordings HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: 2\r\n\r\n{]": `"invalid"`,
 			strings.Replace(upgrade("/v1/streams/replay"), "tapedeck/1", "tapedeck/2", 1):                                     `"newer_format"`,
 			upgrade("/v1/streams/publish") + "\xff\xff\xff\xff\x01\x01\x00\x00":                                               `"too_large"`,
 			upgrade("/v1/streams/publish") + "\x02\x00\x00\x00\x01\x02\x00\x00{}":                                             `"newer_format"`,
