@@ -17,6 +17,9 @@ const (
 	// queueBytes is how much may be queued for a follower. Past it the follower is fed from the
 	// page cache, so a slow one costs the leader neither memory nor time.
 	queueBytes = 256 << 10
+	// sendfileBytes is the size from which even a follower that keeps up is fed from the page cache,
+	// since sendfile then saves more than the hand-over to the feeder costs.
+	sendfileBytes = 96 << 10
 	// feedTurn is how much one recording sends before the next gets the link.
 	feedTurn = 2 << 20
 )
@@ -41,12 +44,12 @@ func (r *replica) frame(position batch.Position) wire.Link {
 	return wire.Link{Recording: r.stream.id, Span: r.lead.span.ID, Position: position}
 }
 
-// offer sends batches straight from the producer's buffer if the follower is keeping up.
+// offer sends small batches straight from the producer's buffer if the follower is keeping up.
 func (r *replica) offer(group []batch.Batch, size int, first, end batch.Position) {
 	if r.feeding {
 		return
 	}
-	if backlog := r.link.conn.Backlog(); r.sent != first || backlog > 0 && backlog+size > queueBytes {
+	if backlog := r.link.conn.Backlog(); r.sent != first || size >= sendfileBytes || backlog > 0 && backlog+size > queueBytes {
 		r.fallBehind()
 		return
 	}
