@@ -28,7 +28,7 @@ func newConn(stream net.Conn, early []byte) *Conn {
 	if secure, ok := stream.(*tls.Conn); ok {
 		c.socket = secure.NetConn()
 	}
-	c.in.init(stream, early)
+	c.in.init(quietly(stream), early)
 	c.out.init(stream, c.socket)
 	return c
 }
@@ -80,25 +80,29 @@ func (c *Conn) Finish() {
 }
 
 // Raw returns the byte stream, bytes already buffered included, for a protocol with its own
-// framing. The Conn's own reads and writes must not be used afterwards.
+// framing. The Conn's own reads and writes must not be used afterwards. One goroutine may read
+// the stream, and one write it.
 func (c *Conn) Raw() net.Conn {
-	return &rawConn{Conn: c.stream, socket: c.socket, early: c.in.take()}
+	return &rawConn{Conn: c.stream, quiet: quietly(c.stream), socket: c.socket, early: c.in.take()}
 }
 
 type rawConn struct {
 	net.Conn
+	quiet  io.ReadWriter
 	socket net.Conn
 	early  []byte
 }
 
 func (c *rawConn) Read(p []byte) (int, error) {
 	if len(c.early) == 0 {
-		return c.Conn.Read(p)
+		return c.quiet.Read(p)
 	}
 	n := copy(p, c.early)
 	c.early = c.early[n:]
 	return n, nil
 }
+
+func (c *rawConn) Write(p []byte) (int, error) { return c.quiet.Write(p) }
 
 // Close skips the TLS farewell, which a frozen peer would hold up for seconds.
 func (c *rawConn) Close() error { return c.socket.Close() }

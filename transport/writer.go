@@ -2,11 +2,8 @@ package transport
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"net"
-	"os"
-	"runtime"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -18,7 +15,6 @@ const (
 	maxBacklog     = 128 << 20
 	chunksPerWrite = 16
 	smallParts     = 4 << 10 // so much is copied next to a header, to spare TLS a record per part
-	sendfileToUnix = runtime.GOOS == "linux"
 )
 
 // Post sends a frame made of parts and never blocks. On an idle connection without TLS it writes
@@ -47,37 +43,6 @@ func (c *Conn) Send(t FrameType, parts ...[]byte) error {
 		return err
 	}
 	return c.out.inTurn(func() error { return c.out.writeFrame(h, parts) })
-}
-
-// SendFile is like Send for a payload of head and then a range of f. It uses sendfile where it can,
-// and moves f's offset. A file that ends within the range fails the connection.
-func (c *Conn) SendFile(t FrameType, head []byte, f *os.File, offset, length int64) error {
-	if length < 0 {
-		return fault.New(fault.Invalid, "cannot send %d bytes of %s", length, f.Name())
-	}
-	h, err := newHeader(t, int64(len(head))+length)
-	if err != nil {
-		return err
-	}
-	if _, err := f.Seek(offset, io.SeekStart); err != nil {
-		return err
-	}
-	return c.out.inTurn(func() error {
-		if err := c.out.writeFrame(h, [][]byte{head}); err != nil {
-			return err
-		}
-		sent, err := c.out.writeFile(f, length)
-		if err == nil && sent < length {
-			err = io.ErrUnexpectedEOF
-		}
-		if err != nil {
-			err = fmt.Errorf("send %d bytes at offset %d of %s: %w", length, offset, f.Name(), err)
-			if !errors.Is(err, syscall.EPIPE) && !errors.Is(err, syscall.ECONNRESET) {
-				c.out.abort(err) // or the peer would wait for the rest of the frame
-			}
-		}
-		return err
-	})
 }
 
 // writer lets one goroutine at a time make blocking writes: a sender, or the drainer, which runs
@@ -109,12 +74,7 @@ type writer struct {
 func (w *writer) init(stream net.Conn, socket io.Closer) {
 	w.stream, w.socket, w.drainer = stream, socket, w.drain
 	w.idle.L = &w.mu
-	switch bare := stream.(type) {
-	case *net.TCPConn:
-		w.raw, _ = bare.SyscallConn()
-	case *net.UnixConn:
-		w.raw, _ = bare.SyscallConn()
-	}
+	w.raw = bareSocket(stream)
 }
 
 func (w *writer) post(h *header, parts [][]byte) error {
@@ -274,30 +234,4 @@ func (w *writer) writeVector() error {
 	clear(w.vector)
 	w.vector = w.vector[:0]
 	return err
-}
-
-// writeFile sends up to length bytes from f's offset, fewer if the file ends.
-func (w *writer) writeFile(f *os.File, length int64) (sent int64, err error) {
-	// The standard library uses sendfile for part of a file only towards TCP.
-	if _, unix := w.stream.(*net.UnixConn); !unix || !sendfileToUnix {
-		return io.Copy(w.stream, io.LimitReader(f, length))
-	}
-	source := int(f.Fd())
-	waitErr := w.raw.Write(func(fd uintptr) bool {
-		for sent < length {
-			n, errno := syscall.Sendfile(int(fd), source, nil, int(min(length-sent, 1<<30)))
-			switch {
-			case errors.Is(errno, syscall.EINTR):
-			case errors.Is(errno, syscall.EAGAIN):
-				return false
-			case errno != nil || n == 0:
-				err = errno
-				return true
-			default:
-				sent += int64(n)
-			}
-		}
-		return true
-	})
-	return sent, errors.Join(err, waitErr)
 }

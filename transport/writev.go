@@ -25,7 +25,7 @@ func tryWrite(socket syscall.RawConn, h *header, parts [][]byte) (written int) {
 		}
 	}
 	attempt := func(fd uintptr) bool {
-		n, _, errno := syscall.Syscall(syscall.SYS_WRITEV, fd, uintptr(unsafe.Pointer(&vector)), uintptr(count))
+		n, _, errno := syscall.RawSyscall(syscall.SYS_WRITEV, fd, uintptr(unsafe.Pointer(&vector)), uintptr(count))
 		if errno == 0 {
 			written = int(n)
 		}
