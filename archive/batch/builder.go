@@ -16,8 +16,12 @@ func (b *Builder) Reset(buffer []byte) { b.data, b.count = buffer[:0], 0 }
 
 // Add copies one message in.
 func (b *Builder) Add(message []byte) {
+	if need := max(len(b.data), HeaderSize) + binary.MaxVarintLen32 + len(message); need > cap(b.data) {
+		// append grows by a quarter, and so would copy a full batch five times over.
+		b.data = append(make([]byte, 0, max(need, 2*cap(b.data))), b.data...)
+	}
 	if b.count == 0 {
-		b.data = append(b.data[:0], make([]byte, HeaderSize)...)
+		b.data = b.data[:HeaderSize] // Finish writes all of it
 	}
 	b.data = append(binary.AppendUvarint(b.data, uint64(len(message))), message...)
 	b.count++

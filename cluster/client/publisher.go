@@ -16,7 +16,7 @@ import (
 const (
 	// eagerBatches is how many batches may be in flight before messages wait for each other. There
 	// is no timer: the next acknowledgement sends whatever has piled up.
-	eagerBatches = 4
+	eagerBatches = 2
 	// windowBytes bounds what a publisher keeps for resending.
 	windowBytes = 8 << 20
 )
@@ -203,6 +203,12 @@ func (p *Publisher) begin() {
 	var buffer []byte
 	if last := len(p.spare) - 1; last >= 0 {
 		buffer, p.spare = p.spare[last], p.spare[:last]
+	}
+	if last := len(p.queue) - 1; last >= 0 {
+		// A busy publisher's next batch is like its last, and growing into that size would copy it.
+		if likely := min(len(p.queue[last].data), p.limits.BatchSize); cap(buffer) < likely {
+			buffer = make([]byte, 0, min(2*likely, p.limits.BatchSize))
+		}
 	}
 	p.builder.Reset(buffer)
 	p.building = &flight{sequence: p.next, done: make(chan struct{})}
