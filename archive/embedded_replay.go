@@ -152,4 +152,7 @@ func (r *Replay) fill() (changed <-chan struct{}, err error) {
 }
 
 // Close releases the replay's file.
-func (r *Replay) Close() { r.reader.Close() }
+func (r *Replay) Close() {
+	r.reader.Close()
+	r.chunk, r.body = Chunk{}, nil
+}

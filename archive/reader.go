@@ -210,12 +210,15 @@ func (r *Reader) explain(v view, err error) error {
 	return r.log.noteDamage(Damage{Position: r.scanner.position, segment: r.segment, offset: r.scanner.offset}, v.layout)
 }
 
-// Close releases the reader's file. A later read opens it again.
+// Close releases the reader's file and its last chunk. A later read opens the file again.
 func (r *Reader) Close() {
 	if r.scanner.file != nil {
 		_ = r.scanner.file.Close() // read-only
 	}
-	r.scanner, r.index = scanner{buffer: r.scanner.buffer}, nil
+	if len(r.scanner.buffer) == readSize {
+		scanBuffers.Put((*[readSize]byte)(r.scanner.buffer))
+	}
+	r.scanner, r.index = scanner{}, nil
 }
 
 // PositionAt returns the position of the first message stamped at or after t, or the log's end.

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
@@ -20,6 +21,9 @@ import (
 
 // readSize covers a client's largest ordinary batch.
 const readSize = 256 << 10
+
+// scanBuffers serves the short-lived readers that feed a follower, a turn for each recording.
+var scanBuffers = sync.Pool{New: func() any { return new([readSize]byte) }}
 
 // errDisowned marks an intact batch whose positions the catalog gives to another span.
 var errDisowned = errors.New("the catalog disowns the batch")
@@ -85,7 +89,11 @@ func (s *scanner) fill(size int64) error {
 		return io.EOF
 	}
 	if int64(cap(s.buffer)) < want || cap(s.buffer) > 4*readSize && want <= readSize {
-		s.buffer = make([]byte, max(want, min(2*want, readSize)))
+		if want > readSize/8 && want <= readSize {
+			s.buffer = scanBuffers.Get().(*[readSize]byte)[:]
+		} else {
+			s.buffer = make([]byte, max(want, min(2*want, readSize)))
+		}
 	}
 	copy(s.buffer, s.ahead)
 	read, err := s.file.ReadAt(s.buffer[kept:want], s.offset+int64(kept))

@@ -25,6 +25,7 @@ func (c *Conn) readWithinBudget() (FrameType, []byte, error) {
 		c.holding = false
 		_ = c.hold(0) // giving back cannot fail
 	}
+	c.in.rest()
 	for c.in.end-c.in.start < headerSize {
 		if err := c.in.fill(headerSize); err != nil {
 			return 0, nil, err

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"math/bits"
+	"sync"
 	"sync/atomic"
 	"weak"
 )
@@ -27,6 +29,8 @@ type reader struct {
 	start, end int  // buffer[start:end] has arrived and was not yet returned
 	saturated  bool // the last read got all that it asked for
 
+	rested int // the size of the buffer that rest gave up, to go straight back to
+
 	regular   []byte               // the buffer to go back to after an oversized frame
 	oversized weak.Pointer[[]byte] // serves the next oversized frame, unless the collector comes first
 }
@@ -34,7 +38,7 @@ type reader struct {
 func (r *reader) init(source io.Reader, early []byte) {
 	r.source = source
 	r.limit.Store(defaultLimit)
-	r.buffer = make([]byte, max(firstBuffer, len(early)))
+	r.buffer = make([]byte, max(firstBuffer, 1<<bits.Len(uint(len(early)))))
 	r.end = copy(r.buffer, early)
 }
 
@@ -98,7 +102,7 @@ func (r *reader) makeRoom(need int) {
 		r.oversized = weak.Make(&large)
 		r.moveTo(r.regular) // at most a header was read past the oversized frame
 	case size < fullBuffer && r.saturated:
-		r.moveTo(make([]byte, min(2*size, fullBuffer)))
+		r.swapTo(max(min(2*size, fullBuffer), r.rested))
 	case have == size:
 		if size <= fullBuffer {
 			r.regular = r.buffer
@@ -116,4 +120,27 @@ func (r *reader) makeRoom(need int) {
 func (r *reader) moveTo(buffer []byte) {
 	r.end = copy(buffer, r.buffer[r.start:r.end])
 	r.buffer, r.start = buffer, 0
+}
+
+// spareBuffers holds buffers by the bit length of their size, which is a power of two up to fullBuffer.
+var spareBuffers [21]sync.Pool
+
+// swapTo is moveTo for a buffer that other connections may have had, and may have later.
+func (r *reader) swapTo(size int) {
+	old := r.buffer
+	if spare, found := spareBuffers[bits.Len(uint(size))].Get().(*[]byte); found {
+		r.moveTo(*spare)
+	} else {
+		r.moveTo(make([]byte, size))
+	}
+	spareBuffers[bits.Len(uint(len(old)))].Put(&old)
+}
+
+// rest gives up a large buffer if the next read is likely to wait, so that a member's memory grows
+// with the connections that are sending, not with all that ever have.
+func (r *reader) rest() {
+	if size := len(r.buffer); r.start == r.end && !r.saturated && size > firstBuffer && size <= fullBuffer {
+		r.rested = size
+		r.swapTo(firstBuffer)
+	}
 }

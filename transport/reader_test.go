@@ -119,3 +119,19 @@ func FuzzReader(f *testing.F) {
 		}
 	})
 }
+
+func TestARestingReaderKeepsNoLargeBuffer(t *testing.T) {
+	payload := bytes.Repeat([]byte("order"), 20_000)
+	var input bytes.Buffer
+	var r reader
+	r.init(&input, nil)
+	for range 3 {
+		input.Write(frame(1, payload))
+		if _, got, err := r.next(); err != nil || !bytes.Equal(got, payload) {
+			t.Fatalf("got %d bytes and %v", len(got), err)
+		}
+		if r.rest(); len(r.buffer) != firstBuffer {
+			t.Fatalf("it waits with a buffer of %d bytes", len(r.buffer))
+		}
+	}
+}
