@@ -29,16 +29,16 @@ func replacements(ctx context.Context, s *sample, t *tapedeck) error {
 		return err
 	}
 	return s.repeat(func() error {
-		if err := replacement(ctx, s, t, "full"); err != nil {
+		if err := replacement(ctx, s, t, "full", 0); err != nil {
 			return err
 		}
-		return replacement(ctx, s, t, "throttled", "--catch-up-rate", "100MB")
+		return replacement(ctx, s, t, "throttled", 100e6)
 	})
 }
 
 // replacement kills a follower under an open loop. "During" lasts from the start of a newcomer at a
 // new address until it has the dead member's seat.
-func replacement(ctx context.Context, s *sample, t *tapedeck, id string, flags ...string) error {
+func replacement(ctx context.Context, s *sample, t *tapedeck, id string, bytesPerSecond int64) error {
 	if !s.wants(id, id+"-rate", id+"-leader") {
 		return nil
 	}
@@ -57,6 +57,10 @@ func replacement(ctx context.Context, s *sample, t *tapedeck, id string, flags .
 		return err
 	}
 	history, warmUp := t.sent, s.scaled(500*time.Millisecond)
+	var shortest time.Duration
+	if bytesPerSecond > 0 {
+		shortest = time.Duration(float64(history*small) / float64(bytesPerSecond) * float64(time.Second))
+	}
 	var killed, joined, replaced time.Time
 	var last client.Status
 	load, err := underOpenLoop(ctx, t, func(ctx context.Context) (err error) {
@@ -66,10 +70,13 @@ func replacement(ctx context.Context, s *sample, t *tapedeck, id string, flags .
 		killed = time.Now()
 		dead.kill()
 		joined = time.Now()
-		if err := t.serve(address[0], append(flags, "--join", t.seeds(), "--replace", dead.name)...); err != nil {
+		if err := t.serve(address[0], "--catch-up-rate", fmt.Sprint(bytesPerSecond), "--join", t.seeds(), "--replace", dead.name); err != nil {
 			return err
 		}
-		// Asking seldom keeps the question itself out of the producer's p99.
+		// Asking late and seldom keeps the question itself out of the producer's p99.
+		if err := sleep(ctx, shortest); err != nil {
+			return err
+		}
 		last, err = t.awaitEvery(ctx, s.scaled(250*time.Millisecond), func(status client.Status) bool {
 			return healthy(status) && memberOf(status, dead.name).ID == ""
 		})
