@@ -10,7 +10,7 @@ import (
 
 const during, before = "during", "before"
 
-var catchUpSuite = suite{columns: []string{during, before}, rounds: 1, trials: []trial{
+var catchUpSuite = suite{columns: []string{during, before}, rounds: 3, trials: []trial{
 	{sides: []side{tapedeckWith(during, tapedeckSettings{})}, measure: on(replacements), rows: []row{
 		{ID: "full", Title: "At full speed: producer's p99", Unit: "µs", Targets: []target{{Against: before}}},
 		{ID: "full-rate", Title: "At full speed: history copied", Unit: "MB/s"},

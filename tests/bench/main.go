@@ -59,7 +59,7 @@ func run() (err error) {
 	name := flag.String("suite", "speed", "speed, growth, soak or catchup")
 	out := flag.String("out", "../../docs/bench", "folder for SUITE.json and the chart")
 	only := flag.String("only", "", "measure only these `rows`, with commas between them")
-	flag.IntVar(&b.rounds, "rounds", 0, "how often to measure each row (default 5 for speed, 1 for catchup, otherwise 3)")
+	flag.IntVar(&b.rounds, "rounds", 0, "how often to measure each row (default 5 for speed, otherwise 3)")
 	flag.BoolVar(&b.skipJetStream, "skip-jetstream", false, "compare with the floor alone")
 	flag.Float64Var(&b.scale, "scale", 1, "multiply sizes and times by this; 0.02 is a smoke test")
 	flag.DurationVar(&b.soakFor, "duration", 5*time.Minute, "how long the soak lasts")
