@@ -95,6 +95,11 @@ func (m *member) runEpoch(ctx context.Context, end context.CancelFunc, term cons
 	return nil
 }
 
+// duties lists what a leader does for as long as its epoch lasts. Each returns when e.ctx ends.
+func (e *epoch) duties() []func() {
+	return []func(){e.takeOver, e.driveMembership, e.enforceRetention, e.runReplications}
+}
+
 // propose returns once a mutation is committed and this member's files reflect it.
 func (e *epoch) propose(ctx context.Context, mutation catalog.Mutation) (outcome catalog.Outcome, err error) {
 	const maxRequestID = 128

@@ -57,6 +57,18 @@ func (m *member) routeTable() []route {
 		{post, api.AttachPath, led(m, (*epoch).attachSegments)},
 		{post, api.MigratePath, led(m, (*epoch).migrateSegments)},
 
+		{get, api.EventsPath, led(m, (*epoch).events)},
+		{get, api.ProducersPath, led(m, (*epoch).producers)},
+		{get, api.ReplaysPath, led(m, (*epoch).replays)},
+		{post, api.StopReplaysPath, led(m, (*epoch).stopReplays)},
+		{post, api.DeliverPath, led(m, (*epoch).deliver)},
+		{post, api.TakePath, led(m, (*epoch).takeDelivery)},
+		{post, api.BoundPath, led(m, (*epoch).raiseBound)},
+		{post, api.FinishPath, led(m, (*epoch).finishDelivery)},
+		{get, api.ReplicationsPath, led(m, (*epoch).replications)},
+		{post, api.ReplicationsPath, led(m, (*epoch).replicate)},
+		{post, api.StopReplicationPath, led(m, (*epoch).stopReplication)},
+
 		{get, api.SuccessorPath, led(m, (*epoch).successor)},
 		{post, api.TransferPath, led(m, (*epoch).transfer)},
 		{post, api.RemoveMemberPath, led(m, (*epoch).removeMember)},
@@ -78,10 +90,13 @@ func (m *member) routeTable() []route {
 		{post, api.StagePath, peerHandler(m.stage)},
 		{get, api.StagedPath, http.HandlerFunc(m.serveStaged)},
 		{post, api.PrepareMovePath, peerHandler(m.prepareMove)},
+		{post, api.ActivityPath, peerHandler(m.ownReaders)},
+		{post, api.StopReadersPath, peerHandler(m.stopReaders)},
+		{post, api.SourceViewsPath, peerHandler(m.ownSourceViews)},
 		{post, api.IndexPath, led(m, (*epoch).confirmedIndex)},
 		{post, api.ResolvePath, led(m, (*epoch).resolve)},
 		{post, api.JoinPath, led(m, (*epoch).join)},
-	}, append(m.flowRoutes(), m.webRoutes()...)...)
+	}, m.webRoutes()...)
 }
 
 func (m *member) routes() *http.ServeMux {

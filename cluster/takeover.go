@@ -6,8 +6,9 @@ import (
 	"maps"
 	"net/http"
 	"slices"
-	"strings"
 	"time"
+
+	"github.com/dustin/go-humanize/english"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
@@ -123,10 +124,10 @@ func explainDoubt(r *catalog.Recording, tails []takeover.Tail) string {
 	}
 	why := fmt.Sprintf("possible loss of acknowledged messages from position %d on", longest)
 	if len(suspect) > 0 {
-		why += fmt.Sprintf(", since %s lost power or data", strings.Join(suspect, " and "))
+		why += fmt.Sprintf(", since %s lost power or data", english.WordSeries(suspect, "and"))
 	}
 	if len(silent) > 0 {
-		return fmt.Sprintf("%s; waiting for %s, or for \"clusterctl recover --accept-loss\"", why, strings.Join(silent, " or "))
+		return fmt.Sprintf("%s; waiting for %s, or for \"clusterctl recover --accept-loss\"", why, english.WordSeries(silent, "or"))
 	}
 	return why + "; run \"clusterctl recover --accept-loss\" to go on from there"
 }

@@ -119,7 +119,7 @@ func TestARealPowerCutAtEachLevel(t *testing.T) {
 	unsynced := loads[0]
 	_ = unsynced.Abandon()
 	harness.Start(c.Members...)
-	why := waitBlocked(c, "since n1 and n2 and n3 lost power")
+	why := waitBlocked(c, "since n1, n2 and n3 lost power")
 	var kept client.Position
 	_, err := fmt.Sscanf(why, "possible loss of acknowledged messages from position %d on", &kept)
 	harness.Must(t, err)

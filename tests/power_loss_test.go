@@ -99,7 +99,7 @@ func TestAPowerLossOnAllMembersBlocksOnlyLevelZero(t *testing.T) {
 	kept := loseTheEndEverywhere(t, c, unsynced)
 	harness.Start(c.Members...)
 
-	waitBlocked(c, fmt.Sprintf("possible loss of acknowledged messages from position %d on, since n1 and n2 and n3 lost power", kept))
+	waitBlocked(c, fmt.Sprintf("possible loss of acknowledged messages from position %d on, since n1, n2 and n3 lost power", kept))
 	harness.Eventually(t, "status to say what to do", func() error {
 		if shown := c.Run("", "status"); shown.Code != 2 || !strings.Contains(shown.Stdout, "next: clusterctl recover --accept-loss") {
 			return errors.New(shown.Stdout)

@@ -16,7 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/tapedeck/tapedeck/cluster/client"
-	"github.com/tapedeck/tapedeck/tests/chaos/check"
+	"github.com/tapedeck/tapedeck/tests/chaos/internal/check"
 	"github.com/tapedeck/tapedeck/tests/internal/harness"
 )
 

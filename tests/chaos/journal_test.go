@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/tapedeck/tapedeck/cluster/client"
-	"github.com/tapedeck/tapedeck/tests/chaos/check"
+	"github.com/tapedeck/tapedeck/tests/chaos/internal/check"
 )
 
 // journal collects a round's history from all goroutines.

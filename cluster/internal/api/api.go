@@ -183,3 +183,6 @@ type Verified struct {
 	Repaired []string       `json:"repaired,omitempty"`
 	Problems []string       `json:"problems,omitempty"`
 }
+
+// AppendsRefused is the problem in a status whose voters with room on their disks are no majority.
+const AppendsRefused = "appends are refused until more members have room on their disks; reads and purges go on"
