@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"maps"
 	"net/http"
@@ -15,6 +16,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/admission"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/consensus"
 	"github.com/tapedeck/tapedeck/transport"
 )
 
@@ -149,6 +151,8 @@ func led[In, Out any](m *member, serve func(*epoch, *http.Request, In) (Out, err
 			err = fault.New(fault.Unavailable, "leadership has moved on from %s; try again", m.config.Name)
 		case err == nil && e == nil:
 			err = m.forward(w, r, leader)
+		case err == nil && !meantFor(r, e.term):
+			err = fault.New(fault.Unavailable, "the request was meant for the leader of another term; try again")
 		case err == nil:
 			ctx, cancel := context.WithCancelCause(r.Context())
 			defer cancel(nil)
@@ -159,6 +163,13 @@ func led[In, Out any](m *member, serve func(*epoch, *http.Request, In) (Out, err
 			transport.WriteError(w, err)
 		}
 	})
+}
+
+// meantFor reports whether a request names this term, or none. A try that was held up on its way to
+// an earlier leader must not take effect after a later one has refused the retry.
+func meantFor(r *http.Request, term consensus.Term) bool {
+	named := r.URL.Query().Get(api.TermParameter)
+	return named == "" || named == fmt.Sprint(term)
 }
 
 // findLeader returns the epoch that this member leads, or else where the leader is.

@@ -1,8 +1,10 @@
 package tests
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"strings"
 	"testing"
@@ -121,4 +123,25 @@ func TestErrorsTellRefusedFromOutcomeUnknown(t *testing.T) {
 	if fills, err := c.Client().Newest(ctx, client.Filter{Channel: "fills"}); err != nil || fills.ID != id+1 {
 		t.Errorf("the start that was repeated made recording %d: %v", fills.ID, err)
 	}
+}
+
+func TestAChangeMeantForAnEarlierLeaderHasNoEffect(t *testing.T) {
+	t.Parallel()
+	c := harness.New(t, harness.Options{})
+	id, old := c.Record("orders", client.StartOptions{}), c.Leader()
+	var hello struct{ Term uint64 }
+	harness.Must(t, json.Unmarshal([]byte(webAsk(t, http.MethodGet, old, "/v1/hello", "").body), &hello))
+	c.MustRun("", "leader", "transfer")
+	c.WaitHealthy()
+
+	for _, m := range c.Members {
+		late := succeeds(webTry(http.MethodPost, m.Listen, fmt.Sprintf("/v1/recordings/%d/stop?term=%d", id, hello.Term), "{}"))(t)
+		if late.status != http.StatusServiceUnavailable {
+			t.Errorf("%s answered a late try with %d %s", m.Name, late.status, late.body)
+		}
+	}
+	if recording := succeeds(c.Client().Describe(t.Context(), id))(t); recording.State != client.RecordingActive {
+		t.Errorf("the recording is %s", recording.State)
+	}
+	succeeds(c.Client().Stop(t.Context(), id))(t)
 }

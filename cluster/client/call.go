@@ -39,14 +39,15 @@ func post[Out, In any](ctx context.Context, c *Client, path string, in In) (out 
 	uncertain := false
 	var last error
 	err = c.withLeader(ctx, c.timeout, func(ctx context.Context, to leader) (err error) {
-		out, err = call[Out](ctx, c, to, http.MethodPost, path, in)
+		out, err = call[Out](ctx, c, to, http.MethodPost, fmt.Sprintf("%s?%s=%d", path, api.TermParameter, to.term), in)
 		refusal, answered := errors.AsType[*Error](err)
 		uncertain = uncertain || answered && refusal.Code == fault.OutcomeUnknown || !answered && !errors.Is(err, syscall.ECONNREFUSED) && !untrusted(err)
 		last = err
 		return err
 	})
-	// A later leader's refusal settles it: that leader would have known the request's id. A
-	// refusal of credentials or of a connection does not, since it comes before the request is read.
+	// A later leader's refusal settles it: that leader would have known the request's id, and
+	// takes no try of an earlier term. A refusal of credentials or of a connection does not, since it
+	// comes before the request is read.
 	unread := untrusted(last) || errors.Is(last, fault.Unauthorized) || errors.Is(last, fault.Forbidden) || errors.Is(last, fault.Limit)
 	if err != nil && uncertain && (transient(last) || unread) {
 		return out, outcomeUnknown(err)

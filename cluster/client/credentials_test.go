@@ -27,6 +27,8 @@ func refuseAfterASilentTry(t *testing.T, kind fault.Code) {
 			switch {
 			case r.Method == http.MethodGet:
 				_, _ = io.WriteString(w, `{"cluster_id": "c", "member": "n1.a", "leader": "n1.a", "term": 1}`)
+			case r.URL.Query().Get("term") != "1":
+				t.Errorf("%s does not name the leader's term", r.URL)
 			case !tried.Swap(true):
 				panic(http.ErrAbortHandler)
 			default:

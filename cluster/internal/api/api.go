@@ -186,3 +186,6 @@ type Verified struct {
 
 // AppendsRefused is the problem in a status whose voters with room on their disks are no majority.
 const AppendsRefused = "appends are refused until more members have room on their disks; reads and purges go on"
+
+// TermParameter, in a change's query, names the only Term in which it may take effect.
+const TermParameter = "term"
