@@ -16,6 +16,9 @@ import (
 // inTouchFor is how long after the leader's last word a follower still tells readers that it is live.
 const inTouchFor = 500 * time.Millisecond
 
+// interestFrames is how many acknowledgements still say that a reader waits, once none does.
+const interestFrames = 64
+
 // upstream is a follower's end of the follow stream.
 type upstream struct {
 	plane *Plane
@@ -179,6 +182,10 @@ func (u *upstream) flush() {
 func (s *Stream) frame(position batch.Position) wire.Link {
 	frame := wire.Link{Recording: s.id, Span: s.recording.LastSpan().ID, Position: position}
 	if s.watchers.Load() > 0 {
+		s.interest.Store(interestFrames)
+	}
+	if s.interest.Load() > 0 {
+		s.interest.Add(-1)
 		frame.Flags = wire.Watched
 	}
 	return frame
@@ -216,15 +223,18 @@ func (s *Stream) fallBack(replayTo batch.Position) {
 	s.show()
 }
 
-// watch has the leader send each commit position at once, until the returned function is called.
-func (s *Stream) watch() (stop func()) {
-	if s.watchers.Add(1) == 1 && !s.View().Leading {
+// watch has the leader send each commit position at once, while a reader waits and a little longer.
+// A reader that has stalled no longer waits, and so soon costs the leader nothing.
+func (s *Stream) watch() {
+	s.watchers.Add(1)
+	if s.interest.Swap(interestFrames) == 0 && !s.View().Leading {
 		s.mu.Lock()
 		s.acknowledge(true)
 		s.mu.Unlock()
 	}
-	return func() { s.watchers.Add(-1) }
 }
+
+func (s *Stream) unwatch() { s.watchers.Add(-1) }
 
 // inTouch reports whether new messages would reach this member.
 func (p *Plane) inTouch(v *View) bool {

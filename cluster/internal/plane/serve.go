@@ -52,7 +52,7 @@ func (s *Stream) Replay(ctx context.Context, conn *transport.Conn, want wire.Rep
 	defer func() { o.reader.Close() }()
 	ticker := time.NewTicker(readerHeartbeat)
 	defer ticker.Stop()
-	for watching, idle := false, false; ctx.Err() == nil; {
+	for greeted, idle := false, false; ctx.Err() == nil; {
 		v := s.View()
 		if v.Readable() > v.Recording.Settled() {
 			// A producer's first messages can reach a follower before the claim that gives its name.
@@ -74,22 +74,24 @@ func (s *Stream) Replay(ctx context.Context, conn *transport.Conn, want wire.Rep
 			continue
 		case complete(v, want, o.reader.Cursor().Position):
 			return conn.Send(wire.End)
-		case !watching:
-			defer s.watch()()
-			watching, idle = true, true
+		case !greeted:
+			greeted, idle = true, true
 			err = o.heartbeat(v)
 		}
 		if moved := s.moved.Next(); err == nil && s.View() == v {
+			ticked := false
+			s.watch()
 			select {
 			case <-moved:
 			case <-rebound:
 			case <-ctx.Done():
 			case <-ticker.C:
-				if idle {
-					err = o.heartbeat(v)
-				}
-				idle = true
+				ticked = true
 			}
+			if s.unwatch(); ticked && idle {
+				err = o.heartbeat(v)
+			}
+			idle = idle || ticked
 		}
 		if err != nil {
 			return err

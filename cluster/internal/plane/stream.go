@@ -43,6 +43,7 @@ type Stream struct {
 	shown    atomic.Pointer[View]
 	moved    signal.Broadcast
 	watchers atomic.Int32
+	interest atomic.Int32 // what is left of interestFrames; it falls only under the lock
 	unswept  atomic.Bool
 
 	writing, syncing stopwatch
