@@ -19,8 +19,9 @@ demo: build
 matching: build
 	CGO_ENABLED=0 go run ./deploy/matching trial $(MATCHING)
 
+# The system tests take longest, so they start first. They wait on timers, so more run than there are cores.
 test:
-	go test $(RACE) -timeout 20m ./...
+	go test $(RACE) -timeout 30m -parallel 3 ./tests ./...
 	cd tests/bench && go test ./...
 
 # The system tests at full size: a freeze of a minute, and a replacement with 2 GB of history.
