@@ -41,8 +41,10 @@ func (s *quietSocket) Read(p []byte) (int, error) {
 }
 
 func (s *quietSocket) Write(p []byte) (written int, err error) {
-	for n := 0; written < len(p) && err == nil; written += n {
+	for written < len(p) && err == nil {
+		var n int
 		n, err = s.write.on(p[written:])
+		written += n
 	}
 	return written, err
 }
