@@ -32,6 +32,9 @@ type store struct {
 	dir  string
 	bolt *raftboltdb.BoltStore
 	term atomic.Uint64
+	// voteTerm waits for the candidate, which Raft stores next. Were it written first, a crash could
+	// pair it with an earlier vote's candidate, who would then get this vote whatever its log.
+	voteTerm []byte
 
 	// Set before Raft starts.
 	changed func()      // the term or the configuration did
@@ -190,7 +193,11 @@ func (s *store) DeleteRange(first, last uint64) error {
 }
 
 func (s *store) Set(key, value []byte) error {
-	return s.write(func() error { return s.bolt.Set(key, seal(key, value)) })
+	err := s.write(func() error { return s.bolt.Set(key, seal(key, value)) })
+	if err == nil && string(key) == voteKey && s.voteTerm != nil {
+		return s.Set([]byte(voteTermKey), s.voteTerm)
+	}
+	return err
 }
 
 func (s *store) Get(key []byte) ([]byte, error) {
@@ -207,6 +214,10 @@ func (s *store) Get(key []byte) ([]byte, error) {
 
 func (s *store) SetUint64(key []byte, value uint64) error {
 	encoded := binary.LittleEndian.AppendUint64(nil, value)
+	if string(key) == voteTermKey {
+		s.voteTerm = encoded
+		return nil
+	}
 	if string(key) != termKey {
 		return s.Set(key, encoded)
 	}

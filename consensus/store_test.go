@@ -40,6 +40,24 @@ func filled(t testing.TB) *store {
 	return s
 }
 
+func TestAVoteIsNeverStoredWithAnEarlierCandidate(t *testing.T) {
+	s := filled(t)
+	want := func(term uint64, candidate string) {
+		t.Helper()
+		gotTerm, err := s.GetUint64([]byte(voteTermKey))
+		must(t, err)
+		got, err := s.Get([]byte(voteKey))
+		if must(t, err); gotTerm != term || string(got) != candidate {
+			t.Errorf("the stored vote is for %q in term %d, want %q in %d", got, gotTerm, candidate, term)
+		}
+	}
+	must(t, s.SetUint64([]byte(termKey), 4))
+	must(t, s.SetUint64([]byte(voteTermKey), 4))
+	want(3, "candidate") // all that a crash here leaves
+	must(t, s.Set([]byte(voteKey), []byte("another")))
+	want(4, "another")
+}
+
 // contents is all that Raft could learn from the directory.
 func contents(dir string) (string, error) {
 	if err := checkPages(storePath(dir)); err != nil {
