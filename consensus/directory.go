@@ -206,7 +206,7 @@ func unreadable(path string, cause error) error {
 	switch {
 	case errors.Is(cause, fault.NewerFormat):
 		return fault.New(fault.NewerFormat, "%s was written by a later release (%v): run that release", path, cause)
-	case errors.Is(cause, fs.ErrPermission), errors.Is(cause, syscall.EMFILE):
+	case errors.Is(cause, fs.ErrPermission), errors.Is(cause, syscall.EMFILE), errors.Is(cause, syscall.ENFILE), errors.Is(cause, syscall.ENOMEM):
 		return cause
 	}
 	return fault.New(fault.Damaged,
