@@ -38,18 +38,21 @@ func get[Out any](ctx context.Context, c *Client, path string) (out Out, err err
 func post[Out, In any](ctx context.Context, c *Client, path string, in In) (out Out, err error) {
 	uncertain := false
 	var last error
+	var lastTerm, uncertainTerm api.Term
 	err = c.withLeader(ctx, c.timeout, func(ctx context.Context, to leader) (err error) {
 		out, err = call[Out](ctx, c, to, http.MethodPost, fmt.Sprintf("%s?%s=%d", path, api.TermParameter, to.term), in)
 		refusal, answered := errors.AsType[*Error](err)
-		uncertain = uncertain || answered && refusal.Code == fault.OutcomeUnknown || !answered && !errors.Is(err, syscall.ECONNREFUSED) && !untrusted(err)
-		last = err
+		if answered && refusal.Code == fault.OutcomeUnknown || !answered && !errors.Is(err, syscall.ECONNREFUSED) && !untrusted(err) {
+			uncertain, uncertainTerm = true, to.term
+		}
+		last, lastTerm = err, to.term
 		return err
 	})
 	// A later leader's refusal settles it: that leader would have known the request's id, and
 	// takes no try of an earlier term. A refusal of credentials or of a connection does not, since it
 	// comes before the request is read.
 	unread := untrusted(last) || errors.Is(last, fault.Unauthorized) || errors.Is(last, fault.Forbidden) || errors.Is(last, fault.Limit)
-	if err != nil && uncertain && (transient(last) || unread) {
+	if err != nil && uncertain && (transient(last) || unread || lastTerm <= uncertainTerm) {
 		return out, outcomeUnknown(err)
 	}
 	return out, err

@@ -14,8 +14,8 @@ import (
 	"github.com/tapedeck/tapedeck/transport"
 )
 
-func TestARefusalAtTheDoorDoesNotSettleAnEarlierTry(t *testing.T) {
-	for _, kind := range []fault.Code{fault.Unauthorized, fault.Limit} {
+func TestARefusalAtTheDoorOrInTheSameTermDoesNotSettleAnEarlierTry(t *testing.T) {
+	for _, kind := range []fault.Code{fault.Unauthorized, fault.Limit, fault.Conflict} {
 		t.Run(string(kind), func(t *testing.T) { refuseAfterASilentTry(t, kind) })
 	}
 }

@@ -110,7 +110,10 @@ func (d *directory) untilReplaced(ctx context.Context, watched leader) (context.
 	ctx, cancel := context.WithCancelCause(ctx)
 	timer := time.AfterFunc(silence, func() {
 		for ctx.Err() == nil {
-			next, _ := d.successor(ctx, watched)
+			next, err := d.successor(ctx, watched)
+			if errors.Is(err, errClientClosed) {
+				return
+			}
 			if next.term > watched.term && next.Member != watched.Member {
 				cancel(fmt.Errorf("%s has taken over from %s", next.Member.Name(), watched.Member.Name()))
 			}
