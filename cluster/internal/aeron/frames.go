@@ -44,6 +44,7 @@ type frameReader struct {
 
 	file     fs.File
 	base     int64
+	size     int64
 	position int64 // that in has reached
 	in       *bufio.Reader
 	header   [headerSize]byte
@@ -70,10 +71,13 @@ func (r *recording) damagedAt(position int64, format string, args ...any) error 
 func (fr *frameReader) readHeader(position int64) (err error) {
 	if base := fr.recording.base(position); fr.file == nil || base != fr.base {
 		fr.close()
-		if fr.file, _, err = openFile(fr.dir, fr.recording.segmentName(position)); err != nil {
+		if fr.file, fr.size, err = openFile(fr.dir, fr.recording.segmentName(position)); err != nil {
 			return err
 		}
 		fr.base, fr.position = base, -1
+	}
+	if position-fr.base > fr.size {
+		return io.ErrUnexpectedEOF // not every fs.FS lets a seek pass the end
 	}
 	if skip := position - fr.position; fr.position >= 0 && skip >= 0 && skip <= int64(fr.in.Buffered()) {
 		_, _ = fr.in.Discard(int(skip))
