@@ -233,8 +233,12 @@ func (n *node) excuse() {
 	n.mayExit = n.Process()
 }
 
+// failingDisk holds the member still for the shutdown. Otherwise ext4 may report success for a sync
+// that races it and lose the data, which is a disk that lies and not one that fails.
 func failingDisk(_ *injection, n *node) func() {
+	n.Freeze()
 	n.disk.fail()
+	n.Thaw()
 	return func() {
 		n.Kill()
 		n.disk.remount()
