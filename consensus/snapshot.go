@@ -53,7 +53,7 @@ func (s *store) saveSnapshot(head snapshotHead, state []byte) error {
 	}
 	before := s.servers()
 	s.mu.Lock()
-	s.snapshot = head
+	s.snapshot, s.snapshotState = head, state
 	s.mu.Unlock()
 	if err := s.SetUint64([]byte(snapshotKey), head.index); err != nil {
 		return err
@@ -109,15 +109,12 @@ func (s *store) List() ([]*raft.SnapshotMeta, error) {
 	return nil, nil
 }
 
+// Open answers from memory. Raft opens a snapshot right after it installs one, and were that to fail,
+// as for want of a descriptor, it would go on applying from a log that the snapshot has replaced.
 func (s *store) Open(string) (*raft.SnapshotMeta, io.ReadCloser, error) {
-	head, state, err := s.readSnapshot()
-	if err != nil {
-		if _, transient := errors.AsType[*os.PathError](err); !transient || errors.Is(err, os.ErrNotExist) {
-			s.failed(unreadable(snapshotPath(s.dir), err))
-		}
-		return nil, nil, err
-	}
-	return head.meta(len(state)), io.NopCloser(bytes.NewReader(state)), nil
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.snapshot.meta(len(s.snapshotState)), io.NopCloser(bytes.NewReader(s.snapshotState)), nil
 }
 
 func (s *store) Create(_ raft.SnapshotVersion, index, term uint64, c raft.Configuration, since uint64, _ raft.Transport) (raft.SnapshotSink, error) {

@@ -46,6 +46,7 @@ type store struct {
 
 	mu                  sync.Mutex // never held across I/O
 	snapshot            snapshotHead
+	snapshotState       []byte       // replaced, never modified
 	memberships         []membership // the configuration entries in the log
 	lastIndex, lastTerm uint64       // of the log
 	writes              []time.Time  // when the unfinished ones began, oldest first
