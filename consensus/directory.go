@@ -117,7 +117,7 @@ func openStore(dir string, restore func([]byte) error) (*store, error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, unreadable(snapshotPath(dir), err)
 	}
-	s.snapshot = head
+	s.snapshot, s.snapshotState = head, state
 	if err := s.openBolt(storePath(dir), true); err != nil {
 		return nil, err
 	}
@@ -206,7 +206,7 @@ func unreadable(path string, cause error) error {
 	switch {
 	case errors.Is(cause, fault.NewerFormat):
 		return fault.New(fault.NewerFormat, "%s was written by a later release (%v): run that release", path, cause)
-	case errors.Is(cause, fs.ErrPermission), errors.Is(cause, syscall.EMFILE), errors.Is(cause, syscall.ENFILE), errors.Is(cause, syscall.ENOMEM):
+	case boltcheck.Inconclusive(cause):
 		return cause
 	}
 	return fault.New(fault.Damaged,

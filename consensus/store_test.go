@@ -6,10 +6,12 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"os"
 	"reflect"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/hashicorp/raft"
@@ -140,6 +142,31 @@ func TestDamagedFilesAreRefusedByName(t *testing.T) {
 		must(t, os.Remove(path))
 		wantRefusal(t, s.dir, path, fault.Damaged)
 		must(t, os.WriteFile(path, sound, 0o600))
+	}
+}
+
+func TestAShortageIsNotDamage(t *testing.T) {
+	for errno, damage := range map[syscall.Errno]bool{
+		syscall.EMFILE: false, syscall.ENFILE: false, syscall.ENOMEM: false, syscall.EACCES: false, syscall.EIO: true, syscall.ENOENT: true,
+	} {
+		if err := unreadable("raft.db", &os.PathError{Op: "open", Path: "raft.db", Err: errno}); errors.Is(err, fault.Damaged) != damage {
+			t.Errorf("%v is reported as: %v", errno, err)
+		}
+	}
+}
+
+func TestOpeningASnapshotNeedsNoFile(t *testing.T) {
+	saved := filled(t)
+	must(t, saved.bolt.Close())
+	loaded, err := openStore(saved.dir, acceptSnapshot)
+	must(t, err)
+	must(t, errors.Join(loaded.bolt.Close(), os.Remove(snapshotPath(saved.dir))))
+	for _, s := range []*store{saved, loaded} {
+		meta, source, err := s.Open(snapshotID)
+		must(t, err)
+		if state, err := io.ReadAll(source); string(state) != "{}" || meta.Index != 10 || meta.Size != 2 {
+			t.Errorf("got %+v, %q, %v", meta, state, err)
+		}
 	}
 }
 

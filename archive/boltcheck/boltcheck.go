@@ -13,8 +13,10 @@ import (
 	"fmt"
 	"hash/fnv"
 	"io"
+	"io/fs"
 	"math"
 	"slices"
+	"syscall"
 )
 
 // The parts of bbolt's format 2 that are read here, in the machine's byte order:
@@ -46,6 +48,11 @@ type checker struct {
 	file     io.ReaderAt
 	pageSize uint64
 	seen     []bool
+}
+
+// Inconclusive reports whether a failure to open or read a file says nothing of its content.
+func Inconclusive(err error) bool {
+	return errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || errors.Is(err, syscall.ENOMEM)
 }
 
 // Check returns what is wrong with a file of the given size, if anything.

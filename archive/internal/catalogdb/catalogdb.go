@@ -12,10 +12,8 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
-	"io/fs"
 	"os"
 	"runtime/debug"
-	"syscall"
 	"time"
 
 	"go.etcd.io/bbolt"
@@ -68,11 +66,6 @@ func Read(path string) (*catalog.Catalog, error) {
 	return c, db.bolt.Close()
 }
 
-// passing reports whether an error says nothing of the file's content.
-func passing(err error) bool {
-	return errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || errors.Is(err, syscall.ENOMEM)
-}
-
 func open(path string, options *bbolt.Options) (db *DB, c *catalog.Catalog, err error) {
 	damaged := func(cause error) error {
 		return fault.New(fault.Damaged, "the catalog %s is damaged (%v)", path, cause)
@@ -88,7 +81,7 @@ func open(path string, options *bbolt.Options) (db *DB, c *catalog.Catalog, err 
 			db = nil
 		}
 	}()
-	if err := checkPages(path); passing(err) {
+	if err := checkPages(path); boltcheck.Inconclusive(err) {
 		return nil, nil, err
 	} else if err != nil {
 		return nil, nil, damaged(err)
