@@ -145,7 +145,7 @@ func (r *Reader) read(limit batch.Position, unchecked bool) (Chunk, error) {
 
 // seek puts the scanner at a batch at or shortly before the cursor.
 func (r *Reader) seek(v view) error {
-	r.Close()
+	r.closeFile()
 	r.segment, r.layout = v.segment.First, v.layout
 	entry := sidecar.Entry{Position: v.segment.First}
 	if r.cursor.Position > entry.Position {
@@ -212,13 +212,18 @@ func (r *Reader) explain(v view, err error) error {
 
 // Close releases the reader's file and its last chunk. A later read opens the file again.
 func (r *Reader) Close() {
-	if r.scanner.file != nil {
-		_ = r.scanner.file.Close() // read-only
-	}
+	r.closeFile()
 	if len(r.scanner.buffer) == readSize {
 		scanBuffers.Put((*[readSize]byte)(r.scanner.buffer))
 	}
-	r.scanner, r.index = scanner{}, nil
+	r.scanner.buffer = nil
+}
+
+func (r *Reader) closeFile() {
+	if r.scanner.file != nil {
+		_ = r.scanner.file.Close() // read-only
+	}
+	r.scanner, r.index = scanner{buffer: r.scanner.buffer}, nil
 }
 
 // PositionAt returns the position of the first message stamped at or after t, or the log's end.
