@@ -151,26 +151,32 @@ func (r *Reader) open(ctx context.Context, query wire.ReplayQuery, after api.Ter
 	return cause
 }
 
-// targets lists the members to read from. Followers come first, to spare the leader, except that
-// a member on a Unix socket beats any other, and one that just answered beats one that did not.
+// targets lists the members to read from, best first.
 func (r *Reader) targets(ctx context.Context, after api.Term) ([]transport.Target, error) {
 	directory := r.client.directory
 	answered, err := directory.askAll(ctx, after)
 	if err != nil {
 		return nil, err
 	}
-	all, leading := directory.all(), directory.current().Member
+	all := directory.all()
 	if len(all) == 0 {
 		return nil, fault.New(fault.Unavailable, "the members have not formed a cluster yet")
 	}
 	if r.member != "" {
 		return named(all, r.member)
 	}
+	sortForReading(all, answered, directory.current().Member)
+	return all, nil
+}
+
+// sortForReading puts followers first, to spare the leader, except that a member on a Unix socket
+// beats any other, and one that just answered beats one that did not.
+func sortForReading(all, answered []transport.Target, leading catalog.MemberID) {
 	rank := func(t transport.Target) int {
 		switch {
 		case !slices.ContainsFunc(answered, func(a transport.Target) bool { return a.Member == t.Member }):
 			return 3
-		case strings.HasPrefix(t.Address, "unix:"):
+		case isSocket(t.Address):
 			return 0
 		case t.Member != leading:
 			return 1
@@ -178,7 +184,6 @@ func (r *Reader) targets(ctx context.Context, after api.Term) ([]transport.Targe
 		return 2
 	}
 	slices.SortStableFunc(all, func(a, b transport.Target) int { return rank(a) - rank(b) })
-	return all, nil
 }
 
 func named(all []transport.Target, name string) ([]transport.Target, error) {
