@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -43,6 +44,10 @@ func (l *Log) Staging() (*Staging, error) {
 	s := &Staging{log: l, recording: l.recording}
 	l.mu.Unlock()
 	pairs, err := l.listIncoming()
+	// An earlier try may have ended before its last sync, and a leader counts what is listed here as durable.
+	if failure := l.store.fs.SyncDir(filepath.Join(l.dir, incomingDir)); !errors.Is(failure, fs.ErrNotExist) && failure != nil {
+		pairs, err = nil, errors.Join(err, failure)
+	}
 	pairs = slices.DeleteFunc(pairs, func(p indexed) bool {
 		doomed := p.first < s.recording.DeletedBelow && filepath.Base(filepath.Dir(p.segment)) == detachedDir
 		return doomed || !p.endsAsIn(s.recording)
@@ -132,7 +137,8 @@ func (s *Staging) Add(first batch.Position, content io.Reader) error {
 func (s *Staging) copyIn(first batch.Position, content io.Reader, name string) error {
 	fsys, dir := s.log.store.fs, filepath.Join(s.log.dir, incomingDir)
 	path := segmentPath(dir, first, segmentSuffix)
-	if err := errors.Join(vfs.MakeDir(fsys, dir), fsys.RemoveAll(segmentPath(dir, first, sidecarSuffix))); err != nil {
+	// An earlier index file must be gone for good, or a power loss could leave it vouching for half a copy.
+	if err := errors.Join(vfs.MakeDir(fsys, dir), fsys.RemoveAll(segmentPath(dir, first, sidecarSuffix)), fsys.SyncDir(dir)); err != nil {
 		return err
 	}
 	file, err := fsys.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
