@@ -1,6 +1,7 @@
 package archive
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -32,6 +33,7 @@ type rig struct {
 	store    *Store
 	log      *Log
 	catalog  *catalog.Catalog
+	subject  int // the log's place among the catalog's recordings
 	random   *rand.Rand
 	failures []error
 
@@ -125,11 +127,13 @@ func (r *rig) Disowned(end batch.Position) error {
 	return nil
 }
 
-func (r *rig) recording() *catalog.Recording { return r.catalog.Recordings[0] }
+func (r *rig) recording() *catalog.Recording { return r.catalog.Recordings[r.subject] }
 
 func (r *rig) apply(m catalog.Mutation) {
 	r.t.Helper()
-	m.Recording = 1
+	if m.Create == nil {
+		m.Recording = r.recording().ID
+	}
 	var err error
 	r.catalog, _, err = r.catalog.Apply(r.catalog.Index+1, m)
 	must(r.t, err)
@@ -229,7 +233,7 @@ func messagesOf(chunk Chunk) (messages []string, err error) {
 			return nil, err
 		}
 		h, body := b.Header(), b.Body()
-		if h.Span != chunk.Span || h.End() <= chunk.From || h.First >= chunk.End {
+		if h.Span != cmp.Or(chunk.Stamped, chunk.Span) || h.End() <= chunk.From || h.First >= chunk.End {
 			return nil, fmt.Errorf("batch %+v has no place in the chunk from %d to %d of span %d", h, chunk.From, chunk.End, chunk.Span)
 		}
 		for position := h.First; position < min(h.End(), chunk.End); position++ {

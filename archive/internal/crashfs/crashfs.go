@@ -51,6 +51,7 @@ type FS struct {
 type node struct {
 	data, syncedData       []byte
 	entries, syncedEntries map[string]*node // nil for a file
+	moved                  bool             // from one directory to another
 }
 
 func newDirectory() *node {
@@ -154,8 +155,10 @@ func (f *FS) Mkdir(name string) error {
 // Rename implements vfs.FS.
 func (f *FS) Rename(from, to string) error {
 	return f.do(Rename, from, func() error { return f.real.Rename(from, to) }, func() {
-		f.siblings(to)[filepath.Base(to)] = f.find(from)
+		n := f.find(from)
+		n.moved = n.moved || filepath.Dir(from) != filepath.Dir(to)
 		delete(f.siblings(from), filepath.Base(from))
+		f.siblings(to)[filepath.Base(to)] = n // last, since the two may be the same
 	})
 }
 

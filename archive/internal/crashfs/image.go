@@ -28,23 +28,38 @@ func (f *FS) Crash(loss Loss, random *rand.Rand) Image {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	image := Image{}
-	image.add("", f.top, loss, random)
+	image.add("", f.top, loss, random, &fates{})
 	return image
 }
 
-func (image Image) add(prefix string, dir *node, loss Loss, random *rand.Rand) {
+// fates says whether the crash undoes the unsynced moves between directories. Both names of a file
+// share that fate, since a journalling filesystem never leaves a renamed file with neither.
+type fates struct{ decided, undone bool }
+
+// undoes decides whether a name goes back from what it is to what it was when last synced.
+func (f *fates) undoes(is, was *node, random *rand.Rand) bool {
+	if (is == nil || !is.moved) && (was == nil || !was.moved) {
+		return random.IntN(2) == 0
+	}
+	if !f.decided {
+		f.decided, f.undone = true, random.IntN(2) == 0
+	}
+	return f.undone
+}
+
+func (image Image) add(prefix string, dir *node, loss Loss, random *rand.Rand, moves *fates) {
 	names := maps.Clone(dir.entries)
 	maps.Copy(names, dir.syncedEntries)
 	for _, name := range slices.Sorted(maps.Keys(names)) {
 		n := dir.entries[name]
-		if loss == Everything || loss == Some && random.IntN(2) == 0 {
+		if loss == Everything || loss == Some && moves.undoes(n, dir.syncedEntries[name], random) {
 			n = dir.syncedEntries[name]
 		}
 		switch {
 		case n == nil:
 		case n.entries != nil:
 			image[prefix+name+"/"] = ""
-			image.add(prefix+name+"/", n, loss, random)
+			image.add(prefix+name+"/", n, loss, random, moves)
 		default:
 			image[prefix+name] = string(n.after(loss, random))
 		}
