@@ -162,3 +162,27 @@ func TestDetachAndAttachSurviveEveryInterruption(t *testing.T) {
 		calls: []crashfs.Op{crashfs.Mkdir, crashfs.Write, crashfs.Sync, crashfs.SyncDir, crashfs.Rename, crashfs.Remove},
 	}.run(t)
 }
+
+// Few power losses both bring the old index file back and keep the new copy's size, so this draws many.
+func TestAnOldIndexFileVouchesForNoNewCopy(t *testing.T) {
+	c, reached := newColdStorage(t), false
+	for _, step := range []func() error{c.decideDetach, c.follow, c.decideDelete, c.follow, c.stage, c.strandIndex} {
+		must(t, step())
+	}
+	c.fs.Before = func(op crashfs.Op, path string) error {
+		if op == crashfs.Sync && strings.HasSuffix(path, inFolder(incomingDir, 0)) {
+			reached = true
+			for range 40 {
+				after := c.fork()
+				after.mount(c.fs.Crash(crashfs.Some, c.random))
+				must(t, after.restart())
+				after.verify()
+				after.discard()
+			}
+		}
+		return nil
+	}
+	if must(t, c.stage()); !reached {
+		t.Error("no copy was made")
+	}
+}
