@@ -33,6 +33,10 @@ func (t *network) receive() {
 				continue
 			case *raft.AppendEntriesRequest:
 				alignAppend(request, t.node.store.newestSnapshot().index)
+			case *raft.RequestPreVoteRequest:
+				t.alignPreVote(request)
+			case *raft.RequestVoteRequest:
+				t.alignVote(request)
 			}
 			t.deliver(rpc)
 		case <-t.node.ctx.Done():

@@ -348,3 +348,22 @@ func TestANewcomerKnowsProducersWhoseMessagesWerePurged(t *testing.T) {
 		t.Errorf("after one message, the name's numbers go on from %d", heir.Next())
 	}
 }
+
+func TestAMemberThatSleptThroughAReplacementMakesAMajorityWithTheNewcomer(t *testing.T) {
+	t.Parallel()
+	c := harness.New(t, harness.Options{})
+	load := c.Producer(c.Record("orders", client.StartOptions{}), harness.Load{}).Send(100)
+	survivor, replaced, absent := c.Members[0], c.Members[1], c.Members[2]
+	absent.Kill()
+	newcomer := c.Join("n4", "--replace", replaced.Name)
+	c.WaitStatus("the replacement to finish", func(status client.Status) bool {
+		return !status.Changing && hasVote(seatOf(status, newcomer)) && len(status.Members) == 3
+	})
+	c.Forget(replaced)
+	load.Send(100)
+
+	survivor.Kill()
+	absent.Start()
+	load.Send(100)
+	c.Intact(load)
+}
