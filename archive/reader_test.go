@@ -3,6 +3,8 @@ package archive
 import (
 	"errors"
 	"fmt"
+	"io/fs"
+	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -13,6 +15,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/archive/internal/crashfs"
+	"github.com/tapedeck/tapedeck/archive/vfs"
 )
 
 // history writes batches of many sizes in three spans, one of them clipped.
@@ -190,5 +193,27 @@ func follow(reader *Reader, chunks *atomic.Int64) error {
 			}
 		}
 		chunks.Add(1)
+	}
+}
+
+// sweptFS deletes a file between the listing of its folder and any look at it.
+type sweptFS struct {
+	vfs.FS
+	swept string
+}
+
+func (f sweptFS) ReadDir(name string) ([]fs.DirEntry, error) {
+	entries, err := f.FS.ReadDir(name)
+	return entries, errors.Join(err, f.RemoveAll(f.swept))
+}
+
+func TestAListingPassesOverAFileThatIsSweptMeanwhile(t *testing.T) {
+	dir := t.TempDir()
+	for _, first := range []batch.Position{0, 10} {
+		must(t, os.WriteFile(segmentPath(dir, first, segmentSuffix), []byte("abc"), 0o600))
+	}
+	files, err := listFiles(sweptFS{vfs.OS(), segmentPath(dir, 0, segmentSuffix)}, dir, segmentSuffix)
+	if err != nil || len(files) != 1 || files[0] != (Segment{10, 3}) {
+		t.Errorf("got %v, %v", files, err)
 	}
 }

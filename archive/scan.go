@@ -143,7 +143,9 @@ func listFiles(fsys vfs.FS, dir, suffix string) ([]Segment, error) {
 			continue
 		}
 		info, err := entry.Info()
-		if err != nil {
+		if errors.Is(err, fs.ErrNotExist) {
+			continue // swept since the listing
+		} else if err != nil {
 			return nil, err
 		}
 		files = append(files, Segment{batch.Position(first), info.Size()})
