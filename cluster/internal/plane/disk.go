@@ -39,7 +39,7 @@ func (d *disk) measure() {
 	if unix.Statfs(d.dir, &stat) != nil {
 		return // the writes will say what is wrong
 	}
-	block := int64(stat.Bsize) //nolint:unconvert // the type differs between systems
+	block := blockSize(&stat)
 	d.free.Store(int64(stat.Bavail) * block)
 	d.total.Store(int64(stat.Blocks) * block)
 	d.budget.Store(min((d.free.Load()-d.reserve)/8, max(d.reserve/4, 64<<10), 64<<20))
