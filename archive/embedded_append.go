@@ -4,13 +4,13 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"syscall"
 	"time"
 	"unicode/utf8"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/archive/vfs"
 )
 
 const (
@@ -105,7 +105,7 @@ func (a *Archive) Append(id catalog.RecordingID, messages ...[]byte) (batch.Posi
 		return first, nil
 	case a.failed() != nil:
 		return 0, a.failed()
-	case errors.Is(err, syscall.ENOSPC):
+	case vfs.OutOfSpace(err):
 		err = fmt.Errorf("%w: %w", fault.New(fault.DiskFull, "the disk is full; make room, or purge segments"), err)
 	}
 	if end > first {

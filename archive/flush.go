@@ -7,7 +7,6 @@ import (
 	"os"
 	"slices"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
@@ -105,7 +104,7 @@ func (l *Log) save(c checkpoint) error {
 	if err == nil {
 		// This also syncs the directory, and so the segment's name.
 		err = vfs.ReplaceFile(l.store.fs, l.path(c.segment.First, sidecarSuffix), c.content)
-		if errors.Is(err, syscall.ENOSPC) {
+		if vfs.OutOfSpace(err) {
 			err = l.store.fs.SyncDir(l.dir) // the index is only a cache, and a full disk must still allow a stop
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"syscall"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
@@ -36,7 +37,9 @@ func (s *Store) OpenLog(recording *catalog.Recording, acknowledged batch.Positio
 		return nil, fault.New(fault.Unavailable, "the catalog is being rebuilt")
 	}
 	l := &Log{store: s, dir: s.recordingDir(recording.ID)}
-	if err := l.recoverAndAdopt(recording, acknowledged, witness); err != nil {
+	if err := l.recoverAndAdopt(recording, acknowledged, witness); errors.Is(err, syscall.EIO) {
+		return nil, fmt.Errorf("recover recording %d: %w; the disk is failing, so mend or replace it", recording.ID, err)
+	} else if err != nil {
 		return nil, fmt.Errorf("recover recording %d: %w", recording.ID, err)
 	}
 	if recording.SyncLevel != catalog.SyncNone {
@@ -195,6 +198,11 @@ func (l *Log) recover(recording *catalog.Recording, acknowledged batch.Position,
 	if err != nil {
 		return err
 	}
+	if l.opening() {
+		if err := found.dropUnvouchedPages(segments); err != nil {
+			return err
+		}
+	}
 	vouched = max(vouched, found.syncedByRoll(segments))
 	stop := found.scanTail(segments)
 	if !unreadable(stop) {
@@ -281,6 +289,31 @@ func (l *Log) resume(segments, indexes []Segment) (vouched batch.Position, err e
 	}
 	l.saved = l.tail.End
 	return vouched, nil
+}
+
+func (l *Log) opening() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.recording == nil
+}
+
+// dropUnvouchedPages has the scan read from the disk. The last process may have stopped because a
+// sync failed, and the pages that it lost are then still in the cache.
+func (l *Log) dropUnvouchedPages(segments []Segment) error {
+	for _, segment := range segments {
+		if segment.First < l.tail.Base || segment == (Segment{l.tail.Base, l.tail.Size}) {
+			continue
+		}
+		if err := l.withSegment(segment.First, func(f vfs.File) error {
+			if f.OS() == nil {
+				return nil
+			}
+			return vfs.DropCache(f.OS())
+		}); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // syncedByRoll returns the end that the segments themselves vouch for: above level 0, all before a

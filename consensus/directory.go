@@ -18,9 +18,8 @@ import (
 	"github.com/tapedeck/tapedeck/archive/boltcheck"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/archive/vfs"
 )
-
-const unfinished = ".new"
 
 func storePath(dir string) string { return filepath.Join(dir, "raft.db") }
 
@@ -71,10 +70,10 @@ func create(dir string, fill func(*store) error) error {
 			return fault.New(fault.Conflict, "%s already exists: use an empty directory", path)
 		}
 	}
-	if err := makeDirs(filepath.Dir(snapshotPath(dir))); err != nil {
+	if err := prepare(dir); err != nil {
 		return err
 	}
-	path := storePath(dir) + unfinished
+	path := storePath(dir) + ".new"
 	if err := os.RemoveAll(path); err != nil {
 		return err
 	}
@@ -92,7 +91,20 @@ func create(dir string, fill func(*store) error) error {
 	if err := errors.Join(err, s.bolt.Close()); err != nil {
 		return err
 	}
-	return publish(storePath(dir))
+	if err := os.Rename(path, storePath(dir)); err != nil {
+		return err
+	}
+	return vfs.OS().SyncDir(dir)
+}
+
+// prepare makes the folders, and makes durable the names that a killed process left in them. The log
+// is about to be cut on the strength of the snapshot.
+func prepare(dir string) error {
+	snapshots := filepath.Dir(snapshotPath(dir))
+	if err := vfs.MakeDir(vfs.OS(), snapshots); err != nil {
+		return err
+	}
+	return vfs.OS().SyncDir(snapshots)
 }
 
 func newStore(dir string) *store {
@@ -129,7 +141,7 @@ func openStore(dir string, restore func([]byte) error) (*store, error) {
 			return nil, fmt.Errorf("restore %s: %w", snapshotPath(dir), err)
 		}
 	}
-	if err := makeDirs(filepath.Dir(snapshotPath(dir))); err != nil {
+	if err := prepare(dir); err != nil {
 		return nil, err
 	}
 	if err := s.openBolt(storePath(dir), false); err != nil {
@@ -211,35 +223,4 @@ func unreadable(path string, cause error) error {
 	}
 	return fault.New(fault.Damaged,
 		"%s is damaged (%v): move this member's data directory aside and start it again, to join as a new member", path, cause)
-}
-
-// publish durably renames the unfinished twin of path to path.
-func publish(path string) error {
-	if err := os.Rename(path+unfinished, path); err != nil {
-		return err
-	}
-	return syncDir(filepath.Dir(path))
-}
-
-// makeDirs is a durable os.MkdirAll.
-func makeDirs(dir string) error {
-	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	parent := filepath.Dir(dir)
-	if err := makeDirs(parent); err != nil {
-		return err
-	}
-	if err := os.Mkdir(dir, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
-		return err
-	}
-	return syncDir(parent)
-}
-
-func syncDir(dir string) error {
-	f, err := os.Open(dir)
-	if err != nil {
-		return err
-	}
-	return errors.Join(f.Sync(), f.Close())
 }

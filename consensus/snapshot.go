@@ -9,9 +9,10 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"syscall"
 
 	"github.com/hashicorp/raft"
+
+	"github.com/tapedeck/tapedeck/archive/vfs"
 )
 
 // There is one snapshot, in one file that is replaced atomically. Raft's own file store leaves a
@@ -42,8 +43,8 @@ func (s *store) saveSnapshot(head snapshotHead, state []byte) error {
 	}
 	var noRoom error
 	if err := s.write(func() error {
-		err := replaceFile(snapshotPath(s.dir), encodeSnapshot(head, state))
-		if errors.Is(err, syscall.ENOSPC) && os.Remove(snapshotPath(s.dir)+unfinished) == nil {
+		err := vfs.ReplaceFile(vfs.OS(), snapshotPath(s.dir), encodeSnapshot(head, state))
+		if vfs.OutOfSpace(err) && os.Remove(snapshotPath(s.dir)+".tmp") == nil {
 			// The old snapshot and the log still stand, and the purge that makes room needs this member.
 			noRoom, err = err, nil
 		}
@@ -132,16 +133,3 @@ func (*snapshotSink) ID() string { return snapshotID }
 func (*snapshotSink) Cancel() error { return nil }
 
 func (k *snapshotSink) Close() error { return k.store.saveSnapshot(k.head, k.Bytes()) }
-
-// replaceFile uses a fixed temporary name, so that crashes leave at most one such file behind.
-func replaceFile(path string, content []byte) error {
-	f, err := os.OpenFile(path+unfinished, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	if err != nil {
-		return err
-	}
-	_, err = f.Write(content)
-	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
-		return err
-	}
-	return publish(path)
-}

@@ -17,6 +17,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/archive/vfs"
 )
 
 var lone = Server{ID: "n1.ab", Address: "h:1", Voter: true}
@@ -274,7 +275,7 @@ func TestOpenFinishesAnInterruptedInstall(t *testing.T) {
 	for _, index := range []uint64{30, 60, 90} {
 		s := filled(t)
 		must(t, s.bolt.Close())
-		must(t, replaceFile(snapshotPath(s.dir), encodeSnapshot(snapshotHead{index, 4, s.snapshot.membership}, nil)))
+		must(t, vfs.ReplaceFile(vfs.OS(), snapshotPath(s.dir), encodeSnapshot(snapshotHead{index, 4, s.snapshot.membership}, nil)))
 		s, err := openStore(s.dir, acceptSnapshot)
 		must(t, err)
 		if last, err := s.LastIndex(); last != 0 || err != nil {

@@ -3,21 +3,14 @@ package tests
 import (
 	"errors"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"strings"
 	"testing"
 
+	"github.com/tapedeck/tapedeck/archive"
+	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/tests/internal/harness"
 )
-
-// fail shrinks the device to nothing. Writes still reach the page cache, and only syncs fail.
-func (d *loopDisk) fail() {
-	device := succeeds(exec.Command("losetup", "--noheadings", "--output", "NAME", "--associated", d.image).Output())(d.t)
-	harness.Must(d.t, os.Truncate(d.image, 0))
-	harness.Must(d.t, exec.Command("losetup", "--set-capacity", strings.TrimSpace(string(device))).Run())
-}
 
 func TestAFailedSyncStopsTheMember(t *testing.T) {
 	t.Parallel()
@@ -33,5 +26,31 @@ func TestAFailedSyncStopsTheMember(t *testing.T) {
 	wantRefusal(t, m.Process().Wait(), "sync", "recordings/1", "input/output error")
 	if err := p.Abandon(); !errors.Is(err, client.ErrOutcomeUnknown) || p.Acked() != 3 {
 		t.Errorf("%d messages were acknowledged, of which 3 were synced; the last got %v", p.Acked(), err)
+	}
+}
+
+func TestARestartBelievesTheDiskAndNotTheCache(t *testing.T) {
+	t.Parallel()
+	disk := newLoopDisk(t)
+	c := harness.New(t, harness.Options{Members: 1, Unstarted: true, Flags: []string{"--disk-reserve", "1MiB", "--scrub-rate", "0"}})
+	m := c.Members[0]
+	m.DataDir = filepath.Join(disk.point, "data")
+	m.Start()
+	const channel, message = "a-channel-in-the-catalog", "a message that only the cache holds"
+	id := c.Record(channel, client.StartOptions{SyncLevel: 1})
+	c.MustRun("first\n", "record", channel)
+	c.MustRun(message+"\n", "record", channel)
+	m.Kill()
+	harness.Must(t, os.RemoveAll(indexOfSegment(m.Segments(id)[0]))) // none is written after a failed sync
+	disk.loseBehindTheCache(message)
+	m.Start()
+	waitBlocked(c, "from position 1 on")
+
+	m.Kill()
+	disk.loseBehindTheCache(channel)
+	if store, err := archive.OpenStore(m.DataDir, archive.StoreOptions{}); err == nil {
+		t.Errorf("the catalog was read from the cache (close: %v)", store.Close())
+	} else if !errors.Is(err, fault.Damaged) {
+		t.Error(err)
 	}
 }

@@ -3,75 +3,14 @@ package tests
 import (
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"testing"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/tapedeck/tapedeck/archive"
+	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/tests/internal/harness"
 )
-
-// loopDisk is an ext4 filesystem in an image file of the test's own.
-type loopDisk struct {
-	t            *testing.T
-	image, point string
-	mounted      bool
-}
-
-func newLoopDisk(t *testing.T) *loopDisk {
-	dir := t.TempDir()
-	d := &loopDisk{t: t, image: filepath.Join(dir, "disk.img"), point: filepath.Join(dir, "mount")}
-	harness.Must(t, os.Mkdir(d.point, 0o700))
-	if out, err := exec.Command("mkfs.ext4", "-q", "-b", "4096", d.image, "128M").CombinedOutput(); err != nil {
-		t.Skipf("cutting power for real needs mkfs.ext4: %v %s", err, out)
-	}
-	t.Cleanup(func() {
-		if !d.mounted {
-			return
-		}
-		// Detaching works even while the filesystem is busy, and frees the loop device after it.
-		if err := unix.Unmount(d.point, unix.MNT_DETACH); err != nil {
-			t.Errorf("unmount %s: %v", d.point, err)
-		}
-	})
-	if err := d.mount(); err != nil {
-		t.Skipf("cutting power for real needs loop devices: %v", err)
-	}
-	return d
-}
-
-func (d *loopDisk) mount() error {
-	if out, err := exec.Command("mount", "-o", "loop", d.image, d.point).CombinedOutput(); err != nil {
-		return fmt.Errorf("%w: %s", err, out)
-	}
-	d.mounted = true
-	return nil
-}
-
-// cutPower shuts the filesystem down without writing its journal or any dirty page.
-func (d *loopDisk) cutPower() {
-	const shutdown, withoutFlush = 0x8004587d, 2
-	root, err := os.Open(d.point)
-	harness.Must(d.t, err)
-	defer root.Close()
-	// On any other filesystem this would take the machine's own disk away.
-	var inside, outside unix.Stat_t
-	harness.Must(d.t, unix.Fstat(int(root.Fd()), &inside))
-	harness.Must(d.t, unix.Stat(d.image, &outside))
-	if inside.Dev == outside.Dev {
-		d.t.Fatalf("%s is not mounted", d.point)
-	}
-	harness.Must(d.t, unix.IoctlSetPointerInt(int(root.Fd()), shutdown, withoutFlush))
-}
-
-func (d *loopDisk) powerOn() {
-	// A process that another test is just starting may hold one of our descriptors for a moment.
-	harness.Eventually(d.t, "the unmount", func() error { return unix.Unmount(d.point, 0) })
-	d.mounted = false
-	harness.Must(d.t, d.mount())
-}
 
 func TestARealPowerCutAtEachLevel(t *testing.T) {
 	if os.Geteuid() != 0 {
@@ -131,4 +70,27 @@ func TestARealPowerCutAtEachLevel(t *testing.T) {
 	}
 	c.MustRun("", "recover", "--accept-loss", "--yes")
 	mustGoOnFrom(t, c, unsynced, kept)
+}
+
+func TestACatalogThatAKilledProcessLeftUnsyncedNeverGoesBack(t *testing.T) {
+	t.Parallel()
+	disk := newLoopDisk(t)
+	dir := filepath.Join(disk.point, "data")
+	store := succeeds(archive.OpenStore(dir, archive.StoreOptions{}))(t)
+	harness.Must(t, store.Restore(&catalog.Catalog{Head: catalog.Head{Index: 7}}))
+	harness.Must(t, store.Close())
+	path := filepath.Join(dir, "catalog.db")
+	cached := contentOf(t, path)
+	harness.Must(t, os.Remove(path))
+	harness.Must(t, os.WriteFile(path, cached, 0o600))
+
+	store = succeeds(archive.OpenStore(dir, archive.StoreOptions{}))(t)
+	disk.cutPower()
+	_ = store.Close() // too late to sync
+	disk.powerOn()
+	store = succeeds(archive.OpenStore(dir, archive.StoreOptions{}))(t)
+	defer store.Close()
+	if index := store.Catalog().Index; index != 7 {
+		t.Errorf("the catalog was opened at index 7, and is at %d after a power cut", index)
+	}
 }

@@ -15,8 +15,11 @@ import (
 	"io"
 	"io/fs"
 	"math"
+	"os"
 	"slices"
 	"syscall"
+
+	"github.com/tapedeck/tapedeck/archive/vfs"
 )
 
 // The parts of bbolt's format 2 that are read here, in the machine's byte order:
@@ -55,8 +58,12 @@ func Inconclusive(err error) bool {
 	return errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || errors.Is(err, syscall.ENOMEM)
 }
 
-// Check returns what is wrong with a file of the given size, if anything.
+// Check returns what is wrong with a file of the given size, if anything. An *os.File is read from
+// the disk, so that neither this check nor bbolt sees a transaction whose sync failed.
 func Check(file io.ReaderAt, size int64) (err error) {
+	if onDisk, ok := file.(*os.File); ok {
+		_ = vfs.DropCache(onDisk) // a refusal says nothing of the content
+	}
 	defer func() {
 		if recover() != nil { // a slice bound, taken from the file
 			err = errors.New("a page points outside itself")

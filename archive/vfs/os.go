@@ -4,10 +4,20 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"syscall"
 )
 
 // OS returns the real filesystem.
 func OS() FS { return osFS{} }
+
+// OutOfSpace reports whether a call failed on a full disk or an exhausted quota.
+func OutOfSpace(err error) bool {
+	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
+}
+
+// DropCache makes later reads show what is on the disk or on its way there. Linux keeps a page that
+// it failed to write readable, calls it clean, and reports the failure to no later process.
+func DropCache(file *os.File) error { return osFile{file}.dropCache() }
 
 type osFS struct{}
 

@@ -38,6 +38,10 @@ func (f osFile) Writeback(offset, length int64) error {
 	})
 }
 
+func (f osFile) dropCache() error {
+	return f.call("fadvise", func(fd int) error { return unix.Fadvise(fd, 0, 0, unix.FADV_DONTNEED) })
+}
+
 func (f osFile) call(op string, syscall func(fd int) error) error {
 	raw, err := f.SyscallConn()
 	if err != nil {

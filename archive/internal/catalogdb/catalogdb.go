@@ -52,9 +52,18 @@ func Create(path string) error {
 	return errors.Join(db.Save(&catalog.Catalog{}, &catalog.Catalog{}), db.Close())
 }
 
-// Open checks and loads the whole file. Anything wrong with its content is fault.Damaged.
+// Open checks, loads and syncs the whole file. Anything wrong with its content is fault.Damaged.
 func Open(path string, sync bool) (*DB, *catalog.Catalog, error) {
-	return open(path, &bbolt.Options{Timeout: time.Second, NoSync: !sync})
+	db, c, err := open(path, &bbolt.Options{Timeout: time.Second, NoSync: !sync})
+	if err != nil {
+		return nil, nil, err
+	}
+	// A killed process may have left its last transaction unsynced. Messages are about to be
+	// acknowledged on its strength, and a catalog that went back would disown them.
+	if err := db.bolt.Sync(); err != nil {
+		return nil, nil, errors.Join(fmt.Errorf("sync the catalog %s: %w", path, err), db.bolt.Close())
+	}
+	return db, c, nil
 }
 
 // Read is Open for a caller that must not write.

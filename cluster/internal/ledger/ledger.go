@@ -14,7 +14,6 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
-	"syscall"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
@@ -88,7 +87,7 @@ func (l *Ledger) LowerOldMark(id catalog.RecordingID, end batch.Position) error 
 func (l *Ledger) Activate(ends Ends) error {
 	if l.forgetful {
 		// Without room for a list, the next start is as careful as this one.
-		if err := l.Save(); err != nil && !errors.Is(err, syscall.ENOSPC) {
+		if err := l.Save(); err != nil && !vfs.OutOfSpace(err) {
 			return err
 		}
 	}
@@ -117,7 +116,7 @@ func (l *Ledger) Suspect(ids ...catalog.RecordingID) error {
 		l.suspects[id] = true
 	}
 	l.mu.Unlock()
-	if err := l.Save(); !errors.Is(err, syscall.ENOSPC) {
+	if err := l.Save(); !vfs.OutOfSpace(err) {
 		return err
 	}
 	return l.dropList()
