@@ -13,6 +13,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/cluster/internal/admission"
 	"github.com/tapedeck/tapedeck/cluster/internal/format"
 	"github.com/tapedeck/tapedeck/transport"
 )
@@ -28,12 +29,14 @@ const (
 type gateway struct {
 	*member
 	client             func() (*client.Client, error)
-	uploads, downloads slots
+	uploads, downloads *admission.Slots
+	wideWindows        chan struct{}
 }
 
 func newGateway(m *member) *gateway {
 	return &gateway{
-		member: m, uploads: make(slots, maxUploads), downloads: make(slots, m.config.MaxReplays),
+		member: m, uploads: admission.NewSlots(make(chan struct{}, maxUploads)), downloads: admission.NewSlots(make(chan struct{}, m.config.MaxReplays)),
+		wideWindows: make(chan struct{}, min(m.config.MaxReceiveMemory/wideWindowMemory, maxUploads)),
 		client: sync.OnceValues(func() (*client.Client, error) {
 			c, err := client.New([]string{m.address}, client.Options{Timeout: gatewayTimeout, TLS: m.dialer.TLS, Token: m.dialer.Token})
 			if err == nil {

@@ -10,21 +10,17 @@ import (
 	"sort"
 	"strings"
 	"sync/atomic"
-	"time"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/cluster/internal/admission"
 	"github.com/tapedeck/tapedeck/cluster/internal/format"
 )
 
-const (
-	// uploadSilence is how long a request's body may pause.
-	uploadSilence = time.Minute
-	// maxRanges bounds an answer. Only other producers' messages in between start a new range.
-	maxRanges = 1 << 16
-)
+// maxRanges bounds an answer. Only other producers' messages in between start a new range.
+const maxRanges = 1 << 16
 
 // published answers a POST to messagesPath.
 type published struct {
@@ -86,9 +82,8 @@ type upload struct {
 }
 
 func (g *gateway) publish(w http.ResponseWriter, r *http.Request) error {
-	// This also bounds the server's draining of a body that was refused.
-	body := patientReader{r.Body, http.NewResponseController(w)}
-	body.extend()
+	body := newUploadBody(w, r, g.wideWindows)
+	defer body.close()
 	p := parseParameters(r, "producer", "first")
 	first := p.number("first")
 	switch encoding := r.Header.Get("Content-Encoding"); {
@@ -102,15 +97,20 @@ func (g *gateway) publish(w http.ResponseWriter, r *http.Request) error {
 	if p.err != nil {
 		return p.err
 	}
-	if !g.uploads.take() {
+	release, ok := g.uploads.Take(admission.Host(r.RemoteAddr))
+	if !ok {
+		w.Header().Set("Connection", "close") // or the refusal would wait for the body
 		return fault.New(fault.Limit, "%s is taking %d requests to publish, which is its limit; put more messages in each", g.config.Name, maxUploads)
 	}
-	defer g.uploads.release()
+	defer release()
 	u, err := g.openUpload(r.Context(), p, first)
 	if err != nil {
 		return err
 	}
-	err = u.copyFrom(r.Context(), format.NewReader(body, p.format, u.publisher.MaxMessageSize()))
+	body.flush = func() error { return u.publisher.Flush(r.Context()) }
+	if err = u.copyFrom(r.Context(), body, p.format); errors.Is(err, fault.Unavailable) {
+		w.Header().Set("Connection", "close") // likewise
+	}
 	// What became of the earlier messages matters more than what was wrong with a later one.
 	if unsettled := u.publisher.Close(r.Context()); unsettled != nil {
 		err = unsettled
@@ -163,8 +163,15 @@ func (g *gateway) openUpload(ctx context.Context, p *parameters, first *uint64) 
 	return u, err
 }
 
-func (u *upload) copyFrom(ctx context.Context, in *format.Reader) error {
+func (u *upload) copyFrom(ctx context.Context, body *uploadBody, f format.Format) error {
+	in := format.NewMetered(body, f, u.publisher.MaxMessageSize(), body.hold)
 	for ; !u.scattered.Load(); u.Count++ {
+		if body.holding {
+			in.Forget()
+			if err := body.settle(); err != nil {
+				return err
+			}
+		}
 		message, err := in.Next()
 		switch {
 		case errors.Is(err, io.EOF):
@@ -180,19 +187,6 @@ func (u *upload) copyFrom(ctx context.Context, in *format.Reader) error {
 		}
 	}
 	return fault.New(fault.TooLarge, "the messages lie in over %d ranges of positions, too many for one answer; send the rest in another request", maxRanges)
-}
-
-// patientReader waits for any length of body, but not for a sender that has gone silent.
-type patientReader struct {
-	body    io.Reader
-	control *http.ResponseController
-}
-
-func (r patientReader) extend() { _ = r.control.SetReadDeadline(time.Now().Add(uploadSilence)) }
-
-func (r patientReader) Read(into []byte) (int, error) {
-	r.extend()
-	return r.body.Read(into)
 }
 
 type storedQuery struct {

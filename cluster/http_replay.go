@@ -8,6 +8,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/cluster/internal/admission"
 	"github.com/tapedeck/tapedeck/cluster/internal/format"
 )
 
@@ -29,10 +30,11 @@ func (g *gateway) replay(w http.ResponseWriter, r *http.Request) error {
 	if p.err != nil {
 		return p.err
 	}
-	if !g.downloads.take() {
-		return fault.New(fault.Limit, "%s is serving %d replays over HTTP, which is its limit; close one or raise max_replays", g.config.Name, cap(g.downloads))
+	release, ok := g.downloads.Take(admission.Host(r.RemoteAddr))
+	if !ok {
+		return fault.New(fault.Limit, "%s is serving %d replays over HTTP, which is its limit; close one or raise max_replays", g.config.Name, g.downloads.Limit())
 	}
-	defer g.downloads.release()
+	defer release()
 	reader, err := g.openReader(r.Context(), p, options)
 	if err != nil {
 		return fault.From(err, fault.Unavailable)

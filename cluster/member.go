@@ -19,6 +19,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/cluster/internal/admission"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/plane"
 	"github.com/tapedeck/tapedeck/cluster/internal/signal"
@@ -54,7 +55,8 @@ type member struct {
 	writeFailed  signal.Bell
 	applied      signal.Broadcast // the stored catalog has changed
 
-	replaySlots, peerReplaySlots slots
+	replaySlots                  chan struct{} // the common ones of readerSlots, for the metrics
+	readerSlots, peerReplaySlots *admission.Slots
 	activity                     activity
 }
 
@@ -73,8 +75,9 @@ func Run(ctx context.Context, config Config) error {
 		config: config, log: config.Log.With().Str("member", config.Name).Logger(),
 		dialer: &transport.Dialer{Agent: fmt.Sprintf("tapedeck/%s (%s)", Version, config.Name)},
 		ready:  make(chan struct{}), writeFailed: signal.NewBell(),
-		replaySlots: make(slots, config.MaxReplays), peerReplaySlots: make(slots, peerReplays),
+		replaySlots: make(chan struct{}, config.MaxReplays), peerReplaySlots: admission.NewSlots(make(chan struct{}, peerReplays)),
 	}
+	m.readerSlots = admission.NewSlots(m.replaySlots)
 	m.ctx, m.fail = context.WithCancelCause(context.WithoutCancel(ctx))
 	defer m.fail(nil)
 	defer m.dialer.CloseIdle()

@@ -64,8 +64,20 @@ func (m *member) listen() (*server, error) {
 		return nil, errors.Join(err, port.Close())
 	}
 
+	s := m.newServer(m.newGate(m.routes()))
+	for _, listener := range listeners {
+		m.workers.Go(func() {
+			if err := s.http.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+				m.fail(err)
+			}
+		})
+	}
+	return s, nil
+}
+
+// newServer puts the timeouts and limits around routes.
+func (m *member) newServer(routes http.Handler) *server {
 	s := &server{}
-	routes := m.newGate(m.routes())
 	s.http = &http.Server{
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if !s.busy.TryRLock() {
@@ -89,14 +101,7 @@ func (m *member) listen() (*server, error) {
 	admission.Limit(s.http, admission.Limits{
 		MaxConnections: m.config.MaxConnections, MaxHostConnections: m.config.MaxHostConnections, MaxReceiveMemory: m.config.MaxReceiveMemory,
 	})
-	for _, listener := range listeners {
-		m.workers.Go(func() {
-			if err := s.http.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-				m.fail(err)
-			}
-		})
-	}
-	return s, nil
+	return s
 }
 
 // serverLog takes net/http's complaints. Anyone can cause a failed handshake, so few are logged.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"sync"
 	"time"
 
 	"github.com/tapedeck/tapedeck/archive/fault"
@@ -16,21 +15,6 @@ import (
 
 // peerReplays are kept apart from readers' slots, so that readers can never starve a catch-up.
 const peerReplays = 128
-
-// slots bounds how many of something run at once.
-type slots chan struct{}
-
-// take waits a moment, since a slot may be on its way back from a reader that has just hung up.
-func (s slots) take() bool {
-	select {
-	case s <- struct{}{}:
-		return true
-	case <-time.After(50 * time.Millisecond):
-		return false
-	}
-}
-
-func (s slots) release() { <-s }
 
 type addressKey struct{}
 
@@ -108,7 +92,7 @@ func (m *member) servePublisher(ctx context.Context, conn *transport.Conn) error
 var errReplayStopped = fault.New(fault.Stopped, "the replay was stopped")
 
 func (m *member) serveReader(ctx context.Context, conn *transport.Conn) error {
-	return m.serveReplay(ctx, conn, m.replaySlots, func(ctx context.Context, o openReplay) error {
+	return m.serveReplay(ctx, conn, m.readerSlots, admission.Host(callerAddress(ctx)), func(ctx context.Context, o openReplay) error {
 		ctx, cancel := context.WithCancelCause(ctx)
 		defer cancel(nil)
 		reader := &servedReader{stop: func() { cancel(errReplayStopped) }}
@@ -128,7 +112,8 @@ func (m *member) serveReader(ctx context.Context, conn *transport.Conn) error {
 }
 
 func (m *member) servePeerReader(ctx context.Context, conn *transport.Conn) error {
-	return m.serveReplay(ctx, conn, m.peerReplaySlots, func(ctx context.Context, o openReplay) error {
+	// Counted as one host, the members get no reserve.
+	return m.serveReplay(ctx, conn, m.peerReplaySlots, "members", func(ctx context.Context, o openReplay) error {
 		return o.stream.ReplayToMember(ctx, conn, o.want, o.verify)
 	})
 }
@@ -141,15 +126,15 @@ type openReplay struct {
 	release func() // gives its slot back early
 }
 
-func (m *member) serveReplay(ctx context.Context, conn *transport.Conn, slots slots, send func(context.Context, openReplay) error) error {
+func (m *member) serveReplay(ctx context.Context, conn *transport.Conn, slots *admission.Slots, host string, send func(context.Context, openReplay) error) error {
 	open, err := wire.Accept[wire.ReplayOpen](conn)
 	if err != nil {
 		return err
 	}
-	if !slots.take() {
-		return fault.New(fault.Limit, "%s is serving %d replays, which is its limit; close one or raise max_replays", m.config.Name, cap(slots))
+	release, ok := slots.Take(host)
+	if !ok {
+		return fault.New(fault.Limit, "%s is serving %d replays, which is its limit; close one or raise max_replays", m.config.Name, slots.Limit())
 	}
-	release := sync.OnceFunc(slots.release)
 	defer release()
 	want, s, err := m.prepareReplay(ctx, open)
 	if err != nil {

@@ -37,20 +37,25 @@ type door struct {
 	lobby  *lobby
 	// Requests have seats of their own, so that a member full of streams can still be operated.
 	streams, requests, memory *pool
+	// An upload keeps its memory until the stream that it feeds has had some. From one pool, uploads
+	// could take all of it and then wait for themselves.
+	uploads *pool
 }
 
 type (
 	socketKey struct{}
 	budgetKey struct{}
+	uploadKey struct{}
 )
 
 // Limit puts the limits in front of a server's handler. Call it before the server starts.
 func Limit(server *http.Server, limits Limits) {
 	seats, hostSeats := int64(limits.MaxConnections), int64(limits.MaxHostConnections)
+	memory, hostMemory := limits.MaxReceiveMemory, (limits.MaxReceiveMemory+1)/2
 	d := &door{
 		limits: limits, next: server.Handler, lobby: newLobby(max(limits.MaxConnections, minLobby)),
 		streams: newPool(seats, hostSeats), requests: newPool(seats, hostSeats),
-		memory: newPool(limits.MaxReceiveMemory, (limits.MaxReceiveMemory+1)/2),
+		memory: newPool(memory, hostMemory), uploads: newPool(memory, hostMemory),
 	}
 	server.Handler, server.ConnState = d, d.lobby.track
 	earlier := server.ConnContext
@@ -69,7 +74,8 @@ func (d *door) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		d.next.ServeHTTP(w, r)
 		return
 	}
-	b := &budget{ctx: r.Context(), pool: d.memory, host: hostOf(r)}
+	b := &budget{ctx: r.Context(), pool: d.memory, host: Host(r.RemoteAddr)}
+	upload := &budget{ctx: r.Context(), pool: d.uploads, host: b.host}
 	vacate, err := d.seat(r, b.host)
 	if err != nil {
 		refuse(w, err)
@@ -77,10 +83,12 @@ func (d *door) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	defer vacate()
 	defer b.release()
+	defer upload.release()
 	defer d.lobby.leave(socket)()
 	answer := impatient{w}
 	defer answer.extend() // for what net/http writes last
-	d.next.ServeHTTP(answer, r.WithContext(context.WithValue(r.Context(), budgetKey{}, b)))
+	ctx := context.WithValue(r.Context(), budgetKey{}, b)
+	d.next.ServeHTTP(answer, r.WithContext(context.WithValue(ctx, uploadKey{}, upload)))
 }
 
 // refuse does not wait for the request's body.
@@ -89,8 +97,9 @@ func refuse(w http.ResponseWriter, err error) {
 	transport.WriteError(w, err)
 }
 
-func hostOf(r *http.Request) string {
-	if host, _, err := net.SplitHostPort(r.RemoteAddr); err == nil {
+// Host names who is counted for a request's remote address.
+func Host(address string) string {
+	if host, _, err := net.SplitHostPort(address); err == nil {
 		return host
 	}
 	return "the Unix socket"

@@ -48,6 +48,14 @@ func MeterBody(limit int64, next http.Handler) http.Handler {
 	})
 }
 
+// HoldUpload replaces what a client's publish over HTTP holds, until the handler of its request returns.
+func HoldUpload(r *http.Request, bytes int64) error {
+	if b, client := r.Context().Value(uploadKey{}).(*budget); client {
+		return b.hold(bytes)
+	}
+	return nil
+}
+
 // hold replaces what is held. Taking all of it at once means that no holder ever waits for another.
 func (b *budget) hold(bytes int64) error {
 	if b.release(); bytes == 0 {
