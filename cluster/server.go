@@ -12,6 +12,7 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -123,10 +124,14 @@ func (l serverLog) Write(line []byte) (int, error) {
 // socket is an admin, so only the member's user and group may.
 func listenUnix(path string) (net.Listener, error) {
 	if info, err := os.Lstat(path); err == nil && info.Mode().Type() == fs.ModeSocket {
-		if conn, err := net.Dial("unix", path); err == nil {
+		conn, err := net.Dial("unix", path)
+		switch {
+		case err == nil:
 			_ = conn.Close()
-		} else if err := os.Remove(path); err != nil {
-			return nil, err
+		case errors.Is(err, syscall.ECONNREFUSED): // a busy owner, or another user's, gives other errors
+			if err := os.Remove(path); err != nil {
+				return nil, err
+			}
 		}
 	}
 	socket, err := net.Listen("unix", path)
