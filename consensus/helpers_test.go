@@ -103,6 +103,7 @@ type member struct {
 	dir     string
 	journal *journal
 	fatal   chan error
+	socket  net.Listener
 }
 
 func newRig(tb testing.TB, size int, adjust func(*Config)) *rig {
@@ -133,6 +134,10 @@ func (r *rig) listen(m *member) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(r.t, err)
 	r.t.Cleanup(func() { _ = listener.Close() })
+	if m.socket != nil {
+		must(r.t, m.socket.Close())
+	}
+	m.socket = listener
 	address := listener.Addr().String()
 	r.mu.Lock()
 	m.Address = address

@@ -34,6 +34,7 @@ func (t *network) receive() {
 			case *raft.AppendEntriesRequest:
 				alignAppend(request, t.node.store.newestSnapshot().index)
 			case *raft.RequestPreVoteRequest:
+				t.node.streams.noteAddress(serverAt(raft.ServerAddress(request.Addr)))
 				t.alignPreVote(request)
 			case *raft.RequestVoteRequest:
 				t.alignVote(request)

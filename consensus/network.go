@@ -9,6 +9,8 @@ import (
 
 	"github.com/hashicorp/raft"
 	"github.com/rs/zerolog"
+
+	"github.com/tapedeck/tapedeck/archive/catalog"
 )
 
 const (
@@ -66,6 +68,9 @@ func (t *network) AppendEntries(id raft.ServerID, to raft.ServerAddress, request
 		t.noteHeartbeat(id, to, err)
 		return err
 	}
+	if err := t.awaitCommitForLearner(serverAt(to).ID, request); err != nil {
+		return err
+	}
 	err := t.whileLeading(request.Term, to, send)
 	if err == nil && response.Success {
 		t.mu.Lock()
@@ -75,6 +80,19 @@ func (t *network) AppendEntries(id raft.ServerID, to raft.ServerAddress, request
 		t.mu.Unlock()
 	}
 	return err
+}
+
+// awaitCommitForLearner keeps uncommitted entries from a member without a vote. Others may still count
+// it as a voter. With the best log it would refuse them all, and never stand itself.
+func (t *network) awaitCommitForLearner(id catalog.MemberID, request *raft.AppendEntriesRequest) error {
+	last := request.PrevLogEntry + uint64(len(request.Entries))
+	for t.node.ctx.Err() == nil && t.node.is(raft.Leader, request.Term) {
+		if find(t.node.store.servers(), id).Voter || t.node.raft.Load().CommitIndex() >= last {
+			return nil
+		}
+		time.Sleep(time.Millisecond) // Raft signals no commit of a barrier
+	}
+	return raft.ErrNotLeader
 }
 
 func (t *network) InstallSnapshot(id raft.ServerID, to raft.ServerAddress, request *raft.InstallSnapshotRequest, response *raft.InstallSnapshotResponse, source io.Reader) error {

@@ -99,7 +99,10 @@ func Open(config Config) (*Node, error) {
 	n.ctx, n.cancel = context.WithCancel(context.Background())
 	n.close = sync.OnceValue(n.release)
 	n.changed.Store(new(make(chan struct{})))
-	n.streams = &streams{n.ctx, config.Self, config.Dial, max(4*config.Timeout, time.Second), make(chan net.Conn)}
+	n.streams = &streams{
+		ctx: n.ctx, self: config.Self, dial: config.Dial, dialTimeout: max(4*config.Timeout, time.Second),
+		inbound: make(chan net.Conn), heard: map[catalog.MemberID]string{},
+	}
 	n.network = newNetwork(n)
 	if err := n.start(settings); err != nil {
 		_ = n.Close()

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/raft"
+
+	"github.com/tapedeck/tapedeck/archive/catalog"
 )
 
 // streams is Raft's stream layer. Every connection is closed when ctx ends, which is what keeps a
@@ -17,19 +19,47 @@ type streams struct {
 	dial        func(context.Context, Server) (net.Conn, error)
 	dialTimeout time.Duration
 	inbound     chan net.Conn
+
+	mu    sync.Mutex
+	heard map[catalog.MemberID]string // the address that each candidate last gave as its own
 }
 
 // dialError is a failure on a fresh connection, as opposed to one that had gone stale in the pool.
 type dialError struct{ error }
 
+// Dial falls back on the address that the member itself gave. One that has moved can change the
+// configuration only through a leader, whose election may need its vote.
 func (s *streams) Dial(address raft.ServerAddress, _ time.Duration) (net.Conn, error) {
+	to := serverAt(address)
+	conn, err := s.dialOnce(to)
+	if err == nil {
+		return conn, nil
+	}
+	s.mu.Lock()
+	heard := s.heard[to.ID]
+	s.mu.Unlock()
+	if heard != "" && heard != to.Address {
+		if conn, err := s.dialOnce(Server{ID: to.ID, Address: heard}); err == nil {
+			return conn, nil
+		}
+	}
+	return nil, dialError{err}
+}
+
+func (s *streams) dialOnce(to Server) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(s.ctx, s.dialTimeout)
 	defer cancel()
-	conn, err := s.dial(ctx, serverAt(address))
+	conn, err := s.dial(ctx, to)
 	if err != nil {
-		return nil, dialError{err}
+		return nil, err
 	}
 	return s.own(conn), nil
+}
+
+func (s *streams) noteAddress(candidate Server) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.heard[candidate.ID] = candidate.Address
 }
 
 func (s *streams) offer(conn net.Conn) {

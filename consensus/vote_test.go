@@ -1,9 +1,13 @@
 package consensus
 
 import (
+	"context"
 	"testing"
+	"time"
 
 	"github.com/hashicorp/raft"
+
+	"github.com/tapedeck/tapedeck/archive/fault"
 )
 
 func TestAVoterThatMissedAPromotionVotesForTheNewcomer(t *testing.T) {
@@ -24,14 +28,74 @@ func TestAVoterThatMissedAPromotionVotesForTheNewcomer(t *testing.T) {
 	r.stop(old)
 	r.stop(newcomer)
 
-	r.adjust = nil // by timer, so that the pre-vote is needed too
-	r.start(absent)
-	r.start(newcomer)
+	r.byTimer(absent, newcomer)
 	if r.leader() != newcomer {
 		t.Fatal("the member with the shorter log leads")
 	}
+}
+
+// byTimer restarts the members with real timers, so that the pre-vote is needed too, and expects a commit.
+func (r *rig) byTimer(members ...*member) {
+	r.t.Helper()
+	r.adjust = nil
+	for _, m := range members {
+		r.start(m)
+	}
 	r.commit(1)
 	r.converge()
+}
+
+func TestAMemberThatAloneCouldHearOfItsDemotionStillVotes(t *testing.T) {
+	r := newRig(t, 4, patient)
+	leader, demoted := r.members[0], r.members[1]
+	must(t, leader.Campaign())
+	r.commit(1)
+	r.settle()
+	r.stop(r.members[2])
+	r.stop(r.members[3])
+	ctx, cancel := context.WithTimeout(t.Context(), 500*time.Millisecond)
+	defer cancel()
+	wantError(t, leader.Demote(ctx, demoted.ID), fault.OutcomeUnknown)
+	r.stop(leader)
+	r.stop(demoted)
+	r.byTimer(r.others(leader)...)
+}
+
+// A rival may hold an uncommitted promotion of the learner, and then needs its vote.
+func TestALearnerGetsOnlyCommittedEntries(t *testing.T) {
+	r := newRig(t, 2, patient)
+	leader, voter := r.members[0], r.members[1]
+	must(t, leader.Campaign())
+	r.commit(1)
+	learner := r.add()
+	must(t, Create(learner.dir, nil))
+	r.start(learner)
+	must(t, leader.AddLearner(t.Context(), learner.Server))
+	r.commit(1)
+	r.settle()
+	r.stop(voter)
+	ctx, cancel := context.WithTimeout(t.Context(), 500*time.Millisecond)
+	defer cancel()
+	wantError(t, leader.Barrier(ctx), fault.OutcomeUnknown)
+	if has, committed := uint64(learner.State().LastIndex), leader.raft.Load().CommitIndex(); has > committed {
+		t.Errorf("the learner holds entry %d, and only %d is committed", has, committed)
+	}
+	r.start(voter)
+	r.commit(1)
+	r.converge()
+}
+
+func TestAMemberThatMovedIsAskedForItsVote(t *testing.T) {
+	r := newRig(t, 3, patient)
+	leader, moved, ahead := r.members[0], r.members[1], r.members[2]
+	must(t, leader.Campaign())
+	r.commit(1)
+	r.stop(moved)
+	r.commit(1)
+	r.stop(leader)
+	r.stop(ahead)
+	r.listen(moved)
+	r.byTimer(moved, ahead)
 }
 
 func headerOf(m *member) raft.RPCHeader {

@@ -325,6 +325,25 @@ func TestAMemberRestartsAtANewAddress(t *testing.T) {
 	c.Intact(load)
 }
 
+func TestAMemberMovesWhileTheLeaderIsDead(t *testing.T) {
+	t.Parallel()
+	c := harness.New(t, harness.Options{})
+	load := c.Producer(c.Record("orders", client.StartOptions{}), harness.Load{}).Start()
+	leader := c.Leader()
+	moved := c.Others(leader)[0]
+	moved.Stop()
+	c.Record("fills", client.StartOptions{}) // so only the member that stays can win
+	leader.Kill()
+	moved.Listen = c.FreeAddress()
+	moved.Address, moved.Flags = moved.Listen, append(moved.Flags, "--advertise", moved.Listen)
+	moved.Start()
+	c.WaitStatus("the new address to be known", func(status client.Status) bool { return seatOf(status, moved).Address == moved.Address })
+	load.WaitMore(50)
+	leader.Start()
+	load.Stop()
+	c.Intact(load)
+}
+
 func TestANewcomerKnowsProducersWhoseMessagesWerePurged(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t, harness.Options{Members: 1})
