@@ -114,3 +114,21 @@ func TestAFileThatCannotBeWrittenHidesNoLoss(t *testing.T) {
 		})
 	}
 }
+
+func TestASuspicionIsWrittenAgainAfterASaveThatHalfFailed(t *testing.T) {
+	h := newHost(t)
+	l, list := h.open(), filepath.Join(h.data, suspectFile)
+	h.must(l.Suspect(orders.ID))
+	l.Trust(orders.ID)
+	h.must(os.Mkdir(list+".tmp", 0o700))
+	if l.Save() == nil {
+		t.Fatal("the save did not fail")
+	}
+	h.must(os.Remove(list + ".tmp"))
+	h.must(writeRecord(list, []catalog.RecordingID{})) // as if only the sync of the folder had failed
+
+	h.must(l.Suspect(orders.ID))
+	if !h.open().Suspected(orders.ID) {
+		t.Error("a restart is not suspect")
+	}
+}

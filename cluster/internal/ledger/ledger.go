@@ -155,6 +155,7 @@ func (l *Ledger) Save() error {
 		return nil
 	}
 	if err := writeRecord(filepath.Join(l.dataDir, suspectFile), slices.Sorted(maps.Keys(next))); err != nil {
+		l.listed = false // the file may hold either list
 		return err
 	}
 	l.mu.Lock()
