@@ -107,6 +107,16 @@ func prepare(dir string) error {
 	return vfs.OS().SyncDir(snapshots)
 }
 
+// syncStore must come before an open for writing. That commits at once, into pages which the last
+// synced transaction still needs if a killed process left a later one unsynced.
+func syncStore(dir string) error {
+	f, err := os.Open(storePath(dir))
+	if err != nil {
+		return err
+	}
+	return errors.Join(f.Sync(), f.Close())
+}
+
 func newStore(dir string) *store {
 	return &store{dir: dir, changed: func() {}, failed: func(error) {}}
 }
@@ -141,7 +151,7 @@ func openStore(dir string, restore func([]byte) error) (*store, error) {
 			return nil, fmt.Errorf("restore %s: %w", snapshotPath(dir), err)
 		}
 	}
-	if err := prepare(dir); err != nil {
+	if err := errors.Join(prepare(dir), syncStore(dir)); err != nil {
 		return nil, err
 	}
 	if err := s.openBolt(storePath(dir), false); err != nil {

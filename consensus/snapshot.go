@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -44,7 +45,9 @@ func (s *store) saveSnapshot(head snapshotHead, state []byte) error {
 	var noRoom error
 	if err := s.write(func() error {
 		err := vfs.ReplaceFile(vfs.OS(), snapshotPath(s.dir), encodeSnapshot(head, state))
-		if vfs.OutOfSpace(err) && os.Remove(snapshotPath(s.dir)+".tmp") == nil {
+		draft := snapshotPath(s.dir) + ".tmp"
+		failed, _ := errors.AsType[*fs.PathError](err)
+		if vfs.OutOfSpace(err) && (os.Remove(draft) == nil || failed != nil && failed.Path == draft) {
 			// The old snapshot and the log still stand, and the purge that makes room needs this member.
 			noRoom, err = err, nil
 		}
