@@ -2,14 +2,12 @@ package archive
 
 import (
 	"cmp"
-	"errors"
 	"os"
 	"slices"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/archive/internal/sidecar"
-	"github.com/tapedeck/tapedeck/archive/vfs"
 )
 
 // Damage is a batch inside the log that is missing or fails its checks.
@@ -60,78 +58,6 @@ func (l *Log) findMissingSegments(indexes []Segment) {
 			l.damage = append(l.damage, Damage{Position: expected.First, segment: expected.First})
 		}
 	}
-}
-
-// Repair writes another member's copy of a damaged batch in place. It reports whether the batch
-// after it is damaged too, and so wanted next.
-func (l *Log) Repair(b batch.Batch) (more bool, err error) {
-	h := b.Header()
-	l.mu.Lock()
-	recording, failure := l.recording, l.failure
-	at := slices.IndexFunc(l.damage, func(d Damage) bool { return d.Position == h.First })
-	var d Damage
-	if at >= 0 {
-		d = l.damage[at]
-	}
-	l.mu.Unlock()
-	end, owned := recording.Owns(h)
-	switch {
-	case failure != nil || at < 0:
-		return false, failure
-	case !owned || d.offset == 0 && !h.StartsSegment:
-		return false, fault.New(fault.Conflict, "the batch at position %d of span %d does not belong to recording %d", h.First, h.Span, recording.ID)
-	case h.StartsSegment && d.offset > 0:
-		// The damage runs on into a missing file, so the one before it is now whole.
-		if err := l.withSegment(d.segment, vfs.File.Sync); err != nil {
-			return false, l.fail(err)
-		}
-	}
-	if h.StartsSegment {
-		d.segment, d.offset = h.First, 0
-	}
-
-	file, err := l.store.fs.OpenFile(l.path(d.segment, segmentSuffix), os.O_WRONLY|os.O_CREATE)
-	if err != nil {
-		return false, err
-	}
-	defer file.Close()
-	if err := file.WriteAll(d.offset, b); err != nil {
-		return false, err
-	}
-	following := Damage{Position: end, segment: d.segment, offset: d.offset + int64(len(b))}
-	more, segment := l.enterRepair(following)
-	if more {
-		if more, err = l.unreadableAt(segment, following); err != nil {
-			return false, err
-		}
-	}
-	if !more {
-		if err := errors.Join(file.Sync(), l.store.fs.SyncDir(l.dir)); err != nil {
-			return false, l.fail(err)
-		}
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.damage = slices.DeleteFunc(l.damage, func(d Damage) bool { return d.Position == h.First || more && d.Position == end })
-	if more { // this entry, unlike one from start-up, leads back to the file that is still unsynced
-		l.damage = append(l.damage, following)
-	}
-	return more, nil
-}
-
-// enterRepair makes the segment list cover a repaired batch. It reports whether the log claims that
-// the same segment goes on after it.
-func (l *Log) enterRepair(following Damage) (goesOn bool, segment Segment) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	at := segmentAt(l.segments, following.segment)
-	if at < 0 || l.segments[at].First != following.segment {
-		at++
-		l.segments = slices.Insert(l.segments, at, Segment{First: following.segment})
-	}
-	l.segments[at].Size = max(l.segments[at].Size, following.offset)
-	l.layout++ // readers may have buffered the bad bytes
-	return following.Position < l.segmentEnd(at), l.segments[at]
 }
 
 // segmentEnd is the position where the next segment begins, or the log ends. The caller holds mu.

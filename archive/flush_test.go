@@ -1,6 +1,7 @@
 package archive
 
 import (
+	"errors"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -52,5 +53,20 @@ func TestFailedWritebackIsFinal(t *testing.T) {
 	r.failOnce(crashfs.Writeback, segmentSuffix, syscall.EIO)
 	if r.log.flushStep(); len(r.failures) != 1 || r.log.Sync() == nil {
 		t.Errorf("failures %v", r.failures)
+	}
+}
+
+func TestAnIndexThatAKilledProcessRenamedVouchesForNothingUnsynced(t *testing.T) {
+	r := newRig(t, catalog.SyncNone, smallSegment)
+	r.fill(2)
+	r.failOnce(crashfs.SyncDir, "/1", errInterrupted)
+	if err := r.log.Checkpoint(); !errors.Is(err, errInterrupted) {
+		t.Fatal(err)
+	}
+	must(t, r.open())
+	must(t, r.log.Sync())
+	r.crash(crashfs.Everything)
+	if end := r.log.End(); end != 8 {
+		t.Errorf("8 messages were synced, and %d survived a power loss", end)
 	}
 }

@@ -16,10 +16,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/vfs"
 )
 
-const (
-	detachedDir = "detached"
-	setAsideDir = "set-aside"
-)
+const setAsideDir = "set-aside"
 
 // Witness is told what a log is about to do to its tail, while the evidence is still on disk. An
 // error from it leaves the files as they are.
@@ -37,7 +34,12 @@ func (s *Store) OpenLog(recording *catalog.Recording, acknowledged batch.Positio
 		return nil, fault.New(fault.Unavailable, "the catalog is being rebuilt")
 	}
 	l := &Log{store: s, dir: s.recordingDir(recording.ID)}
-	if err := l.recoverAndAdopt(recording, acknowledged, witness); errors.Is(err, syscall.EIO) {
+	err := l.recoverAndAdopt(recording, acknowledged, witness)
+	if err == nil && len(l.segments) > 0 {
+		// A killed process may have renamed an index file, and not synced that or its segment's name.
+		err = errors.Join(s.fs.SyncDir(l.dir), l.resumeRepairs())
+	}
+	if errors.Is(err, syscall.EIO) {
 		return nil, fmt.Errorf("recover recording %d: %w; the disk is failing, so mend or replace it", recording.ID, err)
 	} else if err != nil {
 		return nil, fmt.Errorf("recover recording %d: %w", recording.ID, err)
@@ -49,136 +51,6 @@ func (s *Store) OpenLog(recording *catalog.Recording, acknowledged batch.Positio
 		}
 	}
 	return l, nil
-}
-
-// Reconcile makes the log match a newer state of the recording, and Sweep then clears away what
-// fell off its front. Both are safe to repeat.
-func (l *Log) Reconcile(next *catalog.Recording, witness Witness) error {
-	l.mu.Lock()
-	previous, end, failure := l.recording, l.tail.End, l.failure
-	last := l.tail.Last()
-	clipped, owned := next.Owns(last)
-	tailStands := last.Count == 0 && end == next.Start || owned && clipped == end && l.tail.Base >= next.Start
-	frontStands, grown := next.Start == previous.Start, gained(previous, next)
-	if tailStands && frontStands && !grown {
-		l.recording = next
-	}
-	l.mu.Unlock()
-
-	var err error
-	switch {
-	case failure != nil:
-		return failure
-	case grown:
-		// Only an index file leads recovery to the tail if the new front is not here yet. And files
-		// that were left below the old start must not pass for that front.
-		if err = errors.Join(l.Checkpoint(), l.Sweep()); err == nil {
-			err = l.recoverAndAdopt(next, sharedHistory(previous, next, end), witness)
-		}
-	case !tailStands:
-		err = l.recover(next, sharedHistory(previous, next, end), witness)
-	case !frontStands:
-		l.raiseStart(next)
-	}
-	if err == nil && next.DeletedBelow > previous.DeletedBelow {
-		// What was staged is of no use any more, since an attach names the DeletedBelow that it checked.
-		err = l.clearIncoming(func(first batch.Position) bool { return first < next.DeletedBelow })
-	}
-	if err == nil && next.Stopped && next.SyncLevel == catalog.SyncNone {
-		err = l.closeFile()
-	} else if err == nil && next.Stopped {
-		err = errors.Join(l.Sync(), l.closeFile())
-	}
-	if err != nil {
-		return l.fail(fmt.Errorf("reconcile recording %d: %w", next.ID, err))
-	}
-	return nil
-}
-
-// sharedHistory returns how far, up to end, two states of a recording give each position to the same span.
-func sharedHistory(previous, next *catalog.Recording, end batch.Position) batch.Position {
-	position := previous.Start
-	for position < end {
-		was, wasUntil := previous.SpanAt(position)
-		is, isUntil := next.SpanAt(position)
-		if is.ID == 0 || is.ID != was.ID {
-			break
-		}
-		position = min(wasUntil, isUntil, end)
-	}
-	if position == previous.Start {
-		return 0 // they share no message, and the start may have been lowered
-	}
-	return position
-}
-
-func (l *Log) raiseStart(next *catalog.Recording) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.recording = next
-	l.segments = slices.DeleteFunc(l.segments, func(s Segment) bool { return s.First < next.Start })
-	l.sealed = slices.DeleteFunc(l.sealed, func(c checkpoint) bool { return c.end <= next.Start })
-	l.damage = slices.DeleteFunc(l.damage, func(d Damage) bool { return d.Position < next.Start })
-	l.synced, l.saved = max(l.synced, next.Start), max(l.saved, next.Start)
-}
-
-// Sweep moves segments below the recording's start out of the log's folder, and deletes those that
-// were purged. It is apart from Reconcile because deleting is slow and appends need not wait for it.
-func (l *Log) Sweep() error {
-	l.flushing.Lock()
-	defer l.flushing.Unlock()
-	l.mu.Lock()
-	recording, failure, intact := l.recording, l.failure, len(l.damage) == 0
-	l.mu.Unlock()
-	if failure != nil {
-		return failure
-	}
-	if err := l.store.handOverMoved(recording); err != nil {
-		return err
-	}
-	fsys, detached := l.store.fs, filepath.Join(l.dir, detachedDir)
-	segments, err := listFiles(fsys, l.dir, segmentSuffix)
-	for _, segment := range segments {
-		if err != nil || segment.First >= recording.Start {
-			break
-		}
-		path := l.path(segment.First, segmentSuffix)
-		if err = fsys.RemoveAll(l.path(segment.First, sidecarSuffix)); err == nil && segment.First < recording.DeletedBelow {
-			err = fsys.RemoveAll(path)
-		} else if err == nil {
-			err = l.moveSegment(segment.First, detached)
-		}
-	}
-	if err != nil {
-		return err
-	}
-	segments, err = listFiles(fsys, detached, segmentSuffix)
-	for _, segment := range segments {
-		// A member that was away during an attach gets those segments from a peer.
-		attached := intact && segment.First >= recording.Start && sizeOf(fsys, l.path(segment.First, segmentSuffix)) >= segment.Size
-		if err == nil && (segment.First < recording.DeletedBelow || attached) {
-			err = fsys.RemoveAll(segmentPath(detached, segment.First, segmentSuffix))
-		}
-	}
-	return err
-}
-
-// moveSegment syncs as it goes: whoever copies a detached segment away relies on it being on disk.
-func (l *Log) moveSegment(first batch.Position, dir string) error {
-	if err := l.withSegment(first, vfs.File.Sync); err != nil {
-		return l.fail(err)
-	}
-	if err := l.makeDir(dir); err != nil {
-		return err
-	}
-	path := l.path(first, segmentSuffix)
-	if err := l.store.fs.Rename(path, filepath.Join(dir, filepath.Base(path))); err != nil {
-		return err
-	}
-	if err := l.store.fs.SyncDir(dir); err != nil {
-		return l.fail(err)
-	}
-	return nil
 }
 
 // recover rebuilds the log's state from its files: from the newest index file that still holds,
@@ -199,7 +71,7 @@ func (l *Log) recover(recording *catalog.Recording, acknowledged batch.Position,
 		return err
 	}
 	if l.opening() {
-		if err := found.dropUnvouchedPages(segments); err != nil {
+		if err := found.reloadUnvouched(segments); err != nil {
 			return err
 		}
 	}
@@ -297,23 +169,41 @@ func (l *Log) opening() bool {
 	return l.recording == nil
 }
 
-// dropUnvouchedPages has the scan read from the disk. The last process may have stopped because a
-// sync failed, and the pages that it lost are then still in the cache.
-func (l *Log) dropUnvouchedPages(segments []Segment) error {
+func (l *Log) reloadUnvouched(segments []Segment) error {
 	for _, segment := range segments {
-		if segment.First < l.tail.Base || segment == (Segment{l.tail.Base, l.tail.Size}) {
+		var from int64
+		if segment.First == l.tail.Base {
+			from = l.tail.Size
+		}
+		if segment.First < l.tail.Base || from >= segment.Size {
 			continue
 		}
-		if err := l.withSegment(segment.First, func(f vfs.File) error {
-			if f.OS() == nil {
-				return nil
-			}
-			return vfs.DropCache(f.OS())
-		}); err != nil {
+		if err := l.reload(segment, from); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// reload makes what a scan reads from an offset on the same as what the next sync leaves on the disk.
+// The last process may have stopped because a sync failed, with the lost pages still in the cache.
+func (l *Log) reload(segment Segment, from int64) error {
+	opened, err := l.store.fs.OpenFile(l.path(segment.First, segmentSuffix), os.O_RDWR)
+	if err != nil {
+		return err
+	}
+	file := opened.OS()
+	if file == nil {
+		return opened.Close()
+	}
+	if err = vfs.DropCache(file); err == nil {
+		// Pages that sendfile lent to a socket are not dropped, even after the process has gone.
+		_, err = io.Copy(io.NewOffsetWriter(file, from), io.NewSectionReader(file, from, segment.Size-from))
+	}
+	if vfs.OutOfSpace(err) {
+		err = nil // filling a hole takes room, and a member must start on a full disk
+	}
+	return errors.Join(err, opened.Close())
 }
 
 // syncedByRoll returns the end that the segments themselves vouch for: above level 0, all before a

@@ -74,6 +74,7 @@ func OpenStore(dir string, options StoreOptions) (*Store, error) {
 	if err := checkFormat(s.fs, dir); err != nil {
 		return nil, err
 	}
+	// This syncs dir at every start, and with it each name that a killed process left there.
 	if err := vfs.MakeDir(s.fs, filepath.Join(dir, recordingsDir)); err != nil {
 		return nil, fmt.Errorf("make the data directory: %w", err)
 	}
@@ -134,6 +135,8 @@ func (s *Store) createCatalog(path string) error {
 	if err := os.Rename(path+".tmp", path); err != nil {
 		return err
 	}
+	// Whoever made the data directory may not have synced its name. The parent may be closed to us.
+	_ = vfs.OS().SyncDir(filepath.Join(s.dir, ".."))
 	return vfs.OS().SyncDir(s.dir)
 }
 

@@ -1,10 +1,13 @@
 package tests
 
 import (
+	"bytes"
 	"errors"
 	"os"
 	"path/filepath"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/tapedeck/tapedeck/archive"
 	"github.com/tapedeck/tapedeck/archive/fault"
@@ -52,5 +55,34 @@ func TestARestartBelievesTheDiskAndNotTheCache(t *testing.T) {
 		t.Errorf("the catalog was read from the cache (close: %v)", store.Close())
 	} else if !errors.Is(err, fault.Damaged) {
 		t.Error(err)
+	}
+}
+
+func TestARestartWritesAgainWhatTheCacheWillNotDrop(t *testing.T) {
+	t.Parallel()
+	disk := newLoopDisk(t)
+	c := harness.New(t, harness.Options{Members: 1, Unstarted: true, Flags: []string{"--disk-reserve", "1MiB", "--scrub-rate", "0"}})
+	m := c.Members[0]
+	m.DataDir = filepath.Join(disk.point, "data")
+	m.Start()
+	const message = "a message in a page that is in use"
+	id := c.Record("orders", client.StartOptions{SyncLevel: 1})
+	c.MustRun(message+"\n", "record", "orders")
+	m.Kill()
+	path := m.Segments(id)[0]
+	harness.Must(t, os.RemoveAll(indexOfSegment(path)))
+
+	// A mapping holds a page as a socket does after sendfile.
+	segment := succeeds(os.Open(path))(t)
+	page := succeeds(unix.Mmap(int(segment.Fd()), 0, os.Getpagesize(), unix.PROT_READ, unix.MAP_SHARED|unix.MAP_POPULATE))(t)
+	disk.loseBehindTheCache(message)
+	m.Start()
+	c.WaitHealthy()
+	m.Kill()
+	harness.Must(t, errors.Join(unix.Munmap(page), segment.Close()))
+	disk.cutPower()
+	disk.powerOn()
+	if !bytes.Contains(contentOf(t, path), []byte(message)) {
+		t.Error("the member went on with a message that was not on its disk")
 	}
 }

@@ -16,7 +16,8 @@ func OutOfSpace(err error) bool {
 }
 
 // DropCache makes later reads show what is on the disk or on its way there. Linux keeps a page that
-// it failed to write readable, calls it clean, and reports the failure to no later process.
+// it failed to write readable, calls it clean, and reports the failure to no later process. A page
+// that is mapped or lent to a socket stays.
 func DropCache(file *os.File) error { return osFile{file}.dropCache() }
 
 type osFS struct{}
