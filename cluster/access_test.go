@@ -48,7 +48,7 @@ var expectedRoles = map[access.Role][]string{
 	access.Member: {
 		"GET PEER/raft", "GET PEER/follow", "GET PEER/replay", "POST PEER/ping", "POST PEER/expect-leadership",
 		"POST PEER/survey", "POST PEER/hold", "POST PEER/report", "POST PEER/digest", "POST PEER/index", "POST PEER/resolve",
-		"POST PEER/join", "POST PEER/stored", "POST PEER/stage", "GET PEER/staged/{id}", "POST PEER/prepare-move",
+		"POST PEER/join", "POST PEER/moved", "POST PEER/stored", "POST PEER/stage", "GET PEER/staged/{id}", "POST PEER/prepare-move",
 		"POST PEER/activity", "POST PEER/stop-readers", "POST PEER/source-views",
 	},
 }

@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -212,8 +213,12 @@ func (m *member) keepStanding() {
 		for _, contact := range m.contacts() {
 			targets = append(targets, transport.Target{Address: contact.Address, Identity: transport.Identity{Cluster: m.self().Cluster}})
 		}
+		request := joinRequest{Member: m.id(), Address: m.address, Seated: true}
+		if !led && seat.Address != m.address {
+			m.announceMove(targets, request)
+		}
 		for _, via := range targets {
-			err := m.askToJoin(via, joinRequest{Member: m.id(), Address: m.address, Seated: true})
+			err := m.askToJoin(via, request)
 			if errors.Is(err, fault.NotFound) && served {
 				m.fail(errRemoved)
 			} else if errors.Is(err, fault.NotFound) {
@@ -224,4 +229,24 @@ func (m *member) keepStanding() {
 			}
 		}
 	}
+}
+
+// announceMove needs no leader. A member that missed a membership change may not stand, or not know
+// the candidate, so Raft's own messages would never give its address.
+func (m *member) announceMove(targets []transport.Target, request joinRequest) {
+	ctx, cancel := context.WithTimeout(m.ctx, peerTimeout)
+	defer cancel()
+	var calls sync.WaitGroup
+	for _, to := range targets {
+		calls.Go(func() { _, _ = transport.Call[api.None](ctx, m.dialer, to, http.MethodPost, api.MovedPath, request) })
+	}
+	calls.Wait()
+}
+
+func (m *member) noteMove(_ context.Context, request joinRequest) (api.None, error) {
+	err := checkAddress("advertise", request.Address)
+	if err == nil {
+		m.raft.NoteAddress(consensus.Server{ID: request.Member, Address: request.Address})
+	}
+	return api.None{}, err
 }

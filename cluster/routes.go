@@ -95,6 +95,7 @@ func (m *member) routeTable() []route {
 		{post, api.ActivityPath, peerHandler(m.ownReaders)},
 		{post, api.StopReadersPath, peerHandler(m.stopReaders)},
 		{post, api.SourceViewsPath, peerHandler(m.ownSourceViews)},
+		{post, api.MovedPath, peerHandler(m.noteMove)},
 		{post, api.IndexPath, led(m, (*epoch).confirmedIndex)},
 		{post, api.ResolvePath, led(m, (*epoch).resolve)},
 		{post, api.JoinPath, led(m, (*epoch).join)},

@@ -35,7 +35,8 @@ func (n *Node) Promote(ctx context.Context, s Server) error {
 	})
 }
 
-// Demote makes a voter a learner. The last voter is a fault.Conflict.
+// Demote makes a voter a learner. The last voter is a fault.Conflict. A leader should Transfer before
+// it is demoted or removed: alone with that entry, it would neither stand nor vote for anyone.
 func (n *Node) Demote(ctx context.Context, id catalog.MemberID) error {
 	return n.reconfigure(ctx, func(r *raft.Raft, timeout time.Duration) raft.Future {
 		return r.DemoteVoter(raft.ServerID(id), 0, timeout)
@@ -48,6 +49,14 @@ func (n *Node) Remove(ctx context.Context, id catalog.MemberID) error {
 	return n.reconfigure(ctx, func(r *raft.Raft, timeout time.Duration) raft.Future {
 		return r.RemoveServer(raft.ServerID(id), 0, timeout)
 	})
+}
+
+// NoteAddress has a member tried at s.Address when it does not answer at its configured one. Only a
+// leader can record a move, and its election may need the vote of the member that moved.
+func (n *Node) NoteAddress(s Server) {
+	if find(n.store.servers(), s.ID).ID != "" {
+		n.streams.noteAddress(s)
+	}
 }
 
 func (n *Node) reconfigure(ctx context.Context, submit func(*raft.Raft, time.Duration) raft.Future) error {

@@ -18,6 +18,8 @@ const (
 	retryInterval = 50 * time.Millisecond
 )
 
+var errMoved = errors.New("the member's address changed during the call")
+
 // network is Raft's transport with better manners. This file has the sending side, and inbound.go
 // the receiving side.
 type network struct {
@@ -72,6 +74,10 @@ func (t *network) AppendEntries(id raft.ServerID, to raft.ServerAddress, request
 		return err
 	}
 	err := t.whileLeading(request.Term, to, send)
+	if seat := find(t.node.store.servers(), serverAt(to).ID); err == nil && seat.ID != "" && seat.raftAddress() != to {
+		// Raft is changing its record of this peer, and would read it without the lock after an answer.
+		return errMoved
+	}
 	if err == nil && response.Success {
 		t.mu.Lock()
 		peer := t.peers[id]

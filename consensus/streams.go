@@ -21,14 +21,13 @@ type streams struct {
 	inbound     chan net.Conn
 
 	mu    sync.Mutex
-	heard map[catalog.MemberID]string // the address that each candidate last gave as its own
+	heard map[catalog.MemberID]string // the address that each member last gave as its own
 }
 
 // dialError is a failure on a fresh connection, as opposed to one that had gone stale in the pool.
 type dialError struct{ error }
 
-// Dial falls back on the address that the member itself gave. One that has moved can change the
-// configuration only through a leader, whose election may need its vote.
+// Dial falls back on the address that the member itself gave.
 func (s *streams) Dial(address raft.ServerAddress, _ time.Duration) (net.Conn, error) {
 	to := serverAt(address)
 	conn, err := s.dialOnce(to)
@@ -56,10 +55,10 @@ func (s *streams) dialOnce(to Server) (net.Conn, error) {
 	return s.own(conn), nil
 }
 
-func (s *streams) noteAddress(candidate Server) {
+func (s *streams) noteAddress(member Server) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.heard[candidate.ID] = candidate.Address
+	s.heard[member.ID] = member.Address
 }
 
 func (s *streams) offer(conn net.Conn) {

@@ -344,6 +344,26 @@ func TestAMemberMovesWhileTheLeaderIsDead(t *testing.T) {
 	c.Intact(load)
 }
 
+func TestAMemberThatMissedAReplacementMovesWhileTheLeaderIsDead(t *testing.T) {
+	t.Parallel()
+	c := harness.New(t, harness.Options{})
+	history := stoppedHistory(t, c, "yesterday", 64<<10)
+	leader := c.Leader()
+	moved, replaced := c.Others(leader)[0], c.Others(leader)[1]
+	moved.Stop()
+	newcomer := c.Join("n4", "--replace", replaced.Name)
+	replaced.Process().Wait()
+	c.Forget(replaced)
+	leader.Kill()
+	moved.Listen = c.FreeAddress()
+	moved.Address, moved.Flags = moved.Listen, []string{"--advertise", moved.Listen, "--join", newcomer.Address}
+	moved.Start()
+	c.WaitStatus("the new address to be known", func(status client.Status) bool { return seatOf(status, moved).Address == moved.Address })
+	leader.Start()
+	waitOnlyVoters(c)
+	c.Intact(history)
+}
+
 func TestANewcomerKnowsProducersWhoseMessagesWerePurged(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t, harness.Options{Members: 1})

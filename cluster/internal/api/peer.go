@@ -18,4 +18,5 @@ const (
 	IndexPath   = PeerPrefix + "index"
 	ResolvePath = PeerPrefix + "resolve"
 	JoinPath    = PeerPrefix + "join"
+	MovedPath   = PeerPrefix + "moved"
 )
