@@ -70,13 +70,8 @@ func (l *Log) recover(recording *catalog.Recording, acknowledged batch.Position,
 	if err != nil {
 		return err
 	}
-	if l.opening() {
-		if err := found.reloadUnvouched(segments); err != nil {
-			return err
-		}
-	}
 	vouched = max(vouched, found.syncedByRoll(segments))
-	stop := found.scanTail(segments)
+	stop := found.scanTail(segments, l.opening())
 	if !unreadable(stop) {
 		return stop
 	}
@@ -169,22 +164,6 @@ func (l *Log) opening() bool {
 	return l.recording == nil
 }
 
-func (l *Log) reloadUnvouched(segments []Segment) error {
-	for _, segment := range segments {
-		var from int64
-		if segment.First == l.tail.Base {
-			from = l.tail.Size
-		}
-		if segment.First < l.tail.Base || from >= segment.Size {
-			continue
-		}
-		if err := l.reload(segment, from); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // reload makes what a scan reads from an offset on the same as what the next sync leaves on the disk.
 // The last process may have stopped because a sync failed, with the lost pages still in the cache.
 func (l *Log) reload(segment Segment, from int64) error {
@@ -222,7 +201,7 @@ func (l *Log) syncedByRoll(segments []Segment) batch.Position {
 
 // scanTail adds every valid batch after the resumed state, and returns why it stopped. It reads all
 // of them, because a power loss can leave a hole with good data after it.
-func (l *Log) scanTail(segments []Segment) error {
+func (l *Log) scanTail(segments []Segment, opening bool) error {
 	stop := io.EOF
 	for _, segment := range segments[max(len(l.segments)-1, 0):] {
 		from := sidecar.Entry{Position: l.tail.End}
@@ -231,6 +210,11 @@ func (l *Log) scanTail(segments []Segment) error {
 			from.Offset = l.tail.Size
 		case segment.First != l.tail.End:
 			return stop
+		}
+		if opening && from.Offset < segment.Size {
+			if err := l.reload(segment, from.Offset); err != nil {
+				return err
+			}
 		}
 		var offset int64
 		for resumed := true; resumed; {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"slices"
+	"syscall"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/fault"
@@ -147,8 +148,9 @@ func (l *Log) resumeRepairs() error {
 	return nil
 }
 
+// recheck takes a bad sector for damage, as a reader does. It may be why the repair never finished.
 func (l *Log) recheck(segment Segment, end batch.Position) (whole bool, err error) {
-	if err := l.reload(segment, 0); err != nil {
+	if err := l.reload(segment, 0); err != nil && !errors.Is(err, syscall.EIO) {
 		return false, err
 	}
 	if err := l.withSegment(segment.First, vfs.File.Sync); err != nil {
@@ -156,7 +158,7 @@ func (l *Log) recheck(segment Segment, end batch.Position) (whole bool, err erro
 	}
 	reached := segment.First
 	offset, stop := l.scanSegment(l.recording, segment, sidecar.Entry{Position: reached}, func(_ batch.Batch, end batch.Position) { reached = end })
-	if !unreadable(stop) {
+	if !unreadable(stop) && !errors.Is(stop, syscall.EIO) {
 		return false, stop
 	}
 	l.mu.Lock()

@@ -92,3 +92,21 @@ func TestARepairInPlaceNeedsNoRoom(t *testing.T) {
 	must(t, r.heal())
 	r.check()
 }
+
+func TestABadSectorUnderARepairDoesNotStopTheNextStart(t *testing.T) {
+	r := rottenRig(t)
+	r.fs.Before = func(op crashfs.Op, path string) error {
+		if (op == crashfs.Read || op == crashfs.Write) && strings.HasSuffix(path, name(0, segmentSuffix)) {
+			return syscall.EIO
+		}
+		return nil
+	}
+	_, _ = r.read(0, catalog.Unbounded, (*Reader).Next)
+	if err := r.repairKnown(); !errors.Is(err, syscall.EIO) {
+		t.Fatalf("the repair gave %v", err)
+	}
+	must(t, r.open())
+	if len(r.log.Damage()) == 0 {
+		t.Error("the damage is forgotten")
+	}
+}
