@@ -2,6 +2,7 @@ package tests
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -71,6 +72,10 @@ func (d *loopDisk) powerOn() {
 	// A process that another test is just starting may hold one of our descriptors for a moment.
 	harness.Eventually(d.t, "the unmount", func() error { return unix.Unmount(d.point, 0) })
 	d.mounted = false
+	// A mount namespace made meanwhile, such as the campaign's, has a copy of the mount and would keep the
+	// dead filesystem for us to mount again. Removing the mount point detaches every copy.
+	harness.Must(d.t, os.Remove(d.point))
+	harness.Must(d.t, os.Mkdir(d.point, 0o700))
 	harness.Must(d.t, d.mount())
 }
 
@@ -94,5 +99,21 @@ func (d *loopDisk) loseBehindTheCache(text string) {
 	for at := bytes.Index(rest, []byte(text)); at >= 0; at = bytes.Index(rest, []byte(text)) {
 		rest = rest[at:]
 		clear(rest[:len(text)])
+	}
+}
+
+// Not parallel, since the namespace would hold the other tests' disks too.
+func TestADiskPowersOnAlthoughAnotherNamespaceCopiedItsMount(t *testing.T) {
+	disk := newLoopDisk(t)
+	holder := exec.Command("cat")
+	holder.SysProcAttr = &unix.SysProcAttr{Unshareflags: unix.CLONE_NEWNS}
+	input := succeeds(holder.StdinPipe())(t)
+	harness.Must(t, holder.Start())
+	defer func() { harness.Must(t, errors.Join(input.Close(), holder.Wait())) }()
+
+	disk.cutPower()
+	disk.powerOn()
+	if err := os.WriteFile(filepath.Join(disk.point, "file"), nil, 0o600); err != nil {
+		t.Errorf("the filesystem is still shut down: %v", err)
 	}
 }
