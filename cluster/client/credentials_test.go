@@ -4,7 +4,6 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"net/http/httptest"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -22,21 +21,19 @@ func TestARefusalAtTheDoorOrInTheSameTermDoesNotSettleAnEarlierTry(t *testing.T)
 
 func refuseAfterASilentTry(t *testing.T, kind fault.Code) {
 	var tried atomic.Bool
-	member := httptest.NewServer(transport.Guard(func() transport.Identity { return transport.Identity{Cluster: "c", Member: "n1.a"} },
-		http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			switch {
-			case r.Method == http.MethodGet:
-				_, _ = io.WriteString(w, `{"cluster_id": "c", "member": "n1.a", "leader": "n1.a", "term": 1}`)
-			case r.URL.Query().Get("term") != "1":
-				t.Errorf("%s does not name the leader's term", r.URL)
-			case !tried.Swap(true):
-				panic(http.ErrAbortHandler)
-			default:
-				transport.WriteError(w, fault.New(kind, "refused"))
-			}
-		})))
-	defer member.Close()
-	c := must(client.New([]string{member.Listener.Addr().String()}, client.Options{}))
+	member := standIn(t, "n1.a", func(w http.ResponseWriter, r *http.Request) {
+		switch {
+		case r.Method == http.MethodGet:
+			_, _ = io.WriteString(w, `{"cluster_id": "c", "member": "n1.a", "leader": "n1.a", "term": 1}`)
+		case r.URL.Query().Get("term") != "1":
+			t.Errorf("%s does not name the leader's term", r.URL)
+		case !tried.Swap(true):
+			panic(http.ErrAbortHandler)
+		default:
+			transport.WriteError(w, fault.New(kind, "refused"))
+		}
+	})
+	c := must(client.New([]string{member}, client.Options{}))
 	defer c.Close()
 	if err := c.Purge(t.Context(), 1); !errors.Is(err, client.ErrOutcomeUnknown) {
 		t.Errorf("after a try that got no answer: %v", err)

@@ -174,7 +174,7 @@ func (r *Reader) targets(ctx context.Context, after api.Term) ([]transport.Targe
 func sortForReading(all, answered []transport.Target, leading catalog.MemberID) {
 	rank := func(t transport.Target) int {
 		switch {
-		case !slices.ContainsFunc(answered, func(a transport.Target) bool { return a.Member == t.Member }):
+		case !isAmong(answered, t):
 			return 3
 		case isSocket(t.Address):
 			return 0

@@ -40,6 +40,11 @@ type answers struct {
 	members  []transport.Target
 }
 
+// isAmong compares members, whatever addresses they were reached at.
+func isAmong(members []transport.Target, wanted transport.Target) bool {
+	return slices.ContainsFunc(members, func(t transport.Target) bool { return t.Member == wanted.Member })
+}
+
 // ask returns the members that answer a round, as soon as one names a leader.
 func (d *directory) ask(ctx context.Context, after api.Term) ([]transport.Target, error) {
 	r := d.begin(after)
