@@ -104,7 +104,7 @@ func (e *epoch) replays(r *http.Request, _ api.None) ([]client.Replay, error) {
 		}
 	}
 	slices.SortStableFunc(all, func(a, b client.Replay) int { return a.Since.Compare(b.Since) })
-	return all, nil
+	return all, e.pollCutShort(r.Context())
 }
 
 func (e *epoch) stopReplays(r *http.Request, request api.StopReplays) ([]client.Replay, error) {

@@ -25,7 +25,10 @@ func (e *epoch) driveMembership() {
 		if wait = 0; c.Change == nil {
 			continue
 		}
-		found := e.gatherReports(e.ctx, c.Index)
+		found, err := e.gatherReports(e.ctx, c.Index)
+		if err != nil {
+			return
+		}
 		if !found.current(c.Change.Add, c.Index) {
 			liveSince = time.Time{}
 		} else if liveSince.IsZero() {

@@ -63,6 +63,9 @@ func (e *epoch) bestSuccessor(ctx context.Context) (consensus.Server, error) {
 		candidates = append(candidates, a)
 	}
 	if len(candidates) == 0 {
+		if err := e.pollCutShort(ctx); err != nil {
+			return consensus.Server{}, err
+		}
 		return consensus.Server{}, fault.New(fault.Conflict, "no other voter is up with room on its disk, so %s goes on leading", e.config.Name)
 	}
 	return slices.MaxFunc(candidates, func(a, b answer[report]) int { return cmp.Compare(a.out.Bytes, b.out.Bytes) }).from, nil

@@ -57,7 +57,10 @@ func errChanging(c *catalog.Change) error {
 
 // beginChange lets judge see the members as they are, and commits the change that it returns, if any.
 func (e *epoch) beginChange(ctx context.Context, request catalog.RequestID, judge func(*catalog.Catalog, reports) (*catalog.Change, error)) error {
-	found := e.gatherReports(ctx, e.store.Catalog().Index)
+	found, err := e.gatherReports(ctx, e.store.Catalog().Index)
+	if err != nil {
+		return err
+	}
 	e.changing.Lock()
 	defer e.changing.Unlock()
 	c, err := e.confirm(ctx)

@@ -115,6 +115,14 @@ func poll[In, Out any](ctx context.Context, m *member, members []consensus.Serve
 	}
 }
 
+// pollCutShort tells when a poll's missing answers say nothing about the members that owe them.
+func (m *member) pollCutShort(ctx context.Context) error {
+	if cause := cmp.Or(context.Cause(m.ctx), context.Cause(ctx)); cause != nil {
+		return fault.New(fault.Unavailable, "%s stopped waiting for the members' answers (%v); try again", m.config.Name, cause)
+	}
+	return nil
+}
+
 // askLeader puts a request to the leader, which may be this member.
 func askLeader[Out, In any](ctx context.Context, m *member, path string, in In) (out Out, err error) {
 	e, leader, err := m.findLeader(ctx)

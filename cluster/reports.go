@@ -54,14 +54,14 @@ func (m *member) report(ctx context.Context, request reportRequest) (report, err
 // reports holds the answer of every member that is up.
 type reports map[catalog.MemberID]answer[report]
 
-func (m *member) gatherReports(ctx context.Context, settle catalog.Index) reports {
+func (m *member) gatherReports(ctx context.Context, settle catalog.Index) (reports, error) {
 	found := reports{}
 	for a := range poll(ctx, m, m.raft.Servers(), peerTimeout, api.ReportPath, m.report, reportRequest{Settle: settle}) {
 		if a.err == nil {
 			found[a.from.ID] = a
 		}
 	}
-	return found
+	return found, m.pollCutShort(ctx)
 }
 
 func (found reports) up(id catalog.MemberID) bool {

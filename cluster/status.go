@@ -32,7 +32,11 @@ func (m *member) status(r *http.Request, _ api.None) (client.Status, error) {
 	// Ask again if the catalog moved on meanwhile, so that the answers are about the same things.
 	for began := time.Now(); ; {
 		asked := m.store.Catalog().Index
-		s = snapshot{cluster: m.self().Cluster, servers: m.raft.Servers(), found: m.gatherReports(ctx, max(asked, 1))}
+		s = snapshot{cluster: m.self().Cluster, servers: m.raft.Servers()}
+		var err error
+		if s.found, err = m.gatherReports(ctx, max(asked, 1)); err != nil {
+			return client.Status{}, err
+		}
 		s.findLeader()
 		waiting, cancel := context.WithTimeout(ctx, settleLimit)
 		_ = m.applied.Await(waiting, func() bool { return m.store.Catalog().Index >= s.leader.out.Index })

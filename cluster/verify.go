@@ -93,7 +93,10 @@ func (e *epoch) verify(r *http.Request, request api.Verify) (api.Verified, error
 	var sums []string
 	agreeing := map[string][]string{}
 	servers := e.raft.Servers()
-	up := e.gatherReports(r.Context(), 0)
+	up, err := e.gatherReports(r.Context(), 0)
+	if err != nil {
+		return api.Verified{}, err
+	}
 	asked := servers[:0:0]
 	for _, server := range servers {
 		if up.up(server.ID) {
@@ -122,6 +125,9 @@ func (e *epoch) verify(r *http.Request, request api.Verify) (api.Verified, error
 	}
 	if answered < len(asked) {
 		return api.Verified{}, fault.New(fault.Unavailable, "not every member finished checking positions %d to %d in time", step.From, step.Until)
+	}
+	if err := e.pollCutShort(r.Context()); err != nil {
+		return api.Verified{}, err
 	}
 	if len(sums) > 1 {
 		var groups []string
