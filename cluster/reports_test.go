@@ -21,7 +21,10 @@ func (v visitor) askHalfClosed(method, path, body string) (status int, answer st
 	r.Header.Set("Content-Type", "application/json")
 	_ = r.Write(conn)
 	_ = conn.CloseWrite()
-	response := succeed(http.ReadResponse(bufio.NewReader(conn), r))
+	response, err := http.ReadResponse(bufio.NewReader(conn), r)
+	if err != nil {
+		return 0, err.Error()
+	}
 	defer response.Body.Close()
 	return response.StatusCode, string(succeed(io.ReadAll(response.Body)))
 }
