@@ -42,9 +42,14 @@ func TestNoSpanBeginsUntilAMajorityHoldsAllBeforeIt(t *testing.T) {
 		t.Error("a recording was extended while one member held it")
 	}
 	// The client would be stopped by the block anyway, after the claim.
-	if _, err := transport.Call[json.RawMessage](c.Context(), new(transport.Dialer), transport.Target{Address: c.Leader().Listen},
-		http.MethodPost, "/v1/recordings/1/claim", map[string]string{"name": "gateway"}); !errors.Is(err, client.ErrBlocked) {
-		t.Errorf("a claim outside a started span got %v", err)
+	var refusal error
+	harness.WaitFor(t, "an answer other than \"try again\", which any election brings", func() bool {
+		_, refusal = transport.Call[json.RawMessage](c.Context(), new(transport.Dialer), transport.Target{Address: c.Leader().Listen},
+			http.MethodPost, "/v1/recordings/1/claim", map[string]string{"name": "gateway"})
+		return !errors.Is(refusal, client.ErrUnavailable)
+	})
+	if !errors.Is(refusal, client.ErrBlocked) {
+		t.Errorf("a claim outside a started span got %v", refusal)
 	}
 	c.Heal()
 	c.Intact(active.Send(1))
