@@ -248,7 +248,7 @@ func (l *Log) settleIncoming(recording *catalog.Recording) error {
 	fsys, incoming, detached := l.store.fs, filepath.Join(l.dir, incomingDir), filepath.Join(l.dir, detachedDir)
 	pairs, err := listIndexed(fsys, incoming, incoming)
 	for _, pair := range pairs {
-		if err == nil && recording.DeletedBelow <= pair.first && pair.first < recording.Start {
+		if err == nil && !recording.IsDeleted(pair.first) && pair.first < recording.Start {
 			if err = vfs.MakeDir(fsys, detached); err == nil {
 				err = errors.Join(fsys.Rename(pair.segment, segmentPath(detached, pair.first, segmentSuffix)), fsys.SyncDir(detached))
 			}
@@ -258,7 +258,7 @@ func (l *Log) settleIncoming(recording *catalog.Recording) error {
 		return err
 	}
 	return l.clearIncoming(func(first batch.Position) bool {
-		return first >= recording.Start || first < recording.DeletedBelow && sizeOf(fsys, segmentPath(incoming, first, segmentSuffix)) < 0
+		return first >= recording.Start || recording.IsDeleted(first) && sizeOf(fsys, segmentPath(incoming, first, segmentSuffix)) < 0
 	})
 }
 

@@ -2,6 +2,7 @@ package archive
 
 import (
 	"cmp"
+	"errors"
 	"os"
 	"slices"
 
@@ -32,7 +33,17 @@ func (l *Log) hasDamage(position batch.Position) bool {
 // errMoved means that the files were cut or detached under a read, which proves nothing about them.
 var errMoved = fault.New(fault.Unavailable, "the recording changed during the read; try again")
 
+// noteDamage returns the error for whoever has met the damage. It also marks the segment, so that
+// the next start looks there again.
 func (l *Log) noteDamage(d Damage, layout uint64) error {
+	err := l.enterDamage(d, layout)
+	if errors.Is(err, fault.Damaged) {
+		_ = l.markRepair(d.segment) // without the mark, the scrub finds it again
+	}
+	return err
+}
+
+func (l *Log) enterDamage(d Damage, layout uint64) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if layout != l.layout || d.Position < l.recording.Start {
@@ -40,7 +51,7 @@ func (l *Log) noteDamage(d Damage, layout uint64) error {
 	}
 	if newest := l.store.Catalog(); newest != nil {
 		// A migration may take the files away a moment before this log is reconciled.
-		if r, err := newest.Recording(l.recording.ID); err != nil || d.Position < r.DeletedBelow {
+		if r, err := newest.Recording(l.recording.ID); err != nil || r.IsDeleted(d.Position) {
 			return fault.New(fault.Unavailable, "position %d of recording %d is being removed", d.Position, l.recording.ID)
 		}
 	}

@@ -133,11 +133,7 @@ func (a *Archive) recoverTape(r *catalog.Recording, acceptLoss bool) error {
 			return a.noteLoss(r, end)
 		}
 	}
-	acknowledged, err := a.acknowledged(r)
-	if err != nil {
-		return err
-	}
-	log, err := a.store.OpenLog(r, acknowledged, witness)
+	log, err := a.store.OpenLog(r, r.Settled(), openingWitness{witness, r.LastSpan().Leader == whileClosed})
 	if err != nil {
 		return err
 	}
@@ -146,33 +142,6 @@ func (a *Archive) recoverTape(r *catalog.Recording, acceptLoss bool) error {
 		return witness(log.End())
 	}
 	return nil
-}
-
-// acknowledged returns how far appends are taken to have returned. After a crash the catalog does
-// not say, so a batch that was written whole and is now damaged must not pass for a torn tail.
-func (a *Archive) acknowledged(r *catalog.Recording) (batch.Position, error) {
-	if r.Stopped || r.SyncLevel == catalog.SyncNone || r.LastSpan().Leader == whileClosed {
-		return r.Settled(), nil
-	}
-	l := &Log{store: a.store, dir: a.store.recordingDir(r.ID), recording: r}
-	segments, _, err := l.listFromStart()
-	if err != nil || len(segments) == 0 {
-		return r.Settled(), err
-	}
-	last := segments[len(segments)-1]
-	file, err := a.store.fs.OpenFile(l.path(last.First, segmentSuffix), os.O_RDONLY)
-	if err != nil {
-		return 0, err
-	}
-	defer file.Close()
-	s := scanner{file: file, position: last.First}
-	for err == nil {
-		_, _, err = s.next(r, last.Size)
-	}
-	if errors.Is(err, batch.ErrDamaged) && writtenWhole(s.ahead) {
-		return max(r.Settled(), s.position+1), nil
-	}
-	return r.Settled(), nil // recovery meets any other error again
 }
 
 // noteLoss is durable before the log cuts away the evidence.
@@ -223,7 +192,10 @@ func (a *Archive) beginEpoch(leader catalog.MemberID) error {
 			starts = append(starts, catalog.StartSpan{Recording: r.ID, First: t.log.End(), After: r.LastSpan().ID})
 		}
 	}
-	_, err := a.apply(catalog.Mutation{OpenEpoch: &catalog.OpenEpoch{Leader: leader}})
+	// A span's id is its index. The jump keeps a directory that was restored from a backup from giving
+	// out the ids that it had used since.
+	index := a.store.Catalog().Index + catalog.Index(catalog.RandomSpanJump())
+	_, err := a.applyAt(index, catalog.Mutation{OpenEpoch: &catalog.OpenEpoch{Leader: leader}})
 	if err == nil && starts != nil {
 		_, err = a.apply(catalog.Mutation{StartSpans: starts})
 	}
@@ -274,8 +246,23 @@ func (a *Archive) release() (err error) {
 // onLoss is a Witness that does not mind a cut that the catalog orders.
 type onLoss func(end batch.Position) error
 
-func (f onLoss) Lost(end batch.Position) error { return f(end) }
-func (onLoss) Disowned(batch.Position) error   { return nil }
+func (f onLoss) Lost(end batch.Position) error             { return f(end) }
+func (onLoss) Torn(batch.Position, Tear) error             { return nil }
+func (onLoss) Disowned(batch.Position, batch.SpanID) error { return nil }
+
+// openingWitness also judges a torn tail. After a crash the catalog does not say how far appends had
+// returned, so only what an unfinished write leaves may pass for one.
+type openingWitness struct {
+	onLoss
+	closed bool
+}
+
+func (w openingWitness) Torn(end batch.Position, how Tear) error {
+	if w.closed || how == Unfinished {
+		return nil
+	}
+	return w.Lost(end)
+}
 
 func refuseLoss(r *catalog.Recording) onLoss {
 	return func(end batch.Position) error {

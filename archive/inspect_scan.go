@@ -1,7 +1,6 @@
 package archive
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -136,19 +135,6 @@ func (s *survey) read(segment Segment) error {
 			return nil
 		}
 	}
-}
-
-// writtenWhole reports whether a bad batch shows no sign of an unfinished write, which leaves it
-// short or with zeros in it.
-func writtenWhole(data []byte) bool {
-	const hole = 32 // more zeros than a header has in a row
-	size := min(len(data), batch.HeaderSize+hole)
-	if h, err := batch.ReadHeader(data); err == nil {
-		size = h.Size
-	} else if size <= batch.HeaderSize || string(data[4:6]) != "TD" {
-		return false
-	}
-	return size <= len(data) && data[size-1] != 0 && !bytes.Contains(data[:size], make([]byte, hole))
 }
 
 func (s *survey) gap() Finding {

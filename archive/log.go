@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sort"
 	"sync"
+	"time"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
@@ -48,6 +49,7 @@ type Log struct {
 	synced    batch.Position // <= tail.End
 	saved     batch.Position // the end that the newest index file vouches for, <= synced
 	layout    uint64         // changes whenever offsets that a reader holds may be stale
+	rollAt    batch.Position // a batch that is stamped here begins a segment
 	damage    []Damage
 	failure   error
 
@@ -109,13 +111,28 @@ func (l *Log) Stamp(batches []batch.Batch, now batch.Time) { l.stamp(batches, no
 // Restamp is Stamp for batches from another recording, which keep their times if those do not go back.
 func (l *Log) Restamp(batches []batch.Batch) { l.stamp(batches, 0, true) }
 
+// EndSegment makes the next batch begin a segment, so that all up to the end that it returns can be
+// deleted. It is for the caller of Stamp.
+func (l *Log) EndSegment() batch.Position {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.rollAt = l.tail.End
+	return l.rollAt
+}
+
 func (l *Log) stamp(batches []batch.Batch, now batch.Time, keepTimes bool) {
 	l.mu.Lock()
-	span, limit, cuts := l.recording.LastSpan(), l.recording.SegmentSize, l.recording.Cuts
-	end, size, now := l.tail.End, l.tail.Size, max(now, l.tail.Last().Time)
+	recording, end, size, rollAt := l.recording, l.tail.End, l.tail.Size, l.rollAt
+	now = max(now, l.tail.Last().Time)
+	began := now
+	if len(l.tail.Index) > 0 {
+		began = l.tail.Index[0].Time
+	}
 	l.mu.Unlock()
-	if len(cuts) > 0 && cuts[len(cuts)-1].Position == end {
-		size = 0 // a segment may have begun here, and a detach that is under way relies on it
+	span, cuts, maxAge := recording.LastSpan(), recording.Cuts, segmentAge(recording.Retention)
+	// A segment may have begun at a cut, and a detach that is under way relies on it.
+	if atCut := len(cuts) > 0 && cuts[len(cuts)-1].Position == end; atCut || rollAt == end {
+		size = 0
 	}
 	for _, b := range batches {
 		h := b.Header()
@@ -123,8 +140,10 @@ func (l *Log) stamp(batches []batch.Batch, now batch.Time, keepTimes bool) {
 			now = max(now, h.Time)
 		}
 		h.First, h.Span, h.Tag, h.Time = end, span.ID, span.Tag, now
-		if h.StartsSegment = size == 0 || size+int64(h.Size) > limit; h.StartsSegment {
-			size = 0
+		full, old := size+int64(h.Size) > recording.SegmentSize, time.Duration(now-began) > maxAge
+		h.StartsSegment = size == 0 || full || old
+		if h.StartsSegment {
+			size, began = 0, now
 		}
 		b.Stamp(h)
 		end, size = h.End(), size+int64(h.Size)

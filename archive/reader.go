@@ -225,36 +225,3 @@ func (r *Reader) closeFile() {
 	}
 	r.scanner, r.index = scanner{buffer: r.scanner.buffer}, nil
 }
-
-// PositionAt returns the position of the first message stamped at or after t, or the log's end.
-func (l *Log) PositionAt(t batch.Time) (batch.Position, error) {
-	segments := l.Segments()
-	after := sort.Search(len(segments), func(i int) bool {
-		index := l.indexOf(segments[i].First)
-		return len(index) == 0 || index[0].Time >= t
-	})
-	if len(segments) == 0 {
-		return l.End(), nil
-	}
-	from := segments[max(after-1, 0)].First
-	for _, entry := range l.indexOf(from) {
-		if entry.Time < t {
-			from = entry.Position
-		}
-	}
-	reader := l.NewReader(catalog.Cursor{Position: from})
-	defer reader.Close()
-	for {
-		chunk, err := reader.Next(catalog.Unbounded)
-		if err != nil || chunk.End == chunk.From {
-			return chunk.End, err
-		}
-		for data := chunk.Data; len(data) > 0; {
-			h := batch.Batch(data).Header()
-			if h.Time >= t {
-				return h.First, nil
-			}
-			data = data[h.Size:]
-		}
-	}
-}

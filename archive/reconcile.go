@@ -3,6 +3,7 @@ package archive
 import (
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 
@@ -105,7 +106,7 @@ func (l *Log) Sweep() error {
 			break
 		}
 		path := l.path(segment.First, segmentSuffix)
-		if err = fsys.RemoveAll(l.path(segment.First, sidecarSuffix)); err == nil && segment.First < recording.DeletedBelow {
+		if err = fsys.RemoveAll(l.path(segment.First, sidecarSuffix)); err == nil && recording.IsDeleted(segment.First) {
 			err = fsys.RemoveAll(path)
 		} else if err == nil {
 			err = l.moveSegment(segment.First, detached)
@@ -118,11 +119,53 @@ func (l *Log) Sweep() error {
 	for _, segment := range segments {
 		// A member that was away during an attach gets those segments from a peer.
 		attached := intact && segment.First >= recording.Start && sizeOf(fsys, l.path(segment.First, segmentSuffix)) >= segment.Size
-		if err == nil && (segment.First < recording.DeletedBelow || attached) {
+		if err == nil && (recording.IsDeleted(segment.First) || attached) {
 			err = fsys.RemoveAll(segmentPath(detached, segment.First, segmentSuffix))
 		}
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	return l.sweepSetAside(recording)
+}
+
+// CheckDetachable tries what Sweep does to a detached segment, with an empty file.
+func (l *Log) CheckDetachable() error {
+	const name = "probe.tmp"
+	fsys, detached := l.store.fs, filepath.Join(l.dir, detachedDir)
+	from, to := filepath.Join(l.dir, name), filepath.Join(detached, name)
+	err := errors.Join(vfs.MakeDir(fsys, l.dir), vfs.MakeDir(fsys, detached))
+	if err != nil {
+		return err
+	}
+	probe, err := fsys.OpenFile(from, os.O_WRONLY|os.O_CREATE)
+	if err != nil {
+		return err
+	}
+	err = errors.Join(probe.Close(), fsys.Rename(from, to))
+	return errors.Join(err, fsys.RemoveAll(from), fsys.RemoveAll(to))
+}
+
+// Detached lists the first positions of the detached segments that this directory has.
+func (l *Log) Detached() ([]batch.Position, error) {
+	l.mu.Lock()
+	recording := l.recording
+	l.mu.Unlock()
+	var firsts []batch.Position
+	// The log's own folder comes first, so that a file that Sweep is moving is seen in one of the two.
+	for _, dir := range []string{l.dir, filepath.Join(l.dir, detachedDir)} {
+		files, err := listFiles(l.store.fs, dir, segmentSuffix)
+		if err != nil {
+			return nil, err
+		}
+		for _, file := range files {
+			if file.First < recording.Start && !recording.IsDeleted(file.First) {
+				firsts = append(firsts, file.First)
+			}
+		}
+	}
+	slices.Sort(firsts)
+	return slices.Compact(firsts), nil
 }
 
 // moveSegment syncs as it goes: whoever copies a detached segment away relies on it being on disk.

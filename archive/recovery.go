@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"slices"
 	"syscall"
 
@@ -15,17 +14,6 @@ import (
 	"github.com/tapedeck/tapedeck/archive/internal/sidecar"
 	"github.com/tapedeck/tapedeck/archive/vfs"
 )
-
-const setAsideDir = "set-aside"
-
-// Witness is told what a log is about to do to its tail, while the evidence is still on disk. An
-// error from it leaves the files as they are.
-type Witness interface {
-	// Lost means that the valid data ends short of what was once synced or acknowledged.
-	Lost(end batch.Position) error
-	// Disowned means that the catalog orders everything from end on to be cut.
-	Disowned(end batch.Position) error
-}
 
 // OpenLog recovers a recording's log. It scans what was not known to be synced, and cuts a torn or
 // disowned tail. The caller says up to where it had acknowledged, if it knows.
@@ -77,22 +65,7 @@ func (l *Log) recover(recording *catalog.Recording, acknowledged batch.Position,
 	}
 
 	end := found.tail.End
-	if recording.Stopped {
-		acknowledged = min(acknowledged, recording.Stop)
-	}
-	// Only a disowned batch explains a short log. A clipped one may have been cut long ago, with
-	// more acknowledged after it since.
-	disowned := errors.Is(stop, errDisowned)
-	lost := end < vouched || end < acknowledged && !disowned
-	disowned = disowned || end < max(found.tail.Last().End(), l.End()) || recording.Stopped && end == recording.Stop
-	if lost {
-		if err = witness.Lost(end); err == nil {
-			err = found.setAside(segments)
-		}
-	} else if disowned {
-		err = witness.Disowned(end)
-	}
-	if err != nil {
+	if err := found.accountForCut(segments, expectation{vouched, acknowledged, l.End()}, witness); err != nil {
 		return err
 	}
 	found.findMissingSegments(indexes)
@@ -283,54 +256,4 @@ func (l *Log) cutFiles(segments, indexes []Segment) error {
 		err = l.withSegment(l.tail.Base, func(f vfs.File) error { return errors.Join(f.Truncate(l.tail.Size), f.Sync()) })
 	}
 	return err
-}
-
-// setAside keeps what is about to be cut although it was acknowledged. If no peer has those
-// messages, an operator may still get some of them out.
-func (l *Log) setAside(segments []Segment) error {
-	fsys, dir := l.store.fs, filepath.Join(l.dir, setAsideDir)
-	for _, segment := range segments {
-		var from int64
-		if segment.First == l.tail.Base {
-			from = l.tail.Size
-		}
-		if segment.First < l.tail.Base || from >= segment.Size {
-			continue
-		}
-		path := l.path(segment.First, segmentSuffix)
-		err := vfs.MakeDir(fsys, dir)
-		if err == nil {
-			err = copyFrom(fsys, path, from, filepath.Join(dir, fmt.Sprintf("%020d+%d.bytes", segment.First, from)))
-		}
-		if err == nil {
-			err = fsys.SyncDir(dir)
-		}
-		if err != nil {
-			return fmt.Errorf("set aside the unreadable end of %s: %w", path, err)
-		}
-	}
-	return nil
-}
-
-func copyFrom(fsys vfs.FS, source string, offset int64, target string) error {
-	in, err := fsys.OpenFile(source, os.O_RDONLY)
-	if err != nil {
-		return err
-	}
-	defer in.Close()
-	out, err := fsys.OpenFile(target, os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
-	if err != nil {
-		return err
-	}
-	buffer := make([]byte, readSize)
-	for written := int64(0); err == nil; {
-		read, readErr := in.ReadAt(buffer, offset+written)
-		if err = out.WriteAll(written, buffer[:read]); err == nil {
-			written, err = written+int64(read), readErr
-		}
-	}
-	if errors.Is(err, io.EOF) {
-		err = out.Sync()
-	}
-	return errors.Join(err, out.Close())
 }

@@ -134,8 +134,9 @@ func TestDamagedLastBatchIsSetAsideAndRefilled(t *testing.T) {
 
 type refusingWitness struct{}
 
-func (refusingWitness) Lost(batch.Position) error     { return syscall.EROFS }
-func (refusingWitness) Disowned(batch.Position) error { return syscall.EROFS }
+func (refusingWitness) Lost(batch.Position) error                   { return syscall.EROFS }
+func (refusingWitness) Torn(batch.Position, Tear) error             { return syscall.EROFS }
+func (refusingWitness) Disowned(batch.Position, batch.SpanID) error { return syscall.EROFS }
 
 func TestDetachOvertakenByATruncationKeepsLaterMessages(t *testing.T) {
 	r := newRig(t, catalog.SyncNone, smallSegment)

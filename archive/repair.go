@@ -8,12 +8,11 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/fault"
-	"github.com/tapedeck/tapedeck/archive/internal/sidecar"
 	"github.com/tapedeck/tapedeck/archive/vfs"
 )
 
-// repairingSuffix names an empty file that stands while a segment's repair is unfinished or unsynced.
-// Start-up scans only the tail, and would otherwise take half a segment for a whole one.
+// repairingSuffix names an empty file that stands from when damage is found in a segment until its
+// repair is synced. Start-up scans only the tail, and would otherwise take the segment for whole.
 const repairingSuffix = ".repairing"
 
 // Repair writes another member's copy of a damaged batch in place. It reports whether the batch
@@ -48,7 +47,7 @@ func (l *Log) Repair(b batch.Batch) (more bool, err error) {
 		return false, err
 	}
 	if previous != d.segment {
-		if err := l.unmarkRepair(previous); err != nil {
+		if err := l.unmarkRepaired(previous, h.First); err != nil {
 			return false, err
 		}
 	}
@@ -72,7 +71,7 @@ func (l *Log) Repair(b batch.Batch) (more bool, err error) {
 		if err := errors.Join(file.Sync(), l.store.fs.SyncDir(l.dir)); err != nil {
 			return false, l.fail(err)
 		}
-		if err := l.unmarkRepair(d.segment); err != nil {
+		if err := l.unmarkRepaired(d.segment, h.First); err != nil {
 			return false, err
 		}
 	}
@@ -112,6 +111,15 @@ func (l *Log) markRepair(first batch.Position) error {
 		return err
 	}
 	return errors.Join(marker.Close(), l.syncDir())
+}
+
+// unmarkRepaired leaves the mark on a segment that has other damage than that at repaired.
+func (l *Log) unmarkRepaired(first, repaired batch.Position) error {
+	other := func(d Damage) bool { return d.segment == first && d.Position != repaired }
+	if slices.ContainsFunc(l.Damage(), other) {
+		return nil
+	}
+	return l.unmarkRepair(first)
 }
 
 func (l *Log) unmarkRepair(first batch.Position) error {
@@ -156,15 +164,36 @@ func (l *Log) recheck(segment Segment, end batch.Position) (whole bool, err erro
 	if err := l.withSegment(segment.First, vfs.File.Sync); err != nil {
 		return false, err
 	}
-	reached := segment.First
-	offset, stop := l.scanSegment(l.recording, segment, sidecar.Entry{Position: reached}, func(_ batch.Batch, end batch.Position) { reached = end })
-	if !unreadable(stop) && !errors.Is(stop, syscall.EIO) {
-		return false, stop
-	}
+	found, err := l.findDamage(segment, end)
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if reached < end && !l.hasDamage(reached) {
-		l.damage = append(l.damage, Damage{Position: reached, segment: segment.First, offset: offset})
+	for _, d := range found {
+		if !l.hasDamage(d.Position) {
+			l.damage = append(l.damage, d)
+		}
 	}
-	return reached >= end, nil
+	return err == nil && len(found) == 0, err
+}
+
+// findDamage reads a segment up to end, and returns where each unreadable stretch begins.
+func (l *Log) findDamage(segment Segment, end batch.Position) (found []Damage, err error) {
+	file, err := l.store.fs.OpenFile(l.path(segment.First, segmentSuffix), os.O_RDONLY)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	for scan := (scanner{file: file, position: segment.First}); scan.position < end; {
+		_, _, err := scan.next(l.recording, segment.Size)
+		if err == nil {
+			continue
+		}
+		if !unreadable(err) && !errors.Is(err, syscall.EIO) {
+			return found, err
+		}
+		found = append(found, Damage{Position: scan.position, segment: segment.First, offset: scan.offset})
+		if !scan.skipToHeader(l.recording, segment.Size) {
+			break
+		}
+	}
+	return found, nil
 }

@@ -122,7 +122,9 @@ func (r *rig) Lost(end batch.Position) error {
 	return nil
 }
 
-func (r *rig) Disowned(end batch.Position) error {
+func (*rig) Torn(batch.Position, Tear) error { return nil }
+
+func (r *rig) Disowned(end batch.Position, _ batch.SpanID) error {
 	r.disowned, r.mark = append(r.disowned, end), min(r.mark, end)
 	return nil
 }

@@ -49,7 +49,7 @@ func (l *Log) Staging() (*Staging, error) {
 		pairs, err = nil, errors.Join(err, failure)
 	}
 	pairs = slices.DeleteFunc(pairs, func(p indexed) bool {
-		doomed := p.first < s.recording.DeletedBelow && filepath.Base(filepath.Dir(p.segment)) == detachedDir
+		doomed := s.recording.IsDeleted(p.first) && filepath.Base(filepath.Dir(p.segment)) == detachedDir
 		return doomed || !p.endsAsIn(s.recording)
 	})
 	for _, pair := range runBefore(pairs, 0, s.recording.Start) {
@@ -75,6 +75,26 @@ func (s *Staging) Reached() batch.Position {
 		return s.recording.Start
 	}
 	return s.staged[len(s.staged)-1]
+}
+
+// Measure returns the size of the staged segments from the one that begins at first on, and the time
+// of that one's last message.
+func (s *Staging) Measure(first batch.Position) (bytes int64, oldestEnds batch.Time, err error) {
+	for _, staged := range s.staged {
+		if staged < first {
+			break
+		}
+		content, err := vfs.ReadFile(s.log.store.fs, segmentPath(filepath.Join(s.log.dir, incomingDir), staged, sidecarSuffix))
+		if err != nil {
+			return 0, 0, err
+		}
+		state, err := sidecar.Decode(content)
+		if err != nil {
+			return 0, 0, err
+		}
+		bytes, oldestEnds = bytes+state.Size, state.Last().Time
+	}
+	return bytes, oldestEnds, nil
 }
 
 // Lowest is the lowest position for which there is a file, checked or not.
@@ -115,7 +135,7 @@ func (s *Staging) addOffer(o offer) error {
 	s.log.staging.Lock()
 	defer s.log.staging.Unlock()
 	path := segmentPath(filepath.Join(s.log.dir, o.dir), o.first, segmentSuffix)
-	if o.dir == detachedDir && o.first >= s.recording.DeletedBelow {
+	if o.dir == detachedDir && !s.recording.IsDeleted(o.first) {
 		// No sweep will touch it, so it can wait where it is.
 		return s.admit(o.first, path, path)
 	}

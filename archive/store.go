@@ -11,7 +11,7 @@
 //	recordings/ID/detached/         segments below the recording's start
 //	recordings/ID/staging/          an operator's copies of segments, to be attached
 //	recordings/ID/incoming/         checked segments that are about to be attached or migrated
-//	recordings/ID/set-aside/        acknowledged bytes that start-up could not read
+//	recordings/ID/set-aside/        tails that were cut, and may hold the only copy of a message
 package archive
 
 import (

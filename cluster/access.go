@@ -1,12 +1,15 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"crypto/x509"
 	"errors"
+	"maps"
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 
@@ -18,8 +21,14 @@ import (
 	"github.com/tapedeck/tapedeck/transport"
 )
 
-// callerHeader carries the first caller's name, percent-encoded, in a forwarded request.
-const callerHeader = "Tapedeck-Caller"
+// These carry the first caller's name, percent-encoded, and its role in a forwarded request.
+const (
+	callerHeader = "Tapedeck-Caller"
+	roleHeader   = "Tapedeck-Role"
+)
+
+// ownUserKey finds, in a connection's context, a func() error that is access.CheckOwnUser for it.
+type ownUserKey struct{}
 
 // snapshotsOnlyHeader marks a purge by the role write, all the way to the leader. It only takes a
 // right away, so it does not matter who else sets it.
@@ -84,35 +93,84 @@ func (g *gate) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		needed, err = access.Write, nil
 	}
 	if err == nil && !offered.socket {
-		err = g.checkBrowser(r, needed)
+		err = cmp.Or(g.checkBrowser(r, needed), g.checkUser(r, pattern))
+	}
+	if revoked, ok := errors.AsType[revokedError](err); ok && revoked.Removed && isPeerRoute(pattern) {
+		err = fault.New(fault.NotFound, "%v", err) // this is how a removed member finds out
 	}
 	if err != nil {
 		g.refuse(w, r, caller, err)
 		return
 	}
 
-	who, via := caller.Name, ""
-	if first, err := url.PathUnescape(r.Header.Get(callerHeader)); err == nil && first != "" && caller.Role == access.Member && g.credentials.required() {
-		who, via = first, caller.Name
+	if isPeerRoute(pattern) {
+		g.noteFormerPeer(r)
 	}
-	ctx, cancel := context.WithCancelCause(r.Context())
+
+	who, via := g.firstCaller(r, caller)
+	ctx, cancel := context.WithCancelCause(withCaller(r.Context(), who))
 	defer cancel(nil)
 	g.credentials.recheck(ctx, cancel, asOf, offered, needed)
+	defer endAtExpiry(cancel, offered)()
 	// This is the request that the leader gets if it is forwarded, on this member's authority.
 	r = r.Clone(ctx)
 	for _, spent := range []string{"Authorization", "Origin", "Sec-Fetch-Site"} {
 		r.Header.Del(spent)
 	}
-	r.Header.Set(callerHeader, url.PathEscape(who))
+	maps.Copy(r.Header, onBehalfOf(who))
 
 	if snapshotsOnly {
 		r.Header.Set(snapshotsOnlyHeader, "1")
 	}
 	if audited {
-		audit(g.log, who, via, g.guarded, w, r)
+		audit(g.log, who.Name, via, g.guarded, w, r)
 	} else {
 		g.guarded.ServeHTTP(w, r)
 	}
+}
+
+func onBehalfOf(caller access.Caller) http.Header {
+	return http.Header{callerHeader: {url.PathEscape(caller.Name)}, roleHeader: {caller.Role.String()}}
+}
+
+// firstCaller returns whom a member passes a request on for, and that member's name. Any other
+// caller speaks for itself.
+func (g *gate) firstCaller(r *http.Request, caller access.Caller) (first access.Caller, via string) {
+	name, err := url.PathUnescape(r.Header.Get(callerHeader))
+	if err != nil || name == "" || caller.Role != access.Member || !g.credentials.required() {
+		return caller, ""
+	}
+	first = access.Caller{Name: name, Role: access.Member}
+	if role, err := access.ParseRole(r.Header.Get(roleHeader)); err == nil {
+		first.Role = role
+	}
+	return first, caller.Name
+}
+
+// checkUser keeps the host's other users from a member without credentials, as the files' modes do.
+func (g *gate) checkUser(r *http.Request, pattern string) error {
+	if g.credentials.required() || g.config.Insecure || pattern == "GET "+metricsPath {
+		return nil
+	}
+	if err := r.Context().Value(ownUserKey{}).(func() error)(); err != nil {
+		return fault.New(fault.Forbidden, "a member without credentials serves only its own user and root, but %v; "+
+			"call as one of those, give the member tokens or TLS, or start it with --insecure", err)
+	}
+	return nil
+}
+
+// endAtExpiry ends a request that is still running when its certificate runs out.
+func endAtExpiry(cancel context.CancelCauseFunc, p proof) (stop func() bool) {
+	if p.hasToken || len(p.chain) == 0 {
+		return func() bool { return false }
+	}
+	expires := slices.MinFunc(p.chain, func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) }).NotAfter
+	if time.Now().After(expires) {
+		expires = p.chain[0].NotAfter // the chain was good without the one that has expired
+	}
+	return time.AfterFunc(time.Until(expires), func() {
+		cancel(fault.New(fault.Unauthorized, "the certificate has expired; renew it with \"clusterctl certs renew\""))
+	}).Stop
 }
 
 func (g *gate) refuse(w http.ResponseWriter, r *http.Request, caller access.Caller, err error) {
@@ -160,12 +218,12 @@ func (c *credentials) identify(p proof) (access.Caller, error) {
 		if err != nil {
 			return caller, fault.From(err, fault.Unauthorized)
 		}
-		return caller, nil
+		return caller, c.checkNotRevoked(p.chain[0])
 	}
 	return access.Caller{}, fault.New(fault.Unauthorized, "this member needs a credential; give a token (--token-file) or a certificate (--tls-cert and --tls-key)")
 }
 
-// recheck ends a request that is still running when a reload takes its right away.
+// recheck ends a request that is still running when a reload or a revocation takes its right away.
 func (c *credentials) recheck(ctx context.Context, cancel context.CancelCauseFunc, asOf *generation, p proof, needed access.Role) {
 	if !c.required() {
 		return

@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"net"
 	"strings"
 	"sync/atomic"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/access"
 	"github.com/tapedeck/tapedeck/cluster/internal/signal"
@@ -30,7 +32,9 @@ type credentials struct {
 	tokens *access.Watched[access.Tokens] // nil without a tokens file
 	// own holds the secret with which a single node without TLS calls itself.
 	own access.Tokens
-	// current ends at the next reload.
+	// revoked is the catalog's list. Only the state machine changes it.
+	revoked atomic.Pointer[catalog.Head]
+	// current ends at the next reload or revocation.
 	current atomic.Pointer[generation]
 }
 
@@ -52,6 +56,10 @@ func loadCredentials(config Config, dialer *transport.Dialer) (c *credentials, e
 			return nil, fault.New(fault.Invalid, "TLS: %v", err)
 		}
 		dialer.TLS = access.PeerConfig(c.keys)
+		verify := dialer.TLS.VerifyConnection
+		dialer.TLS.VerifyConnection = func(state tls.ConnectionState) error {
+			return cmp.Or(verify(state), c.checkNotRevoked(state.PeerCertificates[0]))
+		}
 	}
 	if config.Tokens != "" {
 		if c.tokens, err = access.WatchTokens(config.Tokens); err != nil {
@@ -75,24 +83,38 @@ func (c *credentials) nextGeneration() {
 	}
 }
 
+// troubles says which files could not be reloaded. Each goes after the member's name in a sentence.
+func (c *credentials) troubles() (troubles []string) {
+	if c.tokens != nil && c.tokens.Problem() != nil {
+		troubles = append(troubles, fmt.Sprintf("takes only the tokens on good lines of its file: %v", c.tokens.Problem()))
+	}
+	if c.keys != nil && c.keys.Problem() != nil {
+		troubles = append(troubles, fmt.Sprintf("cannot reload its certificates, and keeps the old ones: %v", c.keys.Problem()))
+	}
+	return troubles
+}
+
 // keepCredentials follows the files.
 func (m *member) keepCredentials() {
 	c, daily := m.credentials, m.log.Sample(&zerolog.BurstSampler{Burst: 1, Period: 24 * time.Hour})
-	refresh := func(what string, refresh func() (bool, error)) {
-		if changed, err := refresh(); err != nil {
-			m.log.Warn().Err(err).Msgf("keeping the old %s", what)
+	refresh := func(what, ifBad string, refresh func() (bool, error)) {
+		changed, err := refresh()
+		if err != nil {
+			m.log.Warn().Err(err).Msg(ifBad)
 		} else if changed {
+			m.log.Info().Msgf("reloaded the %s", what)
+		}
+		if changed {
 			c.nextGeneration()
 			m.dialer.CloseIdle() // those connections stand for the old certificate
-			m.log.Info().Msgf("reloaded the %s", what)
 		}
 	}
 	for c.required() && signal.Sleep(m.ctx, reloadEvery) {
 		if c.tokens != nil {
-			refresh("tokens", c.tokens.Refresh)
+			refresh("tokens", "only the tokens on good lines work", c.tokens.Refresh)
 		}
 		if c.keys != nil {
-			refresh("certificates", c.keys.Refresh)
+			refresh("certificates", "keeping the old certificates", c.keys.Refresh)
 			if expires := c.keys.Current().Own.Leaf.NotAfter; time.Until(expires) < expiryWarning {
 				daily.Warn().Time("expires", expires).Msg("this member's certificate is running out; renew it with \"clusterctl certs renew\"")
 			}

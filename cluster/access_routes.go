@@ -22,6 +22,8 @@ var routeRoles = map[string]access.Role{
 	"GET " + api.RecordingPath:    access.Read,
 	"GET " + api.PositionPath:     access.Read,
 	"GET " + api.SegmentsPath:     access.Read,
+	"GET " + api.RetentionPath:    access.Read,
+	"POST " + api.LeasePath:       access.Read, // so that a backup needs no right to write
 	"GET " + messagesPath:         access.Read,
 	"GET " + api.EventsPath:       access.Read,
 	"GET " + api.ProducersPath:    access.Read,
@@ -60,14 +62,20 @@ var routeRoles = map[string]access.Role{
 	"POST " + api.RemoveMemberPath:    access.Admin,
 	"POST " + api.ReplaceMemberPath:   access.Admin,
 	"POST " + api.AcceptLossPath:      access.Admin,
+	"POST " + api.RevokePath:          access.Admin,
 	"GET " + profilesPath:             access.Admin,
 }
 
 // roleFor takes the pattern that the router matched, so that no spelling of a path gets a lesser role.
 func roleFor(pattern string) (role access.Role, stated bool) {
-	if _, path, _ := strings.Cut(pattern, " "); strings.HasPrefix(path, api.PeerPrefix) {
+	if isPeerRoute(pattern) {
 		return access.Member, true
 	}
 	role, stated = routeRoles[pattern]
 	return role, stated
+}
+
+func isPeerRoute(pattern string) bool {
+	_, path, _ := strings.Cut(pattern, " ")
+	return strings.HasPrefix(path, api.PeerPrefix)
 }

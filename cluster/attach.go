@@ -180,15 +180,19 @@ func (e *epoch) attachTurn(ctx context.Context, r *catalog.Recording, mutation c
 		// A member that gets there now spares itself a repair later, so it is waited for.
 		unfinished = unfinished || report.Reached < before[id].Reached
 	}
+	var refusal error
 	switch {
 	case unfinished && slices.ContainsFunc(members, func(s consensus.Server) bool { return !ready(s.ID) }):
 		return true, nil
 	case e.withMajority(ready):
 		start, _ := find(after[e.id()].Staged, func(first batch.Position) bool { return first <= *request.To })
-		mutation.Attach = &catalog.Attach{To: start, Checked: r.Extent()}
-		return false, e.commit(ctx, mutation)
+		if refusal = e.checkOutlastsLimits(ctx, r, start); refusal == nil {
+			mutation.Attach = &catalog.Attach{To: start, Checked: r.Extent()}
+			return false, e.commit(ctx, mutation)
+		}
+	default:
+		refusal = after.refusal(r, len(members))
 	}
-	refusal := after.refusal(r, len(members))
 	if !errors.Is(refusal, fault.Unavailable) {
 		e.askToStage(ctx, members, 2*peerTimeout, stageRequest{asOf: request.asOf, Recording: r.ID, Discard: true})
 	}

@@ -8,7 +8,6 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -21,13 +20,27 @@ import (
 	"github.com/tapedeck/tapedeck/transport"
 )
 
-// contacts are the other members that the configuration names. Those to join have no name.
+// contacts are the other members that the configuration names. Those to join have no name. A member
+// with no cluster also counts those that have called for its former self.
 func (m *member) contacts() []Peer {
 	contacts := slices.DeleteFunc(slices.Clone(m.config.Peers), func(p Peer) bool { return p.Name == m.config.Name })
-	for _, address := range m.config.Join {
-		contacts = append(contacts, Peer{Address: address})
+	addresses := m.config.Join
+	if m.self().Cluster == "" {
+		addresses = slices.Concat(addresses, m.formerPeers.addresses())
+	}
+	for _, address := range addresses {
+		if !slices.ContainsFunc(contacts, func(p Peer) bool { return p.Address == address }) {
+			contacts = append(contacts, Peer{Address: address})
+		}
 	}
 	return contacts
+}
+
+func (m *member) contactTargets() (targets []transport.Target) {
+	for _, contact := range m.contacts() {
+		targets = append(targets, transport.Target{Address: contact.Address, Identity: transport.Identity{Cluster: m.self().Cluster}})
+	}
+	return targets
 }
 
 type greeting struct {
@@ -44,7 +57,7 @@ func (m *member) greetContacts(enough func(greeting) bool) []greeting {
 	answers := make(chan greeting)
 	for _, contact := range contacts {
 		go func() {
-			hello, err := transport.Call[api.Hello](ctx, m.dialer, transport.Target{Address: contact.Address}, http.MethodGet, api.HelloPath, api.None{})
+			hello, err := m.greet(ctx, transport.Target{Address: contact.Address})
 			answers <- greeting{contact, hello, err}
 		}()
 	}
@@ -75,6 +88,9 @@ func (m *member) checkAddressedCluster() error {
 // enterCluster gets the member a seat: it founds a cluster, or finds one that lists it, or joins.
 func (m *member) enterCluster() error {
 	log := m.log.Sample(&zerolog.BurstSampler{Burst: 1, Period: 5 * time.Second})
+	if len(m.contacts()) == 0 {
+		m.listenForFormerPeers()
+	}
 	for began := time.Now(); ; {
 		err := m.tryToEnter(m.greetContacts(func(greeting) bool { return false }))
 		if !errors.Is(err, fault.Unavailable) {
@@ -110,11 +126,14 @@ func (m *member) tryToEnter(greetings []greeting) error {
 		}
 	}
 	first := slices.MinFunc(founders, func(a, b consensus.Server) int { return strings.Compare(a.ID.Name(), b.ID.Name()) })
+	former, called := m.formerPeers.last()
 	switch {
 	case len(running) > 0:
 		return m.enterRunning(running)
 	case len(waiting) > 0:
 		return fault.New(fault.Unavailable, "waiting for %s", strings.Join(waiting, " and "))
+	case called:
+		return fault.New(fault.Unavailable, "cluster %s is calling for this member, whose directory is empty; start it with --join", former.cluster)
 	case m.identity.Load().Joining:
 		return fault.New(fault.Unavailable, "waiting for the cluster; if no other member is left, run \"clusterctl recover --force-new-cluster\"")
 	case first.ID != m.id():
@@ -149,14 +168,15 @@ func (m *member) enterRunning(running []greeting) (err error) {
 			return fmt.Errorf("the cluster refuses this member: %w", err)
 		}
 	}
-	// A member that comes back by itself waits its turn, where an operator's join is told no.
+	// A member that comes back by itself keeps trying, where an operator's join is told no.
 	return fault.New(fault.Unavailable, "waiting to join cluster %s: %v", cluster, err)
 }
 
 func (m *member) askToJoin(via transport.Target, request joinRequest) error {
 	ctx, cancel := context.WithTimeout(m.ctx, 5*time.Second)
 	defer cancel()
-	_, err := transport.Call[api.None](ctx, m.dialer, via, http.MethodPost, api.JoinPath, request)
+	path := fmt.Sprintf("%s?%s=%d", api.JoinPath, formatParameter, catalog.NewestFormat)
+	_, err := transport.Call[api.None](ctx, m.dialer, via, http.MethodPost, path, request)
 	return err
 }
 
@@ -191,62 +211,4 @@ func setRaftAside(dataDir string) error {
 		return nil
 	}
 	return errors.Join(os.RemoveAll(dir+".old"), os.Rename(dir, dir+".old"))
-}
-
-// keepStanding asks after the member's seat whenever it hears from no leader or has moved. That is
-// how a removed member finds out, and how the others learn a new address.
-func (m *member) keepStanding() {
-	served := false
-	for signal.Sleep(m.ctx, 500*time.Millisecond) {
-		seat, seated := m.server(m.id())
-		led := m.raft.State().Leader.ID != ""
-		if served = served || m.plane.Catalog() != nil && led && seated; led && seat.Address == m.address {
-			continue
-		}
-		var targets []transport.Target
-		for _, s := range m.raft.Servers() {
-			if s.ID == m.id() {
-				s.Address = m.address
-			}
-			targets = append(targets, m.target(s))
-		}
-		for _, contact := range m.contacts() {
-			targets = append(targets, transport.Target{Address: contact.Address, Identity: transport.Identity{Cluster: m.self().Cluster}})
-		}
-		request := joinRequest{Member: m.id(), Address: m.address, Seated: true}
-		if !led && seat.Address != m.address {
-			m.announceMove(targets, request)
-		}
-		for _, via := range targets {
-			err := m.askToJoin(via, request)
-			if errors.Is(err, fault.NotFound) && served {
-				m.fail(errRemoved)
-			} else if errors.Is(err, fault.NotFound) {
-				m.fail(fmt.Errorf("%w; to add this host again, start it with an empty data directory and --join", err))
-			}
-			if err == nil || m.ctx.Err() != nil {
-				break
-			}
-		}
-	}
-}
-
-// announceMove needs no leader. A member that missed a membership change may not stand, or not know
-// the candidate, so Raft's own messages would never give its address.
-func (m *member) announceMove(targets []transport.Target, request joinRequest) {
-	ctx, cancel := context.WithTimeout(m.ctx, peerTimeout)
-	defer cancel()
-	var calls sync.WaitGroup
-	for _, to := range targets {
-		calls.Go(func() { _, _ = transport.Call[api.None](ctx, m.dialer, to, http.MethodPost, api.MovedPath, request) })
-	}
-	calls.Wait()
-}
-
-func (m *member) noteMove(_ context.Context, request joinRequest) (api.None, error) {
-	err := checkAddress("advertise", request.Address)
-	if err == nil {
-		m.raft.NoteAddress(consensus.Server{ID: request.Member, Address: request.Address})
-	}
-	return api.None{}, err
 }

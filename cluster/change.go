@@ -20,21 +20,37 @@ const (
 // follows from the catalog and Raft's configuration alone, so any leader can take it up.
 func (e *epoch) driveMembership() {
 	var liveSince time.Time
+	var lastCopy *ownCheck
 	for wait := time.Millisecond; e.changeBell.Wait(e.ctx, wait); {
 		c := e.plane.Catalog()
 		if wait = 0; c.Change == nil {
+			lastCopy = nil
 			continue
 		}
+		if lastCopy == nil && e.leavesOnlyTheLeader(*c.Change) {
+			lastCopy = e.checkOwnCopy()
+		}
+		// This is read before the reports, so that they show whatever damage the check has found.
+		checking := lastCopy != nil && !lastCopy.done.Load()
+		detached := e.gatherDetached(e.ctx)
 		found, err := e.gatherReports(e.ctx, c.Index)
 		if err != nil {
 			return
 		}
-		if !found.current(c.Change.Add, c.Index) {
+		// The newcomer's certificate must be on record first, or one that it shares with the old member would be revoked.
+		_, enrolled := c.Members[c.Change.Add]
+		if !found.current(c.Change.Add, c.Index) || !enrolled && c.Format() >= catalog.Format2 {
 			liveSince = time.Time{}
 		} else if liveSince.IsZero() {
 			liveSince = time.Now()
 		}
-		waiting, err := e.stepChange(c, found, !liveSince.IsZero() && time.Since(liveSince) >= liveFor)
+		var heldUp string
+		if id, sole := detached.onlyWith(c.Change.Remove, found); sole {
+			heldUp = "an operator, since " + adviseOnDetached(c.Change.Remove, id)
+		} else if checking {
+			heldUp = e.config.Name + " to check its copy, which will be the only one"
+		}
+		waiting, err := e.stepChange(c, found, !liveSince.IsZero() && time.Since(liveSince) >= liveFor, heldUp)
 		if err != nil {
 			waiting = err.Error()
 		}
@@ -47,8 +63,8 @@ func (e *epoch) driveMembership() {
 	}
 }
 
-// stepChange takes the next step, or says what it waits for.
-func (e *epoch) stepChange(c *catalog.Catalog, found reports, newcomerReady bool) (waiting string, err error) {
+// stepChange takes the next step, or says what it waits for. While heldUp names something, no vote changes.
+func (e *epoch) stepChange(c *catalog.Catalog, found reports, newcomerReady bool, heldUp string) (waiting string, err error) {
 	e.changing.Lock()
 	defer e.changing.Unlock()
 	change := *c.Change
@@ -63,6 +79,9 @@ func (e *epoch) stepChange(c *catalog.Catalog, found reports, newcomerReady bool
 	newcomer, seated := e.server(change.Add)
 	if change.Add != "" && !seated {
 		return "", e.raft.AddLearner(e.ctx, consensus.Server{ID: change.Add, Address: change.Address})
+	}
+	if heldUp != "" {
+		return heldUp, nil
 	}
 	// Until the last step's spans have started, the next takeover still needs the former voters.
 	if len(fenced(e.plane.Catalog())) > 0 {
@@ -100,7 +119,7 @@ func (e *epoch) stepChange(c *catalog.Catalog, found reports, newcomerReady bool
 		defer e.end()
 		return "", e.raft.Promote(e.ctx, newcomer)
 	}
-	if err = e.commit(e.ctx, catalog.Mutation{EndChange: true}); err == nil {
+	if err = e.commit(e.ctx, catalog.Mutation{EndChange: true, Seated: idsOf(e.raft.Servers())}); err == nil {
 		e.log.Info().Msg("membership change complete")
 	}
 	return "", err

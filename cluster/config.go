@@ -59,12 +59,17 @@ type Config struct {
 	// names, roles and secrets, every caller needs a credential. Changes to the files are followed.
 	TLSCert, TLSKey, TLSCA string
 	Tokens                 string
-	// Insecure allows listening beyond loopback without TLS.
+	// Insecure allows listening beyond loopback without TLS, and lets other users of the host in.
 	Insecure bool
 	// The Source files are the credentials for replicating from other clusters. The rest need the CA.
 	SourceTLSCA, SourceTLSCert, SourceTLSKey, SourceTokenFile string
 
 	OnPossibleLoss LossPolicy
+	// MaxFormat holds the cluster's format back, so that an earlier release can still run it.
+	MaxFormat catalog.Format
+	// ReplicationLease is how long a replication from this cluster may be away before retention
+	// stops sparing what it has yet to copy.
+	ReplicationLease time.Duration
 	// ElectionTimeout is how long a leader may be silent.
 	ElectionTimeout time.Duration
 	// DiskTimeout is how long a leader's write may hang before it gives way.
@@ -97,20 +102,22 @@ type Config struct {
 // DefaultConfig returns the default of every setting that has one.
 func DefaultConfig() Config {
 	return Config{
-		Listen:          "127.0.0.1:7101",
-		OnPossibleLoss:  BlockOnLoss,
-		ElectionTimeout: 250 * time.Millisecond,
-		DiskTimeout:     5 * time.Second,
-		SnapshotEvery:   1024,
-		SegmentSize:     128 << 20,
-		MaxMessageSize:  16 << 20,
-		MaxRecordings:   1024,
-		MaxReplays:      256,
-		MaxChannelSize:  1 << 10,
-		MaxRequestSize:  1 << 20,
-		DiskReserve:     256 << 20,
-		ScrubRate:       8 << 20,
-		Log:             zerolog.Nop(),
+		Listen:           "127.0.0.1:7101",
+		OnPossibleLoss:   BlockOnLoss,
+		MaxFormat:        catalog.NewestFormat,
+		ReplicationLease: 24 * time.Hour,
+		ElectionTimeout:  250 * time.Millisecond,
+		DiskTimeout:      5 * time.Second,
+		SnapshotEvery:    1024,
+		SegmentSize:      128 << 20,
+		MaxMessageSize:   16 << 20,
+		MaxRecordings:    1024,
+		MaxReplays:       256,
+		MaxChannelSize:   1 << 10,
+		MaxRequestSize:   1 << 20,
+		DiskReserve:      256 << 20,
+		ScrubRate:        8 << 20,
+		Log:              zerolog.Nop(),
 
 		MaxConnections:     4096,
 		MaxHostConnections: 2048,
@@ -150,6 +157,10 @@ func (c Config) check() error {
 		return invalid("replace needs join, the address of a running member")
 	case c.OnPossibleLoss != BlockOnLoss && c.OnPossibleLoss != ContinueOnLoss:
 		return invalid("on_possible_loss is %q; use %q or %q", c.OnPossibleLoss, BlockOnLoss, ContinueOnLoss)
+	case c.MaxFormat < catalog.Format1 || c.MaxFormat > catalog.NewestFormat:
+		return invalid("max_format is %d; use 1 to %d", c.MaxFormat, catalog.NewestFormat)
+	case c.ReplicationLease < time.Second:
+		return invalid("replication_lease must be at least 1s")
 	case c.SegmentSize < catalog.MinSegmentSize || c.SegmentSize > catalog.MaxSegmentSize:
 		return invalid("segment_size is %d bytes; use 64KiB to 1GiB", c.SegmentSize)
 	case c.MaxMessageSize < 1 || c.MaxMessageSize > batch.MaxMessageSize:

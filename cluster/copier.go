@@ -12,6 +12,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/cluster/internal/plane"
 	"github.com/tapedeck/tapedeck/cluster/internal/signal"
 	"github.com/tapedeck/tapedeck/replay"
 )
@@ -57,6 +58,7 @@ type copier struct {
 	*epoch
 	id     catalog.RecordingID
 	terms  catalog.Replication
+	lease  sourceLease
 	cancel context.CancelFunc
 	done   chan struct{}
 }
@@ -76,6 +78,8 @@ var errSourceSilent = fault.New(fault.Unavailable, "no leader has answered for %
 
 func (k *copier) run(ctx context.Context) {
 	defer close(k.done)
+	k.lease = k.newLease()
+	defer k.endLease()
 	defer func() {
 		k.mu.Lock()
 		defer k.mu.Unlock()
@@ -159,6 +163,9 @@ func (k *copier) attempt(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := k.takeLease(ctx, s, theirs, v.Commit); err != nil {
+		return err
+	}
 	cursor, err := s.cursorAfter(ctx, theirs, ours, end)
 	if err != nil {
 		return err
@@ -188,7 +195,7 @@ func (k *copier) attempt(ctx context.Context) error {
 	var watching sync.WaitGroup
 	defer watching.Wait()
 	defer cancel()
-	watching.Go(func() { k.watchSource(ctx, s, ours.Log().End) })
+	watching.Go(func() { k.watchSource(ctx, s, ours) })
 	if theirs.End == end {
 		if err := k.noteLive(ctx, end); err != nil {
 			return err
@@ -205,14 +212,22 @@ func (k *copier) describeSource(ctx context.Context, s *source, copied batch.Pos
 	return theirs, fromSource(err)
 }
 
-// watchSource keeps the lag current. A replay says nothing of how many messages lie ahead.
-func (k *copier) watchSource(ctx context.Context, s *source, copied func() batch.Position) {
+// watchSource keeps the lag and the lease current. A replay says nothing of how many messages lie ahead.
+func (k *copier) watchSource(ctx context.Context, s *source, ours *plane.Stream) {
 	for signal.Sleep(ctx, sourceAskedEvery) {
 		asking, cancel := context.WithTimeoutCause(ctx, sourceSilence, errSourceSilent)
-		_, err := k.describeSource(asking, s, copied())
+		theirs, err := k.describeSource(asking, s, ours.Log().End())
+		if err == nil {
+			err = k.lease.renew(asking, s, theirs, ours.View().Commit)
+		}
+		var newer catalog.RecordingID
+		if err == nil {
+			newer, err = k.newerInSource(asking, s, theirs)
+		}
 		cancel()
 		k.see(func(v *sourceView) {
-			if v.Problem = ""; err != nil && ctx.Err() == nil {
+			v.Problem, v.Newer = "", newer
+			if err != nil && ctx.Err() == nil {
 				v.Problem = err.Error()
 			}
 		})

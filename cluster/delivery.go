@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -48,6 +49,7 @@ func (e *epoch) deliver(r *http.Request, request api.Deliver[wire.ReplayQuery]) 
 	if err := checkSubscription(request.Subscription); err != nil {
 		return client.Replay{}, err
 	}
+	request.Query.Chain = false // a delivery is of one recording
 	want, err := e.resolve(r, request.Query)
 	d := catalog.Delivery{
 		Subscription: request.Subscription, Recording: want.Recording, From: want.From, Until: want.Until, AsOf: want.AsOf, Bound: catalog.Unbounded,
@@ -59,17 +61,19 @@ func (e *epoch) deliver(r *http.Request, request api.Deliver[wire.ReplayQuery]) 
 	if err == nil && d.Bound < d.From.Position {
 		err = fault.New(fault.OutOfRange, "the replay begins at position %d, beyond its bound of %d; raise the bound", d.From.Position, d.Bound).At(d.From.Position)
 	}
-	if _, done := e.store.Catalog().Outcome(request.Request); err != nil && !done {
-		return client.Replay{}, err
+	mutation := mutationFor(r.Context(), request.Once)
+	mutation.Delivery = &catalog.DeliveryChange{Add: &d, Limit: e.config.MaxReplays}
+	if _, done, reused := e.store.Catalog().Repeated(mutation); reused != nil || err != nil && !done {
+		return client.Replay{}, cmp.Or(reused, err)
 	}
-	outcome, err := e.propose(r.Context(), catalog.Mutation{Request: request.Request, Delivery: &catalog.DeliveryChange{Add: &d, Limit: e.config.MaxReplays}})
+	outcome, err := e.propose(r.Context(), mutation)
 	if err != nil {
 		return client.Replay{}, err
 	}
 	if stored, err := e.plane.Catalog().Delivery(outcome.Index, 0); err == nil {
 		return describeDelivery(stored), nil
 	}
-	d.ID, d.Added = outcome.Index, wire.TimeOf(time.Now()) // it has been received already
+	d.ID, d.Added = outcome.Index, e.clock.Now() // it has been received already
 	return describeDelivery(d), nil
 }
 
@@ -86,7 +90,9 @@ func (e *epoch) takeDelivery(r *http.Request, request api.Take) (out api.Taken[w
 	}) != nil {
 		return out, context.Cause(r.Context())
 	}
-	outcome, err := e.propose(r.Context(), catalog.Mutation{Request: request.Request, Delivery: &catalog.DeliveryChange{ID: d.ID, Take: true}})
+	mutation := mutationFor(r.Context(), request.Once)
+	mutation.Delivery = &catalog.DeliveryChange{ID: d.ID, Take: true}
+	outcome, err := e.propose(r.Context(), mutation)
 	if err == nil {
 		d, err = e.plane.Catalog().Delivery(d.ID, outcome.Index)
 	}
@@ -107,7 +113,9 @@ func (e *epoch) changeDelivery(r *http.Request, request api.OnDelivery, change c
 	if change.ID, err = parseDeliveryID(request.ID); err != nil {
 		return err
 	}
-	return e.commit(r.Context(), catalog.Mutation{Request: request.Request, Delivery: &change})
+	mutation := mutationFor(r.Context(), request.Once)
+	mutation.Delivery = &change
+	return e.commit(r.Context(), mutation)
 }
 
 func (e *epoch) raiseBound(r *http.Request, request api.OnDelivery) (api.None, error) {

@@ -8,7 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
@@ -30,12 +29,13 @@ type epoch struct {
 
 	changing   sync.Mutex // held while a membership change is judged and proposed
 	moving     sync.Mutex // held while segments are attached or migrated
+	detaching  sync.Mutex // held while a recording's start is raised
 	changeBell signal.Bell
 	surveyBell signal.Bell
 
 	mu        sync.Mutex
 	blocked   map[catalog.RecordingID]string // why, and what to do
-	accepting map[catalog.RecordingID]bool   // an operator has accepted their loss
+	accepting map[catalog.RecordingID]string // who has accepted their loss
 	waiting   string                         // what the membership change waits for
 	copies    map[catalog.Index]sourceView   // by running replication
 }
@@ -69,16 +69,24 @@ func (m *member) runEpoch(ctx context.Context, end context.CancelFunc, term cons
 	e := &epoch{
 		member: m, term: term, quorum: m.voters(), ctx: ctx, end: end,
 		changeBell: signal.NewBell(), surveyBell: signal.NewBell(),
-		blocked: map[catalog.RecordingID]string{}, accepting: map[catalog.RecordingID]bool{},
+		blocked: map[catalog.RecordingID]string{}, accepting: map[catalog.RecordingID]string{},
 		copies: map[catalog.Index]sourceView{},
 	}
+	if !m.awaitTime(ctx) {
+		return errEpochEnded
+	}
 	// The configuration that names these voters is earlier in the log, so it commits with this entry.
-	opened, err := e.propose(ctx, catalog.Mutation{OpenEpoch: &catalog.OpenEpoch{Leader: m.id(), Voters: idsOf(e.quorum)}})
+	opened, err := e.propose(ctx, catalog.Mutation{
+		OpenEpoch: &catalog.OpenEpoch{Leader: m.id(), Voters: idsOf(e.quorum)}, SpanJump: catalog.RandomSpanJump(),
+	})
 	if err != nil {
 		return err
 	}
 	e.number = opened.Index
 	m.log.Info().Uint64("epoch", uint64(e.number)).Int("voters", len(e.quorum)).Msg("leading")
+	if c := m.store.Catalog(); c.LastRecording == 0 && c.Format() < m.config.MaxFormat {
+		e.tryToRaiseFormat() // now, so that a new cluster serves no request in the old format
+	}
 	m.plane.Lead(e.number)
 	m.epoch.Store(e)
 	m.epochChanged.Notify()
@@ -97,7 +105,7 @@ func (m *member) runEpoch(ctx context.Context, end context.CancelFunc, term cons
 
 // duties lists what a leader does for as long as its epoch lasts. Each returns when e.ctx ends.
 func (e *epoch) duties() []func() {
-	return []func(){e.takeOver, e.driveMembership, e.enforceRetention, e.runReplications}
+	return []func(){e.takeOver, e.driveMembership, e.enforceRetention, e.runReplications, e.keepRaisingFormat}
 }
 
 // propose returns once a mutation is committed and this member's files reflect it.
@@ -106,13 +114,21 @@ func (e *epoch) propose(ctx context.Context, mutation catalog.Mutation) (outcome
 	if len(mutation.Request) > maxRequestID {
 		return outcome, fault.New(fault.TooLarge, "a request id may be %d bytes long; use a UUID or the like", maxRequestID)
 	}
-	mutation.Epoch, mutation.Time = e.number, batch.Time(time.Now().UnixNano())
-	result, err := e.raft.Propose(ctx, mutation.Encode())
+	mutation.Epoch, mutation.Time = e.number, e.clock.Now()
+	format := e.store.Catalog().Format()
+	entry, err := mutation.Within(format)
+	if err != nil {
+		return outcome, err
+	}
+	result, err := e.raft.Propose(ctx, entry.Encode())
 	if err != nil {
 		return outcome, err
 	}
 	if err := json.Unmarshal(result, &outcome); err != nil {
 		return outcome, err
+	}
+	if format == catalog.Format1 && mutation.RaiseFormat == 0 {
+		logChange(e.log, mutation, outcome)
 	}
 	if _, err := e.plane.Await(ctx, outcome.Index); err != nil {
 		return outcome, errCommittedUnseen

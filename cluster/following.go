@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"net/http"
 	"strings"
 	"syscall"
 	"time"
@@ -14,11 +13,11 @@ import (
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/cluster/internal/clock"
 	"github.com/tapedeck/tapedeck/cluster/internal/signal"
 	"github.com/tapedeck/tapedeck/cluster/internal/takeover"
 	"github.com/tapedeck/tapedeck/cluster/internal/wire"
 	"github.com/tapedeck/tapedeck/consensus"
-	"github.com/tapedeck/tapedeck/transport"
 )
 
 // keepFollowing keeps a follow stream open to the leader of the newest epoch.
@@ -77,8 +76,9 @@ type pingRequest struct {
 
 type pong struct {
 	consensus.State
-	Gone     bool `json:"gone,omitempty"`
-	Stopping bool `json:"stopping,omitempty"`
+	Gone     bool          `json:"gone,omitempty"`
+	Stopping bool          `json:"stopping,omitempty"`
+	Clock    clock.Reading `json:"clock"`
 }
 
 func (m *member) ping(ctx context.Context, request pingRequest) (pong, error) {
@@ -86,11 +86,11 @@ func (m *member) ping(ctx context.Context, request pingRequest) (pong, error) {
 	if request.Probe != nil {
 		// Only an address from the configuration is ever dialled.
 		if s, known := m.server(request.Probe.ID); known {
-			_, err := transport.Call[api.Hello](ctx, m.dialer, m.target(s), http.MethodGet, api.HelloPath, api.None{})
+			_, err := m.greet(ctx, m.target(s))
 			answer.Gone = gone(err)
 		}
 	}
-	answer.State = m.raft.State()
+	answer.State, answer.Clock = m.raft.State(), m.clock.Read()
 	return answer, nil
 }
 

@@ -17,10 +17,6 @@ import (
 	"github.com/tapedeck/tapedeck/consensus"
 )
 
-// indexGap puts a new cluster's span ids beyond any that the lost members may have used, so that a
-// reader's old cursor can never match a new span.
-const indexGap = 1 << 32
-
 // ForceNewCluster turns the data directory of a stopped member into a new cluster of one, for when
 // a majority is lost for good. The former members can no longer reach it. Each recording keeps what
 // this member holds, with a possible loss noted after that, and is returned as it then is.
@@ -77,8 +73,9 @@ func ForceNewCluster(config Config) (kept []client.Recording, err error) {
 // unconcerned is the witness of a recovery whose losses are accepted beforehand.
 type unconcerned struct{}
 
-func (unconcerned) Lost(batch.Position) error     { return nil }
-func (unconcerned) Disowned(batch.Position) error { return nil }
+func (unconcerned) Lost(batch.Position) error                   { return nil }
+func (unconcerned) Torn(batch.Position, archive.Tear) error     { return nil }
+func (unconcerned) Disowned(batch.Position, batch.SpanID) error { return nil }
 
 func syncedEnds(store *archive.Store) (ledger.Ends, error) {
 	ends := ledger.Ends{}
@@ -97,9 +94,13 @@ func syncedEnds(store *archive.Store) (ledger.Ends, error) {
 }
 
 func giveUpTheRest(store *archive.Store, self catalog.MemberID, ends ledger.Ends) error {
-	c := store.Catalog()
-	epoch := c.Index + indexGap
-	mutations := []catalog.Mutation{{OpenEpoch: &catalog.OpenEpoch{Leader: self, Voters: []catalog.MemberID{self}}}, {EndChange: true}}
+	now := batch.Time(time.Now().UnixNano())
+	c := store.Catalog().Forced(now)
+	if err := store.Restore(c); err != nil {
+		return err
+	}
+	epoch := c.Index + 1
+	mutations := []catalog.Mutation{{OpenEpoch: &catalog.OpenEpoch{Leader: self, Voters: []catalog.MemberID{self}}}}
 	var starts []catalog.StartSpan
 	for _, r := range c.Recordings {
 		if !r.Stopped {
@@ -112,7 +113,7 @@ func giveUpTheRest(store *archive.Store, self catalog.MemberID, ends ledger.Ends
 		mutations = append(mutations, catalog.Mutation{StartSpans: starts})
 	}
 	for i, mutation := range mutations {
-		mutation.Epoch, mutation.Time = epoch, batch.Time(time.Now().UnixNano())
+		mutation.Epoch, mutation.Time = epoch, now
 		if _, err := store.Apply(epoch+catalog.Index(i), mutation); err != nil {
 			return err
 		}

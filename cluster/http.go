@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"net/http/pprof"
 	"path"
+	"slices"
 
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 )
@@ -36,7 +37,7 @@ func (m *member) webRoutes() []route {
 
 // answersWhileStarting reports whether a route is of use on a member that has not entered its cluster.
 func answersWhileStarting(path string) bool {
-	return path == pagePath || path == healthPath || path == metricsPath || path == profilesPath
+	return slices.Contains([]string{pagePath, healthPath, metricsPath, profilesPath, api.MemoryPath}, path)
 }
 
 // serveProfile leaves out the command line, which may hold a secret.

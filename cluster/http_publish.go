@@ -17,6 +17,8 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/internal/admission"
 	"github.com/tapedeck/tapedeck/cluster/internal/format"
+	"github.com/tapedeck/tapedeck/cluster/internal/resume"
+	"github.com/tapedeck/tapedeck/transport"
 )
 
 // maxRanges bounds an answer. Only other producers' messages in between start a new range.
@@ -75,16 +77,17 @@ func (all ranges) withoutLast(count uint64) ranges {
 type upload struct {
 	published
 	publisher *client.Publisher
-	overlap   uint64 // how many numbers from the request's first on were stored before it
-	earlier   ranges // where the last of those lie
-	fresh     ranges // the publisher's until it is closed
+	overlap   uint64        // how many numbers from the request's first on were stored before it
+	stored    *resume.Check // compares the body with those
+	earlier   ranges        // where the last of those lie
+	fresh     ranges        // the publisher's until it is closed
 	scattered atomic.Bool
 }
 
 func (g *gateway) publish(w http.ResponseWriter, r *http.Request) error {
 	body := newUploadBody(w, r, g.wideWindows)
 	defer body.close()
-	p := parseParameters(r, "producer", "first")
+	p := parseMessagesRequest(r)
 	first := p.number("first")
 	switch encoding := r.Header.Get("Content-Encoding"); {
 	case p.Has("producer") != (first != nil) || p.Has("producer") && p.Get("producer") == "":
@@ -103,10 +106,12 @@ func (g *gateway) publish(w http.ResponseWriter, r *http.Request) error {
 		return fault.New(fault.Limit, "%s is taking %d requests to publish, which is its limit; put more messages in each", g.config.Name, maxUploads)
 	}
 	defer release()
-	u, err := g.openUpload(r.Context(), p, first)
+	// The gateway's client calls as this member, which passes the caller's name on for the log.
+	u, err := g.openUpload(transport.WithHeader(r.Context(), onBehalfOf(originOf(r.Context()).Caller)), p, first)
 	if err != nil {
 		return err
 	}
+	defer u.stored.Close()
 	body.flush = func() error { return u.publisher.Flush(r.Context()) }
 	if err = u.copyFrom(r.Context(), body, p.format); errors.Is(err, fault.Unavailable) {
 		w.Header().Set("Connection", "close") // likewise
@@ -130,19 +135,16 @@ func (g *gateway) publish(w http.ResponseWriter, r *http.Request) error {
 }
 
 // openUpload claims the producer's name, which fences an earlier try that is still on its way.
-func (g *gateway) openUpload(ctx context.Context, p *parameters, first *uint64) (*upload, error) {
+func (g *gateway) openUpload(ctx context.Context, p messagesRequest, first *uint64) (*upload, error) {
 	c, err := g.client()
 	if err != nil {
 		return nil, err
 	}
-	u := &upload{published: published{Recording: p.id}}
-	if p.channel != "" {
-		newest, err := c.Newest(ctx, client.Filter{Channel: p.channel})
-		if err != nil {
-			return nil, err
-		}
-		u.Recording = newest.ID
+	recording, err := c.Find(ctx, p.name)
+	if err != nil {
+		return nil, err
 	}
+	u := &upload{published: published{Recording: recording.ID}}
 	name := p.Get("producer")
 	u.publisher, err = c.Publisher(ctx, u.Recording, client.PublisherOptions{Name: name, OnAck: func(first client.Position, count int) {
 		u.fresh = u.fresh.with(positionRange{first, uint64(count)})
@@ -159,8 +161,14 @@ func (g *gateway) openUpload(ctx context.Context, p *parameters, first *uint64) 
 	}
 	if err != nil {
 		_ = u.publisher.Close(ctx) // it has sent nothing
+		return nil, err
 	}
-	return u, err
+	var lies client.Position
+	if u.overlap > 0 && u.earlier.count() == u.overlap {
+		lies = u.earlier[0].First // which spares a search of the whole recording
+	}
+	u.stored = resume.NewCheck(resume.NewReader(c, u.Recording, name, lies), from)
+	return u, nil
 }
 
 func (u *upload) copyFrom(ctx context.Context, body *uploadBody, f format.Format) error {
@@ -175,12 +183,18 @@ func (u *upload) copyFrom(ctx context.Context, body *uploadBody, f format.Format
 		message, err := in.Next()
 		switch {
 		case errors.Is(err, io.EOF):
-			return nil
+			return u.stored.Conclusive()
 		case err != nil:
 			return fault.From(err, fault.Invalid)
 		case u.Count < u.overlap:
+			if err := u.stored.Skip(ctx, message); err != nil {
+				return err
+			}
 			u.Duplicates++
 		default:
+			if err := u.stored.Conclusive(); err != nil {
+				return err
+			}
 			if _, err := u.publisher.PublishAsync(ctx, message); err != nil {
 				return err
 			}

@@ -40,15 +40,27 @@ func (e *epoch) start(r *http.Request, request api.Start) (client.Recording, err
 	if len(request.Producer) > maxProducerName {
 		return client.Recording{}, fault.New(fault.Invalid, "a producer's name must be 1 to %d bytes long", maxProducerName)
 	}
-	outcome, err := e.propose(r.Context(), catalog.Mutation{Request: request.Request, Create: &catalog.Create{
-		Channel: request.Channel, Stream: request.Stream, SyncLevel: request.SyncLevel,
+	stream := *cmp.Or(request.Stream, new(catalog.DefaultStream))
+	level := *cmp.Or(request.SyncLevel, new(usualLevel(e.store.Catalog(), request.Channel, stream)))
+	mutation := mutationFor(r.Context(), request.Once)
+	mutation.Create = &catalog.Create{
+		Channel: request.Channel, Stream: stream, SyncLevel: level,
 		SegmentSize: cmp.Or(request.SegmentSize, e.config.SegmentSize), Tag: batch.Tag(rand.Uint32()),
 		Producer: request.Producer, Unique: request.Unique, Start: request.Start, Exclusive: request.Exclusive || request.Start != 0, MaxActive: e.config.MaxRecordings,
-	}})
+	}
+	outcome, err := e.propose(r.Context(), mutation)
 	if err != nil {
 		return client.Recording{}, err
 	}
 	return e.presentAfterChange(r.Context(), outcome.Recording)
+}
+
+// usualLevel is the sync level of a stream's active recording, or else of its last one.
+func usualLevel(c *catalog.Catalog, channel string, stream catalog.StreamID) catalog.SyncLevel {
+	if r := cmp.Or(c.Active(channel, stream), c.Newest(channel, stream)); r != nil {
+		return r.SyncLevel
+	}
+	return catalog.SyncNone
 }
 
 // operate runs an operation on the recording in the path and describes the result. A request that
@@ -62,10 +74,16 @@ func (e *epoch) operate(r *http.Request, once api.Once, operation func(*catalog.
 	if err != nil {
 		return client.Recording{}, err
 	}
-	if _, done := c.Outcome(once.Request); !done {
+	mutation := mutationFor(r.Context(), once)
+	mutation.Recording = id
+	_, done, err := c.Repeated(mutation)
+	if err != nil {
+		return client.Recording{}, err
+	}
+	if !done {
 		recording, err := e.usable(r.Context(), id)
 		if err == nil {
-			err = operation(recording, catalog.Mutation{Request: once.Request, Recording: id})
+			err = operation(recording, mutation)
 		}
 		if err != nil {
 			return client.Recording{}, err
@@ -182,7 +200,9 @@ func (e *epoch) purge(r *http.Request, once api.Once) (api.None, error) {
 	if err != nil {
 		return api.None{}, err
 	}
-	return api.None{}, e.commit(r.Context(), catalog.Mutation{Request: once.Request, Recording: id, Purge: true})
+	mutation := mutationFor(r.Context(), once)
+	mutation.Recording, mutation.Purge = id, true
+	return api.None{}, e.commit(r.Context(), mutation)
 }
 
 // checkIsSnapshot passes a purged recording too, so that a retry gets its first outcome.
@@ -215,7 +235,9 @@ func (e *epoch) claim(r *http.Request, request api.Claim) (api.Claimed, error) {
 	if err != nil {
 		return api.Claimed{}, err
 	}
-	outcome, err := e.propose(ctx, catalog.Mutation{Request: request.Request, Recording: id, Claim: request.Name})
+	mutation := mutationFor(ctx, request.Once)
+	mutation.Recording, mutation.Claim = id, request.Name
+	outcome, err := e.propose(ctx, mutation)
 	if err != nil {
 		return api.Claimed{}, err
 	}

@@ -1,9 +1,10 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"net/http"
-	"time"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
@@ -16,19 +17,24 @@ import (
 type locator func(batch.Time) (api.Located, error)
 
 func (e *epoch) position(r *http.Request, _ api.None) (api.Located, error) {
-	written := r.URL.Query().Get("time")
-	t, err := time.Parse(time.RFC3339, written)
-	if err != nil {
-		return api.Located{}, fault.New(fault.Invalid, "time=%q is not in RFC 3339, such as 2026-03-02T09:30:00Z", written)
+	ctx, p := r.Context(), parametersOf(r)
+	query := wire.ReplayQuery{Since: new(wire.TimeOf(p.time("time"))), AllowPurged: p.flag("allow_purged")}
+	if !p.Has("time") {
+		p.refuse("the parameter time is missing; give one in RFC 3339, such as 2026-03-02T09:30:00Z")
 	}
 	id, err := recordingID(r)
-	if err == nil {
-		_, err = e.confirm(r.Context())
+	if err = cmp.Or(p.err, err); err == nil {
+		_, err = e.confirm(ctx)
 	}
 	if err != nil {
 		return api.Located{}, err
 	}
-	return e.locate(r.Context(), id, wire.TimeOf(t))
+	s, err := e.subject(ctx, id, true)
+	if err != nil {
+		return api.Located{}, err
+	}
+	found, err := s.locate(*query.Since)
+	return found, cmp.Or(err, s.checkFrontIsThere(query))
 }
 
 // locate returns a committed position. It waits for messages that were stamped before t and are
@@ -40,7 +46,9 @@ func (e *epoch) locate(ctx context.Context, id catalog.RecordingID, t batch.Time
 	}
 	now, end := s.Clock()
 	position, err := s.Log().PositionAt(t)
-	if err != nil {
+	if errors.Is(err, fault.Conflict) {
+		return api.Located{}, err
+	} else if err != nil {
 		// Retention may have overtaken the search, or damage may be under repair.
 		return api.Located{}, fault.New(fault.Unavailable, "%v", err)
 	}
@@ -59,10 +67,10 @@ func (m *member) locateAlone(r *catalog.Recording, t batch.Time) (api.Located, e
 	}
 	readable := s.View().Readable()
 	position, err := s.Log().PositionAt(t)
-	if err == nil && position >= readable && (!r.Stopped || readable < r.Stop) {
+	if err == nil && position >= readable && r.Stopped && readable < r.Stop {
 		err = fault.New(fault.Unavailable, "%s does not hold recording %d up to that time", m.config.Name, r.ID)
 	}
-	return api.Located{Position: position, Final: position < readable}, err
+	return api.Located{Position: min(position, readable), Final: position < readable}, err
 }
 
 // narrowByTime keeps a range to a query's times. end is the commit position when it was asked.

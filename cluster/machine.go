@@ -26,6 +26,10 @@ func (m machine) Apply(index catalog.Index, _ consensus.Term, command []byte) ([
 	if err != nil {
 		return nil, err
 	}
+	// In format 1 only the leader knows the caller, and logs the change itself.
+	if outcome.Index == index && m.store.Catalog().Format() >= catalog.Format2 {
+		logChange(m.log, mutation, outcome)
+	}
 	return json.Marshal(outcome)
 }
 
@@ -46,6 +50,7 @@ func (m machine) Restore(snapshot []byte) error {
 }
 
 func (m machine) changed() {
+	m.credentials.followCatalog(m.store.Catalog())
 	m.plane.CatalogChanged()
 	m.applied.Notify()
 }

@@ -9,7 +9,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -21,8 +20,11 @@ import (
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/admission"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/cluster/internal/clock"
+	"github.com/tapedeck/tapedeck/cluster/internal/ledger"
 	"github.com/tapedeck/tapedeck/cluster/internal/plane"
 	"github.com/tapedeck/tapedeck/cluster/internal/signal"
+	"github.com/tapedeck/tapedeck/cluster/internal/systemd"
 	"github.com/tapedeck/tapedeck/consensus"
 	"github.com/tapedeck/tapedeck/transport"
 )
@@ -35,7 +37,13 @@ type member struct {
 	dialer  *transport.Dialer
 	store   *archive.Store
 
+	clock   *clock.Clock
+	process string // see api.Hello
+
 	credentials *credentials
+	formerPeers formerPeers
+	// waitingCopy is set while a directory that may have gone back in time waits to hear from the others.
+	waitingCopy atomic.Pointer[memory]
 
 	// ctx ends when the member is to stop at once. Its cause says why.
 	ctx     context.Context
@@ -43,10 +51,11 @@ type member struct {
 	workers sync.WaitGroup
 
 	identity atomic.Pointer[identity]
-	// raft and plane are set before ready is closed, and never again.
-	raft  *consensus.Node
-	plane *plane.Plane
-	ready chan struct{}
+	// lineage, raft and plane are set before ready is closed, and never again.
+	lineage *ledger.Lineage
+	raft    *consensus.Node
+	plane   *plane.Plane
+	ready   chan struct{}
 
 	epoch        atomic.Pointer[epoch] // the one that this member leads
 	epochChanged signal.Broadcast
@@ -62,19 +71,31 @@ type member struct {
 
 var (
 	errStopped = errors.New("the member was asked to stop")
-	errRemoved = errors.New("this member was removed from the cluster")
+	// ErrRemoved is why a member ends that has been removed from its cluster.
+	ErrRemoved = errors.New("this member was removed from its cluster")
+	// ErrCopy is why a member ends whose directory is a copy of one that is running elsewhere.
+	ErrCopy = errors.New("this data directory is a copy of a running member's")
 )
 
 // Run runs a member until ctx ends, then hands leadership over, syncs everything and returns nil.
-// It also returns nil if the member is removed from its cluster meanwhile.
+// After ErrRemoved or ErrCopy, running it again does not help.
 func Run(ctx context.Context, config Config) error {
 	if err := config.check(); err != nil {
 		return err
 	}
+	for {
+		if err := runOnce(ctx, config); !errors.Is(err, systemd.ErrStartingOver) {
+			return err
+		}
+	}
+}
+
+func runOnce(ctx context.Context, config Config) error {
 	m := &member{
 		config: config, log: config.Log.With().Str("member", config.Name).Logger(),
 		dialer: &transport.Dialer{Agent: fmt.Sprintf("tapedeck/%s (%s)", Version, config.Name)},
-		ready:  make(chan struct{}), writeFailed: signal.NewBell(),
+		clock:  clock.New(), process: randomHex(8),
+		ready: make(chan struct{}), writeFailed: signal.NewBell(),
 		replaySlots: make(chan struct{}, config.MaxReplays), peerReplaySlots: admission.NewSlots(make(chan struct{}, peerReplays)),
 	}
 	m.readerSlots = admission.NewSlots(m.replaySlots)
@@ -88,6 +109,7 @@ func Run(ctx context.Context, config Config) error {
 	if m.store, err = archive.OpenStore(config.DataDir, archive.StoreOptions{RebuildCatalog: true, OnFailure: m.fail}); err != nil {
 		return err
 	}
+	m.credentials.followCatalog(m.store.Catalog())
 	return errors.Join(m.run(ctx), m.store.Close())
 }
 
@@ -119,12 +141,16 @@ func (m *member) run(ctx context.Context) error {
 	}
 
 	cause := context.Cause(m.ctx)
-	orderly := errors.Is(cause, errStopped) || errors.Is(cause, errRemoved)
+	unseated := errors.Is(cause, ErrRemoved) || errors.Is(cause, ErrCopy)
+	orderly := unseated || errors.Is(cause, errStopped)
 	if !orderly {
 		m.log.Debug().Err(cause).Msg("stopping at once")
 	}
 	closed := make(chan error, 1)
 	go func() { closed <- m.close(server, orderly) }()
+	if unseated {
+		return errors.Join(cause, <-closed)
+	}
 	if orderly {
 		defer m.log.Info().Str("reason", cause.Error()).Msg("stopped")
 		return <-closed
@@ -172,12 +198,17 @@ func (m *member) start() error {
 	}
 	if m.store.Rebuilding() {
 		m.log.Warn().Msg("the catalog was damaged; rebuilding it from the Raft log before touching any segment")
-		m.workers.Go(m.startPlaneOnceRebuilt)
-	} else if err := m.plane.Start(m.ctx, false); err != nil {
+		m.workers.Go(func() { m.startPlaneOnceCurrent(ledger.Suspect) })
+	} else if standing := m.lineage.Standing(); standing != ledger.Trusted {
+		m.workers.Go(func() { m.startPlaneOnceCurrent(standing) })
+	} else if err := m.plane.Start(m.ctx, ledger.Trusted); err != nil {
 		return err
 	}
 	close(m.ready)
-	for _, work := range []func(){m.keepLeading, m.keepFollowing, m.watchDisk, m.keepHeadroom, m.keepStanding} {
+	m.waitingCopy.Store(nil)
+	for _, work := range []func(){
+		m.keepLeading, m.keepFollowing, m.keepTime, m.watchDisk, m.keepHeadroom, m.keepStanding, m.keepCatalogInformed,
+	} {
 		m.workers.Go(work)
 	}
 	m.log.Info().Str("id", string(m.id())).Str("cluster", string(m.self().Cluster)).Str("address", m.address).Str("version", Version).Msg("serving")
@@ -186,14 +217,25 @@ func (m *member) start() error {
 
 var errRaftDamaged = errors.New("the Raft state is damaged")
 
-func (m *member) open() (err error) {
+func (m *member) open() error {
 	if id := m.identity.Load(); id.Cluster == "" || id.Joining {
 		if err := m.enterCluster(); err != nil {
 			return err
 		}
 	}
+	stored, err := consensus.Inspect(raftDir(m.config.DataDir))
+	if errors.Is(err, fault.Damaged) {
+		return fmt.Errorf("%w: %w", errRaftDamaged, err)
+	} else if err != nil {
+		return err
+	}
+	floor, err := m.checkLineage(stored)
+	if err != nil {
+		return err
+	}
 	m.plane = plane.New(plane.Config{
-		Self: m.id(), DataDir: m.config.DataDir, RunDir: m.config.RunDir, Store: m.store, Dialer: m.dialer, Peers: m.sources,
+		Self: m.id(), DataDir: m.config.DataDir, RunDir: m.config.RunDir,
+		Store: m.store, Dialer: m.dialer, Clock: m.clock, Peers: m.sources,
 		MaxMessageSize: int(m.config.MaxMessageSize), DiskReserve: m.config.DiskReserve,
 		CatchUpRate: m.config.CatchUpRate, ScrubRate: m.config.ScrubRate,
 		Fatal: m.fail, WriteFailed: m.onWriteFailed, Log: m.log,
@@ -201,13 +243,7 @@ func (m *member) open() (err error) {
 	m.raft, err = consensus.Open(consensus.Config{
 		Dir: raftDir(m.config.DataDir), Self: consensus.Server{ID: m.id(), Address: m.address}, Machine: machine{m},
 		Timeout: m.config.ElectionTimeout, SnapshotEvery: m.config.SnapshotEvery, Log: m.log, Fatal: m.fail,
-		Dial: func(ctx context.Context, to consensus.Server) (net.Conn, error) {
-			conn, err := m.dialer.Open(ctx, m.target(to), api.RaftPath)
-			if err != nil {
-				return nil, err
-			}
-			return conn.Raw(), nil
-		},
+		Dial: m.dialRaft, Floor: floor, Applied: func() catalog.Index { return m.store.Catalog().Index },
 	})
 	if errors.Is(err, fault.Damaged) {
 		return fmt.Errorf("%w: %w", errRaftDamaged, err)
@@ -215,19 +251,26 @@ func (m *member) open() (err error) {
 	return err
 }
 
-// startPlaneOnceRebuilt waits until the new catalog has reached the leader's, and so is no older
-// than any segment here.
-func (m *member) startPlaneOnceRebuilt() {
+// startPlaneOnceCurrent waits until a catalog that was rebuilt, or may have gone back in time, has
+// reached the leader's. Before that it could disown good segments, or lack a fence.
+func (m *member) startPlaneOnceCurrent(atBest ledger.Standing) {
 	for signal.Sleep(m.ctx, 50*time.Millisecond) {
 		ctx, cancel := context.WithTimeout(m.ctx, time.Second)
 		err := m.awaitLeadersCatalog(ctx)
 		cancel()
-		if err == nil {
-			if err := m.plane.Start(m.ctx, true); err != nil {
-				m.fail(err)
-			}
+		if err != nil {
+			continue
+		}
+		if !m.checkKnownStart(m.store.Catalog().Members[m.id()].Start) {
 			return
 		}
+		if err = m.plane.Start(m.ctx, atBest); err == nil {
+			err = m.lineage.Settle(atBest)
+		}
+		if err != nil {
+			m.fail(err)
+		}
+		return
 	}
 }
 

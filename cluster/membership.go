@@ -56,7 +56,8 @@ func errChanging(c *catalog.Change) error {
 }
 
 // beginChange lets judge see the members as they are, and commits the change that it returns, if any.
-func (e *epoch) beginChange(ctx context.Context, request catalog.RequestID, judge func(*catalog.Catalog, reports) (*catalog.Change, error)) error {
+func (e *epoch) beginChange(ctx context.Context, mutation catalog.Mutation, judge func(*catalog.Catalog, reports) (*catalog.Change, error)) error {
+	detached := e.gatherDetached(ctx)
 	found, err := e.gatherReports(ctx, e.store.Catalog().Index)
 	if err != nil {
 		return err
@@ -67,8 +68,8 @@ func (e *epoch) beginChange(ctx context.Context, request catalog.RequestID, judg
 	if err != nil {
 		return err
 	}
-	if _, done := c.Outcome(request); done {
-		return nil
+	if _, done, err := c.Repeated(mutation); done || err != nil {
+		return err
 	}
 	if e.stuck(c.Change, found) {
 		unchanging := *c
@@ -78,10 +79,15 @@ func (e *epoch) beginChange(ctx context.Context, request catalog.RequestID, judg
 	if change == nil || err != nil {
 		return err
 	}
+	// A replacement waits for the same, since its newcomer can catch up meanwhile.
+	if id, sole := detached.onlyWith(change.Remove, found); sole && change.Add == "" {
+		return fault.New(fault.Conflict, "%s first", adviseOnDetached(change.Remove, id))
+	}
 	defer e.changeBell.Ring()
 	e.log.Info().Msg("membership change: " + describeChange(change))
-	// Not ctx: the bell must not ring before the entry is applied.
-	return e.commit(e.ctx, catalog.Mutation{Request: request, BeginChange: change})
+	// The bell wakes driveMembership, which would find no change if this returned early with ctx.
+	mutation.BeginChange = change
+	return e.commit(e.ctx, mutation)
 }
 
 // stuck reports whether a removal has yet to begin and no longer could, because members that it
@@ -101,27 +107,39 @@ func (e *epoch) join(r *http.Request, request joinRequest) (api.None, error) {
 		return api.None{}, err
 	}
 	if seat, seated := e.server(request.Member); seated {
-		if seat.Address == request.Address {
-			return api.None{}, nil
-		}
-		e.changing.Lock()
-		defer e.changing.Unlock()
-		if seat, seated = e.server(request.Member); !seated {
-			return api.None{}, errEpochEnded
-		}
-		seat.Address = request.Address
-		defer e.end() // the epoch's voters have the old address
-		return api.None{}, e.raft.AddLearner(ctx, seat)
+		return api.None{}, e.move(ctx, seat, request.Address)
 	}
-	return api.None{}, e.beginChange(ctx, "", func(c *catalog.Catalog, found reports) (*catalog.Change, error) {
+	mutation := catalog.Mutation{Caller: request.Member.Name()}
+	return api.None{}, e.beginChange(ctx, mutation, func(c *catalog.Catalog, found reports) (*catalog.Change, error) {
 		if _, seated := e.server(request.Member); seated || c.Change != nil && c.Change.Add == request.Member {
 			return nil, nil
 		}
 		if request.Seated {
-			return nil, fault.New(fault.NotFound, "%s was removed from cluster %s", request.Member.Name(), e.self().Cluster)
+			return nil, fault.New(fault.NotFound, "%s has no seat in cluster %s", request.Member.Name(), e.self().Cluster)
+		}
+		if err := checkReadsFormat(r, c); err != nil {
+			return nil, err
 		}
 		return e.judgeJoin(c, found, request)
 	})
+}
+
+// move gives a seat a new address, unless the member still answers at the old one.
+func (e *epoch) move(ctx context.Context, seat consensus.Server, to string) error {
+	if seat.Address == to {
+		return nil
+	}
+	if e.answersElsewhere(ctx, seat, to) {
+		return errStillAnswers(seat)
+	}
+	e.changing.Lock()
+	defer e.changing.Unlock()
+	if now, _ := e.server(seat.ID); now != seat {
+		return errEpochEnded
+	}
+	seat.Address = to
+	defer e.end() // the epoch's voters have the old address
+	return e.raft.AddLearner(ctx, seat)
 }
 
 func (e *epoch) judgeJoin(c *catalog.Catalog, found reports, request joinRequest) (*catalog.Change, error) {
@@ -142,18 +160,19 @@ func (e *epoch) judgeJoin(c *catalog.Catalog, found reports, request joinRequest
 	if earlier != nil {
 		again := earlier.Add != "" && !found.up(earlier.Add) && (earlier.Add.Name() == name || earlier.Remove != "" && earlier.Remove.Name() == request.Replace)
 		if seat, _ := e.server(earlier.Add); !again || seat.Voter {
-			return nil, errChanging(earlier)
+			return nil, fault.New(fault.Unavailable, "it is not this member's turn yet: %s", describeChange(earlier))
 		}
 	}
+	// A member is started with the same line ever after, and the name in it may be another's by now.
+	hasSeat := change.Remove != ""
+	leftover := hasSeat || slices.Contains(c.Replacements, catalog.Replacement{Newcomer: name, Replaced: request.Replace})
 	old, err := e.named(request.Replace)
 	switch {
 	case earlier != nil && earlier.Remove != "":
 		change.Remove = earlier.Remove
-	case request.Replace == "" || err != nil && change.Remove != "": // the same line again, on a wiped disk
+	case request.Replace == "" || leftover:
 	case err != nil:
 		return nil, err
-	case change.Remove != "" && change.Remove != old.ID:
-		return nil, fault.New(fault.Conflict, "%s already has a seat, so it cannot take that of %s; choose another name", name, request.Replace)
 	default:
 		change.Remove = old.ID
 	}
@@ -192,7 +211,7 @@ func (e *epoch) replaceMember(r *http.Request, request api.Named) (api.Member, e
 // remove begins the change that plan makes for a member's departure, and returns that member.
 func (e *epoch) remove(ctx context.Context, request api.Named, plan func(*catalog.Catalog, consensus.Server) (*catalog.Change, error)) (api.Member, error) {
 	leaving, unknown := e.named(request.Name)
-	err := e.beginChange(ctx, request.Request, func(c *catalog.Catalog, found reports) (*catalog.Change, error) {
+	err := e.beginChange(ctx, mutationFor(ctx, request.Once), func(c *catalog.Catalog, found reports) (*catalog.Change, error) {
 		if unknown != nil || c.Change != nil && c.Change.Remove == leaving.ID {
 			return nil, unknown
 		}
@@ -217,7 +236,7 @@ func (e *epoch) judgeRemoval(c *catalog.Catalog, found reports, change *catalog.
 		return fault.New(fault.Conflict, "without %s only %d of %d voters would be up, which is no majority; bring the others back or replace them first",
 			leaving, len(up), len(remaining))
 	case found.up(change.Remove):
-		return nil
+		return nil // the others can still copy from it, and the removal waits until they have
 	}
 	for _, r := range c.Recordings {
 		if e.whyBlocked(r.ID) != "" || r.Stopped && !slices.ContainsFunc(up, func(id catalog.MemberID) bool { return found.holdsWhole(id, r) }) {

@@ -6,6 +6,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
 )
 
 // metricsHandler has a registry of its own, since one process may run several members.
@@ -33,6 +36,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		v, fresh = c.examine()
 		c.plane.Meters.Collect(out)
 		c.collectRaft(s)
+		c.collectReplications(s)
 	}
 	s.gauge("ready", "1 if the member has a leader, and is live and trusted.", oneIf(v != nil && c.unready(v, fresh) == nil))
 	if v != nil {
@@ -53,12 +57,35 @@ func (c collector) collectRaft(s scrape) {
 	s.counter("elections_total", "Elections in the cluster's life, planned handovers included: the Raft term.", float64(state.Term))
 	s.gauge("blocked_recordings", "Recordings that may have lost messages and wait for help. Only the leader counts them.", float64(blocked))
 	s.gauge("disk_stalled_seconds", "How long the oldest unfinished write or sync has been running.", c.stalled().Seconds())
+	s.gauge("clock_skew_seconds", "How far the member's clock is ahead of the time that the voters agree on.", c.clock.Skew().Seconds())
 	s.gauge("replays", "Readers that the member is serving.", float64(len(c.replaySlots)))
 	s.gauge("replays_limit", "The max_replays setting.", float64(cap(c.replaySlots)))
 }
 
+// collectReplications counts on the leader alone, which runs them.
+func (c collector) collectReplications(s scrape) {
+	var running, heldUp, failed float64
+	if e := c.epoch.Load(); e != nil {
+		views, _ := c.ownSourceViews(e.ctx, api.None{})
+		for _, r := range c.store.Catalog().Recordings {
+			switch p := r.Replication; {
+			case r.Replicating() && views[p.ID].trouble() != "":
+				heldUp++
+			case r.Replicating():
+				running++
+			case p != nil && p.State == catalog.ReplicationFailed:
+				failed++
+			}
+		}
+	}
+	const help = "Copies from other clusters. Only the leader counts them."
+	s.gauge("replications", help, running, "state", "running")
+	s.gauge("replications", help, heldUp, "state", "held_up")
+	s.gauge("replications", help, failed, "state", "failed")
+}
+
 func (c collector) collectVitals(s scrape, v *vitals) {
-	damaged, stopped := 0, 0
+	damaged, stopped, losses := 0, 0, len(v.Losses)
 	for _, h := range v.Holdings {
 		damaged += len(h.Damage)
 	}
@@ -66,10 +93,19 @@ func (c collector) collectVitals(s scrape, v *vitals) {
 		if r.Stopped {
 			stopped++
 		}
+		for _, loss := range r.Losses {
+			if unacknowledged(loss) {
+				losses++
+			}
+		}
 	}
 	const recordings = "Recordings in the catalog."
 	s.gauge("recordings", recordings, float64(len(v.catalog.Recordings)-stopped), "state", "active")
 	s.gauge("recordings", recordings, float64(stopped), "state", "stopped")
+	s.gauge("cluster_format", "The cluster's format version.", float64(v.catalog.Format()))
+	s.gauge("unacknowledged_losses", "Losses of acknowledged messages that wait for an operator to accept them.", float64(losses))
+	s.gauge("troubles", "Things that keep failing on the member, such as a reload of its tokens. Status names them.",
+		float64(len(v.Troubles)+len(c.troubles())))
 	s.gauge("membership_changing", "1 during a membership change.", oneIf(v.catalog.Change != nil))
 	s.gauge("suspect", "1 if the member may have lost messages that it acknowledged.", oneIf(v.suspect()))
 	s.gauge("damaged_places", "Damaged places that are known and not yet repaired.", float64(damaged))

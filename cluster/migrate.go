@@ -1,10 +1,12 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"time"
 
+	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/client"
@@ -49,6 +51,9 @@ func (e *epoch) migrateSegments(r *http.Request, request api.Migrate) (client.Re
 			migrate.Producers, err = e.producersAtStop(ctx, destination)
 		}
 		if err == nil {
+			err = e.checkTimeGoesOn(ctx, source, destination)
+		}
+		if err == nil {
 			migrate.SourceProducers, err = e.producersAtStop(ctx, source)
 		}
 		if err != nil {
@@ -57,6 +62,33 @@ func (e *epoch) migrateSegments(r *http.Request, request api.Migrate) (client.Re
 		mutation.Migrate = migrate
 		return e.commit(ctx, mutation)
 	})
+}
+
+// checkTimeGoesOn refuses a migration after which a message would be older than the one before it.
+// Searches by time and age limits rest on their order.
+func (e *epoch) checkTimeGoesOn(ctx context.Context, source, destination *catalog.Recording) error {
+	front, back := destination, source
+	if source.Stop == destination.Start {
+		front, back = source, destination
+	}
+	_, frontEnds, frontErr := e.timesOf(ctx, front.ID)
+	backBegins, _, backErr := e.timesOf(ctx, back.ID)
+	if err := cmp.Or(frontErr, backErr); err != nil {
+		return err
+	}
+	if backBegins != 0 && backBegins < frontEnds {
+		return fault.New(fault.Conflict, "recording %d ends at %s and recording %d begins earlier, at %s, so time would go back; "+
+			"leave them apart, or replay the one into a new recording", front.ID, formatTime(frontEnds), back.ID, formatTime(backBegins))
+	}
+	return nil
+}
+
+func (e *epoch) timesOf(ctx context.Context, id catalog.RecordingID) (oldest, newest batch.Time, err error) {
+	s, _, err := e.whole(ctx, id)
+	if err != nil {
+		return 0, 0, err
+	}
+	return s.Log().Times()
 }
 
 func (e *epoch) producersAtStop(ctx context.Context, r *catalog.Recording) ([]byte, error) {

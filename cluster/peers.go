@@ -10,6 +10,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/consensus"
 	"github.com/tapedeck/tapedeck/transport"
 )
@@ -19,6 +20,10 @@ const peerTimeout = time.Second
 
 func (m *member) target(s consensus.Server) transport.Target {
 	return transport.Target{Address: s.Address, Identity: transport.Identity{Cluster: m.self().Cluster, Member: s.ID}}
+}
+
+func (m *member) greet(ctx context.Context, to transport.Target) (api.Hello, error) {
+	return transport.Call[api.Hello](ctx, m.dialer, to, http.MethodGet, api.HelloPath, api.None{})
 }
 
 func (m *member) server(id catalog.MemberID) (consensus.Server, bool) {
@@ -68,10 +73,11 @@ func (m *member) sources() []transport.Target {
 
 // answer is one member's reply to a question put to several.
 type answer[Out any] struct {
-	from consensus.Server
-	out  Out
-	err  error
-	took time.Duration
+	from  consensus.Server
+	out   Out
+	err   error
+	asked time.Time
+	took  time.Duration
 }
 
 // ask puts a question to the members at once, and returns a channel with room for every answer.
@@ -80,13 +86,13 @@ func ask[In, Out any](ctx context.Context, m *member, members []consensus.Server
 	answers := make(chan answer[Out], len(members))
 	for _, s := range members {
 		m.workers.Go(func() {
-			a, began := answer[Out]{from: s}, time.Now()
+			a := answer[Out]{from: s, asked: time.Now()}
 			if s.ID == m.id() {
 				a.out, a.err = serve(ctx, in)
 			} else {
 				a.out, a.err = transport.Call[Out](ctx, m.dialer, m.target(s), http.MethodPost, path, in)
 			}
-			a.took = time.Since(began)
+			a.took = time.Since(a.asked)
 			answers <- a
 		})
 	}

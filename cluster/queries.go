@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -21,7 +22,8 @@ func describeCatalog(r *catalog.Recording) client.Recording {
 	out := client.Recording{
 		ID: r.ID, Channel: r.Channel, Stream: r.Stream, State: client.RecordingActive, Start: r.Start, End: r.Settled(),
 		SyncLevel: r.SyncLevel, SegmentSize: r.SegmentSize, Created: r.Created.Std().UTC(),
-		DetachedFrom: r.DeletedBelow, Retention: r.Retention, Holds: r.Holds, Replication: describeReplication(r.Replication),
+		DetachedFrom: r.DeletedBelow, Detached: r.Detached(),
+		Retention: r.Retention, Holds: r.Holds, Replication: describeReplication(r.Replication),
 	}
 	out.ProducerNames = slices.Sorted(maps.Keys(r.Claims))
 	if r.Stopped {
@@ -32,7 +34,20 @@ func describeCatalog(r *catalog.Recording) client.Recording {
 			out.PossibleLosses = append(out.PossibleLosses, client.PossibleLoss{Position: cut.Position, Accepted: cut.Time.Std().UTC()})
 		}
 	}
+	for _, loss := range r.Losses {
+		out.PossibleLosses = append(out.PossibleLosses, describeLoss(loss))
+	}
+	for _, lease := range r.Leases {
+		out.Leases = append(out.Leases, client.Lease{Name: lease.Name, Position: lease.Position, Lapses: lease.Lapses.Std().UTC()})
+	}
 	return out
+}
+
+func describeLoss(loss catalog.Loss) client.PossibleLoss {
+	return client.PossibleLoss{
+		Position: loss.Position, Accepted: loss.Time.Std().UTC(),
+		Count: uint64(loss.End - loss.Position), SetAsideOn: loss.Member.Name(), Unacknowledged: !loss.Acknowledged,
+	}
 }
 
 // present describes a recording as this member sees it.
@@ -76,6 +91,7 @@ func (e *epoch) describe(r *http.Request, _ api.None) (client.Recording, error) 
 type listing struct {
 	client.Filter
 	newestFirst, copiesOnly bool
+	named                   bool // only the recording that the channel's name means
 }
 
 func parseListing(query url.Values) (l listing, err error) {
@@ -94,7 +110,9 @@ func parseListing(query url.Values) (l listing, err error) {
 	if l.newestFirst = query.Get("order") == "newest"; query.Has("order") && !l.newestFirst && query.Get("order") != "oldest" {
 		err = fault.New(fault.Invalid, "order=%q is neither oldest nor newest", query.Get("order"))
 	}
-	return l, err
+	flags := parameters{Values: query}
+	l.named = flags.flag("named")
+	return l, cmp.Or(err, flags.err)
 }
 
 func (l listing) matches(r *catalog.Recording) bool {
@@ -127,6 +145,12 @@ func (e *epoch) list(r *http.Request, _ api.None) ([]client.Recording, error) {
 
 func (e *epoch) listed(ctx context.Context, l listing) ([]client.Recording, error) {
 	c, err := e.confirm(ctx)
+	if err == nil && l.named {
+		var meant *catalog.Recording
+		if meant, err = c.Named(l.Channel, l.Stream); err == nil {
+			l.Stream, l.newestFirst, l.Limit = &meant.Stream, true, 1
+		}
+	}
 	if err == nil {
 		c, err = e.awaitTakeover(ctx, l.selectFrom(c)...)
 	}

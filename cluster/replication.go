@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"math/rand/v2"
 	"net/http"
@@ -29,9 +30,12 @@ func (e *epoch) replicate(r *http.Request, request api.Replicate) (out api.Repli
 	if err != nil {
 		return out, err
 	}
-	outcome, done := c.Outcome(request.Request)
+	mutation := mutationFor(ctx, request.Once)
+	outcome, done, err := c.Repeated(mutation)
+	if err != nil {
+		return out, err
+	}
 	if !done {
-		var mutation catalog.Mutation
 		if mutation, out.Until, err = e.planReplication(ctx, request); err == nil {
 			outcome, err = e.propose(ctx, mutation)
 		}
@@ -61,12 +65,11 @@ func (e *epoch) planReplication(ctx context.Context, request api.Replicate) (mut
 	if s.cluster == e.self().Cluster {
 		return mutation, 0, fault.New(fault.Invalid, "the source is this same cluster; send the request to the cluster that is to get the copy")
 	}
-	var theirs client.Recording
+	name := client.Name{Text: request.Channel, Stream: request.Stream, ByName: true}
 	if request.Recording != 0 {
-		theirs, err = s.Describe(ctx, request.Recording)
-	} else {
-		theirs, err = s.Newest(ctx, client.Filter{Channel: request.Channel})
+		name = client.Name{Text: fmt.Sprint(request.Recording), Stream: request.Stream, ByID: !request.Unambiguous}
 	}
+	theirs, err := s.Find(ctx, name)
 	if err != nil {
 		return mutation, 0, fromSource(err)
 	}
@@ -80,7 +83,8 @@ func (e *epoch) planReplication(ctx context.Context, request api.Replicate) (mut
 		until = *at
 	}
 	terms := &catalog.Source{Addresses: s.addresses, Cluster: s.cluster, Recording: theirs.ID, Until: until, Follow: request.Follow, ThroughStops: request.ThroughStops}
-	mutation.Request, mutation.Recording = request.Request, request.Into
+	mutation = mutationFor(ctx, request.Once)
+	mutation.Recording = request.Into
 	if request.Into == 0 && !request.New {
 		mutation.Recording = counterpart(e.plane.Catalog(), e.self().Cluster, s.cluster, theirs)
 	}
@@ -88,11 +92,19 @@ func (e *epoch) planReplication(ctx context.Context, request api.Replicate) (mut
 		mutation.Replicate = terms
 		return mutation, until, e.checkDestination(ctx, s, theirs, mutation.Recording)
 	}
+	if err := e.checkChannel(theirs.Channel); err != nil {
+		return mutation, 0, err
+	}
+	if theirs.Retention != (client.Retention{}) && e.plane.Catalog().Active(theirs.Channel, theirs.Stream) == nil {
+		if theirs.Start, err = e.leaseForNewCopy(ctx, s, theirs); err != nil {
+			return mutation, 0, err
+		}
+	}
 	mutation.Create = &catalog.Create{
 		Channel: theirs.Channel, Stream: theirs.Stream, SyncLevel: theirs.SyncLevel, SegmentSize: theirs.SegmentSize, Tag: batch.Tag(rand.Uint32()),
 		Start: theirs.Start, MaxActive: e.config.MaxRecordings, Source: terms, Unique: !request.New,
 	}
-	return mutation, until, e.checkChannel(theirs.Channel)
+	return mutation, until, nil
 }
 
 // counterpart returns the newest copy of another cluster's recording, or else its original, or 0.
@@ -149,6 +161,16 @@ type sourceView struct {
 	Heard   bool           `json:"heard"`
 	Live    bool           `json:"live"`
 	Problem string         `json:"problem,omitempty"`
+	// Newer is a later recording of the source's channel, of which there is no copy here.
+	Newer catalog.RecordingID `json:"newer,omitempty"`
+}
+
+// trouble is empty while the replication does all that its user expects.
+func (v sourceView) trouble() string {
+	if v.Problem == "" && v.Newer != 0 {
+		return fmt.Sprintf("the source's channel has gone on in recording %d, which is not being copied; replicate the channel again", v.Newer)
+	}
+	return v.Problem
 }
 
 type sourceViews = map[catalog.Index]sourceView
@@ -176,7 +198,7 @@ func describeReplication(p *catalog.Replication) *client.Replication {
 
 // addTo completes the description of a recording that is being copied into.
 func (v sourceView) addTo(out *client.Recording, p *catalog.Replication) {
-	out.Replication.Live, out.Replication.Problem = v.Live, v.Problem
+	out.Replication.Live, out.Replication.Problem = v.Live, v.trouble()
 	if v.Heard {
 		out.Replication.Lag = new(uint64(max(min(v.End, p.Until), out.End) - out.End))
 	}

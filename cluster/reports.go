@@ -2,11 +2,13 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"time"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/plane"
 	"github.com/tapedeck/tapedeck/cluster/internal/signal"
@@ -24,10 +26,12 @@ type reportRequest struct {
 // report is what a member says of itself.
 type report struct {
 	plane.Report
-	Term     consensus.Term `json:"term"`
-	Stopping bool           `json:"stopping,omitempty"`
-	Version  string         `json:"version"`
-	Waited   time.Duration  `json:"waited"`
+	Term      consensus.Term `json:"term"`
+	Stopping  bool           `json:"stopping,omitempty"`
+	Version   string         `json:"version"`
+	Waited    time.Duration  `json:"waited"`
+	MaxFormat catalog.Format `json:"max_format,omitempty"`
+	Skew      time.Duration  `json:"skew,omitempty"`
 
 	// Only a leader has these.
 	Epoch         catalog.Index                  `json:"epoch,omitempty"`
@@ -43,6 +47,8 @@ func (m *member) report(ctx context.Context, request reportRequest) (report, err
 	}
 	state := m.raft.State()
 	out.Term, out.Stopping = state.Term, m.stopping.Load()
+	out.MaxFormat, out.Skew = m.config.MaxFormat, m.clock.Skew()
+	out.Troubles = append(out.Troubles, m.troubles()...)
 	if e := m.epoch.Load(); e != nil && state.Leading {
 		e.mu.Lock()
 		defer e.mu.Unlock()
@@ -51,17 +57,37 @@ func (m *member) report(ctx context.Context, request reportRequest) (report, err
 	return out, nil
 }
 
+// troubles lists what is wrong outside the data plane. Each goes after the member's name in a sentence.
+func (m *member) troubles() []string {
+	troubles := m.credentials.troubles()
+	if former := m.formerTrouble(); former != "" {
+		troubles = append(troubles, former)
+	}
+	if m.raft.State().Leading && !m.clock.Known() {
+		troubles = append(troubles, "cannot lead until a majority agrees on the time; set the clocks, or start the other members")
+	}
+	return troubles
+}
+
 // reports holds the answer of every member that is up.
 type reports map[catalog.MemberID]answer[report]
 
 func (m *member) gatherReports(ctx context.Context, settle catalog.Index) (reports, error) {
-	found := reports{}
+	found, _, err := m.gatherReportsAndRefusals(ctx, settle)
+	return found, err
+}
+
+// gatherReportsAndRefusals also returns what the members say that run but cannot report yet.
+func (m *member) gatherReportsAndRefusals(ctx context.Context, settle catalog.Index) (reports, map[catalog.MemberID]error, error) {
+	found, refusals := reports{}, map[catalog.MemberID]error{}
 	for a := range poll(ctx, m, m.raft.Servers(), peerTimeout, api.ReportPath, m.report, reportRequest{Settle: settle}) {
 		if a.err == nil {
 			found[a.from.ID] = a
+		} else if errors.Is(a.err, fault.Unavailable) {
+			refusals[a.from.ID] = a.err
 		}
 	}
-	return found, m.pollCutShort(ctx)
+	return found, refusals, m.pollCutShort(ctx)
 }
 
 func (found reports) up(id catalog.MemberID) bool {

@@ -3,113 +3,123 @@ package cluster
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"time"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
-	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/signal"
 	"github.com/tapedeck/tapedeck/cluster/internal/wire"
 )
 
-// resolveQuery turns a reader's query into exact positions. Only a confirmed leader knows where an
-// active recording ends. Without one, this member still serves what it knows to be committed.
-func (m *member) resolveQuery(ctx context.Context, query wire.ReplayQuery) (want wire.ReplayRange, err error) {
+// resolveQuery turns a reader's query into exact positions. Only a confirmed leader knows what the
+// recordings are and where they end, so a member answers by itself only for a reader that accepts that.
+func (m *member) resolveQuery(ctx context.Context, query wire.ReplayQuery) (plan wire.ReplayPlan, err error) {
 	const patience = 3 * leaderWait / 2
 	asking, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	for ok := true; ok; ok = signal.Sleep(asking, 20*time.Millisecond) {
-		want, err = askLeader[wire.ReplayRange](asking, m, api.ResolvePath, query)
+		plan, err = m.askLeaderToResolve(asking, query)
 		if errors.Is(err, fault.Blocked) {
 			break
 		}
 		if !errors.Is(err, fault.Unavailable) && !errors.Is(err, fault.OutcomeUnknown) && !errors.Is(err, fault.WrongTarget) {
-			return want, err
+			return plan, err
 		}
 	}
-	c := m.plane.Catalog()
-	if c == nil {
-		return want, err
+	if errors.Is(err, fault.Blocked) && m.awaitLeadersCatalog(asking) == nil {
+		if known, bounded := m.resolveBlocked(asking, query); bounded {
+			return known, nil
+		}
 	}
-	r, unknown := subjectOf(c, query)
-	if unknown != nil {
-		return want, err
+	if !query.Stale || m.plane.Catalog() == nil {
+		return plan, fmt.Errorf("%w; --stale reads what a member has, which may be out of date", err)
 	}
-	committed := m.present(r, "").End
-	known, unknown := rangeOf(c, r, query, committed, func(t batch.Time) (api.Located, error) { return m.locateAlone(r, t) })
-	if unknown != nil || !r.Stopped && !query.Follow && (query.Length == nil || uint64(known.Until-known.From.Position) < *query.Length) {
-		return want, err
-	}
-	known.Unconfirmed = query.Channel != "" || r.Stopped && (query.Follow || known.Until == r.Stop)
-	return known, nil
+	plan, err = m.planAlone(m.plane.Catalog(), query)
+	plan.Unconfirmed = true
+	return plan, err
 }
 
-func (e *epoch) resolve(request *http.Request, query wire.ReplayQuery) (wire.ReplayRange, error) {
-	c, err := e.confirm(request.Context())
-	if err != nil {
-		return wire.ReplayRange{}, err
+// askLeaderToResolve sends a leader that reads only format 1 none of the fields that it would refuse.
+// Its answer has no tag, which tells the client that they were not heeded.
+func (m *member) askLeaderToResolve(ctx context.Context, query wire.ReplayQuery) (wire.ReplayPlan, error) {
+	if m.store.Catalog().Format() == catalog.Format1 {
+		e, leader, err := m.findLeader(ctx)
+		if err != nil {
+			return wire.ReplayPlan{}, err
+		}
+		if e == nil {
+			hello, err := m.greet(ctx, leader)
+			if err != nil {
+				return wire.ReplayPlan{}, fault.From(err, fault.Unavailable)
+			}
+			if hello.MaxFormat == 0 {
+				query.Stream, query.Unambiguous, query.Chain, query.AllowPurged, query.Stale = nil, false, false, false, false
+			}
+		}
 	}
-	r, err := subjectOf(c, query)
-	if err == nil {
-		_, err = e.usable(request.Context(), r.ID)
+	return askLeader[wire.ReplayPlan](ctx, m, api.ResolvePath, query)
+}
+
+// resolveBlocked serves a blocked recording as far as no loss can reach: its end is in doubt, but not
+// what the leader's catalog shows to be committed.
+func (m *member) resolveBlocked(ctx context.Context, query wire.ReplayQuery) (plan wire.ReplayPlan, bounded bool) {
+	c, err := m.plane.Await(ctx, m.store.Catalog().Index)
+	if err != nil {
+		return plan, false
+	}
+	if plan, err = m.planAlone(c, query); err != nil {
+		return plan, false
+	}
+	var count uint64
+	for _, part := range append(plan.Then, plan.ReplayRange) {
+		count += uint64(part.Until - part.From.Position)
+	}
+	return plan, query.Follow || query.Length != nil && count == *query.Length
+}
+
+// planAlone answers a query from this member's own files.
+func (m *member) planAlone(c *catalog.Catalog, query wire.ReplayQuery) (wire.ReplayPlan, error) {
+	return planReplay(c, query, func(r *catalog.Recording) (subject, error) {
+		s, err := m.plane.Stream(r.ID)
+		if err != nil {
+			return subject{}, err
+		}
+		locate := func(t batch.Time) (api.Located, error) { return m.locateAlone(r, t) }
+		return subject{recording: r, asOf: c.Index, end: m.present(r, "").End, log: s.Log(), locate: locate, newest: m.store.Catalog}, nil
+	})
+}
+
+func (e *epoch) resolve(request *http.Request, query wire.ReplayQuery) (wire.ReplayPlan, error) {
+	ctx := request.Context()
+	c, err := e.confirm(ctx)
+	if err != nil {
+		return wire.ReplayPlan{}, err
+	}
+	return planReplay(c, query, func(r *catalog.Recording) (subject, error) { return e.subject(ctx, r.ID, query.ByTime()) })
+}
+
+// subject opens a recording for a replay. Only a search by time needs this leader to hold all of it.
+func (e *epoch) subject(ctx context.Context, id catalog.RecordingID, byTime bool) (subject, error) {
+	_, err := e.usable(ctx, id)
+	if err == nil && byTime {
+		_, _, err = e.whole(ctx, id)
 	}
 	if err != nil {
-		return wire.ReplayRange{}, err
+		return subject{}, err
 	}
-	s, err := e.plane.Stream(r.ID)
+	s, err := e.plane.Stream(id)
 	if err != nil {
-		return wire.ReplayRange{}, err
+		return subject{}, err
 	}
 	// The catalog first: a cut after it then shows as one that the reader has yet to meet.
 	c, v := e.plane.Catalog(), s.View()
 	if !v.Leading && !v.Recording.Stopped {
-		return wire.ReplayRange{}, errEpochEnded
+		return subject{}, errEpochEnded
 	}
-	return rangeOf(c, v.Recording, query, v.Commit, func(t batch.Time) (api.Located, error) { return e.locate(request.Context(), r.ID, t) })
-}
-
-func subjectOf(c *catalog.Catalog, query wire.ReplayQuery) (*catalog.Recording, error) {
-	if query.Channel == "" {
-		return c.Recording(query.Recording)
-	}
-	newest := listing{Filter: client.Filter{Channel: query.Channel, Limit: 1}, newestFirst: true}.selectFrom(c)
-	if len(newest) == 0 {
-		return nil, fault.New(fault.NotFound, "there is no recording of channel %q; list the recordings to see what there is", query.Channel)
-	}
-	return c.Recording(newest[0])
-}
-
-func rangeOf(c *catalog.Catalog, r *catalog.Recording, query wire.ReplayQuery, end batch.Position, locate locator) (wire.ReplayRange, error) {
-	from := catalog.Cursor{Position: r.Start}
-	if query.From != nil {
-		from = *query.From
-	}
-	if err := r.CheckCursor(from); err != nil {
-		return wire.ReplayRange{}, err
-	}
-	switch {
-	case from.Position < r.Start:
-		return wire.ReplayRange{}, fault.New(fault.Purged, "position %d is out of range: recording %d now starts at %d; go on from there",
-			from.Position, r.ID, r.Start).At(r.Start)
-	case from.Position > end:
-		return wire.ReplayRange{}, outOfRange(r, from.Position, end)
-	}
-	want := wire.ReplayRange{Recording: r.ID, From: r.CursorAt(from.Position), Until: end, AsOf: c.Index, Mode: query.Mode}
-	if query.Follow {
-		want.Until = catalog.Unbounded
-	}
-	if err := narrowByTime(&want, r, query, end, locate); err != nil {
-		return wire.ReplayRange{}, err
-	}
-	switch {
-	case query.Length == nil:
-	case want.Pending.Since != nil && *query.Length > 0:
-		want.Pending.Length = query.Length
-	case *query.Length < uint64(want.Until-want.From.Position):
-		want.Until = want.From.Position + batch.Position(*query.Length)
-	}
-	return want, nil
+	locate := func(t batch.Time) (api.Located, error) { return e.locate(ctx, id, t) }
+	return subject{recording: v.Recording, asOf: c.Index, end: v.Commit, log: s.Log(), locate: locate, newest: e.store.Catalog}, nil
 }

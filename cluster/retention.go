@@ -1,8 +1,10 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"math"
 	"net/http"
 	"time"
 
@@ -31,49 +33,52 @@ func (e *epoch) setRetention(r *http.Request, request api.Retain) (client.Record
 	})
 }
 
-func (e *epoch) setHold(r *http.Request, request api.Hold) (client.Recording, error) {
-	if request.Position == nil {
-		return client.Recording{}, errNoPosition
+// previewRetention says what some limits would delete if they were set now.
+func (e *epoch) previewRetention(r *http.Request, _ api.None) (api.Expiry, error) {
+	p := parametersOf(r)
+	limit := func(name string) int64 { return int64(min(*cmp.Or(p.number(name), new(uint64)), math.MaxInt64)) }
+	limits := catalog.Retention{MaxBytes: limit("max_bytes"), MaxAge: time.Duration(limit("max_age_ns"))}
+	id, err := recordingID(r)
+	if err = cmp.Or(p.err, err); err == nil {
+		_, err = e.confirm(r.Context())
 	}
-	return e.operate(r, request.Once, func(recording *catalog.Recording, mutation catalog.Mutation) error {
-		if end := e.present(recording, "").End; *request.Position > end {
-			return outOfRange(recording, *request.Position, end)
-		}
-		mutation.Hold = &catalog.Hold{Name: request.Name, Position: *request.Position}
-		return e.commit(r.Context(), mutation)
-	})
+	if err != nil {
+		return api.Expiry{}, err
+	}
+	s, v, err := e.whole(r.Context(), id)
+	if err != nil {
+		return api.Expiry{}, err
+	}
+	start, err := e.retainedFrom(s, v, limits)
+	if err != nil {
+		return api.Expiry{}, fault.New(fault.Unavailable, "%v", err)
+	}
+	return api.Expiry{First: v.Recording.Start, End: start}, nil
 }
 
-func (e *epoch) releaseHold(r *http.Request, request api.Hold) (client.Recording, error) {
-	if request.Name == "" {
-		return client.Recording{}, fault.New(fault.Invalid, "the request names no hold; add a name")
-	}
-	return e.operate(r, request.Once, func(_ *catalog.Recording, mutation catalog.Mutation) error {
-		mutation.Release = request.Name
-		return e.commit(r.Context(), mutation)
-	})
-}
-
-// enforceRetention purges the segments that have outlived their recording's limits. A hold that is
-// set meanwhile is safe, since the state machine judges each purge again.
+// enforceRetention purges the segments that have outlived their recording's limits, and ends lapsed
+// leases. A hold that is set meanwhile is safe, since the state machine judges each purge again.
 func (e *epoch) enforceRetention() {
 	log := e.log.Sample(&zerolog.BurstSampler{Burst: 1, Period: time.Minute})
 	var agesChecked time.Time
 	for signal.Sleep(e.ctx, sizeCheckEvery) {
-		changed, limited, ages := e.plane.Changed.Next(), false, time.Since(agesChecked) >= ageCheckEvery
-		if ages {
+		changed, idle := e.plane.Changed.Next(), true
+		byAge := time.Since(agesChecked) >= ageCheckEvery
+		if byAge {
 			agesChecked = time.Now()
 		}
 		for _, r := range e.plane.Catalog().Recordings {
-			if r.Retention == (catalog.Retention{}) {
+			if r.Retention == (catalog.Retention{}) && r.Leases == nil {
 				continue
 			}
-			limited = true
-			if err := e.expire(e.ctx, r.ID, ages); err != nil && e.ctx.Err() == nil && !errors.Is(err, fault.Unavailable) && !errors.Is(err, fault.Conflict) {
+			idle = false
+			err := errors.Join(e.endLapsedLeases(r), e.expire(r.ID, byAge))
+			overtaken := errors.Is(err, fault.Unavailable) || errors.Is(err, fault.Conflict) || errors.Is(err, fault.NotFound)
+			if err != nil && e.ctx.Err() == nil && !overtaken {
 				log.Warn().Err(err).Uint64("recording", uint64(r.ID)).Msg("cannot apply the retention limits yet")
 			}
 		}
-		if !limited {
+		if idle {
 			select {
 			case <-changed:
 			case <-e.ctx.Done():
@@ -82,41 +87,101 @@ func (e *epoch) enforceRetention() {
 	}
 }
 
-func (e *epoch) expire(ctx context.Context, id catalog.RecordingID, byAge bool) error {
+func (e *epoch) expire(id catalog.RecordingID, byAge bool) error {
 	s, err := e.plane.Stream(id)
 	if err != nil {
-		return nil // purged meanwhile
-	}
-	v := s.View()
-	if !v.Leading && !v.Recording.Stopped || v.Held < v.Commit {
-		return nil
-	}
-	start, err := retainedFrom(s, v, byAge)
-	if err != nil || start <= v.Recording.Start {
 		return err
 	}
-	return e.detach(ctx, catalog.Mutation{Recording: id}, start, true)
+	// Format 1 cannot judge a detach that comes in between, so none may.
+	if !e.detaching.TryLock() {
+		return nil
+	}
+	defer e.detaching.Unlock()
+	v := s.View()
+	r, limits := v.Recording, v.Recording.Retention
+	if !v.Leading && !r.Stopped || v.Held < v.Commit || retentionPaused(e.store.Catalog(), r) {
+		return nil
+	}
+	if !byAge {
+		limits.MaxAge = 0
+	}
+	start, err := e.retainedFrom(s, v, limits)
+	if start == r.Start {
+		return err
+	}
+	// The newest segment can go only once it is certain that no message will be added to it.
+	if start == v.Commit && !s.EndSegment(start) {
+		return nil
+	}
+	detach, err := detachTo(s.Log(), r, start)
+	if err != nil {
+		return err
+	}
+	detach.Delete, detach.Expire = true, true
+	return e.commit(e.ctx, catalog.Mutation{Recording: id, Detach: detach})
 }
 
-// retainedFrom returns the first position of the oldest segment to keep. The newest is always kept.
-func retainedFrom(s *plane.Stream, v *plane.View, byAge bool) (batch.Position, error) {
-	r, bytes := v.Recording, s.Log().BytesFrom(0)
-	tooLarge := func() bool { return r.Retention.MaxBytes > 0 && bytes > r.Retention.MaxBytes }
-	if byAge = byAge && r.Retention.MaxAge > 0; !byAge && !tooLarge() {
-		return r.Start, nil
+// retentionPaused reports whether the catalog's format leaves no way to delete some of a recording
+// and spare its detached segments.
+func retentionPaused(c *catalog.Catalog, r *catalog.Recording) bool {
+	return c.Format() == catalog.Format1 && r.DeletedBelow < r.Start && r.Retention != catalog.Retention{}
+}
+
+// retainedFrom returns the position from which the limits keep a recording. A size limit always keeps
+// the newest segment. After an error, that is as far as it got.
+func (e *epoch) retainedFrom(s *plane.Stream, v *plane.View, limits catalog.Retention) (batch.Position, error) {
+	start, bytes := v.Recording.Start, s.Log().BytesFrom(0)
+	tooLarge := func() bool { return limits.MaxBytes > 0 && bytes > limits.MaxBytes }
+	if limits.MaxAge == 0 && !tooLarge() {
+		return start, nil
 	}
-	segments, start, young, held := committedSegments(s, v), r.Start, r.Start, catalog.Unbounded
-	if hold, exists := r.LowestHold(); exists {
-		held = hold.Position
-	}
-	if byAge && len(segments) > 1 {
-		var err error
-		if young, err = s.Log().PositionAt(batch.Time(time.Now().UnixNano() - int64(r.Retention.MaxAge))); err != nil {
-			return start, err
+	segments, needed := committedSegments(s, v), e.store.Catalog().NeededFrom(v.Recording)
+	for i, segment := range segments {
+		newest := i == len(segments)-1
+		if segment.End > needed || newest && segment.End != s.Log().End() {
+			break
 		}
-	}
-	for ; len(segments) > 1 && segments[0].End <= held && (tooLarge() || segments[0].End <= young); segments = segments[1:] {
-		start, bytes = segments[0].End, bytes-segments[0].Bytes
+		if newest || !tooLarge() {
+			if limits.MaxAge == 0 {
+				break
+			}
+			// Each segment is judged by its own last message, since a migration may have put them out of order.
+			last, err := s.Log().TimeBefore(segment.End)
+			if err != nil || !e.expired(last, limits) {
+				return start, err
+			}
+		}
+		start, bytes = segment.End, bytes-segment.Bytes
 	}
 	return start, nil
+}
+
+func (e *epoch) expired(stamped batch.Time, limits catalog.Retention) bool {
+	return limits.MaxAge > 0 && time.Duration(e.clock.ForAges()-stamped) > limits.MaxAge
+}
+
+// checkOutlastsLimits refuses to attach the staged segments from first on if retention would delete
+// them again, and with them what may be their last copy.
+func (e *epoch) checkOutlastsLimits(ctx context.Context, r *catalog.Recording, first batch.Position) error {
+	limits := r.Retention
+	if limits == (catalog.Retention{}) {
+		return nil
+	}
+	log, err := e.logAsOf(ctx, 0, r.ID)
+	if err != nil {
+		return err
+	}
+	staging, err := log.Staging()
+	if err != nil {
+		return err
+	}
+	bytes, oldest, err := staging.Measure(first)
+	if err != nil {
+		return fault.New(fault.Unavailable, "%v", err)
+	}
+	if tooLarge := limits.MaxBytes > 0 && bytes+log.BytesFrom(0) > limits.MaxBytes; tooLarge || e.expired(oldest, limits) {
+		return fault.New(fault.Conflict, "the limits of recording %d would delete the attached segments at once; "+
+			"raise or remove them with \"clusterctl retain\", or attach less with --from", r.ID)
+	}
+	return nil
 }

@@ -49,6 +49,8 @@ func (m *member) routeTable() []route {
 		{post, api.VerifyPath, led(m, (*epoch).verify)},
 		{post, api.RenamePath, led(m, (*epoch).rename)},
 		{post, api.RetentionPath, led(m, (*epoch).setRetention)},
+		{get, api.RetentionPath, led(m, (*epoch).previewRetention)},
+		{post, api.LeasePath, led(m, (*epoch).lease)},
 		{post, api.SetHoldPath, led(m, (*epoch).setHold)},
 		{post, api.ReleasePath, led(m, (*epoch).releaseHold)},
 		{get, api.PositionPath, led(m, (*epoch).position)},
@@ -76,6 +78,7 @@ func (m *member) routeTable() []route {
 		{post, api.RemoveMemberPath, led(m, (*epoch).removeMember)},
 		{post, api.ReplaceMemberPath, led(m, (*epoch).replaceMember)},
 		{post, api.AcceptLossPath, led(m, (*epoch).acceptLoss)},
+		{post, api.RevokePath, led(m, (*epoch).revoke)},
 
 		{get, api.PublishPath, stream(m.servePublisher)},
 		{get, api.ReplayPath, stream(m.serveReader)},
@@ -96,6 +99,10 @@ func (m *member) routeTable() []route {
 		{post, api.StopReadersPath, peerHandler(m.stopReaders)},
 		{post, api.SourceViewsPath, peerHandler(m.ownSourceViews)},
 		{post, api.MovedPath, peerHandler(m.noteMove)},
+		{post, api.MemoryPath, peerHandler(m.ownMemory)},
+		{post, api.DetachedPath, peerHandler(m.ownDetached)},
+		{post, api.EnrolPath, led(m, (*epoch).enrol)},
+		{post, api.LossPath, led(m, (*epoch).noteLoss)},
 		{post, api.IndexPath, led(m, (*epoch).confirmedIndex)},
 		{post, api.ResolvePath, led(m, (*epoch).resolve)},
 		{post, api.JoinPath, led(m, (*epoch).join)},
@@ -104,9 +111,9 @@ func (m *member) routeTable() []route {
 
 func (m *member) routes() *http.ServeMux {
 	mux := http.NewServeMux()
-	mux.Handle(http.MethodGet+" "+api.HelloPath, local(m, m.hello))
+	mux.Handle(http.MethodGet+" "+api.HelloPath, knownParameters(local(m, m.hello)))
 	for _, r := range m.routeTable() {
-		mux.Handle(r.method+" "+r.path, m.onceReady(r.handler))
+		mux.Handle(r.method+" "+r.path, knownParameters(m.onceReady(r.handler)))
 	}
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		transport.WriteError(w, fault.New(fault.Invalid, "this release has no route %s %q", r.Method, r.URL.Path))
@@ -123,10 +130,17 @@ func (m *member) isReady() bool {
 	}
 }
 
+func (m *member) errStarting() error {
+	if m.waitingCopy.Load() != nil {
+		return fault.New(fault.Unavailable, "%s runs on a copied or restored directory, and waits for the other voters to answer", m.config.Name)
+	}
+	return fault.New(fault.Unavailable, "%s is starting, or waiting to enter its cluster; its log says which", m.config.Name)
+}
+
 func (m *member) onceReady(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if !m.isReady() && !answersWhileStarting(strings.TrimPrefix(r.Pattern, "GET ")) {
-			transport.WriteError(w, fault.New(fault.Unavailable, "%s is starting, or waiting to enter its cluster; its log says which", m.config.Name))
+		if _, path, _ := strings.Cut(r.Pattern, " "); !m.isReady() && !answersWhileStarting(path) {
+			transport.WriteError(w, m.errStarting())
 			return
 		}
 		next.ServeHTTP(w, r)
@@ -135,11 +149,19 @@ func (m *member) onceReady(next http.Handler) http.Handler {
 
 // local serves a request on whichever member it reaches.
 func local[In, Out any](m *member, serve func(*http.Request, In) (Out, error)) http.Handler {
-	return admission.MeterBody(m.config.MaxRequestSize, transport.Handle(m.config.MaxRequestSize, serve))
+	limit := m.config.MaxRequestSize
+	forUsers, forPeers := transport.Handle(limit, serve), transport.HandlePeer(limit, serve)
+	return admission.MeterBody(limit, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if isPeerRoute(r.Pattern) {
+			forPeers.ServeHTTP(w, r)
+		} else {
+			forUsers.ServeHTTP(w, r)
+		}
+	}))
 }
 
 func peerHandler[In, Out any](serve func(context.Context, In) (Out, error)) http.Handler {
-	return transport.Handle(maxPeerRequest, func(r *http.Request, in In) (Out, error) { return serve(r.Context(), in) })
+	return transport.HandlePeer(maxPeerRequest, func(r *http.Request, in In) (Out, error) { return serve(r.Context(), in) })
 }
 
 // led serves a request on the leader, and forwards it there from any other member. The request's
@@ -158,7 +180,7 @@ func led[In, Out any](m *member, serve func(*epoch, *http.Request, In) (Out, err
 			ctx, cancel := context.WithCancelCause(r.Context())
 			defer cancel(nil)
 			defer context.AfterFunc(e.ctx, func() { cancel(errEpochEnded) })()
-			local(m, func(r *http.Request, in In) (Out, error) { return serve(e, r, in) }).ServeHTTP(w, r.WithContext(ctx))
+			local(m, func(r *http.Request, in In) (Out, error) { return serve(e, withDigest(r, in), in) }).ServeHTTP(w, r.WithContext(ctx))
 		}
 		if err != nil {
 			transport.WriteError(w, err)
@@ -229,7 +251,8 @@ func (m *member) whileAnswering(r *http.Request, leader catalog.MemberID) (conte
 
 func recordingID(r *http.Request) (catalog.RecordingID, error) {
 	id, err := strconv.ParseUint(r.PathValue("id"), 10, 64)
-	if err != nil {
+	// A number such as 007 is a channel's name wherever a name is taken, so it is no id here either.
+	if err != nil || strconv.FormatUint(id, 10) != r.PathValue("id") {
 		return 0, fault.New(fault.Invalid, "%q is not a recording's id; use the number from the list of recordings", r.PathValue("id"))
 	}
 	return catalog.RecordingID(id), nil
@@ -239,7 +262,7 @@ func recordingID(r *http.Request) (catalog.RecordingID, error) {
 func (m *member) hello(r *http.Request, _ api.None) (api.Hello, error) {
 	const pollLimit = 100 * time.Millisecond
 	self := m.self()
-	hello := api.Hello{Cluster: self.Cluster, Member: self.Member, Members: []api.Member{}}
+	hello := api.Hello{Cluster: self.Cluster, Member: self.Member, Members: []api.Member{}, MaxFormat: m.config.MaxFormat, Process: m.process}
 	if !m.isReady() {
 		return hello, nil
 	}

@@ -4,9 +4,11 @@ import (
 	"context"
 	"net/http"
 
+	"github.com/tapedeck/tapedeck/archive"
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/archive/vfs"
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/plane"
@@ -71,6 +73,8 @@ func (e *epoch) detachRequest(r *http.Request, request api.At, purge bool) (clie
 		return client.Recording{}, errNoPosition
 	}
 	return e.operate(r, request.Once, func(_ *catalog.Recording, mutation catalog.Mutation) error {
+		e.detaching.Lock()
+		defer e.detaching.Unlock()
 		return e.detach(r.Context(), mutation, *request.Position, purge)
 	})
 }
@@ -91,12 +95,27 @@ func (e *epoch) detach(ctx context.Context, mutation catalog.Mutation, before ba
 			start = segment.First
 		}
 	}
-	producers, err := s.Log().ProducersAt(start)
-	if err != nil {
+	if !purge && start > r.Start {
+		if err := s.Log().CheckDetachable(); err != nil && !vfs.OutOfSpace(err) {
+			return fault.New(fault.Conflict, "%s cannot move segments into the detached folder of recording %d (%v); "+
+				"keep that folder on the data directory's filesystem, and copy from it", e.config.Name, r.ID, err)
+		}
+	}
+	if mutation.Detach, err = detachTo(s.Log(), r, start); err != nil {
 		return err
 	}
-	mutation.Detach = &catalog.Detach{To: r.CursorAt(start), Producers: producers, Delete: purge}
+	mutation.Detach.Delete = purge
 	return e.commit(ctx, mutation)
+}
+
+// detachTo gathers what the catalog must remember of the messages below a new start.
+func detachTo(log *archive.Log, r *catalog.Recording, start batch.Position) (*catalog.Detach, error) {
+	producers, err := log.ProducersAt(start)
+	if err != nil {
+		return nil, err
+	}
+	newest, err := log.TimeBefore(start)
+	return &catalog.Detach{To: r.CursorAt(start), Producers: producers, Newest: newest}, err
 }
 
 func outOfRange(r *catalog.Recording, position, end batch.Position) error {

@@ -55,6 +55,7 @@ func (m *member) listen() (*server, error) {
 	if strings.HasSuffix(m.address, ":0") {
 		m.address = port.Addr().String()
 	}
+	m.dialer.From = m.address
 	err = checkAddress("advertise", m.address)
 	if err == nil && m.config.Socket != "" {
 		var socket net.Listener
@@ -91,7 +92,8 @@ func (m *member) newServer(routes http.Handler) *server {
 			routes.ServeHTTP(w, r)
 		}),
 		BaseContext: func(net.Listener) context.Context { return m.ctx },
-		ConnContext: func(ctx context.Context, _ net.Conn) context.Context {
+		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
+			ctx = context.WithValue(ctx, ownUserKey{}, sync.OnceValue(func() error { return access.CheckOwnUser(conn) }))
 			return context.WithValue(ctx, acceptedKey{}, time.Now())
 		},
 		ReadHeaderTimeout: 10 * time.Second,

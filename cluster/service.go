@@ -11,9 +11,9 @@ import (
 // reportToSystemd runs until asked ends, or the member does. A member counts as started once its own
 // part is done: waiting for a majority would hang the first host's boot until the others are up.
 func (m *member) reportToSystemd(asked context.Context) {
-	ctx, cancel := context.WithCancel(asked)
-	defer cancel()
-	defer context.AfterFunc(m.ctx, cancel)()
+	ctx, cancel := context.WithCancelCause(asked)
+	defer cancel(nil)
+	defer context.AfterFunc(m.ctx, func() { cancel(context.Cause(m.ctx)) })()
 	began, vitals := time.Now(), &examiner{member: m}
 	systemd.Report(ctx, m.log, func(ctx context.Context) systemd.State {
 		if m.isReady() {
@@ -25,7 +25,9 @@ func (m *member) reportToSystemd(asked context.Context) {
 			return state
 		}
 		// By then the other members have had their chance to refuse it, which fails the start.
-		if id := m.identity.Load(); (id.Cluster == "" || id.Joining) && time.Since(began) > 2*peerTimeout {
+		id := m.identity.Load()
+		waiting := id.Cluster == "" || id.Joining || m.waitingCopy.Load() != nil
+		if waiting && time.Since(began) > 2*peerTimeout {
 			return systemd.State{Started: true, Alive: true, Status: "waiting for the other members"}
 		}
 		return systemd.State{Alive: true, Status: "starting"}

@@ -34,7 +34,7 @@ func (m *member) status(r *http.Request, _ api.None) (client.Status, error) {
 		asked := m.store.Catalog().Index
 		s = snapshot{cluster: m.self().Cluster, servers: m.raft.Servers()}
 		var err error
-		if s.found, err = m.gatherReports(ctx, max(asked, 1)); err != nil {
+		if s.found, s.refusals, err = m.gatherReportsAndRefusals(ctx, max(asked, 1)); err != nil {
 			return client.Status{}, err
 		}
 		s.findLeader()
@@ -61,6 +61,7 @@ type snapshot struct {
 	cluster    catalog.ClusterID
 	servers    []consensus.Server
 	found      reports
+	refusals   map[catalog.MemberID]error
 	leader     answer[report] // zero if there is none
 	catalog    *catalog.Catalog
 	recordings []client.Recording
@@ -69,6 +70,8 @@ type snapshot struct {
 	commits  map[catalog.RecordingID]batch.Position
 	problems []string
 	next     string
+	// needsOperator means that a problem makes the cluster degraded, however well its members are.
+	needsOperator bool
 }
 
 // findLeader believes a member that says it leads only if a majority is in its term.
@@ -98,6 +101,7 @@ func (s *snapshot) status() client.Status {
 	out := client.Status{
 		ClusterID: s.cluster, Health: client.Healthy, Leader: s.leader.from.ID.Name(), Epoch: s.catalog.Epoch.Number,
 		Members: []client.Member{}, Recordings: append([]client.Recording{}, s.recordings...), Changing: s.catalog.Change != nil,
+		Format: s.catalog.Format(),
 	}
 	if out.Epoch != 0 {
 		out.EpochOpened = s.catalog.Epoch.Opened.Std().UTC()
@@ -131,11 +135,13 @@ func (s *snapshot) status() client.Status {
 	if change := s.catalog.Change; change != nil {
 		s.problem(nextWait, "%s%s", describeChange(change), prefixed("; waiting for ", s.leader.out.ChangeWaiting))
 	}
+	s.describeLosses(out.Recordings)
 	s.describeReplications(out.Recordings)
+	s.describePausedRetention()
 	switch {
 	case !available:
 		out.Health = client.Unavailable
-	case live < voters || out.Changing:
+	case live < voters || out.Changing || s.needsOperator:
 		out.Health = client.Degraded
 	}
 	if available && live < takeover.Majority(voters) && s.anyDiskFull() {
@@ -150,23 +156,6 @@ func (s *snapshot) status() client.Status {
 
 func (s *snapshot) anyDiskFull() bool {
 	return slices.ContainsFunc(s.servers, func(server consensus.Server) bool { return s.found[server.ID].out.DiskFull })
-}
-
-// describeReplications leaves the health alone, which is about this cluster's own members.
-func (s *snapshot) describeReplications(recordings []client.Recording) {
-	for i := range recordings {
-		out := &recordings[i]
-		if r, err := s.catalog.Recording(out.ID); err == nil && r.Replicating() {
-			s.sources[r.Replication.ID].addTo(out, r.Replication)
-		}
-		switch p := out.Replication; {
-		case p == nil:
-		case p.State == catalog.ReplicationFailed:
-			s.problem(fmt.Sprintf("clusterctl replication stop %d, once you have dealt with it", out.ID), "the replication into recording %d has failed: %s", out.ID, p.Problem)
-		case p.State == catalog.ReplicationRunning && p.Problem != "":
-			s.problem("clusterctl status --cluster "+strings.Join(p.Source, ","), "the replication into recording %d is held up: %s", out.ID, p.Problem)
-		}
-	}
 }
 
 func prefixed(prefix, text string) string {
@@ -208,6 +197,10 @@ func (s *snapshot) member(server consensus.Server) client.Member {
 		out.Role = client.RoleLearner
 	}
 	a, up := s.found[server.ID]
+	if refusal := s.refusals[server.ID]; refusal != nil {
+		s.problem(nextWait, "%s is down: %v", name, refusal)
+		return out
+	}
 	if !up {
 		next := fmt.Sprintf("restart %s, or on a new host: clusterctl serve --name NAME --data DIR --listen ADDR --join %s --replace %s",
 			name, cmp.Or(s.leader.from.Address, "ADDR"), name)
@@ -229,6 +222,7 @@ func (s *snapshot) member(server consensus.Server) client.Member {
 		s.describeCatchUp(&out, r)
 	}
 	s.describeDoubts(&out, r)
+	s.describeTroubles(&out, r)
 	return out
 }
 
@@ -253,7 +247,7 @@ func (s *snapshot) lag(r report) (lag uint64) {
 		lag += uint64(max(s.commits[h.Recording], h.Held) - h.Held)
 	}
 	for _, recording := range s.catalog.Recordings {
-		if r.Index < catalog.Index(recording.Spans[0].ID) && !slices.ContainsFunc(r.Holdings, func(h plane.Holding) bool { return h.Recording == recording.ID }) {
+		if r.Index < recording.FirstEntry() && !slices.ContainsFunc(r.Holdings, func(h plane.Holding) bool { return h.Recording == recording.ID }) {
 			lag += uint64(s.commits[recording.ID] - recording.Start)
 		}
 	}

@@ -1,13 +1,16 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
 	"time"
 
+	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/admission"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/plane"
 	"github.com/tapedeck/tapedeck/cluster/internal/wire"
 	"github.com/tapedeck/tapedeck/transport"
@@ -42,6 +45,10 @@ func stream(serve func(context.Context, *transport.Conn) error) http.Handler {
 }
 
 func (m *member) serveRaft(w http.ResponseWriter, r *http.Request) {
+	if err := m.checkIntroduction(r); err != nil {
+		transport.WriteError(w, err)
+		return
+	}
 	if conn, err := transport.Upgrade(w, r); err == nil {
 		lend(r.Context(), conn.Raw(), m.raft.Accept)
 	}
@@ -78,6 +85,9 @@ func (m *member) servePublisher(ctx context.Context, conn *transport.Conn) error
 			err = s.Publish(ctx, conn, open)
 			leave()
 		}
+	}
+	if open.Tag != 0 && open.Recording > m.store.Catalog().LastRecording {
+		err = catalog.ErrUndone(open.Recording)
 	}
 	// A deposed leader's catalog is stale, and must not turn a producer away for good.
 	if refusal, ok := errors.AsType[*fault.Error](err); ok && refusal.Code != fault.Unavailable {
@@ -136,11 +146,11 @@ func (m *member) serveReplay(ctx context.Context, conn *transport.Conn, slots *a
 		return fault.New(fault.Limit, "%s is serving %d replays, which is its limit; close one or raise max_replays", m.config.Name, slots.Limit())
 	}
 	defer release()
-	want, s, err := m.prepareReplay(ctx, open)
+	plan, s, err := m.prepareReplay(ctx, open)
 	if err != nil {
 		return err
 	}
-	if err := wire.Send(conn, wire.Opened, wire.ReplayOpened{Range: want}); err != nil {
+	if err := wire.Send(conn, wire.Opened, wire.ReplayOpened{Range: plan}); err != nil {
 		return err
 	}
 
@@ -150,34 +160,78 @@ func (m *member) serveReplay(ctx context.Context, conn *transport.Conn, slots *a
 		defer cancel()
 		_, _, _ = conn.Read()
 	}()
-	err = send(ctx, openReplay{s, want, open.Verify, release})
+	err = send(ctx, openReplay{s, plan.ReplayRange, open.Verify, release})
 	_ = conn.SetReadDeadline(time.Now())
 	<-ctx.Done()
 	return err
 }
 
-func (m *member) prepareReplay(ctx context.Context, open wire.ReplayOpen) (want wire.ReplayRange, s *plane.Stream, err error) {
+func (m *member) prepareReplay(ctx context.Context, open wire.ReplayOpen) (plan wire.ReplayPlan, s *plane.Stream, err error) {
 	switch {
 	case open.Query != nil:
-		want, err = m.resolveQuery(ctx, *open.Query)
+		plan, err = m.resolveQuery(ctx, *open.Query)
 	case open.Resume != nil:
-		want = *open.Resume
+		plan.ReplayRange = *open.Resume
 	default:
 		err = fault.New(fault.Invalid, "a replay needs a query, or a range to resume")
 	}
 	if err != nil {
-		return want, nil, err
+		return plan, nil, err
+	}
+	c, err := m.awaitHistoryOf(ctx, plan.ReplayRange)
+	if err != nil {
+		return plan, nil, err
+	}
+	r, err := c.Recording(plan.Recording)
+	switch {
+	case c.Deleted(plan.Recording):
+		return plan, nil, fault.New(fault.Purged, "recording %d was purged during the replay", plan.Recording)
+	case err != nil && plan.Tag != 0:
+		return plan, nil, catalog.ErrUndone(plan.Recording)
+	case err == nil:
+		err = r.CheckTag(plan.Tag)
+	}
+	if err == nil {
+		s, err = m.plane.Stream(plan.Recording)
+	}
+	return plan, s, err
+}
+
+// awaitHistoryOf returns a catalog that is new enough to judge a range. A member that had not heard
+// of the reader's span would take it for a history that is gone.
+func (m *member) awaitHistoryOf(ctx context.Context, want wire.ReplayRange) (*catalog.Catalog, error) {
+	const lagsAtMost = 100 * time.Millisecond
+	entry := max(want.AsOf, want.Taken)
+	knowsOfIt := func() bool {
+		c := m.plane.Catalog()
+		return c != nil && c.Index >= entry && c.NewestSpan() >= want.From.Span
 	}
 	ctx, cancel := context.WithTimeout(ctx, leaderWait)
 	defer cancel()
-	// A member that has not heard of the reader's span would take it for a history that is gone.
-	c, err := m.plane.Await(ctx, max(want.AsOf, want.Taken, wire.IndexOf(want.From)))
+	briefly, cancel := context.WithTimeout(ctx, lagsAtMost)
+	defer cancel()
+	if m.plane.Changed.Await(briefly, knowsOfIt) == nil {
+		return m.plane.Catalog(), nil
+	}
+	// Either this member lags, or the cluster has gone back to before the range. The leader knows which.
+	newest, err := askLeader[catalog.Index](ctx, m, api.IndexPath, api.None{})
 	if err != nil {
-		return want, nil, err
+		return nil, err
 	}
-	if c.Deleted(want.Recording) {
-		return want, nil, fault.New(fault.Purged, "recording %d was purged during the replay", want.Recording)
+	c, err := m.plane.Await(ctx, newest)
+	if err == nil && c.Index < entry {
+		err = errRangeUndone(c, want)
 	}
-	s, err = m.plane.Stream(want.Recording)
-	return want, s, err
+	return c, err
+}
+
+// errRangeUndone says, if it can, how much of the reader's history still stands.
+func errRangeUndone(c *catalog.Catalog, want wire.ReplayRange) error {
+	r, err := c.Recording(want.Recording)
+	if err != nil || r.CheckTag(want.Tag) != nil {
+		return catalog.ErrUndone(want.Recording)
+	}
+	return cmp.Or(r.CheckCursor(want.From), error(fault.New(fault.Lost,
+		"the cluster has gone back, as to a backup, since this replay of recording %d began; go on from position %d",
+		r.ID, want.From.Position).At(want.From.Position)))
 }

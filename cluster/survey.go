@@ -41,7 +41,7 @@ type findings map[catalog.MemberID]map[catalog.RecordingID]plane.Holding
 func (f findings) tails(id catalog.RecordingID) (tails []takeover.Tail) {
 	for member, holdings := range f {
 		if h, reported := holdings[id]; reported {
-			tails = append(tails, takeover.Tail{Member: member, End: h.Held, Suspect: h.Suspect, Damage: h.Damage})
+			tails = append(tails, takeover.Tail{Member: member, End: h.Held, Suspect: h.Suspect, Unsure: h.Unsure, Damage: h.Damage})
 		}
 	}
 	return tails

@@ -1,10 +1,9 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"maps"
-	"net/http"
 	"slices"
 	"time"
 
@@ -12,9 +11,6 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
-	"github.com/tapedeck/tapedeck/archive/fault"
-	"github.com/tapedeck/tapedeck/cluster/client"
-	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/plane"
 	"github.com/tapedeck/tapedeck/cluster/internal/takeover"
 	"github.com/tapedeck/tapedeck/consensus"
@@ -34,6 +30,7 @@ type choice struct {
 	tails      []takeover.Tail
 	target     batch.Position
 	acceptLoss bool
+	acceptedBy string
 }
 
 // copyProgress tells a slow copy from a stalled one.
@@ -93,8 +90,11 @@ func (e *epoch) choose(pending []*catalog.Recording, found findings, progress ma
 			why = fmt.Sprintf("messages up to position %d may have been acknowledged, but cannot be copied to a majority; "+
 				"bring the other members back or make room on their disks, or run \"clusterctl recover --accept-loss\"", c.target)
 		}
-		if salvage := takeover.Salvage(r, c.tails, e.id(), idsOf(e.quorum)); why != "" && (e.accepting[r.ID] || unattended && (!certain || salvage < c.target)) {
-			c.target, c.acceptLoss = salvage, true
+		salvage := takeover.Salvage(r, c.tails, e.id(), idsOf(e.quorum))
+		operator, operatorAccepts := e.accepting[r.ID]
+		policyAccepts := unattended && (!certain || salvage < c.target)
+		if why != "" && (operatorAccepts || policyAccepts) {
+			c.target, c.acceptLoss, c.acceptedBy = salvage, true, operator
 		}
 		if why != e.blocked[r.ID] && why != "" && !c.acceptLoss {
 			e.log.Warn().Uint64("recording", uint64(r.ID)).Msg("blocked: " + why)
@@ -178,16 +178,18 @@ func (e *epoch) startSpans(choices []choice, found findings) bool {
 	met, _ := e.bringToMajority(e.ctx, answered, wants, reached)
 	progressed := false
 	var starts []catalog.StartSpan
+	var operator string
 	for i, c := range choices {
 		progressed = progressed || slices.ContainsFunc(c.tails, func(t takeover.Tail) bool { return reached[i][t.Member] > t.End })
 		if met[i] {
 			starts = append(starts, catalog.StartSpan{Recording: c.recording.ID, First: c.target, After: c.recording.LastSpan().ID, AcceptLoss: c.acceptLoss})
+			operator = cmp.Or(operator, c.acceptedBy)
 		}
 	}
 	if len(starts) == 0 {
 		return progressed
 	}
-	if _, err := e.propose(e.ctx, catalog.Mutation{StartSpans: starts}); err != nil {
+	if _, err := e.propose(e.ctx, catalog.Mutation{Caller: operator, StartSpans: starts}); err != nil {
 		e.log.Debug().Err(err).Msg("could not start spans")
 		return false
 	}
@@ -200,36 +202,6 @@ func (e *epoch) startSpans(choices []choice, found findings) bool {
 		}
 	}
 	return true
-}
-
-// acceptLoss lets every blocked recording go on from the longest tail there is.
-func (e *epoch) acceptLoss(r *http.Request, _ api.Once) ([]client.Recording, error) {
-	ctx := r.Context()
-	var ids []catalog.RecordingID
-	for _, recording := range fenced(e.plane.Catalog()) {
-		ids = append(ids, recording.ID)
-	}
-	if _, err := e.awaitTakeover(ctx, ids...); err != nil {
-		return nil, err
-	}
-	e.mu.Lock()
-	for id := range e.blocked {
-		e.accepting[id] = true
-	}
-	ids = slices.Sorted(maps.Keys(e.accepting))
-	e.mu.Unlock()
-	e.surveyBell.Ring()
-
-	if err := e.awaitAllStarted(ctx); err != nil {
-		return nil, fault.New(fault.OutcomeUnknown, "the loss is accepted, but the recordings have not started yet")
-	}
-	resumed := []client.Recording{}
-	for _, id := range ids {
-		if recording, err := e.plane.Catalog().Recording(id); err == nil {
-			resumed = append(resumed, e.present(recording, ""))
-		}
-	}
-	return resumed, nil
 }
 
 func (m *member) awaitAllStarted(ctx context.Context) error {

@@ -129,8 +129,8 @@ func (s *store) openBolt(path string, readOnly bool) (err error) {
 	return nil
 }
 
-// openStore writes nothing until all has been checked and restore has accepted the snapshot.
-func openStore(dir string, restore func([]byte) error) (*store, error) {
+// readStore checks all of a directory's state, and returns a closed store with its summary.
+func readStore(dir string) (*store, error) {
 	if err := checkPages(storePath(dir)); err != nil {
 		return nil, err
 	}
@@ -143,11 +143,17 @@ func openStore(dir string, restore func([]byte) error) (*store, error) {
 	if err := s.openBolt(storePath(dir), true); err != nil {
 		return nil, err
 	}
-	if err := errors.Join(s.load(), s.bolt.Close()); err != nil {
+	return s, errors.Join(s.load(), s.bolt.Close())
+}
+
+// openStore writes nothing until all has been checked and restore has accepted the snapshot.
+func openStore(dir string, restore func([]byte) error) (*store, error) {
+	s, err := readStore(dir)
+	if err != nil {
 		return nil, err
 	}
-	if head.index > 0 {
-		if err := restore(state); err != nil {
+	if s.snapshot.index > 0 {
+		if err := restore(s.snapshotState); err != nil {
 			return nil, fmt.Errorf("restore %s: %w", snapshotPath(dir), err)
 		}
 	}

@@ -27,23 +27,37 @@ func (t *network) receive() {
 	for {
 		select {
 		case rpc := <-t.NetworkTransport.Consumer():
-			switch request := rpc.Command.(type) {
-			case *raft.InstallSnapshotRequest:
+			if request, isSnapshot := rpc.Command.(*raft.InstallSnapshotRequest); isSnapshot {
 				t.node.workers.Go(func() { t.receiveSnapshot(rpc, request) })
-				continue
-			case *raft.AppendEntriesRequest:
-				alignAppend(request, t.node.store.newestSnapshot().index)
-			case *raft.RequestPreVoteRequest:
-				t.node.streams.noteAddress(serverAt(raft.ServerAddress(request.Addr)))
-				t.alignPreVote(request)
-			case *raft.RequestVoteRequest:
-				t.alignVote(request)
+			} else if err := t.admit(rpc); err != nil {
+				rpc.Respond(nil, err)
+			} else {
+				t.deliver(rpc)
 			}
-			t.deliver(rpc)
 		case <-t.node.ctx.Done():
 			return
 		}
 	}
+}
+
+// admit adjusts a request for Raft, or returns why Raft must not see it.
+func (t *network) admit(rpc raft.RPC) error {
+	switch request := rpc.Command.(type) {
+	case *raft.AppendEntriesRequest:
+		if err := t.checkOverwrite(request); err != nil {
+			t.node.fail(err)
+			return err
+		}
+		alignAppend(request, t.node.store.newestSnapshot().index)
+	case *raft.RequestPreVoteRequest:
+		t.node.streams.noteAddress(serverAt(raft.ServerAddress(request.Addr)))
+		t.alignPreVote(request)
+		return t.checkFloor(request.LastLogIndex, request.LastLogTerm)
+	case *raft.RequestVoteRequest:
+		t.alignVote(request)
+		return t.checkFloor(request.LastLogIndex, request.LastLogTerm)
+	}
+	return nil
 }
 
 func (t *network) deliver(rpc raft.RPC) {

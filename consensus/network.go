@@ -112,10 +112,16 @@ func (t *network) InstallSnapshot(id raft.ServerID, to raft.ServerAddress, reque
 }
 
 func (t *network) RequestVote(id raft.ServerID, to raft.ServerAddress, request *raft.RequestVoteRequest, response *raft.RequestVoteResponse) error {
+	if err := t.checkFloor(request.LastLogIndex, request.LastLogTerm); err != nil {
+		return err
+	}
 	return t.pastStaleConns(func() error { return t.NetworkTransport.RequestVote(id, to, request, response) })
 }
 
 func (t *network) RequestPreVote(id raft.ServerID, to raft.ServerAddress, request *raft.RequestPreVoteRequest, response *raft.RequestPreVoteResponse) error {
+	if err := t.checkFloor(request.LastLogIndex, request.LastLogTerm); err != nil {
+		return err
+	}
 	return t.pastStaleConns(func() error { return t.NetworkTransport.RequestPreVote(id, to, request, response) })
 }
 

@@ -5,6 +5,7 @@ package consensus
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"net"
@@ -39,7 +40,12 @@ type Config struct {
 	// SnapshotEvery is how many entries lie between snapshots, and how many are kept behind one.
 	// Zero means 1024.
 	SnapshotEvery int
-	Log           zerolog.Logger
+	// Floor is for a directory that may have gone back in time, and is the most that it can have
+	// forgotten. The node votes in no term up to the floor's, and for no log behind the floor's.
+	Floor Memory
+	// Applied, if set, returns the newest entry that the state machine reflects, across restarts.
+	Applied func() catalog.Index
+	Log     zerolog.Logger
 	// Fatal is called at most once, on a goroutine of its own, when the store has failed. The node
 	// has stopped by then, and must still be closed.
 	Fatal func(error)
@@ -95,6 +101,9 @@ func Open(config Config) (*Node, error) {
 	var err error
 	if n.store, err = openStore(config.Dir, config.Machine.Restore); err != nil {
 		return nil, err
+	}
+	if err := n.store.forfeitVotes(config.Floor.Term); err != nil {
+		return nil, errors.Join(err, n.store.bolt.Close())
 	}
 	n.ctx, n.cancel = context.WithCancel(context.Background())
 	n.close = sync.OnceValue(n.release)

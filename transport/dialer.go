@@ -9,6 +9,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"strings"
@@ -40,6 +41,8 @@ type Dialer struct {
 	Token string
 	// Agent, if set, is sent as the User-Agent, so that a proxy or a capture shows who is calling.
 	Agent string
+	// From, if set, is the address at which the caller, a member, can be called back.
+	From string
 
 	once sync.Once
 	pool *http.Transport
@@ -169,8 +172,12 @@ func (d *Dialer) addressed(to Target, r *http.Request) (*http.Request, error) {
 	if r.Header == nil {
 		r.Header = http.Header{}
 	}
+	if extra, given := r.Context().Value(headerKey{}).(http.Header); given {
+		maps.Copy(r.Header, extra)
+	}
 	to.address(r.Header)
 	r.Header.Set(dialerHeader, "1")
+	setEscapedHeader(r.Header, fromHeader, d.From)
 	if d.Agent != "" {
 		r.Header.Set("User-Agent", d.Agent)
 	}
@@ -178,6 +185,13 @@ func (d *Dialer) addressed(to Target, r *http.Request) (*http.Request, error) {
 		r.Header.Set("Authorization", "Bearer "+d.Token)
 	}
 	return r, nil
+}
+
+type headerKey struct{}
+
+// WithHeader returns a context under which every request that a Dialer sends has these headers too.
+func WithHeader(ctx context.Context, extra http.Header) context.Context {
+	return context.WithValue(ctx, headerKey{}, extra)
 }
 
 // FromDialer reports whether a request bears a Dialer's mark, which no web page can set. Any other

@@ -12,6 +12,7 @@ import (
 const (
 	clusterHeader = "Tapedeck-Cluster" // in a request, percent-encoded: the cluster that it is meant for
 	memberHeader  = "Tapedeck-Member"  // likewise, the member
+	fromHeader    = "Tapedeck-From"    // likewise, the address of the member that calls
 	versionHeader = "Tapedeck-Version" // in every response: the newest protocol that the member speaks
 )
 
@@ -41,9 +42,17 @@ func Guard(self func() Identity, next http.Handler) http.Handler {
 	})
 }
 
+// MeantFor returns whom a request's headers name.
+func MeantFor(h http.Header) Identity {
+	return Identity{catalog.ClusterID(escapedHeader(h, clusterHeader)), catalog.MemberID(escapedHeader(h, memberHeader))}
+}
+
+// From returns the address that a calling member gives as its own, if it gives one.
+func From(h http.Header) string { return escapedHeader(h, fromHeader) }
+
 func (id Identity) admit(h http.Header) error {
-	cluster := catalog.ClusterID(escapedHeader(h, clusterHeader))
-	member := catalog.MemberID(escapedHeader(h, memberHeader))
+	meant := MeantFor(h)
+	cluster, member := meant.Cluster, meant.Member
 	switch {
 	case cluster != "" && id.Cluster != "" && cluster != id.Cluster:
 		return fault.New(fault.WrongTarget,

@@ -30,12 +30,22 @@ const (
 // Handle serves f as JSON. An empty body is the zero In. The body must hold one value with known
 // fields only, be at most limit bytes long, and arrive within ten seconds.
 func Handle[In, Out any](limit int64, f func(*http.Request, In) (Out, error)) http.Handler {
+	return handle(limit, (*json.Decoder).DisallowUnknownFields, f)
+}
+
+// HandlePeer is Handle for a call between members. It ignores unknown fields, so that a later
+// release can add some while the cluster is being upgraded.
+func HandlePeer[In, Out any](limit int64, f func(*http.Request, In) (Out, error)) http.Handler {
+	return handle(limit, func(*json.Decoder) {}, f)
+}
+
+func handle[In, Out any](limit int64, adjust func(*json.Decoder), f func(*http.Request, In) (Out, error)) http.Handler {
 	answer := func(w http.ResponseWriter, r *http.Request) ([]byte, error) {
 		body, err := readBody(w, r, limit)
 		if err != nil {
 			return nil, err
 		}
-		in, err := decodeStrictly[In](body)
+		in, err := decodeBody[In](body, adjust)
 		if err != nil {
 			return nil, err
 		}
@@ -80,9 +90,9 @@ func readBody(w http.ResponseWriter, r *http.Request, limit int64) ([]byte, erro
 	return body, nil
 }
 
-func decodeStrictly[In any](body []byte) (in In, err error) {
+func decodeBody[In any](body []byte, adjust func(*json.Decoder)) (in In, err error) {
 	decoder := json.NewDecoder(bytes.NewReader(bytes.TrimPrefix(body, []byte(byteOrderMark))))
-	decoder.DisallowUnknownFields()
+	adjust(decoder)
 	if err := decoder.Decode(&in); errors.Is(err, io.EOF) {
 		return in, nil
 	} else if err != nil {

@@ -16,8 +16,8 @@ const rememberedRequests = 4096
 func (c *Catalog) Apply(index Index, m Mutation) (*Catalog, Outcome, error) {
 	unchanged := *c
 	unchanged.Index = index
-	if earlier, repeated := c.Outcome(m.Request); repeated {
-		return &unchanged, earlier, nil
+	if earlier, repeated, err := c.Repeated(m); repeated || err != nil {
+		return &unchanged, earlier, err
 	}
 	next := unchanged
 	next.Recordings = slices.Clone(c.Recordings)
@@ -25,11 +25,8 @@ func (c *Catalog) Apply(index Index, m Mutation) (*Catalog, Outcome, error) {
 	if err != nil {
 		return &unchanged, Outcome{}, err
 	}
-	fresh, _ := next.EventsAfter(c.LastEvent)
-	for _, event := range fresh {
-		event.Time = m.Time
-	}
-	outcome := Outcome{Request: m.Request, Index: index, Recording: subject}
+	next.timeEventsAfter(c.LastEvent, m.Time)
+	outcome := Outcome{Request: m.Request, Index: index, Recording: subject, Digest: m.Digest}
 	if m.Request != "" {
 		kept := c.Outcomes[max(0, len(c.Outcomes)-rememberedRequests+1):]
 		next.Outcomes = append(slices.Clip(kept), outcome)
@@ -38,7 +35,10 @@ func (c *Catalog) Apply(index Index, m Mutation) (*Catalog, Outcome, error) {
 }
 
 func (c *Catalog) mutate(m Mutation) (RecordingID, error) {
+	c.SpanOffset += m.SpanJump
 	switch {
+	case m.RaiseFormat == 0 && m.Format() > c.Format():
+		return 0, fault.New(fault.Conflict, "the mutation needs format %d, and the catalog is at %d", m.Format(), c.Format())
 	case m.OpenEpoch != nil:
 		c.Epoch = Epoch{Number: c.Index, Leader: m.OpenEpoch.Leader, Voters: m.OpenEpoch.Voters, Opened: m.Time}
 		return 0, nil
@@ -50,8 +50,14 @@ func (c *Catalog) mutate(m Mutation) (RecordingID, error) {
 		c.Change = m.BeginChange
 		return 0, nil
 	case m.EndChange:
-		c.Change = nil
+		c.endChange(m.Seated)
 		return 0, nil
+	case m.RaiseFormat != 0:
+		return 0, c.raiseFormat(m.RaiseFormat)
+	case m.Enrol != nil:
+		return 0, c.enrol(*m.Enrol)
+	case m.Revoke != nil:
+		return 0, c.revoke(*m.Revoke)
 	case m.Delivery != nil:
 		return 0, c.changeDelivery(*m.Delivery, m.Time)
 	case m.Create != nil:
@@ -90,7 +96,7 @@ func (c *Catalog) startSpans(starts []StartSpan, now batch.Time) error {
 			return fault.New(fault.Unavailable, "recording %d has changed since its span was chosen; try again", r.ID)
 		}
 		if start.AcceptLoss {
-			r.noteCut(Cut{Index: c.Index, Position: start.First, Time: now, Lost: true})
+			c.noteCut(r, start.First, now, true)
 			c.announce(EventLost, r, start.First, "")
 		}
 		c.beginSpan(r, start.First)
@@ -105,12 +111,12 @@ func (c *Catalog) beginSpan(r *Recording, first batch.Position) {
 		last.Leader, last.Voters = "", nil
 	}
 	r.Spans = append(spans, Span{
-		ID: batch.SpanID(c.Index), Tag: r.Tag, First: first,
+		ID: c.NewestSpan(), Tag: r.Tag, First: first,
 		Epoch: c.Epoch.Number, Leader: c.Epoch.Leader, Voters: c.Epoch.Voters,
 	})
 }
 
-func (r *Recording) noteCut(cut Cut) {
-	r.Cuts = append(slices.Clip(r.Cuts), cut)
-	r.ProducersAt = min(r.ProducersAt, cut.Position)
+func (c *Catalog) noteCut(r *Recording, at batch.Position, now batch.Time, lost bool) {
+	r.Cuts = append(slices.Clip(r.Cuts), Cut{Index: c.Index, SpanOffset: c.SpanOffset, Position: at, Time: now, Lost: lost})
+	r.ProducersAt = min(r.ProducersAt, at)
 }

@@ -177,8 +177,8 @@ func TestOnlyRecentRequestsAreRemembered(t *testing.T) {
 		c.Outcomes = append(c.Outcomes, Outcome{Request: RequestID(fmt.Sprint(len(c.Outcomes)))})
 	}
 	c = advance(t, c, Mutation{EndChange: true, Request: "last"})
-	_, oldest := c.Outcome("r1")
-	if _, next := c.Outcome("1"); oldest || !next || len(c.Outcomes) != rememberedRequests {
+	_, oldest, _ := c.Repeated(Mutation{Request: "r1"})
+	if _, next, _ := c.Repeated(Mutation{Request: "1"}); oldest || !next || len(c.Outcomes) != rememberedRequests {
 		t.Errorf("oldest %t, next %t, %d in all", oldest, next, len(c.Outcomes))
 	}
 }

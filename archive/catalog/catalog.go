@@ -19,6 +19,7 @@ type Catalog struct {
 	Recordings []*Recording `json:"recordings,omitempty"` // by id
 	Outcomes   []Outcome    `json:"outcomes,omitempty"`   // of recent requests, oldest first
 	Events     []*Event     `json:"events,omitempty"`     // the most recent, oldest first
+	Tombstones []*Tombstone `json:"tombstones,omitempty"` // by index
 }
 
 // Head is the part of the catalog that is not about one recording.
@@ -29,7 +30,19 @@ type Head struct {
 	Change        *Change     `json:"change,omitempty"`
 	LastEvent     EventNumber `json:"last_event,omitempty"`
 	Deliveries    []Delivery  `json:"deliveries,omitempty"` // oldest first
+
+	// RaisedTo is zero in format 1, which has none of the fields from here on.
+	RaisedTo Format `json:"format,omitempty"`
+	// SpanOffset is added to an entry's index to make the id of a span that it begins. It jumps at
+	// random with each epoch, so two histories that grow from one backup share no new span id.
+	SpanOffset   batch.SpanID           `json:"span_offset,omitempty"`
+	Members      map[MemberID]Enrolment `json:"members,omitempty"`
+	Revoked      []Revocation           `json:"revoked,omitempty"`
+	Replacements []Replacement          `json:"replacements,omitempty"` // the most recent, oldest first
 }
+
+// NewestSpan is the id that a span gets from the newest entry. No span in the catalog has a higher one.
+func (h *Head) NewestSpan() batch.SpanID { return batch.SpanID(h.Index) + h.SpanOffset }
 
 // Epoch is one leader with one set of voters.
 type Epoch struct {
@@ -54,6 +67,7 @@ type Outcome struct {
 	Request   RequestID   `json:"request,omitempty"`
 	Index     Index       `json:"index"`
 	Recording RecordingID `json:"recording,omitempty"`
+	Digest    string      `json:"digest,omitempty"`
 }
 
 // Recording returns the recording with that id, or a fault.NotFound error.
@@ -83,14 +97,23 @@ func (c *Catalog) Active(channel string, stream StreamID) *Recording {
 	return nil
 }
 
-// Outcome returns what a recent request did, if it took effect.
-func (c *Catalog) Outcome(request RequestID) (Outcome, bool) {
-	for _, outcome := range slices.Backward(c.Outcomes) {
-		if outcome.Request == request {
-			return outcome, true
-		}
+// Repeated returns what a mutation's request did, if it has recently taken effect. An id that was
+// used for a different request is fault.Conflict.
+func (c *Catalog) Repeated(m Mutation) (earlier Outcome, repeated bool, err error) {
+	if m.Request == "" {
+		return Outcome{}, false, nil
 	}
-	return Outcome{}, false
+	for _, outcome := range slices.Backward(c.Outcomes) {
+		if outcome.Request != m.Request {
+			continue
+		}
+		if outcome.Digest != "" && outcome.Digest != m.Digest {
+			return Outcome{}, false, fault.New(fault.Conflict,
+				"the request id %q was used for a different request; give each request its own, such as a UUID", m.Request)
+		}
+		return outcome, true, nil
+	}
+	return Outcome{}, false, nil
 }
 
 // Running reports whether r is active in a span of the newest epoch. Only then may live data be

@@ -8,18 +8,17 @@ import (
 	"github.com/tapedeck/tapedeck/archive/fault"
 )
 
-// A mutation and a snapshot are each one version byte and then JSON. A field that this release
-// does not know is refused rather than skipped, or members would silently drift apart.
-const formatVersion = 1
+// A mutation and a snapshot are each one byte for their format and then JSON. A field that this
+// release does not know is refused rather than skipped, or members would silently drift apart.
 
 // Encode returns the mutation as a log entry.
-func (m Mutation) Encode() []byte { return encode(m) }
+func (m Mutation) Encode() []byte { return encode(m.Format(), m) }
 
 // DecodeMutation reads what Mutation.Encode wrote.
 func DecodeMutation(data []byte) (Mutation, error) { return decode[Mutation]("catalog mutation", data) }
 
 // Encode returns a snapshot of the catalog.
-func (c *Catalog) Encode() []byte { return encode(c) }
+func (c *Catalog) Encode() []byte { return encode(c.Format(), c) }
 
 // Decode reads what Catalog.Encode wrote.
 func Decode(snapshot []byte) (*Catalog, error) {
@@ -34,24 +33,24 @@ func Decode(snapshot []byte) (*Catalog, error) {
 		}
 		previous = r.ID
 	}
-	if slices.Contains(c.Events, nil) {
-		return nil, fault.New(fault.Damaged, "the catalog snapshot has a malformed event")
+	if slices.Contains(c.Events, nil) || slices.Contains(c.Tombstones, nil) {
+		return nil, fault.New(fault.Damaged, "the catalog snapshot has a malformed event or tombstone")
 	}
 	return &c, nil
 }
 
-func encode[T Mutation | *Catalog](value T) []byte {
+func encode[T Mutation | *Catalog](format Format, value T) []byte {
 	data, err := json.Marshal(value)
 	if err != nil {
 		panic(err) // these types hold nothing that JSON cannot
 	}
-	return append([]byte{formatVersion}, data...)
+	return append([]byte{byte(format)}, data...)
 }
 
 func decode[T Mutation | Catalog](what string, data []byte) (value T, err error) {
-	if len(data) > 0 && data[0] > formatVersion {
+	if len(data) > 0 && Format(data[0]) > NewestFormat {
 		return value, fault.New(fault.NewerFormat, "the %s has format version %d and this release reads %d; upgrade this member",
-			what, data[0], formatVersion)
+			what, data[0], NewestFormat)
 	}
 	if len(data) == 0 || data[0] == 0 || !json.Valid(data[1:]) {
 		return value, fault.New(fault.Damaged, "the %s is damaged", what)

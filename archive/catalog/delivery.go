@@ -63,6 +63,9 @@ func (c *Catalog) changeDelivery(change DeliveryChange, now batch.Time) error {
 			return fault.New(fault.Limit, "%d replays to subscriptions are unfinished, which is the limit; stop one or raise max_replays", len(c.Deliveries))
 		}
 		added := *change.Add
+		if r, err := c.Recording(added.Recording); c.Format() >= Format2 && err == nil && added.From.Position < r.Start {
+			return changedMeanwhile(r) // retention has overtaken the range since it was worked out
+		}
 		added.ID, added.Added = c.Index, now
 		c.Deliveries = append(slices.Clip(c.Deliveries), added)
 		return nil

@@ -22,7 +22,7 @@ const (
 	EventStopped   EventKind = "stopped"   // the stop position
 	EventExtended  EventKind = "extended"  // where it goes on
 	EventTruncated EventKind = "truncated" // the new stop position
-	EventLost      EventKind = "lost"      // where a possible loss was accepted
+	EventLost      EventKind = "lost"      // where a possible loss was accepted, or a loss was found
 	EventDeleted   EventKind = "deleted"   // the stop position
 	EventRenamed   EventKind = "renamed"   // the start
 
@@ -56,6 +56,13 @@ func (c *Catalog) announce(kind EventKind, r *Recording, position batch.Position
 	c.Events = append(slices.Clip(kept), &Event{
 		Number: c.LastEvent, Kind: kind, Recording: r.ID, Channel: r.Channel, Stream: r.Stream, Position: position, Detail: detail,
 	})
+}
+
+func (c *Catalog) timeEventsAfter(number EventNumber, now batch.Time) {
+	fresh, _ := c.EventsAfter(number)
+	for _, event := range fresh {
+		event.Time = now
+	}
 }
 
 // EventsAfter returns the events that follow a number. It reports false if some are forgotten.

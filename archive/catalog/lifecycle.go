@@ -46,6 +46,9 @@ func (c *Catalog) create(create Create, now batch.Time) (RecordingID, error) {
 		ID: c.LastRecording, Channel: create.Channel, Stream: create.Stream, Tag: create.Tag, Created: now,
 		SyncLevel: create.SyncLevel, SegmentSize: create.SegmentSize, Start: create.Start, DeletedBelow: create.Start,
 	}
+	if c.Format() >= Format2 {
+		r.CreatedBy = c.Index
+	}
 	c.beginSpan(r, create.Start)
 	c.Recordings = append(c.Recordings, r)
 	c.announce(EventStarted, r, r.Start, "")
@@ -108,9 +111,17 @@ func (c *Catalog) mutateRecording(r *Recording, m Mutation) error {
 	case m.Retain != nil:
 		return retain(r, *m.Retain)
 	case m.Hold != nil:
-		return hold(r, *m.Hold)
+		return hold(r, *m.Hold, m.Authority)
 	case m.Release != "":
-		return release(r, m.Release)
+		return release(r, m.Release, m.Authority)
+	case m.Lease != nil:
+		return lease(r, *m.Lease, m.Time)
+	case m.NoteLoss != nil:
+		c.noteLoss(r, *m.NoteLoss, m.Time)
+		return nil
+	case m.AcknowledgeLosses:
+		acknowledgeLosses(r)
+		return nil
 	case m.Attach != nil:
 		return c.attach(r, *m.Attach)
 	case m.Migrate != nil:
@@ -186,7 +197,7 @@ func (c *Catalog) truncate(r *Recording, t Truncate, now batch.Time) error {
 	c.announce(kind, r, at, "")
 	r.Spans = slices.DeleteFunc(slices.Clone(r.Spans), func(s Span) bool { return s.First > at })
 	r.Stop = at
-	r.noteCut(Cut{Index: c.Index, Position: at, Time: now, Lost: t.Lost})
+	c.noteCut(r, at, now, t.Lost)
 	return nil
 }
 
@@ -200,27 +211,45 @@ func (c *Catalog) purge(r *Recording) error {
 	c.announce(EventDeleted, r, r.Stop, "")
 	at, _ := c.locate(r.ID)
 	c.Recordings = slices.Delete(c.Recordings, at, at+1)
+	c.bury(r)
 	return nil
 }
 
 func (c *Catalog) detach(r *Recording, d Detach) error {
-	to := d.To.Position
-	if to > r.Start {
-		if d.To.Span == 0 || r.CursorAt(to) != d.To {
-			return fault.New(fault.Unavailable, "recording %d was cut meanwhile; try again", r.ID)
-		}
-		if err := r.checkUnheld(to); err != nil {
+	from, to := r.Start, d.To.Position
+	if to > from {
+		if err := c.checkDetach(r, d); err != nil {
 			return err
 		}
-		if r.Start = to; !d.Delete {
-			c.announce(EventDetached, r, to, "")
+		r.Start = to
+		if d.Newest != 0 {
+			r.Gone = Gone{Start: to, Newest: max(d.Newest, r.Gone.Newest)}
 		}
 		if to > r.ProducersAt {
 			r.Producers, r.ProducersAt = d.Producers, to
 		}
 	}
-	if d.Delete {
+	switch {
+	case d.Expire && to > from:
+		c.expire(r, from)
+	case d.Delete && !d.Expire:
 		c.deleteBelow(r, to)
+	case to > from:
+		c.announce(EventDetached, r, to, "")
+	}
+	return nil
+}
+
+func (c *Catalog) checkDetach(r *Recording, d Detach) error {
+	to := d.To.Position
+	if d.To.Span == 0 || r.CursorAt(to) != d.To {
+		return fault.New(fault.Unavailable, "recording %d was cut meanwhile; try again", r.ID)
+	}
+	if err := r.checkUnheld(to); err != nil {
+		return err
+	}
+	if d.Expire && c.NeededFrom(r) < to {
+		return changedMeanwhile(r)
 	}
 	return nil
 }
@@ -228,7 +257,8 @@ func (c *Catalog) detach(r *Recording, d Detach) error {
 func (c *Catalog) deleteBelow(r *Recording, position batch.Position) {
 	if position > r.DeletedBelow {
 		r.DeletedBelow = position
-		c.announce(EventSegmentsDeleted, r, position, "")
+		r.trimExpired()
+		c.announce(EventSegmentsDeleted, r, r.DeletedBelow, "")
 	}
 }
 

@@ -70,6 +70,7 @@ func (c *Catalog) attach(r *Recording, a Attach) error {
 func (r *Recording) lowerStart(to batch.Position) {
 	r.ProducersAt = max(r.ProducersAt, r.Start)
 	r.Start, r.DeletedBelow = to, min(r.DeletedBelow, to)
+	r.trimExpired()
 }
 
 func (c *Catalog) voidMovesFrom(id RecordingID) {
@@ -131,7 +132,7 @@ func (c *Catalog) migrate(r *Recording, m Migrate) error {
 	var moved []Span
 	for at := move.First; at < move.End; {
 		span, end := source.SpanAt(at)
-		moved = append(moved, Span{ID: batch.SpanID(c.Index), Stamped: cmp.Or(span.Stamped, span.ID), Tag: span.Tag, First: at, Epoch: span.Epoch})
+		moved = append(moved, Span{ID: c.NewestSpan(), Stamped: cmp.Or(span.Stamped, span.ID), Tag: span.Tag, First: at, Epoch: span.Epoch})
 		at = end
 	}
 	if move.End == r.Start {
@@ -147,6 +148,10 @@ func (c *Catalog) migrate(r *Recording, m Migrate) error {
 	r.Moves = append(slices.Clip(r.Moves), move)
 	r.forgetSourceSpans()
 
+	sameChannel := source.Channel == r.Channel && source.Stream == r.Stream
+	if c.Format() >= Format2 && sameChannel && !source.HasLostItsFront() {
+		source.Gone = Gone{Start: move.End} // a replay of the channel by time misses nothing
+	}
 	source.DeletedBelow, source.Start, source.Moves = move.End, move.End, nil
 	source.Producers, source.ProducersAt = m.SourceProducers, move.End
 	c.announce(EventMigrated, source, move.First, fmt.Sprintf("to recording %d", r.ID))

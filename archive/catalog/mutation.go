@@ -1,11 +1,21 @@
 package catalog
 
-import "github.com/tapedeck/tapedeck/archive/batch"
+import (
+	"math/rand/v2"
+
+	"github.com/tapedeck/tapedeck/archive/batch"
+)
 
 // Mutation is one change to the catalog. Exactly one of its operations is set, except that a Stop
 // may come with the Note that ends a replication.
 type Mutation struct {
 	Request RequestID `json:"request,omitempty"`
+	// Digest sums up what the request asked for, so that its id cannot pass for another request's.
+	Digest string `json:"digest,omitempty"`
+	// Caller is who asked, for the members' logs. It is empty for what a leader does by itself.
+	Caller string `json:"caller,omitempty"`
+	// Authority is set where credentials tell callers apart.
+	Authority Authority `json:"authority,omitempty"`
 	// Epoch must be the newest, except for OpenEpoch. Whatever a leader computed from its data is
 	// void once another has taken over.
 	Epoch Index      `json:"epoch"`
@@ -19,6 +29,14 @@ type Mutation struct {
 	EndChange   bool            `json:"end_change,omitempty"`
 	Create      *Create         `json:"create,omitempty"`
 	Delivery    *DeliveryChange `json:"delivery,omitempty"`
+	RaiseFormat Format          `json:"raise_format,omitempty"`
+	Enrol       *Enrolment      `json:"enrol,omitempty"`
+	Revoke      *Revocation     `json:"revoke,omitempty"`
+
+	// SpanJump comes with OpenEpoch and RaiseFormat, and is added to the catalog's SpanOffset.
+	SpanJump batch.SpanID `json:"span_jump,omitempty"`
+	// Seated comes with EndChange, and lists the members that are left.
+	Seated []MemberID `json:"seated,omitempty"`
 
 	Stop           *Stop     `json:"stop,omitempty"`
 	Extend         *Extend   `json:"extend,omitempty"`
@@ -37,7 +55,15 @@ type Mutation struct {
 
 	Replicate *Source          `json:"replicate,omitempty"`
 	Note      *ReplicationNote `json:"note,omitempty"`
+
+	Lease             *Lease `json:"lease,omitempty"`
+	NoteLoss          *Loss  `json:"note_loss,omitempty"`
+	AcknowledgeLosses bool   `json:"acknowledge_losses,omitempty"`
 }
+
+// RandomSpanJump returns a value for SpanJump. Its size makes two histories all but certain to differ,
+// and leaves room for millions of epochs before an id is too large for a JSON reader's float.
+func RandomSpanJump() batch.SpanID { return 1 + batch.SpanID(rand.Uint32()) }
 
 // OpenEpoch fences every span of earlier epochs.
 type OpenEpoch struct {
@@ -107,4 +133,9 @@ type Detach struct {
 	Producers []byte `json:"producers,omitempty"`
 	// Delete also deletes the detached segments.
 	Delete bool `json:"delete,omitempty"`
+	// Expire, with Delete, is retention's. It spares segments that were detached before, and is refused
+	// if a lease or a waiting replay needs what it would delete.
+	Expire bool `json:"expire,omitempty"`
+	// Newest is the time of the last message below the new start, if that is known.
+	Newest batch.Time `json:"newest,omitempty"`
 }

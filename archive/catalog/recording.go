@@ -59,7 +59,20 @@ type Recording struct {
 	Holds       map[string]batch.Position `json:"holds,omitempty"`
 	Moves       []Move                    `json:"moves,omitempty"`
 	Replication *Replication              `json:"replication,omitempty"`
+
+	// Format 2 adds the rest. CreatedBy is the entry that started the recording.
+	CreatedBy Index `json:"created_by,omitempty"`
+	// Expired is what retention has deleted above detached segments, in order.
+	Expired []Range `json:"expired,omitempty"`
+	Gone    Gone    `json:"gone,omitzero"`
+	// AdminHolds names the holds that only an admin may move or release.
+	AdminHolds []string `json:"admin_holds,omitempty"`
+	Leases     []Lease  `json:"leases,omitempty"`
+	Losses     []Loss   `json:"losses,omitempty"`
 }
+
+// FirstEntry is the catalog entry that a member must have applied to know of the recording.
+func (r *Recording) FirstEntry() Index { return cmp.Or(r.CreatedBy, Index(r.Spans[0].ID)) }
 
 // Span is a stretch of a recording written in one epoch without a stop.
 type Span struct {
@@ -80,7 +93,11 @@ type Cut struct {
 	Position batch.Position `json:"position"`
 	Time     batch.Time     `json:"time"`
 	Lost     bool           `json:"lost,omitempty"` // given up after a power loss, rather than truncated
+	// SpanOffset is the catalog's at that entry, which places the cut among the spans.
+	SpanOffset batch.SpanID `json:"span_offset,omitempty"`
 }
+
+func (c Cut) follows(span batch.SpanID) bool { return batch.SpanID(c.Index)+c.SpanOffset > span }
 
 // Claim is the present holder of a producer name.
 type Claim struct {
@@ -148,17 +165,20 @@ func (r *Recording) CheckCursor(c Cursor) error {
 	if c.Span == 0 || r.CursorAt(c.Position) == c {
 		return nil
 	}
-	deepest := Cut{Position: c.Position}
-	for _, cut := range r.Cuts {
-		if cut.Index > Index(c.Span) && cut.Position < deepest.Position {
-			deepest = cut
+	if cut, found := r.CutSince(c.Span); found && cut.Position < c.Position {
+		return cut.Err(r.ID)
+	}
+	// No cut explains it, so the recording itself has gone back. Only the cursor's own span can
+	// show how much the two histories share.
+	shared := r.Start
+	for _, span := range r.Spans {
+		if _, end := r.SpanAt(span.First); span.ID == c.Span && end < c.Position {
+			shared = max(shared, end)
 		}
 	}
-	if deepest.Index == 0 {
-		return fault.New(fault.Truncated, "position %d of span %d is not in the history of recording %d; start again from %d",
-			c.Position, c.Span, r.ID, r.Start).At(r.Start)
-	}
-	return deepest.Err(r.ID)
+	return fault.New(fault.Lost,
+		"position %d of span %d is not in the history of recording %d, as after a return to a backup; start again from %d",
+		c.Position, c.Span, r.ID, shared).At(shared)
 }
 
 // Err is the error for a reader or producer that the cut has overtaken.
@@ -167,4 +187,17 @@ func (c Cut) Err(id RecordingID) error {
 		return fault.New(fault.Lost, "messages of recording %d from position %d on were given up as lost; go on from there", id, c.Position).At(c.Position)
 	}
 	return fault.New(fault.Truncated, "recording %d was truncated at position %d; go on from there", id, c.Position).At(c.Position)
+}
+
+// CheckTag refuses a reader or producer that knew another recording by this id. A zero tag passes.
+func (r *Recording) CheckTag(tag batch.Tag) error {
+	if tag != 0 && tag != r.Tag {
+		return ErrUndone(r.ID)
+	}
+	return nil
+}
+
+// ErrUndone is for a reader or producer from a history of which the cluster has no memory.
+func ErrUndone(id RecordingID) error {
+	return fault.New(fault.Lost, "the cluster has gone back, as to a backup, and has lost what recording %d was; start again", id).At(0)
 }

@@ -109,7 +109,7 @@ func (c *Catalog) replicate(r *Recording, source Source) error {
 	if err := r.CheckNotReplicating(); err != nil {
 		return err
 	}
-	if !r.Stopped && r.LastSpan().ID != batch.SpanID(c.Index) {
+	if !r.Stopped && r.LastSpan().ID != c.NewestSpan() {
 		return fault.New(fault.Conflict, "recording %d is active; stop it before replicating into it", r.ID)
 	}
 	r.Replication = next

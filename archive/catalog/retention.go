@@ -12,6 +12,7 @@ import (
 const (
 	maxHolds    = 1024
 	maxHoldName = 255
+	maxLeases   = 256
 )
 
 // Retention says when a recording's oldest segments are deleted. A zero field sets no limit.
@@ -24,6 +25,43 @@ type Retention struct {
 type Hold struct {
 	Name     string         `json:"name"`
 	Position batch.Position `json:"position"`
+}
+
+// Lease keeps a reader's messages from retention, from Position on, until it lapses. Unlike a hold,
+// it does not stand in the way of an operator's purge.
+type Lease struct {
+	Name     string         `json:"name"`
+	Position batch.Position `json:"position"`
+	// Lapses is when it ends unless it is renewed. A lease that has lapsed already removes the one of its name.
+	Lapses batch.Time `json:"lapses"`
+}
+
+// Authority is how much a caller may do to the holds of others.
+type Authority string
+
+// The authorities. The empty one, where there are no credentials, may do all and protects nothing.
+const (
+	AsWriter Authority = "write"
+	AsAdmin  Authority = "admin"
+)
+
+// NeededFrom returns the position from which retention must spare a recording, for a hold, a lease or
+// a replay to a subscription. It is Unbounded if nothing needs any of it.
+func (c *Catalog) NeededFrom(r *Recording) batch.Position {
+	needed := Unbounded
+	for _, held := range r.Holds {
+		needed = min(needed, held)
+	}
+	for _, l := range r.Leases {
+		needed = min(needed, l.Position)
+	}
+	for _, d := range c.Deliveries {
+		// One that a purge has overtaken can only fail, and needs nothing.
+		if d.Recording == r.ID && d.From.Position >= r.Start {
+			needed = min(needed, d.From.Position)
+		}
+	}
+	return needed
 }
 
 // LowestHold returns the hold that keeps most, if there is one.
@@ -53,7 +91,18 @@ func retain(r *Recording, limits Retention) error {
 	return nil
 }
 
-func hold(r *Recording, h Hold) error {
+// checkMayChange keeps a writer from moving or releasing an admin's hold.
+func (r *Recording) checkMayChange(hold string, by Authority) error {
+	if by == AsWriter && slices.Contains(r.AdminHolds, hold) {
+		return fault.New(fault.Forbidden, "an admin has set the hold %q, so changing it needs the role admin; use another credential", hold)
+	}
+	return nil
+}
+
+func hold(r *Recording, h Hold, by Authority) error {
+	if err := r.checkMayChange(h.Name, by); err != nil {
+		return err
+	}
 	_, known := r.Holds[h.Name]
 	switch {
 	case h.Name == "" || len(h.Name) > maxHoldName:
@@ -67,16 +116,61 @@ func hold(r *Recording, h Hold) error {
 	maps.Copy(holds, r.Holds)
 	holds[h.Name] = h.Position
 	r.Holds = holds
+	if by == AsAdmin && !slices.Contains(r.AdminHolds, h.Name) {
+		r.AdminHolds = append(slices.Clip(r.AdminHolds), h.Name)
+	}
 	return nil
 }
 
-func release(r *Recording, name string) error {
-	if _, known := r.Holds[name]; !known {
+// release removes a hold, or else a lease.
+func release(r *Recording, name string, by Authority) error {
+	_, held := r.Holds[name]
+	leased := slices.ContainsFunc(r.Leases, func(l Lease) bool { return l.Name == name })
+	switch {
+	case !held && !leased:
 		return fault.New(fault.NotFound, "recording %d has no hold %q; describe it to see its holds", r.ID, name)
+	case !held && by == AsWriter:
+		return fault.New(fault.Forbidden, "%q is a replication's, so releasing it needs the role admin; use another credential", name)
+	case !held:
+		r.dropLease(name)
+		return nil
 	}
+	if err := r.checkMayChange(name, by); err != nil {
+		return err
+	}
+	r.AdminHolds = without(r.AdminHolds, func(hold string) bool { return hold == name })
 	r.Holds = maps.Clone(r.Holds)
-	if delete(r.Holds, name); len(r.Holds) == 0 {
+	delete(r.Holds, name)
+	if len(r.Holds) == 0 {
 		r.Holds = nil
 	}
 	return nil
+}
+
+// lease takes a position below the start for the start, since a reader wants whatever is left.
+func lease(r *Recording, l Lease, now batch.Time) error {
+	r.dropLease(l.Name)
+	if l.Lapses <= now {
+		return nil
+	}
+	if len(r.Leases) >= maxLeases {
+		return fault.New(fault.Limit, "%d replications hold recording %d, which is the limit; release one", maxLeases, r.ID)
+	}
+	l.Position = max(l.Position, r.Start)
+	r.Leases = append(r.Leases, l)
+	return nil
+}
+
+func (r *Recording) dropLease(name string) {
+	r.Leases = without(r.Leases, func(l Lease) bool { return l.Name == name })
+}
+
+// without returns a copy of a shared list, less the unwanted entries. It is nil if none is left.
+func without[T string | Lease](list []T, unwanted func(T) bool) (kept []T) {
+	for _, entry := range list {
+		if !unwanted(entry) {
+			kept = append(kept, entry)
+		}
+	}
+	return kept
 }

@@ -40,6 +40,7 @@ type directory struct {
 	members []api.Member
 	// reached is the seed at which a member answered. It may work where the member's own address does not.
 	reached map[catalog.MemberID]string
+	terms   map[catalog.MemberID]api.Term // that each member last gave with a leader
 	leader  leader
 	round   *round
 	stale   *time.Timer // nil before the first round
@@ -47,7 +48,10 @@ type directory struct {
 
 func newDirectory(dialer *transport.Dialer, seeds []string) *directory {
 	ctx, cancel := context.WithCancel(context.Background())
-	return &directory{dialer: dialer, seeds: slices.Clone(seeds), ctx: ctx, cancel: cancel, reached: map[catalog.MemberID]string{}}
+	return &directory{
+		dialer: dialer, seeds: slices.Clone(seeds), ctx: ctx, cancel: cancel,
+		reached: map[catalog.MemberID]string{}, terms: map[catalog.MemberID]api.Term{},
+	}
 }
 
 func (d *directory) close() {
@@ -150,14 +154,19 @@ func (d *directory) learn(address string, hello api.Hello, err error) {
 		}
 		return
 	}
-	if d.cluster == "" {
-		d.cluster = hello.Cluster
-	}
 	if hello.Cluster == "" || hello.Cluster != d.cluster {
 		return
 	}
 	if slices.Contains(d.seeds, address) {
 		d.reached[hello.Member] = address
+	}
+	if hello.Leader != "" {
+		// Terms go back only when the cluster does, as to a backup. The known leader is then history.
+		if hello.Term < d.terms[hello.Member] {
+			d.leader = leader{}
+			clear(d.terms)
+		}
+		d.terms[hello.Member] = hello.Term
 	}
 	newest := hello.Leader != "" && hello.Term >= d.leader.term
 	if len(hello.Members) > 0 && (newest || len(d.members) == 0) {

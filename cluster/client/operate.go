@@ -2,6 +2,8 @@ package client
 
 import (
 	"context"
+	"crypto/x509"
+	"encoding/pem"
 	"errors"
 	"slices"
 	"strings"
@@ -75,7 +77,16 @@ func totalLag(status Status) (total uint64) {
 }
 
 // AcceptLoss restarts every blocked recording from the longest tail that any member that is up
-// holds, and notes the possible loss. It returns those recordings.
+// holds, and notes the possible loss. It also acknowledges the losses that members have found.
+// It returns the recordings of both kinds.
 func (c *Client) AcceptLoss(ctx context.Context) ([]Recording, error) {
 	return post[[]Recording](ctx, c, api.AcceptLossPath, api.NewOnce())
+}
+
+// RevokeCertificate makes every member refuse a certificate and its renewals for good, and ends its
+// open streams. One that a member is using is ErrConflict.
+func (c *Client) RevokeCertificate(ctx context.Context, certificate *x509.Certificate) error {
+	text := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate.Raw})
+	_, err := post[api.None](ctx, c, api.RevokePath, api.Revoke{Once: api.NewOnce(), Certificate: string(text)})
+	return err
 }

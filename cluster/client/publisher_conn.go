@@ -70,7 +70,7 @@ func (p *Publisher) connect(ctx context.Context, timeout time.Duration) (conn *t
 	if p.open.Acked.Span == 0 && p.open.ResendBelow == 0 {
 		p.open.Acked.Position = opened.Commit
 	}
-	p.conn, p.limits = conn, opened
+	p.conn, p.limits, p.open.Tag = conn, opened, opened.Tag
 	p.pump()
 	return conn, to, nil
 }

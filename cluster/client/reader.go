@@ -35,6 +35,12 @@ type ReplayOptions struct {
 	ThroughStops bool
 	// Member reads from that member's own files only.
 	Member string
+	// AllowPurged accepts what is left of a time range. Otherwise one that reaches into purged or
+	// detached messages is ErrPurged.
+	AllowPurged bool
+	// Stale accepts one member's word if there is no leader. It may lack the newest messages, and may
+	// still have some that were purged or truncated. Otherwise that is ErrUnavailable.
+	Stale bool
 }
 
 // Message is one committed message.
@@ -49,14 +55,17 @@ type Message struct {
 	Data []byte
 }
 
-// Reader reads one recording in order, from any member, moving to another when one fails. It only
+// Reader reads a recording in order, from any member, moving to another when one fails. It only
 // ever sees committed messages. It is for one goroutine.
 type Reader struct {
-	client *Client
-	member string
-	bounds wire.ReplayRange
-	merge  *replay.Merge
-	names  wire.ProducerNames
+	client     *Client
+	member     string
+	bounds     wire.ReplayRange
+	then       []wire.ReplayRange // the ranges after bounds
+	recordings []RecordingID
+	stale      bool
+	merge      *replay.Merge
+	names      wire.ProducerNames
 
 	cursor   Cursor       // of the next message to return
 	piece    replay.Piece // Data is the batches not yet begun
@@ -70,12 +79,10 @@ func (c *Client) Replay(ctx context.Context, id RecordingID, options ReplayOptio
 	return c.replay(ctx, wire.ReplayQuery{Recording: id}, options)
 }
 
-// ReplayChannel is Replay on a channel's newest recording.
+// ReplayChannel is Replay on the recording that a channel's name means: see Name. With Since or Until,
+// and no From, it reads all of the channel's recordings that the times cover, in order.
 func (c *Client) ReplayChannel(ctx context.Context, channel string, options ReplayOptions) (*Reader, error) {
-	if err := checkText("channel", channel); err != nil {
-		return nil, err
-	}
-	return c.replay(ctx, wire.ReplayQuery{Channel: channel}, options)
+	return c.ReplayName(ctx, Name{Text: channel, ByName: true}, options)
 }
 
 func (o ReplayOptions) fill(query *wire.ReplayQuery) error {
@@ -83,7 +90,7 @@ func (o ReplayOptions) fill(query *wire.ReplayQuery) error {
 		return fault.New(fault.Invalid, "the replay would end at %s, before it begins at %s; swap the two",
 			o.Until.Format(time.RFC3339Nano), o.Since.Format(time.RFC3339Nano))
 	}
-	query.From, query.Length = o.From, o.Length
+	query.From, query.Length, query.AllowPurged, query.Stale = o.From, o.Length, o.AllowPurged, o.Stale
 	query.Mode = wire.Mode{Follow: o.Follow, ThroughStops: o.ThroughStops}
 	if !o.Since.IsZero() {
 		query.Since = new(wire.TimeOf(o.Since))
@@ -98,6 +105,7 @@ func (c *Client) replay(ctx context.Context, query wire.ReplayQuery, options Rep
 	if err := options.fill(&query); err != nil {
 		return nil, err
 	}
+	query.Chain = true
 	r := &Reader{client: c, member: options.Member}
 	limited, cancel := context.WithTimeout(ctx, c.timeout)
 	defer cancel()
@@ -129,12 +137,13 @@ func (r *Reader) open(ctx context.Context, query wire.ReplayQuery, after api.Ter
 		asking, cancel := context.WithTimeout(ctx, answerLimit)
 		conn, opened, err := wire.Dial[wire.ReplayOpened](asking, r.client.dialer, to, api.ReplayPath, wire.ReplayOpen{Query: &query})
 		cancel()
-		if err == nil && opened.Range.Unconfirmed && r.client.leaderCanResolve(ctx, opened.Range.Recording) {
-			_ = conn.Close()
-			err = fault.New(fault.Unavailable, "%s is cut off from the leader", to.Member.Name())
+		if err == nil {
+			if err = r.checkPlan(ctx, query, opened.Range, to.Member); err != nil {
+				_ = conn.Close()
+			}
 		}
 		if err == nil {
-			r.bounds, r.cursor = opened.Range, opened.Range.From
+			r.adopt(opened.Range)
 			r.merge = replay.New(replay.Config{
 				From: r.cursor, Sources: r.sources, Timeout: r.client.timeout,
 				Feed: wire.NewFeed(conn, r.setNames), Name: to.Member.Name(),
@@ -149,6 +158,32 @@ func (r *Reader) open(ctx context.Context, query wire.ReplayQuery, after api.Ter
 		}
 	}
 	return cause
+}
+
+func (r *Reader) checkPlan(ctx context.Context, query wire.ReplayQuery, plan wire.ReplayPlan, from catalog.MemberID) error {
+	switch {
+	case plan.Unconfirmed && (!query.Stale || r.client.leaderCanResolve(ctx, plan.Recording)):
+		return fault.New(fault.Unavailable, "%s is cut off from the leader", from.Name())
+	case plan.Tag == 0 && query.Stream != nil:
+		return fault.New(fault.Conflict, "a member that is not upgraded yet cannot choose a recording by its stream; give the recording's id")
+	}
+	return nil
+}
+
+func (r *Reader) adopt(plan wire.ReplayPlan) {
+	r.bounds, r.cursor, r.then, r.stale = plan.ReplayRange, plan.From, plan.Then, plan.Unconfirmed
+	r.recordings = []RecordingID{plan.Recording}
+	for _, later := range plan.Then {
+		r.recordings = append(r.recordings, later.Recording)
+	}
+}
+
+// nextRecording moves on to the next range of the plan.
+func (r *Reader) nextRecording() {
+	r.merge.Close()
+	r.bounds, r.then = r.then[0], r.then[1:]
+	r.cursor, r.piece, r.body, r.names, r.message = r.bounds.From, replay.Piece{}, nil, nil, Message{}
+	r.merge = replay.New(replay.Config{From: r.cursor, Sources: r.sources, Timeout: r.client.timeout})
 }
 
 // targets lists the members to read from, best first.
@@ -231,7 +266,10 @@ func (r *Reader) setNames(names wire.ProducerNames) { r.names = names }
 func (r *Reader) Next(ctx context.Context) (Message, error) {
 	for {
 		if !r.Buffered() {
-			if err := r.fetch(ctx); err != nil {
+			err := r.fetch(ctx)
+			if errors.Is(err, io.EOF) && len(r.then) > 0 {
+				r.nextRecording()
+			} else if err != nil {
 				return Message{}, err
 			}
 			continue
@@ -317,6 +355,13 @@ func (r *Reader) Cursor() Cursor { return r.cursor }
 
 // Recording is the id of the recording being read.
 func (r *Reader) Recording() RecordingID { return r.bounds.Recording }
+
+// Recordings lists those that the replay covers, in order. Only a channel's time range has several,
+// and Recording, Cursor and End are then about the one being read.
+func (r *Reader) Recordings() []RecordingID { return r.recordings }
+
+// Stale reports whether the range is one member's word, as ReplayOptions.Stale allows.
+func (r *Reader) Stale() bool { return r.stale }
 
 // End is where the range ends. It is catalog.Unbounded when following without a length.
 func (r *Reader) End() Position { return r.bounds.Until }

@@ -25,6 +25,8 @@ type (
 	RecordingID = catalog.RecordingID
 	// StreamID tells apart recordings that share a channel. clusterctl uses 1 unless told otherwise.
 	StreamID = catalog.StreamID
+	// Range is the positions from First up to End.
+	Range = catalog.Range
 	// SyncLevel is 0 for the page cache, 1 for fdatasync and 2 for fsync, before each acknowledgement.
 	SyncLevel = catalog.SyncLevel
 )
@@ -60,10 +62,13 @@ type Recording struct {
 	Blocked        string         `json:"blocked,omitempty"`
 	PossibleLosses []PossibleLoss `json:"possible_losses,omitempty"`
 	// DetachedFrom is below Start if segments are detached and not yet deleted.
-	DetachedFrom Position            `json:"detached_from"`
-	Retention    Retention           `json:"retention,omitzero"`
-	Holds        map[string]Position `json:"holds,omitempty"`
-	Replication  *Replication        `json:"replication,omitempty"`
+	DetachedFrom Position `json:"detached_from"`
+	// Detached lists their positions. Retention may have deleted others in between.
+	Detached    []Range             `json:"detached,omitempty"`
+	Leases      []Lease             `json:"leases,omitempty"`
+	Retention   Retention           `json:"retention,omitzero"`
+	Holds       map[string]Position `json:"holds,omitempty"`
+	Replication *Replication        `json:"replication,omitempty"`
 }
 
 // PossibleLoss notes that acknowledged messages may have been lost from Position on, and that the
@@ -71,12 +76,19 @@ type Recording struct {
 type PossibleLoss struct {
 	Position Position  `json:"position"`
 	Accepted time.Time `json:"accepted"`
+	// The rest is for a loss that a member found after the recording had gone on. At least Count
+	// messages were lost, and that member has them. The cluster is degraded until AcceptLoss is called.
+	Count          uint64 `json:"count,omitempty"`
+	SetAsideOn     string `json:"set_aside_on,omitempty"`
+	Unacknowledged bool   `json:"unacknowledged,omitempty"`
 }
 
 // StartOptions apply when a recording starts.
 type StartOptions struct {
-	// SyncLevel is the least that will do: an active recording at a lower level is ErrConflict.
+	// SyncLevel is the least that will do: an active recording at a lower level is ErrConflict. Zero
+	// gives a new recording the level of the last one of its channel and stream, unless NoSync is set.
 	SyncLevel SyncLevel
+	NoSync    bool
 	// SegmentSize is from 64 KiB to 1 GiB. Zero means the leader's default.
 	SegmentSize int64
 	// Exclusive makes an active recording ErrConflict, for a caller that wants one of its own.
@@ -98,9 +110,13 @@ func (c *Client) Start(ctx context.Context, channel string, stream StreamID, opt
 	if err := checkText("producer", options.Producer); err != nil {
 		return Recording{}, err
 	}
+	var level *SyncLevel
+	if options.SyncLevel != 0 || options.NoSync {
+		level = &options.SyncLevel
+	}
 	return post[Recording](ctx, c, api.RecordingsPath, api.Start{
-		Once: api.NewOnce(), Channel: channel, Stream: stream, Producer: options.Producer, Unique: options.Unique,
-		SyncLevel: options.SyncLevel, SegmentSize: options.SegmentSize, Exclusive: options.Exclusive, Start: options.Start,
+		Once: api.NewOnce(), Channel: channel, Stream: &stream, Producer: options.Producer, Unique: options.Unique,
+		SyncLevel: level, SegmentSize: options.SegmentSize, Exclusive: options.Exclusive, Start: options.Start,
 	})
 }
 
@@ -163,8 +179,12 @@ func (c *Client) List(ctx context.Context, filter Filter) ([]Recording, error) {
 
 // Newest returns the matching recording with the highest id, or ErrNotFound.
 func (c *Client) Newest(ctx context.Context, filter Filter) (Recording, error) {
+	return c.newest(ctx, filter, "")
+}
+
+func (c *Client) newest(ctx context.Context, filter Filter, moreParameters string) (Recording, error) {
 	filter.Limit = 1
-	found, err := get[[]Recording](ctx, c, api.RecordingsPath+"?order=newest&"+filter.query().Encode())
+	found, err := get[[]Recording](ctx, c, api.RecordingsPath+"?order=newest&"+filter.query().Encode()+moreParameters)
 	if err != nil {
 		return Recording{}, err
 	}

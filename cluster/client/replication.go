@@ -35,9 +35,12 @@ type ReplicateOptions struct {
 	// Source is any members of the other cluster. This cluster's leader dials them, with the
 	// credentials in its own settings.
 	Source []string
-	// Recording is an id in the source. If it is 0, Channel names its newest recording there.
+	// Recording is an id in the source. If it is 0, Channel and Stream name one there, as in Name.
 	Recording RecordingID
 	Channel   string
+	Stream    *StreamID
+	// Unambiguous refuses Recording if the source also has a channel that is named like that number.
+	Unambiguous bool
 
 	// Into is a stopped recording to carry on. By default that is an earlier copy of the source's
 	// recording, or the one that the source's was copied from. If there is none, or with New, the
@@ -61,6 +64,7 @@ func (c *Client) Replicate(ctx context.Context, options ReplicateOptions) (Recor
 	}
 	begun, err := post[api.Replicating[Recording]](ctx, c, api.ReplicationsPath, api.Replicate{
 		Once: api.NewOnce(), Source: options.Source, Recording: options.Recording, Channel: options.Channel,
+		Stream: options.Stream, Unambiguous: options.Unambiguous,
 		Into: options.Into, New: options.New, Until: options.Until, Follow: options.Follow, ThroughStops: options.ThroughStops,
 	})
 	if err != nil || options.Follow {

@@ -2,6 +2,8 @@ package client
 
 import (
 	"context"
+	"fmt"
+	"time"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
@@ -10,9 +12,9 @@ import (
 // Retention limits a recording by size or by age. A zero field sets no limit.
 type Retention = catalog.Retention
 
-// SetRetention replaces a recording's limits. From then on the leader deletes its oldest segments,
-// detached ones too, while it is larger than MaxBytes or all their messages are older than MaxAge.
-// It never deletes the newest segment, or a message that is held.
+// SetRetention replaces a recording's limits. From then on the leader deletes its oldest segments
+// while it is larger than MaxBytes or all their messages are older than MaxAge. It spares detached
+// segments, and what a hold, a lease or a replay to a subscription needs. WouldExpire shows the effect first.
 func (c *Client) SetRetention(ctx context.Context, id RecordingID, limits Retention) (Recording, error) {
 	return post[Recording](ctx, c, api.For(api.RetentionPath, id), api.Retain{Once: api.NewOnce(), Retention: limits})
 }
@@ -33,4 +35,32 @@ func (c *Client) Release(ctx context.Context, id RecordingID, name string) (Reco
 		return Recording{}, err
 	}
 	return post[Recording](ctx, c, api.For(api.ReleasePath, id), api.Hold{At: api.At{Once: api.NewOnce()}, Name: name})
+}
+
+// WouldExpire returns the positions that some limits would delete at once, and changes nothing.
+func (c *Client) WouldExpire(ctx context.Context, id RecordingID, limits Retention) (Range, error) {
+	path := fmt.Sprintf("%s?max_bytes=%d&max_age_ns=%d", api.For(api.RetentionPath, id), limits.MaxBytes, limits.MaxAge)
+	expiry, err := get[api.Expiry](ctx, c, path)
+	return Range(expiry), err
+}
+
+// Lease is what a replication has on its source. It keeps messages from retention, from Position on,
+// until it lapses. Release removes one by its name.
+type Lease struct {
+	Name     string    `json:"name"`
+	Position Position  `json:"position"`
+	Lapses   time.Time `json:"lapses"`
+}
+
+// Lease sets or renews the caller's lease of that name, and returns how long it lasts. It needs only
+// the role read.
+func (c *Client) Lease(ctx context.Context, id RecordingID, name string, from Position) (time.Duration, error) {
+	leased, err := post[api.Leased](ctx, c, api.For(api.LeasePath, id), api.Lease{At: api.At{Once: api.NewOnce(), Position: &from}, Name: name})
+	return leased.Lasts, err
+}
+
+// EndLease removes the caller's lease of that name, if there is one.
+func (c *Client) EndLease(ctx context.Context, id RecordingID, name string) error {
+	_, err := post[api.Leased](ctx, c, api.For(api.LeasePath, id), api.Lease{At: api.At{Once: api.NewOnce()}, Name: name})
+	return err
 }

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -103,16 +104,38 @@ func (g greeting) target() transport.Target {
 
 func (d *directory) run(r *round, targets []transport.Target, after api.Term) {
 	greetings := make(chan greeting, len(targets))
+	var first *firstRound
+	if targets[0].Cluster == "" {
+		first = newFirstRound(targets)
+	}
 	for _, to := range targets {
 		d.asking.Go(func() {
 			ctx, cancel := context.WithTimeout(d.ctx, roundLimit)
 			defer cancel()
 			hello, err := transport.Call[api.Hello](ctx, d.dialer, to, http.MethodGet, fmt.Sprintf("%s?after=%d", api.HelloPath, after), api.None{})
-			d.learn(to.Address, hello, err)
-			greetings <- greeting{to.Address, hello, err}
+			g := greeting{to.Address, hello, err}
+			if first != nil && first.offer(g) {
+				return
+			}
+			g.err = cmp.Or(g.err, d.checkOurs(g))
+			d.learn(g.address, g.hello, g.err)
+			greetings <- g
 		})
 	}
 	floor := time.After(roundFloor)
+	if first != nil {
+		heard, err := d.chooseCluster(first)
+		if err != nil {
+			r.err = err
+			d.finishEarly(r)
+			close(r.all.complete)
+			return
+		}
+		for _, g := range heard {
+			d.learn(g.address, g.hello, g.err)
+			greetings <- g
+		}
+	}
 	var grace <-chan time.Time
 	var failures []error
 	found, waiting := false, len(targets)
@@ -138,10 +161,7 @@ func (d *directory) run(r *round, targets []transport.Target, after api.Term) {
 	if !found {
 		<-floor
 	}
-	d.mu.Lock()
-	d.round = nil
-	d.mu.Unlock()
-	close(r.early.complete)
+	d.finishEarly(r)
 
 	r.all.members = slices.Clone(r.early.members)
 	defer close(r.all.complete)
@@ -155,6 +175,13 @@ func (d *directory) run(r *round, targets []transport.Target, after api.Term) {
 			}
 		}
 	}
+}
+
+func (d *directory) finishEarly(r *round) {
+	d.mu.Lock()
+	d.round = nil
+	d.mu.Unlock()
+	close(r.early.complete)
 }
 
 func (d *directory) nobodyAnswered(failures []error) error {

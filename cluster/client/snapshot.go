@@ -75,6 +75,11 @@ func (s shelf) contents(ctx context.Context) (contents, error) {
 
 func (s shelf) inspect(ctx context.Context, recordings []Recording) (found contents, err error) {
 	for _, r := range recordings {
+		// Ids and spans belong to one cluster, so here they would name another recording or history.
+		if r.Replication != nil {
+			return contents{}, fault.New(fault.Conflict, "recording %d is a copy of a snapshot from cluster %s, which says nothing of recording %d here; "+
+				"rename or purge it, and carry a state over with \"snapshot load\" and \"snapshot save\"", r.ID, r.Replication.SourceCluster, s.recording)
+		}
 		if r.State != RecordingStopped {
 			found.unfinished = append(found.unfinished, r.ID)
 			continue
@@ -156,7 +161,8 @@ type SnapshotReader struct {
 	err    error
 }
 
-// LoadSnapshot opens the newest whole snapshot of that name, or returns ErrNotFound. ctx bounds the
+// LoadSnapshot opens the newest whole snapshot of that name, or returns ErrNotFound. One that reflects
+// messages that have since been truncated or lost is ErrTruncated or ErrLost. ctx bounds the
 // reading too. Close the reader after use. A read may fail if two later snapshots are saved
 // meanwhile; then load again.
 func (c *Client) LoadSnapshot(ctx context.Context, id RecordingID, name string) (*SnapshotReader, error) {
@@ -171,6 +177,9 @@ func (c *Client) LoadSnapshot(ctx context.Context, id RecordingID, name string) 
 		}
 		if len(found.whole) == 0 {
 			return nil, s.notFound()
+		}
+		if _, err := s.resolve(ctx, found.whole[0].Cursor); err != nil && !errors.Is(err, ErrPurged) {
+			return nil, fmt.Errorf("the snapshot %q cannot be used: %w", name, err)
 		}
 		parts, err := c.Replay(ctx, found.whole[0].StoredIn, ReplayOptions{})
 		if err == nil {

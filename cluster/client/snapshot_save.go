@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
 )
 
 const (
@@ -112,6 +113,10 @@ func (s shelf) save(ctx context.Context, own RecordingID, at Cursor, state io.Re
 		return Snapshot{}, err
 	}
 	var stopped Recording
+	// The hold comes first, or retention could pass the cursor while a large state is being written.
+	if _, err := s.client.Hold(ctx, s.recording, s.hold(own), at.Position); err != nil {
+		return Snapshot{}, err
+	}
 	sealed, err := s.write(ctx, own, at, state)
 	if err == nil {
 		// With the seal stored, the next save would make this one visible if this stop did not.
@@ -132,7 +137,7 @@ func (s shelf) overtaken() error {
 	return fault.New(fault.Conflict, "a later save or a deletion of the snapshot %q has overtaken this one; save again if its state is still wanted", s.name)
 }
 
-// write stores the chunks, the hold and the seal, in that order.
+// write stores the chunks and then the seal.
 func (s shelf) write(ctx context.Context, own RecordingID, at Cursor, state io.Reader) (sealed seal, err error) {
 	publisher, err := s.client.Publisher(ctx, own, PublisherOptions{Expect: new(Position(0))})
 	if err != nil {
@@ -157,9 +162,6 @@ func (s shelf) write(ctx context.Context, own RecordingID, at Cursor, state io.R
 		}
 	}
 	sum.Sum(sealed.sum[:0])
-	if _, err := s.client.Hold(ctx, s.recording, s.hold(own), at.Position); err != nil {
-		return sealed, err
-	}
 	_, err = publisher.Publish(ctx, sealed.encode())
 	return sealed, s.explain(err)
 }
@@ -173,7 +175,7 @@ func (s shelf) explain(publishing error) error {
 
 // hold names a snapshot's hold. Each has its own, so a slow writer can never move another's.
 func (s shelf) hold(storedIn RecordingID) string {
-	return fmt.Sprintf("snapshot/%s/%d", s.name, storedIn)
+	return fmt.Sprintf("%s%s/%d", api.SnapshotHolds, s.name, storedIn)
 }
 
 // holds lists the snapshots that have a hold.

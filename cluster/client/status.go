@@ -23,8 +23,8 @@ type (
 
 // The values of Health, Role and MemberState.
 const (
-	Healthy     Health = "healthy"     // every voter is up, trusted and live, and no change is under way
-	Degraded    Health = "degraded"    // it takes appends, with less to spare
+	Healthy     Health = "healthy"     // every voter is up, trusted and live, and nothing needs an operator
+	Degraded    Health = "degraded"    // it takes appends, with less to spare or with a problem to mend
 	Unavailable Health = "unavailable" // it has no leader, or a recording has not started
 
 	RoleLeader   Role = "leader"
@@ -44,6 +44,8 @@ type Status struct {
 	Leader      string            `json:"leader"`
 	Epoch       catalog.Index     `json:"epoch"`
 	EpochOpened time.Time         `json:"epoch_opened,omitzero"`
+	// Format is the cluster's format version. It rises to the least MaxFormat of all members.
+	Format catalog.Format `json:"format,omitempty"`
 	// CanLose is how many more voters may fail before appends stop.
 	CanLose    int         `json:"can_lose"`
 	Members    []Member    `json:"members"`
@@ -72,8 +74,11 @@ type Member struct {
 	DiskFree     int64   `json:"disk_free_bytes,omitempty"`
 	DiskTotal    int64   `json:"disk_total_bytes,omitempty"`
 	// CatchUpSent counts the bytes of history that it has sent to other members since it started.
-	CatchUpSent int64  `json:"catch_up_sent_bytes,omitempty"`
-	Version     string `json:"version,omitempty"`
+	CatchUpSent int64          `json:"catch_up_sent_bytes,omitempty"`
+	Version     string         `json:"version,omitempty"`
+	MaxFormat   catalog.Format `json:"max_format,omitempty"`
+	// ClockSkewMillis is how far its clock is ahead of the time that the voters agree on.
+	ClockSkewMillis float64 `json:"clock_skew_ms,omitempty"`
 }
 
 // CatchUp is the progress of a member's replay from a peer.

@@ -24,6 +24,9 @@ type SendOptions struct {
 // replay waits in the catalog until it is finished or stopped.
 func (c *Client) Send(ctx context.Context, id RecordingID, subscription string, options SendOptions) (Replay, error) {
 	request := api.Deliver[wire.ReplayQuery]{Once: api.NewOnce(), Subscription: subscription, Query: wire.ReplayQuery{Recording: id}, Bound: options.Bound}
+	if options.Stale {
+		return Replay{}, fault.New(fault.Invalid, "a replay to a subscription needs a leader, so it cannot be stale")
+	}
 	if options.Member != "" {
 		return Replay{}, fault.New(fault.Invalid, "a replay to a subscription comes from any member; name none")
 	}
@@ -59,7 +62,8 @@ func (c *Client) Receive(ctx context.Context, subscription string) (*Delivery, e
 			return nil, err
 		}
 		if want := taken.Range; want != nil {
-			r := &Reader{client: c, bounds: *want, cursor: want.From}
+			r := &Reader{client: c}
+			r.adopt(wire.ReplayPlan{ReplayRange: *want})
 			r.merge = replay.New(replay.Config{From: r.cursor, Sources: r.sources, Timeout: c.timeout})
 			return &Delivery{r, ReplayID(fmt.Sprint(want.Delivery))}, nil
 		}

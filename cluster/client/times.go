@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"net/url"
+	"strconv"
 	"time"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
@@ -11,13 +12,14 @@ import (
 )
 
 // PositionAt returns the position of the first message stamped at or after t, or the recording's end.
+// If that message may have been purged or detached, the error is ErrPurged, with the recording's start.
 func (c *Client) PositionAt(ctx context.Context, id RecordingID, t time.Time) (Position, error) {
-	found, err := c.locate(ctx, id, wire.TimeOf(t))
+	found, err := c.locate(ctx, id, wire.TimeOf(t), false)
 	return found.Position, err
 }
 
-func (c *Client) locate(ctx context.Context, id RecordingID, t batch.Time) (api.Located, error) {
-	query := url.Values{"time": {t.Std().UTC().Format(time.RFC3339Nano)}}
+func (c *Client) locate(ctx context.Context, id RecordingID, t batch.Time, allowPurged bool) (api.Located, error) {
+	query := url.Values{"time": {t.Std().UTC().Format(time.RFC3339Nano)}, "allow_purged": {strconv.FormatBool(allowPurged)}}
 	return get[api.Located](ctx, c, api.For(api.PositionPath, id)+"?"+query.Encode())
 }
 
@@ -43,7 +45,7 @@ func (r *Reader) askIfOver(ctx context.Context) error {
 	if before == nil || time.Now().Before(before.Std()) {
 		return nil
 	}
-	found, err := r.client.locate(ctx, r.bounds.Recording, *before)
+	found, err := r.client.locate(ctx, r.bounds.Recording, *before, true)
 	if err == nil && found.Final {
 		r.bounds.Pending.Before = nil
 		r.endAt(max(found.Position, r.cursor.Position))

@@ -22,6 +22,8 @@ x-member: &member
     TAPEDECK_TLS_CERT: /etc/tapedeck/own.crt
     TAPEDECK_TLS_KEY: /etc/tapedeck/own.key
     TAPEDECK_TOKENS: /etc/tapedeck/tokens
+    # Docker restarts on any exit code, so a removed member stays down by idling, with its port closed.
+    TAPEDECK_IDLE_WHEN_REMOVED: "true"
 
 # Each member makes a run directory of its own on the host's tmpfs. A container's /dev/shm dies with
 # it, and so does a tmpfs volume: killing all three would then look like a power loss.

@@ -1,8 +1,8 @@
 // Package catalogdb keeps a catalog in bbolt, one transaction for each mutation.
 //
 // Bucket "head" holds one value: the format version, the catalog's head and the number of other
-// values. Buckets "recordings", "outcomes" and "events" hold theirs under a big-endian id or number.
-// Every value is a little-endian CRC-32C and then JSON, since bbolt checks only its own meta pages.
+// values. Buckets "recordings", "outcomes", "events" and "tombstones" hold theirs under a big-endian
+// id or number. Every value is a little-endian CRC-32C and then JSON, since bbolt checks only its own meta pages.
 package catalogdb
 
 import (
@@ -23,20 +23,19 @@ import (
 	"github.com/tapedeck/tapedeck/archive/fault"
 )
 
-const version = 1
-
 var (
 	headBucket       = []byte("head")
 	recordingsBucket = []byte("recordings")
 	outcomesBucket   = []byte("outcomes")
 	eventsBucket     = []byte("events")
+	tombstonesBucket = []byte("tombstones")
 	castagnoli       = crc32.MakeTable(crc32.Castagnoli)
 )
 
 type head struct {
-	Version int          `json:"version"`
-	Head    catalog.Head `json:"head"`
-	Values  int          `json:"values"`
+	Version catalog.Format `json:"version"`
+	Head    catalog.Head   `json:"head"`
+	Values  int            `json:"values"`
 }
 
 // DB is an open catalog file.
@@ -125,9 +124,9 @@ func (db *DB) load() (*catalog.Catalog, error) {
 	var c catalog.Catalog
 	return &c, db.bolt.View(func(tx *bbolt.Tx) error {
 		h, err := decode[head](tx.Bucket(headBucket).Get(headBucket))
-		if h.Version > version {
+		if h.Version > catalog.NewestFormat {
 			return fault.New(fault.NewerFormat, "the catalog %s has format version %d and this release reads %d; run a later release",
-				db.bolt.Path(), h.Version, version)
+				db.bolt.Path(), h.Version, catalog.NewestFormat)
 		}
 		if err != nil {
 			return err
@@ -144,20 +143,30 @@ func (db *DB) load() (*catalog.Catalog, error) {
 				return err
 			}
 		}
-		if found := len(c.Recordings) + len(c.Outcomes) + len(c.Events); found != h.Values {
+		if c.Format() >= catalog.Format2 {
+			if c.Tombstones, err = loadAll(tx.Bucket(tombstonesBucket), tombstoneKey); err != nil {
+				return err
+			}
+		}
+		if found := countValues(&c); found != h.Values {
 			return fmt.Errorf("%d of %d values are there", found, h.Values)
 		}
 		return nil
 	})
 }
 
+func countValues(c *catalog.Catalog) int {
+	return len(c.Recordings) + len(c.Outcomes) + len(c.Events) + len(c.Tombstones)
+}
+
 type value interface {
-	head | *catalog.Recording | catalog.Outcome | *catalog.Event
+	head | *catalog.Recording | catalog.Outcome | *catalog.Event | *catalog.Tombstone
 }
 
 func recordingKey(r *catalog.Recording) uint64 { return uint64(r.ID) }
 func outcomeKey(o catalog.Outcome) uint64      { return uint64(o.Index) }
 func eventKey(e *catalog.Event) uint64         { return uint64(e.Number) }
+func tombstoneKey(t *catalog.Tombstone) uint64 { return uint64(t.Index) }
 func keyBytes(key uint64) []byte               { return binary.BigEndian.AppendUint64(nil, key) }
 
 func loadAll[T value](bucket *bbolt.Bucket, key func(T) uint64) (all []T, err error) {
@@ -182,8 +191,11 @@ func (db *DB) Save(stored, next *catalog.Catalog) error {
 		if err != nil {
 			return err
 		}
-		return errors.Join(
-			put(heads, headBucket, head{version, next.Head, len(next.Recordings) + len(next.Outcomes) + len(next.Events)}),
+		if next.Format() >= catalog.Format2 {
+			err = saveChanges(tx, tombstonesBucket, stored.Tombstones, next.Tombstones, tombstoneKey)
+		}
+		return errors.Join(err,
+			put(heads, headBucket, head{next.Format(), next.Head, countValues(next)}),
 			saveChanges(tx, recordingsBucket, stored.Recordings, next.Recordings, recordingKey),
 			saveChanges(tx, outcomesBucket, stored.Outcomes, next.Outcomes, outcomeKey),
 			saveChanges(tx, eventsBucket, stored.Events, next.Events, eventKey))
@@ -192,7 +204,7 @@ func (db *DB) Save(stored, next *catalog.Catalog) error {
 
 // saveChanges merges two lists that are in order of key.
 func saveChanges[T interface {
-	*catalog.Recording | catalog.Outcome | *catalog.Event
+	*catalog.Recording | catalog.Outcome | *catalog.Event | *catalog.Tombstone
 }](tx *bbolt.Tx, name []byte, stored, next []T, key func(T) uint64) error {
 	bucket, err := tx.CreateBucketIfNotExists(name)
 	for err == nil && len(stored)+len(next) > 0 {

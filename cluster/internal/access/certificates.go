@@ -2,14 +2,18 @@ package access
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/hex"
 	"encoding/pem"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/tapedeck/tapedeck/archive/catalog"
 )
 
 // A certificate's role is an organizational unit with this prefix, which a company's own CA will not
@@ -233,4 +237,31 @@ func parseCertificates(path, text string) (certificates []*x509.Certificate, err
 		return nil, fmt.Errorf("%s is cut short or damaged; copy it again", path)
 	}
 	return certificates, nil
+}
+
+// KeyOf names a certificate, and every renewal of it, for the list of revoked ones.
+func KeyOf(c *x509.Certificate) catalog.KeyID {
+	sum := sha256.Sum256(c.RawSubjectPublicKeyInfo)
+	return catalog.KeyID(hex.EncodeToString(sum[:]))
+}
+
+// ParseLeaf returns the first certificate in PEM text, which must be a member's or a client's.
+func ParseLeaf(source, text string) (*x509.Certificate, error) {
+	chain, err := parseCertificates(source, text)
+	if err != nil {
+		return nil, err
+	}
+	if chain[0].IsCA {
+		return nil, fmt.Errorf("%s is a CA; to stop trusting it, take it out of every member's tls_ca", source)
+	}
+	return chain[0], nil
+}
+
+// ReadLeaf is ParseLeaf for a file.
+func ReadLeaf(path string) (*x509.Certificate, error) {
+	text, err := readText(path)
+	if err != nil {
+		return nil, err
+	}
+	return ParseLeaf(path, text)
 }

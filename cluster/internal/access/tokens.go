@@ -1,6 +1,7 @@
 package access
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"crypto/subtle"
 	"errors"
@@ -40,7 +41,15 @@ func (t Tokens) Find(secret string) (Caller, bool) {
 // WatchTokens reads a file with a name, a role and a secret on each line.
 func WatchTokens(path string) (*Watched[Tokens], error) {
 	tokens, err := watch(func(texts []string) (Tokens, error) { return parseTokens(path, texts[0]) }, path)
-	return tokens, withoutPath(err)
+	if err != nil {
+		return nil, withoutPath(err)
+	}
+	// A token that was taken out must stop working, whatever else is wrong with the file.
+	tokens.salvage = func(texts []string) Tokens {
+		good, _ := parseTokens(path, strings.Join(texts, ""))
+		return good
+	}
+	return tokens, nil
 }
 
 // withoutPath is for a path that may be a secret, given in its place by mistake.
@@ -51,7 +60,8 @@ func withoutPath(err error) error {
 	return err
 }
 
-func parseTokens(path, text string) (tokens Tokens, err error) {
+// parseTokens returns the tokens of the good lines, and what is wrong with the first bad one.
+func parseTokens(path, text string) (tokens Tokens, firstErr error) {
 	if text == "" { // as it is for a moment while an editor saves it
 		return nil, fmt.Errorf("%s is empty; to have no tokens, leave a line that starts with #", path)
 	}
@@ -69,12 +79,13 @@ func parseTokens(path, text string) (tokens Tokens, err error) {
 			err = fmt.Errorf("line %d has the same secret; give each its own", lineOf[secret])
 		}
 		if err != nil {
-			return nil, fmt.Errorf("%s, line %d: %w", path, i+1, err)
+			firstErr = cmp.Or(firstErr, fmt.Errorf("%s, line %d: %w", path, i+1, err))
+			continue
 		}
 		lineOf[secret] = i + 1
 		tokens = append(tokens, token{caller, sha256.Sum256([]byte(secret))})
 	}
-	return tokens, nil
+	return tokens, firstErr
 }
 
 func parseToken(fields []string) (caller Caller, secret string, err error) {

@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
@@ -27,6 +28,7 @@ const (
 	RetentionPath  = RecordingPath + "/retention"
 	SetHoldPath    = RecordingPath + "/holds/set"
 	ReleasePath    = RecordingPath + "/holds/release"
+	LeasePath      = RecordingPath + "/holds/lease"
 	PositionPath   = RecordingPath + "/position"
 
 	SegmentsPath       = RecordingPath + "/segments"
@@ -41,6 +43,7 @@ const (
 	RemoveMemberPath  = "/v1/members/remove"
 	ReplaceMemberPath = "/v1/members/replace"
 	AcceptLossPath    = "/v1/recover/accept-loss"
+	RevokePath        = "/v1/certificates/revoke"
 
 	PublishPath = "/v1/streams/publish"
 	ReplayPath  = "/v1/streams/replay"
@@ -69,6 +72,10 @@ type Hello struct {
 	Term    Term              `json:"term"`
 	Leader  catalog.MemberID  `json:"leader,omitempty"`
 	Members []Member          `json:"members"`
+	// MaxFormat is the newest cluster format that the member agrees to. A release that reads only format 1 sends none.
+	MaxFormat catalog.Format `json:"max_format,omitempty"`
+	// Process is random for each start, and so tells a member from a copy of it.
+	Process string `json:"process,omitempty"`
 }
 
 // Member is one entry of the Raft configuration.
@@ -93,14 +100,15 @@ type None struct{}
 // Start is the body for RecordingsPath.
 type Start struct {
 	Once
-	Channel     string            `json:"channel"`
-	Stream      catalog.StreamID  `json:"stream"`
-	SyncLevel   catalog.SyncLevel `json:"sync_level"`
-	SegmentSize int64             `json:"segment_size,omitempty"`
-	Exclusive   bool              `json:"exclusive,omitempty"`
-	Producer    string            `json:"producer,omitempty"`
-	Unique      bool              `json:"unique,omitempty"`
-	Start       batch.Position    `json:"start,omitempty"`
+	Channel string `json:"channel"`
+	// Without a stream it is the default one. Without a level it is that of the stream's last recording.
+	Stream      *catalog.StreamID  `json:"stream,omitempty"`
+	SyncLevel   *catalog.SyncLevel `json:"sync_level,omitempty"`
+	SegmentSize int64              `json:"segment_size,omitempty"`
+	Exclusive   bool               `json:"exclusive,omitempty"`
+	Producer    string             `json:"producer,omitempty"`
+	Unique      bool               `json:"unique,omitempty"`
+	Start       batch.Position     `json:"start,omitempty"`
 }
 
 // At is the body of an operation that takes a position.
@@ -138,6 +146,31 @@ type Retain struct {
 type Hold struct {
 	At
 	Name string `json:"name"`
+}
+
+// Lease is the body for LeasePath. Without a position it ends the caller's lease of that name.
+type Lease struct {
+	At
+	Name string `json:"name"`
+}
+
+// Leased answers it.
+type Leased struct {
+	Lasts time.Duration `json:"lasts_ns"`
+}
+
+// Expiry answers a GET of RetentionPath, which takes the limits as its parameters.
+type Expiry struct {
+	// The limits would at once delete the messages from First up to End.
+	First batch.Position `json:"first"`
+	End   batch.Position `json:"end"`
+}
+
+// Revoke is the body for RevokePath.
+type Revoke struct {
+	Once
+	// Certificate is in PEM.
+	Certificate string `json:"certificate"`
 }
 
 // Located answers PositionPath, which takes "?time=" in RFC 3339.

@@ -19,4 +19,9 @@ const (
 	ResolvePath = PeerPrefix + "resolve"
 	JoinPath    = PeerPrefix + "join"
 	MovedPath   = PeerPrefix + "moved"
+
+	MemoryPath   = PeerPrefix + "memory"
+	EnrolPath    = PeerPrefix + "enrol"
+	LossPath     = PeerPrefix + "loss"
+	DetachedPath = PeerPrefix + "detached"
 )

@@ -20,6 +20,9 @@ type Replicate struct {
 	// Recording is an id in the source. If it is 0, Channel names its newest recording there.
 	Recording catalog.RecordingID `json:"recording,omitempty"`
 	Channel   string              `json:"channel,omitempty"`
+	Stream    *catalog.StreamID   `json:"stream,omitempty"`
+	// Unambiguous refuses Recording if the source also has a channel that is named like that number.
+	Unambiguous bool `json:"unambiguous,omitempty"`
 
 	Into         catalog.RecordingID `json:"into,omitempty"`
 	New          bool                `json:"new,omitempty"`

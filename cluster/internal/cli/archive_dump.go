@@ -6,7 +6,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -54,20 +53,21 @@ It goes on past damage, names what it left out on standard error, and then exits
 
 // findIn is find without a cluster.
 func (s *selector) findIn(c *catalog.Catalog, rec string) (*catalog.Recording, error) {
-	id, err := s.id(rec)
+	name, id, err := s.name(rec)
 	if err != nil {
 		return nil, err
 	}
-	if id != 0 {
-		recording, err := c.Recording(id)
-		return recording, suggestName(err, id)
+	if id == 0 {
+		return c.Named(rec, name.Stream)
 	}
-	for _, recording := range slices.Backward(c.Recordings) {
-		if recording.Channel == rec {
-			return recording, nil
-		}
+	if err := c.CheckUnambiguous(id); err != nil && !name.ByID {
+		return nil, err
 	}
-	return nil, fmt.Errorf("there is no recording of channel %q; leave out REC to see what there is", rec)
+	recording, err := c.Recording(id)
+	if err != nil {
+		return nil, suggestName(err, id)
+	}
+	return recording, catalog.CheckStream(id, recording.Stream, name.Stream)
 }
 
 func (a *app) dumpCatalog(c *catalog.Catalog) error {

@@ -1,12 +1,16 @@
 package cli
 
 import (
+	"context"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/internal/access"
 )
 
@@ -16,14 +20,14 @@ func init() {
 	register("", func(*app) *cobra.Command {
 		return &cobra.Command{
 			Use: "certs", GroupID: sectionRun, Short: "Make a CA, certificates and tokens",
-			Long: "Make a CA, certificates and tokens in a folder. No cluster is contacted.",
+			Long: "Make a CA, certificates and tokens in a folder. Only revoke contacts a cluster.",
 			Example: `  clusterctl certs init
   clusterctl certs member n1 10.0.0.1
   clusterctl certs client ops --role admin
   clusterctl certs token prometheus --role read`,
 		}
 	})
-	register("certs", certsInitCommand, certsMemberCommand, certsClientCommand, certsRenewCommand, certsListCommand, certsTokenCommand)
+	register("certs", certsInitCommand, certsMemberCommand, certsClientCommand, certsRenewCommand, certsListCommand, certsTokenCommand, certsRevokeCommand)
 }
 
 func folderFlag(cmd *cobra.Command) *access.Folder {
@@ -177,5 +181,31 @@ func certsTokenCommand(a *app) *cobra.Command {
 			p.linef("give %s to the client, and copy %s to every member", secret, tokens)
 		})
 	}
+	return cmd
+}
+
+func certsRevokeCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "revoke NAME", Args: arguments, Short: "Take a certificate back in the whole cluster",
+		Long: `Make every member refuse a certificate and its renewals for good, and end its open streams.
+NAME is that of a certificate in --dir, or the path of a certificate's file.`,
+		Example: "  clusterctl certs revoke gateway\n  clusterctl certs revoke /etc/pki/gateway.crt",
+	}
+	folder := folderFlag(cmd)
+	cmd.RunE = a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+		path := args[0]
+		if isName := filepath.Base(path) == path && filepath.Ext(path) != ".crt" && filepath.Ext(path) != ".pem"; isName {
+			path = folder.Files(path).Cert
+		}
+		certificate, err := access.ReadLeaf(path)
+		if err != nil {
+			return err
+		}
+		revoked := catalog.Revocation{Key: access.KeyOf(certificate), Name: certificate.Subject.CommonName}
+		if err := c.RevokeCertificate(ctx, certificate); err != nil {
+			return err
+		}
+		return report(a, revoked, func(p page) { p.linef("the certificate of %q is revoked", revoked.Name) })
+	})
 	return cmd
 }

@@ -55,11 +55,17 @@ func register(parent string, builders ...func(*app) *cobra.Command) {
 	}
 }
 
-// Main runs the process's command line and returns its exit code. The first SIGINT or SIGTERM asks
-// the command to finish, and a second one ends the process.
+// Main runs the process's command line and returns its exit code. The first SIGINT, SIGTERM or SIGHUP
+// asks the command to finish, and a second SIGINT or SIGTERM ends the process.
 func Main() int {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
+	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
+		// A closing terminal sends it more than once, so it stays caught.
+		var stopHangups context.CancelFunc
+		ctx, stopHangups = signal.NotifyContext(ctx, syscall.SIGHUP)
+		defer stopHangups()
+	}
 	context.AfterFunc(ctx, stop)
 	// A closed pipe becomes an error from Write, so that commands still clean up.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/tapedeck/tapedeck/cluster"
 	"github.com/tapedeck/tapedeck/cluster/client"
 )
 
@@ -20,6 +21,9 @@ type exitCode int
 const (
 	exitFailed exitCode = 1
 	exitUsage  exitCode = 2
+	// These two end a member that must not be started again.
+	exitRemoved exitCode = 78
+	exitCopy    exitCode = 79
 	// These two are what a shell reports for a process that the signal ended.
 	exitInterrupted = 128 + exitCode(syscall.SIGINT)
 	exitClosedPipe  = 128 + exitCode(syscall.SIGPIPE)
@@ -57,6 +61,10 @@ func (a *app) exit(ctx context.Context, cmd *cobra.Command, err error) int {
 		code, message = exitUsage, fmt.Sprintf("%s (see \"%s --help\")", strings.Join(strings.Fields(err.Error()), " "), cmd.CommandPath())
 	} else if ctx.Err() != nil && errors.Is(err, context.Cause(ctx)) && !errors.Is(err, client.ErrOutcomeUnknown) {
 		code, message = exitInterrupted, "interrupted"
+	} else if errors.Is(err, cluster.ErrRemoved) {
+		code = exitRemoved
+	} else if errors.Is(err, cluster.ErrCopy) {
+		code = exitCopy
 	}
 	if cmd.CommandPath() == "clusterctl status" {
 		code = exitUnknown // its lower codes all describe the cluster

@@ -55,7 +55,7 @@ func (r *countedReader) Read(into []byte) (int, error) {
 // replayProgress shows how far a replay into a file has come. Any other output may end up on the same
 // screen, as through a pager.
 func (a *app) replayProgress(reader *client.Reader) (advance, finish func()) {
-	if _, toFile := regularFile(a.stdout); !toFile || reader.End() == catalog.Unbounded {
+	if _, toFile := regularFile(a.stdout); !toFile || reader.End() == catalog.Unbounded || len(reader.Recordings()) > 1 {
 		return func() {}, func() {}
 	}
 	start := reader.Cursor().Position

@@ -11,9 +11,11 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/internal/format"
+	"github.com/tapedeck/tapedeck/cluster/internal/resume"
 	"github.com/tapedeck/tapedeck/cluster/internal/settings"
 	"github.com/tapedeck/tapedeck/cluster/internal/signal"
 )
@@ -53,7 +55,8 @@ func recordCommand(a *app) *cobra.Command {
 
 It sends what it has read without waiting for more, rides out failovers, and exits 0 only when
 every message is acknowledged. One that failed may have stored messages that it never saw
-acknowledged; with --producer, running it again with --resume stores just the rest.`,
+acknowledged; with --producer, running it again with --resume stores just the rest. What it skips
+must be what was stored. If the first try got as far as --stop, the second stores nothing.`,
 		Example: `  clusterctl record orders orders.csv
   gateway | clusterctl record orders --sync 1 --print-acks
   clusterctl record orders orders.csv --producer import --resume`,
@@ -61,11 +64,11 @@ acknowledged; with --producer, running it again with --resume stores just the re
 	}
 	flags := cmd.Flags()
 	flags.Var(&r.format, "format", "lines, length-prefixed or ndjson")
-	flags.Int32Var(&r.stream, "stream", 1, "stream id `N`, to tell apart recordings of one channel")
-	flags.Var(&r.sync, "sync", "for a new recording: 0 page cache (the default), 1 fdatasync, 2 fsync")
+	flags.Int32Var(&r.stream, "stream", int32(catalog.DefaultStream), "stream id `N`, to tell apart recordings of one channel")
+	flags.Var(&r.sync, "sync", "for a new recording: 0 page cache, 1 fdatasync, 2 fsync; by default the level of the channel's last one, or 0")
 	flags.Var(settings.Size(&r.segmentSize, catalog.MinSegmentSize, catalog.MaxSegmentSize), "segment-size", "for a new recording: 64KiB to 1GiB, if not the leader's segment_size")
 	flags.StringVar(&r.producer, "producer", "", "claim this producer `NAME`, and carry on after its last number")
-	flags.BoolVar(&r.resume, "resume", false, "skip as many messages as --producer has stored")
+	flags.BoolVar(&r.resume, "resume", false, "skip the messages that --producer has stored")
 	flags.BoolVar(&r.printAcks, "print-acks", false, "print each message's position as it is acknowledged")
 	flags.BoolVar(&r.stop, "stop", false, "stop the recording once all is acknowledged")
 	return cmd
@@ -80,7 +83,41 @@ func (r *recorder) run(ctx context.Context, c *client.Client, args []string) err
 		return err
 	}
 	defer release()
-	recording, err := c.Start(ctx, args[0], client.StreamID(r.stream), client.StartOptions{SyncLevel: r.sync.level, SegmentSize: r.segmentSize})
+	open := func(maxMessageSize int) (messageSource, func()) {
+		finish := func() {}
+		if !r.printAcks { // which may go to the same screen
+			input, finish = r.inputProgress("recording", input)
+		}
+		return format.NewReader(input, r.format, maxMessageSize), finish
+	}
+	if r.resume {
+		earlier, err := r.findStoppedTry(ctx, c, args[0])
+		if err != nil {
+			return err
+		}
+		if earlier.ID != 0 {
+			rest, err := r.compareWithStopped(ctx, c, earlier, format.NewReader(input, r.format, batch.MaxMessageSize))
+			if err != nil {
+				return err
+			}
+			if rest == nil {
+				return r.summarize(earlier)
+			}
+			open = func(int) (messageSource, func()) { return rest, func() {} }
+		}
+	}
+	return r.record(ctx, c, args[0], open)
+}
+
+// messageSource is an input, split into messages. Its end is io.EOF.
+type messageSource interface{ Next() ([]byte, error) }
+
+// opener begins reading the input, once the cluster's limit is known. Call finish afterwards.
+type opener func(maxMessageSize int) (_ messageSource, finish func())
+
+func (r *recorder) record(ctx context.Context, c *client.Client, channel string, open opener) error {
+	options := client.StartOptions{SyncLevel: r.sync.level, NoSync: r.sync.given && r.sync.level == 0, SegmentSize: r.segmentSize}
+	recording, err := c.Start(ctx, channel, client.StreamID(r.stream), options)
 	if err != nil {
 		return err
 	}
@@ -92,7 +129,7 @@ func (r *recorder) run(ctx context.Context, c *client.Client, args []string) err
 			title(recording), settings.FormatSize(recording.SegmentSize), settings.FormatSize(r.segmentSize))
 	}
 	r.result.Recording = recording.ID
-	if err := r.publish(ctx, c, input); err != nil {
+	if err := r.publish(ctx, c, open); err != nil {
 		return err
 	}
 	if r.stop {
@@ -104,7 +141,7 @@ func (r *recorder) run(ctx context.Context, c *client.Client, args []string) err
 }
 
 // publish sends the input, and waits for the outcome of whatever it sent, however the input ended.
-func (r *recorder) publish(ctx context.Context, c *client.Client, input io.Reader) error {
+func (r *recorder) publish(ctx context.Context, c *client.Client, open opener) error {
 	feeding, halt := context.WithCancelCause(ctx)
 	defer halt(nil)
 	publisher, err := c.Publisher(ctx, r.result.Recording, client.PublisherOptions{Name: r.producer, OnAck: func(first client.Position, count int) {
@@ -127,13 +164,15 @@ func (r *recorder) publish(ctx context.Context, c *client.Client, input io.Reade
 			}
 		}
 	}()
-	if !r.printAcks { // which may go to the same screen
-		var finish func()
-		input, finish = r.inputProgress("recording", input)
-		defer finish()
-	}
-	messages, skip := format.NewReader(input, r.format, publisher.MaxMessageSize()), r.result.Skipped
-	fed := abandonable(feeding, func() error { return feed(feeding, messages, publisher, skip) })
+	messages, finish := open(publisher.MaxMessageSize())
+	defer finish()
+	earlier, skip := resume.NewReader(c, r.result.Recording, r.producer, 0), r.result.Skipped
+	fed := abandonable(feeding, func() error {
+		if err := skipStored(feeding, messages, earlier, skip); err != nil {
+			return err
+		}
+		return feed(feeding, messages, publisher)
+	})
 
 	// The publisher gives up by itself after --timeout. An interrupt shortens that wait.
 	const afterInterrupt = 2 * time.Second
@@ -151,25 +190,20 @@ func (r *recorder) publish(ctx context.Context, c *client.Client, input io.Reade
 	return r.failure(cmp.Or(closed, fed), unsettled, closed == nil || errors.Is(closed, client.ErrOutcomeUnknown))
 }
 
-func feed(ctx context.Context, messages *format.Reader, publisher *client.Publisher, skip uint64) error {
-	for read := uint64(0); ; read++ {
+func feed(ctx context.Context, messages messageSource, publisher *client.Publisher) error {
+	for {
 		message, err := messages.Next()
-		if ctx.Err() != nil {
+		switch {
+		case ctx.Err() != nil:
 			// An interrupt also ends the program that feeds this one, perhaps in mid-line.
 			return context.Cause(ctx)
-		}
-		switch {
-		case err == nil && read < skip:
-		case err == nil:
-			if _, err := publisher.PublishAsync(ctx, message); err != nil {
-				return err
-			}
-		case !errors.Is(err, io.EOF):
-			return err
-		case read < skip:
-			return fmt.Errorf("the producer has stored %s, but the input has only %s; --resume needs the same input again", plural(skip, "message"), commas(read))
-		default:
+		case errors.Is(err, io.EOF):
 			return nil
+		case err != nil:
+			return err
+		}
+		if _, err := publisher.PublishAsync(ctx, message); err != nil {
+			return err
 		}
 	}
 }

@@ -94,6 +94,11 @@ func describe(p page, r client.Recording) {
 		p.row("blocked", r.Blocked)
 	}
 	for _, loss := range r.PossibleLosses {
-		p.row("possible loss", fmt.Sprintf("from position %s, accepted %s", commas(loss.Position), loss.Accepted.UTC().Format(time.RFC3339)))
+		from, when := commas(loss.Position), loss.Accepted.UTC().Format(time.RFC3339)
+		if loss.SetAsideOn == "" {
+			p.row("possible loss", fmt.Sprintf("from position %s, accepted %s", from, when))
+		} else {
+			p.row("loss", fmt.Sprintf("at least %s from position %s, found %s, set aside on %s", plural(loss.Count, "message"), from, when, loss.SetAsideOn))
+		}
 	}
 }

@@ -22,7 +22,8 @@ func recoverCommand(a *app) *cobra.Command {
 		Long: `Go on after a loss that the cluster cannot heal by itself. Either way may give up acknowledged messages.
 
 --accept-loss is for recordings that are blocked because too many members lost power. Each goes on
-from the longest tail that any running member holds, so first start every member that you can.
+from the longest tail that any running member holds, so first start every member that you can. It also
+acknowledges any loss that a member has found, which until then keeps the cluster degraded.
 
 --force-new-cluster is for a majority that is gone for good. Run it on a survivor, while that member
 is stopped. It makes the survivor a cluster of one, and prints what each recording has kept.`,
@@ -61,6 +62,8 @@ func (a *app) acceptLoss(ctx context.Context, c *client.Client, confirm *confirm
 	for _, r := range view.Recordings {
 		if r.State == client.RecordingBlocked {
 			blocked = append(blocked, title(r))
+		} else if slices.ContainsFunc(r.PossibleLosses, func(l client.PossibleLoss) bool { return l.Unacknowledged }) {
+			blocked = append(blocked, title(r)+", which has gone on already")
 		}
 	}
 	if blocked == nil {

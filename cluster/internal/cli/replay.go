@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -9,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/internal/format"
 )
@@ -21,9 +21,9 @@ func replayCommand(a *app) *cobra.Command {
 		Short: "Print a recording, and perhaps follow it live",
 		Long: `Print a recording up to all that was acknowledged before the call, from any member.
 
-REC is a recording's id, or a channel's name for its newest recording. The exit code is 0 only if
-the whole range was printed. --follow rides out failovers, and ends when the recording is stopped or
---until has passed.
+REC is a recording's id, or a channel's name for its newest recording. With --since or --until, a
+name means all of the channel's recordings, in order. The exit code is 0 only if the whole range was
+printed. --follow rides out failovers, and ends when the recording is stopped or --until has passed.
 
 With --to, nothing is printed here: the replay waits in the cluster for "clusterctl receive".
 
@@ -34,23 +34,29 @@ With --to, nothing is printed here: the replay waits in the cluster for "cluster
   clusterctl replay 7 --since 5m --follow`,
 	}
 	var options client.ReplayOptions
-	var from, length, bound whole
+	var from, span, length, bound whole
 	output, selected, flags := a.formatFlag(cmd), newSelector(cmd), cmd.Flags()
 	flags.Var(&from, "from", "first position, `POS`, if not the recording's start")
+	flags.Var(&span, "span", "with --from, fail unless the message before it is still of this span")
 	flags.Var(&length, "length", "print at most this many messages")
 	flags.Var((*moment)(&options.Since), "since", "only messages recorded at or after this time")
 	flags.Var((*moment)(&options.Until), "until", "only messages recorded before this time")
 	flags.BoolVarP(&options.Follow, "follow", "f", false, "merge into the live stream")
 	flags.BoolVar(&options.ThroughStops, "through-stops", false, "with --follow, wait at a stop for the recording to be extended")
 	flags.StringVar(&options.Member, "member", "", "read only from the files of the member of this `NAME`")
+	flags.BoolVar(&options.AllowPurged, "allow-purged", false, "print what is left of a time range that was partly deleted")
+	flags.BoolVar(&options.Stale, "stale", false, "without a leader, print what one member has, which may be out of date")
 	to := flags.String("to", "", "send it to whoever receives the subscription of this `NAME`")
 	flags.Var(&bound, "bound", "with --to, wait at position `POS` until \"replays bound\" raises it")
 	cmd.RunE = a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 		if options.ThroughStops && !options.Follow {
 			return usagef("--through-stops needs --follow")
 		}
-		if options.Length = length.value; from.value != nil {
-			options.From = &client.Cursor{Position: client.Position(*from.value)}
+		options.Length = length.value
+		if from.value != nil {
+			options.From = &client.Cursor{Position: client.Position(*from.value), Span: batch.SpanID(*cmp.Or(span.value, new(uint64)))}
+		} else if span.value != nil {
+			return usagef("--span needs --from")
 		}
 		if flags.Changed("to") {
 			if flags.Changed("format") {
@@ -64,6 +70,9 @@ With --to, nothing is printed here: the replay waits in the cluster for "cluster
 		if err != nil {
 			return err
 		}
+		if reader.Stale() {
+			a.notef("warning: there is no leader, so this is one member's copy, and may be out of date")
+		}
 		return abandonable(ctx, func() error {
 			defer reader.Close()
 			return a.printMessages(ctx, reader, output())
@@ -72,16 +81,13 @@ With --to, nothing is printed here: the replay waits in the cluster for "cluster
 	return cmd
 }
 
-// replay is find for a reader. It needs no leader where the range is known to be committed.
+// replay is find for a reader.
 func (s *selector) replay(ctx context.Context, c *client.Client, rec string, options client.ReplayOptions) (*client.Reader, error) {
-	id, err := s.id(rec)
+	name, id, err := s.name(rec)
 	if err != nil {
 		return nil, err
 	}
-	if id == 0 {
-		return c.ReplayChannel(ctx, rec, options)
-	}
-	reader, err := c.Replay(ctx, id, options)
+	reader, err := c.ReplayName(ctx, name, options)
 	if options.Member == "" { // otherwise it may be the member that was not found
 		err = suggestName(err, id)
 	}
@@ -89,7 +95,7 @@ func (s *selector) replay(ctx context.Context, c *client.Client, rec string, opt
 }
 
 func (a *app) printMessages(ctx context.Context, reader *client.Reader, as format.Format) error {
-	out, watchNewlines := format.NewWriter(a.stdout, as), as == format.Lines
+	out := format.NewWriter(a.stdout, as)
 	advance, finish := a.replayProgress(reader)
 	defer finish()
 	for {
@@ -99,17 +105,16 @@ func (a *app) printMessages(ctx context.Context, reader *client.Reader, as forma
 		} else if err != nil {
 			return cmp.Or(outputFailed(out.Flush()), err)
 		}
-		if watchNewlines && bytes.IndexByte(message.Data, '\n') >= 0 {
-			watchNewlines = false
-			a.notef("warning: the message at position %d holds a newline, so it prints as several lines; --format length-prefixed or ndjson keeps messages apart", message.Position)
+		if err := out.WriteFrom(reader, message, false); err != nil {
+			return outputFailed(cmp.Or(out.Flush(), err))
 		}
-		if err = out.Write(message); err == nil && !reader.Buffered() {
-			err = out.Flush()
-			advance()
+		if reader.Buffered() {
+			continue
 		}
-		if err != nil {
+		if err := out.Flush(); err != nil {
 			return outputFailed(err)
 		}
+		advance()
 	}
 }
 

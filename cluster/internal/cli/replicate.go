@@ -41,7 +41,7 @@ Running it again carries on the same copy. To restore from a backup, run it the 
 	flags.Var(&until, "stop-at", "stop the copy at position `POS`")
 	flags.Var(&into, "into", "carry on the stopped recording with this `ID`")
 	flags.BoolVar(&options.New, "new", false, "make a new recording even if there is an earlier copy")
-	cmd.RunE = a.connected(func(ctx context.Context, c *client.Client, args []string) (err error) {
+	cmd.RunE = a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 		options.Source = strings.Fields(strings.Join(options.Source, " "))
 		switch {
 		case len(options.Source) == 0:
@@ -53,10 +53,13 @@ Running it again carries on the same copy. To restore from a backup, run it the 
 		case into.value != nil:
 			options.Into = client.RecordingID(*into.value)
 		}
-		if options.Recording, err = selected.id(args[0]); err != nil {
+		name, id, err := selected.name(args[0])
+		if err != nil {
 			return err
-		} else if options.Recording == 0 {
-			options.Channel = args[0]
+		}
+		options.Recording, options.Stream, options.Unambiguous = id, name.Stream, id != 0 && !name.ByID
+		if id == 0 {
+			options.Channel = name.Text
 		}
 		options.Until = (*client.Position)(until.value)
 		r, err := a.replicate(ctx, c, options)

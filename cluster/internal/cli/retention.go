@@ -5,9 +5,12 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/internal/settings"
@@ -24,16 +27,18 @@ func retainCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "retain REC", GroupID: sectionRecord,
 		Short: "Limit a recording by size or age",
-		Long: `Have the leader delete a recording's oldest segments, detached ones too, while it is larger than
---size or all their messages are older than --age. It spares the newest segment and whatever is held.
+		Long: `Have the leader delete a recording's oldest segments while it is larger than --size or all their
+messages are older than --age. It spares detached segments, and whatever a hold, a replication or a
+waiting replay needs. It asks first if the new limits would delete something at once.
 
-A limit that is not named stays as it is, and 0 removes one. With neither, the limits are shown.`,
+A limit that is not named stays as it is, and 0 removes one. With neither, the limits are shown.
+An age takes s, min, h, d, w, mo (31 days) and y (366 days).`,
 		Example: "  clusterctl retain orders --size 50GiB --age 30d\n  clusterctl retain orders --age 0",
 	}
 	var given client.Retention
-	flags := cmd.Flags()
-	flags.Var(settings.Size(&given.MaxBytes, 0, settings.MaxSize), "size", "the most to keep, such as 50GiB")
-	flags.Var((*span)(&given.MaxAge), "age", "how long to keep a message, such as 90m or 30d")
+	flags, confirm := cmd.Flags(), a.confirmation(cmd)
+	flags.Var(sizeLimit{settings.Size(&given.MaxBytes, 0, settings.MaxSize)}, "size", "the most to keep, such as 50GiB")
+	flags.Var(ageLimit{(*span)(&given.MaxAge)}, "age", "how long to keep a message, such as 90min, 30d or 7y")
 	return a.onRecording(cmd, func(ctx context.Context, c *client.Client, r client.Recording) (err error) {
 		limits := r.Retention
 		if flags.Changed("size") {
@@ -43,12 +48,39 @@ A limit that is not named stays as it is, and 0 removes one. With neither, the l
 			limits.MaxAge = given.MaxAge
 		}
 		if limits != r.Retention {
+			if err := confirmLimits(ctx, c, confirm, r, limits); err != nil {
+				return err
+			}
 			if r, err = c.SetRetention(ctx, r.ID, limits); err != nil {
 				return err
 			}
 		}
 		return report(a, r, func(p page) { p.linef("%s keeps %s", title(r), retained(r.Retention)) })
 	})
+}
+
+// sizeLimit is a size that deletes data, so it must have a unit.
+type sizeLimit struct{ pflag.Value }
+
+func (s sizeLimit) Set(written string) error {
+	if number, err := strconv.ParseFloat(strings.TrimSpace(written), 64); err == nil && number != 0 {
+		return fmt.Errorf("add a unit, such as %vGiB, or %[1]vB for bytes", strings.TrimSpace(written))
+	}
+	return s.Value.Set(written)
+}
+
+func confirmLimits(ctx context.Context, c *client.Client, confirm *confirmation, r client.Recording, limits client.Retention) error {
+	if confirm.yes || limits == (client.Retention{}) {
+		return nil
+	}
+	expiring, err := c.WouldExpire(ctx, r.ID, limits)
+	if err != nil {
+		return fmt.Errorf("cannot tell what the limits would delete: %w; add --yes to set them regardless", err)
+	}
+	if expiring.First == expiring.End {
+		return nil
+	}
+	return confirm.ask(ctx, "delete positions %s of %s at once, to keep %s", positions(expiring.First, expiring.End), title(r), retained(limits))
 }
 
 func retained(limits client.Retention) string {
@@ -104,22 +136,33 @@ func (a *app) holds(r client.Recording, err error) error {
 	if r.Holds == nil {
 		r.Holds = map[string]client.Position{}
 	}
+	lapses := map[string]time.Time{}
+	for _, lease := range r.Leases {
+		r.Holds[lease.Name], lapses[lease.Name] = lease.Position, lease.Lapses
+	}
 	return report(a, r.Holds, func(p page) {
 		p.row("HOLD", "FROM")
 		for _, name := range slices.Sorted(maps.Keys(r.Holds)) {
-			p.row(name, commas(r.Holds[name]))
+			if at, leased := lapses[name]; leased {
+				p.row(name, commas(r.Holds[name]), "lapses "+at.Format(time.RFC3339))
+			} else {
+				p.row(name, commas(r.Holds[name]))
+			}
 		}
 	})
 }
 
 func describeRetention(p page, r client.Recording) {
-	if r.DetachedFrom < r.Start {
-		p.row("detached", positions(r.DetachedFrom, r.Start))
+	for _, detached := range r.Detached {
+		p.row("detached", positions(detached.First, detached.End))
 	}
 	if r.Retention != (client.Retention{}) {
 		p.row("keeps", retained(r.Retention))
 	}
 	for _, name := range slices.Sorted(maps.Keys(r.Holds)) {
 		p.row("hold", fmt.Sprintf("%q, from position %s", name, commas(r.Holds[name])))
+	}
+	for _, lease := range r.Leases {
+		p.row("hold", fmt.Sprintf("%q, from position %s, lapses %s", lease.Name, commas(lease.Position), lease.Lapses.Format(time.RFC3339)))
 	}
 }

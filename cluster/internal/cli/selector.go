@@ -4,49 +4,52 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/tapedeck/tapedeck/cluster/client"
 )
 
-// selector reads a REC argument: a recording's id, or a channel's name for its newest recording.
-type selector struct{ byName bool }
+// selector reads a REC argument, as client.Name describes.
+type selector struct {
+	byName, byID bool
+	stream       int32
+	flags        *pflag.FlagSet
+}
 
 func newSelector(cmd *cobra.Command) *selector {
-	s := &selector{}
-	cmd.Flags().BoolVar(&s.byName, "by-name", false, "take REC as a channel's name even if it is a number")
+	s := &selector{flags: cmd.Flags()}
+	s.flags.BoolVar(&s.byName, "by-name", false, "take REC as a channel's name even if it is a number")
+	s.flags.BoolVar(&s.byID, "by-id", false, "take REC as an id even if a channel has that name")
+	s.flags.Int32Var(&s.stream, "stream", 0, "the channel's stream `N`; needed if several are active")
 	return s
 }
 
-// id returns the id that rec is, or zero if it is a name. The answer never depends on what exists,
-// so a purged id cannot come to mean some channel.
-func (s *selector) id(rec string) (client.RecordingID, error) {
-	if rec == "" {
-		return 0, usagef("REC is empty; give a recording's id or a channel's name")
+// name returns what rec says, and the id that it is, or zero if it is a channel's name.
+func (s *selector) name(rec string) (client.Name, client.RecordingID, error) {
+	name := client.Name{Text: rec, ByName: s.byName, ByID: s.byID}
+	if s.flags.Changed("stream") {
+		name.Stream = new(client.StreamID(s.stream))
 	}
-	id, err := strconv.ParseUint(rec, 10, 64)
-	if err != nil || s.byName || rec[0] == '0' {
-		return 0, nil
+	id, err := name.ID()
+	if err != nil {
+		return name, 0, usagef("REC: %w", err)
 	}
-	return client.RecordingID(id), nil
+	return name, id, nil
 }
 
 func (s *selector) find(ctx context.Context, c *client.Client, rec string) (client.Recording, error) {
-	id, err := s.id(rec)
+	name, id, err := s.name(rec)
 	if err != nil {
 		return client.Recording{}, err
 	}
-	if id == 0 {
-		return c.Newest(ctx, client.Filter{Channel: rec})
-	}
-	recording, err := c.Describe(ctx, id)
+	recording, err := c.Find(ctx, name)
 	return recording, suggestName(err, id)
 }
 
 func suggestName(err error, id client.RecordingID) error {
-	if errors.Is(err, client.ErrNotFound) {
+	if id != 0 && errors.Is(err, client.ErrNotFound) {
 		return fmt.Errorf("%w; for a channel named %d, add --by-name", err, id)
 	}
 	return err

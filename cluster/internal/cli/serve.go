@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"io"
 	"time"
 
@@ -22,10 +23,11 @@ func serveCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "serve", GroupID: sectionRun, Args: arguments,
 		Short: "Run a member",
-		Long: `Run a member until SIGTERM or SIGINT, then hand leadership over and sync everything.
+		Long: `Run a member until SIGTERM, SIGINT or SIGHUP, then hand leadership over and sync everything.
 
 The same line serves the first start, a restart and a start on a wiped disk. With neither
---peers nor --join, the member is a single-node archive.
+--peers nor --join, the member is a single-node archive. A member that was removed exits 78, and
+a copy of one that is running exits 79.
 
 Each flag is also a variable and a TOML key: --run-dir is TAPEDECK_RUN_DIR and run_dir.
 Flags beat variables, which beat the file.`,
@@ -52,7 +54,12 @@ Flags beat variables, which beat the file.`,
 			}()
 		}
 		given.Log = a.logger(given.LogLevel)
-		return cluster.Run(systemd.AsService(ctx), given.Config)
+		err := cluster.Run(systemd.AsService(ctx), given.Config)
+		if given.IdleWhenRemoved && (errors.Is(err, cluster.ErrRemoved) || errors.Is(err, cluster.ErrCopy)) {
+			given.Log.Error().Err(err).Msg("idle until stopped")
+			<-ctx.Done()
+		}
+		return err
 	}
 	return cmd
 }

@@ -45,9 +45,9 @@ func (v *statusView) render(p page) {
 	case v.Leader == "":
 		p.linef("no leader")
 	case v.EpochOpened.IsZero():
-		p.linef("leader %s, epoch %d", v.Leader, v.Epoch)
+		p.linef("leader %s, epoch %d, %s", v.Leader, v.Epoch, v.format())
 	default:
-		p.linef("leader %s, epoch %d (%s)", v.Leader, v.Epoch, age(v.taken.Sub(v.EpochOpened)))
+		p.linef("leader %s, epoch %d (%s), %s", v.Leader, v.Epoch, age(v.taken.Sub(v.EpochOpened)), v.format())
 	}
 	p.row()
 	p.row("MEMBER", "ROLE", "STATE", "LAG", "SEEN", "DISK", "VERSION")
@@ -65,6 +65,21 @@ func (v *statusView) render(p page) {
 	if v.Next != "" {
 		p.linef("  next: %s", v.Next)
 	}
+}
+
+// format also names the members that keep the cluster from the newest one.
+func (v *statusView) format() string {
+	format := cmp.Or(v.Format, catalog.Format1)
+	var holding []string
+	for _, member := range v.Members {
+		if format < catalog.NewestFormat && member.MaxFormat <= format {
+			holding = append(holding, member.Name)
+		}
+	}
+	if holding == nil {
+		return fmt.Sprintf("format %d", format)
+	}
+	return fmt.Sprintf("format %d (held back by %s)", format, strings.Join(holding, ", "))
 }
 
 func (v *statusView) renderRecordings(p page) {

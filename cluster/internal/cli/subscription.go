@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/spf13/cobra"
 
@@ -18,11 +19,29 @@ func (a *app) send(ctx context.Context, c *client.Client, selected *selector, re
 	if err != nil {
 		return err
 	}
+	if byTime := !options.Since.IsZero() || !options.Until.IsZero(); byTime {
+		if r, err = onlyRecordingOf(ctx, c, selected, rec, options.ReplayOptions); err != nil {
+			return err
+		}
+	}
 	sent, err := c.Send(ctx, r.ID, subscription, options)
 	if err != nil {
 		return err
 	}
 	return report(a, sent, func(p page) { p.linef("replay %s of %s goes to the subscription %q", sent.ID, title(r), subscription) })
+}
+
+// onlyRecordingOf returns the recording that a time range lies in, since a subscription's replay is of one.
+func onlyRecordingOf(ctx context.Context, c *client.Client, selected *selector, rec string, options client.ReplayOptions) (client.Recording, error) {
+	reader, err := selected.replay(ctx, c, rec, options)
+	if err != nil {
+		return client.Recording{}, err
+	}
+	defer reader.Close()
+	if ids := reader.Recordings(); len(ids) > 1 {
+		return client.Recording{}, fmt.Errorf("the time range covers the recordings %v, and --to takes one; send each by its id", ids)
+	}
+	return c.Describe(ctx, reader.Recording())
 }
 
 func receiveCommand(a *app) *cobra.Command {

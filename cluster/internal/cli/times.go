@@ -1,8 +1,12 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
+	"math"
 	"regexp"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -14,31 +18,70 @@ const timeHelp = `A TIME is RFC 3339 (2026-03-02T09:30:00+01:00), a date with or
 "2026-03-02 09:30"), or a duration ago (90s, 1h30m, 7d). One that names no zone is in UTC. A date
 alone is the midnight that begins it.`
 
-// span is a flag value for a duration that may count days.
+// span is a flag value for a duration that may begin with years, months, weeks or days.
 type span time.Duration
 
-var leadingDays = regexp.MustCompile(`^([0-9.]+)d(.*)$`)
+// longUnits are in days. A month and a year are the longest there are, so that a limit keeps all it was meant to.
+var longUnits = map[string]float64{"y": 366, "mo": 31, "w": 7, "d": 1}
+
+var (
+	leadingLongUnit = regexp.MustCompile(`^([0-9.]+)(y|mo|w|d)(.*)$`)
+	loneM           = regexp.MustCompile(`^([0-9.]+)([mM])$`)
+	trailingAgo     = regexp.MustCompile(`(?i)ago\s*$`)
+	errDuration     = errors.New("write a duration with its unit, such as 90s, 1h30m, 7d, 6mo or 7y")
+)
 
 func (*span) Type() string { return "DURATION" }
 
 func (s *span) String() string {
-	if d := time.Duration(*s); d > 0 && d%day == 0 {
+	d := time.Duration(*s)
+	switch {
+	case d > 0 && d%(366*day) == 0:
+		return commas(d/(366*day)) + "y"
+	case d > 0 && d%day == 0:
 		return commas(d/day) + "d"
 	}
-	return time.Duration(*s).String()
+	return d.String()
 }
 
 func (s *span) Set(written string) error {
-	written = strings.ToLower(strings.TrimSpace(written))
-	if parts := leadingDays.FindStringSubmatch(written); parts != nil {
-		written = strings.Repeat(parts[1]+"h", 24) + parts[2] // the parser sums these, and checks for overflow
+	written = strings.TrimSpace(written)
+	if parts := loneM.FindStringSubmatch(written); parts != nil && parts[2] == "M" {
+		return errMinutesOrMonths(parts[1])
 	}
-	d, err := time.ParseDuration(written)
-	if err != nil || d < 0 {
-		return errors.New("write a duration with its unit, such as 90s, 1h30m or 7d")
+	rest, days := strings.Replace(strings.ToLower(written), "min", "m", 1), 0.0
+	for parts := leadingLongUnit.FindStringSubmatch(rest); parts != nil; parts = leadingLongUnit.FindStringSubmatch(rest) {
+		count, err := strconv.ParseFloat(parts[1], 64)
+		if err != nil {
+			return errDuration
+		}
+		days, rest = days+count*longUnits[parts[2]], cmp.Or(parts[3], "0")
 	}
-	*s = span(d)
+	short, err := time.ParseDuration(rest)
+	if err != nil || short < 0 || days*float64(day)+float64(short) >= math.MaxInt64 {
+		return errDuration
+	}
+	*s = span(time.Duration(math.Round(days*24*3600))*time.Second + short)
 	return nil
+}
+
+type ambiguousUnit struct{ error }
+
+func errMinutesOrMonths(count string) error {
+	return ambiguousUnit{fmt.Errorf("that may be minutes or months; write %smin or %[1]smo", count)}
+}
+
+// ageLimit is a span that deletes data, so it also refuses an "m" after a likely number of months.
+type ageLimit struct{ *span }
+
+func (a ageLimit) Set(written string) error {
+	const mostMonths = 24
+	if parts := loneM.FindStringSubmatch(strings.TrimSpace(written)); parts != nil {
+		if count, _ := strconv.ParseFloat(parts[1], 64); count > 0 && count <= mostMonths {
+			return errMinutesOrMonths(parts[1])
+		}
+	}
+	return a.span.Set(written)
 }
 
 // moment is a flag value for a TIME.
@@ -54,12 +97,15 @@ func (m *moment) String() string {
 }
 
 func (m *moment) Set(written string) error {
-	written = strings.ToUpper(strings.TrimSpace(written))
 	var ago span
-	if ago.Set(strings.TrimSuffix(written, "AGO")) == nil {
+	err := ago.Set(trailingAgo.ReplaceAllString(written, ""))
+	if _, ambiguous := errors.AsType[ambiguousUnit](err); ambiguous {
+		return err
+	} else if err == nil {
 		*m = moment(time.Now().Add(-time.Duration(ago)))
 		return nil
 	}
+	written = strings.ToUpper(strings.TrimSpace(written))
 	for _, layout := range []string{"T15:04:05Z07:00", "T15:04Z07:00", "T15:04:05", "T15:04", ""} {
 		t, err := time.Parse(time.DateOnly+layout, strings.Replace(written, " ", "T", 1))
 		if t.IsZero() {

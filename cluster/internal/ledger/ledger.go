@@ -4,6 +4,9 @@
 // It has three parts. The mark file, in the run directory, holds the ends acknowledged since the
 // machine started. The clean record, "clean" in the data directory, holds them after an orderly
 // stop. And "suspect" lists the recordings for which the member must not be believed.
+//
+// Beside those it keeps what else a member must remember about itself: its directory's lineage, the
+// losses that it has found, and the scrub's place.
 package ledger
 
 import (
@@ -28,45 +31,96 @@ const (
 // Ends is a position for each recording.
 type Ends map[catalog.RecordingID]batch.Position
 
+// Standing is how far a member's word on the end of a recording counts.
+type Standing uint8
+
+// The standings, from best to worst.
+const (
+	Trusted Standing = iota
+	// Unsure means that nothing shows a loss and nothing rules one out. Its word counts only once
+	// every voter has given theirs.
+	Unsure
+	Suspect
+)
+
 // Ledger is safe for concurrent use.
 type Ledger struct {
 	dataDir string
 	marks   *markFile
 
 	acknowledged Ends // before this start; nil if nothing says
+	committed    Ends // of that, what the member knew to be committed
 	forgetful    bool // the list of suspects was missing or damaged
 
 	saving sync.Mutex // comes before mu
 	listed bool       // there is a list on disk; guarded by saving
 	mu     sync.Mutex
 	// saved is the list on disk. A recording leaves suspects first, and saved at the next Save.
-	suspects, saved map[catalog.RecordingID]bool
+	suspects, saved map[catalog.RecordingID]Standing
+	losses          []FoundLoss
 }
 
 // Open reads what earlier runs left, and changes nothing. An empty runDir means the default.
 func Open(dataDir, runDir string, member catalog.MemberID) (*Ledger, error) {
-	l := &Ledger{dataDir: dataDir, marks: newMarkFile(runDir, member), suspects: map[catalog.RecordingID]bool{}}
+	l := &Ledger{dataDir: dataDir, marks: newMarkFile(runDir, member), committed: Ends{}}
 	suspects, intact, err := readRecord[[]catalog.RecordingID](filepath.Join(dataDir, suspectFile))
 	if err != nil {
 		return nil, err
 	}
-	for _, id := range suspects {
-		l.suspects[id] = true
-	}
+	l.suspects = decodeSuspects(suspects)
 	l.forgetful, l.listed, l.saved = !intact, intact, maps.Clone(l.suspects)
-
+	if l.losses, _, err = readRecord[[]FoundLoss](filepath.Join(dataDir, lossesFile)); err != nil {
+		return nil, err
+	}
 	clean, stoppedCleanly, err := readRecord[Ends](filepath.Join(dataDir, cleanFile))
 	if err != nil {
 		return nil, err
 	}
-	if l.acknowledged, err = l.marks.readOld(); stoppedCleanly && l.acknowledged == nil {
+	marked, err := l.marks.readOld()
+	if stoppedCleanly || marked != nil {
 		l.acknowledged = Ends{}
 	}
-	for id, end := range clean {
-		l.acknowledged[id] = max(l.acknowledged[id], end)
+	for _, evidence := range []Ends{marked, clean} {
+		for key, end := range evidence {
+			if id := key &^ commitKey; key == id {
+				l.acknowledged[id] = max(l.acknowledged[id], end)
+			} else {
+				l.committed[id] = max(l.committed[id], end)
+			}
+		}
 	}
 	return l, err
 }
+
+// The list of suspects names a recording twice if the member is only unsure of it. A release that
+// does not know the difference then reads it as suspect, which is the safe side.
+func encodeSuspects(standings map[catalog.RecordingID]Standing) (list []catalog.RecordingID) {
+	for _, id := range slices.Sorted(maps.Keys(standings)) {
+		list = append(list, id)
+		if standings[id] == Unsure {
+			list = append(list, id)
+		}
+	}
+	return list
+}
+
+func decodeSuspects(list []catalog.RecordingID) map[catalog.RecordingID]Standing {
+	standings := map[catalog.RecordingID]Standing{}
+	for _, id := range list {
+		if standings[id] == Trusted {
+			standings[id] = Suspect
+		} else {
+			standings[id] = Unsure
+		}
+	}
+	return standings
+}
+
+// HasEvidence reports whether a mark file or a clean record says what was acknowledged before this start.
+func (l *Ledger) HasEvidence() bool { return l.acknowledged != nil }
+
+// Committed returns how far the member had known its copy of a recording to be committed before this start.
+func (l *Ledger) Committed(id catalog.RecordingID) batch.Position { return l.committed[id] }
 
 // Acknowledged returns how far the member had acknowledged a recording before this start, as far as
 // anything says, and whether it must be suspect whatever its files hold.
@@ -76,6 +130,11 @@ func (l *Ledger) Acknowledged(r *catalog.Recording) (end batch.Position, doubtfu
 
 // LowerOldMark is Mark.Set for a cut that the catalog orders before Activate.
 func (l *Ledger) LowerOldMark(id catalog.RecordingID, end batch.Position) error {
+	if l.committed[id] > end {
+		if err := l.marks.lowerOld(id|commitKey, end); err != nil {
+			return err
+		}
+	}
 	if l.acknowledged[id] <= end {
 		return nil
 	}
@@ -91,7 +150,7 @@ func (l *Ledger) Activate(ends Ends) error {
 			return err
 		}
 	}
-	if err := l.marks.create(ends); err != nil {
+	if err := l.marks.create(ends, l.committed); err != nil {
 		return err
 	}
 	if err := os.Remove(filepath.Join(l.dataDir, cleanFile)); err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -103,6 +162,9 @@ func (l *Ledger) Activate(ends Ends) error {
 // Mark returns a recording's place in the mark file, giving it one if need be.
 func (l *Ledger) Mark(id catalog.RecordingID) (Mark, error) { return l.marks.mark(id) }
 
+// RestoreMarks makes the mark file again if something has deleted it, and reports whether it had to.
+func (l *Ledger) RestoreMarks() (restored bool, err error) { return l.marks.restore() }
+
 // Forget drops a purged recording. Its Mark must not be used again.
 func (l *Ledger) Forget(id catalog.RecordingID) {
 	l.marks.release(id)
@@ -110,10 +172,13 @@ func (l *Ledger) Forget(id catalog.RecordingID) {
 }
 
 // Suspect returns once the suspicion is synced.
-func (l *Ledger) Suspect(ids ...catalog.RecordingID) error {
+func (l *Ledger) Suspect(ids ...catalog.RecordingID) error { return l.Lower(Suspect, ids...) }
+
+// Lower makes the member's standing no better than the given one, and returns once that is synced.
+func (l *Ledger) Lower(to Standing, ids ...catalog.RecordingID) error {
 	l.mu.Lock()
 	for _, id := range ids {
-		l.suspects[id] = true
+		l.suspects[id] = max(l.suspects[id], to)
 	}
 	l.mu.Unlock()
 	if err := l.Save(); !vfs.OutOfSpace(err) {
@@ -137,11 +202,18 @@ func (l *Ledger) Trust(id catalog.RecordingID) {
 	delete(l.suspects, id)
 }
 
-// Suspected reports whether a restart would find the member suspect for a recording.
+// Suspected reports whether a restart would find the member less than trusted for a recording.
 func (l *Ledger) Suspected(id catalog.RecordingID) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.saved[id] || l.suspects[id]
+	return l.saved[id] != Trusted || l.suspects[id] != Trusted
+}
+
+// Standing returns the member's present standing in a recording.
+func (l *Ledger) Standing(id catalog.RecordingID) Standing {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.suspects[id]
 }
 
 // Save syncs the list of suspects if it has changed.
@@ -154,7 +226,7 @@ func (l *Ledger) Save() error {
 	if unchanged && l.listed {
 		return nil
 	}
-	if err := writeRecord(filepath.Join(l.dataDir, suspectFile), slices.Sorted(maps.Keys(next))); err != nil {
+	if err := writeRecord(filepath.Join(l.dataDir, suspectFile), encodeSuspects(next)); err != nil {
 		l.listed = false // the file may hold either list
 		return err
 	}
@@ -166,7 +238,9 @@ func (l *Ledger) Save() error {
 
 // CloseClean records ends that are all synced, after which the mark file is not needed.
 func (l *Ledger) CloseClean(ends Ends) error {
-	if err := errors.Join(l.Save(), writeRecord(filepath.Join(l.dataDir, cleanFile), ends)); err != nil {
+	clean := l.marks.commits()
+	maps.Copy(clean, ends)
+	if err := errors.Join(l.Save(), writeRecord(filepath.Join(l.dataDir, cleanFile), clean)); err != nil {
 		return errors.Join(err, l.Close())
 	}
 	return errors.Join(l.Close(), l.marks.remove())
@@ -178,6 +252,7 @@ func (l *Ledger) Close() error { return l.marks.close() }
 // Reset declares a stopped member's synced ends to be the whole truth.
 func Reset(dataDir string, ends Ends) error {
 	return errors.Join(
+		os.RemoveAll(filepath.Join(dataDir, lineageFile)),
 		writeRecord(filepath.Join(dataDir, cleanFile), ends),
 		writeRecord(filepath.Join(dataDir, suspectFile), []catalog.RecordingID{}))
 }

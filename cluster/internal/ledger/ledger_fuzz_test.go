@@ -22,7 +22,7 @@ func FuzzLedgerFiles(f *testing.F) {
 	f.Fuzz(func(t *testing.T, suspect, clean []byte, checksummed bool, at uint16, overwrite []byte) {
 		h := newHost(t)
 		marks := newMarkFile(h.run, self)
-		h.must(errors.Join(marks.create(Ends{1: 5}), marks.close()))
+		h.must(errors.Join(marks.create(Ends{1: 5}, nil), marks.close()))
 		sound := h.read(h.markPath())
 		edited := slices.Clone(sound)
 		copy(edited[at:], overwrite)

@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"io/fs"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -20,4 +21,12 @@ func mountID(dir string) string {
 		return "system"
 	}
 	return ""
+}
+
+func identify(path string) (fileID, error) {
+	var stat unix.Stat_t
+	if err := unix.Stat(path, &stat); err != nil {
+		return fileID{}, &fs.PathError{Op: "stat", Path: path, Err: err}
+	}
+	return fileID{Inode: stat.Ino, Born: stat.Btim.Nano()}, nil
 }

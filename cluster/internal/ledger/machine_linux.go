@@ -1,9 +1,11 @@
 package ledger
 
 import (
+	"io/fs"
 	"os"
 	"strconv"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -27,4 +29,16 @@ func mountID(dir string) string {
 		return ""
 	}
 	return strconv.FormatUint(stat.Mnt_id, 10)
+}
+
+func identify(path string) (fileID, error) {
+	var stat unix.Statx_t
+	if err := unix.Statx(unix.AT_FDCWD, path, 0, unix.STATX_INO|unix.STATX_BTIME, &stat); err != nil {
+		return fileID{}, &fs.PathError{Op: "statx", Path: path, Err: err}
+	}
+	id := fileID{Inode: stat.Ino}
+	if stat.Mask&unix.STATX_BTIME != 0 {
+		id.Born = time.Unix(stat.Btime.Sec, int64(stat.Btime.Nsec)).UnixNano()
+	}
+	return id, nil
 }

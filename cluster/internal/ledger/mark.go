@@ -11,13 +11,13 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
-	"sync/atomic"
-	"unsafe"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/fault"
 )
 
 // The mark file begins with "TDMK", a version byte and an owner in JSON, padded with zeros to
@@ -30,6 +30,10 @@ const (
 	growBy     = 64 << 10 // a multiple of every page size
 )
 
+// commitKey, added to a recording's id, is the key under which the mark file and the clean record
+// say how much of it is known to be committed.
+const commitKey catalog.RecordingID = 1 << 63
+
 // owner says under which conditions a mark file tells the truth.
 type owner struct {
 	Member catalog.MemberID `json:"member"`
@@ -38,14 +42,32 @@ type owner struct {
 	Mount string `json:"mount"`
 }
 
-type slot struct{ id, end atomic.Uint64 }
+// Mark is one recording's place in the mark file. That is a shared mapping, so setting it takes no
+// system call and survives the death of the process.
+type Mark struct{ *markSlots }
 
-// Mark is one recording's acknowledged end. It is a shared mapping, so setting it takes no system
-// call and survives the death of the process.
-type Mark struct{ slot *slot }
+type markSlots struct {
+	mu              sync.Mutex // keeps a write from being lost while the file is made again
+	held, committed *slot
+}
 
 // Set must come before the acknowledgement that it allows, and before a cut that the catalog orders.
-func (m Mark) Set(end batch.Position) { m.slot.end.Store(uint64(end)) }
+func (m Mark) Set(end batch.Position) { m.SetCommitted(end, 0) }
+
+// SetCommitted is Set that also notes a commit position. That falls again only with the end.
+func (m Mark) SetCommitted(end, commit batch.Position) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.committed.end.Store(min(uint64(end), max(uint64(commit), m.committed.end.Load())))
+	m.held.end.Store(uint64(end))
+}
+
+// Committed returns how much of what the member holds is known to be committed.
+func (m Mark) Committed() batch.Position {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return batch.Position(m.committed.end.Load())
+}
 
 type markFile struct {
 	member     catalog.MemberID
@@ -53,11 +75,9 @@ type markFile struct {
 	defaultDir bool
 	oldEnds    map[catalog.RecordingID]int64 // offsets in the last run's file, until create replaces it
 
-	mu       sync.Mutex
-	file     *os.File
-	mappings [][]byte
-	slots    map[catalog.RecordingID]*slot
-	free     []*slot
+	mu    sync.Mutex // comes before a mark's own lock
+	table *slotTable
+	marks map[catalog.RecordingID]Mark
 }
 
 func newMarkFile(runDir string, member catalog.MemberID) *markFile {
@@ -74,6 +94,9 @@ func (f *markFile) readOld() (Ends, error) {
 		return nil, nil
 	} else if err != nil {
 		return nil, fmt.Errorf("read the mark file: %w", err)
+	}
+	if checkPrivate(f.dir) != nil {
+		return nil, nil // anyone may have written it
 	}
 	if len(data) < growBy || !bytes.HasPrefix(data, []byte(markMagic)) {
 		return nil, nil
@@ -96,8 +119,8 @@ func (f *markFile) readOld() (Ends, error) {
 	return ends, nil
 }
 
-func (f *markFile) lowerOld(id catalog.RecordingID, end batch.Position) error {
-	offset, marked := f.oldEnds[id]
+func (f *markFile) lowerOld(key catalog.RecordingID, end batch.Position) error {
+	offset, marked := f.oldEnds[key]
 	if !marked {
 		return nil
 	}
@@ -110,91 +133,119 @@ func (f *markFile) lowerOld(id catalog.RecordingID, end batch.Position) error {
 }
 
 // create fills a new file under another name, so that a crash leaves either the old marks or these.
-func (f *markFile) create(ends Ends) (err error) {
-	defer func() {
-		if err != nil {
-			err = fmt.Errorf("make the mark file: %w; give a writable tmpfs with --run-dir", err)
-		}
-	}()
-	if err := os.MkdirAll(f.dir, 0o700); err != nil {
+func (f *markFile) create(ends, committed Ends) (err error) {
+	f.marks, f.oldEnds = map[catalog.RecordingID]Mark{}, nil
+	if f.table, err = f.newTable(); err != nil {
 		return err
 	}
-	if f.file, err = os.OpenFile(f.path+".tmp", os.O_RDWR|os.O_CREATE|os.O_TRUNC|unix.O_NOFOLLOW, 0o600); err != nil {
-		return err
-	}
-	f.slots, f.oldEnds = map[catalog.RecordingID]*slot{}, nil
-	if err := f.grow(); err != nil {
-		return err
-	}
-	header, err := json.Marshal(f.owner())
-	if err != nil {
-		return err
-	}
-	copy(f.mappings[0][:headerSize], append(append([]byte(markMagic), version), header...))
 	for id, end := range ends {
 		mark, err := f.mark(id)
 		if err != nil {
 			return err
 		}
-		mark.Set(end)
+		mark.SetCommitted(end, committed[id])
 	}
 	return os.Rename(f.path+".tmp", f.path)
 }
 
-func (f *markFile) grow() error {
-	offset := int64(len(f.mappings)) * growBy
-	// Writing the pages now turns a full tmpfs into an error rather than a later SIGBUS.
-	if _, err := f.file.WriteAt(make([]byte, growBy), offset); err != nil {
-		return err
+func (f *markFile) newTable() (table *slotTable, err error) {
+	if err = os.MkdirAll(f.dir, 0o700); err == nil {
+		err = checkPrivate(f.dir)
 	}
-	mapping, err := unix.Mmap(int(f.file.Fd()), offset, growBy, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	if err == nil {
+		table, err = createTable(f.path+".tmp", f.owner())
+	}
 	if err != nil {
-		return err
+		return nil, fmt.Errorf("make the mark file: %w; give a private folder on a tmpfs with --run-dir", err)
 	}
-	f.mappings = append(f.mappings, mapping)
-	for at := growBy - slotSize; at >= 0 && offset+int64(at) >= headerSize; at -= slotSize {
-		f.free = append(f.free, (*slot)(unsafe.Pointer(&mapping[at])))
+	return table, nil
+}
+
+// checkPrivate refuses a run directory in which another user could forge or remove a mark file.
+func checkPrivate(dir string) error {
+	self := uint32(os.Geteuid())
+	for _, stat := range []func(string) (fs.FileInfo, error){os.Lstat, os.Stat} {
+		info, err := stat(dir)
+		if err != nil {
+			return err
+		}
+		if owner := info.Sys().(*syscall.Stat_t).Uid; owner != self && owner != 0 {
+			return fault.New(fault.Invalid, "the run directory %s belongs to another user, number %d", dir, owner)
+		}
+		if info.IsDir() && info.Mode().Perm()&0o022 != 0 {
+			return fault.New(fault.Invalid, "others may write in the run directory %s, whose mode is %o", dir, info.Mode().Perm())
+		}
 	}
 	return nil
+}
+
+func (f *markFile) restore() (restored bool, err error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.table.isAt(f.path) {
+		return false, nil
+	}
+	table, err := f.newTable()
+	if err != nil {
+		return false, err
+	}
+	if err := table.reserve(2 * len(f.marks)); err != nil {
+		return false, errors.Join(err, table.close())
+	}
+	for _, mark := range f.marks {
+		mark.mu.Lock()
+		mark.held, mark.committed = table.copyOf(mark.held), table.copyOf(mark.committed)
+		mark.mu.Unlock()
+	}
+	old := f.table
+	f.table = table
+	return true, errors.Join(old.close(), os.Rename(f.path+".tmp", f.path))
 }
 
 func (f *markFile) mark(id catalog.RecordingID) (Mark, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if s, known := f.slots[id]; known {
-		return Mark{s}, nil
+	if mark, known := f.marks[id]; known {
+		return mark, nil
 	}
-	if len(f.free) == 0 {
-		if err := f.grow(); err != nil {
-			return Mark{}, fmt.Errorf("grow the mark file %s: %w", f.path, err)
+	if err := f.table.reserve(2); err != nil {
+		return Mark{}, fmt.Errorf("grow the mark file %s: %w", f.path, err)
+	}
+	mark := Mark{&markSlots{held: f.table.take(id, 0), committed: f.table.take(id|commitKey, 0)}}
+	f.marks[id] = mark
+	return mark, nil
+}
+
+// commits returns what is known to be committed, under the keys that the clean record has for it.
+func (f *markFile) commits() Ends {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	commits := Ends{}
+	for id, mark := range f.marks {
+		if committed := mark.Committed(); committed > 0 {
+			commits[id|commitKey] = committed
 		}
 	}
-	s := f.free[len(f.free)-1]
-	f.free, f.slots[id] = f.free[:len(f.free)-1], s
-	s.end.Store(0)
-	s.id.Store(uint64(id))
-	return Mark{s}, nil
+	return commits
 }
 
 func (f *markFile) release(id catalog.RecordingID) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if s, known := f.slots[id]; known {
-		s.id.Store(0)
-		f.free = append(f.free, s)
-		delete(f.slots, id)
+	if mark, known := f.marks[id]; known {
+		f.table.release(mark.held)
+		f.table.release(mark.committed)
+		delete(f.marks, id)
 	}
 }
 
-func (f *markFile) close() (err error) {
-	for _, mapping := range f.mappings {
-		err = errors.Join(err, unix.Munmap(mapping))
+func (f *markFile) close() error {
+	table := f.table
+	if table == nil {
+		return nil
 	}
-	if f.file != nil {
-		err = errors.Join(err, f.file.Close())
-	}
-	f.mappings, f.file = nil, nil
-	return err
+	f.table, f.marks = nil, nil
+	return table.close()
 }
 
 func (f *markFile) remove() error {

@@ -21,7 +21,9 @@ var (
 	le         = binary.LittleEndian
 )
 
-type record interface{ Ends | []catalog.RecordingID }
+type record interface {
+	Ends | []catalog.RecordingID | []FoundLoss | ScrubPlace | lineageRecord
+}
 
 // readRecord takes a damaged record for a missing one, which is always the careful reading.
 func readRecord[T record](path string) (value T, intact bool, err error) {
@@ -46,10 +48,11 @@ func newerFormat(path string, found byte) error {
 }
 
 func writeRecord[T record](path string, value T) error {
-	encoded, err := json.Marshal(value)
-	if err != nil {
-		return err
-	}
+	return vfs.ReplaceFile(vfs.OS(), path, encodeRecord(value))
+}
+
+func encodeRecord[T record](value T) []byte {
+	encoded, _ := json.Marshal(value) // these types hold nothing that JSON cannot
 	body := append([]byte{version}, encoded...)
-	return vfs.ReplaceFile(vfs.OS(), path, append(le.AppendUint32(nil, crc32.Checksum(body, castagnoli)), body...))
+	return append(le.AppendUint32(nil, crc32.Checksum(body, castagnoli)), body...)
 }

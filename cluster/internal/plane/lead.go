@@ -123,6 +123,7 @@ func (s *Stream) advanceCommit() {
 	}
 	l.sorted = append(l.sorted[:0], l.matched...)
 	s.commit = max(s.commit, min(s.held, takeover.HeldByMajority(l.sorted, len(l.matched))))
+	s.mark.SetCommitted(s.held, s.commit)
 	s.show() // first, or a replay begun on an acknowledgement could end short of it
 
 	due := 0
@@ -151,4 +152,11 @@ func (s *Stream) advanceCommit() {
 
 func (u unacked) continuedBy(next unacked) bool {
 	return next.session == u.session && next.ack.Position == u.ack.End()
+}
+
+// EndSegment makes the next batch begin a segment if the log still ends at end, and reports whether it does.
+func (s *Stream) EndSegment(end batch.Position) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.log.End() == end && s.log.EndSegment() == end
 }

@@ -127,7 +127,7 @@ func (l *link) receive(ctx context.Context) error {
 
 func (l *link) attach(ctx context.Context, frame wire.Link) error {
 	// The follower may have applied the span first.
-	if _, err := l.plane.Await(ctx, catalog.Index(frame.Span)); err != nil {
+	if err := l.plane.Changed.Await(ctx, func() bool { return l.plane.Catalog().NewestSpan() >= frame.Span }); err != nil {
 		return err
 	}
 	s, err := l.plane.Stream(frame.Recording)

@@ -19,6 +19,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/cluster/internal/clock"
 	"github.com/tapedeck/tapedeck/cluster/internal/ledger"
 	"github.com/tapedeck/tapedeck/cluster/internal/signal"
 	"github.com/tapedeck/tapedeck/transport"
@@ -31,6 +32,7 @@ type Config struct {
 	RunDir  string
 	Store   *archive.Store
 	Dialer  *transport.Dialer
+	Clock   *clock.Clock
 	// Peers lists the other members as sources of history, the leader last.
 	Peers func() []transport.Target
 
@@ -69,6 +71,8 @@ type Plane struct {
 	catchUp      progress
 	shunned      shunned
 	historySent  atomic.Int64
+	// What keeps failing in the background, for status. Each is nil while all is well.
+	sweepFailure, markFailure atomic.Pointer[error]
 
 	workers sync.WaitGroup
 }
@@ -85,25 +89,16 @@ func New(config Config) *Plane {
 }
 
 // Start recovers every log and settles, durably, where this member is suspect. Only then does the
-// plane answer anyone. It works until ctx ends. A rebuilt catalog makes it suspect everywhere.
-func (p *Plane) Start(ctx context.Context, rebuilt bool) (err error) {
+// plane answer anyone. It works until ctx ends. No recording starts with a better standing than atBest.
+func (p *Plane) Start(ctx context.Context, atBest ledger.Standing) (err error) {
 	if p.ledger, err = ledger.Open(p.DataDir, p.RunDir, p.Self); err != nil {
 		return err
 	}
 	c := p.Store.Catalog()
-	var doubtful []catalog.RecordingID
-	for _, r := range c.Recordings {
-		if _, doubt := p.ledger.Acknowledged(r); doubt || rebuilt {
-			doubtful = append(doubtful, r.ID)
-		}
-	}
-	if err := p.ledger.Suspect(doubtful...); err != nil {
+	if err := p.lowerStandings(c, atBest); err != nil {
 		return err
 	}
-	if len(doubtful) > 0 {
-		p.Log.Warn().Int("recordings", len(doubtful)).Msg("nothing shows what this member had acknowledged, as after a power loss; it is suspect until it has caught up")
-	}
-	if rebuilt {
+	if p.Store.Rebuilding() {
 		if err := p.Store.FinishRebuild(); err != nil {
 			return err
 		}
@@ -124,7 +119,9 @@ func (p *Plane) Start(ctx context.Context, rebuilt bool) (err error) {
 		return err
 	}
 	p.sweepBell.Ring()
-	for _, work := range []func(context.Context){p.keepReconciled, p.keepCaughtUp, p.keepRepaired, p.keepSwept, p.keepTrustSaved, p.scrub} {
+	for _, work := range []func(context.Context){
+		p.keepReconciled, p.keepCaughtUp, p.keepRepaired, p.keepSwept, p.keepTrustSaved, p.keepMarks, p.scrub,
+	} {
 		p.workers.Go(func() { work(ctx) })
 	}
 	return nil
@@ -190,9 +187,9 @@ func (p *Plane) all() []*Stream {
 }
 
 func (p *Plane) openStream(r *catalog.Recording, acknowledged batch.Position) (*Stream, error) {
-	s := &Stream{plane: p, id: r.ID, trustAt: catalog.Unbounded, suspect: p.ledger.Suspected(r.ID)}
+	s := &Stream{plane: p, id: r.ID, trustAt: catalog.Unbounded, standing: p.ledger.Standing(r.ID)}
 	var err error
-	if s.log, err = p.Store.OpenLog(r, acknowledged, (*witness)(s)); err != nil {
+	if s.log, err = p.Store.OpenLog(r, acknowledged, openingWitness{(*witness)(s), r}); err != nil {
 		return nil, err
 	}
 	s.shown.Store(&View{Recording: r})

@@ -87,14 +87,15 @@ func (p *session) begin() (wire.PublishOpened, error) {
 	case r.Stopped && s.held < r.Stop, !r.Stopped && s.lead == nil:
 		return wire.PublishOpened{}, errNotLeading
 	}
-	if err := errors.Join(r.CheckCursor(p.open.Acked), p.checkClaim(), r.CheckNotReplicating()); err != nil {
+	if err := errors.Join(r.CheckTag(p.open.Tag), r.CheckCursor(p.open.Acked), p.checkClaim(), r.CheckNotReplicating()); err != nil {
 		return wire.PublishOpened{}, err
 	}
 	if p.lead = s.lead; p.lead != nil {
 		p.lead.sessions[p] = struct{}{}
 	}
 	// Small batches keep small segments near their size.
-	return wire.PublishOpened{Commit: s.commit, MaxMessageSize: s.plane.MaxMessageSize, BatchSize: int(min(wire.BatchSize, r.SegmentSize/4))}, nil
+	batchSize := int(min(wire.BatchSize, r.SegmentSize/4))
+	return wire.PublishOpened{Commit: s.commit, MaxMessageSize: s.plane.MaxMessageSize, BatchSize: batchSize, Tag: r.Tag}, nil
 }
 
 func stopped(r *catalog.Recording) error {
@@ -219,7 +220,7 @@ func (p *session) appendFresh(group []batch.Batch, noRoom error) error {
 		return noRoom
 	}
 	now := time.Now()
-	s.log.Stamp(group, batch.Time(now.UnixNano()))
+	s.log.Stamp(group, s.plane.Clock.At(now))
 	next := group[len(group)-1].Header().End()
 	if err := s.spread(group, size); err != nil {
 		return err

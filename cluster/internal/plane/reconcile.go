@@ -1,7 +1,9 @@
 package plane
 
 import (
+	"cmp"
 	"context"
+	"sync/atomic"
 	"time"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
@@ -68,21 +70,22 @@ func (p *Plane) keepSwept(ctx context.Context) {
 	const retry = 5 * time.Second
 	for wait := time.Duration(0); p.sweepBell.Wait(ctx, wait); {
 		wait = 0
-		if err := p.sweep(); err != nil {
-			p.Log.Error().Err(err).Msg("could not delete purged files")
+		err := p.sweep()
+		noteFailure(&p.sweepFailure, err)
+		if err != nil {
+			p.Log.Error().Err(err).Msg("could not delete purged files, or move detached ones")
 			wait = retry
 		}
 		p.disk.measure()
 	}
 }
 
+// sweep goes on past a recording that fails, so that one bad folder does not let the disk fill up.
 func (p *Plane) sweep() error {
 	c := p.Catalog()
-	stored, err := p.Store.StoredRecordings()
-	if err != nil {
-		return err
-	}
+	stored, firstErr := p.Store.StoredRecordings()
 	for _, id := range stored {
+		var err error
 		if c.Deleted(id) {
 			err = p.Store.RemoveRecording(id)
 		} else if s, _ := p.Stream(id); s != nil && s.unswept.Swap(false) {
@@ -90,11 +93,20 @@ func (p *Plane) sweep() error {
 				s.unswept.Store(true)
 			}
 		}
-		if err != nil {
-			return err
+		// A recording that was purged meanwhile has a closed log, and the next sweep removes it.
+		if !p.Store.Catalog().Deleted(id) || c.Deleted(id) {
+			firstErr = cmp.Or(firstErr, err)
 		}
 	}
-	return nil
+	return firstErr
+}
+
+func noteFailure(failure *atomic.Pointer[error], err error) {
+	if err == nil {
+		failure.Store(nil)
+	} else {
+		failure.Store(&err)
+	}
 }
 
 // keepTrustSaved writes lifted suspicions in groups, off the path of any acknowledgement.

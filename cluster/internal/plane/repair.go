@@ -10,9 +10,6 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive"
 	"github.com/tapedeck/tapedeck/archive/batch"
-	"github.com/tapedeck/tapedeck/archive/catalog"
-	"github.com/tapedeck/tapedeck/archive/fault"
-	"github.com/tapedeck/tapedeck/cluster/internal/signal"
 	"github.com/tapedeck/tapedeck/replay"
 )
 
@@ -85,61 +82,4 @@ func (s *Stream) repair(ctx context.Context, from batch.Position) error {
 		}
 		return false, nil
 	})
-}
-
-// scrub rereads every segment, slowly and for ever, so that damage is found while peers still have
-// a good copy. It rests ten times as long as a pass took.
-func (p *Plane) scrub(ctx context.Context) {
-	const leastRest = 10 * time.Second
-	if p.ScrubRate == 0 {
-		return
-	}
-	limiter := newLimiter(p.ScrubRate)
-	for rest := time.Second; signal.Sleep(ctx, rest); {
-		began := time.Now()
-		for _, s := range p.all() {
-			// A segment at a time, so that damage that nobody can repair does not hide all that follows it.
-			from := s.View().Recording.Start
-			for _, next := range append(s.log.Segments(), archive.Segment{First: s.log.End()}) {
-				_, _ = s.Check(ctx, from, next.First, func(data []byte) error { return pay(ctx, limiter, len(data)) })
-				from = max(from, next.First)
-			}
-			if errors.Is(s.log.CheckIndexes(), fault.Damaged) {
-				p.repairBell.Ring()
-			}
-		}
-		rest = leastRest + 10*time.Since(began)
-	}
-}
-
-// Check reads a range with every checksum verified, and passes its batches to visit. It gives damage
-// a moment to be repaired, and returns the positions where it was.
-func (s *Stream) Check(ctx context.Context, from, until batch.Position, visit func(data []byte) error) (repaired []batch.Position, err error) {
-	const repairTime, pollEvery = 5 * time.Second, 20 * time.Millisecond
-	reader := s.log.NewReader(catalog.Cursor{Position: from})
-	defer reader.Close()
-	var damaged *batch.Position
-	var since time.Time
-	for ctx.Err() == nil {
-		chunk, err := reader.Next(until)
-		if damage, ok := errors.AsType[*fault.Error](err); ok && damage.Code == fault.Damaged {
-			if damaged == nil || *damaged != *damage.Position {
-				since = time.Now()
-				s.plane.repairBell.Ring()
-			}
-			if damaged = damage.Position; time.Since(since) < repairTime && signal.Sleep(ctx, pollEvery) {
-				continue
-			}
-		}
-		if err != nil || chunk.End == chunk.From {
-			return repaired, err
-		}
-		if damaged != nil {
-			repaired, damaged = append(repaired, *damaged), nil
-		}
-		if err := visit(chunk.Data); err != nil {
-			return repaired, err
-		}
-	}
-	return repaired, context.Cause(ctx)
 }

@@ -1,8 +1,11 @@
 package plane
 
 import (
+	"fmt"
+
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/cluster/internal/ledger"
 )
 
 // Holding is what a member has of one recording.
@@ -13,7 +16,9 @@ type Holding struct {
 	Commit    batch.Position      `json:"commit"`
 	Bytes     int64               `json:"bytes"`
 	Suspect   bool                `json:"suspect,omitempty"`
-	Damage    []batch.Position    `json:"damage,omitempty"`
+	// Unsure comes with Suspect, and softens it: see ledger.Unsure.
+	Unsure bool             `json:"unsure,omitempty"`
+	Damage []batch.Position `json:"damage,omitempty"`
 	// Current means live if the recording is active, and whole and synced if it is stopped.
 	Current bool `json:"current,omitempty"`
 	// Replaying means that it is known to be far behind.
@@ -53,7 +58,8 @@ func (s *Stream) holding() Holding {
 	r := s.recording
 	h := Holding{
 		Recording: s.id, Start: r.Start, Held: s.held, Commit: s.commit, Bytes: s.log.BytesFrom(0),
-		Suspect: s.suspect, Damage: s.damage, Current: s.View().Live, Replaying: s.follow.replayTo != 0,
+		Suspect: s.standing != ledger.Trusted, Unsure: s.standing == ledger.Unsure,
+		Damage: s.damage, Current: s.View().Live, Replaying: s.follow.replayTo != 0,
 	}
 	if r.Stopped {
 		h.Current, h.Replaying = s.log.Synced() >= r.Stop, s.held < r.Stop
@@ -74,6 +80,10 @@ type Report struct {
 	DiskFree    int64     `json:"disk_free"`
 	DiskTotal   int64     `json:"disk_total"`
 	DiskFull    bool      `json:"disk_full,omitempty"`
+	// Losses are those that the catalog has yet to note.
+	Losses []ledger.FoundLoss `json:"losses,omitempty"`
+	// Troubles are what keeps failing in the background. Each goes after the member's name in a sentence.
+	Troubles []string `json:"troubles,omitempty"`
 }
 
 // Report describes the plane as it is now.
@@ -87,7 +97,13 @@ func (p *Plane) Report() Report {
 	if c == nil {
 		return report
 	}
-	report.Index = c.Index
+	report.Index, report.Losses = c.Index, p.Losses()
+	if err := p.sweepFailure.Load(); err != nil {
+		report.Troubles = append(report.Troubles, fmt.Sprintf("cannot delete purged files, or move detached ones: %v", *err))
+	}
+	if err := p.markFailure.Load(); err != nil {
+		report.Troubles = append(report.Troubles, fmt.Sprintf("has no mark file, so a crash would count as a power loss: %v", *err))
+	}
 	report.Following = c.Epoch.Number != 0 && (p.leading.Load() == uint64(c.Epoch.Number) || u != nil && u.epoch == c.Epoch.Number)
 	for _, r := range c.Recordings {
 		s, err := p.Stream(r.ID)

@@ -9,6 +9,8 @@ import (
 	"github.com/tapedeck/tapedeck/archive"
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/cluster/internal/clock"
+	"github.com/tapedeck/tapedeck/cluster/internal/ledger"
 	"github.com/tapedeck/tapedeck/cluster/internal/signal"
 	"github.com/tapedeck/tapedeck/cluster/internal/wire"
 	"github.com/tapedeck/tapedeck/transport"
@@ -38,7 +40,7 @@ type rig struct {
 
 func newRig(t *testing.T, leader catalog.MemberID) *rig {
 	r := &rig{t: t, config: Config{
-		Self: self, DataDir: t.TempDir(), RunDir: t.TempDir(), MaxMessageSize: 1 << 10,
+		Self: self, DataDir: t.TempDir(), RunDir: t.TempDir(), Clock: clock.New(), MaxMessageSize: 1 << 10,
 		Peers: func() []transport.Target { return nil },
 		Fatal: func(err error) { t.Error(err) }, WriteFailed: func(err error) { t.Error(err) },
 	}}
@@ -63,7 +65,11 @@ func (r *rig) start(rebuilt bool) {
 		must(r.t, r.Close(clean))
 		r.halt = func(bool) {}
 	}
-	must(r.t, r.Start(ctx, rebuilt))
+	atBest := ledger.Trusted
+	if rebuilt {
+		atBest = ledger.Suspect
+	}
+	must(r.t, r.Start(ctx, atBest))
 }
 
 func (r *rig) apply(m catalog.Mutation) catalog.Index {

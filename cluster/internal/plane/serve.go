@@ -199,5 +199,5 @@ func (s *Stream) ReplayToMember(ctx context.Context, conn *transport.Conn, want 
 func (s *Stream) Clock() (now batch.Time, end batch.Position) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return batch.Time(time.Now().UnixNano()), s.log.End()
+	return s.plane.Clock.Now(), s.log.End()
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -32,9 +31,9 @@ type Stream struct {
 	held, commit batch.Position
 	syncer       bool // a goroutine is syncing
 
-	suspect bool
-	trustAt batch.Position   // holding this much lifts the suspicion; Unbounded until a leader says
-	damage  []batch.Position // what has already made this member suspect
+	standing ledger.Standing
+	trustAt  batch.Position   // holding this much lifts the suspicion; Unbounded until a leader says
+	damage   []batch.Position // what has already made this member suspect
 
 	lead   *lead // set while this process leads the last span
 	follow follow
@@ -79,7 +78,7 @@ func (s *Stream) Await(ctx context.Context, done func(*View) bool) (v *View, err
 	return v, nil
 }
 
-// show publishes the state. Like every lower-case method that follows, it needs the lock.
+// show publishes the state. The caller holds the lock.
 func (s *Stream) show() {
 	next := View{s.recording, s.held, s.commit, s.lead != nil, s.lead != nil || s.follow.live(s.held), s.retired}
 	if next != *s.shown.Load() {
@@ -216,8 +215,8 @@ func (s *Stream) advance() {
 	if s.held = s.log.End(); s.recording.SyncLevel != catalog.SyncNone {
 		s.held = s.log.Synced()
 	}
-	s.mark.Set(s.held)
-	if s.suspect {
+	s.mark.SetCommitted(s.held, s.commit)
+	if s.standing != ledger.Trusted {
 		s.considerTrust()
 	}
 	if s.lead != nil {
@@ -233,53 +232,4 @@ func (s *Stream) refresh() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.advance()
-}
-
-func (s *Stream) considerTrust() {
-	r := s.recording
-	if s.held < s.trustAt || r.Stopped && s.log.Synced() < r.Stop {
-		return
-	}
-	// Damage in earlier spans has no bearing on where the last one ends.
-	if slices.ContainsFunc(s.log.Damage(), func(d archive.Damage) bool { return d.Position >= r.LastSpan().First }) {
-		return
-	}
-	s.suspect = false
-	s.plane.ledger.Trust(s.id)
-	s.plane.trustBell.Ring()
-}
-
-// noticeDamage makes the member suspect for damage that the log has found since the last call.
-func (s *Stream) noticeDamage() error {
-	known := s.damage
-	s.damage = nil
-	fresh := false
-	for _, d := range s.log.Damage() {
-		s.damage, fresh = append(s.damage, d.Position), fresh || !slices.Contains(known, d.Position)
-	}
-	if !fresh || s.retired {
-		return nil
-	}
-	s.plane.Log.Warn().Uint64("recording", uint64(s.id)).Uint64("position", uint64(s.damage[0])).Msg("found damage; repairing it from a peer")
-	s.plane.repairBell.Ring()
-	s.suspect = true
-	return s.plane.ledger.Suspect(s.id)
-}
-
-// witness is a stream as its log sees it during recovery, when the stream is locked or not yet shared.
-type witness Stream
-
-func (w *witness) Lost(end batch.Position) error {
-	w.plane.Log.Warn().Uint64("recording", uint64(w.id)).Uint64("end", uint64(end)).
-		Msg("the recording ends short of what this member had acknowledged; it is suspect until it has caught up")
-	w.suspect = true
-	return w.plane.ledger.Suspect(w.id)
-}
-
-func (w *witness) Disowned(end batch.Position) error {
-	if w.mark == (ledger.Mark{}) {
-		return w.plane.ledger.LowerOldMark(w.id, end)
-	}
-	w.mark.Set(min(w.held, end))
-	return nil
 }

@@ -22,6 +22,8 @@ const Prefix = "TAPEDECK_"
 type Settings struct {
 	cluster.Config
 	LogLevel zerolog.Level
+	// IdleWhenRemoved is for a supervisor that restarts a process whatever its exit code.
+	IdleWhenRemoved bool
 
 	file  string
 	flags *pflag.FlagSet
@@ -53,12 +55,15 @@ func (s *Settings) table() []setting {
 		{"tls_key", text("FILE", &s.TLSKey), "the key of tls_cert"},
 		{"tls_ca", text("FILE", &s.TLSCA), "the CAs whose members and clients are trusted"},
 		{"tokens", text("FILE", &s.Tokens), "clients' tokens, as NAME ROLE SECRET on each line"},
-		{"insecure", toggle(&s.Insecure), "listen beyond loopback without TLS, open to anyone"},
+		{"insecure", toggle(&s.Insecure), "without credentials, serve anyone: other users of the host, and other hosts"},
 		{"source_tls_ca", text("FILE", &s.SourceTLSCA), "the CAs of the clusters that this one replicates from"},
 		{"source_tls_cert", text("FILE", &s.SourceTLSCert), "a certificate to show to those clusters"},
 		{"source_tls_key", text("FILE", &s.SourceTLSKey), "the key of source_tls_cert"},
 		{"source_token_file", text("FILE", &s.SourceTokenFile), "holds a token to show to those clusters"},
 		{"on_possible_loss", oneOf("POLICY", &s.OnPossibleLoss, cluster.BlockOnLoss, cluster.ContinueOnLoss), "block or continue, when acknowledged messages may have been lost"},
+		{"max_format", oneOf("N", &s.MaxFormat, catalog.Format1, catalog.Format2), "hold the cluster's format at this version, so that an earlier release can still run it"},
+		{"replication_lease", timeout(&s.ReplicationLease), "how long a replication from this cluster may be away before retention stops waiting for it"},
+		{"idle_when_removed", toggle(&s.IdleWhenRemoved), "when removed, or found to be a copy, close everything and wait for a signal instead of exiting"},
 		{"election_timeout", timeout(&s.ElectionTimeout), "how long a leader may be silent"},
 		{"disk_timeout", timeout(&s.DiskTimeout), "how long a leader's write may hang before it gives way"},
 		{"snapshot_every", count(&s.SnapshotEvery), "catalog changes between Raft snapshots"},
@@ -119,7 +124,7 @@ func (s *Settings) Load() error {
 			return fmt.Errorf("%s is %q: %w", source, written, err)
 		}
 	}
-	s.Config, s.LogLevel = loaded.Config, loaded.LogLevel
+	s.Config, s.LogLevel, s.IdleWhenRemoved = loaded.Config, loaded.LogLevel, loaded.IdleWhenRemoved
 	if s.Name == "" && len(s.Peers)+len(s.Join) == 0 {
 		s.Name = "n1"
 	}

@@ -3,6 +3,7 @@ package systemd
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/coreos/go-systemd/v22/daemon"
@@ -18,6 +19,9 @@ type State struct {
 	// Status is one line for "systemctl status".
 	Status string
 }
+
+// ErrStartingOver, as the cause of the end of Report's context, means that the process goes on.
+var ErrStartingOver = errors.New("the member is starting over")
 
 type serviceKey struct{}
 
@@ -43,7 +47,11 @@ func Report(ctx context.Context, log zerolog.Logger, look func(context.Context) 
 	if !notify("STATUS=starting") {
 		return
 	}
-	defer notify(daemon.SdNotifyStopping + "\nSTATUS=stopping")
+	defer func() {
+		if !errors.Is(context.Cause(ctx), ErrStartingOver) {
+			notify(daemon.SdNotifyStopping + "\nSTATUS=stopping")
+		}
+	}()
 	for tick, told := time.Tick(lookEvery), false; ; {
 		state := look(ctx)
 		notice := "STATUS=" + state.Status

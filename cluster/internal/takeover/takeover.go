@@ -14,7 +14,9 @@ type Tail struct {
 	Member  catalog.MemberID
 	End     batch.Position
 	Suspect bool
-	Damage  []batch.Position
+	// Unsure softens Suspect: nothing shows a loss, as after a torn tail or a move to another disk.
+	Unsure bool
+	Damage []batch.Position
 }
 
 // IntactEnd is where the tail ends, or else its first damage in the last span. The member is asked
@@ -45,11 +47,28 @@ func Choose(r *catalog.Recording, tails []Tail) (target batch.Position, certain 
 	return target, len(unheard) < Majority(len(last.Voters)) || !slices.Contains(unheard, last.Leader)
 }
 
-// Unheard lists the last span's voters that are silent or suspect.
-func Unheard(r *catalog.Recording, tails []Tail) []catalog.MemberID {
-	return slices.DeleteFunc(slices.Clone(r.LastSpan().Voters), func(voter catalog.MemberID) bool {
-		return slices.ContainsFunc(tails, func(t Tail) bool { return t.Member == voter && !t.Suspect })
-	})
+// Unheard lists the last span's voters that are silent or suspect. Once all of them have answered, a
+// member that is only unsure counts as heard: whatever it may have lost, another voter held too, and
+// the longest tail has it.
+func Unheard(r *catalog.Recording, tails []Tail) (unheard []catalog.MemberID) {
+	var unsure []catalog.MemberID
+	everyoneAnswered := true
+	for _, voter := range r.LastSpan().Voters {
+		at := slices.IndexFunc(tails, func(t Tail) bool { return t.Member == voter })
+		switch {
+		case at < 0:
+			unheard, everyoneAnswered = append(unheard, voter), false
+		case tails[at].Unsure:
+			unsure = append(unsure, voter)
+		case tails[at].Suspect:
+			unheard = append(unheard, voter)
+		}
+	}
+	if !everyoneAnswered {
+		unheard = append(unheard, unsure...)
+	}
+	slices.Sort(unheard)
+	return unheard
 }
 
 // Salvage returns the longest tail that can still be brought to a majority, for when a loss has

@@ -19,6 +19,8 @@ type PublishOpen struct {
 	ResendBelow batch.Sequence `json:"resend_below,omitempty"`
 	// Exact refuses a batch unless the position in its header is the recording's end.
 	Exact bool `json:"exact,omitempty"`
+	// Tag is that of an earlier PublishOpened. It tells the recording from a later one with its id.
+	Tag batch.Tag `json:"tag,omitempty"`
 }
 
 // PublishOpened accepts it.
@@ -26,6 +28,7 @@ type PublishOpened struct {
 	Commit         batch.Position `json:"commit"`
 	MaxMessageSize int            `json:"max_message_size"`
 	BatchSize      int            `json:"batch_size"`
+	Tag            batch.Tag      `json:"tag,omitempty"`
 }
 
 // Ack says that Count messages, numbered from Sequence, are committed from Position on. The last

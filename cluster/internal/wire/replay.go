@@ -24,13 +24,25 @@ type ReplayOpen struct {
 // ReplayQuery is what a reader wants, before it is known what positions that means.
 type ReplayQuery struct {
 	Recording catalog.RecordingID `json:"recording,omitempty"`
-	Channel   string              `json:"channel,omitempty"` // its newest recording, if Recording is 0
+	Channel   string              `json:"channel,omitempty"` // if Recording is 0
+	Stream    *catalog.StreamID   `json:"stream,omitempty"`
 	From      *catalog.Cursor     `json:"from,omitempty"`
 	Length    *uint64             `json:"length,omitempty"`
 	Since     *batch.Time         `json:"since,omitempty"`
 	Before    *batch.Time         `json:"before,omitempty"`
 	Mode
+	// Unambiguous refuses Recording if a channel is named like that number.
+	Unambiguous bool `json:"unambiguous,omitempty"`
+	// Chain says that the reader can go on from one recording to the next, as a channel's time range may need.
+	Chain bool `json:"chain,omitempty"`
+	// AllowPurged accepts a time range of which a part is gone.
+	AllowPurged bool `json:"allow_purged,omitempty"`
+	// Stale accepts what a member knows when no leader answers.
+	Stale bool `json:"stale,omitempty"`
 }
+
+// ByTime reports whether the query names a time.
+func (q ReplayQuery) ByTime() bool { return q.Since != nil || q.Before != nil }
 
 // Pending is the part of a query that only messages still to come can turn into positions. The
 // reader applies it.
@@ -52,8 +64,10 @@ type ReplayRange struct {
 	Recording catalog.RecordingID `json:"recording"`
 	From      catalog.Cursor      `json:"from"`
 	Until     batch.Position      `json:"until"`
-	// Unconfirmed means that a member with no leader chose the recording or its end, from a catalog
-	// that may be stale. A reader settles for that only if there is no leader anywhere.
+	// Tag tells the recording from a later one with its id.
+	Tag batch.Tag `json:"tag,omitempty"`
+	// Unconfirmed means that a member with no leader chose the range, from a catalog that may be stale.
+	// A reader settles for that only if it was told to, and there is no leader anywhere.
 	Unconfirmed bool `json:"unconfirmed,omitempty"`
 	// AsOf is the catalog that the range was worked out in. A member waits until it has applied as much.
 	AsOf    catalog.Index `json:"as_of"`
@@ -64,9 +78,15 @@ type ReplayRange struct {
 	Mode
 }
 
+// ReplayPlan answers a query: a range, and those that the reader is to resume after it, in order.
+type ReplayPlan struct {
+	ReplayRange
+	Then []ReplayRange `json:"then,omitempty"`
+}
+
 // ReplayOpened accepts a replay.
 type ReplayOpened struct {
-	Range ReplayRange `json:"range"`
+	Range ReplayPlan `json:"range"`
 }
 
 // ProducerNames gives the names of a recording's named producers.
@@ -133,9 +153,6 @@ func broken(err error) error {
 	}
 	return err
 }
-
-// IndexOf is the catalog entry that a member must have applied to judge a cursor.
-func IndexOf(c catalog.Cursor) catalog.Index { return catalog.Index(c.Span) }
 
 // TimeOf converts a time, taking one that a batch cannot carry for the nearest that it can.
 func TimeOf(t time.Time) batch.Time { return batch.Time(t.Sub(time.Unix(0, 0))) }

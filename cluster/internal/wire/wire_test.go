@@ -68,7 +68,7 @@ func TestGoldenDocuments(t *testing.T) {
 	const exact = `{"recording":1,"from":{"position":8,"span":9},"until":10,"as_of":2}`
 	resume := ReplayRange{Recording: 1, From: cursor, Until: 10, AsOf: 2}
 	golden(t, ReplayOpen{Resume: &resume}, `{"resume":`+exact+`}`)
-	golden(t, ReplayOpened{Range: resume}, `{"range":`+exact+`}`)
+	golden(t, ReplayOpened{Range: ReplayPlan{ReplayRange: resume}}, `{"range":`+exact+`}`)
 	golden(t, FollowOpen{Member: "a.1", Epoch: 2}, `{"member":"a.1","epoch":2}`)
 	golden(t, FollowOpened{}, `{}`)
 	golden(t, ProducerNames{5: "gateway"}, `{"5":"gateway"}`)

@@ -1,0 +1,86 @@
+package catalog
+
+import (
+	"slices"
+	"strconv"
+
+	"github.com/tapedeck/tapedeck/archive/fault"
+)
+
+// DefaultStream is the stream of a recording that is started without naming one.
+const DefaultStream StreamID = 1
+
+// Newest returns the recording of a channel and stream with the highest id, or nil.
+func (c *Catalog) Newest(channel string, stream StreamID) *Recording {
+	for _, r := range slices.Backward(c.Recordings) {
+		if r.Channel == channel && r.Stream == stream {
+			return r
+		}
+	}
+	return nil
+}
+
+// Named returns the recording that a channel's name means: the newest one of the stream. Without a
+// stream, that is the one that is active or, if none is, the one with the newest recording.
+func (c *Catalog) Named(channel string, stream *StreamID) (*Recording, error) {
+	if stream != nil {
+		if r := c.Newest(channel, *stream); r != nil {
+			return r, nil
+		}
+		return nil, fault.New(fault.NotFound,
+			"there is no recording of channel %q on stream %d; list the recordings to see what there is", channel, *stream)
+	}
+	var newest *Recording
+	var active []StreamID
+	for _, r := range c.Recordings {
+		if r.Channel != channel {
+			continue
+		}
+		newest = r
+		if !r.Stopped {
+			active = append(active, r.Stream)
+		}
+	}
+	switch {
+	case newest == nil:
+		return nil, fault.New(fault.NotFound, "there is no recording of channel %q; list the recordings to see what there is", channel)
+	case len(active) == 0:
+		return newest, nil
+	case len(active) == 1:
+		return c.Newest(channel, active[0]), nil
+	}
+	slices.Sort(active)
+	return nil, fault.New(fault.Invalid,
+		"channel %q is active on %d streams, among them %d and %d; name one with --stream, or give a recording's id",
+		channel, len(active), active[0], active[1])
+}
+
+// CheckUnambiguous refuses a number, as a user has typed it, that is also the name of a channel and
+// would then mean another recording.
+func (c *Catalog) CheckUnambiguous(id RecordingID) error {
+	name := strconv.FormatUint(uint64(id), 10)
+	for _, r := range slices.Backward(c.Recordings) {
+		if r.Channel == name {
+			return CheckSame(id, r.ID)
+		}
+	}
+	return nil
+}
+
+// CheckSame is CheckUnambiguous for a caller that has found the newest recording of that channel.
+func CheckSame(id, ofChannel RecordingID) error {
+	if id == ofChannel {
+		return nil
+	}
+	return fault.New(fault.Invalid,
+		"%d may be a recording's id, and is also the name of the channel of recording %d; add --by-id or --by-name (in HTTP, by_id or by_name)",
+		id, ofChannel)
+}
+
+// CheckStream refuses a recording that is not on the stream that was named with it, if one was.
+func CheckStream(id RecordingID, has StreamID, named *StreamID) error {
+	if named != nil && *named != has {
+		return fault.New(fault.Invalid, "recording %d is on stream %d, not %d; leave the stream out, or give a channel's name", id, has, *named)
+	}
+	return nil
+}

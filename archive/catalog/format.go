@@ -1,0 +1,63 @@
+package catalog
+
+import (
+	"cmp"
+
+	"github.com/tapedeck/tapedeck/archive/fault"
+)
+
+// Format is a version of what members store in the catalog and say to each other. A cluster has one,
+// which only rises, and only once every member can read it.
+type Format uint8
+
+// The formats. docs/formats.md lists what each one adds.
+const (
+	Format1 Format = 1
+	Format2 Format = 2
+
+	NewestFormat = Format2
+)
+
+// Format returns the cluster's format.
+func (h *Head) Format() Format { return cmp.Or(h.RaisedTo, Format1) }
+
+// Format returns the oldest format that can carry the mutation.
+func (m Mutation) Format() Format {
+	newOperation := m.RaiseFormat != 0 || m.Enrol != nil || m.Revoke != nil || m.Lease != nil ||
+		m.NoteLoss != nil || m.AcknowledgeLosses
+	newDetail := m.Digest != "" || m.Caller != "" || m.SpanJump != 0 || m.Seated != nil || m.Authority != ""
+	newDetach := m.Detach != nil && (m.Detach.Expire || m.Detach.Newest != 0)
+	if newOperation || newDetail || newDetach {
+		return Format2
+	}
+	return Format1
+}
+
+// Within returns the mutation as a cluster of that format can take it. Details that the format
+// lacks are left out, and an operation that it lacks is refused.
+func (m Mutation) Within(format Format) (Mutation, error) {
+	if format >= Format2 || m.RaiseFormat != 0 {
+		return m, nil
+	}
+	m.Digest, m.Caller, m.SpanJump, m.Seated, m.Authority = "", "", 0, nil, ""
+	if m.Detach != nil {
+		plain := *m.Detach
+		plain.Expire, plain.Newest = false, 0
+		m.Detach = &plain
+	}
+	if needed := m.Format(); needed > format {
+		return m, fault.New(fault.Conflict,
+			"this needs cluster format %d, and the cluster is at %d; upgrade every member, and leave max_format unset",
+			needed, format)
+	}
+	return m, nil
+}
+
+// raiseFormat waits for a membership change to end, since the newcomer may not have been asked.
+func (c *Catalog) raiseFormat(to Format) error {
+	if c.Change != nil {
+		return fault.New(fault.Unavailable, "a membership change is under way; try again")
+	}
+	c.RaisedTo = max(c.RaisedTo, to)
+	return nil
+}

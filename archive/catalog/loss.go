@@ -1,0 +1,78 @@
+package catalog
+
+import (
+	"slices"
+
+	"github.com/tapedeck/tapedeck/archive/batch"
+)
+
+// What a forced cluster skips, so that it reuses nothing that the lost members may have given out.
+const (
+	forcedIndexGap     = 1 << 32
+	forcedRecordingGap = 1_000_000_000
+)
+
+// Loss notes committed messages that a member still had after the recording had gone on without them.
+// They lay from Position to End in a span that the catalog had ended at Position.
+type Loss struct {
+	Span     batch.SpanID   `json:"span"`
+	Position batch.Position `json:"position"`
+	End      batch.Position `json:"end"`
+	// Member has the messages in its set-aside folder.
+	Member       MemberID   `json:"member"`
+	Time         batch.Time `json:"time,omitempty"`
+	Acknowledged bool       `json:"acknowledged,omitempty"`
+}
+
+// HasLoss reports whether the same loss is noted already, from whichever member.
+func (r *Recording) HasLoss(loss Loss) bool {
+	return slices.ContainsFunc(r.Losses, func(l Loss) bool { return l.Span == loss.Span && l.Position == loss.Position })
+}
+
+// CutSince returns the deepest cut that was made after a span began, if there is one.
+func (r *Recording) CutSince(span batch.SpanID) (deepest Cut, found bool) {
+	for _, cut := range r.Cuts {
+		if cut.follows(span) && (!found || cut.Position < deepest.Position) {
+			deepest, found = cut, true
+		}
+	}
+	return deepest, found
+}
+
+func (c *Catalog) noteLoss(r *Recording, loss Loss, now batch.Time) {
+	if r.HasLoss(loss) {
+		return
+	}
+	loss.Time, loss.Acknowledged = now, false
+	r.Losses = append(slices.Clip(r.Losses), loss)
+	c.announce(EventLost, r, loss.Position, "set aside on "+loss.Member.Name())
+}
+
+func acknowledgeLosses(r *Recording) {
+	r.Losses = slices.Clone(r.Losses)
+	for i := range r.Losses {
+		r.Losses[i].Acknowledged = true
+	}
+}
+
+// Forced returns the catalog with which one survivor founds a new cluster. The lost members may have
+// gone on from c: started recordings, begun spans, and extended any recording that is stopped here.
+// The caller then ends each recording where the survivor's files do.
+func (c *Catalog) Forced(now batch.Time) *Catalog {
+	next := *c
+	next.Index += forcedIndexGap
+	next.LastRecording += forcedRecordingGap
+	next.Change, next.Members = nil, nil
+	next.Recordings = slices.Clone(c.Recordings)
+	for _, shared := range c.Recordings {
+		cut, _ := shared.CutSince(shared.LastSpan().ID)
+		noted := cut.Lost && cut.Position == shared.Stop // by an earlier try that was interrupted
+		if shared.Stopped && !noted {
+			r, _ := next.edit(shared.ID)
+			next.noteCut(r, r.Stop, now, true)
+			next.announce(EventLost, r, r.Stop, "")
+		}
+	}
+	next.timeEventsAfter(c.LastEvent, now)
+	return &next
+}

@@ -1,0 +1,170 @@
+// Package clock keeps the time that a majority of the voters agrees with. Stamps and age limits use
+// it, so that one member's wrong clock misdates nothing and deletes nothing.
+//
+// Every clock is held as its offset from this process's monotonic clock. That one never jumps, so a
+// reading stays good while it ages, and the agreed time runs on when no majority can be heard.
+package clock
+
+import (
+	"cmp"
+	"maps"
+	"math"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/tapedeck/tapedeck/archive/batch"
+	"github.com/tapedeck/tapedeck/archive/catalog"
+)
+
+const (
+	// Tolerance is how far apart two clocks may be and still agree.
+	Tolerance = 2 * time.Second
+	// near is how close to the agreed time this member's own clock is used as it is. Readings of other
+	// clocks carry the network's noise.
+	near = 50 * time.Millisecond
+	// freshFor is how long a reading counts.
+	freshFor = 3 * time.Second
+)
+
+// offset is what to add to the monotonic clock to get a wall clock's time.
+type offset time.Duration
+
+// Reading is another voter's answer to the question of the time.
+type Reading struct {
+	// Wall is its own clock. It is zero from a release that does not tell, which is taken to agree.
+	Wall batch.Time `json:"wall,omitempty"`
+	// Agreed is the time that it has worked out, or zero if it has none.
+	Agreed batch.Time `json:"agreed,omitempty"`
+}
+
+type sample struct {
+	wall   offset
+	agreed *offset
+	taken  time.Time
+}
+
+// Clock is safe for concurrent use.
+type Clock struct {
+	base time.Time
+	wall func(now time.Time) batch.Time
+
+	agreed atomic.Pointer[offset] // nil until there has been a majority
+
+	mu      sync.Mutex
+	samples map[catalog.MemberID]sample
+	alone   bool
+	slowest offset // the least agreed offset so far
+}
+
+// New returns a clock that knows no agreed time yet.
+func New() *Clock {
+	return &Clock{
+		base: time.Now(), samples: map[catalog.MemberID]sample{}, slowest: math.MaxInt64,
+		wall: func(now time.Time) batch.Time { return batch.Time(now.UnixNano()) },
+	}
+}
+
+func (c *Clock) offsetOf(t batch.Time, at time.Time) offset {
+	return offset(t) - offset(at.Sub(c.base))
+}
+
+// Known reports whether there is an agreed time. Until then the clock gives this member's own.
+func (c *Clock) Known() bool { return c.agreed.Load() != nil }
+
+// Now returns the agreed time.
+func (c *Clock) Now() batch.Time { return c.At(time.Now()) }
+
+// At is Now for a caller that has just called time.Now.
+func (c *Clock) At(now time.Time) batch.Time {
+	own, agreed := c.wall(now), c.agreed.Load()
+	if agreed == nil {
+		return own
+	}
+	t := batch.Time(now.Sub(c.base)) + batch.Time(*agreed)
+	if time.Duration(own-t).Abs() < near {
+		return own
+	}
+	return t
+}
+
+// ForAges is the time against which age limits are measured. A single node has nobody to correct it,
+// so there this never runs faster than the monotonic clock.
+func (c *Clock) ForAges() batch.Time {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.alone {
+		return batch.Time(time.Since(c.base)) + batch.Time(c.slowest)
+	}
+	return c.Now()
+}
+
+// Skew is how far this member's own clock is ahead of the agreed time.
+func (c *Clock) Skew() time.Duration {
+	now := time.Now()
+	return time.Duration(c.wall(now) - c.At(now))
+}
+
+// Read answers another member's question.
+func (c *Clock) Read() Reading {
+	now := time.Now()
+	reading := Reading{Wall: c.wall(now)}
+	if c.Known() {
+		reading.Agreed = c.At(now)
+	}
+	return reading
+}
+
+// Hear takes in a voter's reading, made at some moment between asked and answered.
+func (c *Clock) Hear(voter catalog.MemberID, reading Reading, asked, answered time.Time) {
+	// Of all that the reading may mean, this takes what is closest to the present belief.
+	believed := c.offsetOf(c.At(answered), answered)
+	closest := func(t batch.Time) offset { return min(max(believed, c.offsetOf(t, answered)), c.offsetOf(t, asked)) }
+	heard := sample{wall: c.offsetOf(c.wall(answered), answered), taken: answered}
+	if reading.Wall != 0 {
+		heard.wall = closest(reading.Wall)
+	}
+	if reading.Agreed != 0 {
+		heard.agreed = new(closest(reading.Agreed))
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.samples[voter] = heard
+}
+
+// Update works the agreed time out again, from this member's clock and the other voters'.
+func (c *Clock) Update(others []catalog.MemberID) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	now := time.Now()
+	maps.DeleteFunc(c.samples, func(_ catalog.MemberID, s sample) bool { return now.Sub(s.taken) > freshFor })
+	walls, last := []offset{c.offsetOf(c.wall(now), now)}, c.agreed.Load()
+	for _, voter := range others {
+		if heard, fresh := c.samples[voter]; fresh {
+			walls, last = append(walls, heard.wall), cmp.Or(last, heard.agreed)
+		}
+	}
+	if agreed := agree(walls, len(others)+1, last); agreed != nil {
+		c.agreed.Store(agreed)
+		c.alone, c.slowest = len(others) == 0, min(c.slowest, *agreed)
+	}
+}
+
+// agree returns the time that a majority stands behind, or else the last one that did, which may be
+// nil. walls holds the voters' clocks that were heard, this member's first.
+func agree(walls []offset, voters int, last *offset) *offset {
+	distance := func(a, b offset) time.Duration { return time.Duration(a - b).Abs() }
+	switch {
+	case len(walls) <= voters/2:
+		return last
+	case len(walls) != 2:
+		// One wrong clock is at one end or the other, so it is never the median.
+		return &slices.Sorted(slices.Values(walls))[(len(walls)-1)/2]
+	case distance(walls[0], walls[1]) > Tolerance:
+		return last
+	case last != nil && distance(walls[1], *last) < distance(walls[0], *last):
+		return &walls[1]
+	}
+	return &walls[0]
+}

@@ -1,0 +1,154 @@
+package ledger
+
+import (
+	"crypto/rand"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/vfs"
+)
+
+const (
+	lineageFile = "lineage"
+	// rememberedStarts is how many starts in a row may pass without the cluster hearing of any.
+	rememberedStarts = 32
+)
+
+// fileID tells a file from every copy of it. Born is 0 where the filesystem does not record it.
+type fileID struct {
+	Inode uint64 `json:"inode"`
+	Born  int64  `json:"born"`
+}
+
+type lineageRecord struct {
+	Member catalog.MemberID `json:"member"`
+	// File is the very file that this record was written to.
+	File   fileID `json:"file"`
+	Starts Starts `json:"starts"`
+	// Standing is what the member's recordings get once it has caught up with the catalog.
+	Standing Standing `json:"standing,omitempty"`
+}
+
+// Starts is a member's latest starts, oldest first.
+type Starts []catalog.Start
+
+// Lack reports whether the cluster's record of a start proves that the directory has missed one.
+func (s Starts) Lack(known catalog.Start) bool {
+	beforeThese := known.Number == 0 || len(s) > 0 && known.Number < s[0].Number
+	return !beforeThese && !slices.Contains(s, known)
+}
+
+// Lineage tells whether a data directory is the one that its member last ran in. A copy may be a
+// backup, and so may have forgotten votes and acknowledgements. It is safe for concurrent use.
+type Lineage struct {
+	path string
+
+	mu     sync.Mutex
+	record lineageRecord
+}
+
+// OpenLineage reads a directory's lineage, and changes nothing.
+func OpenLineage(dataDir string, member catalog.MemberID) (*Lineage, error) {
+	l := &Lineage{path: filepath.Join(dataDir, lineageFile), record: lineageRecord{Member: member}}
+	file, err := identify(l.path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return l, nil
+	} else if err != nil {
+		return nil, err
+	}
+	record, intact, err := readRecord[lineageRecord](l.path)
+	if err != nil || intact && record.Member != member {
+		return l, err // a new id has no past to forget
+	}
+	l.record.Starts, l.record.Standing = record.Starts, record.Standing
+	if record.File != file {
+		l.record.Standing = max(record.Standing, Unsure)
+	}
+	return l, nil
+}
+
+// Standing is Unsure for a copy, and Suspect for a directory that is known to have gone back in time.
+func (l *Lineage) Standing() Standing {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.record.Standing
+}
+
+// Starts returns the starts that are on the disk.
+func (l *Lineage) Starts() Starts {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.record.Starts
+}
+
+// CountStart adds a start. On a full disk this process passes for the one before it.
+func (l *Lineage) CountStart() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	next, starts := l.record, l.record.Starts
+	var last catalog.Start
+	if len(starts) > 0 {
+		last = starts[len(starts)-1]
+	}
+	next.Starts = append(slices.Clone(starts[max(0, len(starts)-rememberedStarts+1):]), startAfter(last.Number))
+	if err := l.save(next); !vfs.OutOfSpace(err) {
+		return err
+	}
+	return nil
+}
+
+// WentBack notes that the cluster knows of a start that this directory does not.
+func (l *Lineage) WentBack(knownNumber uint64) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	next := l.record
+	next.Standing, next.Starts = Suspect, Starts{startAfter(knownNumber)}
+	return l.save(next)
+}
+
+// Settle ends the doubt, once the list of suspects has taken that standing over. On a full disk the
+// next start doubts again.
+func (l *Lineage) Settle(takenOver Standing) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.record.Standing > takenOver {
+		return nil // it has got worse meanwhile
+	}
+	l.record.Standing = Trusted
+	if err := l.save(l.record); !vfs.OutOfSpace(err) {
+		return err
+	}
+	return nil
+}
+
+func startAfter(number uint64) catalog.Start {
+	return catalog.Start{Number: number + 1, Token: rand.Text()[:10]}
+}
+
+// save always makes a new file. So even a backup that is restored over it, in place, names another.
+func (l *Lineage) save(next lineageRecord) error {
+	temporary := l.path + ".tmp"
+	if err := os.RemoveAll(temporary); err != nil {
+		return err
+	}
+	file, err := os.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o640)
+	if err != nil {
+		return err
+	}
+	if next.File, err = identify(temporary); err == nil {
+		_, err = file.Write(encodeRecord(next))
+	}
+	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
+		return err
+	}
+	if err := os.Rename(temporary, l.path); err != nil {
+		return err
+	}
+	l.record = next
+	return vfs.OS().SyncDir(filepath.Dir(l.path))
+}

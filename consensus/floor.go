@@ -1,0 +1,88 @@
+package consensus
+
+import (
+	"errors"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/fault"
+)
+
+// LogEnd is where a Raft log ends.
+type LogEnd struct {
+	Term  Term          `json:"term"`
+	Index catalog.Index `json:"index"`
+}
+
+// Before reports whether a member with this log is less up to date than one with the other.
+func (e LogEnd) Before(other LogEnd) bool {
+	return e.Term < other.Term || e.Term == other.Term && e.Index < other.Index
+}
+
+// Memory is what a member's Raft state says of the elections and the log.
+type Memory struct {
+	Term Term   `json:"term"`
+	Log  LogEnd `json:"log"`
+}
+
+// Memory returns the part of the state that is stored.
+func (s State) Memory() Memory { return Memory{s.Term, LogEnd{s.LastTerm, s.LastIndex}} }
+
+// Stored is the Raft state of a directory that no node has open.
+type Stored struct {
+	Memory
+	Servers []Server
+}
+
+// Inspect checks and reads a directory's state, and writes nothing. It fails as Open does.
+func Inspect(dir string) (Stored, error) {
+	s, err := readStore(dir)
+	if err != nil {
+		return Stored{}, err
+	}
+	index, term := s.last()
+	return Stored{Memory{Term(s.term.Load()), LogEnd{Term(term), catalog.Index(index)}}, s.servers()}, nil
+}
+
+// forfeitVotes makes the store say that this member has voted in every term up to this one, for nobody.
+func (s *store) forfeitVotes(upTo Term) error {
+	if upTo == 0 {
+		return nil
+	}
+	term := max(uint64(upTo), s.term.Load())
+	return errors.Join(
+		s.SetUint64([]byte(termKey), term),
+		s.SetUint64([]byte(voteTermKey), term),
+		s.Set([]byte(voteKey), []byte("nobody")))
+}
+
+var errBelowFloor = errors.New("the candidate lacks entries that this member may once have stored")
+
+// checkFloor refuses a candidate, this member included, whose log is behind Config.Floor.
+func (t *network) checkFloor(lastIndex, lastTerm uint64) error {
+	if (LogEnd{Term(lastTerm), catalog.Index(lastIndex)}).Before(t.node.config.Floor.Log) {
+		return errBelowFloor
+	}
+	return nil
+}
+
+// checkOverwrite stops a member whose applied entries a leader wants to replace. Raft never does that
+// unless another member's disk has forgotten a commit, and going on would leave two catalogs.
+func (t *network) checkOverwrite(request *raft.AppendEntriesRequest) error {
+	store := t.node.store
+	if t.node.config.Applied == nil || request.Term < store.term.Load() {
+		return nil
+	}
+	for _, entry := range request.Entries {
+		if catalog.Index(entry.Index) > t.node.config.Applied() {
+			break
+		}
+		var own raft.Log
+		if store.readEntry(entry.Index, &own) == nil && own.Term != entry.Term {
+			return fault.New(fault.Lost, "the cluster has gone on without catalog entry %d, which was committed, so another "+
+				"member's disk has lost synced data; keep this directory, which has what was lost, and start with an empty one", entry.Index)
+		}
+	}
+	return nil
+}
