@@ -20,12 +20,16 @@ import (
 //
 //	header      0 version, 4 header length, 8 next recording id, 16 alignment
 //	entry       0 length of the descriptor, 4 state, 8 checksum
-//	descriptor  16 id, 24 start time, 40 start, 48 stop, 56 initial term id, 60 segment length,
-//	            64 term length, 68 MTU, 72 session id, 76 stream id, 80 three counted strings
+//	descriptor  0 the request that last extended it, 16 id, 24 start time, 32 stop time, 40 start, 48 stop,
+//	            56 initial term id, 60 segment length, 64 term length, 68 MTU, 72 session id, 76 stream id,
+//	            80 three counted strings
 const (
 	catalogFile  = "archive.catalog"
 	catalogMajor = 3
 	headerSize   = 32 // of the catalog, an entry and a frame alike
+	idAt         = 16
+	stopTimeAt   = 32
+	stopAt       = 48
 	stringsAt    = 80
 
 	stateValid   = 1
@@ -53,7 +57,15 @@ type recording struct {
 	segmentLength, termLength, mtu int64
 	initialTerm, session, stream   int32
 	channel                        string // the original one
-	checksummed                    bool   // the entry is, which suggests that its frames are
+	extended                       bool   // Aeron went on with it after a stop
+	entry                          entryCheck
+}
+
+// catalog is what archive.catalog holds.
+type catalog struct {
+	valid  []recording
+	lastID int64 // of the last entry in any state, or -1
+	nextID int64 // that Aeron would give to a new recording
 }
 
 func damagedCatalog(format string, args ...any) error {
@@ -73,7 +85,7 @@ func openFile(dir fs.FS, name string) (fs.File, int64, error) {
 	return file, info.Size(), err
 }
 
-func readCatalog(dir fs.FS) ([]recording, error) {
+func readCatalog(dir fs.FS) (*catalog, error) {
 	file, size, err := openFile(dir, catalogFile)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fault.New(fault.NotFound, "there is no %s; name the directory that holds it and the .rec files", catalogFile)
@@ -124,16 +136,34 @@ func readCatalog(dir fs.FS) ([]recording, error) {
 		if r.id <= lastID {
 			return nil, damagedCatalog("the entry at offset %d has the id %d, which is out of order", offset, r.id)
 		}
+		// A length that is too great would hide the entries that follow.
+		used := min(usedLength(descriptor[:length], alignment), length)
+		if !isZeros(descriptor[used:length]) {
+			return nil, damagedCatalog("the entry at offset %d has data after its last field", offset)
+		}
 		if state == stateValid {
 			if err != nil {
 				return nil, damagedCatalog("recording %d %v", r.id, err)
 			}
-			r.checksummed = i32(header[8:]) != 0
+			r.entry = checkEntry(le.Uint32(header[8:]), descriptor[:length], used)
 			valid = append(valid, r)
 		}
 		offset, lastID = offset+entrySize, r.id
 	}
-	return valid, nil
+	return &catalog{valid: valid, lastID: lastID, nextID: nextID}, nil
+}
+
+// usedLength is the length that Aeron gives a new descriptor with these strings. It is past the end of the
+// descriptor if they are.
+func usedLength(descriptor []byte, alignment int64) int64 {
+	end := int64(stringsAt)
+	for range 3 {
+		if end+4 > int64(len(descriptor)) {
+			return end + 4
+		}
+		end += 4 + int64(le.Uint32(descriptor[end:]))
+	}
+	return roundUp(headerSize+end, alignment) - headerSize
 }
 
 func checkHeader(header []byte) error {
@@ -163,9 +193,10 @@ func allZero(in io.ByteReader) bool {
 // parseDescriptor returns the id even with an error.
 func parseDescriptor(data []byte) (recording, error) {
 	r := recording{
-		id: i64(data[16:]), startTime: i64(data[24:]), start: i64(data[40:]), stop: i64(data[48:]),
+		id: i64(data[idAt:]), startTime: i64(data[24:]), start: i64(data[40:]), stop: i64(data[stopAt:]),
 		initialTerm: i32(data[56:]), segmentLength: int64(i32(data[60:])), termLength: int64(i32(data[64:])),
 		mtu: int64(i32(data[68:])), session: i32(data[72:]), stream: i32(data[76:]),
+		extended: !isZeros(data[:idAt]),
 	}
 	var texts [3][]byte
 	rest := data[stringsAt:]

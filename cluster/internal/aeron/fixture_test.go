@@ -15,6 +15,7 @@ type fixture struct {
 	state     uint32
 	unstopped bool
 	crc       *crc32.Table
+	entryCRC  *crc32.Table // of the catalog entry
 	segments  map[string][]byte
 	want      []string
 }
@@ -24,6 +25,14 @@ func newFixture(id, start int64) *fixture {
 		id: id, startTime: 1_700_000_000_000, start: start, stop: start, termLength: minTermLength, segmentLength: 2 * minTermLength,
 		mtu: fixtureMTU, initialTerm: math.MaxInt32, session: 77, stream: 10, channel: "aeron:ipc",
 	}}
+}
+
+// checksummed is a fixture from an archive that has checksums on.
+func checksummed() *fixture {
+	f := newFixture(0, 0)
+	f.crc = algorithms[0]
+	f.entryCRC = algorithms[0]
+	return f
 }
 
 // at returns the rest of the segment file from a position on.
@@ -100,6 +109,12 @@ func directory(fixtures ...*fixture) fstest.MapFS {
 		entry = entry[:roundUp(int64(len(entry)), 64)]
 		le.PutUint32(entry, uint32(len(entry)-headerSize))
 		le.PutUint32(entry[4:], f.state)
+		if f.extended {
+			le.PutUint64(entry[headerSize:], 12345)
+		}
+		if f.entryCRC != nil {
+			le.PutUint32(entry[8:], crc32.Checksum(entry[headerSize:], f.entryCRC))
+		}
 		catalog = append(catalog, entry...)
 		for name, data := range f.segments {
 			dir[name] = &fstest.MapFile{Data: data}

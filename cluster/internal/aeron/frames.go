@@ -2,6 +2,7 @@ package aeron
 
 import (
 	"bufio"
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -24,7 +25,7 @@ const (
 	pageSize       = 4096
 )
 
-// frame is one frame of a recording. Padding has no body.
+// frame is one frame of a recording. Padding has a body only if it is short enough to be a data frame.
 type frame struct {
 	position int64
 	length   int64 // header included, not rounded up
@@ -36,6 +37,8 @@ type frame struct {
 
 func (f frame) end() int64      { return f.position + roundUp(f.length, headerSize) }
 func (f frame) payload() []byte { return f.body[:f.length-headerSize] }
+func (f frame) begins() bool    { return f.flags&flagFirst != 0 }
+func (f frame) ends() bool      { return f.flags&flagLast != 0 }
 
 // frameReader reads a recording's frames, a segment file at a time.
 type frameReader struct {
@@ -116,7 +119,7 @@ func (fr *frameReader) frameAt(position int64) (f frame, err error) {
 		return f, fault.New(fault.NewerFormat, "%s has a frame of version %d at position %d and this release reads 0; check the file, or run a later release",
 			r.segmentName(position), h[4], position)
 	case kind == typePadding:
-		return f, nil
+		return fr.withPaddingBody(f)
 	case kind != typeData:
 		return f, r.damagedAt(position, "the frame has the unknown type %d", kind)
 	case i32(h[16:]) != r.stream:
@@ -124,10 +127,24 @@ func (fr *frameReader) frameAt(position int64) (f frame, err error) {
 	case f.length > r.mtu || f.length > headerSize+maxMessageSize:
 		return f, r.damagedAt(position, "a frame of length %d is over the MTU or the longest message", f.length)
 	}
-	size := int(f.end() - position - headerSize)
+	f.body, err = fr.readBody(f)
+	return f, fr.explain(position, err)
+}
+
+func (fr *frameReader) readBody(f frame) ([]byte, error) {
+	size := int(f.end() - f.position - headerSize)
 	fr.body = slices.Grow(fr.body[:0], size)[:size]
-	f.body = fr.body
-	return f, fr.explain(position, fr.read(f.body))
+	return fr.body, fr.read(fr.body)
+}
+
+// withPaddingBody reads the body of padding that could be a data frame with a damaged type.
+func (fr *frameReader) withPaddingBody(f frame) (_ frame, err error) {
+	couldBeData := f.length <= fr.recording.mtu && f.length <= headerSize+maxMessageSize
+	isInFile := f.end() <= fr.base+fr.size
+	if couldBeData && isInFile {
+		f.body, err = fr.readBody(f)
+	}
+	return f, fr.explain(f.position, err)
 }
 
 func (fr *frameReader) explain(position int64, err error) error {
@@ -140,75 +157,37 @@ func (fr *frameReader) explain(position int64, err error) error {
 	return err
 }
 
-// findStop sets the stop position of a recording that was never stopped, from its newest segment.
-// It reports whether that leaves out a last frame which a power loss seems to have torn.
-func (r *recording) findStop(dir fs.FS, newest int64) (torn bool, err error) {
-	frames := newFrameReader(dir, r)
-	defer frames.close()
-	last := int64(-1)
-	for r.stop = max(r.start, newest); r.base(r.stop) == newest; {
-		if err := frames.readHeader(r.stop); errors.Is(err, io.ErrUnexpectedEOF) || err == nil && i32(frames.header[:]) <= 0 {
-			break
-		} else if err != nil {
+// isUnwritten reports whether a range of positions in one segment holds only zeros, as far as the file goes.
+func (r *recording) isUnwritten(dir fs.FS, from, end int64) (bool, error) {
+	if from == end {
+		return true, nil
+	}
+	file, size, err := openFile(dir, r.segmentName(from))
+	if err != nil {
+		return false, err
+	}
+	defer file.Close()
+	offset := from - r.base(from)
+	if offset >= size {
+		return true, nil
+	}
+	if _, err := file.(io.Seeker).Seek(offset, io.SeekStart); err != nil {
+		return false, err
+	}
+	in := io.LimitReader(file, end-from)
+	chunk := make([]byte, 64<<10)
+	for {
+		n, err := in.Read(chunk)
+		if !isZeros(chunk[:n]) {
+			return false, nil
+		}
+		if errors.Is(err, io.EOF) {
+			return true, nil
+		}
+		if err != nil {
 			return false, err
 		}
-		last, r.stop = r.stop, r.stop+roundUp(int64(i32(frames.header[:])), headerSize)
 	}
-	if last < 0 {
-		return false, nil
-	}
-	f, err := frames.frameAt(last)
-	if torn = err == nil && f.isData && hasEmptyPage(f) && !new(checksums).match(f); torn {
-		r.stop = last
-	}
-	return torn, err
 }
 
-// hasEmptyPage reports whether a frame reaches into a later page of its file and is all zeros there.
-func hasEmptyPage(f frame) bool {
-	payload := f.payload()
-	for at := int(pageSize - f.position%pageSize - headerSize); at < len(payload); at += pageSize {
-		if slices.Max(payload[at:min(at+pageSize, len(payload))]) == 0 {
-			return true
-		}
-	}
-	return false
-}
-
-// messages joins fragments and passes on each whole message, with the position after it. Like Aeron,
-// it drops the fragments of a message whose beginning or end is not in the recording. checked may be nil.
-func (r *recording) messages(dir fs.FS, checked *checksums, deliver func(message []byte, end int64) error) error {
-	frames := newFrameReader(dir, r)
-	defer frames.close()
-	var joined []byte
-	begun := false
-	for position := r.start; position < r.stop; {
-		f, err := frames.frameAt(position)
-		if err != nil {
-			return err
-		}
-		if position = f.end(); !f.isData {
-			begun = false
-			continue
-		}
-		if checked != nil {
-			checked.add(f)
-		}
-		if f.flags&flagFirst != 0 {
-			joined, begun = joined[:0], true
-		}
-		if !begun {
-			continue
-		}
-		if len(joined)+len(f.payload()) > maxMessageSize {
-			return r.damagedAt(f.position, "a message is longer than the %d bytes that Aeron allows", maxMessageSize)
-		}
-		if joined = append(joined, f.payload()...); f.flags&flagLast != 0 {
-			begun = false
-			if err := deliver(joined, position); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
+func isZeros(data []byte) bool { return bytes.Count(data, []byte{0}) == len(data) }

@@ -1,12 +1,12 @@
 package aeron
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io/fs"
 	"slices"
 	"strings"
@@ -20,6 +20,7 @@ import (
 // Options adjusts Import. Both functions must be set.
 type Options struct {
 	IgnoreChecksums bool
+	DoubtfulTail    TailChoices
 	// Progress begins a stage that will read so many bytes.
 	Progress func(stage string, total int64) (advance func(done int64), finish func())
 	Warn     func(format string, args ...any)
@@ -42,19 +43,36 @@ type job struct {
 	Imported
 	source *recording
 	copied client.Recording // as an earlier run left it; no ID if there was none
+	digest digest           // of the messages that were checked
+}
+
+// digest sums up a run of messages, to tell whether two readings of the files gave the same.
+type digest uint32
+
+func (d *digest) add(message []byte) {
+	// Mixing in the length tells apart the same bytes in other messages.
+	seed := uint32(*d) + uint32(len(message)) + 1
+	*d = digest(crc32.Update(seed, crc32.IEEETable, message))
+}
+
+// longest is the longest message that is still to be stored.
+type longest struct {
+	aeronID int64
+	size    int
 }
 
 type importer struct {
 	Options
-	dir    fs.FS
-	client *client.Client
-	added  map[int64]client.Position // by Aeron id
+	dir     fs.FS
+	client  *client.Client
+	added   map[int64]client.Position // by Aeron id
+	longest longest
 }
 
 // Import copies every VALID recording of the Aeron archive in dir into a stopped recording of the
 // cluster. It checks everything before it changes anything, and carries on where an earlier run ended.
 func Import(ctx context.Context, c *client.Client, dir fs.FS, options Options) ([]Imported, error) {
-	im := &importer{options, dir, c, map[int64]client.Position{}}
+	im := &importer{Options: options, dir: dir, client: c, added: map[int64]client.Position{}}
 	sources, err := im.open()
 	if err != nil {
 		return nil, err
@@ -104,6 +122,7 @@ func (im *importer) awaitOtherRun(ctx context.Context, sources []recording, befo
 // stores each message once: only one recording can bear a source's mark, only the mark's newest holder
 // can append, and only at the position that it expects.
 func (im *importer) run(ctx context.Context, sources []recording, existing []client.Recording) ([]Imported, error) {
+	im.longest = longest{}
 	jobs, err := match(sources, existing)
 	if err == nil {
 		err = im.stage(ctx, "checking", jobs, im.check)
@@ -126,43 +145,6 @@ func (im *importer) run(ctx context.Context, sources []recording, existing []cli
 		results = append(results, j.Imported)
 	}
 	return results, nil
-}
-
-// open reads the catalog, and finds the end of each recording that was never stopped.
-func (im *importer) open() ([]recording, error) {
-	sources, err := readCatalog(im.dir)
-	if err != nil {
-		return nil, err
-	}
-	entries, err := fs.ReadDir(im.dir, ".")
-	if err != nil {
-		return nil, err
-	}
-	bases := map[int64][]int64{}
-	for _, entry := range entries {
-		var id, base int64
-		if _, err := fmt.Sscanf(entry.Name(), "%d-%d.rec", &id, &base); err == nil && entry.Name() == fmt.Sprintf("%d-%d.rec", id, base) {
-			bases[id] = append(bases[id], base)
-		}
-	}
-	for i := range sources {
-		r := &sources[i]
-		if r.stop != notStopped {
-			continue
-		}
-		newest := int64(-1)
-		for _, base := range bases[r.id] {
-			if base >= r.base(r.start) && base <= maxPosition && r.base(base) == base {
-				newest = max(newest, base)
-			}
-		}
-		if torn, err := r.findStop(im.dir, newest); err != nil {
-			return nil, err
-		} else if torn {
-			im.Warn("Aeron recording %d was never stopped, and its last frame, at position %d, seems only partly written; it is left out", r.id, r.stop)
-		}
-	}
-	return sources, nil
 }
 
 // identity stays the same wherever the directory is moved, and whatever Aeron does to the recording.
@@ -267,42 +249,34 @@ func (im *importer) stage(ctx context.Context, name string, jobs []*job, step fu
 	return nil
 }
 
-// check reads the whole source and counts its messages. Of an earlier copy it compares the last
-// message that both have: if that has the right sequence number, nobody else's came before it.
+// check reads the whole source, counts its messages, and compares them with those of an earlier copy.
 func (im *importer) check(ctx context.Context, j *job, read reading) error {
 	var checked *checksums
 	if !im.IgnoreChecksums {
-		checked = &checksums{session: uint32(j.source.session)}
+		checked = newChecksums(j.source)
 	}
-	var last []byte
+	compared := &comparison{client: im.client, job: j}
+	defer compared.close()
+	// A difference waits for the verdict: if the source is damaged, the advice to purge its copy is wrong.
+	var difference error
 	err := read(checked, func(n client.Position, message []byte) error {
-		if j.Messages = n + 1; n < j.copied.End {
-			last = append(last[:0], message...)
+		j.Messages = n + 1
+		j.digest.add(message)
+		if n >= j.copied.End && len(message) > im.longest.size {
+			im.longest = longest{aeronID: j.AeronID, size: len(message)}
+		}
+		if difference == nil {
+			difference = compared.add(ctx, n, message)
 		}
 		return nil
 	})
 	if err == nil && checked != nil {
-		err = checked.verdict(j.source)
+		err = checked.verdict()
 	}
-	shared := min(j.Messages, j.copied.End)
-	if err != nil || shared <= j.copied.Start {
-		return err
+	if err != nil || difference != nil {
+		return cmp.Or(err, difference)
 	}
-	reader, err := im.client.Replay(ctx, j.ID, client.ReplayOptions{From: &client.Cursor{Position: shared - 1}, Length: new(uint64(1))})
-	if err != nil {
-		return err
-	}
-	defer reader.Close()
-	stored, err := reader.Next(ctx)
-	switch {
-	case err != nil:
-		return err
-	case stored.Producer != j.source.producer() || stored.Sequence != client.Sequence(shared-1):
-		return j.diverged("another producer has written to it")
-	case !bytes.Equal(stored.Data, last):
-		return j.diverged(fmt.Sprintf("the two now differ at message %d", shared-1))
-	}
-	return nil
+	return compared.finish(ctx)
 }
 
 func (im *importer) load(ctx context.Context, j *job, read reading) (err error) {
@@ -341,18 +315,24 @@ func (im *importer) publish(ctx context.Context, j *job, read reading) error {
 	if err != nil {
 		return err
 	}
-	end := stored
+	// Only a publisher learns the cluster's limit, so the first one checks it for the whole archive.
+	if limit := publisher.MaxMessageSize(); im.longest.size > limit {
+		_ = publisher.Close(ctx) // it has sent nothing
+		return fault.New(fault.TooLarge, "Aeron recording %d has a message of %d bytes, over the cluster's limit of %d; "+
+			"raise max_message_size", im.longest.aeronID, im.longest.size, limit)
+	}
+	var reread digest
 	err = read(nil, func(n client.Position, message []byte) (err error) {
+		reread.add(message)
 		if n >= stored {
 			_, err = publisher.PublishAsync(ctx, message)
-			end++
 		}
 		return err
 	})
 	if closed := publisher.Close(ctx); err == nil {
 		err = closed
 	}
-	if err == nil && end != j.Messages {
+	if err == nil && reread != j.digest {
 		return errors.New("its files changed while they were read")
 	}
 	return err

@@ -5,6 +5,7 @@ import (
 	"io"
 	"net"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/rs/zerolog"
@@ -26,12 +27,15 @@ type target struct {
 	t *testing.T
 }
 
-func newTarget(t *testing.T) target {
+func newTarget(t *testing.T, adjust ...func(*cluster.Config)) target {
 	t.Parallel()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
 	config := cluster.DefaultConfig()
 	config.Name, config.Listen, config.DataDir, config.RunDir, config.Log = "n1", listener.Addr().String(), t.TempDir(), t.TempDir(), zerolog.Nop()
+	for _, change := range adjust {
+		change(&config)
+	}
 	must(t, listener.Close())
 	ended := make(chan error)
 	go func() { ended <- cluster.Run(t.Context(), config) }()
@@ -191,4 +195,45 @@ func TestImportGivesWayToARunThatOvertakesIt(t *testing.T) {
 		t.Fatalf("the slower run gave %+v", imported)
 	}
 	c.imports(0, f)
+}
+
+func TestImportAgainComparesTheWholeCopy(t *testing.T) {
+	c := newTarget(t)
+	c.imports(3, newFixture(0, 0).add("a", "b", "c"))
+	c.refuses(client.ErrConflict, newFixture(0, 0).add("a", "other", "c"))
+	c.refuses(client.ErrConflict, newFixture(0, 0).add("a", "b"))
+
+	// Damage in the source is no reason to purge a sound copy.
+	damaged := checksummed().add("a", "b", "c")
+	damaged.at(64)[headerSize] ^= 1
+	c.refuses(client.ErrDamaged, damaged)
+}
+
+func TestImportStoresNoMessageIfOneIsOverTheLimit(t *testing.T) {
+	c := newTarget(t, func(config *cluster.Config) { config.MaxMessageSize = 4 })
+	_, err := c.load(newFixture(0, 0).add("fits"), newFixture(1, 0).add("fits", "too long"))
+	if !errors.Is(err, client.ErrTooLarge) {
+		t.Fatalf("got %v", err)
+	}
+	for _, r := range c.list() {
+		if r.End != 0 {
+			t.Errorf("the refused import left %+v", r)
+		}
+	}
+}
+
+func TestImportFailsIfAMessageChangesAfterItWasChecked(t *testing.T) {
+	c := newTarget(t)
+	f := checksummed().add("a", "b")
+	progress := func(stage string, _ int64) (func(int64), func()) {
+		if stage == "importing" {
+			f.at(0)[headerSize] ^= 1
+		}
+		return func(int64) {}, func() {}
+	}
+	_, err := Import(t.Context(), c.Client, directory(f), Options{Progress: progress})
+	if err == nil || !strings.Contains(err.Error(), "changed while they were read") {
+		t.Fatalf("got %v", err)
+	}
+	c.refuses(client.ErrConflict, checksummed().add("a", "b"))
 }

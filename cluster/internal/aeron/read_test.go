@@ -14,15 +14,20 @@ import (
 )
 
 func readAll(dir fs.FS) (messages []string, warnings int, err error) {
-	sources, err := (&importer{dir: dir, Options: Options{Warn: func(string, ...any) { warnings++ }}}).open()
+	return readWith(dir, Options{})
+}
+
+func readWith(dir fs.FS, options Options) (messages []string, warnings int, err error) {
+	options.Warn = func(string, ...any) { warnings++ }
+	sources, err := (&importer{dir: dir, Options: options}).open()
 	for i := 0; err == nil && i < len(sources); i++ {
-		checked := &checksums{session: uint32(sources[i].session)}
+		checked := newChecksums(&sources[i])
 		err = sources[i].messages(dir, checked, func(message []byte, _ int64) error {
 			messages = append(messages, string(message))
 			return nil
 		})
 		if err == nil {
-			err = checked.verdict(&sources[i])
+			err = checked.verdict()
 		}
 	}
 	return messages, warnings, err
@@ -64,14 +69,8 @@ func TestReadsWhatAeronWouldReplay(t *testing.T) {
 	}
 }
 
-func TestTornLastFrameIsLeftOutWithAWarning(t *testing.T) {
-	f := newFixture(0, 0).add("a", strings.Repeat("b", 5000))
-	f.unstopped = true
-	clear(f.at(pageSize))
-	if got, warnings, err := readAll(directory(f)); err != nil || warnings != 1 || !slices.Equal(got, []string{"a"}) {
-		t.Errorf("%d messages, %d warnings, %v", len(got), warnings, err)
-	}
-	f = newFixture(0, 0)
+func TestLastFrameOfZerosWithARightChecksumIsSound(t *testing.T) {
+	f := newFixture(0, 0)
 	f.unstopped, f.crc = true, algorithms[0]
 	if got, warnings, err := readAll(directory(f.add(string(make([]byte, 5000))))); err != nil || warnings != 0 || len(got) != 1 {
 		t.Errorf("zeros with a right checksum: %d messages, %d warnings, %v", len(got), warnings, err)

@@ -66,9 +66,14 @@ func importAeronCommand(a *app) *cobra.Command {
 		Use: "import-aeron DIR", Args: arguments, Short: "Load an Aeron archive directory into the cluster",
 		Long: `Copy each VALID recording of an Aeron archive into a stopped recording with the same channel and
 stream id. The whole directory is checked before anything is changed, and is only read.
+Every CRC-32 or CRC-32C that Aeron wrote for these recordings, in the catalog and in frames, is verified.
+
+If the files leave open where a recording ends, as after a power loss, the import names each
+doubtful tail and stores nothing until --doubtful-tail says whether to keep or drop it.
 
 Running it again, after it has finished or been killed, adds just what is missing.`,
-		Example: "  clusterctl archive import-aeron /var/lib/aeron/archive --json",
+		Example: "  clusterctl archive import-aeron /var/lib/aeron/archive --json\n" +
+			"  clusterctl archive import-aeron /var/lib/aeron/archive --doubtful-tail keep,7=drop",
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			if info, err := os.Stat(args[0]); err != nil {
 				return err
@@ -87,6 +92,9 @@ Running it again, after it has finished or been killed, adds just what is missin
 			})
 		}),
 	}
-	cmd.Flags().BoolVar(&options.IgnoreChecksums, "ignore-checksums", false, "do not check frames' checksums, as for an archive with an algorithm of its own")
+	cmd.Flags().BoolVar(&options.IgnoreChecksums, "ignore-checksums", false,
+		"do not verify checksums, as for an archive with an algorithm of its own")
+	cmd.Flags().Var(&options.DoubtfulTail, "doubtful-tail",
+		"keep or drop doubtful tails: all of them, or that of the Aeron recording ID")
 	return cmd
 }
