@@ -25,6 +25,8 @@ type Member struct {
 	DataDir, RunDir string
 	// Flags and Env are added to its serve line.
 	Flags, Env []string
+	// Binary is the clusterctl that it runs. Empty means that of the present tree.
+	Binary string
 
 	c      *Cluster
 	runs   []*Process
@@ -53,7 +55,9 @@ func (m *Member) Spawn() *Process {
 	Must(t, err)
 	defer stdin.Close()
 	t.Cleanup(func() { _ = tether.Close() })
-	m.runs, m.frozen = append(m.runs, Spawn(t, Command{Args: append(m.Args(), "--tethered"), Stdin: stdin, Env: m.Env})), false
+	serve := Command{Binary: m.Binary, Args: append(m.Args(), "--tethered"), Stdin: stdin, Env: m.Env}
+	m.runs = append(m.runs, Spawn(t, serve))
+	m.frozen = false
 	if m.c.options.Proxied && m.proxy == nil {
 		m.proxy, err = m.c.network.serve(m.Name, m.Address, m.Listen)
 		Must(t, err)
@@ -182,7 +186,7 @@ func get[Out any](m *Member, path string) (Out, error) {
 func (m *Member) Log() string {
 	var log strings.Builder
 	for _, run := range m.runs {
-		fmt.Fprintf(&log, "-- process %d\n%s", run.Pid(), run.Stderr())
+		fmt.Fprintf(&log, "-- process %d, %s\n%s", run.Pid(), filepath.Base(run.Binary()), run.Stderr())
 	}
 	return log.String()
 }

@@ -23,6 +23,8 @@ type Command struct {
 	Stdin io.Reader // nil is empty; an *os.File is handed over as it is
 	Env   []string  // KEY=VALUE; no TAPEDECK_ variable is inherited
 	Dir   string
+	// Binary is the clusterctl to run. Empty means that of the present tree.
+	Binary string
 }
 
 // Result is what an ended command left. Code is -1 if a signal ended it.
@@ -63,7 +65,11 @@ func (b *buffer) String() string {
 // Spawn starts clusterctl. Unless told of a cluster, it finds none, rather than the default one.
 func Spawn(t testing.TB, command Command) *Process {
 	t.Helper()
-	p := &Process{t: t, cmd: exec.Command(Binary(t), command.Args...), exited: make(chan struct{})}
+	binary := command.Binary
+	if binary == "" {
+		binary = Binary(t)
+	}
+	p := &Process{t: t, cmd: exec.Command(binary, command.Args...), exited: make(chan struct{})}
 	inherited := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "TAPEDECK_") })
 	p.cmd.Env = slices.Concat(inherited, []string{"GORACE=atexit_sleep_ms=0", "TAPEDECK_CLUSTER=unix:" + filepath.Join(buildDir, "nobody")}, command.Env)
 	p.cmd.Dir, p.cmd.Stdin, p.cmd.Stdout, p.cmd.Stderr = command.Dir, command.Stdin, &p.stdout, &p.stderr
@@ -90,6 +96,9 @@ func Run(t testing.TB, stdin string, args ...string) Result {
 
 // Pid is the process id.
 func (p *Process) Pid() int { return p.cmd.Process.Pid }
+
+// Binary is the path of the clusterctl that the process was started from.
+func (p *Process) Binary() string { return p.cmd.Path }
 
 // Stdout is the output so far.
 func (p *Process) Stdout() string { return p.stdout.String() }
