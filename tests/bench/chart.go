@@ -34,7 +34,8 @@ func (r *report) chart() string {
 			x, y, html.EscapeString(result.Title), better)
 		for _, side := range r.columns {
 			s, measured := result.Sides[side]
-			if !measured {
+			// The chart is the README's, which compares systems and not releases.
+			if !measured || side == lastRelease {
 				continue
 			}
 			y += pitch

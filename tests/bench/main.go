@@ -1,8 +1,8 @@
 // Command bench measures Tapedeck side by side with the floor, a bare relay that shows what the
 // machine allows, and with NATS JetStream. Each runs as real processes on loopback. Linux only.
 //
-//	go run . [-rounds 5] [-only ROW,...] [-skip-jetstream]
-//	go run . -suite growth|soak|catchup
+//	go run . [-rounds 5] [-only ROW,...] [-skip-jetstream] [-released]
+//	go run . -suite released|growth|soak|catchup
 //
 // It exits 1 if a measurement or a check fails. A missed target is only reported. MB means 10^6
 // bytes of payload. Data goes under $TMPDIR, and is removed.
@@ -21,23 +21,33 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/tapedeck/tapedeck/tests/internal/released"
 )
 
 // roles are the other programs that this executable can be, named by its first argument.
 var roles = map[string]func(args []string) error{"floor-node": floorNode, "nats-server": natsServer, "spin": spin}
 
-var suites = map[string]*suite{"speed": &speedSuite, "growth": &growthSuite, "soak": &soakSuite, "catchup": &catchUpSuite}
+var suites = map[string]*suite{
+	"speed":    &speedSuite,
+	"released": &releasedSuite,
+	"growth":   &growthSuite,
+	"soak":     &soakSuite,
+	"catchup":  &catchUpSuite,
+}
 
 // bench is one run: its options, and where its processes keep their files.
 type bench struct {
 	rounds        int
 	only          []string
 	skipJetStream bool
+	withReleased  bool
 	scale         float64
 	soakFor       time.Duration
 
-	self, clusterctl string
-	dir, runDir      string
+	self, clusterctl   string
+	releasedClusterctl string
+	dir, runDir        string
 }
 
 func main() {
@@ -56,22 +66,31 @@ func main() {
 
 func run() (err error) {
 	b := &bench{}
-	name := flag.String("suite", "speed", "speed, growth, soak or catchup")
+	name := flag.String("suite", "speed", "speed, released, growth, soak or catchup")
 	out := flag.String("out", "../../docs/bench", "folder for SUITE.json and the chart")
 	only := flag.String("only", "", "measure only these `rows`, with commas between them")
-	flag.IntVar(&b.rounds, "rounds", 0, "how often to measure each row (default 5 for speed, otherwise 3)")
+	flag.IntVar(&b.rounds, "rounds", 0, "how often to measure each row (default: speed 5, released 6, others 3)")
 	flag.BoolVar(&b.skipJetStream, "skip-jetstream", false, "compare with the floor alone")
+	flag.BoolVar(&b.withReleased, "released", false, "add the last release to the speed suite, as one more column")
 	flag.Float64Var(&b.scale, "scale", 1, "multiply sizes and times by this; 0.02 is a smoke test")
 	flag.DurationVar(&b.soakFor, "duration", 5*time.Minute, "how long the soak lasts")
 	flag.Parse()
 	s := suites[*name]
 	switch {
 	case s == nil || flag.NArg() > 0:
-		return errors.New("choose a suite with -suite speed, growth, soak or catchup")
+		return errors.New("choose a suite with -suite speed, released, growth, soak or catchup")
 	case b.rounds < 0 || !(b.scale > 0) || b.soakFor < time.Second:
 		return errors.New("-rounds and -scale must be above zero, and -duration at least 1s")
+	case b.withReleased && s != &speedSuite && s != &releasedSuite:
+		return errors.New("-released goes with the speed suite")
 	case b.rounds == 0:
 		b.rounds = s.rounds
+	}
+	if s == &releasedSuite {
+		b.withReleased = true
+	}
+	if b.withReleased {
+		s = s.besideReleased()
 	}
 	if *only != "" {
 		b.only = strings.Split(*only, ",")
@@ -122,7 +141,10 @@ func (b *bench) prepare(ctx context.Context) (err error) {
 	if err := build.Run(); err != nil {
 		return fmt.Errorf("building clusterctl, which needs tests/bench as the working directory: %w", err)
 	}
-	return nil
+	if b.withReleased {
+		b.releasedClusterctl, err = released.Build(ctx, b.dir)
+	}
+	return err
 }
 
 // messages is how many messages of a size make up that many bytes, after scaling.

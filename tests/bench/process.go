@@ -100,6 +100,17 @@ type group struct {
 	members     []*process
 	taken       []string
 	closers     []func()
+	// binary is the clusterctl of a Tapedeck cluster's members, and of the commands that are run against them.
+	binary string
+}
+
+func (b *bench) newGroup() *group {
+	return &group{
+		bench:  b,
+		data:   filepath.Join(b.dir, "cluster"),
+		marks:  filepath.Join(b.runDir, "cluster"),
+		binary: b.clusterctl,
+	}
 }
 
 func (g *group) launch(p *process) error {

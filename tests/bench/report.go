@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
+
+	"github.com/tapedeck/tapedeck/tests/internal/released"
 )
 
 type goal string
@@ -62,6 +64,7 @@ type report struct {
 	Seconds   float64        `json:"seconds"`
 	Machine   string         `json:"machine"`
 	JetStream string         `json:"jetstream_version,omitempty"`
+	Released  string         `json:"released_commit,omitempty"`
 	Rounds    int            `json:"rounds"`
 	Scale     float64        `json:"scale"`
 	Results   []*result      `json:"rows"`
@@ -112,6 +115,9 @@ func (r *report) finish() {
 	})
 	if slices.Contains(r.columns, theirs) {
 		r.JetStream = server.VERSION
+	}
+	if slices.Contains(r.columns, lastRelease) {
+		r.Released = released.Commit
 	}
 }
 
@@ -168,6 +174,10 @@ func (r *report) print(out io.Writer) error {
 	var text strings.Builder
 	fmt.Fprintf(&text, "\nSuite %s: %s; rounds %d, scale %g, %gs.\nMedian (least-most). A ratio is the median of the rounds' ratios.\n\n",
 		r.Suite, r.Machine, r.Rounds, r.Scale, r.Seconds)
+	if r.Released != "" {
+		fmt.Fprintf(&text, "The released members are of commit %.7s. ", r.Released)
+		text.WriteString("The present Go client drives them, unless a row says \"own client\".\n\n")
+	}
 	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
 	line := func(cells ...[]string) { _, _ = fmt.Fprintln(table, strings.Join(slices.Concat(cells...), "\t")) }
 	line([]string{"row", "measure"}, r.columns, []string{"ratio", "target", ""})

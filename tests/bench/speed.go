@@ -3,9 +3,7 @@ package main
 import (
 	"bufio"
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -27,26 +25,27 @@ const (
 
 var (
 	tapedeckSide  = tapedeckWith(ours, tapedeckSettings{})
+	syncedSide    = tapedeckWith(ours, tapedeckSettings{level: 1})
 	jetStreamSide = jetStreamWith(false)
 	allSides      = []side{tapedeckSide, {floor, newRelay}, jetStreamSide}
 	memoryLimit   = []target{{Goal: atMost, Bound: 128}}
 )
 
 var speedSuite = suite{columns: []string{ours, floor, theirs, builtIn}, rounds: 5, alternate: true, trials: []trial{
-	{sides: allSides, measure: recordReplayAndMemory, rows: []row{
+	{sides: allSides, measure: recordReplayAndMemory, released: true, rows: []row{
 		{ID: "record", Title: "Record, 100 B", Unit: "MB/s", Chart: true, Targets: []target{{floor, atLeast, 0.6}, {theirs, atLeast, 10}}},
 		{ID: "replay", Title: "Replay, 100 B", Unit: "MB/s", Chart: true, Targets: []target{{floor, atLeast, 0.4}, {Against: theirs}}},
 		{ID: "memory", Title: "Peak memory of a member, under load", Unit: "MiB", Targets: memoryLimit},
 	}},
-	{sides: allSides, measure: recordAndCatchUp, rows: []row{
+	{sides: allSides, measure: recordAndCatchUp, released: true, rows: []row{
 		{ID: "record-1k", Title: "Record, 1 KiB", Unit: "MB/s", Targets: []target{{floor, atLeast, 0.8}, {Against: theirs}}},
 		{ID: "catchup", Title: "Catch-up of an empty member", Unit: "MB/s", Chart: true, Targets: []target{{theirs, atLeast, 4}}},
 		{ID: "memory-catchup", Title: "Peak memory of a member, in catch-up", Unit: "MiB", Targets: memoryLimit},
 	}},
-	{sides: []side{tapedeckWith(ours, tapedeckSettings{level: 1}), jetStreamWith(true)}, measure: recordSynced, rows: []row{
+	{sides: []side{syncedSide, jetStreamWith(true)}, measure: recordSynced, released: true, rows: []row{
 		{ID: "record-sync", Title: "Record, 100 B, synced before each ack", Unit: "MB/s", Targets: []target{{theirs, atLeast, 5}}},
 	}},
-	{sides: allSides, measure: latencies, rows: []row{
+	{sides: allSides, measure: latencies, released: true, rows: []row{
 		{ID: "round-trip", Title: "Round trip, p50", Unit: "µs", Chart: true, Targets: []target{{floor, atMost, 2}, {Against: theirs}}},
 		{ID: "open-loop", Title: "At 10,000 msg/s, p99", Unit: "µs", Chart: true, Targets: []target{{theirs, atMost, 0.25}, {Against: floor}}},
 	}},
@@ -258,19 +257,10 @@ func writeLines(path string, count int64) error {
 }
 
 func benchRecord(ctx context.Context, s *sample, t *tapedeck, count int64) error {
-	if err := s.warm(ctx, count*small); err != nil {
-		return err
-	}
-	out, err := t.clusterctl(ctx, "bench", "record", "--json", "--size", fmt.Sprint(small), "--bytes", fmt.Sprint(count*small))
+	rate, err := t.benchRate(ctx, "record", count)
 	if err != nil {
 		return err
 	}
-	var result struct {
-		Rate float64 `json:"mb_per_s"`
-	}
-	if err := json.Unmarshal(out, &result); err != nil {
-		return err
-	}
-	s.putAs(builtIn, "cli", result.Rate)
+	s.putAs(builtIn, "cli", rate)
 	return nil
 }

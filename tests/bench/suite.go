@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"log"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -26,6 +25,8 @@ type trial struct {
 	rows    []row
 	sides   []side
 	measure func(context.Context, *sample, system) error
+	// released lets the last release be one more side, with the settings of the first.
+	released bool
 }
 
 // A side is a system with its settings.
@@ -138,12 +139,13 @@ func (b *bench) measure(ctx context.Context, name string, s *suite) *report {
 
 func (b *bench) try(ctx context.Context, t trial, side side, round int, r *report) error {
 	limit := time.Duration(max(1, b.scale) * float64(90*time.Second))
-	if r.Suite != "speed" {
+	holdsEveryRound := !suites[r.Suite].alternate
+	if holdsEveryRound {
 		limit = limit*time.Duration(1+b.rounds) + b.soakFor
 	}
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	g := &group{bench: b, data: filepath.Join(b.dir, "cluster"), marks: filepath.Join(b.runDir, "cluster")}
+	g := b.newGroup()
 	defer g.close()
 	for _, dir := range []string{g.data, g.marks} {
 		if err := os.Mkdir(dir, 0o700); err != nil {

@@ -69,7 +69,7 @@ func (t *tapedeck) start(ctx context.Context) error {
 
 func (t *tapedeck) serve(address string, flags ...string) error {
 	name := fmt.Sprint("n", len(t.members)+1)
-	line := []string{t.bench.clusterctl, "serve", "--name", name, "--listen", address,
+	line := []string{t.binary, "serve", "--name", name, "--listen", address,
 		"--data", filepath.Join(t.data, name), "--run-dir", filepath.Join(t.marks, name)}
 	return t.launch(&process{name: name, address: address, command: slices.Concat(line, t.flags, flags)})
 }
@@ -84,7 +84,7 @@ func (t *tapedeck) seeds() string {
 
 func (t *tapedeck) clusterctl(ctx context.Context, args ...string) ([]byte, error) {
 	var complaint bytes.Buffer
-	cmd := command(ctx, slices.Concat([]string{t.bench.clusterctl, "--cluster", t.seeds()}, args)...)
+	cmd := command(ctx, slices.Concat([]string{t.binary, "--cluster", t.seeds()}, args)...)
 	cmd.Stderr = &complaint
 	out, err := cmd.Output()
 	if err != nil {

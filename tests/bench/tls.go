@@ -33,7 +33,7 @@ func init() {
 func mutualTLS(ctx context.Context, g *group, host string) (flags []string, options client.Options, err error) {
 	dir := filepath.Join(g.data, "certs")
 	for _, step := range [][]string{{"init"}, {"member", "member", host}, {"client", "bench", "--role", "admin"}} {
-		line := append([]string{g.bench.clusterctl, "certs"}, append(step, "--dir", dir)...)
+		line := append([]string{g.binary, "certs"}, append(step, "--dir", dir)...)
 		if out, err := command(ctx, line...).CombinedOutput(); err != nil {
 			return nil, options, fmt.Errorf("clusterctl certs %s: %w: %s", step[0], err, out)
 		}
