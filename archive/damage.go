@@ -2,7 +2,6 @@ package archive
 
 import (
 	"cmp"
-	"errors"
 	"os"
 	"slices"
 
@@ -36,29 +35,30 @@ var errMoved = fault.New(fault.Unavailable, "the recording changed during the re
 // noteDamage returns the error for whoever has met the damage. It also marks the segment, so that
 // the next start looks there again.
 func (l *Log) noteDamage(d Damage, layout uint64) error {
-	err := l.enterDamage(d, layout)
-	if errors.Is(err, fault.Damaged) {
+	fresh, err := l.enterDamage(d, layout)
+	if fresh {
 		_ = l.markRepair(d.segment) // without the mark, the scrub finds it again
 	}
 	return err
 }
 
-func (l *Log) enterDamage(d Damage, layout uint64) error {
+func (l *Log) enterDamage(d Damage, layout uint64) (fresh bool, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if layout != l.layout || d.Position < l.recording.Start {
-		return errMoved
+		return false, errMoved
 	}
 	if newest := l.store.Catalog(); newest != nil {
 		// A migration may take the files away a moment before this log is reconciled.
 		if r, err := newest.Recording(l.recording.ID); err != nil || r.IsDeleted(d.Position) {
-			return fault.New(fault.Unavailable, "position %d of recording %d is being removed", d.Position, l.recording.ID)
+			return false, fault.New(fault.Unavailable, "position %d of recording %d is being removed", d.Position, l.recording.ID)
 		}
 	}
-	if !l.hasDamage(d.Position) {
+	fresh = !l.hasDamage(d.Position)
+	if fresh {
 		l.damage = append(l.damage, d)
 	}
-	return fault.New(fault.Damaged, "recording %d is damaged at position %d in %s", l.recording.ID, d.Position, l.dir).At(d.Position)
+	return fresh, fault.New(fault.Damaged, "recording %d is damaged at position %d in %s", l.recording.ID, d.Position, l.dir).At(d.Position)
 }
 
 // findMissingSegments notes the gaps that a listing alone shows.

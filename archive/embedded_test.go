@@ -346,7 +346,7 @@ func TestEmbeddedUnsyncedCatalogNeverReusesASpan(t *testing.T) {
 	must(t, err)
 	record("other")
 	_, err = d.Replay(1, ReplayOptions{From: new(replay.Cursor())})
-	wantFault(t, err, fault.Truncated)
+	wantFault(t, err, fault.Lost)
 	if kept, _ := filepath.Glob(filepath.Join(d.dir, recordingsDir, "1.lost-*", "*.seg")); len(kept) != 1 {
 		t.Fatalf("the lost recording's files are now %v", kept)
 	}

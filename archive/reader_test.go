@@ -178,7 +178,7 @@ func follow(reader *Reader, chunks *atomic.Int64) error {
 	defer reader.Close()
 	for {
 		chunk, err := reader.Next(catalog.Unbounded)
-		if errors.Is(err, fault.Truncated) || errors.Is(err, fault.Purged) {
+		if errors.Is(err, fault.Truncated) || errors.Is(err, fault.Lost) || errors.Is(err, fault.Purged) {
 			return nil
 		} else if err != nil || chunk.End == chunk.From {
 			return err

@@ -91,7 +91,7 @@ func TestNewerDirectoryIsRefusedUntouched(t *testing.T) {
 		"FORMAT": func(dir string) error {
 			return os.WriteFile(filepath.Join(dir, formatFile), []byte("tapedeck 2\n"), 0o640)
 		},
-		"catalog version": setHead(`{"version":2}`),
+		"catalog version": setHead(`{"version":3}`),
 		"catalog field":   setHead(`{"version":1,"novelty":true}`),
 	} {
 		dir := dirWith(t, image)

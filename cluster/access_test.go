@@ -29,6 +29,7 @@ var expectedRoles = map[access.Role][]string{
 		"GET /{$}", "GET /metrics", "GET /v1/hello", "GET /v1/status", "GET /v1/streams/replay", "GET /v1/recordings",
 		"GET /v1/recordings/{id}", "GET /v1/recordings/{id}/position", "GET /v1/recordings/{id}/segments",
 		"GET /v1/recordings/{id}/messages", "GET /v1/events", "GET /v1/producers", "GET /v1/replays", "GET /v1/replications",
+		"GET /v1/recordings/{id}/retention", "POST /v1/recordings/{id}/holds/lease",
 	},
 	access.Write: {
 		"GET /v1/streams/publish", "POST /v1/recordings", "POST /v1/recordings/{id}/stop", "POST /v1/recordings/{id}/extend",
@@ -43,12 +44,13 @@ var expectedRoles = map[access.Role][]string{
 		"POST /v1/recordings/{id}/segments/attach", "POST /v1/recordings/{id}/segments/migrate",
 		"GET /v1/leader/successor", "POST /v1/leader/transfer", "POST /v1/members/remove", "POST /v1/members/replace",
 		"POST /v1/recover/accept-loss", "GET /debug/pprof/", "POST /v1/replays/stop", "POST /v1/replications",
-		"POST /v1/recordings/{id}/replication/stop",
+		"POST /v1/recordings/{id}/replication/stop", "POST /v1/certificates/revoke",
 	},
 	access.Member: {
 		"GET PEER/raft", "GET PEER/follow", "GET PEER/replay", "POST PEER/ping", "POST PEER/expect-leadership",
 		"POST PEER/survey", "POST PEER/hold", "POST PEER/report", "POST PEER/digest", "POST PEER/index", "POST PEER/resolve",
 		"POST PEER/join", "POST PEER/moved", "POST PEER/stored", "POST PEER/stage", "GET PEER/staged/{id}", "POST PEER/prepare-move",
+		"POST PEER/memory", "POST PEER/enrol", "POST PEER/loss", "POST PEER/detached",
 		"POST PEER/activity", "POST PEER/stop-readers", "POST PEER/source-views",
 	},
 }

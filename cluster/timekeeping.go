@@ -40,6 +40,12 @@ func (m *member) readClocks(ctx context.Context, enough func() bool) {
 	others := slices.DeleteFunc(voters, func(s consensus.Server) bool { return s.ID == m.id() })
 	ids := idsOf(others)
 	m.clock.Update(ids)
+	// A move is recorded only in an epoch, and opening one may need the time of the member that moved.
+	for _, s := range others {
+		if heard := m.raft.HeardAddress(s.ID); heard != "" && heard != s.Address {
+			others = append(others, consensus.Server{ID: s.ID, Address: heard})
+		}
+	}
 	for a := range poll(ctx, m, others, peerTimeout, api.PingPath, m.ping, pingRequest{}) {
 		// A slow answer, as across a pause of this process, says little about when the clock was read.
 		if a.err == nil && a.took < peerTimeout {

@@ -59,6 +59,13 @@ func (n *Node) NoteAddress(s Server) {
 	}
 }
 
+// HeardAddress returns the address that a member last gave as its own, if it has given one.
+func (n *Node) HeardAddress(id catalog.MemberID) string {
+	n.streams.mu.Lock()
+	defer n.streams.mu.Unlock()
+	return n.streams.heard[id]
+}
+
 func (n *Node) reconfigure(ctx context.Context, submit func(*raft.Raft, time.Duration) raft.Future) error {
 	_, err := n.await(ctx, fault.Conflict, submit)
 	if err == nil {

@@ -22,6 +22,8 @@ paths:
         description: A recording's id, or a percent-encoded channel name, meaning its newest recording.
         schema: {type: string}
       - {name: by_name, in: query, description: Take a number in the path as a channel's name., schema: {type: boolean}}
+      - {name: by_id, in: query, description: Take it as an id even if a channel has that name., schema: {type: boolean}}
+      - {name: stream, in: query, description: The channel's stream. Needed if several are active., schema: {$ref: "#/components/schemas/Stream"}}
       - {name: format, in: query, schema: {type: string, enum: [lines, length-prefixed, ndjson], default: lines}}
     post:
       operationId: publish
@@ -53,10 +55,15 @@ paths:
       x-role: read
       parameters:
         - {name: from, in: query, schema: {$ref: "#/components/schemas/Position"}}
+        - {name: span, in: query, description: "With from: the span of the message before it.", schema: {$ref: "#/components/schemas/Count"}}
         - {name: length, in: query, description: How many messages., schema: {$ref: "#/components/schemas/Count"}}
         - {name: since, in: query, schema: {$ref: "#/components/schemas/Time"}}
         - {name: until, in: query, schema: {$ref: "#/components/schemas/Time"}}
         - {name: follow, in: query, description: Go on until the recording stops., schema: {type: boolean}}
+        - {name: allow_purged, in: query, description: Accept what is left of a time range., schema: {type: boolean}}
+        - {name: stale, in: query, description: Accept one member's word if there is no leader., schema: {type: boolean}}
+        - {name: end, in: query, description: "In ndjson, end a whole replay with a line that says so.", schema: {type: boolean}}
+        - {name: spans, in: query, description: "In ndjson, give each message's span.", schema: {type: boolean}}
       responses:
         "200":
           description: The messages. A replay that fails later ends without HTTP's last chunk.
@@ -81,12 +88,14 @@ paths:
         - {name: after, in: query, description: Only ids above this., schema: {$ref: "#/components/schemas/Count"}}
         - {name: limit, in: query, schema: {type: integer, minimum: 0}}
         - {name: order, in: query, schema: {type: string, enum: [oldest, newest], default: oldest}}
+        - {name: named, in: query, description: Only the recording that the channel's name means., schema: {type: boolean}}
       responses:
         "200": {$ref: "#/components/responses/Recordings"}
         default: {$ref: "#/components/responses/Failure"}
     post:
       operationId: start
       summary: Start a recording, or get the active one of that channel and stream
+      description: The stream is 1 unless given. The sync level is that of the stream's last recording, or else 0.
       x-role: write
       requestBody:
         required: true
@@ -127,6 +136,7 @@ paths:
       x-role: read
       parameters:
         - {name: time, in: query, required: true, schema: {$ref: "#/components/schemas/Time"}}
+        - {name: allow_purged, in: query, description: Give the start if that message is gone., schema: {type: boolean}}
       responses:
         "200":
           description: Its position, or the end if there is none.
@@ -229,6 +239,18 @@ paths:
 
   /v1/recordings/{id}/retention:
     parameters: [{$ref: "#/components/parameters/Id"}]
+    get:
+      operationId: previewRetention
+      summary: Say which positions these limits would delete at once
+      x-role: read
+      parameters:
+        - {name: max_bytes, in: query, schema: {$ref: "#/components/schemas/Count"}}
+        - {name: max_age_ns, in: query, schema: {$ref: "#/components/schemas/Count"}}
+      responses:
+        "200":
+          description: The positions, which may be none.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Range"}}}
+        default: {$ref: "#/components/responses/Failure"}
     post:
       operationId: retain
       summary: Replace a recording's limits of size and age
@@ -244,6 +266,29 @@ paths:
                 max_age_ns: {$ref: "#/components/schemas/Count"}
       responses:
         "200": {$ref: "#/components/responses/Recording"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/recordings/{id}/holds/lease:
+    parameters: [{$ref: "#/components/parameters/Id"}]
+    post:
+      operationId: lease
+      summary: Keep retention from a position on for a time, or without a position end that
+      x-role: read
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [name]
+              properties:
+                request: {$ref: "#/components/schemas/Request"}
+                name: {type: string, description: The caller's name is added to it.}
+                position: {$ref: "#/components/schemas/Position"}
+      responses:
+        "200":
+          description: How long it lasts unless it is set again.
+          content: {application/json: {schema: {type: object, properties: {lasts_ns: {$ref: "#/components/schemas/Count"}}}}}
         default: {$ref: "#/components/responses/Failure"}
 
   /v1/recordings/{id}/holds/set:
@@ -436,6 +481,8 @@ paths:
                 source: {type: array, items: {type: string}, description: Addresses of the other cluster.}
                 recording: {$ref: "#/components/schemas/Id"}
                 channel: {type: string}
+                stream: {$ref: "#/components/schemas/Stream"}
+                unambiguous: {type: boolean, description: Refuse an id that is also a channel's name there.}
                 into: {$ref: "#/components/schemas/Id"}
                 new: {type: boolean, description: Do not carry on an earlier copy.}
                 until: {$ref: "#/components/schemas/Position"}
@@ -635,6 +682,8 @@ paths:
                   member: {type: string}
                   term: {$ref: "#/components/schemas/Count"}
                   leader: {type: string}
+                  max_format: {type: integer, description: The newest cluster format that it agrees to.}
+                  process: {type: string, description: Random for each start.}
                   members: {type: array, items: {$ref: "#/components/schemas/Seat"}}
         default: {$ref: "#/components/responses/Failure"}
 
@@ -697,11 +746,30 @@ paths:
   /v1/recover/accept-loss:
     post:
       operationId: acceptLoss
-      summary: Let every blocked recording go on from the longest tail there is, and list them
+      summary: Let every blocked recording go on, acknowledge the losses that were found, and list those recordings
       x-role: admin
       requestBody: {$ref: "#/components/requestBodies/Once"}
       responses:
         "200": {$ref: "#/components/responses/Recordings"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/certificates/revoke:
+    post:
+      operationId: revoke
+      summary: Refuse a certificate and its renewals on every member, and end its streams
+      x-role: admin
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [certificate]
+              properties:
+                request: {$ref: "#/components/schemas/Request"}
+                certificate: {type: string, description: In PEM.}
+      responses:
+        "200": {$ref: "#/components/responses/Done"}
         default: {$ref: "#/components/responses/Failure"}
 
   /v1/streams/publish:
@@ -846,6 +914,13 @@ components:
     Time: {type: string, format: date-time}
     SyncLevel: {type: integer, enum: [0, 1, 2], description: "Page cache, fdatasync or fsync."}
     Request: {type: string, description: Any unique text. A change that is repeated with it takes effect once.}
+    Span: {type: string, description: "A span's id, in digits."}
+    Range:
+      type: object
+      required: [first, end]
+      properties:
+        first: {$ref: "#/components/schemas/Position"}
+        end: {$ref: "#/components/schemas/Position"}
     Failure:
       type: object
       required: [error]
@@ -859,9 +934,21 @@ components:
             position: {$ref: "#/components/schemas/Position"}
     Message:
       type: object
-      description: One line of ndjson. It has data if the payload is UTF-8, and otherwise data_base64.
-      required: [position, time, producer]
+      description: >-
+        One line of ndjson. A message has position, time and producer, with data if the payload is UTF-8 and otherwise
+        data_base64. The last line may instead have only end, or only error.
       properties:
+        end:
+          type: object
+          description: The replay is whole. A later one carries on from here.
+          required: [recording, position]
+          properties:
+            recording: {$ref: "#/components/schemas/Id"}
+            position: {$ref: "#/components/schemas/Position"}
+            span: {$ref: "#/components/schemas/Span"}
+        error: {type: object, description: As in Failure.}
+        recording: {$ref: "#/components/schemas/Id"}
+        span: {$ref: "#/components/schemas/Span"}
         position: {$ref: "#/components/schemas/Position"}
         time: {$ref: "#/components/schemas/Time"}
         producer: {type: string}
@@ -909,6 +996,19 @@ components:
             properties:
               position: {$ref: "#/components/schemas/Position"}
               accepted: {$ref: "#/components/schemas/Time"}
+              count: {type: integer, format: int64, description: For a loss that a member found. At least so many were lost.}
+              set_aside_on: {type: string, description: That member.}
+              unacknowledged: {type: boolean}
+        detached: {type: array, items: {$ref: "#/components/schemas/Range"}}
+        leases:
+          type: array
+          items:
+            type: object
+            required: [name, position, lapses]
+            properties:
+              name: {type: string}
+              position: {$ref: "#/components/schemas/Position"}
+              lapses: {$ref: "#/components/schemas/Time"}
         detached_from: {$ref: "#/components/schemas/Position"}
         retention:
           type: object
@@ -940,6 +1040,7 @@ components:
         leader: {type: string, description: Empty if there is none.}
         epoch: {$ref: "#/components/schemas/Count"}
         epoch_opened: {$ref: "#/components/schemas/Time"}
+        format: {type: integer, description: The cluster's format version.}
         can_lose: {type: integer, description: How many more voters may fail before appends stop.}
         members: {type: array, items: {$ref: "#/components/schemas/Member"}}
         recordings: {type: array, items: {$ref: "#/components/schemas/Recording"}}
@@ -969,6 +1070,8 @@ components:
         disk_total_bytes: {$ref: "#/components/schemas/Count"}
         catch_up_sent_bytes: {$ref: "#/components/schemas/Count"}
         version: {type: string}
+        max_format: {type: integer}
+        clock_skew_ms: {type: number, description: How far its clock is ahead of the time that the voters agree on.}
     Replication:
       type: object
       required: [state, source, source_cluster_id, source_recording, follow, live]
@@ -1028,6 +1131,8 @@ components:
       properties:
         recording: {$ref: "#/components/schemas/Id"}
         channel: {type: string}
+        stream: {$ref: "#/components/schemas/Stream"}
+        allow_purged: {type: boolean}
         from: {$ref: "#/components/schemas/Cursor"}
         length: {$ref: "#/components/schemas/Count"}
         since: {type: integer, format: int64, description: Nanoseconds since 1970.}

@@ -160,10 +160,13 @@ func TestHTTPMessages(t *testing.T) {
 		objects := webAsk(t, http.MethodGet, m, "/v1/recordings/7/messages?by_name&format=ndjson", "")
 		webAsk(t, http.MethodPost, m, path+"?format=NDJSON", objects.body)
 		webAsk(t, http.MethodGet, m, path+"?format=length-prefixed", "").is(t, prefixed+prefixed)
-		lines := webAsk(t, http.MethodGet, m, path+"?from=3&length=1", "")
-		lines.is(t, "<html><script>\r\n\n")
+		if got := webAsk(t, http.MethodGet, m, path+"?from=3", ""); got.status != http.StatusConflict || !strings.Contains(got.body, "ndjson") {
+			t.Errorf("a message with a newline, as lines: %d %s", got.status, got.body)
+		}
+		lines := webAsk(t, http.MethodGet, m, path+"?from=4", "")
+		lines.is(t, "\n\xff\x00\n")
 		for name, want := range map[string]string{
-			"Content-Type": "text/plain; charset=utf-8", "X-Content-Type-Options": "nosniff", "Tapedeck-From": "3", "Tapedeck-Recording": "1",
+			"Content-Type": "text/plain; charset=utf-8", "X-Content-Type-Options": "nosniff", "Tapedeck-From": "4", "Tapedeck-Recording": "1",
 		} {
 			if got := lines.header.Get(name); got != want {
 				t.Errorf("%s is %q, want %q", name, got, want)

@@ -140,11 +140,11 @@ func TestBadJoinsAreRefusedAndChangeNothing(t *testing.T) {
 	slow.Start()
 	c.WaitStatus("n4 to be replaying", func(status client.Status) bool { return seatOf(status, slow).CatchUp != nil })
 	const busy = "another membership change is under way: n4 is joining"
-	refused(busy, c.Add("n5", "--join", ours))
-	refused(busy, c.Add("n5", "--join", ours, "--replace", "n3"))
+	second := c.Join("n5")
+	harness.WaitFor(t, "n5 to wait its turn", func() bool { return strings.Contains(second.Log(), "turn yet: n4 is joining") })
 	mustBeRefused(t, c, busy, func() harness.Result { return c.Run("", "member", "remove", "n3") })
 
-	c.MustRun("", "member", "remove", "n4") // which calls its join off
+	c.MustRun("", "member", "remove", "n4") // which calls its join off, and lets n5 in
 	c.Forget(slow)
 	waitOnlyVoters(c)
 	c.Intact(history)

@@ -43,7 +43,7 @@ func TestAStopUnderLoadTellsEachProducerExactlyWhatWasStored(t *testing.T) {
 	}
 }
 
-func TestWhatIsKnownToBeCommittedReplaysWithNoLeader(t *testing.T) {
+func TestWithNoLeaderOnlyAStaleReplayIsServed(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t, harness.Options{})
 	stopped := c.Producer(c.Record("yesterday", client.StartOptions{}), harness.Load{}).Send(50)
@@ -57,9 +57,12 @@ func TestWhatIsKnownToBeCommittedReplaysWithNoLeader(t *testing.T) {
 	replay := func(args ...string) *harness.Process {
 		return c.Spawn(harness.Command{Args: append([]string{"replay"}, args...)})
 	}
-	whole, ranged := replay("yesterday"), replay("today", "--from", "48", "--length", "2")
-	refused := []*harness.Process{replay("today", "--timeout", "4s"), replay("today", "--from", "48", "--length", "3", "--timeout", "4s")}
-	if got := whole.Wait(); got.Code != 0 {
+	whole, ranged := replay("yesterday", "--stale"), replay("today", "--from", "48", "--stale")
+	refused := []*harness.Process{
+		replay("yesterday", "--timeout", "4s"), replay("today", "--timeout", "4s"), replay("today", "--from", "48", "--length", "2", "--timeout", "4s"),
+	}
+	webAsk(t, http.MethodGet, survivor, "/v1/recordings/today/messages?from=49&stale", "").is(t, fmt.Sprintf("%s\n", active.Message(49)))
+	if got := whole.Wait(); got.Code != 0 || !strings.Contains(got.Stderr, "may be out of date") {
 		t.Errorf("the stopped recording: %+v", got)
 	}
 	c.Printed(whole.Stdout(), stopped)
@@ -68,7 +71,7 @@ func TestWhatIsKnownToBeCommittedReplaysWithNoLeader(t *testing.T) {
 	}
 	for _, process := range refused {
 		if got := process.Wait(); got.Code != 1 || got.Stdout != "" || !strings.Contains(got.Stderr, "clusterctl status") {
-			t.Errorf("a range whose end only a leader knows: %+v", got)
+			t.Errorf("a range that only a leader can vouch for: %+v", got)
 		}
 	}
 }

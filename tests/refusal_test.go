@@ -161,10 +161,11 @@ func TestADataDirectoryThatIsNotOursToUseIsRefusedByName(t *testing.T) {
 
 func TestAMemberOfAnotherClusterAtAKnownAddressIsLeftAlone(t *testing.T) {
 	t.Parallel()
-	c, other := harness.New(t, harness.Options{}), harness.New(t, harness.Options{Members: 1, Unstarted: true})
+	c, other := harness.New(t, harness.Options{}), harness.New(t, harness.Options{Members: 1})
 	p := c.Producer(c.Record("orders", client.StartOptions{}), harness.Load{Rate: 100}).Start()
 	gone, stranger := c.Members[0], other.Members[0]
 	gone.Kill()
+	stranger.Stop()
 	stranger.Listen, stranger.Address = gone.Listen, gone.Address
 	stranger.Start()
 	theirs := other.Producer(other.Record("orders", client.StartOptions{}), harness.Load{Size: 100}).Send(10)
@@ -173,7 +174,15 @@ func TestAMemberOfAnotherClusterAtAKnownAddressIsLeftAlone(t *testing.T) {
 	c.WaitStatus("n1 to count as down", func(s client.Status) bool {
 		return s.Health == client.Degraded && s.Members[0].State == client.MemberDown
 	})
-	other.Intact(theirs)
+	other.WaitStatus("the stranger to say who is calling", func(s client.Status) bool {
+		return s.Health == client.Degraded && strings.Contains(strings.Join(s.Problems, ""), "which is calling for it")
+	})
+	if got := replayed(t, other.Client(), theirs.Recording, client.ReplayOptions{}); len(got) != 10 {
+		t.Errorf("the stranger has %d messages", len(got))
+	}
+	if got := c.Run("", "status"); got.Code != 3 || !strings.Contains(got.Stderr, "lead to two clusters") {
+		t.Errorf("a new client with both in its list got %+v", got)
+	}
 
 	stranger.Stop()
 	gone.Start()

@@ -233,7 +233,7 @@ func TestLiveMembersAreReplaced(t *testing.T) {
 	tail := c.Follow(load.Recording, nil)
 	leaves := func(old *harness.Member) {
 		t.Helper()
-		if result := old.Process().Wait(); result.Code != 0 || !strings.Contains(result.Stderr, "removed from the cluster") {
+		if result := old.Process().Wait(); result.Code != 78 || !strings.Contains(result.Stderr, "removed from its cluster") {
 			t.Fatalf("%s exited with code %d", old.Name, result.Code)
 		}
 		c.Forget(old)

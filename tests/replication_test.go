@@ -123,8 +123,8 @@ func TestBackupCarriesOnNoticesAChangedHistoryAndRestores(t *testing.T) {
 	if r := awaitCopy(t, here, 1, "the copy to fail", inState(catalog.ReplicationFailed)); r.End != 4 || backup.MustRun("", "replay", "1") != "a\nb\nc\nd\n" {
 		t.Fatalf("the failed copy is %+v", r)
 	}
-	if out := backup.MustRun("", "status"); !strings.Contains(out, "history has changed") || !strings.Contains(out, "from position 3 on") {
-		t.Errorf("status printed %s", out)
+	if out := backup.Run("", "status"); out.Code != 1 || !strings.Contains(out.Stdout, "history has changed") || !strings.Contains(out.Stdout, "from position 3 on") {
+		t.Errorf("status gave %+v", out)
 	}
 	isRefused(here.Replicate(ctx, options))(t, client.ErrConflict, "history has changed")
 	backup.MustRun("", "replication", "stop", "orders")

@@ -253,7 +253,9 @@ func TestRolesAuditAndSecrecy(t *testing.T) {
 		{"app", "GET", "/?activity", "", 200},
 		{"app", "GET", "/metrics", "", 200},
 		{"app", "POST", "/v1/recordings/1/stop", "", 200},
-		{"app", "POST", "/v1/recordings/1/purge?token=" + secret, "", 403},
+		{"app", "POST", "/v1/recordings/1/purge", "", 403},
+		{"app", "POST", "/v1/recordings/1/truncate?token=" + secret, "", 403},
+		{"ops", "POST", "/v1/recordings/1/purge?token=" + secret, "", 400},
 		{"ops", "POST", "/v1/recordings/1/truncate", `{"position": 1}`, 200},
 	} {
 		status, answer := f.request(follower, step.token, step.method, step.path, step.body, "Tapedeck-Caller", "somebody-else")

@@ -92,6 +92,9 @@ func TestMigrationKeepsHistoriesApart(t *testing.T) {
 	options := client.StartOptions{SegmentSize: smallSegment}
 	front, middle, back := c.Record("front", options), c.Record("middle", options), c.Record("back", options)
 	c.MakeLeader(c.Others(c.Leader())[0])
+	c.Producer(front, harness.Load{}).Send(1)
+	succeeds(operator.Stop(ctx, front))(t)
+	succeeds(operator.Extend(ctx, front))(t)
 	all := map[client.RecordingID][]stored{}
 	for _, id := range []client.RecordingID{front, middle, back} {
 		c.Producer(id, harness.Load{Size: 900 + 100*int(id)}).Send(400)
@@ -113,13 +116,11 @@ func TestMigrationKeepsHistoriesApart(t *testing.T) {
 	earlier.Close()
 	isRefused(operator.Truncate(ctx, middle, 401))(t, client.ErrOutOfRange, "outside")
 	succeeds(operator.Truncate(ctx, middle, high))(t)
-	succeeds(operator.Truncate(ctx, front, low-1))(t)
+	succeeds(operator.Truncate(ctx, front, low+1))(t)
 	isRefused(operator.MigrateSegments(ctx, front, middle))(t, client.ErrConflict, "gap")
 	isRefused(operator.MigrateSegments(ctx, middle, middle))(t, client.ErrInvalid, "itself")
-	succeeds(operator.Extend(ctx, front))(t)
-	c.Producer(front, harness.Load{}).Send(1)
+	succeeds(operator.Truncate(ctx, front, low))(t)
 	want := slices.Concat(replayed(t, operator, front, client.ReplayOptions{}), all[middle][low:high], all[back][high:])
-	succeeds(operator.Stop(ctx, front))(t)
 
 	succeeds(operator.MigrateSegments(ctx, back, middle))(t)
 	succeeds(operator.Extend(ctx, middle))(t)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -72,11 +73,14 @@ func (s snapshots) newest(at client.Position, want string, mostStored int) clien
 	}
 	recording, err := s.Describe(s.Context(), s.id)
 	harness.Must(s, err)
-	if held, ok := recording.Holds[fmt.Sprintf("snapshot/state/%d", snapshot.StoredIn)]; !ok || held != at || len(recording.Holds) != 1 {
-		s.Fatalf("the holds are %v", recording.Holds)
-	}
-	if stored, err := s.List(s.Context(), client.Filter{Channel: s.channel()}); err != nil || len(stored) > mostStored {
+	stored, err := s.List(s.Context(), client.Filter{Channel: s.channel()})
+	if err != nil || len(stored) > mostStored {
 		s.Fatalf("stored are %+v, %v", stored, err)
+	}
+	// The newest has a hold, and so has each save that is under way.
+	holds := 1 + len(slices.DeleteFunc(stored, func(r client.Recording) bool { return r.State == client.RecordingStopped }))
+	if held, ok := recording.Holds[fmt.Sprintf("snapshot/state/%d", snapshot.StoredIn)]; !ok || held != at || len(recording.Holds) != holds {
+		s.Fatalf("the holds are %v", recording.Holds)
 	}
 	return snapshot
 }

@@ -189,7 +189,7 @@ func TestCursors(t *testing.T) {
 		Mutation{Recording: 1, Extend: &Extend{From: 70}})
 	for cursor, want := range map[Cursor]string{
 		{}: "", {500, 0}: "", {40, 2}: "", {41, 14}: "", {70, 14}: "", {71, 17}: "",
-		{41, 2}: "lost 40", {80, 9}: "lost 40", {71, 14}: "truncated 70", {30, 99}: "truncated 10",
+		{41, 2}: "lost 40", {80, 9}: "lost 40", {71, 14}: "truncated 70", {30, 99}: "lost 10",
 	} {
 		got := ""
 		if refusal, ok := errors.AsType[*fault.Error](c.Recordings[0].CheckCursor(cursor)); ok {

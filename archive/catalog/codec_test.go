@@ -57,7 +57,7 @@ func TestGoldenBytes(t *testing.T) {
 func TestDecodeTellsNewerFromDamaged(t *testing.T) {
 	for data, want := range map[string]fault.Code{
 		"": fault.Damaged, "\x00{}": fault.Damaged, "\x01{": fault.Damaged, "\x01{}x": fault.Damaged,
-		"\x02anything": fault.NewerFormat, "\x01{\"novelty\":1}": fault.NewerFormat,
+		"\x03anything": fault.NewerFormat, "\x01{\"novelty\":1}": fault.NewerFormat,
 	} {
 		_, mutation := DecodeMutation([]byte(data))
 		if _, snapshot := Decode([]byte(data)); !errors.Is(mutation, want) || !errors.Is(snapshot, want) {

@@ -58,6 +58,37 @@ groups:
           summary: '{{ $labels.instance }} cannot be scraped'
           description: Restart or replace it. If it runs, check the credential that Prometheus uses.
 
+      - alert: TapedeckMessagesLost
+        expr: max by (job) (tapedeck_unacknowledged_losses) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: '{{ $labels.job }} has gone on without messages that it had acknowledged'
+          description: '"clusterctl status" says which member has set them aside. Then run "clusterctl recover --accept-loss".'
+
+      - alert: TapedeckClockSkew
+        expr: abs(tapedeck_clock_skew_seconds) > 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: 'The clock of {{ $labels.instance }} is off by {{ $value | humanizeDuration }}'
+          description: The time of the others is used instead. Set the clock before a second one goes wrong.
+
+      - alert: TapedeckReplicationFailing
+        expr: sum by (job) (tapedeck_replications{state=~"failed|held_up"}) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: 'A replication into {{ $labels.job }} has failed or is held up'
+          description: '"clusterctl replication list" says why.'
+
+      - alert: TapedeckMemberInTrouble
+        expr: tapedeck_troubles > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: 'Something keeps failing on {{ $labels.instance }}, such as a reload of its tokens'
+          description: '"clusterctl status" says what.'
+
       - alert: TapedeckMemberSuspect
         expr: tapedeck_suspect == 1
         for: 5m

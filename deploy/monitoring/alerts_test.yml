@@ -242,3 +242,29 @@ tests:
         eval_time: 11m
         exp_samples:
           - {labels: '{alertname="TapedeckCertificateExpiring"}', value: 1}
+
+  - name: a found loss fires at once, and a clock, a replication or a reload only if it stays wrong
+    interval: 1m
+    input_series:
+      - *up
+      - *led
+      - {series: 'tapedeck_unacknowledged_losses{job="tapedeck", instance="n1"}', values: 0x4 1x10}
+      - {series: 'tapedeck_clock_skew_seconds{job="tapedeck", instance="n1"}', values: 0.2 5 0 0 0 -3x10}
+      - {series: 'tapedeck_replications{job="tapedeck", instance="n1", state="running"}', values: 2x15}
+      - {series: 'tapedeck_replications{job="tapedeck", instance="n1", state="held_up"}', values: 0 1 0 0 0 1x10}
+      - {series: 'tapedeck_troubles{job="tapedeck", instance="n1"}', values: 0 1 0 0 0 1x10}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 2m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 5m
+        exp_samples:
+          - {labels: '{alertname="TapedeckMessagesLost"}', value: 1}
+      - expr: *firing
+        eval_time: 8m
+        exp_samples:
+          - {labels: '{alertname="TapedeckMessagesLost"}', value: 1}
+          - {labels: '{alertname="TapedeckClockSkew"}', value: 1}
+          - {labels: '{alertname="TapedeckReplicationFailing"}', value: 1}
+          - {labels: '{alertname="TapedeckMemberInTrouble"}', value: 1}

@@ -81,7 +81,7 @@ func TestBadTokensNameTheLineAndNoSecret(t *testing.T) {
 	}
 }
 
-func TestABadChangeKeepsWhatWasLoaded(t *testing.T) {
+func TestOnlyTheGoodLinesOfABadTokensFileWork(t *testing.T) {
 	path := save(filepath.Join(t.TempDir(), "file"), "app read "+secret)
 	tokens := must(WatchTokens(path))
 	expect := func(wantChange, wantErr bool, role Role) {
@@ -93,11 +93,23 @@ func TestABadChangeKeepsWhatWasLoaded(t *testing.T) {
 	}
 	save(path, "app adm")
 	expect(false, false, Read) // it may still be being written
-	expect(false, true, Read)
-	expect(false, false, Read) // reported once
+	expect(true, true, Anyone)
+	expect(false, false, Anyone) // reported once
+	save(path, "typo\napp write "+secret)
+	expect(false, false, Anyone)
+	expect(true, false, Write) // the same complaint about line 1
+	if err := os.Remove(path); err != nil {
+		t.Fatal(err)
+	}
+	expect(false, false, Write)
+	expect(true, true, Anyone)
+	wantError(t, tokens.Problem(), "no such file")
 	save(path, "app admin "+secret)
-	expect(false, false, Read)
+	expect(false, false, Anyone)
 	expect(true, false, Admin)
+	if err := tokens.Problem(); err != nil {
+		t.Errorf("a good file leaves the problem %v", err)
+	}
 }
 
 func TestPEMAsUsersSaveIt(t *testing.T) {

@@ -33,7 +33,7 @@ func TestFormatsKeepEveryByte(t *testing.T) {
 	}
 
 	c.feed("\x03\x00\x00\x00x\ny", "record", "a", "--format", "length-prefixed").expect(0, "positions 4..5")
-	c.run("replay", "a").expect(0, "position 4 holds a newline")
+	c.run("replay", "a").expect(1, "position 4 holds a newline")
 	original := c.ok("replay", "a", "--format", "length-prefixed")
 	for _, format := range []string{"ndjson", "length-prefixed"} {
 		c.feed(c.ok("replay", "a", "--format", format), "record", format, "--format", format).expect(0, "5 messages")
@@ -149,7 +149,8 @@ func TestChannelNamesAreAnyText(t *testing.T) {
 	c.feed("number\n", "record", "1", "--stream", "7").expect(0, "")
 	c.feed("number\n", "record", "99").expect(0, "")
 	c.prints("odd\n", "replay", odd)
-	c.prints("odd\n", "replay", "1")
+	c.run("replay", "1").expect(1, "--by-id or --by-name")
+	c.prints("odd\n", "replay", "1", "--by-id")
 	c.prints("number\n", "replay", "1", "--by-name")
 	c.run("replay", "99").expect(1, "--by-name")
 	for _, args := range [][]string{{"list"}, {"status"}, {"describe", odd}, {"list", "--json"}} {

@@ -33,7 +33,7 @@ func TestMistakesExitTwoWithOneLine(t *testing.T) {
 			t.Errorf("%s printed %q and %q", line, out, &j.stderr)
 		}
 	}
-	c.run("purge", "", "--yes").expect(2, "REC is empty")
+	c.run("purge", "", "--yes").expect(2, "REC: the name is empty")
 }
 
 func TestStatusIsUnknownWithBadFlagsOrNoAnswer(t *testing.T) {

@@ -269,6 +269,7 @@ func TestGoldenBytes(t *testing.T) {
 	copy(want, fmt.Sprintf("TDMK\x01"+`{"member":"n1.0123456789ab","boot":%q,"mount":%q}`, bootID(), mountID(h.run)))
 	binary.NativeEndian.PutUint64(want[512:], 7)
 	binary.NativeEndian.PutUint64(want[520:], 5000)
+	binary.NativeEndian.PutUint64(want[528:], 1<<63|7) // nothing is known to be committed
 	if got := h.read(h.markPath()); !bytes.Equal(got, want) {
 		t.Errorf("the mark file has %d bytes and begins %q", len(got), got[:528])
 	}

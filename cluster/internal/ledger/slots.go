@@ -3,6 +3,7 @@ package ledger
 import (
 	"encoding/json"
 	"errors"
+	"io/fs"
 	"os"
 	"sync/atomic"
 	"unsafe"
@@ -29,7 +30,7 @@ func createTable(path string, owner owner) (*slotTable, error) {
 		return nil, err
 	}
 	// A file that is left under this name may still be mapped, so it is replaced rather than emptied.
-	if err := os.RemoveAll(path); err != nil {
+	if err := unix.Unlink(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
 	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)

@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -42,6 +43,10 @@ func (m *Member) Start() error {
 	process.Stdout, process.Stderr = log, log
 	// Settings meant for a real member on this host must not reach it.
 	process.Env = slices.DeleteFunc(os.Environ(), func(variable string) bool { return strings.HasPrefix(variable, settings.Prefix) })
+	if runtime.GOOS != "linux" {
+		// Only Linux tells a member which user is calling, and without that it would serve nobody.
+		process.Env = append(process.Env, settings.Prefix+"INSECURE=true")
+	}
 	// In its own group it misses the terminal's Ctrl-C, and the kernel hangs it up if it is orphaned while frozen.
 	process.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	// However this process dies, the pipe closes, and that ends a tethered member.

@@ -92,7 +92,7 @@ func TestRefusalsNameKeyAndLine(t *testing.T) {
 func TestEveryFieldIsASetting(t *testing.T) {
 	var s Settings
 	for _, entry := range s.table() {
-		for _, sample := range []string{"7777777", "n1=host:1", "host:1", "7s", "continue", "warn", "true"} {
+		for _, sample := range []string{"7777777", "n1=host:1", "host:1", "7s", "continue", "warn", "true", "1"} {
 			if entry.value.Set(sample) == nil {
 				break
 			}
