@@ -19,7 +19,7 @@ paths:
       - name: id
         in: path
         required: true
-        description: A recording's id, or a percent-encoded channel name, meaning its newest recording.
+        description: A recording's id, or a percent-encoded channel name, meaning its active recording, or else its newest.
         schema: {type: string}
       - {name: by_name, in: query, description: Take a number in the path as a channel's name., schema: {type: boolean}}
       - {name: by_id, in: query, description: Take it as an id even if a channel has that name., schema: {type: boolean}}
