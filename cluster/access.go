@@ -152,7 +152,9 @@ func (g *gate) checkUser(r *http.Request, pattern string) error {
 	if g.credentials.required() || g.config.Insecure || pattern == "GET "+metricsPath {
 		return nil
 	}
-	if err := r.Context().Value(ownUserKey{}).(func() error)(); err != nil {
+	if err := r.Context().Value(ownUserKey{}).(func() error)(); errors.Is(err, access.ErrCallerGone) {
+		return err
+	} else if err != nil {
 		return fault.New(fault.Forbidden, "a member without credentials serves only its own user and root, but %v; "+
 			"call as one of those, give the member tokens or TLS, or start it with --insecure", err)
 	}
@@ -174,7 +176,11 @@ func endAtExpiry(cancel context.CancelCauseFunc, p proof) (stop func() bool) {
 }
 
 func (g *gate) refuse(w http.ResponseWriter, r *http.Request, caller access.Caller, err error) {
-	g.refusals.Warn().Err(err).Str("caller", caller.Name).Str("from", r.RemoteAddr).Str("action", actionOf(r)).Msg("refused a request")
+	event := g.refusals.Warn
+	if errors.Is(err, access.ErrCallerGone) {
+		event = g.log.Debug
+	}
+	event().Err(err).Str("caller", caller.Name).Str("from", r.RemoteAddr).Str("action", actionOf(r)).Msg("refused a request")
 	if errors.Is(err, fault.Unauthorized) && g.credentials.tokens != nil {
 		w.Header().Set("WWW-Authenticate", `Basic realm="Tapedeck: any name, and a token as the password"`)
 	}

@@ -39,6 +39,7 @@ func (m *member) ownDetached(ctx context.Context, request asOf) (detachedFiles, 
 	if err != nil {
 		return nil, err
 	}
+	_ = m.plane.Sweep() // the plane tries again, and reports a failure
 	files := detachedFiles{}
 	for _, r := range withDetached(c) {
 		log, err := m.logAsOf(ctx, 0, r.ID)

@@ -16,7 +16,7 @@ import (
 )
 
 // Version is this release.
-const Version = "0.1.0"
+const Version = "0.2.0"
 
 // LossPolicy says what a leader does with a recording that may have lost acknowledged messages.
 type LossPolicy string

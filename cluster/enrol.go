@@ -3,21 +3,35 @@ package cluster
 import (
 	"context"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/ledger"
+	"github.com/tapedeck/tapedeck/cluster/internal/signal"
+	"github.com/tapedeck/tapedeck/consensus"
+	"github.com/tapedeck/tapedeck/transport"
 )
+
+// recountEvery is how old a backup of a running member must be for the cluster to notice its return.
+const recountEvery = time.Minute
 
 // keepCatalogInformed tells the leader what the catalog should know and only this member does: that it
 // has started, which certificate it has, and any loss that it has found. Format 1 has no room for those.
 func (m *member) keepCatalogInformed() {
-	for m.ctx.Err() == nil {
+	for counted := time.Now(); m.ctx.Err() == nil; {
 		changed, wait := m.plane.Changed.Next(), time.Second
-		if c := m.plane.Catalog(); c != nil && c.Format() >= catalog.Format2 && m.inform(c) != nil {
+		switch c := m.plane.Catalog(); {
+		case c == nil || c.Format() < catalog.Format2:
+		case m.inform(c) != nil:
 			changed, wait = nil, 100*time.Millisecond
+		case time.Since(counted) >= recountEvery:
+			counted, wait = time.Now(), 0
+			if err := m.lineage.CountStart(); err != nil {
+				m.fail(err)
+			}
 		}
 		select {
 		case <-changed:
@@ -57,6 +71,26 @@ func tell[News catalog.Enrolment | ledger.FoundLoss](ctx context.Context, m *mem
 		_, err = m.plane.Await(ctx, index)
 	}
 	return err
+}
+
+// reportLostEntries is a stopped member's last word, so that the loss is not known to it alone.
+// A loss in no recording stands for entries of the catalog, and whatever was recorded under them.
+func (m *member) reportLostEntries(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	found := ledger.FoundLoss{Loss: catalog.Loss{Member: m.id()}}
+	others := slices.DeleteFunc(m.raft.Servers(), func(s consensus.Server) bool { return s.ID == m.id() })
+	for signal.Sleep(ctx, 50*time.Millisecond) {
+		for _, s := range others {
+			callCtx, cancel := context.WithTimeout(ctx, peerTimeout)
+			_, err := transport.Call[catalog.Index](callCtx, m.dialer, m.target(s), http.MethodPost, api.LossPath, found)
+			cancel()
+			if err == nil {
+				return
+			}
+		}
+	}
+	m.log.Error().Msg("could not tell the leader of the loss; the next start tries again")
 }
 
 func (e *epoch) enrol(r *http.Request, request catalog.Enrolment) (catalog.Index, error) {

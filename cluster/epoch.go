@@ -84,8 +84,13 @@ func (m *member) runEpoch(ctx context.Context, end context.CancelFunc, term cons
 	}
 	e.number = opened.Index
 	m.log.Info().Uint64("epoch", uint64(e.number)).Int("voters", len(e.quorum)).Msg("leading")
-	if c := m.store.Catalog(); c.LastRecording == 0 && c.Format() < m.config.MaxFormat {
-		e.tryToRaiseFormat() // now, so that a new cluster serves no request in the old format
+	if c := m.store.Catalog(); c.Format() < m.config.MaxFormat {
+		// Trying now serves no request in the old format needlessly, but must not hold up a failover.
+		patience := 50 * time.Millisecond
+		if c.LastRecording == 0 {
+			patience = peerTimeout
+		}
+		e.tryToRaiseFormat(patience)
 	}
 	m.plane.Lead(e.number)
 	m.epoch.Store(e)

@@ -20,12 +20,16 @@ const formatParameter = "reads"
 // keepRaisingFormat raises the cluster's format as soon as every member agrees to a newer one.
 func (e *epoch) keepRaisingFormat() {
 	for e.store.Catalog().Format() < e.config.MaxFormat && signal.Sleep(e.ctx, 250*time.Millisecond) {
-		e.tryToRaiseFormat()
+		e.tryToRaiseFormat(peerTimeout)
+		c := e.store.Catalog()
+		if c.Format() > catalog.Format1 && slices.ContainsFunc(c.Recordings, c.Running) {
+			e.end() // the next epoch's spans have ids that no other history can repeat
+		}
 	}
 }
 
-func (e *epoch) tryToRaiseFormat() {
-	ctx, cancel := context.WithTimeout(e.ctx, peerTimeout)
+func (e *epoch) tryToRaiseFormat(patience time.Duration) {
+	ctx, cancel := context.WithTimeout(e.ctx, patience)
 	defer cancel()
 	servers, agreed := e.raft.Servers(), e.config.MaxFormat
 	for _, s := range servers {

@@ -15,9 +15,9 @@ import (
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/cluster/client/resume"
 	"github.com/tapedeck/tapedeck/cluster/internal/admission"
 	"github.com/tapedeck/tapedeck/cluster/internal/format"
-	"github.com/tapedeck/tapedeck/cluster/internal/resume"
 	"github.com/tapedeck/tapedeck/transport"
 )
 
@@ -122,6 +122,9 @@ func (g *gateway) publish(w http.ResponseWriter, r *http.Request) error {
 	}
 	if err != nil {
 		stored := u.Duplicates + u.fresh.count()
+		if u.stored.Conclusive() != nil {
+			stored = 0 // other messages may have had those numbers
+		}
 		w.Header().Set("Tapedeck-Stored", fmt.Sprint(stored))
 		return fmt.Errorf("%w (messages stored from the start of the body: %d)", err, stored)
 	}

@@ -40,7 +40,7 @@ func (e *epoch) start(r *http.Request, request api.Start) (client.Recording, err
 	if len(request.Producer) > maxProducerName {
 		return client.Recording{}, fault.New(fault.Invalid, "a producer's name must be 1 to %d bytes long", maxProducerName)
 	}
-	stream := *cmp.Or(request.Stream, new(catalog.DefaultStream))
+	stream := *cmp.Or(request.Stream, new(usualStream(e.store.Catalog(), request.Channel)))
 	level := *cmp.Or(request.SyncLevel, new(usualLevel(e.store.Catalog(), request.Channel, stream)))
 	mutation := mutationFor(r.Context(), request.Once)
 	mutation.Create = &catalog.Create{
@@ -55,9 +55,17 @@ func (e *epoch) start(r *http.Request, request api.Start) (client.Recording, err
 	return e.presentAfterChange(r.Context(), outcome.Recording)
 }
 
+// usualStream is the default one, unless that would fork a channel that is active on stream 0.
+func usualStream(c *catalog.Catalog, channel string) catalog.StreamID {
+	if c.Active(channel, 0) != nil && c.Active(channel, catalog.DefaultStream) == nil {
+		return 0
+	}
+	return catalog.DefaultStream
+}
+
 // usualLevel is the sync level of a stream's active recording, or else of its last one.
 func usualLevel(c *catalog.Catalog, channel string, stream catalog.StreamID) catalog.SyncLevel {
-	if r := cmp.Or(c.Active(channel, stream), c.Newest(channel, stream)); r != nil {
+	if r := c.Current(channel, stream); r != nil {
 		return r.SyncLevel
 	}
 	return catalog.SyncNone

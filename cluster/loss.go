@@ -38,12 +38,19 @@ func (e *epoch) acceptLoss(r *http.Request, _ api.Once) ([]client.Recording, err
 func unacknowledged(loss catalog.Loss) bool { return !loss.Acknowledged }
 
 func (e *epoch) acknowledgeLosses(ctx context.Context) (ids []catalog.RecordingID, err error) {
-	for _, r := range e.plane.Catalog().Recordings {
+	c := e.plane.Catalog()
+	mutation := mutationFor(ctx, api.Once{})
+	mutation.AcknowledgeLosses = true
+	if len(c.LostEntriesOn) > 0 {
+		if err := e.commit(ctx, mutation); err != nil {
+			return nil, err
+		}
+	}
+	for _, r := range c.Recordings {
 		if !slices.ContainsFunc(r.Losses, unacknowledged) {
 			continue
 		}
-		mutation := mutationFor(ctx, api.Once{})
-		mutation.Recording, mutation.AcknowledgeLosses = r.ID, true
+		mutation.Recording = r.ID
 		if err := e.commit(ctx, mutation); err != nil {
 			return nil, err
 		}

@@ -158,6 +158,9 @@ func (m *member) run(ctx context.Context) error {
 	select {
 	case err := <-closed:
 		m.log.Debug().Err(err).Msg("closed after the failure") // the cause says more
+		if errors.Is(cause, consensus.ErrOverwritten) {
+			m.reportLostEntries(ctx)
+		}
 	case <-time.After(m.config.DiskTimeout): // closing needs the disk, which may be what failed
 	}
 	return cause
@@ -171,6 +174,9 @@ func (m *member) close(server *server, clean bool) (err error) {
 	m.workers.Wait()
 	if m.plane != nil {
 		err = errors.Join(err, m.plane.Close(clean))
+	}
+	if clean && m.plane != nil && m.plane.Catalog() != nil {
+		err = errors.Join(err, m.lineage.CountStart()) // a backup from this run then names another file
 	}
 	return err
 }

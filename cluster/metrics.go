@@ -85,7 +85,7 @@ func (c collector) collectReplications(s scrape) {
 }
 
 func (c collector) collectVitals(s scrape, v *vitals) {
-	damaged, stopped, losses := 0, 0, len(v.Losses)
+	damaged, stopped, losses := 0, 0, len(v.Losses)+len(v.catalog.LostEntriesOn)
 	for _, h := range v.Holdings {
 		damaged += len(h.Damage)
 	}

@@ -148,7 +148,7 @@ func (e *epoch) listed(ctx context.Context, l listing) ([]client.Recording, erro
 	if err == nil && l.named {
 		var meant *catalog.Recording
 		if meant, err = c.Named(l.Channel, l.Stream); err == nil {
-			l.Stream, l.newestFirst, l.Limit = &meant.Stream, true, 1
+			l.After, l.newestFirst, l.Limit = meant.ID-1, false, 1
 		}
 	}
 	if err == nil {

@@ -13,9 +13,6 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/wire"
 )
 
-// maxChain bounds the recordings of one replay, whose ranges all go into its first frame.
-const maxChain = 4096
-
 // subject is a recording that a replay may read, as one member sees it at one moment.
 type subject struct {
 	recording *catalog.Recording
@@ -28,49 +25,56 @@ type subject struct {
 
 // planReplay works out what a query asks for. A channel with a time range means all of its recordings.
 func planReplay(c *catalog.Catalog, query wire.ReplayQuery, open func(*catalog.Recording) (subject, error)) (wire.ReplayPlan, error) {
-	last, err := recordingOf(c, query)
+	named, err := recordingOf(c, query)
 	if err != nil {
 		return wire.ReplayPlan{}, err
 	}
-	chain := []*catalog.Recording{last}
+	chain := []*catalog.Recording{named}
 	if query.Channel != "" && query.ByTime() && query.From == nil {
-		if err := checkNonePurged(c, last, query); err != nil {
+		if err := checkNonePurged(c, query); err != nil {
 			return wire.ReplayPlan{}, err
 		}
-		chain = slices.DeleteFunc(slices.Clone(c.Recordings), func(r *catalog.Recording) bool {
-			return r.Channel != last.Channel || r.Stream != last.Stream
-		})
+		chain = slices.DeleteFunc(slices.Clone(c.Recordings), func(r *catalog.Recording) bool { return !inScope(query, r.Channel, r.Stream) })
 	}
-	var ranges []wire.ReplayRange
+	var stretches []stretch
+	var ofNamed stretch
 	for _, r := range chain {
 		s, err := open(r)
 		if err != nil {
 			return wire.ReplayPlan{}, err
 		}
-		want, err := s.partOf(query, r == last)
+		want, err := s.partOf(query, r == named)
 		if err != nil {
 			return wire.ReplayPlan{}, err
 		}
-		count := uint64(want.Until - want.From.Position)
-		if count > 0 || r == last && (query.Follow || ranges == nil) {
-			ranges = append(ranges, want)
+		if r == named {
+			ofNamed = stretch{subject: s, want: want}
 		}
-		if query.Length != nil {
-			query.Length = new(*query.Length - min(count, *query.Length))
+		if want.Until == want.From.Position && !want.Follow {
+			continue
 		}
+		if r.Stream != named.Stream {
+			return wire.ReplayPlan{}, fault.New(fault.Invalid,
+				"the time range reaches messages on stream %d of channel %q, whose name means stream %d; name one with --stream",
+				r.Stream, r.Channel, named.Stream)
+		}
+		stretches = append(stretches, stretch{subject: s, want: want})
+	}
+	if len(stretches) == 0 {
+		stretches = []stretch{ofNamed}
+	}
+	ranges, err := inTimeOrder(stretches)
+	if err != nil {
+		return wire.ReplayPlan{}, err
+	}
+	if query.Length != nil {
+		ranges = firstMessages(ranges, *query.Length)
 	}
 	return wire.ReplayPlan{ReplayRange: ranges[0], Then: ranges[1:]}, checkChain(query, len(ranges))
 }
 
-func checkChain(query wire.ReplayQuery, recordings int) error {
-	switch {
-	case recordings > 1 && !query.Chain:
-		return fault.New(fault.Conflict, "the time range covers %d recordings of channel %q, and this reader takes only one; "+
-			"name them by id, one at a time", recordings, query.Channel)
-	case recordings > maxChain:
-		return fault.New(fault.TooLarge, "the time range covers %d recordings, and the limit is %d; ask for it in parts", recordings, maxChain)
-	}
-	return nil
+func inScope(query wire.ReplayQuery, channel string, stream catalog.StreamID) bool {
+	return channel == query.Channel && (query.Stream == nil || *query.Stream == stream)
 }
 
 func recordingOf(c *catalog.Catalog, query wire.ReplayQuery) (*catalog.Recording, error) {
@@ -92,12 +96,12 @@ func recordingOf(c *catalog.Catalog, query wire.ReplayQuery) (*catalog.Recording
 	return nil, err
 }
 
-// partOf returns this recording's share of a query. Only a channel's last recording is followed.
-func (s subject) partOf(query wire.ReplayQuery, last bool) (want wire.ReplayRange, err error) {
-	if !last {
+// partOf returns this recording's share of a query. Only the one that the query names is followed.
+func (s subject) partOf(query wire.ReplayQuery, named bool) (want wire.ReplayRange, err error) {
+	if !named {
 		query.Mode = wire.Mode{}
 	}
-	if last || s.mayOverlap(query) {
+	if named || s.mayOverlap(query) {
 		if want, err = s.rangeOf(query); err != nil {
 			return want, err
 		}
@@ -141,13 +145,6 @@ func (s subject) rangeOf(query wire.ReplayQuery) (wire.ReplayRange, error) {
 	if err := narrowByTime(&want, r, query, s.end, s.locate); err != nil {
 		return wire.ReplayRange{}, err
 	}
-	switch {
-	case query.Length == nil:
-	case want.Pending.Since != nil && *query.Length > 0:
-		want.Pending.Length = query.Length
-	case *query.Length < uint64(want.Until-want.From.Position):
-		want.Until = want.From.Position + batch.Position(*query.Length)
-	}
 	return want, nil
 }
 
@@ -158,12 +155,11 @@ func reaches(query wire.ReplayQuery, oldest, newest batch.Time) bool {
 
 const adviceOnPurged = "ask for a later time, or for what is left with --allow-purged"
 
-func checkNonePurged(c *catalog.Catalog, of *catalog.Recording, query wire.ReplayQuery) error {
-	for _, stone := range c.Tombstones {
-		ofChannel := stone.Channel == of.Channel && stone.Stream == of.Stream
-		if ofChannel && !query.AllowPurged && reaches(query, stone.Oldest, stone.Newest) {
-			return fault.New(fault.Purged, "the time range reaches into purged recordings of channel %q, which ended at %s; %s",
-				of.Channel, formatTime(stone.Newest), adviceOnPurged)
+func checkNonePurged(c *catalog.Catalog, query wire.ReplayQuery) error {
+	for _, stone := range c.Buried() {
+		if inScope(query, stone.Channel, stone.Stream) && !query.AllowPurged && reaches(query, stone.Oldest, stone.Newest) {
+			return fault.New(fault.Purged, "the time range reaches into purged recordings of channel %q, stream %d, which ended at %s; %s",
+				stone.Channel, stone.Stream, formatTime(stone.Newest), adviceOnPurged)
 		}
 	}
 	return nil

@@ -75,7 +75,12 @@ func (e *epoch) detachRequest(r *http.Request, request api.At, purge bool) (clie
 	return e.operate(r, request.Once, func(_ *catalog.Recording, mutation catalog.Mutation) error {
 		e.detaching.Lock()
 		defer e.detaching.Unlock()
-		return e.detach(r.Context(), mutation, *request.Position, purge)
+		err := e.detach(r.Context(), mutation, *request.Position, purge)
+		if err == nil && !purge {
+			// The caller will copy the files next. A member answers this once it has moved them.
+			e.gatherDetached(r.Context())
+		}
+		return err
 	})
 }
 

@@ -135,6 +135,9 @@ func (s *snapshot) status() client.Status {
 	if change := s.catalog.Change; change != nil {
 		s.problem(nextWait, "%s%s", describeChange(change), prefixed("; waiting for ", s.leader.out.ChangeWaiting))
 	}
+	for _, member := range s.catalog.LostEntriesOn {
+		out.LostEntriesOn = append(out.LostEntriesOn, member.Name())
+	}
 	s.describeLosses(out.Recordings)
 	s.describeReplications(out.Recordings)
 	s.describePausedRetention()

@@ -37,6 +37,14 @@ func (s *snapshot) describeTroubles(out *client.Member, r report) {
 
 // describeLosses also shows those that a member has found and the catalog has yet to note.
 func (s *snapshot) describeLosses(recordings []client.Recording) {
+	next := nextRecover
+	if s.catalog.Format() < catalog.Format2 {
+		next = "upgrade every member and leave max_format unset, then " + nextRecover
+	}
+	for _, member := range s.catalog.LostEntriesOn {
+		s.problemForOperator(next, "the cluster has lost committed changes to its catalog, and any messages recorded under them; "+
+			"%s has them in its data directory, so keep that", member.Name())
+	}
 	for i := range recordings {
 		out := &recordings[i]
 		r, _ := s.catalog.Recording(out.ID)
@@ -49,7 +57,7 @@ func (s *snapshot) describeLosses(recordings []client.Recording) {
 		}
 		for _, loss := range out.PossibleLosses {
 			if loss.Unacknowledged {
-				s.problemForOperator(nextRecover, "recording %d has lost at least %s from position %d on, after they were acknowledged; "+
+				s.problemForOperator(next, "recording %d has lost at least %s from position %d on, after they were acknowledged; "+
 					"%s has them in recordings/%[1]d/set-aside", out.ID, english.Plural(int(loss.Count), "message", ""), loss.Position, loss.SetAsideOn)
 			}
 		}

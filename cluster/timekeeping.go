@@ -15,13 +15,26 @@ const maxSkew = time.Second
 
 // keepTime has every member follow the voters' clocks, so that a new leader has the time at once.
 func (m *member) keepTime() {
-	for awake := true; awake; awake = signal.Sleep(m.ctx, time.Second) {
+	for m.ctx.Err() == nil {
+		changed := m.raft.Changed()
 		m.readClocks(m.ctx, func() bool { return false })
+		if m.clock.Known() {
+			changed = nil // only a member without the time needs to ask as soon as it hears of others
+		}
+		select {
+		case <-changed:
+		case <-time.After(time.Second):
+		case <-m.ctx.Done():
+		}
 	}
 }
 
 // awaitTime reports whether there is an agreed time before ctx ends. Nothing may be stamped without one.
 func (m *member) awaitTime(ctx context.Context) bool {
+	warning := time.AfterFunc(leaderWait, func() {
+		m.log.Warn().Msg("cannot lead until a majority agrees on the time; set the clocks, or start the other members")
+	})
+	defer warning.Stop()
 	for !m.clock.Known() {
 		m.readClocks(ctx, m.clock.Known)
 		if !m.clock.Known() && !signal.Sleep(ctx, 20*time.Millisecond) {

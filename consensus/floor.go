@@ -2,11 +2,11 @@ package consensus
 
 import (
 	"errors"
+	"fmt"
 
 	"github.com/hashicorp/raft"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
-	"github.com/tapedeck/tapedeck/archive/fault"
 )
 
 // LogEnd is where a Raft log ends.
@@ -67,6 +67,9 @@ func (t *network) checkFloor(lastIndex, lastTerm uint64) error {
 	return nil
 }
 
+// ErrOverwritten is why a member stops that has applied entries which its leader lacks.
+var ErrOverwritten = errors.New("the cluster has gone on without committed catalog entries")
+
 // checkOverwrite stops a member whose applied entries a leader wants to replace. Raft never does that
 // unless another member's disk has forgotten a commit, and going on would leave two catalogs.
 func (t *network) checkOverwrite(request *raft.AppendEntriesRequest) error {
@@ -80,8 +83,8 @@ func (t *network) checkOverwrite(request *raft.AppendEntriesRequest) error {
 		}
 		var own raft.Log
 		if store.readEntry(entry.Index, &own) == nil && own.Term != entry.Term {
-			return fault.New(fault.Lost, "the cluster has gone on without catalog entry %d, which was committed, so another "+
-				"member's disk has lost synced data; keep this directory, which has what was lost, and start with an empty one", entry.Index)
+			return fmt.Errorf("%w from entry %d on, so another member's disk has lost synced data; "+
+				"keep this directory, which has what was lost, and start with an empty one", ErrOverwritten, entry.Index)
 		}
 	}
 	return nil

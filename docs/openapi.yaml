@@ -1041,6 +1041,10 @@ components:
         epoch: {$ref: "#/components/schemas/Count"}
         epoch_opened: {$ref: "#/components/schemas/Time"}
         format: {type: integer, description: The cluster's format version.}
+        lost_entries_on:
+          type: array
+          items: {type: string}
+          description: Members that have committed catalog changes which the cluster has gone on without, until that is acknowledged.
         can_lose: {type: integer, description: How many more voters may fail before appends stop.}
         members: {type: array, items: {$ref: "#/components/schemas/Member"}}
         recordings: {type: array, items: {$ref: "#/components/schemas/Recording"}}

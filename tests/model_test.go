@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -39,6 +40,17 @@ type modelled struct {
 
 func (r *modelled) heldBelow(end client.Position) bool {
 	return slices.ContainsFunc(slices.Collect(maps.Values(r.holds)), func(from client.Position) bool { return from < end })
+}
+
+// endsAfterStartOf reports whether time would go back if the other's messages followed these. Each
+// message begins with its serial number.
+func (r *modelled) endsAfterStartOf(other *modelled) bool {
+	serial := func(message string) int {
+		number, _ := strconv.Atoi(strings.TrimRight(message, "x"))
+		return number
+	}
+	bothHaveMessages := r.start < r.end && other.start < other.end
+	return bothHaveMessages && serial(r.messages[r.end-1]) > serial(other.messages[other.start])
 }
 
 // model runs random operations on a cluster and on plain memory.
@@ -271,7 +283,8 @@ func (m *model) migrateNew(r *modelled, start client.Position, count int) {
 func (m *model) migrate(source, r *modelled) {
 	inFront := source.end == r.start
 	refused := source == r || !source.stopped || source.start == source.end || source.detachedFrom < source.start || len(source.holds) > 0 ||
-		inFront && r.detachedFrom < r.start || !inFront && (!r.stopped || source.start != r.end)
+		inFront && r.detachedFrom < r.start || !inFront && (!r.stopped || source.start != r.end) ||
+		inFront && source.endsAfterStartOf(r) || !inFront && r.endsAfterStartOf(source)
 	if !m.expect("migrate", r, source.id, refused, failure(m.client.MigrateSegments(m.t.Context(), source.id, r.id))) {
 		return
 	}

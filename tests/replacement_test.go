@@ -255,7 +255,7 @@ func TestLiveMembersAreReplaced(t *testing.T) {
 	}
 	leaves(old)
 
-	if back := old.Spawn().Wait(); back.Code != 1 || !strings.Contains(back.Stderr, old.Name+" was removed") {
+	if back := old.Spawn().Wait(); back.Code != 78 || !strings.Contains(back.Stderr, "was removed from its cluster: "+old.Name) {
 		t.Errorf("a replaced member that came back exited with code %d: %s", back.Code, back.Stderr)
 	}
 	load.Stop()

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/tests/internal/harness"
 	"github.com/tapedeck/tapedeck/tests/internal/released"
@@ -30,9 +31,10 @@ func TestUpgradeFromTheLastRelease(t *testing.T) {
 	present := newRelease(t, "present", harness.Binary(t))
 
 	scenarios := map[string]func(*upgrade){
-		"one member at a time": upgradeOneAtATime,
-		"a member goes back":   upgradeOneAndGoBack,
-		"new members join":     joinAndReplaceWithPresentMembers,
+		"one member at a time":    upgradeOneAtATime,
+		"a member goes back":      upgradeOneAndGoBack,
+		"the format is held back": upgradeAllAndGoBack,
+		"new members join":        joinAndReplaceWithPresentMembers,
 	}
 	for name, scenario := range scenarios {
 		t.Run(name, func(t *testing.T) {
@@ -54,8 +56,55 @@ func upgradeOneAtATime(u *upgrade) {
 	u.restartAs(n2, u.present)
 	u.leadWithEachRelease(n3)
 
+	u.awaitFormat(1, "held back by n3")
 	u.restartAs(n3, u.present)
+	u.awaitFormat(2, "format 2")
 	u.operateUnder(n3, u.old)
+	u.checkTheReleaseIsRefused(n3)
+}
+
+// upgradeAllAndGoBack also takes along a migration that only the release would make.
+func upgradeAllAndGoBack(u *upgrade) {
+	old := u.cli(u.old)
+	u.c.Record("older", client.StartOptions{Start: 1})
+	old.mustWithInput("b\n", "record", "older", "--stop")
+	old.mustWithInput("a\n", "record", "younger", "--stop")
+	old.must("segments", "migrate", "younger", "older")
+	for _, m := range u.c.Members {
+		m.Env = []string{"TAPEDECK_MAX_FORMAT=1"}
+		u.restartAs(m, u.present)
+	}
+	n1 := u.c.Member("n1")
+	u.operateUnder(n1, u.present)
+	u.awaitFormat(1, "held back by n1, n2, n3")
+	wantRefusal(u.t, u.c.Run("", "replay", "older", "--since", "1h"), "time go back at position 1")
+	mustPrint(u.t, u.c, "a\nb\n", "replay", "older")
+
+	u.restartAs(n1, u.old)
+	u.operateUnder(n1, u.old)
+}
+
+func (u *upgrade) awaitFormat(format catalog.Format, shown string) {
+	u.t.Helper()
+	u.c.WaitStatus(fmt.Sprint("format ", format), func(s client.Status) bool { return s.Format == format })
+	if got := u.c.Run("", "status").Stdout; !strings.Contains(got, shown) {
+		u.t.Errorf("status does not say %q: %s", shown, got)
+	}
+}
+
+// checkTheReleaseIsRefused is for a cluster whose format has risen.
+func (u *upgrade) checkTheReleaseIsRefused(m *harness.Member) {
+	newcomer := u.c.Add("n4", "--join", m.Address)
+	newcomer.Binary = u.old.binary
+	u.c.Forget(newcomer)
+	wantRefusal(u.t, newcomer.Spawn().Wait(), "the cluster is at format 2")
+
+	m.Stop()
+	m.Binary = u.old.binary
+	wantRefusal(u.t, m.Spawn().Wait(), "later release")
+	m.Binary = u.present.binary
+	m.Start()
+	u.settle()
 }
 
 func upgradeOneAndGoBack(u *upgrade) {

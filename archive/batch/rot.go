@@ -15,7 +15,8 @@ func OneBitOff(data []byte) bool {
 	}
 	h, err := ReadHeader(data)
 	if err != nil {
-		return headerOneBitOff(slices.Clone(data[:HeaderSize]))
+		// Without a byte of its body, the write may have ended in the header.
+		return len(bytes.TrimRight(data, "\x00")) > HeaderSize && headerOneBitOff(slices.Clone(data[:HeaderSize]))
 	}
 	if h.Size > len(data) {
 		return false

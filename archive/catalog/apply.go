@@ -58,6 +58,12 @@ func (c *Catalog) mutate(m Mutation) (RecordingID, error) {
 		return 0, c.enrol(*m.Enrol)
 	case m.Revoke != nil:
 		return 0, c.revoke(*m.Revoke)
+	case m.NoteLoss != nil && m.Recording == 0:
+		c.noteLostEntries(m.NoteLoss.Member)
+		return 0, nil
+	case m.AcknowledgeLosses && m.Recording == 0:
+		c.LostEntriesOn = nil
+		return 0, nil
 	case m.Delivery != nil:
 		return 0, c.changeDelivery(*m.Delivery, m.Time)
 	case m.Create != nil:

@@ -39,6 +39,9 @@ type Head struct {
 	Members      map[MemberID]Enrolment `json:"members,omitempty"`
 	Revoked      []Revocation           `json:"revoked,omitempty"`
 	Replacements []Replacement          `json:"replacements,omitempty"` // the most recent, oldest first
+	// LostEntriesOn lists members that have committed entries which the cluster has gone on without,
+	// until an operator has acknowledged that.
+	LostEntriesOn []MemberID `json:"lost_entries_on,omitempty"`
 }
 
 // NewestSpan is the id that a span gets from the newest entry. No span in the catalog has a higher one.

@@ -10,21 +10,25 @@ import (
 // DefaultStream is the stream of a recording that is started without naming one.
 const DefaultStream StreamID = 1
 
-// Newest returns the recording of a channel and stream with the highest id, or nil.
-func (c *Catalog) Newest(channel string, stream StreamID) *Recording {
-	for _, r := range slices.Backward(c.Recordings) {
-		if r.Channel == channel && r.Stream == stream {
+// Current returns the active recording of a channel and stream, or else the one with the highest id, or nil.
+func (c *Catalog) Current(channel string, stream StreamID) (newest *Recording) {
+	for _, r := range c.Recordings {
+		if r.Channel != channel || r.Stream != stream {
+			continue
+		}
+		if !r.Stopped {
 			return r
 		}
+		newest = r
 	}
-	return nil
+	return newest
 }
 
-// Named returns the recording that a channel's name means: the newest one of the stream. Without a
+// Named returns the recording that a channel's name means: the current one of the stream. Without a
 // stream, that is the one that is active or, if none is, the one with the newest recording.
 func (c *Catalog) Named(channel string, stream *StreamID) (*Recording, error) {
 	if stream != nil {
-		if r := c.Newest(channel, *stream); r != nil {
+		if r := c.Current(channel, *stream); r != nil {
 			return r, nil
 		}
 		return nil, fault.New(fault.NotFound,
@@ -47,7 +51,7 @@ func (c *Catalog) Named(channel string, stream *StreamID) (*Recording, error) {
 	case len(active) == 0:
 		return newest, nil
 	case len(active) == 1:
-		return c.Newest(channel, active[0]), nil
+		return c.Current(channel, active[0]), nil
 	}
 	slices.Sort(active)
 	return nil, fault.New(fault.Invalid,

@@ -58,6 +58,14 @@ func (c *Catalog) raiseFormat(to Format) error {
 	if c.Change != nil {
 		return fault.New(fault.Unavailable, "a membership change is under way; try again")
 	}
+	if c.Format() < Format2 && to >= Format2 {
+		c.Tombstones = c.Buried()
+		for at, shared := range c.Recordings {
+			own := *shared
+			own.CreatedBy = own.FirstEntry() // while span ids are still indexes
+			c.Recordings[at] = &own
+		}
+	}
 	c.RaisedTo = max(c.RaisedTo, to)
 	return nil
 }

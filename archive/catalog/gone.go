@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
@@ -58,7 +59,9 @@ func (r *Recording) Detached() (detached []Range) {
 // HasLostItsFront reports whether messages that the recording once had lie below its start.
 func (r *Recording) HasLostItsFront() bool {
 	stillInTheChannel := r.Gone == Gone{Start: r.Start}
-	return r.Start > r.Spans[0].First && !stillInTheChannel
+	// A copy begins wherever its source did at the time, and the source's front may have been gone.
+	isLateCopy := r.Replication != nil && r.Start > 0
+	return (r.Start > r.Spans[0].First || isLateCopy) && !stillInTheChannel
 }
 
 // OldestPossible is a time before which the recording has never had a message. It is zero for one
@@ -128,6 +131,27 @@ func (c *Catalog) bury(r *Recording) {
 		kept = c.withoutOldestUnused(kept)
 	}
 	c.Tombstones = append(kept, stone)
+}
+
+// Buried returns the tombstones. Format 1 keeps none, so there they are made from the remembered events.
+func (c *Catalog) Buried() (stones []*Tombstone) {
+	if c.Format() >= Format2 {
+		return c.Tombstones
+	}
+	stopped := map[RecordingID]batch.Time{}
+	for _, e := range c.Events {
+		switch {
+		case e.Kind == EventStopped:
+			stopped[e.Recording] = e.Time
+		case e.Kind == EventDeleted && e.Position > 0:
+			// Each was a catalog entry of its own, so counting them gives indexes below any later one.
+			stones = append(stones, &Tombstone{
+				Index: Index(len(stones) + 1), Channel: e.Channel, Stream: e.Stream,
+				First: e.Recording, Last: e.Recording, Newest: cmp.Or(stopped[e.Recording], e.Time),
+			})
+		}
+	}
+	return stones
 }
 
 func (t *Tombstone) isOfChannel(r *Recording) bool {

@@ -48,6 +48,12 @@ func (c *Catalog) noteLoss(r *Recording, loss Loss, now batch.Time) {
 	c.announce(EventLost, r, loss.Position, "set aside on "+loss.Member.Name())
 }
 
+func (c *Catalog) noteLostEntries(on MemberID) {
+	if !slices.Contains(c.LostEntriesOn, on) {
+		c.LostEntriesOn = append(slices.Clip(c.LostEntriesOn), on)
+	}
+}
+
 func acknowledgeLosses(r *Recording) {
 	r.Losses = slices.Clone(r.Losses)
 	for i := range r.Losses {

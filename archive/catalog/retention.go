@@ -56,9 +56,13 @@ func (c *Catalog) NeededFrom(r *Recording) batch.Position {
 		needed = min(needed, l.Position)
 	}
 	for _, d := range c.Deliveries {
+		from := d.From.Position
+		if d.Follow && d.Taken != 0 {
+			from = d.Bound // it never finishes, so keeping what it has been sent would fill the disk
+		}
 		// One that a purge has overtaken can only fail, and needs nothing.
-		if d.Recording == r.ID && d.From.Position >= r.Start {
-			needed = min(needed, d.From.Position)
+		if d.Recording == r.ID && from >= r.Start {
+			needed = min(needed, from)
 		}
 	}
 	return needed

@@ -12,8 +12,8 @@ import (
 
 // Name is a recording as a user writes it: an id, or a channel's name.
 //
-// A channel means the newest recording of Stream. Without a stream it means the one that is active or,
-// if none is, the channel's newest recording. A name that could mean two recordings is ErrInvalid.
+// A channel means its active recording or, if none is, its newest one. Stream narrows that to one
+// stream. A name that could mean two recordings is ErrInvalid.
 type Name struct {
 	Text   string
 	Stream *StreamID

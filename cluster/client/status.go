@@ -46,6 +46,9 @@ type Status struct {
 	EpochOpened time.Time         `json:"epoch_opened,omitzero"`
 	// Format is the cluster's format version. It rises to the least MaxFormat of all members.
 	Format catalog.Format `json:"format,omitempty"`
+	// LostEntriesOn names members that have committed catalog changes which the cluster has gone on
+	// without. It is degraded until AcceptLoss is called.
+	LostEntriesOn []string `json:"lost_entries_on,omitempty"`
 	// CanLose is how many more voters may fail before appends stop.
 	CanLose    int         `json:"can_lose"`
 	Members    []Member    `json:"members"`

@@ -63,6 +63,6 @@ func (y *tally) print(elapsed time.Duration) {
 		faults += y.injected[k.name]
 		fmt.Printf("%-20s %8d %8d\n", k.name, y.injected[k.name], y.skipped[k.name])
 	}
-	fmt.Printf("%d faults in %v and %d rounds; %d messages acknowledged, %d read, %d catalog operations, %d possible losses accepted\n",
+	fmt.Printf("%d faults in %v and %d rounds; %d messages acknowledged, %d read, %d catalog operations, %d losses reported\n",
 		faults, elapsed.Round(time.Second), y.rounds, y.acked, y.read, y.operations, y.losses)
 }

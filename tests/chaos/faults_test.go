@@ -5,6 +5,7 @@ package chaos
 import (
 	"context"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -44,10 +45,14 @@ var kinds = []kind{
 	{name: "power-loss", weight: 5, harm: check.LosesUnsynced, inject: on(anyNode, powerLoss)},
 	{name: "power-loss-all", weight: 1, harm: check.LosesUnsynced, inject: powerLossAll},
 	{name: "flip-segment", weight: 3, harm: check.Rots, inject: on(expendable, flipSegment)},
+	{name: "rot-and-power-loss", weight: 3, harm: check.Rots, inject: on(expendable, rotAndLosePower)},
 	{name: "flip-metadata", weight: 2, harm: check.Rots, inject: changing(flipMetadata)},
 	{name: "full-disk", weight: 3, mounts: true, inject: on(anyNode, fullDisk)},
 	{name: "failing-disk", weight: 2, harm: check.LosesUnsynced, mounts: true, inject: on(anyNode, failingDisk)},
 	{name: "failing-writes", weight: 2, inject: on(anyNode, failingWrites)},
+	{name: "restore", weight: 3, harm: check.LosesAll, inject: changing(restore)},
+	{name: "clone", weight: 3, inject: clone},
+	{name: "drop-syncs", weight: 5, harm: check.DropsSyncs, inject: dropSyncs},
 	{name: "clock-jump", weight: 3, inject: clockJump},
 	{name: "handover", weight: 4, inject: handover},
 	{name: "wipe", weight: 2, harm: check.LosesAll, inject: changing(wipe)},
@@ -162,16 +167,12 @@ func powerLossAll(in *injection) func() {
 	return undo
 }
 
-// flipSegment damages a file under a running member. Rot in data that is not yet known to be synced
-// is outside the promise if the power fails too.
+// flipSegment damages a file under a running member, which can then meet any other fault.
 func flipSegment(in *injection, n *node) func() {
-	segments, _ := filepath.Glob(filepath.Join(n.DataDir, "recordings/*/*.seg"))
+	segments := n.segments()
 	in.random.Shuffle(len(segments), func(i, j int) { segments[i], segments[j] = segments[j], segments[i] })
 	for _, path := range segments {
 		data, _ := os.ReadFile(path) // it may just have been purged
-		if !in.powerless {
-			data = data[:min(int64(len(data)), harness.SyncedSize(path))]
-		}
 		if in.flip(path, data) {
 			in.release()
 			in.held = nil
@@ -179,6 +180,21 @@ func flipSegment(in *injection, n *node) func() {
 		}
 	}
 	return nil
+}
+
+// rotAndLosePower damages each recording's newest segment, whose end only the lost mark file knew.
+func rotAndLosePower(in *injection, n *node) func() {
+	in.losePower(n)
+	newest := map[string]string{}
+	for _, path := range n.segments() {
+		newest[filepath.Dir(path)] = path
+	}
+	for _, path := range slices.Sorted(maps.Values(newest)) {
+		data, err := os.ReadFile(path)
+		in.must(err)
+		in.flip(path, data)
+	}
+	return n.revive
 }
 
 // flipMetadata damages the catalog, the Raft log or an index. The member may have to rejoin.
@@ -261,9 +277,14 @@ func failingWrites(in *injection, n *node) func() {
 	}
 }
 
-// clockJump sets a member's wall clock off, and back again.
+// clockJump sets a member's wall clock off, and back again. It is the same member all through a
+// round, since two wrong clocks of three are a majority.
 func clockJump(in *injection) func() {
-	n := in.choose(anyNode)
+	n := in.choose(func(n *node) bool { return in.wrongClock == nil || in.wrongClock == n })
+	if n == nil {
+		return nil
+	}
+	in.wrongClock = n
 	skew := pick(in.random, []time.Duration{time.Second, time.Hour, 400 * 24 * time.Hour})
 	if in.random.IntN(2) == 0 {
 		skew = -skew

@@ -26,7 +26,7 @@ func (r *round) heal() {
 		if status.call > healed && status.Health == client.Healthy && r.change == nil {
 			return nil
 		}
-		if !r.rightlyBlocked(status) {
+		if !r.rightlyBlocked(status) && !hasOnlyFoundLosses(status) {
 			unblocked = r.now()
 		} else if status.call > unblocked+blockedFor {
 			r.acceptLoss(operator)
@@ -55,6 +55,17 @@ func (r *round) rightlyBlocked(status *sighting) (rightly bool) {
 	return rightly
 }
 
+// hasOnlyFoundLosses reports whether a found loss waits for an operator, and no recording is blocked.
+func hasOnlyFoundLosses(status *sighting) (found bool) {
+	for _, recording := range status.Recordings {
+		if recording.State == client.RecordingBlocked {
+			return false
+		}
+		found = found || slices.ContainsFunc(recording.PossibleLosses, func(l client.PossibleLoss) bool { return l.Unacknowledged })
+	}
+	return found
+}
+
 // acceptLoss learns the positions from the answer, since an operator may purge the recording next.
 func (r *round) acceptLoss(operator *client.Client) {
 	ctx, cancel := context.WithTimeout(r.ctx, harness.Patience)
@@ -72,6 +83,9 @@ func (j *journal) noteLosses(recordings []client.Recording) {
 		for _, recording := range recordings {
 			for _, possible := range recording.PossibleLosses {
 				loss := check.Loss{Interval: j.accepting, Channel: recording.Channel, Recording: check.Recording(recording.ID), Position: check.Position(possible.Position)}
+				if possible.SetAsideOn != "" {
+					loss.Interval, loss.Found = j.since(time.Duration(j.firstLie.Load())), true
+				}
 				if !slices.ContainsFunc(h.Losses, func(l check.Loss) bool { return l.Recording == loss.Recording && l.Position == loss.Position }) {
 					h.Losses = append(h.Losses, loss)
 				}

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/tapedeck/tapedeck/cluster/client"
@@ -21,6 +22,9 @@ type journal struct {
 	// accepting is when a loss was last accepted.
 	accepting check.Interval
 
+	// firstLie is when a disk first dropped syncs, or 0.
+	firstLie atomic.Int64
+
 	mu      sync.Mutex
 	history check.History
 }
@@ -30,6 +34,9 @@ func (j *journal) now() time.Duration { return time.Since(j.began) }
 func (j *journal) since(call time.Duration) check.Interval {
 	return check.Interval{Call: call, Return: j.now()}
 }
+
+// keepHistory stops the operators from deleting anything more, since a loss is noted on its recording.
+func (j *journal) keepHistory() { j.firstLie.CompareAndSwap(0, int64(j.now())) }
 
 func (j *journal) with(use func(*check.History)) {
 	j.mu.Lock()

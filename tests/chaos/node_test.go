@@ -12,6 +12,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/tapedeck/tapedeck/tests/internal/harness"
 )
 
@@ -29,6 +31,7 @@ type node struct {
 	leaving bool
 	// mayExit is a process whose writes have failed. It is started again if it gives up.
 	mayExit *harness.Process
+	backup  backup
 }
 
 func (r *round) adopt(m *harness.Member) *node {
@@ -43,6 +46,21 @@ func (r *round) adopt(m *harness.Member) *node {
 }
 
 func (n *node) clockFile() string { return n.RunDir + ".clock" }
+
+// segments lists the member's segment files, each recording's in order.
+func (n *node) segments() []string {
+	paths, _ := filepath.Glob(filepath.Join(n.DataDir, "recordings/*/*.seg")) // the pattern is sound
+	return paths
+}
+
+// syncDisk makes the test's own writes outlast a power loss.
+func (n *node) syncDisk() {
+	if n.disk != nil {
+		root := n.disk.open()
+		defer root.Close()
+		harness.Must(n.disk.t, unix.Syncfs(int(root.Fd())))
+	}
+}
 
 // present lists the nodes that belong to the cluster.
 func (r *round) present() []*node {

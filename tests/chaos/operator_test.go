@@ -37,6 +37,9 @@ func (l *lane) operate(ctx context.Context, random *rand.Rand, c *client.Client,
 		}
 		if verb == check.Purge || verb == check.PurgeSegments || verb == check.Truncate {
 			l.read(c, subject.ID, client.ReplayOptions{}) // the evidence is about to go
+			if l.firstLie.Load() != 0 {
+				verb = check.Start
+			}
 		}
 		_ = l.change(c, verb, subject.ID, position)
 		if wait = rest; verb == check.Stop || !slices.ContainsFunc(all, isActive) {
@@ -83,6 +86,10 @@ func (l *lane) change(c *client.Client, verb check.Verb, id client.RecordingID, 
 		err = c.Purge(l.calls, id)
 	}
 	l.note(check.Operation{Verb: verb, Recording: check.Recording(id), Position: check.Position(position)}, call, err, answer)
+	if err == nil && verb == check.Start && answer.Retention.MaxAge == 0 {
+		// Only a wrong clock can make this limit delete anything. The next start makes up for a failure.
+		_, _ = c.SetRetention(l.calls, id, client.Retention{MaxAge: 30 * time.Minute})
+	}
 	return err
 }
 

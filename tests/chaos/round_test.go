@@ -36,9 +36,11 @@ type round struct {
 	active  []*injection
 	// change is the membership change under way, if any. There is one at a time.
 	change *injection
-	// powerless rounds have no power loss, so rot may strike what is not yet known to be synced.
-	powerless bool
-	status    atomic.Pointer[sighting]
+	// lying rounds drop syncs. They have no other fault that takes a member's memory of what was
+	// committed, since a loss that nobody remembers cannot be reported.
+	lying      bool
+	wrongClock *node
+	status     atomic.Pointer[sighting]
 
 	workers, followers sync.WaitGroup
 }
@@ -51,7 +53,8 @@ type sighting struct {
 
 func newRound(ctx context.Context, t *testing.T, seed uint64, total *tally) *round {
 	r := &round{journal: &journal{began: time.Now()}, t: t, ctx: ctx, seed: seed, random: rand.New(rand.NewPCG(seed, 0)), total: total}
-	r.history.Members, r.history.Levels, r.powerless = []int{5, 3, 3}[seed%3], map[string]int{}, seed%4 == 0
+	r.history.Members, r.history.Levels, r.lying = []int{5, 3, 3}[seed%3], map[string]int{}, seed%4 == 0
+	r.history.Began = r.began.UnixNano()
 	r.cluster = harness.New(t, harness.Options{Members: r.history.Members, Proxied: true, Unstarted: true, Flags: []string{
 		"--log-level", "debug", "--snapshot-every", "32", "--disk-reserve", fmt.Sprint(diskReserve),
 		"--disk-timeout", harness.Patience.String(), // a busy machine is no fault

@@ -31,7 +31,8 @@ func (r *round) injectFor(length time.Duration) {
 	r.must(err)
 	var deck []kind
 	for _, k := range kinds {
-		if wanted.MatchString(k.name) && (!r.powerless || k.harm != check.LosesUnsynced) {
+		isLie := k.harm == check.DropsSyncs
+		if wanted.MatchString(k.name) && (k.harm == "" || isLie == r.lying) {
 			deck = append(deck, slices.Repeat([]kind{k}, k.weight)...)
 		}
 	}

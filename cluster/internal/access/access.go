@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/textfile"
 )
 
@@ -57,3 +58,6 @@ func readText(path string) (string, error) {
 	text, err := textfile.Read(path)
 	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text)), err
 }
+
+// ErrCallerGone means that a caller has closed its socket, so that nothing says whose it was.
+var ErrCallerGone = fault.New(fault.Forbidden, "the caller has hung up")

@@ -72,7 +72,7 @@ func ownerOf(from, to netip.AddrPort) (user uint32, err error) {
 	// A socket that was closed has no inode and shows as root's. Without a match, the kernel answers
 	// with whatever listens on that port.
 	if answer.Inode == 0 || answer.ID.DestinationPort != query.ID.DestinationPort {
-		return 0, errors.New("its socket is closed")
+		return 0, ErrCallerGone
 	}
 	return answer.User, nil
 }

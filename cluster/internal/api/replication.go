@@ -17,7 +17,7 @@ const (
 type Replicate struct {
 	Once
 	Source []string `json:"source"`
-	// Recording is an id in the source. If it is 0, Channel names its newest recording there.
+	// Recording is an id in the source. If it is 0, Channel names the recording there.
 	Recording catalog.RecordingID `json:"recording,omitempty"`
 	Channel   string              `json:"channel,omitempty"`
 	Stream    *catalog.StreamID   `json:"stream,omitempty"`

@@ -47,7 +47,7 @@ func archiveMigrateCommand(a *app) *cobra.Command {
 		return report(a, migration, func(p page) {
 			switch {
 			case len(migration.Steps) == 0:
-				p.linef("%s is in format %d, the newest; there is nothing to do", dir, migration.To)
+				p.linef("%s has layout %d, the newest; there is nothing to do", dir, migration.To)
 			case *dryRun:
 				p.linef("%s would go from format %d to %d:", dir, migration.From, migration.To)
 			default:

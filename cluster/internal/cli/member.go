@@ -47,8 +47,9 @@ type memberChange struct {
 func memberRemoveCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use: "remove NAME", Args: arguments,
-		Short:   "Take a member out of the cluster",
-		Long:    "Take a member out of the cluster. It is refused if that would lose a majority or the only copy of anything.",
+		Short: "Take a member out of the cluster",
+		Long: `Take a member out of the cluster, and revoke its certificate. It is refused if that would lose a
+majority or the only copy of anything.`,
 		Example: "  clusterctl member remove n5",
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			if err := a.waiting(ctx, c, func() error { return c.RemoveMember(ctx, args[0]) }); err != nil {
@@ -63,8 +64,8 @@ func memberReplaceCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use: "replace OLD NEW", Args: arguments,
 		Short: "Give a member's seat to one that has joined",
-		Long: `Give OLD's seat to NEW, which has joined or is joining, and wait until OLD is out.
-"clusterctl serve --join ADDR --replace OLD" does both in one step.`,
+		Long: `Give OLD's seat to NEW, which has joined or is joining, and wait until OLD is out and its certificate
+revoked. "clusterctl serve --join ADDR --replace OLD" does both in one step.`,
 		Example: "  clusterctl member replace n3 n4",
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			if err := a.waiting(ctx, c, func() error { return c.ReplaceMember(ctx, args[0], args[1]) }); err != nil {

@@ -14,8 +14,8 @@ import (
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/cluster/client/resume"
 	"github.com/tapedeck/tapedeck/cluster/internal/format"
-	"github.com/tapedeck/tapedeck/cluster/internal/resume"
 	"github.com/tapedeck/tapedeck/cluster/internal/settings"
 	"github.com/tapedeck/tapedeck/cluster/internal/signal"
 )

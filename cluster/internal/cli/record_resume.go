@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/tapedeck/tapedeck/cluster/client"
-	"github.com/tapedeck/tapedeck/cluster/internal/resume"
+	"github.com/tapedeck/tapedeck/cluster/client/resume"
 )
 
 // skipStored reads as many messages as the producer has stored, and checks that they are those.
@@ -68,6 +68,9 @@ func (r *recorder) compareWithStopped(ctx context.Context, c *client.Client, ear
 			title(earlier), plural(found.same+found.purged, "message"))
 	case found.purged > 0:
 		return nil, fmt.Errorf("the input is not what %s has left of this producer; leave --resume out to store it", title(earlier))
+	case found.storedEnded && !found.inputEnded && earlier.Start > 0:
+		return nil, fmt.Errorf("what this producer stored in %s is purged, and cannot be compared with the input; "+
+			"leave --resume out to store it", title(earlier))
 	default:
 		again.count, again.unmatched, again.ended = found.same, found.unmatched, found.inputEnded
 		return again, nil

@@ -68,7 +68,7 @@ func describeCommand(a *app) *cobra.Command {
 	return a.onRecording(&cobra.Command{
 		Use: "describe REC", GroupID: sectionRecord,
 		Short:   "Show one recording",
-		Long:    "Show one recording. REC is its id, or a channel's name for its newest recording.",
+		Long:    "Show one recording. REC is its id, or a channel's name for its active or else its newest recording.",
 		Example: "  clusterctl describe orders\n  clusterctl describe 7 --json",
 	}, func(_ context.Context, _ *client.Client, r client.Recording) error {
 		return report(a, r, func(p page) { describe(p, r) })

@@ -69,6 +69,11 @@ func (a *app) acceptLoss(ctx context.Context, c *client.Client, confirm *confirm
 	if blocked == nil {
 		blocked = []string{"none at present"}
 	}
+	lostEntries := ""
+	if len(view.LostEntriesOn) > 0 {
+		lostEntries = "the catalog changes that the cluster has gone on without, which are on " + strings.Join(view.LostEntriesOn, ", ")
+		blocked = append(blocked, "and acknowledge the loss of "+lostEntries)
+	}
 	if err := confirm.ask(ctx, "give up whatever acknowledged messages no running member holds, in every blocked recording: %s", strings.Join(blocked, ", ")); err != nil {
 		return err
 	}
@@ -84,7 +89,9 @@ func (a *app) acceptLoss(ctx context.Context, c *client.Client, confirm *confirm
 			}
 			p.linef("%s goes on from position %s; messages acknowledged from there on may be lost", title(r), commas(from))
 		}
-		if len(restarted) == 0 {
+		if lostEntries != "" {
+			p.linef("acknowledged the loss of %s", lostEntries)
+		} else if len(restarted) == 0 {
 			p.linef("no recording is blocked, so nothing was changed")
 		}
 	})

@@ -29,7 +29,7 @@ func retainCommand(a *app) *cobra.Command {
 		Short: "Limit a recording by size or age",
 		Long: `Have the leader delete a recording's oldest segments while it is larger than --size or all their
 messages are older than --age. It spares detached segments, and whatever a hold, a replication or a
-waiting replay needs. It asks first if the new limits would delete something at once.
+replay to a subscription still needs. It asks first if the new limits would delete something at once.
 
 A limit that is not named stays as it is, and 0 removes one. With neither, the limits are shown.
 An age takes s, min, h, d, w, mo (31 days) and y (366 days).`,
@@ -117,7 +117,7 @@ migration that would take a held message away is refused.`,
 }
 
 func holdReleaseCommand(a *app) *cobra.Command {
-	cmd := &cobra.Command{Use: "release REC NAME", Short: "Remove a hold", Example: "  clusterctl hold release orders audit"}
+	cmd := &cobra.Command{Use: "release REC NAME", Short: "Remove a hold, or a replication's lease", Example: "  clusterctl hold release orders audit"}
 	return a.onRecording(cmd, func(ctx context.Context, c *client.Client, r client.Recording) error {
 		return a.holds(c.Release(ctx, r.ID, cmd.Flags().Arg(1)))
 	})

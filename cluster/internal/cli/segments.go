@@ -80,7 +80,8 @@ func segmentsAttachCommand(a *app) *cobra.Command {
 		Short: "Bring detached or restored segments back",
 		Long: `Lower a recording's start over the files in DATA/recordings/ID/detached or, for files that come
 back from elsewhere, DATA/recordings/ID/staging. One member's copy is enough. Every batch is
-checked, and a missing, foreign or damaged segment changes nothing. The recording may be active.`,
+checked, and a missing, foreign or damaged segment changes nothing. The recording may be active.
+It is refused if the recording's limits would delete the segments again at once.`,
 		Example: "  clusterctl segments attach orders\n  clusterctl segments attach orders --from 500000",
 	}
 	var from whole
@@ -95,7 +96,7 @@ func segmentsMigrateCommand(a *app) *cobra.Command {
 		Use: "migrate SRC DST", Args: arguments,
 		Short: "Move all of one recording onto an end of another",
 		Long: `Move the segments of the stopped recording SRC into DST, and leave SRC empty. SRC must end where
-DST starts, or start where a stopped DST ends.`,
+DST starts, or start where a stopped DST ends, and time must not go back where the two meet.`,
 		Example: "  clusterctl segments migrate 3 7",
 	}
 	selected := newSelector(cmd)

@@ -28,8 +28,9 @@ func statusCommand(a *app) *cobra.Command {
 		Long: `Ask the members for their state. One that is silent for a second is down.
 
 Exit codes:
-  0  healthy      every voter is up, trusted and live, and no membership change is under way
-  1  degraded     it takes appends, with less to spare
+  0  healthy      every voter is up, trusted and live, no membership change is under way, and
+                  nothing needs an operator
+  1  degraded     it takes appends, with less to spare or with a problem to mend
   2  unavailable  no leader, or a blocked recording
   3  unknown      nobody answers, or bad flags`,
 		Example: `  clusterctl status

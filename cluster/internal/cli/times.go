@@ -26,9 +26,11 @@ var longUnits = map[string]float64{"y": 366, "mo": 31, "w": 7, "d": 1}
 
 var (
 	leadingLongUnit = regexp.MustCompile(`^([0-9.]+)(y|mo|w|d)(.*)$`)
-	loneM           = regexp.MustCompile(`^([0-9.]+)([mM])$`)
-	trailingAgo     = regexp.MustCompile(`(?i)ago\s*$`)
-	errDuration     = errors.New("write a duration with its unit, such as 90s, 1h30m, 7d, 6mo or 7y")
+	loneM           = regexp.MustCompile(`^([0-9.]+)m$`)
+	// doubtfulM is an "m" that is a capital, or follows a long unit, unless hours or seconds make it minutes.
+	doubtfulM   = regexp.MustCompile(`(?:^([0-9.]+)M|(?i:y|mo|w)([0-9.]+)[mM]|[dD]([0-9.]+)M)(?:$|[0-9.]+[wWdD])`)
+	trailingAgo = regexp.MustCompile(`(?i)ago\s*$`)
+	errDuration = errors.New("write a duration with its unit, such as 90s, 1h30m, 7d, 6mo or 7y")
 )
 
 func (*span) Type() string { return "DURATION" }
@@ -46,8 +48,8 @@ func (s *span) String() string {
 
 func (s *span) Set(written string) error {
 	written = strings.TrimSpace(written)
-	if parts := loneM.FindStringSubmatch(written); parts != nil && parts[2] == "M" {
-		return errMinutesOrMonths(parts[1])
+	if parts := doubtfulM.FindStringSubmatch(written); parts != nil {
+		return errMinutesOrMonths(cmp.Or(parts[1:]...))
 	}
 	rest, days := strings.Replace(strings.ToLower(written), "min", "m", 1), 0.0
 	for parts := leadingLongUnit.FindStringSubmatch(rest); parts != nil; parts = leadingLongUnit.FindStringSubmatch(rest) {
@@ -77,7 +79,9 @@ type ageLimit struct{ *span }
 func (a ageLimit) Set(written string) error {
 	const mostMonths = 24
 	if parts := loneM.FindStringSubmatch(strings.TrimSpace(written)); parts != nil {
-		if count, _ := strconv.ParseFloat(parts[1], 64); count > 0 && count <= mostMonths {
+		count, _ := strconv.ParseFloat(parts[1], 64)
+		wholeYears := math.Mod(count, 12) == 0 && count != 60
+		if count > 0 && (count <= mostMonths || wholeYears) {
 			return errMinutesOrMonths(parts[1])
 		}
 	}

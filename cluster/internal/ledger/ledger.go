@@ -50,6 +50,7 @@ type Ledger struct {
 
 	acknowledged Ends // before this start; nil if nothing says
 	committed    Ends // of that, what the member knew to be committed
+	clean        Ends // the clean record alone
 	forgetful    bool // the list of suspects was missing or damaged
 
 	saving sync.Mutex // comes before mu
@@ -76,6 +77,7 @@ func Open(dataDir, runDir string, member catalog.MemberID) (*Ledger, error) {
 	if err != nil {
 		return nil, err
 	}
+	l.clean = clean
 	marked, err := l.marks.readOld()
 	if stoppedCleanly || marked != nil {
 		l.acknowledged = Ends{}
@@ -121,6 +123,14 @@ func (l *Ledger) HasEvidence() bool { return l.acknowledged != nil }
 
 // Committed returns how far the member had known its copy of a recording to be committed before this start.
 func (l *Ledger) Committed(id catalog.RecordingID) batch.Position { return l.committed[id] }
+
+// ForgetMarkedCommits is for a directory that may be a backup. The mark file may then speak of later
+// messages than those that the directory has at the same positions.
+func (l *Ledger) ForgetMarkedCommits() {
+	for id := range l.committed {
+		l.committed[id] = l.clean[id|commitKey]
+	}
+}
 
 // Acknowledged returns how far the member had acknowledged a recording before this start, as far as
 // anything says, and whether it must be suspect whatever its files hold.

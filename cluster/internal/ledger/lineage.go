@@ -86,7 +86,8 @@ func (l *Lineage) Starts() Starts {
 	return l.record.Starts
 }
 
-// CountStart adds a start. On a full disk this process passes for the one before it.
+// CountStart adds a start, after which every earlier backup is behind. A running member therefore
+// also counts one now and then. On a full disk the count stays as it is.
 func (l *Lineage) CountStart() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()

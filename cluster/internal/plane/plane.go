@@ -67,6 +67,7 @@ type Plane struct {
 
 	reconcileBell, catchUpBell, repairBell, sweepBell, trustBell signal.Bell
 
+	sweeping     sync.Mutex
 	catchUpLimit *rate.Limiter
 	catchUp      progress
 	shunned      shunned
@@ -93,6 +94,9 @@ func New(config Config) *Plane {
 func (p *Plane) Start(ctx context.Context, atBest ledger.Standing) (err error) {
 	if p.ledger, err = ledger.Open(p.DataDir, p.RunDir, p.Self); err != nil {
 		return err
+	}
+	if atBest != ledger.Trusted {
+		p.ledger.ForgetMarkedCommits()
 	}
 	c := p.Store.Catalog()
 	if err := p.lowerStandings(c, atBest); err != nil {

@@ -70,7 +70,7 @@ func (p *Plane) keepSwept(ctx context.Context) {
 	const retry = 5 * time.Second
 	for wait := time.Duration(0); p.sweepBell.Wait(ctx, wait); {
 		wait = 0
-		err := p.sweep()
+		err := p.Sweep()
 		noteFailure(&p.sweepFailure, err)
 		if err != nil {
 			p.Log.Error().Err(err).Msg("could not delete purged files, or move detached ones")
@@ -80,8 +80,11 @@ func (p *Plane) keepSwept(ctx context.Context) {
 	}
 }
 
-// sweep goes on past a recording that fails, so that one bad folder does not let the disk fill up.
-func (p *Plane) sweep() error {
+// Sweep deletes or moves the files that the catalog has let go. It goes on past a recording that
+// fails, so that one bad folder does not let the disk fill up.
+func (p *Plane) Sweep() error {
+	p.sweeping.Lock()
+	defer p.sweeping.Unlock()
 	c := p.Catalog()
 	stored, firstErr := p.Store.StoredRecordings()
 	for _, id := range stored {

@@ -47,7 +47,7 @@ func (s *Settings) table() []setting {
 		{"listen", address(&s.Listen), "the one port, for clients and members"},
 		{"advertise", address(&s.Advertise), "where others reach this member, if not at its entry in peers or at listen"},
 		{"socket", text("PATH", &s.Socket), "a Unix socket that serves the same as listen"},
-		{"run_dir", text("DIR", &s.RunDir), "holds the mark file, if not a folder under /dev/shm; must outlive the process but not a power loss"},
+		{"run_dir", text("DIR", &s.RunDir), "holds the mark file, if not a folder under /dev/shm; must be private, and outlive the process but not a power loss"},
 		{"peers", list("NAME=ADDR,...", &s.Peers, parsePeer, formatPeer), "the founding members, this one included"},
 		{"join", list("ADDR,...", &s.Join, parseAddress, verbatim), "members of a running cluster to join"},
 		{"replace", text("NAME", &s.Replace), "with join, the member whose seat to take"},

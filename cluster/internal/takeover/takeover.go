@@ -47,24 +47,20 @@ func Choose(r *catalog.Recording, tails []Tail) (target batch.Position, certain 
 	return target, len(unheard) < Majority(len(last.Voters)) || !slices.Contains(unheard, last.Leader)
 }
 
-// Unheard lists the last span's voters that are silent or suspect. Once all of them have answered, a
-// member that is only unsure counts as heard: whatever it may have lost, another voter held too, and
-// the longest tail has it.
+// Unheard lists the last span's voters that are silent or suspect. If none is, those that are only
+// unsure count as heard: whatever one may have lost, another voter held too, and the longest tail has it.
 func Unheard(r *catalog.Recording, tails []Tail) (unheard []catalog.MemberID) {
 	var unsure []catalog.MemberID
-	everyoneAnswered := true
 	for _, voter := range r.LastSpan().Voters {
 		at := slices.IndexFunc(tails, func(t Tail) bool { return t.Member == voter })
 		switch {
-		case at < 0:
-			unheard, everyoneAnswered = append(unheard, voter), false
-		case tails[at].Unsure:
+		case at >= 0 && tails[at].Unsure:
 			unsure = append(unsure, voter)
-		case tails[at].Suspect:
+		case at < 0 || tails[at].Suspect:
 			unheard = append(unheard, voter)
 		}
 	}
-	if !everyoneAnswered {
+	if len(unheard) > 0 {
 		unheard = append(unheard, unsure...)
 	}
 	slices.Sort(unheard)

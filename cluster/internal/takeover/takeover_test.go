@@ -28,6 +28,10 @@ func suspect(member catalog.MemberID, end batch.Position, damage ...batch.Positi
 	return Tail{Member: member, End: end, Suspect: true, Damage: damage}
 }
 
+func unsure(member catalog.MemberID, end batch.Position) Tail {
+	return Tail{Member: member, End: end, Suspect: true, Unsure: true}
+}
+
 func TestChoose(t *testing.T) {
 	for _, test := range []struct {
 		name, voters string
@@ -52,6 +56,10 @@ func TestChoose(t *testing.T) {
 		{"one follower of four", "abcd", []Tail{trusted("b", 120), suspect("c", 130)}, 130, false},
 		{"three followers of five", "abcde", []Tail{trusted("b", 120), trusted("c", 130), trusted("d", 110)}, 130, true},
 		{"two followers of five", "abcde", []Tail{trusted("b", 120), trusted("c", 130)}, 130, false},
+		{"all have torn tails", "abc", []Tail{unsure("a", 150), unsure("b", 140), unsure("c", 160)}, 160, true},
+		{"an unsure member is no witness while one is silent", "abc", []Tail{unsure("b", 110), trusted("c", 120)}, 120, false},
+		{"nor beside a suspect one", "abc", []Tail{suspect("a", 110), unsure("b", 110), trusted("c", 120)}, 120, false},
+		{"a single node with a torn tail", "a", []Tail{unsure("a", 120)}, 120, true},
 		{"a single node", "a", []Tail{trusted("a", 120)}, 120, true},
 		{"a single node that lost power", "a", []Tail{suspect("a", 120)}, 120, false},
 	} {

@@ -2,11 +2,15 @@
 package gateway
 
 import (
+	"bytes"
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"time"
 
 	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/cluster/client/resume"
 	"github.com/tapedeck/tapedeck/deploy/matching/internal/book"
 	"github.com/tapedeck/tapedeck/deploy/matching/internal/feed"
 	"github.com/tapedeck/tapedeck/deploy/matching/internal/market"
@@ -35,7 +39,9 @@ func Run(ctx context.Context, c *client.Client, config Config) error {
 		return err
 	}
 	config.Report(market.Event{What: market.Started, At: uint64(publisher.Next())})
-	failure := send(ctx, publisher, config)
+	earlier := storedOrders{reader: resume.NewReader(c, orders, config.Name, 0)}
+	defer earlier.reader.Close()
+	failure := send(ctx, publisher, &earlier, config)
 	if err := publisher.Close(context.WithoutCancel(ctx)); err != nil {
 		return err
 	}
@@ -46,7 +52,7 @@ func Run(ctx context.Context, c *client.Client, config Config) error {
 	return nil
 }
 
-func send(ctx context.Context, publisher *client.Publisher, config Config) error {
+func send(ctx context.Context, publisher *client.Publisher, earlier *storedOrders, config Config) error {
 	stored, read, began := publisher.Next(), client.Sequence(0), time.Now()
 	var message []byte
 	for order, err := range config.Feed {
@@ -54,6 +60,9 @@ func send(ctx context.Context, publisher *client.Publisher, config Config) error
 			return err
 		}
 		if read++; read <= stored {
+			if err := earlier.check(ctx, read-1, order); err != nil {
+				return err
+			}
 			began = time.Now()
 			continue
 		}
@@ -71,6 +80,33 @@ func send(ctx context.Context, publisher *client.Publisher, config Config) error
 	}
 	if read < stored {
 		return fmt.Errorf("%q has stored %d orders, but its input has only %d; give it the same input again, or use another name", config.Name, stored, read)
+	}
+	return nil
+}
+
+// storedOrders is what the gateway's name has stored, less what has been purged since.
+type storedOrders struct {
+	reader *resume.Reader
+	next   *client.Message // read, and not yet compared
+}
+
+// check refuses to skip an order in the place of another one.
+func (s *storedOrders) check(ctx context.Context, number client.Sequence, order book.Order) error {
+	if s.next == nil || s.next.Sequence < number {
+		message, err := s.reader.Next(ctx)
+		if errors.Is(err, io.EOF) {
+			return errors.New("the stored orders are purged, so the input cannot be compared with them; use another name")
+		} else if err != nil {
+			return err
+		}
+		s.next = &message
+	}
+	// The last field is when it was sent, which differs with each try.
+	encoded := order.Append(nil)
+	terms := encoded[:bytes.LastIndexByte(encoded, ',')+1]
+	if s.next.Sequence == number && !bytes.HasPrefix(s.next.Data, terms) {
+		return fmt.Errorf("order %d of the input is not the one that %q has stored; give it the same input again, or use another name",
+			number+1, s.next.Producer)
 	}
 	return nil
 }

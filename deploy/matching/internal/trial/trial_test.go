@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/deploy/matching/internal/feed"
+	"github.com/tapedeck/tapedeck/deploy/matching/internal/gateway"
 	"github.com/tapedeck/tapedeck/deploy/matching/internal/market"
 )
 
@@ -133,6 +135,19 @@ func TestAFrozenGatewayGetsNothingStored(t *testing.T) {
 	frozen.kill()
 	must(t, s.closeMarket())
 	must(t, s.check())
+}
+
+func TestAGatewayWithAnotherInputSkipsNothing(t *testing.T) {
+	s := newScene(t)
+	first := s.started(s.startGateway("g1"))
+	s.grows(s.orders)
+	s.finish(first)
+	before := s.end(s.orders)
+	other := gateway.Config{Market: marketName, Name: "g1", Feed: feed.Generate("another day"), Report: func(market.Event) {}}
+	err := gateway.Run(t.Context(), s.client, other)
+	if after := s.end(s.orders); after != before || !strings.Contains(fmt.Sprint(err), "order 1 of the input") {
+		t.Fatalf("the orders went from %d to %d, and the gateway: %v", before, after, err)
+	}
 }
 
 func TestAFrozenEngineGetsNothingStored(t *testing.T) {

@@ -5,17 +5,22 @@ import "slices"
 // harmed counts the members that may have lacked some of a channel's acknowledged messages at some
 // time in the interval. A healthy cluster has made good all but rot.
 func (h *History) harmed(channel string, during Interval) int {
-	members := map[string]bool{}
+	members, onlyTorn := map[string]bool{}, true
 	for _, f := range h.Faults {
 		madeGood := f.Harm != Rots && slices.ContainsFunc(h.Healthy, func(status Interval) bool {
 			return f.Return < status.Call && status.Return < during.Call
 		})
-		if f.Harm == "" || f.Harm == LosesUnsynced && h.Levels[channel] > 0 || f.Call > during.Return || madeGood {
+		if f.Harm == "" || f.Call > during.Return || madeGood {
 			continue
 		}
+		onlyTorn = onlyTorn && f.Harm == LosesUnsynced && h.Levels[channel] > 0
 		for _, member := range f.Members {
 			members[member] = true
 		}
+	}
+	// A power loss takes nothing that was synced, but its torn tail is no proof of that beside other harm.
+	if onlyTorn {
+		return 0
 	}
 	return len(members)
 }
@@ -33,7 +38,10 @@ func (h *History) checkCauses(v *verdict) {
 		}
 	}
 	for _, loss := range h.Losses {
-		if !h.MayHaveLost(loss.Channel, loss.Interval) {
+		switch {
+		case loss.Found && !slices.ContainsFunc(h.Faults, func(f Fault) bool { return f.Harm == DropsSyncs }):
+			v.add(Causeless, "a member has found a loss at %d of recording %d, but no disk had lied", loss.Position, loss.Recording)
+		case !loss.Found && !h.MayHaveLost(loss.Channel, loss.Interval):
 			v.add(Causeless, "recording %d notes a loss at %d, but no majority had lost anything", loss.Recording, loss.Position)
 		}
 	}

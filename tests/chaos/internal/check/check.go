@@ -17,6 +17,7 @@ const (
 	Uncommitted     Rule = "a reader saw what was not committed"
 	Resurrected     Rule = "a truncated message came back"
 	TimeWentBack    Rule = "time went back"
+	Misdated        Rule = "a stamp is not from the time when its message was sent"
 	Disagreement    Rule = "members disagree"
 	Causeless       Rule = "a block, loss or error had no cause"
 	NotLinearizable Rule = "the catalog is not linearizable"

@@ -54,7 +54,11 @@ func (h *History) harm(at time.Duration, harm Harm, members ...string) {
 func (h *History) block() { h.Blocks = []Block{{Interval: during(50, 51), Channel: "orders"}} }
 
 func (h *History) acceptLoss(position Position) {
-	h.Losses = []Loss{{during(50, 51), "orders", 1, position}}
+	h.Losses = []Loss{{during(50, 51), "orders", 1, position, false}}
+}
+
+func (h *History) findLoss(position Position) {
+	h.Losses = []Loss{{during(30, 51), "orders", 1, position, true}}
 }
 
 // sound has three acknowledged messages, which every member holds.
@@ -79,19 +83,24 @@ func TestViolationsAreCaught(t *testing.T) {
 		want  Rule
 		spoil func(*History)
 	}{
-		"a lost tail":            {LostMessage, func(h *History) { h.finally(0, 1) }},
-		"an overwritten message": {LostMessage, func(h *History) { h.another(20, 2, "", 0) }},
-		"a short replay":         {LostMessage, func(h *History) { h.Reads = append(h.Reads, read(20, 0)) }},
-		"a stop short of an ack": {LostMessage, func(h *History) { h.do(20, Stop, 0, OK, Description{ID: 1, End: 2, Stopped: true}) }},
-		"a loss below a cut":     {LostMessage, func(h *History) { h.truncate(20, 2, OK); h.finally(0) }},
-		"a loss after a cut":     {LostMessage, func(h *History) { h.truncate(2, 0, OK); h.finally(0) }},
-		"a refused cut":          {LostMessage, func(h *History) { h.truncate(20, 2, Unavailable); h.finally(0, 1) }},
-		"a head nobody purged":   {LostMessage, func(h *History) { h.Reads = h.Reads[:1]; h.Reads[0].From, h.Reads[0].Seen = 1, h.Reads[0].Seen[1:] }},
-		"a duplicate":            {Repeated, func(h *History) { h.finally(0, 1, 2, 2) }},
-		"a wrong position":       {Moved, func(h *History) { h.Sends[2].Position = 7 }},
-		"a swap":                 {Reordered, func(h *History) { h.finally(0, 2, 1) }},
-		"swapped acks":           {Reordered, func(h *History) { h.Reads, h.Sends[1].Position, h.Sends[2].Position = nil, 2, 1 }},
-		"a skipped position":     {Reordered, func(h *History) { h.Reads[0].Seen[2].Position = 3 }},
+		"a lost tail":                {LostMessage, func(h *History) { h.finally(0, 1) }},
+		"an overwritten message":     {LostMessage, func(h *History) { h.another(20, 2, "", 0) }},
+		"a short replay":             {LostMessage, func(h *History) { h.Reads = append(h.Reads, read(20, 0)) }},
+		"a stop short of an ack":     {LostMessage, func(h *History) { h.do(20, Stop, 0, OK, Description{ID: 1, End: 2, Stopped: true}) }},
+		"a loss below a cut":         {LostMessage, func(h *History) { h.truncate(20, 2, OK); h.finally(0) }},
+		"a loss after a cut":         {LostMessage, func(h *History) { h.truncate(2, 0, OK); h.finally(0) }},
+		"a refused cut":              {LostMessage, func(h *History) { h.truncate(20, 2, Unavailable); h.finally(0, 1) }},
+		"a head nobody purged":       {LostMessage, func(h *History) { h.Reads = h.Reads[:1]; h.Reads[0].From, h.Reads[0].Seen = 1, h.Reads[0].Seen[1:] }},
+		"a lie that went unreported": {LostMessage, func(h *History) { h.harm(30, DropsSyncs, "n1"); h.finally(0, 1) }},
+		"a stale stopped recording":  {LostMessage, func(h *History) { h.do(5, Stop, 0, OK); h.do(7, Extend, 0, OK); h.Reads = append(h.Reads, read(20)) }},
+		"a stamp from the future":    {Misdated, func(h *History) { h.Reads[0].Seen[2].Stamp = int64(time.Hour) }},
+		"a stamp from the past":      {Misdated, func(h *History) { h.Began = int64(time.Hour) }},
+		"a found loss with no lie":   {Causeless, func(h *History) { h.harm(30, LosesUnsynced, "n1", "n2"); h.findLoss(2) }},
+		"a duplicate":                {Repeated, func(h *History) { h.finally(0, 1, 2, 2) }},
+		"a wrong position":           {Moved, func(h *History) { h.Sends[2].Position = 7 }},
+		"a swap":                     {Reordered, func(h *History) { h.finally(0, 2, 1) }},
+		"swapped acks":               {Reordered, func(h *History) { h.Reads, h.Sends[1].Position, h.Sends[2].Position = nil, 2, 1 }},
+		"a skipped position":         {Reordered, func(h *History) { h.Reads[0].Seen[2].Position = 3 }},
 		"a fence that leaks": {Reordered, func(h *History) {
 			for i := range h.Sends {
 				h.Sends[i].Name = "gateway"
@@ -162,6 +171,7 @@ func TestWhatIsAllowedPasses(t *testing.T) {
 			h.do(30, List, 0, OK, active)
 			h.do(40, List, 0, OK, stopped)
 		},
+		"a reported lie":        func(h *History) { h.harm(30, DropsSyncs, "n1"); h.findLoss(2); h.finally(0, 1) },
 		"a blocked end":         func(h *History) { h.do(20, List, 0, OK, Description{ID: 1, Blocked: true}) },
 		"a block after old rot": func(h *History) { h.harm(30, Rots, "n1"); h.Healthy = []Interval{during(40, 41)}; h.block() },
 		"a loss on a majority":  func(h *History) { h.harm(30, LosesUnsynced, "n1", "n2"); h.block(); h.acceptLoss(2); h.finally(0, 1) },

@@ -44,6 +44,8 @@ type Interval struct{ Call, Return time.Duration }
 // History is all that happened to one cluster.
 type History struct {
 	Members int
+	// Began is the true time, in Unix nanoseconds, from which all intervals count.
+	Began int64
 	// Levels gives each channel's sync level.
 	Levels     map[string]int
 	Sends      []Send
@@ -143,6 +145,8 @@ type Harm string
 const (
 	LosesUnsynced Harm = "loses unsynced data"
 	LosesAll      Harm = "loses all data"
+	// DropsSyncs is a loss that the member cannot know of, so the cluster may go on without messages.
+	DropsSyncs Harm = "loses synced data unseen"
 	// Rots may go unnoticed, so a healthy status does not show that it is over.
 	Rots Harm = "damages data"
 )
@@ -162,10 +166,12 @@ type Block struct {
 	Reason  string
 }
 
-// Loss is a possible loss that the catalog notes. Its interval is that of accepting it.
+// Loss is a loss that the catalog notes. Its interval is that of accepting it or, for one that a
+// member has found afterwards, that in which it may have happened.
 type Loss struct {
 	Interval
 	Channel   string
 	Recording Recording
 	Position  Position
+	Found     bool `json:",omitempty"`
 }

@@ -10,6 +10,7 @@ import (
 type tape struct {
 	*verdict
 	id         Recording
+	began      int64
 	sends      map[Message]Send
 	acked      []Send
 	reads      []Read
@@ -18,7 +19,7 @@ type tape struct {
 	facts      []fact
 }
 
-// cut is a truncation or an accepted loss: the only excuse for a committed message to go.
+// cut is a truncation or a reported loss: the only excuse for a committed message to go.
 type cut struct {
 	Interval
 	at      Position
@@ -51,7 +52,7 @@ func (f fact) broken() Rule {
 }
 
 func (h *History) tape(id Recording, v *verdict) *tape {
-	t := &tape{verdict: v, id: id, sends: map[Message]Send{}}
+	t := &tape{verdict: v, id: id, began: h.Began, sends: map[Message]Send{}}
 	for _, send := range filter(h.Sends, func(s Send) bool { return s.Recording == id }) {
 		if t.sends[send.Message] = send; send.Outcome == OK {
 			t.acked = append(t.acked, send)
@@ -98,6 +99,7 @@ func (t *tape) check() {
 	t.checkErrors()
 	for _, read := range t.reads {
 		t.checkOrder(read)
+		t.checkStamps(read)
 	}
 }
 
@@ -194,6 +196,17 @@ func (t *tape) checkOrder(read Read) {
 	}
 }
 
+// checkStamps insists that no wrong clock shows. Clocks within two seconds of each other agree.
+func (t *tape) checkStamps(read Read) {
+	const tolerance = 2500 * time.Millisecond
+	for _, seen := range read.Seen {
+		stamped, sent := time.Duration(seen.Stamp-t.began), t.sends[seen.Message].Call
+		if stamped < sent-tolerance || stamped > seen.At+tolerance {
+			t.report(Misdated, "position %d was sent after %v and read after %v, and is stamped %v", seen.Position, sent, seen.At, stamped)
+		}
+	}
+}
+
 // checkEnds insists that every end that was reported covers all that was committed before.
 func (t *tape) checkEnds() {
 	covers := func(what string, during Interval, end Position) {
@@ -210,22 +223,10 @@ func (t *tape) checkEnds() {
 		}
 	}
 	for _, read := range t.reads {
-		if read.Outcome == OK && (read.Final || !t.mayHaveStoppedAt(read.end(), read.Return)) {
+		if read.Outcome == OK {
 			covers("a replay", read.Interval, read.end())
 		}
 	}
-}
-
-// mayHaveStoppedAt allows for a member without a leader, which serves a stopped recording as it
-// last knew it.
-func (t *tape) mayHaveStoppedAt(end Position, by time.Duration) bool {
-	return slices.ContainsFunc(t.operations, func(o Operation) bool {
-		if o.Call > by || o.Outcome != OK && o.Outcome != Unknown {
-			return false
-		}
-		told := len(o.Answer) == 1 && o.Answer[0].Stopped
-		return o.Verb == Stop && (!told || o.Answer[0].End == end) || o.Verb == Truncate && o.Position == end
-	})
 }
 
 func (t *tape) checkFinalCopies() {

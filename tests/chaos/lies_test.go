@@ -1,0 +1,131 @@
+//go:build linux
+
+package chaos
+
+import (
+	"errors"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/tests/internal/harness"
+)
+
+// This file has the faults in which a directory is not what its member left there.
+
+const exitCopy = 79
+
+// backup is a copy of a member's directory.
+type backup struct {
+	dir string
+	of  catalog.MemberID
+}
+
+// copyDirectory takes a snapshot of a member that is running.
+func (in *injection) copyDirectory(n *node) string {
+	dir := in.t.TempDir()
+	n.Freeze()
+	defer n.Thaw()
+	in.must(os.CopyFS(dir, os.DirFS(n.DataDir)))
+	return dir
+}
+
+// restore puts back a backup from the fault's beginning, or from an earlier one's.
+func restore(in *injection, n *node) func() {
+	if n.mayExit == n.Process() || !n.hasCatalog() {
+		return nil
+	}
+	if n.backup.of != n.ID() || in.random.IntN(2) == 0 {
+		n.backup = backup{in.copyDirectory(n), n.ID()}
+	}
+	return func() {
+		n.Kill()
+		in.must(errors.Join(os.RemoveAll(n.DataDir), os.CopyFS(n.DataDir, os.DirFS(n.backup.dir))))
+		if in.random.IntN(2) == 0 {
+			in.must(os.RemoveAll(n.RunDir))
+		}
+		n.syncDisk()
+		n.revive()
+	}
+}
+
+// clone starts a copy beside its original. That must be in reach, or the copy would rightly take its seat.
+func clone(in *injection) func() {
+	inTheNetwork := func(other *injection) bool { return len(other.held) == 0 }
+	if in.change != nil || slices.ContainsFunc(in.active, inTheNetwork) {
+		return nil
+	}
+	n := in.take(func(n *node) bool {
+		_, err := n.View()
+		return n.mayExit != n.Process() && err == nil
+	})
+	if n == nil {
+		return nil
+	}
+	args := []string{"serve", "--data", in.copyDirectory(n), "--run-dir", in.t.TempDir(), "--listen", "127.0.0.1:0"}
+	if got := harness.Spawn(in.t, harness.Command{Args: args}).Wait(); got.Code != exitCopy {
+		in.t.Errorf("a copy of %s gave %+v", n.Name, got)
+	}
+	return func() {}
+}
+
+// dropSyncs has one member's disk forget what it has synced of its segments, in a power loss. Half of
+// the others are down while it does, and the other half after, so that the cluster goes on without it.
+func dropSyncs(in *injection) func() {
+	if in.change != nil {
+		return nil
+	}
+	liar := in.take(expendable)
+	if liar == nil {
+		return nil
+	}
+	in.keepHistory()
+	var others []*node
+	for n := in.take(anyNode); n != nil; n = in.take(anyNode) {
+		others = append(others, n)
+	}
+	in.fault.Members = in.fault.Members[:1] // the others come to no harm
+	holders, laggards := others[:len(others)/2], others[len(others)/2:]
+	for _, n := range laggards {
+		n.Kill()
+	}
+	sizes := map[string]int64{}
+	for _, path := range liar.segments() {
+		if info, err := os.Stat(path); err == nil { // it may just have been purged
+			sizes[path] = info.Size()
+		}
+	}
+	pause(in.ctx, in.random, time.Second)
+	for _, n := range append([]*node{liar}, holders...) {
+		n.Kill()
+	}
+	in.must(os.RemoveAll(liar.RunDir))
+	for _, path := range liar.segments() {
+		in.must(rollBack(path, sizes[path]))
+	}
+	for _, n := range append([]*node{liar}, laggards...) {
+		n.revive()
+	}
+	return func() {
+		for _, n := range holders {
+			n.revive()
+		}
+	}
+}
+
+// rollBack leaves no more of a segment than it once had, and no index that knows better.
+func rollBack(segment string, size int64) error {
+	info, err := os.Stat(segment)
+	if err != nil || info.Size() <= size {
+		return err
+	}
+	if err := os.RemoveAll(strings.TrimSuffix(segment, ".seg") + ".idx"); err != nil {
+		return err
+	}
+	if size == 0 {
+		return os.Remove(segment)
+	}
+	return os.Truncate(segment, size)
+}
