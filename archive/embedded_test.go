@@ -322,6 +322,40 @@ func TestEmbeddedTellsDamageFromATornTailAfterACrash(t *testing.T) {
 	d.holds([]string{"a"})
 }
 
+func TestEmbeddedBlocksWhereSoundBatchesFollowAHole(t *testing.T) {
+	d := newDeck(t, catalog.SyncData, Options{})
+	for _, message := range kiloMessages("m", 3) {
+		d.append(message)
+	}
+	image := d.after(crashfs.Nothing)
+	delete(image, name(0, sidecarSuffix))
+	whole := image[name(0, segmentSuffix)]
+	middle := len(whole) / 2
+	image[name(0, segmentSuffix)] = whole[:middle] + string(make([]byte, 64)) + whole[middle+64:]
+	_, err := openDeck(t, image, Options{})
+	wantFault(t, err, fault.Blocked, 1)
+}
+
+func TestEmbeddedCursorFromAnUndoneHistoryIsLost(t *testing.T) {
+	d := newDeck(t, catalog.SyncData, Options{})
+	d.append("kept")
+	must(t, d.Close())
+	backup := d.after(crashfs.Nothing)
+	growFromBackup := func(messages ...string) *deck {
+		d, err := openDeck(t, backup, Options{})
+		must(t, err)
+		_, err = d.Start("orders", 1, StartOptions{})
+		must(t, err)
+		d.append(messages...)
+		return d
+	}
+	undone := growFromBackup("undone").replay(ReplayOptions{})
+	_, err := drain(t.Context(), undone)
+	must(t, err)
+	_, err = growFromBackup("other", "messages").Replay(1, ReplayOptions{From: new(undone.Cursor())})
+	wantFault(t, err, fault.Lost)
+}
+
 func TestEmbeddedUnsyncedCatalogNeverReusesASpan(t *testing.T) {
 	unsynced := Options{CatalogSyncLevel: new(catalog.SyncNone)}
 	d, err := openDeck(t, crashfs.Image{recordingsDir + "/": ""}, unsynced)

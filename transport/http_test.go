@@ -9,6 +9,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"syscall"
 	"testing"
@@ -198,5 +199,21 @@ func TestUpgradeOnTheWire(t *testing.T) {
 	}
 	if rest, err := io.ReadAll(conn.Raw()); string(rest) != "raw" {
 		t.Fatalf("got %q, %v", rest, err)
+	}
+}
+
+func TestOnlyAPeerMaySendUnknownFields(t *testing.T) {
+	peer := HandlePeer(64, func(_ *http.Request, in note) (note, error) { return in, nil })
+	for want, handler := range map[int]http.Handler{http.StatusOK: peer, http.StatusBadRequest: echo} {
+		routes := httptest.NewServer(handler)
+		response, err := routes.Client().Post(routes.URL, "application/json", strings.NewReader(`{"text":"hi","later":1}`))
+		if err != nil {
+			t.Fatal(err)
+		}
+		_ = response.Body.Close()
+		routes.Close()
+		if response.StatusCode != want {
+			t.Errorf("got status %d, want %d", response.StatusCode, want)
+		}
 	}
 }

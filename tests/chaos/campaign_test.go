@@ -52,8 +52,9 @@ func TestCampaign(t *testing.T) {
 
 // tally counts what a campaign did.
 type tally struct {
-	injected, skipped                       map[string]int
-	rounds, acked, read, operations, losses int
+	injected, skipped               map[string]int
+	rounds, acked, read, operations int
+	losses, found                   int
 }
 
 func (y *tally) print(elapsed time.Duration) {
@@ -63,6 +64,6 @@ func (y *tally) print(elapsed time.Duration) {
 		faults += y.injected[k.name]
 		fmt.Printf("%-20s %8d %8d\n", k.name, y.injected[k.name], y.skipped[k.name])
 	}
-	fmt.Printf("%d faults in %v and %d rounds; %d messages acknowledged, %d read, %d catalog operations, %d losses reported\n",
-		faults, elapsed.Round(time.Second), y.rounds, y.acked, y.read, y.operations, y.losses)
+	fmt.Printf("%d faults in %v and %d rounds; %d messages acknowledged, %d read, %d catalog operations, %d losses reported, %d of them found afterwards\n",
+		faults, elapsed.Round(time.Second), y.rounds, y.acked, y.read, y.operations, y.losses, y.found)
 }

@@ -64,7 +64,7 @@ func clone(in *injection) func() {
 	if n == nil {
 		return nil
 	}
-	args := []string{"serve", "--data", in.copyDirectory(n), "--run-dir", in.t.TempDir(), "--listen", "127.0.0.1:0"}
+	args := []string{"serve", "--name", n.Name, "--data", in.copyDirectory(n), "--run-dir", in.t.TempDir(), "--listen", "127.0.0.1:0"}
 	if got := harness.Spawn(in.t, harness.Command{Args: args}).Wait(); got.Code != exitCopy {
 		in.t.Errorf("a copy of %s gave %+v", n.Name, got)
 	}

@@ -170,6 +170,11 @@ func (r *round) judge() {
 	acked := len(slices.DeleteFunc(slices.Clone(h.Sends), func(s check.Send) bool { return s.Outcome != check.OK }))
 	y := r.total
 	y.rounds, y.acked, y.operations, y.losses = y.rounds+1, y.acked+acked, y.operations+len(h.Operations), y.losses+len(h.Losses)
+	for _, loss := range h.Losses {
+		if loss.Found {
+			y.found++
+		}
+	}
 	for _, read := range h.Reads {
 		y.read += len(read.Seen)
 	}
