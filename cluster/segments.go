@@ -77,7 +77,9 @@ func (e *epoch) detachRequest(r *http.Request, request api.At, purge bool) (clie
 		defer e.detaching.Unlock()
 		err := e.detach(r.Context(), mutation, *request.Position, purge)
 		if err == nil && !purge {
-			// The caller will copy the files next. A member answers this once it has moved them.
+			// The caller will copy the files next. The leader moves all of its own first, and the
+			// others answer this once they have. A failure shows in status.
+			_ = e.plane.Sweep()
 			e.gatherDetached(r.Context())
 		}
 		return err

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/tests/internal/harness"
@@ -213,6 +214,33 @@ func TestABackupOfARunningMemberIsNoticedWhenPutBackInPlace(t *testing.T) {
 	h.leader.Start()
 	mustNoteNoLoss(t, c)
 	c.Intact(h.Producer)
+}
+
+func TestASnapshotOfARunningMemberIsNoticedAfterAMinute(t *testing.T) {
+	if !harness.Long() {
+		t.Skip("it takes a minute; run make test-long")
+	}
+	t.Parallel()
+	c := harness.New(t, harness.Options{})
+	m, p := c.Members[0], c.Producer(c.Record("orders", client.StartOptions{SyncLevel: 2}), harness.Load{}).Send(10)
+	counted := func(number string) string { return `"member":"` + string(m.ID()) + `","start":{"number":` + number }
+	awaitLogged(t, c.Members, counted("1"), 1)
+	m.Freeze()
+	snapshot := backUp(t, m)
+	lineage := filepath.Join(snapshot, "lineage")
+	harness.Must(t, errors.Join(os.Remove(lineage), os.Link(filepath.Join(m.DataDir, "lineage"), lineage)))
+	m.Thaw()
+	// One wait lasts a minute at most, so the first half of it is spent recording.
+	for began := time.Now(); time.Since(began) < 30*time.Second; {
+		p.Send(1)
+	}
+	awaitLogged(t, c.Members, counted("2"), 1)
+	m.Kill()
+	harness.Must(t, errors.Join(os.RemoveAll(m.RunDir), os.RemoveAll(m.DataDir), os.Rename(snapshot, m.DataDir)))
+	m.Start()
+	awaitLogged(t, c.Members[:1], "knows of a later start", 1)
+	mustNoteNoLoss(t, c)
+	c.Intact(p.Send(1))
 }
 
 func TestLostCatalogEntriesAreNotedByTheMemberThatHasThem(t *testing.T) {
