@@ -57,7 +57,10 @@ func (c *Client) SaveSnapshot(ctx context.Context, id RecordingID, name string, 
 	if err != nil {
 		return Snapshot{}, err
 	}
-	saved, err := s.save(ctx, own.ID, at, state)
+	var saved Snapshot
+	if err = s.prepare(ctx, lingering, own.ID, at); err == nil {
+		saved, err = s.save(ctx, own.ID, at, state)
+	}
 	if err != nil && !errors.Is(err, ErrOutcomeUnknown) {
 		giveUp()
 		if s.discard(lingering, own.ID) == nil {
@@ -103,20 +106,34 @@ func (s shelf) checkNewest(ctx context.Context, found contents, at Cursor) error
 	return nil
 }
 
-func (s shelf) save(ctx context.Context, own RecordingID, at Cursor, state io.Reader) (Snapshot, error) {
+// prepare comes before the first chunk. The hold is set under lingering, so that it cannot arrive
+// after a cancelled save has released it.
+func (s shelf) prepare(ctx, lingering context.Context, own RecordingID, at Cursor) error {
 	// Sweeping first bounds the disk even if every writer dies half way.
 	found, err := s.sweep(ctx, own, at)
 	if err == nil {
 		err = s.checkNewest(ctx, found, at)
 	}
-	if err != nil {
-		return Snapshot{}, err
+	if err == nil {
+		// Without it, retention could pass the cursor while a large state is being written.
+		_, err = s.client.Hold(lingering, s.recording, s.hold(own), at.Position)
 	}
+	return notSaved(ctx, err)
+}
+
+// notSaved is for a failure before the seal was sent. Whatever became of that step, there is no snapshot.
+func notSaved(ctx context.Context, err error) error {
+	switch {
+	case !errors.Is(err, ErrOutcomeUnknown):
+		return err
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
+	}
+	return fault.New(fault.Unavailable, "the snapshot was not saved, since a step towards it got no answer; try again")
+}
+
+func (s shelf) save(ctx context.Context, own RecordingID, at Cursor, state io.Reader) (Snapshot, error) {
 	var stopped Recording
-	// The hold comes first, or retention could pass the cursor while a large state is being written.
-	if _, err := s.client.Hold(ctx, s.recording, s.hold(own), at.Position); err != nil {
-		return Snapshot{}, err
-	}
 	sealed, err := s.write(ctx, own, at, state)
 	if err == nil {
 		// With the seal stored, the next save would make this one visible if this stop did not.
@@ -141,7 +158,7 @@ func (s shelf) overtaken() error {
 func (s shelf) write(ctx context.Context, own RecordingID, at Cursor, state io.Reader) (sealed seal, err error) {
 	publisher, err := s.client.Publisher(ctx, own, PublisherOptions{Expect: new(Position(0))})
 	if err != nil {
-		return sealed, s.explain(err)
+		return sealed, notSaved(ctx, s.explain(err))
 	}
 	defer publisher.Close(ctx)
 	sealed, sum := seal{recording: s.recording, cursor: at}, sha256.New()
@@ -158,7 +175,7 @@ func (s shelf) write(ctx context.Context, own RecordingID, at Cursor, state io.R
 		sum.Write(chunk[partHeaderSize:filled])
 		sealed.size += int64(filled - partHeaderSize)
 		if _, err := publisher.PublishAsync(ctx, chunk[:filled]); err != nil {
-			return sealed, s.explain(err)
+			return sealed, notSaved(ctx, s.explain(err))
 		}
 	}
 	sum.Sum(sealed.sum[:0])
