@@ -1,6 +1,7 @@
 package tests
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -86,9 +87,14 @@ func upgradeAllAndGoBack(u *upgrade) {
 
 func (u *upgrade) awaitFormat(format catalog.Format, shown string) {
 	u.t.Helper()
-	u.c.WaitStatus(fmt.Sprint("format ", format), func(s client.Status) bool { return s.Format == format })
-	if got := u.c.Run("", "status").Stdout; !strings.Contains(got, shown) {
-		u.t.Errorf("status does not say %q: %s", shown, got)
+	u.c.WaitStatus(fmt.Sprint("format ", format), func(s client.Status) bool { return cmp.Or(s.Format, catalog.Format1) == format })
+	for _, m := range u.c.Members {
+		harness.Eventually(u.t, m.Name+"'s status to say "+shown, func() error {
+			if got := u.c.Run("", "status", "--cluster", m.Address).Stdout; !strings.Contains(got, shown) {
+				return errors.New(got)
+			}
+			return nil
+		})
 	}
 }
 

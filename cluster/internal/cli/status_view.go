@@ -10,6 +10,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/cluster"
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 )
@@ -72,7 +73,12 @@ func (v *statusView) format() string {
 	format := cmp.Or(v.Format, catalog.Format1)
 	var holding []string
 	for _, member := range v.Members {
-		if format < catalog.NewestFormat && member.MaxFormat <= format {
+		holds := member.MaxFormat <= format
+		if v.Format == 0 {
+			// The member that has answered knows nothing of formats, and passes on only the versions.
+			holds = member.Version != cluster.Version
+		}
+		if format < catalog.NewestFormat && holds {
 			holding = append(holding, member.Name)
 		}
 	}
