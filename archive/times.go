@@ -74,7 +74,7 @@ func (l *Log) checkTimeOrder(segments []Segment) error {
 	return nil
 }
 
-// TimeAt returns the time of the first message of the segment that begins at a position.
+// TimeAt returns the time of the message at a position. The first of a segment needs no read.
 func (l *Log) TimeAt(first batch.Position) (batch.Time, error) {
 	if index := l.indexOf(first); len(index) > 0 && index[0].Position == first {
 		return index[0].Time, nil

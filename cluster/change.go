@@ -32,7 +32,10 @@ func (e *epoch) driveMembership() {
 		}
 		// This is read before the reports, so that they show whatever damage the check has found.
 		checking := lastCopy != nil && !lastCopy.done.Load()
-		detached := e.gatherDetached(e.ctx)
+		var detached detachedHolders
+		if c.Change.Remove != "" {
+			detached = e.gatherDetached(e.ctx)
+		}
 		found, err := e.gatherReports(e.ctx, c.Index)
 		if err != nil {
 			return

@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 
@@ -35,14 +36,14 @@ func (c *Catalog) Named(channel string, stream *StreamID) (*Recording, error) {
 			"there is no recording of channel %q on stream %d; list the recordings to see what there is", channel, *stream)
 	}
 	var newest *Recording
-	var active []StreamID
+	var active []*Recording
 	for _, r := range c.Recordings {
 		if r.Channel != channel {
 			continue
 		}
 		newest = r
 		if !r.Stopped {
-			active = append(active, r.Stream)
+			active = append(active, r)
 		}
 	}
 	switch {
@@ -51,12 +52,12 @@ func (c *Catalog) Named(channel string, stream *StreamID) (*Recording, error) {
 	case len(active) == 0:
 		return newest, nil
 	case len(active) == 1:
-		return c.Current(channel, active[0]), nil
+		return active[0], nil
 	}
-	slices.Sort(active)
+	slices.SortFunc(active, func(a, b *Recording) int { return cmp.Compare(a.Stream, b.Stream) })
 	return nil, fault.New(fault.Invalid,
 		"channel %q is active on %d streams, among them %d and %d; name one with --stream, or give a recording's id",
-		channel, len(active), active[0], active[1])
+		channel, len(active), active[0].Stream, active[1].Stream)
 }
 
 // CheckUnambiguous refuses a number, as a user has typed it, that is also the name of a channel and

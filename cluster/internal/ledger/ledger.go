@@ -38,7 +38,7 @@ type Standing uint8
 const (
 	Trusted Standing = iota
 	// Unsure means that nothing shows a loss and nothing rules one out. Its word counts only once
-	// every voter has given theirs.
+	// every voter has given theirs, and none is suspect.
 	Unsure
 	Suspect
 )
