@@ -3,6 +3,7 @@ package archive
 import (
 	"cmp"
 	"math"
+	"slices"
 	"sort"
 	"time"
 
@@ -76,8 +77,11 @@ func (l *Log) checkTimeOrder(segments []Segment) error {
 
 // TimeAt returns the time of the message at a position. The first of a segment needs no read.
 func (l *Log) TimeAt(first batch.Position) (batch.Time, error) {
-	if index := l.indexOf(first); len(index) > 0 && index[0].Position == first {
-		return index[0].Time, nil
+	// Asked about the middle of the newest segment, indexOf would scan all of it for an index.
+	if beginsSegment := slices.ContainsFunc(l.Segments(), func(s Segment) bool { return s.First == first }); beginsSegment {
+		if index := l.indexOf(first); len(index) > 0 && index[0].Position == first {
+			return index[0].Time, nil
+		}
 	}
 	reader := l.NewReader(catalog.Cursor{Position: first})
 	defer reader.Close()
