@@ -6,6 +6,7 @@ FUZZTIME ?= 5m
 IMAGE ?= tapedeck
 VERSION := $(shell sed -n 's/^const Version = "\(.*\)"/\1/p' cluster/*.go)
 RELEASES := $(foreach arch,amd64 arm64,tapedeck-$(VERSION)-linux-$(arch))
+LIST_RELEASE_FILES := git ls-files README.md docs deploy/config deploy/systemd deploy/monitoring ':!*.go'
 
 .PHONY: build demo matching test test-long test-deploy chaos fuzz lint bench image image-context release clean
 
@@ -72,11 +73,15 @@ release: $(RELEASES)
 	CGO_ENABLED=0 GOOS=darwin go build ./cluster/cmd/clusterctl ./cluster/client
 	cd dist && sha256sum $(RELEASES:=.tar.gz) >SHA256SUMS
 
-.PHONY: $(RELEASES)
+# What an archive holds beside the binary. tests/manual checks the manual's links against this list.
+release-files:
+	@$(LIST_RELEASE_FILES)
+
+.PHONY: release-files $(RELEASES)
 $(RELEASES): tapedeck-$(VERSION)-linux-%:
 	rm -rf dist/$@
 	CGO_ENABLED=0 GOOS=linux GOARCH=$* go build -trimpath -ldflags '-s -w' -o dist/$@/clusterctl ./cluster/cmd/clusterctl
-	git ls-files README.md docs deploy/config deploy/systemd deploy/monitoring ':!*.go' | xargs cp --parents -t dist/$@
+	$(LIST_RELEASE_FILES) | xargs cp --parents -t dist/$@
 	tar -C dist --sort=name --owner=0 --group=0 --numeric-owner --mode=u=rwX,go=rX \
 		--mtime=@$$(git log -1 --format=%ct) -czf dist/$@.tar.gz $@
 	rm -r dist/$@

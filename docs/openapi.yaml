@@ -3,7 +3,7 @@ info:
   title: Tapedeck
   version: "1"
   description: |
-    Every member serves all of these on its one port, and passes on what only the leader can answer. http.md is the
+    Every member serves all of these on its one port, and passes on what only the leader can answer. use/http.md is the
     guide. x-role is the least role that an operation needs on a cluster with credentials. A client certificate serves
     in place of a token.
 
@@ -929,7 +929,7 @@ components:
           type: object
           required: [code, message]
           properties:
-            code: {type: string, description: One of those in http.md. Later releases may add more.}
+            code: {type: string, description: One of those in use/http.md. Later releases may add more.}
             message: {type: string}
             position: {$ref: "#/components/schemas/Position"}
     Message:

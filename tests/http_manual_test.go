@@ -16,7 +16,7 @@ func TestTheHTTPManualsExamples(t *testing.T) {
 	if _, err := exec.LookPath("curl"); err != nil {
 		t.Skip("curl is not installed")
 	}
-	manual, err := os.ReadFile("../docs/http.md")
+	manual, err := os.ReadFile("../docs/use/http.md")
 	harness.Must(t, err)
 	var script, want string
 	for _, block := range regexp.MustCompile("(?s)```console\n(.*?)```").FindAllStringSubmatch(string(manual), -1) {

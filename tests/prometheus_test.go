@@ -51,7 +51,7 @@ func TestAlertRules(t *testing.T) {
 	t.Parallel()
 	const alert = `Tapedeck[A-Z]\w+`
 	alerts := distinctMatches(alert, monitoringFile(t, "alerts.yml"))
-	for _, file := range []string{"alerts_test.yml", "../../docs/monitoring.md"} {
+	for _, file := range []string{"alerts_test.yml", "../../docs/operate/monitoring.md"} {
 		if named := distinctMatches(alert, monitoringFile(t, file)); !slices.Equal(named, alerts) {
 			t.Errorf("%s names %v, and the alerts are %v", file, named, alerts)
 		}
@@ -111,7 +111,7 @@ func TestPrometheusScrapesACluster(t *testing.T) {
 		exported = append(exported, series.Metric["__name__"])
 	}
 	const metric = `\b(tapedeck|process|go)_\w+`
-	dashboard, manual := monitoringFile(t, "dashboard.json"), monitoringFile(t, "../../docs/monitoring.md")
+	dashboard, manual := monitoringFile(t, "dashboard.json"), monitoringFile(t, "../../docs/operate/monitoring.md")
 	for _, name := range distinctMatches(metric, dashboard+monitoringFile(t, "alerts.yml")) {
 		if !slices.Contains(exported, name) {
 			t.Errorf("no member exports %s", name)

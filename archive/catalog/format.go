@@ -10,7 +10,7 @@ import (
 // which only rises, and only once every member can read it.
 type Format uint8
 
-// The formats. docs/formats.md lists what each one adds.
+// The formats. docs/internals/formats.md lists what each one adds.
 const (
 	Format1 Format = 1
 	Format2 Format = 2

@@ -1,5 +1,5 @@
 # Three members with TLS on one host. Run "make image" and ./certs.sh first.
-# docs/deployment.md explains the variables.
+# docs/operate/deployment.md explains the variables.
 
 x-container: &container
   image: ${TAPEDECK_IMAGE:-tapedeck}

@@ -1,5 +1,5 @@
 // Command matching is a replicated matching engine built on the Tapedeck client: its gateway, its
-// engine, and a trial that runs them through faults. docs/matching.md walks through it.
+// engine, and a trial that runs them through faults. docs/use/matching.md walks through it.
 package main
 
 import (

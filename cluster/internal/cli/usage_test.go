@@ -53,7 +53,7 @@ func TestCompletion(t *testing.T) {
 }
 
 func TestDocsNameEveryCommand(t *testing.T) {
-	docs, err := os.ReadFile("../../../docs/cli.md")
+	docs, err := os.ReadFile("../../../docs/use/cli.md")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -61,7 +61,7 @@ func TestDocsNameEveryCommand(t *testing.T) {
 	visit = func(cmd *cobra.Command) {
 		name := strings.TrimPrefix(cmd.CommandPath(), "clusterctl ")
 		if cmd.HasParent() && !strings.Contains(string(docs), "`"+name) {
-			t.Errorf("docs/cli.md does not name %q", name)
+			t.Errorf("docs/use/cli.md does not name %q", name)
 		}
 		if name != "completion" {
 			for _, child := range cmd.Commands() {

@@ -55,7 +55,7 @@ func (m *Member) LosePower(id client.RecordingID, acknowledged client.Position) 
 
 // dropUnsynced returns the bytes that it cut. A segment that was never synced loses its name too.
 func dropUnsynced(segment string) ([]byte, error) {
-	const syncedSizeAt = 16 // in an index file; see docs/formats.md
+	const syncedSizeAt = 16 // in an index file; see docs/internals/formats.md
 	data, err := os.ReadFile(segment)
 	if err != nil {
 		return nil, err

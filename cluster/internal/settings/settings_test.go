@@ -106,17 +106,17 @@ func TestEveryFieldIsASetting(t *testing.T) {
 }
 
 func TestDocsListEverySettingWithItsDefault(t *testing.T) {
-	docs, err := os.ReadFile("../../../docs/settings.md")
+	docs, err := os.ReadFile("../../../docs/operate/settings.md")
 	if err != nil {
 		t.Fatal(err)
 	}
 	table := Bind(pflag.NewFlagSet("", pflag.ContinueOnError)).table()
 	for _, entry := range table {
 		if row := fmt.Sprintf("\n| `%s` | %s |", entry.key, cmp.Or(entry.value.String(), "none")); !strings.Contains(string(docs), row) {
-			t.Errorf("docs/settings.md lacks the row %q", row)
+			t.Errorf("docs/operate/settings.md lacks the row %q", row)
 		}
 	}
 	if rows := strings.Count(string(docs), "\n| `"); rows != len(table) {
-		t.Errorf("docs/settings.md has %d rows for %d settings", rows, len(table))
+		t.Errorf("docs/operate/settings.md has %d rows for %d settings", rows, len(table))
 	}
 }

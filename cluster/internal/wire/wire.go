@@ -1,4 +1,4 @@
-// Package wire is the frames on the publish, replay and follow streams. docs/formats.md draws them.
+// Package wire is the frames on the publish, replay and follow streams. docs/internals/formats.md draws them.
 //
 // A publish or replay stream begins with Open and its answer, Opened or Error, all in JSON. After
 // that a frame is a batch, or four little-endian uint64 fields and perhaps batches.
