@@ -1,3 +1,4 @@
+// Package archive records messages in one directory, inside the calling process.
 package archive
 
 import (
@@ -12,6 +13,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/archive/store"
 )
 
 const defaultSegmentSize = 128 << 20
@@ -19,7 +21,7 @@ const defaultSegmentSize = 128 << 20
 // Archive is an archive embedded in one process, with no cluster around it. It is safe for
 // concurrent use. Its errors are those of package fault.
 type Archive struct {
-	store        *Store
+	store        *store.Store
 	catalogLevel catalog.SyncLevel
 	// failure is final: after a failed sync nobody knows what the disk holds.
 	failure atomic.Pointer[error]
@@ -75,7 +77,7 @@ func (a *Archive) Start(channel string, stream catalog.StreamID, options StartOp
 		return Recording{}, err
 	}
 	if a.tapes[outcome.Recording] == nil {
-		recording, _ := a.store.Catalog().Recording(outcome.Recording)
+		recording, _ := a.store.Applied().Recording(outcome.Recording)
 		log, err := a.store.OpenLog(recording, recording.Start, refuseLoss(recording))
 		if err != nil {
 			return Recording{}, a.fail(err)
@@ -111,7 +113,7 @@ func (a *Archive) Describe(id catalog.RecordingID) (Recording, error) {
 // List returns every recording, in order of id.
 func (a *Archive) List() ([]Recording, error) {
 	var all []Recording
-	for _, r := range a.store.Catalog().Recordings {
+	for _, r := range a.store.Applied().Recordings {
 		if described, err := a.Describe(r.ID); err == nil {
 			all = append(all, described)
 		} else if !errors.Is(err, fault.NotFound) {
@@ -157,7 +159,7 @@ func (a *Archive) Purge(id catalog.RecordingID) error {
 		if _, err := a.apply(catalog.Mutation{Recording: id, Purge: true}); err != nil {
 			return err
 		}
-		_, t.gone = a.store.Catalog().Recording(id)
+		_, t.gone = a.store.Applied().Recording(id)
 		a.mu.Lock()
 		delete(a.tapes, id)
 		a.mu.Unlock()
@@ -168,14 +170,14 @@ func (a *Archive) Purge(id catalog.RecordingID) error {
 // PurgeSegments deletes the segments before the one that holds a position, and returns the
 // recording's new start. The recording may be active.
 func (a *Archive) PurgeSegments(id catalog.RecordingID, before batch.Position) (start batch.Position, err error) {
-	var log *Log
+	var log *store.Log
 	err = a.change(id, func(t *tape) error {
 		log, start = t.log, t.recording.Start
 		if end := log.End(); before > end {
 			return fault.New(fault.OutOfRange, "position %d is past the end of recording %d; use one up to %d", before, id, end).At(end)
 		}
 		segments := log.Segments()
-		at := segmentAt(segments, before)
+		at := store.SegmentAt(segments, before)
 		if at < 0 || segments[at].First <= start {
 			return nil
 		}
@@ -188,7 +190,7 @@ func (a *Archive) PurgeSegments(id catalog.RecordingID, before batch.Position) (
 	}
 	// Deleting is slow, so appends do not wait for it. If the log was closed meanwhile, Purge or
 	// the next Open deletes the files.
-	if err := log.Sweep(); !errors.Is(err, errClosed) {
+	if err := log.Sweep(); !errors.Is(err, store.ErrLogClosed) {
 		return start, err
 	}
 	return start, nil
@@ -203,7 +205,7 @@ func (a *Archive) tape(id catalog.RecordingID) (*tape, error) {
 	if t := a.tapes[id]; t != nil {
 		return t, nil
 	}
-	_, err := a.store.Catalog().Recording(id)
+	_, err := a.store.Applied().Recording(id)
 	return nil, cmp.Or(err, error(fault.New(fault.NotFound, "recording %d has not started yet", id)))
 }
 
@@ -234,7 +236,7 @@ func (a *Archive) mutate(t *tape, m catalog.Mutation) error {
 }
 
 func (a *Archive) reconcile(t *tape) error {
-	t.recording, _ = a.store.Catalog().Recording(t.recording.ID)
+	t.recording, _ = a.store.Applied().Recording(t.recording.ID)
 	if err := t.log.Reconcile(t.recording, refuseLoss(t.recording)); err != nil {
 		return a.fail(err)
 	}
@@ -242,14 +244,14 @@ func (a *Archive) reconcile(t *tape) error {
 }
 
 func (a *Archive) apply(m catalog.Mutation) (catalog.Outcome, error) {
-	return a.applyAt(a.store.Catalog().Index+1, m)
+	return a.applyAt(a.store.Applied().Index+1, m)
 }
 
 func (a *Archive) applyAt(index catalog.Index, m catalog.Mutation) (catalog.Outcome, error) {
 	if err := a.failed(); err != nil {
 		return catalog.Outcome{}, err
 	}
-	m.Epoch, m.Time = a.store.Catalog().Epoch.Number, batch.Time(time.Now().UnixNano())
+	m.Epoch, m.Time = a.store.Applied().Epoch.Number, batch.Time(time.Now().UnixNano())
 	outcome, err := a.store.Apply(index, m)
 	if err == nil && a.catalogLevel == catalog.SyncAll {
 		err = a.syncCatalog() // bbolt itself goes only as far as fdatasync

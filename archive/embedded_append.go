@@ -10,6 +10,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/archive/store"
 	"github.com/tapedeck/tapedeck/archive/vfs"
 )
 
@@ -21,7 +22,7 @@ const (
 
 // tape is one recording of an Archive.
 type tape struct {
-	log *Log
+	log *store.Log
 
 	// life is shared by each append and each read, and taken whole by a change to the recording.
 	life      sync.RWMutex

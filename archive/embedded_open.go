@@ -3,13 +3,11 @@ package archive
 import (
 	"cmp"
 	"errors"
-	"fmt"
-	"os"
-	"path/filepath"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/archive/store"
 	"github.com/tapedeck/tapedeck/archive/vfs"
 )
 
@@ -46,12 +44,12 @@ func Open(dir string, options Options) (*Archive, error) {
 	if a.catalogLevel > catalog.SyncAll {
 		return nil, fault.New(fault.Invalid, "catalog sync level %d does not exist; use 0, 1 or 2", a.catalogLevel)
 	}
-	if member, found := memberOf(dir); found {
+	if member, found := store.MemberOf(dir); found {
 		return nil, errMembersDirectory(dir, member)
 	}
 	var err error
-	a.store, err = OpenStore(dir, StoreOptions{
-		fs: options.fs, OnFailure: func(err error) { _ = a.fail(err) }, catalogUnsynced: a.catalogLevel == catalog.SyncNone,
+	a.store, err = store.OpenStore(dir, store.StoreOptions{
+		FS: options.fs, OnFailure: func(err error) { _ = a.fail(err) }, CatalogUnsynced: a.catalogLevel == catalog.SyncNone,
 	})
 	if err != nil {
 		return nil, err
@@ -71,12 +69,12 @@ func errMembersDirectory(dir string, member catalog.MemberID) error {
 
 // admit makes the refusals that need only the catalog.
 func (a *Archive) admit(acceptLoss bool) error {
-	c := a.store.Catalog()
+	c := a.store.Applied()
 	switch leader := c.Epoch.Leader; {
 	case leader == whileUnsynced && !acceptLoss:
-		return fault.New(fault.Blocked, "%s was not closed and its catalog was at sync level 0, so recordings may have been lost; set AcceptLoss to go on with what is left", a.store.dir)
+		return fault.New(fault.Blocked, "%s was not closed and its catalog was at sync level 0, so recordings may have been lost; set AcceptLoss to go on with what is left", a.store.Dir())
 	case leader != "" && leader != whileOpen && leader != whileUnsynced && leader != whileClosed:
-		return errMembersDirectory(a.store.dir, leader)
+		return errMembersDirectory(a.store.Dir(), leader)
 	}
 	for _, r := range c.Recordings {
 		if r.SyncLevel > a.catalogLevel {
@@ -84,7 +82,7 @@ func (a *Archive) admit(acceptLoss bool) error {
 		}
 		if leftUnsynced(r) && !acceptLoss {
 			return fault.New(fault.Blocked, "%s was not closed while recording %d (%q) was active at sync level 0, so its last messages may have been lost; set AcceptLoss to go on with what is left",
-				a.store.dir, r.ID, r.Channel)
+				a.store.Dir(), r.ID, r.Channel)
 		}
 	}
 	return nil
@@ -97,12 +95,12 @@ func leftUnsynced(r *catalog.Recording) bool {
 // resume recovers every recording and begins a new span in the active ones, so that no cursor from
 // before a power loss can match what is appended after it.
 func (a *Archive) resume(acceptLoss bool) error {
-	if c := a.store.Catalog(); c.Epoch.Leader == whileUnsynced {
+	if c := a.store.Applied(); c.Epoch.Leader == whileUnsynced {
 		if _, err := a.applyAt(c.Index+lostIndexes, catalog.Mutation{OpenEpoch: &catalog.OpenEpoch{Leader: whileUnsynced}}); err != nil {
 			return err
 		}
 	}
-	for _, r := range a.store.Catalog().Recordings {
+	for _, r := range a.store.Applied().Recordings {
 		if err := a.recoverTape(r, acceptLoss); err != nil {
 			return err
 		}
@@ -163,13 +161,13 @@ func (a *Archive) clearStrays(acceptLoss bool) error {
 	if err != nil {
 		return err
 	}
-	c := a.store.Catalog()
+	c := a.store.Applied()
 	for _, id := range stored {
-		switch dir := a.store.recordingDir(id); {
+		switch dir := a.store.RecordingDir(id); {
 		case id <= c.LastRecording:
 			err = a.store.RemoveRecording(id)
 		case acceptLoss:
-			err = errors.Join(a.store.fs.Rename(dir, fmt.Sprintf("%s.lost-%d", dir, c.Index)), a.store.fs.SyncDir(filepath.Dir(dir)))
+			err = a.store.SetRecordingAside(id)
 		default:
 			err = fault.New(fault.Blocked, "the catalog has lost the recording in %s; restore the catalog, or set AcceptLoss to move that folder aside", dir)
 		}
@@ -184,7 +182,7 @@ func (a *Archive) clearStrays(acceptLoss bool) error {
 // catalog too, whatever its level.
 func (a *Archive) beginEpoch(leader catalog.MemberID) error {
 	var starts []catalog.StartSpan
-	for _, r := range a.store.Catalog().Recordings {
+	for _, r := range a.store.Applied().Recordings {
 		if t := a.tapes[r.ID]; !r.Stopped && t != nil {
 			if err := t.log.Checkpoint(); err != nil {
 				return err
@@ -194,7 +192,7 @@ func (a *Archive) beginEpoch(leader catalog.MemberID) error {
 	}
 	// A span's id is its index. The jump keeps a directory that was restored from a backup from giving
 	// out the ids that it had used since.
-	index := a.store.Catalog().Index + catalog.Index(catalog.RandomSpanJump())
+	index := a.store.Applied().Index + catalog.Index(catalog.RandomSpanJump())
 	_, err := a.applyAt(index, catalog.Mutation{OpenEpoch: &catalog.OpenEpoch{Leader: leader}})
 	if err == nil && starts != nil {
 		_, err = a.apply(catalog.Mutation{StartSpans: starts})
@@ -206,11 +204,7 @@ func (a *Archive) beginEpoch(leader catalog.MemberID) error {
 }
 
 func (a *Archive) syncCatalog() error {
-	file, err := os.Open(filepath.Join(a.store.dir, catalogFile))
-	if err == nil {
-		err = errors.Join(file.Sync(), file.Close())
-	}
-	if err != nil {
+	if err := a.store.SyncCatalog(); err != nil {
 		return a.fail(err)
 	}
 	return nil
@@ -247,7 +241,7 @@ func (a *Archive) release() (err error) {
 type onLoss func(end batch.Position) error
 
 func (f onLoss) Lost(end batch.Position) error             { return f(end) }
-func (onLoss) Torn(batch.Position, Tear) error             { return nil }
+func (onLoss) Torn(batch.Position, store.Tear) error       { return nil }
 func (onLoss) Disowned(batch.Position, batch.SpanID) error { return nil }
 
 // openingWitness also judges a torn tail. After a crash the catalog does not say how far appends had
@@ -257,8 +251,8 @@ type openingWitness struct {
 	closed bool
 }
 
-func (w openingWitness) Torn(end batch.Position, how Tear) error {
-	if w.closed || how == Unfinished {
+func (w openingWitness) Torn(end batch.Position, how store.Tear) error {
+	if w.closed || how == store.Unfinished {
 		return nil
 	}
 	return w.Lost(end)

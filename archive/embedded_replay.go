@@ -8,6 +8,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/archive/store"
 )
 
 // ReplayOptions choose what a Replay reads. The zero value is all that the recording holds now.
@@ -34,13 +35,13 @@ type Message struct {
 // sync level, and never makes an append wait for its caller. It is for one goroutine.
 type Replay struct {
 	tape   *tape
-	reader *Reader
+	reader *store.Reader
 	cursor catalog.Cursor
 	until  batch.Position
 	follow bool
 	cuts   int // how many the recording had when until was chosen
 
-	chunk  Chunk // Data is the batches after the present one
+	chunk  store.Chunk // Data is the batches after the present one
 	header batch.Header
 	body   batch.Body // the present batch's messages from header.First on
 }
@@ -154,5 +155,5 @@ func (r *Replay) fill() (changed <-chan struct{}, err error) {
 // Close releases the replay's file.
 func (r *Replay) Close() {
 	r.reader.Close()
-	r.chunk, r.body = Chunk{}, nil
+	r.chunk, r.body = store.Chunk{}, nil
 }

@@ -18,7 +18,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
-	"github.com/tapedeck/tapedeck/archive/internal/crashfs"
+	"github.com/tapedeck/tapedeck/archive/vfs/crashfs"
 )
 
 // deck is an embedded archive with one recording, on a filesystem that can crash.
@@ -145,7 +145,8 @@ func TestEmbeddedLifeCycle(t *testing.T) {
 	wantFault(t, err, fault.Truncated, 200)
 
 	start, err := d.PurgeSegments(1, 150)
-	if files, _ := listFiles(d.fs, d.store.recordingDir(1), segmentSuffix); err != nil || start == 0 || start > 150 || files[0].First != start {
+	files, _ := filepath.Glob(filepath.Join(d.store.RecordingDir(1), "*"+segmentSuffix))
+	if err != nil || start == 0 || start > 150 || files[0] != filepath.Join(d.dir, name(start, segmentSuffix)) {
 		t.Fatalf("purged to %d, leaving %v: %v", start, files, err)
 	}
 	_, err = drain(t.Context(), purged)

@@ -17,7 +17,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/access"
-	"github.com/tapedeck/tapedeck/cluster/internal/signal"
+	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 	"github.com/tapedeck/tapedeck/transport"
 )
 
@@ -109,7 +109,7 @@ func (m *member) keepCredentials() {
 			m.dialer.CloseIdle() // those connections stand for the old certificate
 		}
 	}
-	for c.required() && signal.Sleep(m.ctx, reloadEvery) {
+	for c.required() && wait.Sleep(m.ctx, reloadEvery) {
 		if c.tokens != nil {
 			refresh("tokens", "only the tokens on good lines work", c.tokens.Refresh)
 		}

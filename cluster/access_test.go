@@ -19,6 +19,7 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/internal/access"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/cluster/model"
 	"github.com/tapedeck/tapedeck/transport"
 )
 
@@ -300,7 +301,7 @@ func TestEveryRouteWithEveryCredential(t *testing.T) {
 		defer writer.Close()
 		orders := succeed(writer.Start(ctx, "orders", 1, client.StartOptions{})).ID
 		succeed(writer.Stop(ctx, orders))
-		succeed(writer.SaveSnapshot(ctx, orders, "book", client.Cursor{}, strings.NewReader("state")))
+		succeed(writer.SaveSnapshot(ctx, orders, "book", model.Cursor{}, strings.NewReader("state")))
 		if err := writer.DeleteSnapshot(ctx, orders, "book"); err != nil {
 			t.Error(err)
 		}

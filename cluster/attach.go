@@ -11,13 +11,13 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/tapedeck/tapedeck/archive"
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
-	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/archive/store"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/takeover"
+	"github.com/tapedeck/tapedeck/cluster/model"
 	"github.com/tapedeck/tapedeck/consensus"
 	"github.com/tapedeck/tapedeck/transport"
 )
@@ -44,7 +44,7 @@ type stageReport struct {
 	Problem *fault.Error     `json:"problem,omitempty"`
 }
 
-func (m *member) logAsOf(ctx context.Context, index catalog.Index, id catalog.RecordingID) (*archive.Log, error) {
+func (m *member) logAsOf(ctx context.Context, index catalog.Index, id catalog.RecordingID) (*store.Log, error) {
 	if _, err := m.plane.Await(ctx, index); err != nil {
 		return nil, err
 	}
@@ -61,7 +61,7 @@ func (m *member) stage(ctx context.Context, request stageRequest) (out stageRepo
 		return out, err
 	}
 	if request.Discard {
-		if m.store.Catalog().Epoch.Number > request.Index { // a later leader may be counting on what is staged
+		if m.store.Applied().Epoch.Number > request.Index { // a later leader may be counting on what is staged
 			return out, errEpochEnded
 		}
 		return out, log.Unstage()
@@ -85,7 +85,7 @@ func (m *member) stage(ctx context.Context, request stageRequest) (out stageRepo
 	return out, nil
 }
 
-func (m *member) fetchStaged(ctx context.Context, request stageRequest, first batch.Position, into *archive.Staging) error {
+func (m *member) fetchStaged(ctx context.Context, request stageRequest, first batch.Position, into *store.Staging) error {
 	holder, known := m.server(request.Holder)
 	if !known {
 		return errors.New("it has left the cluster")
@@ -144,7 +144,7 @@ func (e *epoch) withMajority(meets func(catalog.MemberID) bool) bool {
 }
 
 // attachSegments does one turn of an attach, so that a client sees progress however much there is.
-func (e *epoch) attachSegments(r *http.Request, request api.At) (out api.Attaching[client.Recording], err error) {
+func (e *epoch) attachSegments(r *http.Request, request api.At) (out api.Attaching[model.Recording], err error) {
 	e.moving.Lock()
 	defer e.moving.Unlock()
 	out.Recording, err = e.operate(r, request.Once, func(recording *catalog.Recording, mutation catalog.Mutation) (err error) {
@@ -155,7 +155,7 @@ func (e *epoch) attachSegments(r *http.Request, request api.At) (out api.Attachi
 }
 
 func (e *epoch) attachTurn(ctx context.Context, r *catalog.Recording, mutation catalog.Mutation, to *batch.Position) (unfinished bool, err error) {
-	request := stageRequest{asOf: asOf{e.store.Catalog().Index}, Recording: r.ID}
+	request := stageRequest{asOf: asOf{e.store.Applied().Index}, Recording: r.ID}
 	before, members := e.askToStage(ctx, e.raft.Servers(), 2*peerTimeout, request)
 	if !e.withMajority(func(id catalog.MemberID) bool { _, up := before[id]; return up }) {
 		return false, fault.New(fault.Unavailable, "a majority has not said which segments of recording %d it has", r.ID)

@@ -15,7 +15,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
-	"github.com/tapedeck/tapedeck/cluster/internal/signal"
+	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 	"github.com/tapedeck/tapedeck/consensus"
 	"github.com/tapedeck/tapedeck/transport"
 )
@@ -99,7 +99,7 @@ func (m *member) enterCluster() error {
 		if time.Since(began) > time.Second {
 			log.Info().Msg(err.Error())
 		}
-		if !signal.Sleep(m.ctx, min(20*time.Millisecond+time.Since(began)/10, 500*time.Millisecond)) {
+		if !wait.Sleep(m.ctx, min(20*time.Millisecond+time.Since(began)/10, 500*time.Millisecond)) {
 			return context.Cause(m.ctx)
 		}
 	}

@@ -71,7 +71,7 @@ func (e *epoch) stepChange(c *catalog.Catalog, found reports, newcomerReady bool
 	e.changing.Lock()
 	defer e.changing.Unlock()
 	change := *c.Change
-	if now := e.store.Catalog().Change; now == nil || *now != change {
+	if now := e.store.Applied().Change; now == nil || *now != change {
 		return "", nil
 	}
 	voters := idsOf(e.voters())

@@ -64,7 +64,7 @@ type detachedHolders struct {
 }
 
 func (e *epoch) gatherDetached(ctx context.Context) detachedHolders {
-	c := e.store.Catalog()
+	c := e.store.Applied()
 	holders := detachedHolders{withDetached(c), map[catalog.MemberID]detachedFiles{}}
 	if len(holders.recordings) == 0 {
 		return holders

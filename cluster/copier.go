@@ -13,7 +13,8 @@ import (
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/internal/plane"
-	"github.com/tapedeck/tapedeck/cluster/internal/signal"
+	"github.com/tapedeck/tapedeck/cluster/internal/wait"
+	"github.com/tapedeck/tapedeck/cluster/model"
 	"github.com/tapedeck/tapedeck/replay"
 )
 
@@ -110,7 +111,7 @@ func (k *copier) run(ctx context.Context) {
 		if time.Since(began) > maxCopierPause {
 			pause = 5 * time.Millisecond
 		}
-		if !signal.Sleep(ctx, pause) {
+		if !wait.Sleep(ctx, pause) {
 			return
 		}
 	}
@@ -170,7 +171,7 @@ func (k *copier) attempt(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if over := theirs.State == client.RecordingStopped && theirs.End == end; over && !k.terms.Follow {
+	if over := theirs.State == model.RecordingStopped && theirs.End == end; over && !k.terms.Follow {
 		return historyChanged("it was cut back to position %d before all up to %d was copied", end, k.terms.Until)
 	} else if over && !k.terms.ThroughStops {
 		return nil
@@ -204,7 +205,7 @@ func (k *copier) attempt(ctx context.Context) error {
 	return k.copyFrom(ctx, reader, newIntake(k, ours, theirs))
 }
 
-func (k *copier) describeSource(ctx context.Context, s *source, copied batch.Position) (client.Recording, error) {
+func (k *copier) describeSource(ctx context.Context, s *source, copied batch.Position) (model.Recording, error) {
 	theirs, err := s.Describe(ctx, k.terms.Recording)
 	if err == nil {
 		k.see(func(v *sourceView) { v.End, v.Heard = max(theirs.End, copied), true })
@@ -214,7 +215,7 @@ func (k *copier) describeSource(ctx context.Context, s *source, copied batch.Pos
 
 // watchSource keeps the lag and the lease current. A replay says nothing of how many messages lie ahead.
 func (k *copier) watchSource(ctx context.Context, s *source, ours *plane.Stream) {
-	for signal.Sleep(ctx, sourceAskedEvery) {
+	for wait.Sleep(ctx, sourceAskedEvery) {
 		asking, cancel := context.WithTimeoutCause(ctx, sourceSilence, errSourceSilent)
 		theirs, err := k.describeSource(asking, s, ours.Log().End())
 		if err == nil {

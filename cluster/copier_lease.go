@@ -12,6 +12,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/cluster/model"
 )
 
 const (
@@ -39,7 +40,7 @@ func (k *copier) newLease() sourceLease {
 func (m *member) newCopyLease() string { return fmt.Sprintf("replication/%s/new", m.self().Cluster) }
 
 // leaseForNewCopy stops the source's start from moving, and returns it.
-func (m *member) leaseForNewCopy(ctx context.Context, s *source, theirs client.Recording) (batch.Position, error) {
+func (m *member) leaseForNewCopy(ctx context.Context, s *source, theirs model.Recording) (batch.Position, error) {
 	lease := sourceLease{name: m.newCopyLease()}
 	if err := lease.renew(ctx, s, theirs, theirs.Start); err != nil {
 		return 0, err
@@ -49,26 +50,26 @@ func (m *member) leaseForNewCopy(ctx context.Context, s *source, theirs client.R
 }
 
 // takeLease comes before a copier reads anything.
-func (k *copier) takeLease(ctx context.Context, s *source, theirs client.Recording, copied batch.Position) error {
+func (k *copier) takeLease(ctx context.Context, s *source, theirs model.Recording, copied batch.Position) error {
 	if err := k.lease.renew(ctx, s, theirs, copied); err != nil {
 		return err
 	}
-	if slices.ContainsFunc(theirs.Leases, func(l client.Lease) bool { return strings.HasPrefix(l.Name, k.newCopyLease()+"@") }) {
+	if slices.ContainsFunc(theirs.Leases, func(l model.Lease) bool { return strings.HasPrefix(l.Name, k.newCopyLease()+"@") }) {
 		return fromSource(s.EndLease(ctx, theirs.ID, k.newCopyLease()))
 	}
 	return nil
 }
 
-func (l *sourceLease) due(theirs client.Recording, copied batch.Position) bool {
+func (l *sourceLease) due(theirs model.Recording, copied batch.Position) bool {
 	age, every := time.Since(l.renewed), renewOtherwise
-	if theirs.Retention != (client.Retention{}) {
+	if theirs.Retention != (model.Retention{}) {
 		every = renewUnderLimits
 	}
 	return age > l.lasts/4 || copied != l.position && age > every
 }
 
 // renew moves the lease up to what is committed here, if the time has come.
-func (l *sourceLease) renew(ctx context.Context, s *source, theirs client.Recording, copied batch.Position) error {
+func (l *sourceLease) renew(ctx context.Context, s *source, theirs model.Recording, copied batch.Position) error {
 	if !l.due(theirs, copied) {
 		return nil
 	}
@@ -87,7 +88,7 @@ func (l *sourceLease) renew(ctx context.Context, s *source, theirs client.Record
 
 // endLease is for a copier whose replication is over. If the source does not hear of it, the lease lapses.
 func (k *copier) endLease() {
-	if r, err := k.store.Catalog().Recording(k.id); err == nil && r.Replicating() {
+	if r, err := k.store.Applied().Recording(k.id); err == nil && r.Replicating() {
 		return // it goes on under new terms, or under the next leader
 	}
 	k.workers.Go(func() {
@@ -98,22 +99,22 @@ func (k *copier) endLease() {
 			return
 		}
 		defer s.Close()
-		if r, err := k.store.Catalog().Recording(k.id); s.cluster == k.terms.Cluster && (err != nil || !r.Replicating()) {
+		if r, err := k.store.Applied().Recording(k.id); s.cluster == k.terms.Cluster && (err != nil || !r.Replicating()) {
 			_ = s.EndLease(ctx, k.terms.Recording, k.lease.name)
 		}
 	})
 }
 
 // newerInSource returns a later recording of the source's channel that has no copy here, or 0.
-func (k *copier) newerInSource(ctx context.Context, s *source, theirs client.Recording) (catalog.RecordingID, error) {
-	if theirs.State != client.RecordingStopped || !k.terms.ThroughStops {
+func (k *copier) newerInSource(ctx context.Context, s *source, theirs model.Recording) (catalog.RecordingID, error) {
+	if theirs.State != model.RecordingStopped || !k.terms.ThroughStops {
 		return 0, nil
 	}
 	newest, err := s.Newest(ctx, client.Filter{Channel: theirs.Channel, Stream: &theirs.Stream})
 	if err != nil {
 		return 0, fromSource(err)
 	}
-	copied := slices.ContainsFunc(k.store.Catalog().Recordings, func(r *catalog.Recording) bool { return r.IsCopyOf(s.cluster, newest.ID) })
+	copied := slices.ContainsFunc(k.store.Applied().Recordings, func(r *catalog.Recording) bool { return r.IsCopyOf(s.cluster, newest.ID) })
 	if copied {
 		return 0, nil
 	}

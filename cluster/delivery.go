@@ -10,15 +10,15 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
-	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/wire"
+	"github.com/tapedeck/tapedeck/cluster/model"
 )
 
 const maxSubscriptionName = 255
 
-func deliveryID(id catalog.Index) client.ReplayID {
-	return client.ReplayID(strconv.FormatUint(uint64(id), 10))
+func deliveryID(id catalog.Index) model.ReplayID {
+	return model.ReplayID(strconv.FormatUint(uint64(id), 10))
 }
 
 func parseDeliveryID(written string) (catalog.Index, error) {
@@ -36,8 +36,8 @@ func checkSubscription(name string) error {
 	return nil
 }
 
-func describeDelivery(d catalog.Delivery) client.Replay {
-	return client.Replay{
+func describeDelivery(d catalog.Delivery) model.Replay {
+	return model.Replay{
 		ID: deliveryID(d.ID), Recording: d.Recording, From: d.From.Position, Position: d.From.Position, Until: unlessUnbounded(d.Until),
 		Subscription: d.Subscription, Bound: unlessUnbounded(d.Bound), Since: d.Added.Std().UTC(),
 	}
@@ -45,9 +45,9 @@ func describeDelivery(d catalog.Delivery) client.Replay {
 
 // deliver notes a replay for a subscription. The receiver fetches it like any reader, so no member
 // ever dials a client.
-func (e *epoch) deliver(r *http.Request, request api.Deliver[wire.ReplayQuery]) (client.Replay, error) {
+func (e *epoch) deliver(r *http.Request, request api.Deliver[wire.ReplayQuery]) (model.Replay, error) {
 	if err := checkSubscription(request.Subscription); err != nil {
-		return client.Replay{}, err
+		return model.Replay{}, err
 	}
 	request.Query.Chain = false // a delivery is of one recording
 	want, err := e.resolve(r, request.Query)
@@ -63,12 +63,12 @@ func (e *epoch) deliver(r *http.Request, request api.Deliver[wire.ReplayQuery]) 
 	}
 	mutation := mutationFor(r.Context(), request.Once)
 	mutation.Delivery = &catalog.DeliveryChange{Add: &d, Limit: e.config.MaxReplays}
-	if _, done, reused := e.store.Catalog().Repeated(mutation); reused != nil || err != nil && !done {
-		return client.Replay{}, cmp.Or(reused, err)
+	if _, done, reused := e.store.Applied().Repeated(mutation); reused != nil || err != nil && !done {
+		return model.Replay{}, cmp.Or(reused, err)
 	}
 	outcome, err := e.propose(r.Context(), mutation)
 	if err != nil {
-		return client.Replay{}, err
+		return model.Replay{}, err
 	}
 	if stored, err := e.plane.Catalog().Delivery(outcome.Index, 0); err == nil {
 		return describeDelivery(stored), nil
@@ -85,7 +85,7 @@ func (e *epoch) takeDelivery(r *http.Request, request api.Take) (out api.Taken[w
 	waiting, cancel := context.WithTimeout(r.Context(), time.Second)
 	defer cancel()
 	if e.plane.Changed.Await(waiting, func() (found bool) {
-		d, found = find(e.store.Catalog().Deliveries, func(d catalog.Delivery) bool { return d.Subscription == request.Subscription })
+		d, found = find(e.store.Applied().Deliveries, func(d catalog.Delivery) bool { return d.Subscription == request.Subscription })
 		return found
 	}) != nil {
 		return out, context.Cause(r.Context())

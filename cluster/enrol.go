@@ -10,7 +10,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/ledger"
-	"github.com/tapedeck/tapedeck/cluster/internal/signal"
+	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 	"github.com/tapedeck/tapedeck/consensus"
 	"github.com/tapedeck/tapedeck/transport"
 )
@@ -80,7 +80,7 @@ func (m *member) reportLostEntries(ctx context.Context) {
 	defer cancel()
 	found := ledger.FoundLoss{Loss: catalog.Loss{Member: m.id()}}
 	others := slices.DeleteFunc(m.raft.Servers(), func(s consensus.Server) bool { return s.ID == m.id() })
-	for signal.Sleep(ctx, 50*time.Millisecond) {
+	for wait.Sleep(ctx, 50*time.Millisecond) {
 		for _, s := range others {
 			callCtx, cancel := context.WithTimeout(ctx, peerTimeout)
 			_, err := transport.Call[catalog.Index](callCtx, m.dialer, m.target(s), http.MethodPost, api.LossPath, found)

@@ -11,8 +11,8 @@ import (
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
-	"github.com/tapedeck/tapedeck/cluster/internal/signal"
 	"github.com/tapedeck/tapedeck/cluster/internal/takeover"
+	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 	"github.com/tapedeck/tapedeck/consensus"
 )
 
@@ -30,8 +30,8 @@ type epoch struct {
 	changing   sync.Mutex // held while a membership change is judged and proposed
 	moving     sync.Mutex // held while segments are attached or migrated
 	detaching  sync.Mutex // held while a recording's start is raised
-	changeBell signal.Bell
-	surveyBell signal.Bell
+	changeBell wait.Bell
+	surveyBell wait.Bell
 
 	mu        sync.Mutex
 	blocked   map[catalog.RecordingID]string // why, and what to do
@@ -59,7 +59,7 @@ func (m *member) keepLeading() {
 		ctx, cancel := m.while(m.ctx, func(now consensus.State) bool { return now.Leading && now.Term == state.Term })
 		if err := m.runEpoch(ctx, cancel, state.Term); err != nil {
 			m.log.Debug().Err(err).Msg("could not open an epoch")
-			signal.Sleep(ctx, 10*time.Millisecond)
+			wait.Sleep(ctx, 10*time.Millisecond)
 		}
 		cancel()
 	}
@@ -68,7 +68,7 @@ func (m *member) keepLeading() {
 func (m *member) runEpoch(ctx context.Context, end context.CancelFunc, term consensus.Term) error {
 	e := &epoch{
 		member: m, term: term, quorum: m.voters(), ctx: ctx, end: end,
-		changeBell: signal.NewBell(), surveyBell: signal.NewBell(),
+		changeBell: wait.NewBell(), surveyBell: wait.NewBell(),
 		blocked: map[catalog.RecordingID]string{}, accepting: map[catalog.RecordingID]string{},
 		copies: map[catalog.Index]sourceView{},
 	}
@@ -84,7 +84,7 @@ func (m *member) runEpoch(ctx context.Context, end context.CancelFunc, term cons
 	}
 	e.number = opened.Index
 	m.log.Info().Uint64("epoch", uint64(e.number)).Int("voters", len(e.quorum)).Msg("leading")
-	if c := m.store.Catalog(); c.Format() < m.config.MaxFormat {
+	if c := m.store.Applied(); c.Format() < m.config.MaxFormat {
 		// Trying now serves no request in the old format needlessly, but must not hold up a failover.
 		patience := 50 * time.Millisecond
 		if c.LastRecording == 0 {
@@ -120,7 +120,7 @@ func (e *epoch) propose(ctx context.Context, mutation catalog.Mutation) (outcome
 		return outcome, fault.New(fault.TooLarge, "a request id may be %d bytes long; use a UUID or the like", maxRequestID)
 	}
 	mutation.Epoch, mutation.Time = e.number, e.clock.Now()
-	format := e.store.Catalog().Format()
+	format := e.store.Applied().Format()
 	entry, err := mutation.Within(format)
 	if err != nil {
 		return outcome, err
@@ -150,7 +150,7 @@ func (e *epoch) confirm(ctx context.Context) (*catalog.Catalog, error) {
 			missing--
 		}
 		if missing == 0 && e.ctx.Err() == nil {
-			return e.plane.Await(ctx, e.store.Catalog().Index)
+			return e.plane.Await(ctx, e.store.Applied().Index)
 		}
 	}
 	return nil, fault.New(fault.Unavailable, "a majority has not confirmed that %s still leads", e.config.Name)

@@ -9,15 +9,15 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
-	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/cluster/model"
 )
 
 const maxEventWait = time.Minute
 
 // events keeps nothing for a subscriber: the catalog numbers its events, so any leader can go on
 // from the last one that was seen.
-func (e *epoch) events(r *http.Request, _ api.None) (out api.Events[client.Event], err error) {
+func (e *epoch) events(r *http.Request, _ api.None) (out api.Events[model.Event], err error) {
 	query := r.URL.Query()
 	number, err := strconv.ParseUint(cmp.Or(query.Get("after"), "0"), 10, 64)
 	if err != nil {
@@ -51,9 +51,9 @@ func (e *epoch) events(r *http.Request, _ api.None) (out api.Events[client.Event
 		return out, fault.New(fault.Purged, "the events after %d are forgotten up to %d; list the recordings to catch up, and subscribe afresh",
 			after, c.LastEvent-catalog.EventNumber(len(events)))
 	}
-	out.Events, out.Last = []client.Event{}, c.LastEvent
+	out.Events, out.Last = []model.Event{}, c.LastEvent
 	for _, event := range events {
-		out.Events = append(out.Events, client.Event{
+		out.Events = append(out.Events, model.Event{
 			Number: event.Number, Kind: event.Kind, Time: event.Time.Std().UTC(), Recording: event.Recording,
 			Channel: event.Channel, Stream: event.Stream, Position: event.Position, Detail: event.Detail,
 		})
@@ -65,7 +65,7 @@ func (e *epoch) events(r *http.Request, _ api.None) (out api.Events[client.Event
 }
 
 // progress leaves out a recording that has changed since c, or its position could overtake an event.
-func (e *epoch) progress(c *catalog.Catalog) (all []client.Event) {
+func (e *epoch) progress(c *catalog.Catalog) (all []model.Event) {
 	now := time.Now().UTC()
 	for _, r := range c.Recordings {
 		s, err := e.plane.Stream(r.ID)
@@ -73,7 +73,7 @@ func (e *epoch) progress(c *catalog.Catalog) (all []client.Event) {
 			continue
 		}
 		if v := s.View(); v.Leading && v.Recording.LastSpan().ID == r.LastSpan().ID {
-			all = append(all, client.Event{Kind: client.EventProgress, Time: now, Recording: r.ID, Channel: r.Channel, Stream: r.Stream, Position: v.Commit})
+			all = append(all, model.Event{Kind: model.EventProgress, Time: now, Recording: r.ID, Channel: r.Channel, Stream: r.Stream, Position: v.Commit})
 		}
 	}
 	return all

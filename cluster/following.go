@@ -14,8 +14,8 @@ import (
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/clock"
-	"github.com/tapedeck/tapedeck/cluster/internal/signal"
 	"github.com/tapedeck/tapedeck/cluster/internal/takeover"
+	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 	"github.com/tapedeck/tapedeck/cluster/internal/wire"
 	"github.com/tapedeck/tapedeck/consensus"
 )
@@ -60,7 +60,7 @@ func (m *member) followEpoch(ctx context.Context, e catalog.Epoch) {
 				m.electAtOnce(ctx, leader, term)
 			}
 		}
-		signal.Sleep(ctx, pause)
+		wait.Sleep(ctx, pause)
 	}
 }
 

@@ -8,12 +8,12 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/tapedeck/tapedeck/archive"
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
-	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/archive/store"
 	"github.com/tapedeck/tapedeck/cluster/internal/ledger"
+	"github.com/tapedeck/tapedeck/cluster/model"
 	"github.com/tapedeck/tapedeck/consensus"
 )
 
@@ -23,12 +23,12 @@ import (
 //
 // It uses config's DataDir, and its Name if the directory has lost its own. If it is interrupted,
 // run it again.
-func ForceNewCluster(config Config) (kept []client.Recording, err error) {
+func ForceNewCluster(config Config) (kept []model.Recording, err error) {
 	dir := config.DataDir
 	if _, err := os.Stat(filepath.Join(dir, "FORMAT")); errors.Is(err, fs.ErrNotExist) {
 		return nil, fault.New(fault.NotFound, "%q is not a member's data directory; give the survivor's with --data", dir)
 	}
-	store, err := archive.OpenStore(dir, archive.StoreOptions{})
+	store, err := store.OpenStore(dir, store.StoreOptions{})
 	if err != nil {
 		return nil, err
 	}
@@ -52,7 +52,7 @@ func ForceNewCluster(config Config) (kept []client.Recording, err error) {
 	if err := giveUpTheRest(store, id.Member, ends); err != nil {
 		return nil, err
 	}
-	c := store.Catalog()
+	c := store.Applied()
 	// The member corrects its address when it starts.
 	self := consensus.Server{ID: id.Member, Address: config.Listen, Voter: true}
 	self.Address = cmp.Or(self.Address, DefaultConfig().Listen)
@@ -62,7 +62,7 @@ func ForceNewCluster(config Config) (kept []client.Recording, err error) {
 	if err := errors.Join(consensus.Reseed(raftDir(dir), self, c.Index, c.Encode()), ledger.Reset(dir, ends)); err != nil {
 		return nil, err
 	}
-	kept = []client.Recording{}
+	kept = []model.Recording{}
 	for _, r := range c.Recordings {
 		kept = append(kept, describeCatalog(r))
 	}
@@ -74,12 +74,12 @@ func ForceNewCluster(config Config) (kept []client.Recording, err error) {
 type unconcerned struct{}
 
 func (unconcerned) Lost(batch.Position) error                   { return nil }
-func (unconcerned) Torn(batch.Position, archive.Tear) error     { return nil }
+func (unconcerned) Torn(batch.Position, store.Tear) error       { return nil }
 func (unconcerned) Disowned(batch.Position, batch.SpanID) error { return nil }
 
-func syncedEnds(store *archive.Store) (ledger.Ends, error) {
+func syncedEnds(store *store.Store) (ledger.Ends, error) {
 	ends := ledger.Ends{}
-	for _, r := range store.Catalog().Recordings {
+	for _, r := range store.Applied().Recordings {
 		// Unbounded, so that any unreadable tail is set aside rather than dropped.
 		log, err := store.OpenLog(r, catalog.Unbounded, unconcerned{})
 		if err != nil {
@@ -93,9 +93,9 @@ func syncedEnds(store *archive.Store) (ledger.Ends, error) {
 	return ends, nil
 }
 
-func giveUpTheRest(store *archive.Store, self catalog.MemberID, ends ledger.Ends) error {
+func giveUpTheRest(store *store.Store, self catalog.MemberID, ends ledger.Ends) error {
 	now := batch.Time(time.Now().UnixNano())
-	c := store.Catalog().Forced(now)
+	c := store.Applied().Forced(now)
 	if err := store.Restore(c); err != nil {
 		return err
 	}

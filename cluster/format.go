@@ -9,7 +9,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
-	"github.com/tapedeck/tapedeck/cluster/internal/signal"
+	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 	"github.com/tapedeck/tapedeck/transport"
 )
 
@@ -19,9 +19,9 @@ const formatParameter = "reads"
 
 // keepRaisingFormat raises the cluster's format as soon as every member agrees to a newer one.
 func (e *epoch) keepRaisingFormat() {
-	for e.store.Catalog().Format() < e.config.MaxFormat && signal.Sleep(e.ctx, 250*time.Millisecond) {
+	for e.store.Applied().Format() < e.config.MaxFormat && wait.Sleep(e.ctx, 250*time.Millisecond) {
 		e.tryToRaiseFormat(peerTimeout)
-		c := e.store.Catalog()
+		c := e.store.Applied()
 		if c.Format() > catalog.Format1 && slices.ContainsFunc(c.Recordings, c.Running) {
 			e.end() // the next epoch's spans have ids that no other history can repeat
 		}
@@ -45,7 +45,7 @@ func (e *epoch) tryToRaiseFormat(patience time.Duration) {
 	}
 	e.changing.Lock()
 	defer e.changing.Unlock()
-	if agreed <= e.store.Catalog().Format() || !slices.Equal(servers, e.raft.Servers()) {
+	if agreed <= e.store.Applied().Format() || !slices.Equal(servers, e.raft.Servers()) {
 		return
 	}
 	if err := e.commit(e.ctx, catalog.Mutation{RaiseFormat: agreed, SpanJump: catalog.RandomSpanJump()}); err != nil {

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
-	"github.com/tapedeck/tapedeck/cluster/internal/signal"
+	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 	"github.com/tapedeck/tapedeck/transport"
 )
 
@@ -59,7 +59,7 @@ func (f *formerPeers) last() (call formerCall, called bool) {
 func (m *member) listenForFormerPeers() {
 	const longest = 5 * time.Second
 	for began := time.Now(); time.Since(began) < min(3*m.config.ElectionTimeout, longest); {
-		if _, called := m.formerPeers.last(); called || !signal.Sleep(m.ctx, 10*time.Millisecond) {
+		if _, called := m.formerPeers.last(); called || !wait.Sleep(m.ctx, 10*time.Millisecond) {
 			return
 		}
 	}

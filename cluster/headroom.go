@@ -5,7 +5,7 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/tapedeck/tapedeck/cluster/internal/signal"
+	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 )
 
 // headroom is how far the catalog and the Raft log can grow on a disk with no free block.
@@ -16,7 +16,7 @@ const headroom = 1 << 20
 func (m *member) keepHeadroom() {
 	// Allocating dirties the inode, which the next commit would have to sync, so only growth leads to it.
 	covered := map[string]int64{filepath.Join(m.config.DataDir, "catalog.db"): 0, filepath.Join(raftDir(m.config.DataDir), "raft.db"): 0}
-	for ok := true; ok; ok = signal.Sleep(m.ctx, time.Second) {
+	for ok := true; ok; ok = wait.Sleep(m.ctx, time.Second) {
 		for path, size := range covered {
 			if info, err := os.Stat(path); err == nil && info.Size() != size && allocate(path, info.Size()+headroom) == nil {
 				covered[path] = info.Size()

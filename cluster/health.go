@@ -11,7 +11,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/plane"
-	"github.com/tapedeck/tapedeck/cluster/internal/signal"
+	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 	"github.com/tapedeck/tapedeck/transport"
 )
 
@@ -55,7 +55,7 @@ func (x *examiner) examine() (v *vitals, fresh bool) {
 }
 
 func (x *examiner) read() {
-	v := &vitals{Report: x.plane.Report(), catalog: x.store.Catalog()}
+	v := &vitals{Report: x.plane.Report(), catalog: x.store.Applied()}
 	v.lag, v.peerLag = x.plane.Lags()
 	x.mu.Lock()
 	defer x.mu.Unlock()
@@ -101,7 +101,7 @@ func (x *examiner) checkReady(ctx context.Context) error {
 	for began := time.Now(); ; {
 		v, fresh := x.examine()
 		err := x.unready(v, fresh)
-		if err == nil || !fresh || !v.Settling() || time.Since(began) > settleLimit || !signal.Sleep(ctx, 10*time.Millisecond) {
+		if err == nil || !fresh || !v.Settling() || time.Since(began) > settleLimit || !wait.Sleep(ctx, 10*time.Millisecond) {
 			return err
 		}
 	}

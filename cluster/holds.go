@@ -9,14 +9,14 @@ import (
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
-	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/internal/access"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/cluster/model"
 )
 
-func (e *epoch) setHold(r *http.Request, request api.Hold) (client.Recording, error) {
+func (e *epoch) setHold(r *http.Request, request api.Hold) (model.Recording, error) {
 	if request.Position == nil {
-		return client.Recording{}, errNoPosition
+		return model.Recording{}, errNoPosition
 	}
 	return e.operate(r, request.Once, func(recording *catalog.Recording, mutation catalog.Mutation) error {
 		if end := e.present(recording, "").End; *request.Position > end {
@@ -28,9 +28,9 @@ func (e *epoch) setHold(r *http.Request, request api.Hold) (client.Recording, er
 	})
 }
 
-func (e *epoch) releaseHold(r *http.Request, request api.Hold) (client.Recording, error) {
+func (e *epoch) releaseHold(r *http.Request, request api.Hold) (model.Recording, error) {
 	if request.Name == "" {
-		return client.Recording{}, fault.New(fault.Invalid, "the request names no hold; add a name")
+		return model.Recording{}, fault.New(fault.Invalid, "the request names no hold; add a name")
 	}
 	return e.operate(r, request.Once, func(_ *catalog.Recording, mutation catalog.Mutation) error {
 		mutation.Release, mutation.Authority = request.Name, e.authority(r.Context(), request.Name)

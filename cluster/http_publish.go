@@ -18,6 +18,7 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/client/resume"
 	"github.com/tapedeck/tapedeck/cluster/internal/admission"
 	"github.com/tapedeck/tapedeck/cluster/internal/format"
+	"github.com/tapedeck/tapedeck/cluster/model"
 	"github.com/tapedeck/tapedeck/transport"
 )
 
@@ -26,7 +27,7 @@ const maxRanges = 1 << 16
 
 // published answers a POST to messagesPath.
 type published struct {
-	Recording client.RecordingID `json:"recording"`
+	Recording model.RecordingID `json:"recording"`
 	// Count is how many messages the body held. The first Duplicates of them were stored already.
 	Count      uint64 `json:"count"`
 	Duplicates uint64 `json:"duplicates"`
@@ -34,19 +35,19 @@ type published struct {
 	// their places are no longer remembered.
 	Positions ranges `json:"positions"`
 	// Next is the number of a named producer's next new message.
-	Next *client.Sequence `json:"next,omitempty"`
+	Next *model.Sequence `json:"next,omitempty"`
 }
 
 type positionRange struct {
-	First client.Position `json:"first"`
-	Count uint64          `json:"count"`
+	First model.Position `json:"first"`
+	Count uint64         `json:"count"`
 }
 
 type ranges []positionRange
 
 func (all ranges) with(more ...positionRange) ranges {
 	for _, r := range more {
-		if last := len(all) - 1; last >= 0 && all[last].First+client.Position(all[last].Count) == r.First {
+		if last := len(all) - 1; last >= 0 && all[last].First+model.Position(all[last].Count) == r.First {
 			all[last].Count += r.Count
 		} else {
 			all = append(all, r)
@@ -149,14 +150,14 @@ func (g *gateway) openUpload(ctx context.Context, p messagesRequest, first *uint
 	}
 	u := &upload{published: published{Recording: recording.ID}}
 	name := p.Get("producer")
-	u.publisher, err = c.Publisher(ctx, u.Recording, client.PublisherOptions{Name: name, OnAck: func(first client.Position, count int) {
+	u.publisher, err = c.Publisher(ctx, u.Recording, client.PublisherOptions{Name: name, OnAck: func(first model.Position, count int) {
 		u.fresh = u.fresh.with(positionRange{first, uint64(count)})
 		u.scattered.Store(len(u.fresh) > maxRanges)
 	}})
 	if err != nil || first == nil {
 		return u, err
 	}
-	from, next := client.Sequence(*first), u.publisher.Next()
+	from, next := model.Sequence(*first), u.publisher.Next()
 	if from > next {
 		err = fault.New(fault.Conflict, "first=%d would leave a gap: the next number of producer %q is %d; send from there", from, name, next)
 	} else if u.overlap = uint64(next - from); u.overlap > 0 {
@@ -166,7 +167,7 @@ func (g *gateway) openUpload(ctx context.Context, p messagesRequest, first *uint
 		_ = u.publisher.Close(ctx) // it has sent nothing
 		return nil, err
 	}
-	var lies client.Position
+	var lies model.Position
 	if u.overlap > 0 && u.earlier.count() == u.overlap {
 		lies = u.earlier[0].First // which spares a search of the whole recording
 	}

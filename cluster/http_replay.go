@@ -12,6 +12,7 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/internal/admission"
 	"github.com/tapedeck/tapedeck/cluster/internal/format"
+	"github.com/tapedeck/tapedeck/cluster/model"
 )
 
 var contentTypes = map[format.Format]string{
@@ -40,7 +41,7 @@ func parseReplayOptions(p messagesRequest) client.ReplayOptions {
 	}
 	from, span := p.number("from"), p.number("span")
 	if from != nil {
-		options.From = &client.Cursor{Position: client.Position(*from), Span: batch.SpanID(*cmp.Or(span, new(uint64)))}
+		options.From = &model.Cursor{Position: model.Position(*from), Span: batch.SpanID(*cmp.Or(span, new(uint64)))}
 	} else if span != nil {
 		p.refuse("span goes with from; give both")
 	}

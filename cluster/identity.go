@@ -11,9 +11,9 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/tapedeck/tapedeck/archive"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/archive/store"
 	"github.com/tapedeck/tapedeck/archive/vfs"
 )
 
@@ -79,12 +79,12 @@ func readIdentity(dataDir string) (id identity, err error) {
 }
 
 // loadIdentity returns a directory's identity, making one if the directory is new.
-func loadIdentity(dataDir, name string, store *archive.Store) (identity, error) {
+func loadIdentity(dataDir, name string, store *store.Store) (identity, error) {
 	id, err := readIdentity(dataDir)
 	missing := errors.Is(err, fs.ErrNotExist)
 	switch {
 	// A directory that never had a seat, as after a refused join, is not tied to its name.
-	case (missing || err == nil && id.Cluster == "" && id.Member.Name() != name) && store.Catalog().Index == 0 && !store.Rebuilding():
+	case (missing || err == nil && id.Cluster == "" && id.Member.Name() != name) && store.Applied().Index == 0 && !store.Rebuilding():
 		id = identity{Member: newMemberID(name)}
 		return id, id.save(dataDir)
 	case missing || errors.Is(err, fault.Damaged):

@@ -7,9 +7,9 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
-	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/internal/plane"
 	"github.com/tapedeck/tapedeck/cluster/internal/wire"
+	"github.com/tapedeck/tapedeck/cluster/model"
 )
 
 // intakeWindow is half of what a copier may have written and not committed.
@@ -24,7 +24,7 @@ type intake struct {
 
 	span    batch.SpanID // the source's, as last noted
 	builder batch.Builder
-	first   client.Message // of the batch being built
+	first   model.Message // of the batch being built
 	from    batch.ProducerID
 	group   []batch.Batch
 	spare   [][]byte
@@ -33,7 +33,7 @@ type intake struct {
 	awaitNext batch.Position
 }
 
-func newIntake(k *copier, stream *plane.Stream, theirs client.Recording) *intake {
+func newIntake(k *copier, stream *plane.Stream, theirs model.Recording) *intake {
 	in := &intake{copier: k, stream: stream, names: theirs.ProducerNames}
 	if spans := stream.View().Recording.Replication.Spans; len(spans) > 0 && spans[len(spans)-1].First <= stream.Log().End() {
 		in.span = spans[len(spans)-1].ID
@@ -41,7 +41,7 @@ func newIntake(k *copier, stream *plane.Stream, theirs client.Recording) *intake
 	return in
 }
 
-func (in *intake) add(ctx context.Context, message client.Message, span batch.SpanID) (err error) {
+func (in *intake) add(ctx context.Context, message model.Message, span batch.SpanID) (err error) {
 	if span != in.span {
 		if err := in.note(ctx, catalog.ReplicationNote{Span: &catalog.SourceSpan{ID: span, First: message.Position}}); err != nil {
 			return err
@@ -66,7 +66,7 @@ func (in *intake) add(ctx context.Context, message client.Message, span batch.Sp
 	return nil
 }
 
-func (in *intake) continues(message client.Message) bool {
+func (in *intake) continues(message model.Message) bool {
 	count, size := in.builder.Count(), min(wire.BatchSize, int(in.stream.View().Recording.SegmentSize/4))
 	return count > 0 && message.Time.Equal(in.first.Time) && message.Producer == in.first.Producer &&
 		message.Sequence == in.first.Sequence+batch.Sequence(count) && in.builder.Fits(message.Data, size)

@@ -10,8 +10,8 @@ import (
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
-	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/cluster/model"
 )
 
 const maxProducerName = 255
@@ -30,18 +30,18 @@ func (m *member) checkChannel(channel string) error {
 	return nil
 }
 
-func (e *epoch) start(r *http.Request, request api.Start) (client.Recording, error) {
+func (e *epoch) start(r *http.Request, request api.Start) (model.Recording, error) {
 	if err := e.checkChannel(request.Channel); err != nil {
-		return client.Recording{}, err
+		return model.Recording{}, err
 	}
 	if request.Start > maxStart {
-		return client.Recording{}, fault.New(fault.OutOfRange, "a recording cannot start above position %d", uint64(maxStart)).At(maxStart)
+		return model.Recording{}, fault.New(fault.OutOfRange, "a recording cannot start above position %d", uint64(maxStart)).At(maxStart)
 	}
 	if len(request.Producer) > maxProducerName {
-		return client.Recording{}, fault.New(fault.Invalid, "a producer's name must be 1 to %d bytes long", maxProducerName)
+		return model.Recording{}, fault.New(fault.Invalid, "a producer's name must be 1 to %d bytes long", maxProducerName)
 	}
-	stream := *cmp.Or(request.Stream, new(usualStream(e.store.Catalog(), request.Channel)))
-	level := *cmp.Or(request.SyncLevel, new(usualLevel(e.store.Catalog(), request.Channel, stream)))
+	stream := *cmp.Or(request.Stream, new(usualStream(e.store.Applied(), request.Channel)))
+	level := *cmp.Or(request.SyncLevel, new(usualLevel(e.store.Applied(), request.Channel, stream)))
 	mutation := mutationFor(r.Context(), request.Once)
 	mutation.Create = &catalog.Create{
 		Channel: request.Channel, Stream: stream, SyncLevel: level,
@@ -50,7 +50,7 @@ func (e *epoch) start(r *http.Request, request api.Start) (client.Recording, err
 	}
 	outcome, err := e.propose(r.Context(), mutation)
 	if err != nil {
-		return client.Recording{}, err
+		return model.Recording{}, err
 	}
 	return e.presentAfterChange(r.Context(), outcome.Recording)
 }
@@ -73,20 +73,20 @@ func usualLevel(c *catalog.Catalog, channel string, stream catalog.StreamID) cat
 
 // operate runs an operation on the recording in the path and describes the result. A request that
 // has already taken effect is not even looked at again, since the state that it judged has moved on.
-func (e *epoch) operate(r *http.Request, once api.Once, operation func(*catalog.Recording, catalog.Mutation) error) (client.Recording, error) {
+func (e *epoch) operate(r *http.Request, once api.Once, operation func(*catalog.Recording, catalog.Mutation) error) (model.Recording, error) {
 	id, err := recordingID(r)
 	if err != nil {
-		return client.Recording{}, err
+		return model.Recording{}, err
 	}
 	c, err := e.confirm(r.Context())
 	if err != nil {
-		return client.Recording{}, err
+		return model.Recording{}, err
 	}
 	mutation := mutationFor(r.Context(), once)
 	mutation.Recording = id
 	_, done, err := c.Repeated(mutation)
 	if err != nil {
-		return client.Recording{}, err
+		return model.Recording{}, err
 	}
 	if !done {
 		recording, err := e.usable(r.Context(), id)
@@ -94,21 +94,21 @@ func (e *epoch) operate(r *http.Request, once api.Once, operation func(*catalog.
 			err = operation(recording, mutation)
 		}
 		if err != nil {
-			return client.Recording{}, err
+			return model.Recording{}, err
 		}
 	}
 	return e.presentAfterChange(r.Context(), id)
 }
 
 // presentAfterChange never answers with a refusal, since the change has been made.
-func (e *epoch) presentAfterChange(ctx context.Context, id catalog.RecordingID) (client.Recording, error) {
+func (e *epoch) presentAfterChange(ctx context.Context, id catalog.RecordingID) (model.Recording, error) {
 	c, err := e.awaitTakeover(ctx, id)
 	if err != nil {
-		return client.Recording{}, fault.New(fault.OutcomeUnknown, "%v", err)
+		return model.Recording{}, fault.New(fault.OutcomeUnknown, "%v", err)
 	}
 	recording, err := c.Recording(id)
 	if err != nil {
-		return client.Recording{ID: id, State: client.RecordingStopped}, nil // purged since
+		return model.Recording{ID: id, State: model.RecordingStopped}, nil // purged since
 	}
 	return e.present(recording, e.whyBlocked(id)), nil
 }
@@ -118,7 +118,7 @@ func (e *epoch) commit(ctx context.Context, mutation catalog.Mutation) error {
 	return err
 }
 
-func (e *epoch) stop(r *http.Request, once api.Once) (client.Recording, error) {
+func (e *epoch) stop(r *http.Request, once api.Once) (model.Recording, error) {
 	return e.operate(r, once, func(recording *catalog.Recording, mutation catalog.Mutation) error {
 		if recording.Stopped {
 			return nil
@@ -147,9 +147,9 @@ func (e *epoch) stopRecording(mutation catalog.Mutation) error {
 		err = e.commit(e.ctx, mutation)
 	}
 	// Another request may have stopped it meanwhile.
-	if now, gone := e.store.Catalog().Recording(mutation.Recording); gone != nil || now.Stopped || now.LastSpan().ID != span && span != 0 {
+	if now, gone := e.store.Applied().Recording(mutation.Recording); gone != nil || now.Stopped || now.LastSpan().ID != span && span != 0 {
 		if gone == nil && now.Stopped {
-			if _, err = e.plane.Await(e.ctx, e.store.Catalog().Index); err != nil {
+			if _, err = e.plane.Await(e.ctx, e.store.Applied().Index); err != nil {
 				return errCommittedUnseen
 			}
 		}
@@ -161,7 +161,7 @@ func (e *epoch) stopRecording(mutation catalog.Mutation) error {
 	return err
 }
 
-func (e *epoch) extend(r *http.Request, once api.Once) (client.Recording, error) {
+func (e *epoch) extend(r *http.Request, once api.Once) (model.Recording, error) {
 	return e.operate(r, once, func(recording *catalog.Recording, mutation catalog.Mutation) error {
 		if !recording.Stopped {
 			return fault.New(fault.Conflict, "recording %d is already active", recording.ID)
@@ -178,9 +178,9 @@ func (e *epoch) extendRecording(ctx context.Context, r *catalog.Recording, mutat
 	return e.commit(ctx, mutation)
 }
 
-func (e *epoch) rename(r *http.Request, request api.Rename) (client.Recording, error) {
+func (e *epoch) rename(r *http.Request, request api.Rename) (model.Recording, error) {
 	if err := e.checkChannel(request.Channel); err != nil {
-		return client.Recording{}, err
+		return model.Recording{}, err
 	}
 	return e.operate(r, request.Once, func(_ *catalog.Recording, mutation catalog.Mutation) error {
 		mutation.Rename = request.Channel
@@ -190,9 +190,9 @@ func (e *epoch) rename(r *http.Request, request api.Rename) (client.Recording, e
 
 var errNoPosition = fault.New(fault.Invalid, "the request names no position; add one")
 
-func (e *epoch) truncate(r *http.Request, request api.At) (client.Recording, error) {
+func (e *epoch) truncate(r *http.Request, request api.At) (model.Recording, error) {
 	if request.Position == nil {
-		return client.Recording{}, errNoPosition
+		return model.Recording{}, errNoPosition
 	}
 	return e.operate(r, request.Once, func(_ *catalog.Recording, mutation catalog.Mutation) error {
 		mutation.Truncate = &catalog.Truncate{At: *request.Position}
@@ -203,7 +203,7 @@ func (e *epoch) truncate(r *http.Request, request api.At) (client.Recording, err
 func (e *epoch) purge(r *http.Request, once api.Once) (api.None, error) {
 	id, err := recordingID(r)
 	if err == nil && r.Header.Get(snapshotsOnlyHeader) != "" {
-		err = checkIsSnapshot(e.store.Catalog(), id)
+		err = checkIsSnapshot(e.store.Applied(), id)
 	}
 	if err != nil {
 		return api.None{}, err

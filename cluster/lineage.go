@@ -20,9 +20,9 @@ import (
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/ledger"
-	"github.com/tapedeck/tapedeck/cluster/internal/signal"
 	"github.com/tapedeck/tapedeck/cluster/internal/systemd"
 	"github.com/tapedeck/tapedeck/cluster/internal/takeover"
+	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 	"github.com/tapedeck/tapedeck/consensus"
 	"github.com/tapedeck/tapedeck/transport"
 )
@@ -82,14 +82,14 @@ func (m *member) awaitFloor(own memory) (consensus.Memory, error) {
 		switch {
 		case len(found.unheard) > 0:
 			log.Info().Msgf("waiting for %s, who may know of more than this copy does", english.WordSeries(found.unheard, "and"))
-		case m.store.Catalog().Index > found.floor.Log.Index:
+		case m.store.Applied().Index > found.floor.Log.Index:
 			return found.floor, fault.New(fault.Conflict, "the catalog in %s is newer than any member's Raft log, as in a copy "+
 				"that was made while its member ran; run \"clusterctl recover --force-new-cluster\" on it", m.config.DataDir)
 		default:
 			// The member may have moved since the copy was made.
 			return found.floor, m.checkNoOriginalRuns(servers, true)
 		}
-		if !signal.Sleep(m.ctx, 100*time.Millisecond) {
+		if !wait.Sleep(m.ctx, 100*time.Millisecond) {
 			return consensus.Memory{}, context.Cause(m.ctx)
 		}
 	}
@@ -241,7 +241,7 @@ type introduction struct {
 const introductionParameter = "introduction"
 
 func (m *member) dialRaft(ctx context.Context, to consensus.Server) (net.Conn, error) {
-	encoded, _ := json.Marshal(introduction{m.id(), m.lineage.Starts(), m.store.Catalog().Members[to.ID].Start}) // plain fields
+	encoded, _ := json.Marshal(introduction{m.id(), m.lineage.Starts(), m.store.Applied().Members[to.ID].Start}) // plain fields
 	conn, err := m.dialer.Open(ctx, m.target(to), api.RaftPath+"?"+url.Values{introductionParameter: {string(encoded)}}.Encode())
 	if refusal, ok := errors.AsType[*fault.Error](err); ok && refusal.Code == fault.Lost && refusal.Position != nil {
 		m.checkKnownStart(catalog.Start{Number: uint64(*refusal.Position)})
@@ -262,7 +262,7 @@ func (m *member) checkIntroduction(r *http.Request) error {
 	if !m.checkKnownStart(heard.Yours) {
 		return errStopping
 	}
-	if known := m.store.Catalog().Members[heard.Caller].Start; heard.Starts.Lack(known) {
+	if known := m.store.Applied().Members[heard.Caller].Start; heard.Starts.Lack(known) {
 		return fault.New(fault.Lost, "the data directory of %s has gone back in time", heard.Caller.Name()).At(batch.Position(known.Number))
 	}
 	return nil

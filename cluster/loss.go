@@ -8,13 +8,13 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
-	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/cluster/model"
 )
 
 // acceptLoss lets every blocked recording go on from the longest tail there is, and acknowledges the
 // losses that members have found. It returns the recordings of both kinds.
-func (e *epoch) acceptLoss(r *http.Request, _ api.Once) ([]client.Recording, error) {
+func (e *epoch) acceptLoss(r *http.Request, _ api.Once) ([]model.Recording, error) {
 	ctx := r.Context()
 	acknowledged, err := e.acknowledgeLosses(ctx)
 	if err != nil {
@@ -26,7 +26,7 @@ func (e *epoch) acceptLoss(r *http.Request, _ api.Once) ([]client.Recording, err
 	}
 	ids := append(acknowledged, unblocked...)
 	slices.Sort(ids)
-	resumed := []client.Recording{}
+	resumed := []model.Recording{}
 	for _, id := range slices.Compact(ids) {
 		if recording, err := e.plane.Catalog().Recording(id); err == nil {
 			resumed = append(resumed, e.present(recording, ""))

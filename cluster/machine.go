@@ -27,7 +27,7 @@ func (m machine) Apply(index catalog.Index, _ consensus.Term, command []byte) ([
 		return nil, err
 	}
 	// In format 1 only the leader knows the caller, and logs the change itself.
-	if outcome.Index == index && m.store.Catalog().Format() >= catalog.Format2 {
+	if outcome.Index == index && m.store.Applied().Format() >= catalog.Format2 {
 		logChange(m.log, mutation, outcome)
 	}
 	return json.Marshal(outcome)
@@ -37,7 +37,7 @@ func (m machine) Snapshot() ([]byte, error) {
 	if m.ctx.Err() != nil {
 		return nil, errStoppingUncertain // entries may have been left unapplied
 	}
-	return m.store.Catalog().Encode(), nil
+	return m.store.Applied().Encode(), nil
 }
 
 func (m machine) Restore(snapshot []byte) error {
@@ -50,7 +50,7 @@ func (m machine) Restore(snapshot []byte) error {
 }
 
 func (m machine) changed() {
-	m.credentials.followCatalog(m.store.Catalog())
+	m.credentials.followCatalog(m.store.Applied())
 	m.plane.CatalogChanged()
 	m.applied.Notify()
 }

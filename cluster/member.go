@@ -15,16 +15,16 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/tapedeck/tapedeck/archive"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/archive/store"
 	"github.com/tapedeck/tapedeck/cluster/internal/admission"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/clock"
 	"github.com/tapedeck/tapedeck/cluster/internal/ledger"
 	"github.com/tapedeck/tapedeck/cluster/internal/plane"
-	"github.com/tapedeck/tapedeck/cluster/internal/signal"
 	"github.com/tapedeck/tapedeck/cluster/internal/systemd"
+	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 	"github.com/tapedeck/tapedeck/consensus"
 	"github.com/tapedeck/tapedeck/transport"
 )
@@ -35,7 +35,7 @@ type member struct {
 	log     zerolog.Logger
 	address string // where the others reach it
 	dialer  *transport.Dialer
-	store   *archive.Store
+	store   *store.Store
 
 	clock   *clock.Clock
 	process string // see api.Hello
@@ -58,11 +58,11 @@ type member struct {
 	ready   chan struct{}
 
 	epoch        atomic.Pointer[epoch] // the one that this member leads
-	epochChanged signal.Broadcast
+	epochChanged wait.Broadcast
 	handedAt     atomic.Pointer[time.Time] // when a leader last chose this member to succeed it
 	stopping     atomic.Bool
-	writeFailed  signal.Bell
-	applied      signal.Broadcast // the stored catalog has changed
+	writeFailed  wait.Bell
+	applied      wait.Broadcast // the stored catalog has changed
 
 	replaySlots                  chan struct{} // the common ones of readerSlots, for the metrics
 	readerSlots, peerReplaySlots *admission.Slots
@@ -95,7 +95,7 @@ func runOnce(ctx context.Context, config Config) error {
 		config: config, log: config.Log.With().Str("member", config.Name).Logger(),
 		dialer: &transport.Dialer{Agent: fmt.Sprintf("tapedeck/%s (%s)", Version, config.Name)},
 		clock:  clock.New(), process: randomHex(8),
-		ready: make(chan struct{}), writeFailed: signal.NewBell(),
+		ready: make(chan struct{}), writeFailed: wait.NewBell(),
 		replaySlots: make(chan struct{}, config.MaxReplays), peerReplaySlots: admission.NewSlots(make(chan struct{}, peerReplays)),
 	}
 	m.readerSlots = admission.NewSlots(m.replaySlots)
@@ -106,10 +106,10 @@ func runOnce(ctx context.Context, config Config) error {
 	if m.credentials, err = loadCredentials(config, m.dialer); err != nil {
 		return err
 	}
-	if m.store, err = archive.OpenStore(config.DataDir, archive.StoreOptions{RebuildCatalog: true, OnFailure: m.fail}); err != nil {
+	if m.store, err = store.OpenStore(config.DataDir, store.StoreOptions{RebuildCatalog: true, OnFailure: m.fail}); err != nil {
 		return err
 	}
-	m.credentials.followCatalog(m.store.Catalog())
+	m.credentials.followCatalog(m.store.Applied())
 	return errors.Join(m.run(ctx), m.store.Close())
 }
 
@@ -249,7 +249,7 @@ func (m *member) open() error {
 	m.raft, err = consensus.Open(consensus.Config{
 		Dir: raftDir(m.config.DataDir), Self: consensus.Server{ID: m.id(), Address: m.address}, Machine: machine{m},
 		Timeout: m.config.ElectionTimeout, SnapshotEvery: m.config.SnapshotEvery, Log: m.log, Fatal: m.fail,
-		Dial: m.dialRaft, Floor: floor, Applied: func() catalog.Index { return m.store.Catalog().Index },
+		Dial: m.dialRaft, Floor: floor, Applied: func() catalog.Index { return m.store.Applied().Index },
 	})
 	if errors.Is(err, fault.Damaged) {
 		return fmt.Errorf("%w: %w", errRaftDamaged, err)
@@ -260,14 +260,14 @@ func (m *member) open() error {
 // startPlaneOnceCurrent waits until a catalog that was rebuilt, or may have gone back in time, has
 // reached the leader's. Before that it could disown good segments, or lack a fence.
 func (m *member) startPlaneOnceCurrent(atBest ledger.Standing) {
-	for signal.Sleep(m.ctx, 50*time.Millisecond) {
+	for wait.Sleep(m.ctx, 50*time.Millisecond) {
 		ctx, cancel := context.WithTimeout(m.ctx, time.Second)
 		err := m.awaitLeadersCatalog(ctx)
 		cancel()
 		if err != nil {
 			continue
 		}
-		if !m.checkKnownStart(m.store.Catalog().Members[m.id()].Start) {
+		if !m.checkKnownStart(m.store.Applied().Members[m.id()].Start) {
 			return
 		}
 		if err = m.plane.Start(m.ctx, atBest); err == nil {
@@ -285,5 +285,5 @@ func (m *member) awaitLeadersCatalog(ctx context.Context) error {
 		return m.raft.Barrier(ctx)
 	}
 	index, err := askLeader[catalog.Index](ctx, m, api.IndexPath, api.None{})
-	return cmp.Or(err, m.applied.Await(ctx, func() bool { return m.store.Catalog().Index >= index }))
+	return cmp.Or(err, m.applied.Await(ctx, func() bool { return m.store.Applied().Index >= index }))
 }

@@ -58,7 +58,7 @@ func errChanging(c *catalog.Change) error {
 // beginChange lets judge see the members as they are, and commits the change that it returns, if any.
 func (e *epoch) beginChange(ctx context.Context, mutation catalog.Mutation, judge func(*catalog.Catalog, reports) (*catalog.Change, error)) error {
 	detached := e.gatherDetached(ctx)
-	found, err := e.gatherReports(ctx, e.store.Catalog().Index)
+	found, err := e.gatherReports(ctx, e.store.Applied().Index)
 	if err != nil {
 		return err
 	}

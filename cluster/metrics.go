@@ -67,7 +67,7 @@ func (c collector) collectReplications(s scrape) {
 	var running, heldUp, failed float64
 	if e := c.epoch.Load(); e != nil {
 		views, _ := c.ownSourceViews(e.ctx, api.None{})
-		for _, r := range c.store.Catalog().Recordings {
+		for _, r := range c.store.Applied().Recordings {
 			switch p := r.Replication; {
 			case r.Replicating() && views[p.ID].trouble() != "":
 				heldUp++

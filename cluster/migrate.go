@@ -9,8 +9,8 @@ import (
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
-	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/cluster/model"
 )
 
 // moveRequest asks a member to have stopped recordings whole, synced and indexed.
@@ -32,7 +32,7 @@ func (m *member) prepareMove(ctx context.Context, request moveRequest) (api.None
 	return api.None{}, nil
 }
 
-func (e *epoch) migrateSegments(r *http.Request, request api.Migrate) (client.Recording, error) {
+func (e *epoch) migrateSegments(r *http.Request, request api.Migrate) (model.Recording, error) {
 	e.moving.Lock()
 	defer e.moving.Unlock()
 	ctx := r.Context()
@@ -102,7 +102,7 @@ func (e *epoch) producersAtStop(ctx context.Context, r *catalog.Recording) ([]by
 // readyToMove returns once one majority holds all the recordings: a member keeps segments that
 // come after another recording's only if it has those too.
 func (e *epoch) readyToMove(ctx context.Context, recordings ...*catalog.Recording) error {
-	request := moveRequest{asOf: asOf{e.store.Catalog().Index}}
+	request := moveRequest{asOf: asOf{e.store.Applied().Index}}
 	for _, r := range recordings {
 		if err := e.secure(ctx, r.ID, r.Stop); err != nil {
 			return err

@@ -54,7 +54,7 @@ func idsOf(servers []consensus.Server) []catalog.MemberID {
 // those who are new or on their way out.
 func (m *member) sources() []transport.Target {
 	// Just after a start, the follow stream is up before Raft has heard from the leader.
-	c := m.store.Catalog()
+	c := m.store.Applied()
 	leader, change := cmp.Or(m.raft.State().Leader.ID, c.Epoch.Leader), c.Change
 	var followers, leading, doubtful []transport.Target
 	for _, s := range m.raft.Servers() {

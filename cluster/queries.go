@@ -15,43 +15,44 @@ import (
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/cluster/model"
 )
 
 // describeCatalog is what the catalog alone says of a recording.
-func describeCatalog(r *catalog.Recording) client.Recording {
-	out := client.Recording{
-		ID: r.ID, Channel: r.Channel, Stream: r.Stream, State: client.RecordingActive, Start: r.Start, End: r.Settled(),
+func describeCatalog(r *catalog.Recording) model.Recording {
+	out := model.Recording{
+		ID: r.ID, Channel: r.Channel, Stream: r.Stream, State: model.RecordingActive, Start: r.Start, End: r.Settled(),
 		SyncLevel: r.SyncLevel, SegmentSize: r.SegmentSize, Created: r.Created.Std().UTC(),
 		DetachedFrom: r.DeletedBelow, Detached: r.Detached(),
 		Retention: r.Retention, Holds: r.Holds, Replication: describeReplication(r.Replication),
 	}
 	out.ProducerNames = slices.Sorted(maps.Keys(r.Claims))
 	if r.Stopped {
-		out.State, out.Stopped = client.RecordingStopped, r.StoppedAt.Std().UTC()
+		out.State, out.Stopped = model.RecordingStopped, r.StoppedAt.Std().UTC()
 	}
 	for _, cut := range r.Cuts {
 		if cut.Lost {
-			out.PossibleLosses = append(out.PossibleLosses, client.PossibleLoss{Position: cut.Position, Accepted: cut.Time.Std().UTC()})
+			out.PossibleLosses = append(out.PossibleLosses, model.PossibleLoss{Position: cut.Position, Accepted: cut.Time.Std().UTC()})
 		}
 	}
 	for _, loss := range r.Losses {
 		out.PossibleLosses = append(out.PossibleLosses, describeLoss(loss))
 	}
 	for _, lease := range r.Leases {
-		out.Leases = append(out.Leases, client.Lease{Name: lease.Name, Position: lease.Position, Lapses: lease.Lapses.Std().UTC()})
+		out.Leases = append(out.Leases, model.Lease{Name: lease.Name, Position: lease.Position, Lapses: lease.Lapses.Std().UTC()})
 	}
 	return out
 }
 
-func describeLoss(loss catalog.Loss) client.PossibleLoss {
-	return client.PossibleLoss{
+func describeLoss(loss catalog.Loss) model.PossibleLoss {
+	return model.PossibleLoss{
 		Position: loss.Position, Accepted: loss.Time.Std().UTC(),
 		Count: uint64(loss.End - loss.Position), SetAsideOn: loss.Member.Name(), Unacknowledged: !loss.Acknowledged,
 	}
 }
 
 // present describes a recording as this member sees it.
-func (m *member) present(r *catalog.Recording, blocked string) client.Recording {
+func (m *member) present(r *catalog.Recording, blocked string) model.Recording {
 	out := describeCatalog(r)
 	if s, err := m.plane.Stream(r.ID); err == nil {
 		if out.Bytes = s.Log().BytesFrom(0); !r.Stopped {
@@ -64,26 +65,26 @@ func (m *member) present(r *catalog.Recording, blocked string) client.Recording 
 		e.mu.Unlock()
 	}
 	if blocked != "" {
-		out.State, out.Blocked = client.RecordingBlocked, blocked
+		out.State, out.Blocked = model.RecordingBlocked, blocked
 	}
 	return out
 }
 
-func (e *epoch) describe(r *http.Request, _ api.None) (client.Recording, error) {
+func (e *epoch) describe(r *http.Request, _ api.None) (model.Recording, error) {
 	id, err := recordingID(r)
 	if err == nil {
 		_, err = e.confirm(r.Context())
 	}
 	if err != nil {
-		return client.Recording{}, err
+		return model.Recording{}, err
 	}
 	c, err := e.awaitTakeover(r.Context(), id)
 	if err != nil {
-		return client.Recording{}, err
+		return model.Recording{}, err
 	}
 	recording, err := c.Recording(id)
 	if err != nil {
-		return client.Recording{}, err
+		return model.Recording{}, err
 	}
 	return e.present(recording, e.whyBlocked(id)), nil
 }
@@ -135,7 +136,7 @@ func (l listing) selectFrom(c *catalog.Catalog) (ids []catalog.RecordingID) {
 	return ids
 }
 
-func (e *epoch) list(r *http.Request, _ api.None) ([]client.Recording, error) {
+func (e *epoch) list(r *http.Request, _ api.None) ([]model.Recording, error) {
 	l, err := parseListing(r.URL.Query())
 	if err != nil {
 		return nil, err
@@ -143,7 +144,7 @@ func (e *epoch) list(r *http.Request, _ api.None) ([]client.Recording, error) {
 	return e.listed(r.Context(), l)
 }
 
-func (e *epoch) listed(ctx context.Context, l listing) ([]client.Recording, error) {
+func (e *epoch) listed(ctx context.Context, l listing) ([]model.Recording, error) {
 	c, err := e.confirm(ctx)
 	if err == nil && l.named {
 		var meant *catalog.Recording
@@ -157,7 +158,7 @@ func (e *epoch) listed(ctx context.Context, l listing) ([]client.Recording, erro
 	if err != nil {
 		return nil, err
 	}
-	found := []client.Recording{}
+	found := []model.Recording{}
 	for _, id := range l.selectFrom(c) {
 		recording, _ := c.Recording(id)
 		found = append(found, e.present(recording, e.whyBlocked(id)))

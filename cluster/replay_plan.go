@@ -6,10 +6,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tapedeck/tapedeck/archive"
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/archive/store"
 	"github.com/tapedeck/tapedeck/cluster/internal/wire"
 )
 
@@ -18,7 +18,7 @@ type subject struct {
 	recording *catalog.Recording
 	asOf      catalog.Index
 	end       batch.Position // of what is committed
-	log       *archive.Log
+	log       *store.Log
 	locate    locator
 	newest    func() *catalog.Catalog // which the log is never ahead of
 }

@@ -13,10 +13,11 @@ import (
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/cluster/model"
 )
 
 // replicate checks a request against the source and notes it in the catalog. A copier does the rest.
-func (e *epoch) replicate(r *http.Request, request api.Replicate) (out api.Replicating[client.Recording], err error) {
+func (e *epoch) replicate(r *http.Request, request api.Replicate) (out api.Replicating[model.Recording], err error) {
 	ctx := r.Context()
 	switch {
 	case (request.Recording == 0) == (request.Channel == ""):
@@ -95,7 +96,7 @@ func (e *epoch) planReplication(ctx context.Context, request api.Replicate) (mut
 	if err := e.checkChannel(theirs.Channel); err != nil {
 		return mutation, 0, err
 	}
-	if theirs.Retention != (client.Retention{}) && e.plane.Catalog().Active(theirs.Channel, theirs.Stream) == nil {
+	if theirs.Retention != (model.Retention{}) && e.plane.Catalog().Active(theirs.Channel, theirs.Stream) == nil {
 		if theirs.Start, err = e.leaseForNewCopy(ctx, s, theirs); err != nil {
 			return mutation, 0, err
 		}
@@ -108,7 +109,7 @@ func (e *epoch) planReplication(ctx context.Context, request api.Replicate) (mut
 }
 
 // counterpart returns the newest copy of another cluster's recording, or else its original, or 0.
-func counterpart(c *catalog.Catalog, here, there catalog.ClusterID, theirs client.Recording) catalog.RecordingID {
+func counterpart(c *catalog.Catalog, here, there catalog.ClusterID, theirs model.Recording) catalog.RecordingID {
 	for _, r := range slices.Backward(c.Recordings) {
 		if r.IsCopyOf(there, theirs.ID) {
 			return r.ID
@@ -123,7 +124,7 @@ func counterpart(c *catalog.Catalog, here, there catalog.ClusterID, theirs clien
 }
 
 // checkDestination refuses now what the copier would fail on. It checks again before it copies.
-func (e *epoch) checkDestination(ctx context.Context, s *source, theirs client.Recording, id catalog.RecordingID) error {
+func (e *epoch) checkDestination(ctx context.Context, s *source, theirs model.Recording, id catalog.RecordingID) error {
 	ours, v, err := e.whole(ctx, id)
 	if err != nil || !v.Recording.Stopped || v.Recording.Replicating() {
 		return err // the catalog judges those
@@ -136,11 +137,11 @@ func (e *epoch) checkDestination(ctx context.Context, s *source, theirs client.R
 	return err
 }
 
-func (e *epoch) replications(r *http.Request, _ api.None) ([]client.Recording, error) {
+func (e *epoch) replications(r *http.Request, _ api.None) ([]model.Recording, error) {
 	return e.listed(r.Context(), listing{copiesOnly: true})
 }
 
-func (e *epoch) stopReplication(r *http.Request, once api.Once) (client.Recording, error) {
+func (e *epoch) stopReplication(r *http.Request, once api.Once) (model.Recording, error) {
 	return e.operate(r, once, func(recording *catalog.Recording, mutation catalog.Mutation) error {
 		switch p := recording.Replication; {
 		case p == nil:
@@ -186,18 +187,18 @@ func (m *member) ownSourceViews(context.Context, api.None) (sourceViews, error) 
 	return maps.Clone(e.copies), nil
 }
 
-func describeReplication(p *catalog.Replication) *client.Replication {
+func describeReplication(p *catalog.Replication) *model.Replication {
 	if p == nil {
 		return nil
 	}
-	return &client.Replication{
+	return &model.Replication{
 		State: p.State, Source: p.Addresses, SourceCluster: p.Cluster, SourceRecording: p.Recording,
 		Follow: p.Follow, Until: unlessUnbounded(p.Until), Problem: p.Problem,
 	}
 }
 
 // addTo completes the description of a recording that is being copied into.
-func (v sourceView) addTo(out *client.Recording, p *catalog.Replication) {
+func (v sourceView) addTo(out *model.Recording, p *catalog.Replication) {
 	out.Replication.Live, out.Replication.Problem = v.Live, v.trouble()
 	if v.Heard {
 		out.Replication.Lag = new(uint64(max(min(v.End, p.Until), out.End) - out.End))

@@ -11,7 +11,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/plane"
-	"github.com/tapedeck/tapedeck/cluster/internal/signal"
+	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 	"github.com/tapedeck/tapedeck/consensus"
 )
 
@@ -42,7 +42,7 @@ type report struct {
 func (m *member) report(ctx context.Context, request reportRequest) (report, error) {
 	began := time.Now()
 	out := report{Report: m.plane.Report(), Version: Version}
-	for pause := time.Millisecond; request.Settle != 0 && time.Since(began) < settleLimit && (out.Index < request.Settle || out.Settling()) && signal.Sleep(ctx, pause); {
+	for pause := time.Millisecond; request.Settle != 0 && time.Since(began) < settleLimit && (out.Index < request.Settle || out.Settling()) && wait.Sleep(ctx, pause); {
 		out.Report, out.Waited, pause = m.plane.Report(), time.Since(began), min(2*pause, 50*time.Millisecond)
 	}
 	state := m.raft.State()

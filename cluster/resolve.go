@@ -11,7 +11,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
-	"github.com/tapedeck/tapedeck/cluster/internal/signal"
+	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 	"github.com/tapedeck/tapedeck/cluster/internal/wire"
 )
 
@@ -21,7 +21,7 @@ func (m *member) resolveQuery(ctx context.Context, query wire.ReplayQuery) (plan
 	const patience = 3 * leaderWait / 2
 	asking, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	for ok := true; ok; ok = signal.Sleep(asking, 20*time.Millisecond) {
+	for ok := true; ok; ok = wait.Sleep(asking, 20*time.Millisecond) {
 		plan, err = m.askLeaderToResolve(asking, query)
 		if errors.Is(err, fault.Blocked) {
 			break
@@ -46,7 +46,7 @@ func (m *member) resolveQuery(ctx context.Context, query wire.ReplayQuery) (plan
 // askLeaderToResolve sends a leader that reads only format 1 none of the fields that it would refuse.
 // Its answer has no tag, which tells the client that they were not heeded.
 func (m *member) askLeaderToResolve(ctx context.Context, query wire.ReplayQuery) (wire.ReplayPlan, error) {
-	if m.store.Catalog().Format() == catalog.Format1 {
+	if m.store.Applied().Format() == catalog.Format1 {
 		e, leader, err := m.findLeader(ctx)
 		if err != nil {
 			return wire.ReplayPlan{}, err
@@ -67,7 +67,7 @@ func (m *member) askLeaderToResolve(ctx context.Context, query wire.ReplayQuery)
 // resolveBlocked serves a blocked recording as far as no loss can reach: its end is in doubt, but not
 // what the leader's catalog shows to be committed.
 func (m *member) resolveBlocked(ctx context.Context, query wire.ReplayQuery) (plan wire.ReplayPlan, bounded bool) {
-	c, err := m.plane.Await(ctx, m.store.Catalog().Index)
+	c, err := m.plane.Await(ctx, m.store.Applied().Index)
 	if err != nil {
 		return plan, false
 	}
@@ -89,7 +89,7 @@ func (m *member) planAlone(c *catalog.Catalog, query wire.ReplayQuery) (wire.Rep
 			return subject{}, err
 		}
 		locate := func(t batch.Time) (api.Located, error) { return m.locateAlone(r, t) }
-		return subject{recording: r, asOf: c.Index, end: m.present(r, "").End, log: s.Log(), locate: locate, newest: m.store.Catalog}, nil
+		return subject{recording: r, asOf: c.Index, end: m.present(r, "").End, log: s.Log(), locate: locate, newest: m.store.Applied}, nil
 	})
 }
 
@@ -121,5 +121,5 @@ func (e *epoch) subject(ctx context.Context, id catalog.RecordingID, byTime bool
 		return subject{}, errEpochEnded
 	}
 	locate := func(t batch.Time) (api.Located, error) { return e.locate(ctx, id, t) }
-	return subject{recording: v.Recording, asOf: c.Index, end: v.Commit, log: s.Log(), locate: locate, newest: e.store.Catalog}, nil
+	return subject{recording: v.Recording, asOf: c.Index, end: v.Commit, log: s.Log(), locate: locate, newest: e.store.Applied}, nil
 }

@@ -13,10 +13,10 @@ import (
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
-	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/plane"
-	"github.com/tapedeck/tapedeck/cluster/internal/signal"
+	"github.com/tapedeck/tapedeck/cluster/internal/wait"
+	"github.com/tapedeck/tapedeck/cluster/model"
 )
 
 const (
@@ -26,7 +26,7 @@ const (
 	ageCheckEvery = time.Second
 )
 
-func (e *epoch) setRetention(r *http.Request, request api.Retain) (client.Recording, error) {
+func (e *epoch) setRetention(r *http.Request, request api.Retain) (model.Recording, error) {
 	return e.operate(r, request.Once, func(_ *catalog.Recording, mutation catalog.Mutation) error {
 		mutation.Retain = &request.Retention
 		return e.commit(r.Context(), mutation)
@@ -61,7 +61,7 @@ func (e *epoch) previewRetention(r *http.Request, _ api.None) (api.Expiry, error
 func (e *epoch) enforceRetention() {
 	log := e.log.Sample(&zerolog.BurstSampler{Burst: 1, Period: time.Minute})
 	var agesChecked time.Time
-	for signal.Sleep(e.ctx, sizeCheckEvery) {
+	for wait.Sleep(e.ctx, sizeCheckEvery) {
 		changed, idle := e.plane.Changed.Next(), true
 		byAge := time.Since(agesChecked) >= ageCheckEvery
 		if byAge {
@@ -99,7 +99,7 @@ func (e *epoch) expire(id catalog.RecordingID, byAge bool) error {
 	defer e.detaching.Unlock()
 	v := s.View()
 	r, limits := v.Recording, v.Recording.Retention
-	if !v.Leading && !r.Stopped || v.Held < v.Commit || retentionPaused(e.store.Catalog(), r) {
+	if !v.Leading && !r.Stopped || v.Held < v.Commit || retentionPaused(e.store.Applied(), r) {
 		return nil
 	}
 	if !byAge {
@@ -135,7 +135,7 @@ func (e *epoch) retainedFrom(s *plane.Stream, v *plane.View, limits catalog.Rete
 	if limits.MaxAge == 0 && !tooLarge() {
 		return start, nil
 	}
-	segments, needed := committedSegments(s, v), e.store.Catalog().NeededFrom(v.Recording)
+	segments, needed := committedSegments(s, v), e.store.Applied().NeededFrom(v.Recording)
 	for i, segment := range segments {
 		newest := i == len(segments)-1
 		if segment.End > needed || newest && segment.End != s.Log().End() {

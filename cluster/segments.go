@@ -4,14 +4,14 @@ import (
 	"context"
 	"net/http"
 
-	"github.com/tapedeck/tapedeck/archive"
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/archive/store"
 	"github.com/tapedeck/tapedeck/archive/vfs"
-	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/plane"
+	"github.com/tapedeck/tapedeck/cluster/model"
 )
 
 // whole returns a recording's stream once this leader holds all of it. It may have been elected
@@ -31,8 +31,8 @@ func (e *epoch) whole(ctx context.Context, id catalog.RecordingID) (*plane.Strea
 }
 
 // committedSegments lists the segments that hold committed messages.
-func committedSegments(s *plane.Stream, v *plane.View) []client.Segment {
-	segments := []client.Segment{}
+func committedSegments(s *plane.Stream, v *plane.View) []model.Segment {
+	segments := []model.Segment{}
 	for _, file := range s.Log().Segments() {
 		if file.First >= v.Commit {
 			break
@@ -40,12 +40,12 @@ func committedSegments(s *plane.Stream, v *plane.View) []client.Segment {
 		if n := len(segments); n > 0 {
 			segments[n-1].End = file.First
 		}
-		segments = append(segments, client.Segment{First: file.First, End: v.Commit, Bytes: file.Size})
+		segments = append(segments, model.Segment{First: file.First, End: v.Commit, Bytes: file.Size})
 	}
 	return segments
 }
 
-func (e *epoch) segments(r *http.Request, _ api.None) ([]client.Segment, error) {
+func (e *epoch) segments(r *http.Request, _ api.None) ([]model.Segment, error) {
 	id, err := recordingID(r)
 	if err == nil {
 		_, err = e.confirm(r.Context())
@@ -60,17 +60,17 @@ func (e *epoch) segments(r *http.Request, _ api.None) ([]client.Segment, error) 
 	return committedSegments(s, v), nil
 }
 
-func (e *epoch) detachSegments(r *http.Request, request api.At) (client.Recording, error) {
+func (e *epoch) detachSegments(r *http.Request, request api.At) (model.Recording, error) {
 	return e.detachRequest(r, request, false)
 }
 
-func (e *epoch) purgeSegments(r *http.Request, request api.At) (client.Recording, error) {
+func (e *epoch) purgeSegments(r *http.Request, request api.At) (model.Recording, error) {
 	return e.detachRequest(r, request, true)
 }
 
-func (e *epoch) detachRequest(r *http.Request, request api.At, purge bool) (client.Recording, error) {
+func (e *epoch) detachRequest(r *http.Request, request api.At, purge bool) (model.Recording, error) {
 	if request.Position == nil {
-		return client.Recording{}, errNoPosition
+		return model.Recording{}, errNoPosition
 	}
 	return e.operate(r, request.Once, func(_ *catalog.Recording, mutation catalog.Mutation) error {
 		e.detaching.Lock()
@@ -116,7 +116,7 @@ func (e *epoch) detach(ctx context.Context, mutation catalog.Mutation, before ba
 }
 
 // detachTo gathers what the catalog must remember of the messages below a new start.
-func detachTo(log *archive.Log, r *catalog.Recording, start batch.Position) (*catalog.Detach, error) {
+func detachTo(log *store.Log, r *catalog.Recording, start batch.Position) (*catalog.Detach, error) {
 	producers, err := log.ProducersAt(start)
 	if err != nil {
 		return nil, err
@@ -130,7 +130,7 @@ func outOfRange(r *catalog.Recording, position, end batch.Position) error {
 		position, r.ID, r.Start, end).At(min(max(position, r.Start), end))
 }
 
-func (e *epoch) deleteDetached(r *http.Request, once api.Once) (client.Recording, error) {
+func (e *epoch) deleteDetached(r *http.Request, once api.Once) (model.Recording, error) {
 	return e.operate(r, once, func(_ *catalog.Recording, mutation catalog.Mutation) error {
 		mutation.DeleteDetached = true
 		return e.commit(r.Context(), mutation)

@@ -10,7 +10,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
-	"github.com/tapedeck/tapedeck/cluster/internal/signal"
+	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 	"github.com/tapedeck/tapedeck/consensus"
 	"github.com/tapedeck/tapedeck/transport"
 )
@@ -22,7 +22,7 @@ func errRemoved(cause error) error {
 // keepStanding asks after the member's seat whenever it hears from no leader or has moved. That is
 // how a removed member finds out, and how the others learn a new address.
 func (m *member) keepStanding() {
-	for signal.Sleep(m.ctx, 500*time.Millisecond) {
+	for wait.Sleep(m.ctx, 500*time.Millisecond) {
 		seat, _ := m.server(m.id())
 		led, moved := m.raft.State().Leader.ID != "", seat.Address != m.address
 		if led && !moved {

@@ -13,10 +13,10 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
-	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/plane"
 	"github.com/tapedeck/tapedeck/cluster/internal/takeover"
+	"github.com/tapedeck/tapedeck/cluster/model"
 	"github.com/tapedeck/tapedeck/consensus"
 )
 
@@ -26,22 +26,22 @@ const (
 )
 
 // status asks every member now. Any member can answer it, with or without a leader.
-func (m *member) status(r *http.Request, _ api.None) (client.Status, error) {
+func (m *member) status(r *http.Request, _ api.None) (model.Status, error) {
 	ctx := r.Context()
 	var s snapshot
 	// Ask again if the catalog moved on meanwhile, so that the answers are about the same things.
 	for began := time.Now(); ; {
-		asked := m.store.Catalog().Index
+		asked := m.store.Applied().Index
 		s = snapshot{cluster: m.self().Cluster, servers: m.raft.Servers()}
 		var err error
 		if s.found, s.refusals, err = m.gatherReportsAndRefusals(ctx, max(asked, 1)); err != nil {
-			return client.Status{}, err
+			return model.Status{}, err
 		}
 		s.findLeader()
 		waiting, cancel := context.WithTimeout(ctx, settleLimit)
-		_ = m.applied.Await(waiting, func() bool { return m.store.Catalog().Index >= s.leader.out.Index })
+		_ = m.applied.Await(waiting, func() bool { return m.store.Applied().Index >= s.leader.out.Index })
 		cancel()
-		if s.catalog = m.store.Catalog(); s.catalog.Index == asked || time.Since(began) > settleLimit {
+		if s.catalog = m.store.Applied(); s.catalog.Index == asked || time.Since(began) > settleLimit {
 			break
 		}
 	}
@@ -64,7 +64,7 @@ type snapshot struct {
 	refusals   map[catalog.MemberID]error
 	leader     answer[report] // zero if there is none
 	catalog    *catalog.Catalog
-	recordings []client.Recording
+	recordings []model.Recording
 	sources    sourceViews
 
 	commits  map[catalog.RecordingID]batch.Position
@@ -97,10 +97,10 @@ func (s *snapshot) problem(next, format string, args ...any) {
 	s.problems, s.next = append(s.problems, fmt.Sprintf(format, args...)), cmp.Or(s.next, next)
 }
 
-func (s *snapshot) status() client.Status {
-	out := client.Status{
-		ClusterID: s.cluster, Health: client.Healthy, Leader: s.leader.from.ID.Name(), Epoch: s.catalog.Epoch.Number,
-		Members: []client.Member{}, Recordings: append([]client.Recording{}, s.recordings...), Changing: s.catalog.Change != nil,
+func (s *snapshot) status() model.Status {
+	out := model.Status{
+		ClusterID: s.cluster, Health: model.Healthy, Leader: s.leader.from.ID.Name(), Epoch: s.catalog.Epoch.Number,
+		Members: []model.Member{}, Recordings: append([]model.Recording{}, s.recordings...), Changing: s.catalog.Change != nil,
 		Format: s.catalog.Format(),
 	}
 	if out.Epoch != 0 {
@@ -113,7 +113,7 @@ func (s *snapshot) status() client.Status {
 		}
 	}
 	for i, r := range out.Recordings {
-		if r.State != client.RecordingStopped {
+		if r.State != model.RecordingStopped {
 			out.Recordings[i].End = max(r.End, s.commits[r.ID])
 		}
 		s.commits[r.ID] = out.Recordings[i].End
@@ -127,11 +127,11 @@ func (s *snapshot) status() client.Status {
 		if server.Voter {
 			voters++
 		}
-		if server.Voter && member.State == client.MemberLive && !s.found[server.ID].out.DiskFull {
+		if server.Voter && member.State == model.MemberLive && !s.found[server.ID].out.DiskFull {
 			live++
 		}
 	}
-	slices.SortStableFunc(out.Members, func(a, b client.Member) int { return strings.Compare(a.Name, b.Name) })
+	slices.SortStableFunc(out.Members, func(a, b model.Member) int { return strings.Compare(a.Name, b.Name) })
 	if change := s.catalog.Change; change != nil {
 		s.problem(nextWait, "%s%s", describeChange(change), prefixed("; waiting for ", s.leader.out.ChangeWaiting))
 	}
@@ -143,9 +143,9 @@ func (s *snapshot) status() client.Status {
 	s.describePausedRetention()
 	switch {
 	case !available:
-		out.Health = client.Unavailable
+		out.Health = model.Unavailable
 	case live < voters || out.Changing || s.needsOperator:
-		out.Health = client.Degraded
+		out.Health = model.Degraded
 	}
 	if available && live < takeover.Majority(voters) && s.anyDiskFull() {
 		s.problem("", api.AppendsRefused)
@@ -191,13 +191,13 @@ func (s *snapshot) checkAvailable() bool {
 	return len(pending) == 0
 }
 
-func (s *snapshot) member(server consensus.Server) client.Member {
+func (s *snapshot) member(server consensus.Server) model.Member {
 	name := server.ID.Name()
-	out := client.Member{Name: name, ID: server.ID, Address: server.Address, Role: client.RoleFollower, State: client.MemberDown}
+	out := model.Member{Name: name, ID: server.ID, Address: server.Address, Role: model.RoleFollower, State: model.MemberDown}
 	if server.ID == s.leader.from.ID {
-		out.Role = client.RoleLeader
+		out.Role = model.RoleLeader
 	} else if !server.Voter {
-		out.Role = client.RoleLearner
+		out.Role = model.RoleLearner
 	}
 	a, up := s.found[server.ID]
 	if refusal := s.refusals[server.ID]; refusal != nil {
@@ -216,12 +216,12 @@ func (s *snapshot) member(server consensus.Server) client.Member {
 	r := a.out
 	out.AnswerMillis = float64((a.took - r.Waited).Microseconds()) / 1000
 	out.DiskFree, out.DiskTotal, out.CatchUpSent, out.Version = r.DiskFree, r.DiskTotal, r.HistorySent, r.Version
-	out.Lag, out.State = new(s.lag(r)), client.MemberLive
+	out.Lag, out.State = new(s.lag(r)), model.MemberLive
 	if r.DiskFull {
 		s.problem("clusterctl list, then purge what is not needed", "%s has only %s of disk space left, which is below its reserve", name, humanize.IBytes(uint64(r.DiskFree)))
 	}
 	if behind := r.Index < s.catalog.Epoch.Number || s.lacksRecording(r); behind || !s.excused(r) && !r.Current() {
-		out.State = client.MemberReplaying
+		out.State = model.MemberReplaying
 		s.describeCatchUp(&out, r)
 	}
 	s.describeDoubts(&out, r)
@@ -257,7 +257,7 @@ func (s *snapshot) lag(r report) (lag uint64) {
 	return lag
 }
 
-func (s *snapshot) describeCatchUp(out *client.Member, r report) {
+func (s *snapshot) describeCatchUp(out *model.Member, r report) {
 	progress := r.CatchUp
 	if progress == nil || progress.Bytes == 0 {
 		cause := ""
@@ -270,16 +270,16 @@ func (s *snapshot) describeCatchUp(out *client.Member, r report) {
 	left := max(s.leader.out.Bytes-r.Bytes, 0)
 	rate := float64(progress.Bytes) / max(progress.Seconds, 0.001)
 	out.Source = progress.Source
-	out.CatchUp = &client.CatchUp{Percent: 100 * float64(progress.Bytes) / float64(progress.Bytes+left), BytesPerSecond: int64(rate), SecondsLeft: float64(left) / rate}
+	out.CatchUp = &model.CatchUp{Percent: 100 * float64(progress.Bytes) / float64(progress.Bytes+left), BytesPerSecond: int64(rate), SecondsLeft: float64(left) / rate}
 	s.problem(nextWait, "%s is replaying from %s: %.0f%%, %s/s, about %v left%s", out.Name, out.Source, out.CatchUp.Percent,
 		humanize.IBytes(uint64(rate)), time.Duration(out.CatchUp.SecondsLeft+1)*time.Second, prefixed("; held up by: ", progress.Error))
 }
 
-func (s *snapshot) describeDoubts(out *client.Member, r report) {
+func (s *snapshot) describeDoubts(out *model.Member, r report) {
 	suspect := 0
 	for _, h := range r.Holdings {
 		if len(h.Damage) > 0 {
-			out.State = client.MemberSuspect
+			out.State = model.MemberSuspect
 			outlook := "and is repairing it from a peer"
 			if s.damagedEverywhere(h.Recording, h.Damage[0]) {
 				outlook = "and no member that is up has a good copy"
@@ -290,7 +290,7 @@ func (s *snapshot) describeDoubts(out *client.Member, r report) {
 		}
 	}
 	if suspect > 0 {
-		out.State = client.MemberSuspect
+		out.State = model.MemberSuspect
 		s.problem(nextWait, "%s is suspect: it may have lost messages that it acknowledged, and is trusted again once it has caught up", out.Name)
 	}
 }

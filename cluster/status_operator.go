@@ -9,7 +9,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
-	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/cluster/model"
 )
 
 // This file has the problems that do not go away by waiting. Each makes the cluster degraded.
@@ -19,7 +19,7 @@ func (s *snapshot) problemForOperator(next, format string, args ...any) {
 	s.problem(next, format, args...)
 }
 
-func (s *snapshot) describeTroubles(out *client.Member, r report) {
+func (s *snapshot) describeTroubles(out *model.Member, r report) {
 	out.MaxFormat = cmp.Or(r.MaxFormat, catalog.Format1)
 	out.ClockSkewMillis = float64(r.Skew.Milliseconds())
 	if r.Skew.Abs() > maxSkew {
@@ -36,7 +36,7 @@ func (s *snapshot) describeTroubles(out *client.Member, r report) {
 }
 
 // describeLosses also shows those that a member has found and the catalog has yet to note.
-func (s *snapshot) describeLosses(recordings []client.Recording) {
+func (s *snapshot) describeLosses(recordings []model.Recording) {
 	next := nextRecover
 	if s.catalog.Format() < catalog.Format2 {
 		next = "upgrade every member and leave max_format unset, then " + nextRecover
@@ -64,7 +64,7 @@ func (s *snapshot) describeLosses(recordings []client.Recording) {
 	}
 }
 
-func (s *snapshot) describeReplications(recordings []client.Recording) {
+func (s *snapshot) describeReplications(recordings []model.Recording) {
 	for i := range recordings {
 		out := &recordings[i]
 		if r, err := s.catalog.Recording(out.ID); err == nil && r.Replicating() {

@@ -86,7 +86,7 @@ func (m *member) servePublisher(ctx context.Context, conn *transport.Conn) error
 			leave()
 		}
 	}
-	if open.Tag != 0 && open.Recording > m.store.Catalog().LastRecording {
+	if open.Tag != 0 && open.Recording > m.store.Applied().LastRecording {
 		err = catalog.ErrUndone(open.Recording)
 	}
 	// A deposed leader's catalog is stale, and must not turn a producer away for good.

@@ -64,7 +64,7 @@ func (e *epoch) surveyMembers(pending []*catalog.Recording) findings {
 	ctx, cancel := context.WithCancel(e.ctx)
 	defer cancel()
 	found := findings{}
-	for a := range poll(ctx, e.member, e.raft.Servers(), surveyLimit, api.SurveyPath, e.survey, asOf{e.store.Catalog().Index}) {
+	for a := range poll(ctx, e.member, e.raft.Servers(), surveyLimit, api.SurveyPath, e.survey, asOf{e.store.Applied().Index}) {
 		if a.err != nil {
 			continue
 		}
@@ -128,7 +128,7 @@ func (e *epoch) bringToMajority(ctx context.Context, members []consensus.Server,
 	if allMet() {
 		return met, false
 	}
-	request := holdRequest{asOf: asOf{e.store.Catalog().Index}}
+	request := holdRequest{asOf: asOf{e.store.Applied().Index}}
 	var open []int
 	for i, want := range wants {
 		if !met[i] {

@@ -3,15 +3,15 @@ package cluster
 import (
 	"testing"
 
-	"github.com/tapedeck/tapedeck/archive"
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/store"
 	"github.com/tapedeck/tapedeck/cluster/internal/plane"
 	"github.com/tapedeck/tapedeck/consensus"
 )
 
 func TestACopyIsDoneOnceTheLeaderAndAMajorityHoldIt(t *testing.T) {
-	store, err := archive.OpenStore(t.TempDir(), archive.StoreOptions{})
+	store, err := store.OpenStore(t.TempDir(), store.StoreOptions{})
 	if err != nil {
 		t.Fatal(err)
 	}

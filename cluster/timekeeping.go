@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
-	"github.com/tapedeck/tapedeck/cluster/internal/signal"
+	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 	"github.com/tapedeck/tapedeck/consensus"
 )
 
@@ -37,7 +37,7 @@ func (m *member) awaitTime(ctx context.Context) bool {
 	defer warning.Stop()
 	for !m.clock.Known() {
 		m.readClocks(ctx, m.clock.Known)
-		if !m.clock.Known() && !signal.Sleep(ctx, 20*time.Millisecond) {
+		if !m.clock.Known() && !wait.Sleep(ctx, 20*time.Millisecond) {
 			return false
 		}
 	}

@@ -14,9 +14,9 @@ import (
 	"github.com/tapedeck/tapedeck/tests/internal/harness"
 )
 
-// unpackGolden writes out the directory that archive/testdata/README.md describes.
+// unpackGolden writes out the directory that archive/store/testdata/README.md describes.
 func unpackGolden(t *testing.T, dir string) {
-	packed, err := zip.OpenReader("../archive/testdata/member-format-1.zip")
+	packed, err := zip.OpenReader("../archive/store/testdata/member-format-1.zip")
 	harness.Must(t, err)
 	defer packed.Close()
 	harness.Must(t, os.CopyFS(dir, packed))

@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/tapedeck/tapedeck/archive"
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/archive/store"
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/tests/internal/harness"
 )
@@ -51,7 +51,7 @@ func TestARestartBelievesTheDiskAndNotTheCache(t *testing.T) {
 
 	m.Kill()
 	disk.loseBehindTheCache(channel)
-	if store, err := archive.OpenStore(m.DataDir, archive.StoreOptions{}); err == nil {
+	if store, err := store.OpenStore(m.DataDir, store.StoreOptions{}); err == nil {
 		t.Errorf("the catalog was read from the cache (close: %v)", store.Close())
 	} else if !errors.Is(err, fault.Damaged) {
 		t.Error(err)

@@ -6,8 +6,8 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/tapedeck/tapedeck/archive"
 	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/store"
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/tests/internal/harness"
 )
@@ -76,21 +76,21 @@ func TestACatalogThatAKilledProcessLeftUnsyncedNeverGoesBack(t *testing.T) {
 	t.Parallel()
 	disk := newLoopDisk(t)
 	dir := filepath.Join(disk.point, "data")
-	store := succeeds(archive.OpenStore(dir, archive.StoreOptions{}))(t)
-	harness.Must(t, store.Restore(&catalog.Catalog{Head: catalog.Head{Index: 7}}))
-	harness.Must(t, store.Close())
+	opened := succeeds(store.OpenStore(dir, store.StoreOptions{}))(t)
+	harness.Must(t, opened.Restore(&catalog.Catalog{Head: catalog.Head{Index: 7}}))
+	harness.Must(t, opened.Close())
 	path := filepath.Join(dir, "catalog.db")
 	cached := contentOf(t, path)
 	harness.Must(t, os.Remove(path))
 	harness.Must(t, os.WriteFile(path, cached, 0o600))
 
-	store = succeeds(archive.OpenStore(dir, archive.StoreOptions{}))(t)
+	opened = succeeds(store.OpenStore(dir, store.StoreOptions{}))(t)
 	disk.cutPower()
-	_ = store.Close() // too late to sync
+	_ = opened.Close() // too late to sync
 	disk.powerOn()
-	store = succeeds(archive.OpenStore(dir, archive.StoreOptions{}))(t)
-	defer store.Close()
-	if index := store.Catalog().Index; index != 7 {
+	opened = succeeds(store.OpenStore(dir, store.StoreOptions{}))(t)
+	defer opened.Close()
+	if index := opened.Applied().Index; index != 7 {
 		t.Errorf("the catalog was opened at index 7, and is at %d after a power cut", index)
 	}
 }

@@ -43,18 +43,6 @@ type ReplayOptions struct {
 	Stale bool
 }
 
-// Message is one committed message.
-type Message struct {
-	Position Position
-	// Time is when the leader took it. It never goes back within a recording.
-	Time time.Time
-	// Producer is the producer's name, or 16 hexadecimal digits for one without.
-	Producer string
-	Sequence Sequence
-	// Data lasts until the reader's next call.
-	Data []byte
-}
-
 // Reader reads a recording in order, from any member, moving to another when one fails. It only
 // ever sees committed messages. It is for one goroutine.
 type Reader struct {

@@ -4,84 +4,11 @@ import (
 	"context"
 	"net/url"
 	"strconv"
-	"time"
 	"unicode/utf8"
 
-	"github.com/tapedeck/tapedeck/archive/batch"
-	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 )
-
-type (
-	// Position is a message's number in its recording, from 0. Ranges are half-open.
-	Position = batch.Position
-	// Sequence is a message's number among its producer's, from 0.
-	Sequence = batch.Sequence
-	// Cursor is a position in one history of a recording. A reader that resumes from a cursor gets
-	// an error if that history has since been truncated or lost.
-	Cursor = catalog.Cursor
-	// RecordingID numbers recordings from 1.
-	RecordingID = catalog.RecordingID
-	// StreamID tells apart recordings that share a channel. clusterctl uses 1 unless told otherwise.
-	StreamID = catalog.StreamID
-	// Range is the positions from First up to End.
-	Range = catalog.Range
-	// SyncLevel is 0 for the page cache, 1 for fdatasync and 2 for fsync, before each acknowledgement.
-	SyncLevel = catalog.SyncLevel
-)
-
-// RecordingState is where a recording is in its life.
-type RecordingState string
-
-// The states of a recording.
-const (
-	RecordingActive  RecordingState = "active"
-	RecordingStopped RecordingState = "stopped"
-	RecordingBlocked RecordingState = "blocked"
-)
-
-// Recording describes one recording at one moment.
-type Recording struct {
-	ID      RecordingID    `json:"id"`
-	Channel string         `json:"channel"`
-	Stream  StreamID       `json:"stream"`
-	State   RecordingState `json:"state"`
-	Start   Position       `json:"start"`
-	// End is the commit position, or the stop position.
-	End         Position  `json:"end"`
-	SyncLevel   SyncLevel `json:"sync_level"`
-	SegmentSize int64     `json:"segment_size"`
-	// Bytes is the size of the segments on the member that answered.
-	Bytes   int64     `json:"bytes"`
-	Created time.Time `json:"created"`
-	Stopped time.Time `json:"stopped,omitzero"`
-	// ProducerNames are all the names that were ever claimed in it, sorted.
-	ProducerNames []string `json:"producer_names,omitempty"`
-	// Blocked says why a blocked recording is, and what to do.
-	Blocked        string         `json:"blocked,omitempty"`
-	PossibleLosses []PossibleLoss `json:"possible_losses,omitempty"`
-	// DetachedFrom is below Start if segments are detached and not yet deleted.
-	DetachedFrom Position `json:"detached_from"`
-	// Detached lists their positions. Retention may have deleted others in between.
-	Detached    []Range             `json:"detached,omitempty"`
-	Leases      []Lease             `json:"leases,omitempty"`
-	Retention   Retention           `json:"retention,omitzero"`
-	Holds       map[string]Position `json:"holds,omitempty"`
-	Replication *Replication        `json:"replication,omitempty"`
-}
-
-// PossibleLoss notes that acknowledged messages may have been lost from Position on, and that the
-// recording went on from there regardless.
-type PossibleLoss struct {
-	Position Position  `json:"position"`
-	Accepted time.Time `json:"accepted"`
-	// The rest is for a loss that a member found after the recording had gone on. At least Count
-	// messages were lost, and that member has them. The cluster is degraded until AcceptLoss is called.
-	Count          uint64 `json:"count,omitempty"`
-	SetAsideOn     string `json:"set_aside_on,omitempty"`
-	Unacknowledged bool   `json:"unacknowledged,omitempty"`
-}
 
 // StartOptions apply when a recording starts.
 type StartOptions struct {

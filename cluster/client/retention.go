@@ -5,12 +5,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 )
-
-// Retention limits a recording by size or by age. A zero field sets no limit.
-type Retention = catalog.Retention
 
 // SetRetention replaces a recording's limits. From then on the leader deletes its oldest segments
 // while it is larger than MaxBytes or all their messages are older than MaxAge. It spares detached
@@ -42,14 +38,6 @@ func (c *Client) WouldExpire(ctx context.Context, id RecordingID, limits Retenti
 	path := fmt.Sprintf("%s?max_bytes=%d&max_age_ns=%d", api.For(api.RetentionPath, id), limits.MaxBytes, limits.MaxAge)
 	expiry, err := get[api.Expiry](ctx, c, path)
 	return Range(expiry), err
-}
-
-// Lease is what a replication has on its source. It keeps messages from retention, from Position on,
-// until it lapses. Release removes one by its name.
-type Lease struct {
-	Name     string    `json:"name"`
-	Position Position  `json:"position"`
-	Lapses   time.Time `json:"lapses"`
 }
 
 // Lease sets or renews the caller's lease of that name, and returns how long it lasts. It needs only

@@ -6,13 +6,6 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 )
 
-// Segment is one file of a recording. Sealed segments are the same bytes on every member.
-type Segment struct {
-	First Position `json:"first"`
-	End   Position `json:"end"`
-	Bytes int64    `json:"bytes"`
-}
-
 // Segments lists a recording's segments, in order.
 func (c *Client) Segments(ctx context.Context, id RecordingID) ([]Segment, error) {
 	return get[[]Segment](ctx, c, api.For(api.SegmentsPath, id))

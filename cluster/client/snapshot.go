@@ -10,25 +10,12 @@ import (
 	"io"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 )
 
 const maxSnapshotName = 200
-
-// Snapshot describes a consumer's state as of a place in a recording.
-type Snapshot struct {
-	Recording RecordingID `json:"recording"`
-	Name      string      `json:"name"`
-	// Cursor is that of the first message that the state does not reflect: replay from it.
-	Cursor Cursor    `json:"cursor"`
-	Bytes  int64     `json:"bytes"`
-	Saved  time.Time `json:"saved"`
-	// StoredIn is the recording that holds the state.
-	StoredIn RecordingID `json:"stored_in"`
-}
 
 func snapshotPrefix(id RecordingID) string { return fmt.Sprintf("%s%d/", api.SnapshotChannels, id) }
 
@@ -100,7 +87,14 @@ func (s shelf) inspect(ctx context.Context, recordings []Recording) (found conte
 }
 
 func (s shelf) describe(r Recording, sealed seal) Snapshot {
-	return Snapshot{s.recording, s.name, sealed.cursor, sealed.size, r.Stopped, r.ID}
+	return Snapshot{
+		Recording: s.recording,
+		Name:      s.name,
+		Cursor:    sealed.cursor,
+		Bytes:     sealed.size,
+		Saved:     r.Stopped,
+		StoredIn:  r.ID,
+	}
 }
 
 // sealOf returns nil for a stopped recording that was left half written.

@@ -6,90 +6,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/transport"
 )
-
-type (
-	// Health sums up a cluster.
-	Health string
-	// Role is a member's part in Raft.
-	Role string
-	// MemberState says whether a member can be relied on.
-	MemberState string
-)
-
-// The values of Health, Role and MemberState.
-const (
-	Healthy     Health = "healthy"     // every voter is up, trusted and live, and nothing needs an operator
-	Degraded    Health = "degraded"    // it takes appends, with less to spare or with a problem to mend
-	Unavailable Health = "unavailable" // it has no leader, or a recording has not started
-
-	RoleLeader   Role = "leader"
-	RoleFollower Role = "follower"
-	RoleLearner  Role = "learner"
-
-	MemberLive      MemberState = "live"
-	MemberReplaying MemberState = "replaying"
-	MemberSuspect   MemberState = "suspect"
-	MemberDown      MemberState = "down"
-)
-
-// Status is a cluster's state, as its members gave it when asked.
-type Status struct {
-	ClusterID   catalog.ClusterID `json:"cluster_id"`
-	Health      Health            `json:"health"`
-	Leader      string            `json:"leader"`
-	Epoch       catalog.Index     `json:"epoch"`
-	EpochOpened time.Time         `json:"epoch_opened,omitzero"`
-	// Format is the cluster's format version. It rises to the least MaxFormat of all members.
-	Format catalog.Format `json:"format,omitempty"`
-	// LostEntriesOn names members that have committed catalog changes which the cluster has gone on
-	// without. It is degraded until AcceptLoss is called.
-	LostEntriesOn []string `json:"lost_entries_on,omitempty"`
-	// CanLose is how many more voters may fail before appends stop.
-	CanLose    int         `json:"can_lose"`
-	Members    []Member    `json:"members"`
-	Recordings []Recording `json:"recordings"`
-	// Changing is true during a membership change.
-	Changing bool     `json:"changing"`
-	Problems []string `json:"problems"`
-	// Next is the command most likely to help, if there are problems.
-	Next string `json:"next,omitempty"`
-}
-
-// Member is one member's state. A member that is down has only the fields up to State.
-type Member struct {
-	Name    string           `json:"name"`
-	ID      catalog.MemberID `json:"id"`
-	Address string           `json:"address"`
-	Role    Role             `json:"role"`
-	State   MemberState      `json:"state"`
-	// Lag counts the committed messages that the member does not hold.
-	Lag *uint64 `json:"lag,omitempty"`
-	// Source and CatchUp describe a replay from a peer.
-	Source  string   `json:"source,omitempty"`
-	CatchUp *CatchUp `json:"catch_up,omitempty"`
-	// AnswerMillis is how long the member took to answer.
-	AnswerMillis float64 `json:"answer_ms,omitempty"`
-	DiskFree     int64   `json:"disk_free_bytes,omitempty"`
-	DiskTotal    int64   `json:"disk_total_bytes,omitempty"`
-	// CatchUpSent counts the bytes of history that it has sent to other members since it started.
-	CatchUpSent int64          `json:"catch_up_sent_bytes,omitempty"`
-	Version     string         `json:"version,omitempty"`
-	MaxFormat   catalog.Format `json:"max_format,omitempty"`
-	// ClockSkewMillis is how far its clock is ahead of the time that the voters agree on.
-	ClockSkewMillis float64 `json:"clock_skew_ms,omitempty"`
-}
-
-// CatchUp is the progress of a member's replay from a peer.
-type CatchUp struct {
-	Percent        float64 `json:"percent"`
-	BytesPerSecond int64   `json:"bytes_per_s"`
-	SecondsLeft    float64 `json:"seconds_left"`
-}
 
 // Status asks the members for their state. It needs no leader, and fails with ErrUnavailable only
 // if nobody answers.

@@ -7,18 +7,6 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 )
 
-// Verification is the result of checking one recording on every member.
-type Verification struct {
-	Recording RecordingID `json:"recording"`
-	Start     Position    `json:"start"`
-	End       Position    `json:"end"`
-	Bytes     int64       `json:"bytes"`
-	// Repaired lists damage that was found and then repaired from a peer.
-	Repaired []string `json:"repaired"`
-	// Problems is empty if every member holds the same intact batches.
-	Problems []string `json:"problems"`
-}
-
 // Verify has every member check every checksum of a recording, and compares them. If progress is
 // not nil, it is called with the position reached.
 func (c *Client) Verify(ctx context.Context, id RecordingID, progress func(Position)) (Verification, error) {

@@ -17,7 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/tapedeck/tapedeck/cluster/client"
-	"github.com/tapedeck/tapedeck/tests/chaos/internal/check"
+	"github.com/tapedeck/tapedeck/tests/internal/check"
 	"github.com/tapedeck/tapedeck/tests/internal/harness"
 )
 

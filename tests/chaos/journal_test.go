@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/tapedeck/tapedeck/cluster/client"
-	"github.com/tapedeck/tapedeck/tests/chaos/internal/check"
+	"github.com/tapedeck/tapedeck/tests/internal/check"
 )
 
 // journal collects a round's history from all goroutines.

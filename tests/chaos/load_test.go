@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/tapedeck/tapedeck/cluster/client"
-	"github.com/tapedeck/tapedeck/tests/chaos/internal/check"
+	"github.com/tapedeck/tapedeck/tests/internal/check"
 )
 
 const segmentSize = 64 << 10

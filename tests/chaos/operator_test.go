@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/tapedeck/tapedeck/cluster/client"
-	"github.com/tapedeck/tapedeck/tests/chaos/internal/check"
+	"github.com/tapedeck/tapedeck/tests/internal/check"
 )
 
 // operate takes the lane's recordings through their life cycle. It leaves an active one alone for up

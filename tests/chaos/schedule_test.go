@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tapedeck/tapedeck/tests/chaos/internal/check"
+	"github.com/tapedeck/tapedeck/tests/internal/check"
 )
 
 const mostAtOnce = 3

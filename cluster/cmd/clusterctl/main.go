@@ -4,7 +4,7 @@ package main
 import (
 	"os"
 
-	"github.com/tapedeck/tapedeck/cluster/internal/cli"
+	"github.com/tapedeck/tapedeck/cluster/cmd/clusterctl/internal/cli"
 )
 
 func main() { os.Exit(cli.Main()) }

@@ -14,7 +14,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/client"
-	"github.com/tapedeck/tapedeck/cluster/internal/signal"
+	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 )
 
 // Options adjusts Import. Both functions must be set.
@@ -112,7 +112,7 @@ func (im *importer) awaitOtherRun(ctx context.Context, sources []recording, befo
 		if first {
 			im.Warn("the copies are changing, as when another import of this archive is running; waiting until that ends")
 		}
-		if before = now; !signal.Sleep(ctx, stillness) {
+		if before = now; !wait.Sleep(ctx, stillness) {
 			return false, context.Cause(ctx)
 		}
 	}

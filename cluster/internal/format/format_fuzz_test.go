@@ -9,7 +9,7 @@ import (
 	"testing/iotest"
 
 	"github.com/tapedeck/tapedeck/archive/fault"
-	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/cluster/model"
 )
 
 func FuzzFormats(f *testing.F) {
@@ -42,7 +42,7 @@ func rewrite(t *testing.T, format Format, messages []string) string {
 	var out bytes.Buffer
 	w := NewWriter(&out, format)
 	for _, message := range messages {
-		if err := errors.Join(w.Write(client.Message{Data: []byte(message)}), w.Flush()); err != nil {
+		if err := errors.Join(w.Write(model.Message{Data: []byte(message)}), w.Flush()); err != nil {
 			t.Fatal(err)
 		}
 	}

@@ -12,7 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/tapedeck/tapedeck/archive/fault"
-	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/cluster/model"
 )
 
 func readAll(in io.Reader, format Format, limit int) (messages []string, err error) {
@@ -101,7 +101,7 @@ func TestAnyBytesRoundTrip(t *testing.T) {
 		var stream bytes.Buffer
 		w := NewWriter(&stream, format)
 		for _, message := range sent {
-			if err := w.Write(client.Message{Data: []byte(message)}); err != nil {
+			if err := w.Write(model.Message{Data: []byte(message)}); err != nil {
 				t.Fatal(err)
 			}
 		}
@@ -119,7 +119,7 @@ func TestNoAllocationPerMessage(t *testing.T) {
 		r, w := NewReader(&endless{pattern: []byte(pattern)}, format, 99), NewWriter(io.Discard, format)
 		allocations := testing.AllocsPerRun(1000, func() {
 			message, err := r.Next()
-			if err != nil || w.Write(client.Message{Data: message}) != nil {
+			if err != nil || w.Write(model.Message{Data: message}) != nil {
 				t.Fatal(format, err)
 			}
 		})

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/tapedeck/tapedeck/archive/fault"
-	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/cluster/model"
 )
 
 func TestMeteredAsksOnceForEachLargeMessage(t *testing.T) {
@@ -19,7 +19,7 @@ func TestMeteredAsksOnceForEachLargeMessage(t *testing.T) {
 		var input bytes.Buffer
 		w := NewWriter(&input, format)
 		for _, size := range append(sizes, limit+1) {
-			_ = w.Write(client.Message{Data: bytes.Repeat([]byte("m"), size)})
+			_ = w.Write(model.Message{Data: bytes.Repeat([]byte("m"), size)})
 		}
 		_ = w.Flush()
 

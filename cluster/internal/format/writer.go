@@ -12,6 +12,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/cluster/model"
 )
 
 // Writer writes messages through a buffer.
@@ -25,9 +26,9 @@ type Writer struct {
 // Place says where in the cluster an NDJSON line is from. The span is a string, since it may be too
 // large for a reader's numbers.
 type Place struct {
-	Recording client.RecordingID `json:"recording,omitempty"`
-	Position  client.Position    `json:"position"`
-	Span      batch.SpanID       `json:"span,omitempty,string"`
+	Recording model.RecordingID `json:"recording,omitempty"`
+	Position  model.Position    `json:"position"`
+	Span      batch.SpanID      `json:"span,omitempty,string"`
 }
 
 type object struct {
@@ -47,13 +48,13 @@ func NewWriter(out io.Writer, format Format) *Writer {
 }
 
 // Write adds one message. Lines refuses one with a newline, which would read as two.
-func (w *Writer) Write(message client.Message) error {
+func (w *Writer) Write(message model.Message) error {
 	return w.write(message, Place{Position: message.Position})
 }
 
 // WriteFrom is Write for the message that a reader has just returned. NDJSON names its recording if
 // the replay has several, and its span if asked to.
-func (w *Writer) WriteFrom(reader *client.Reader, message client.Message, withSpan bool) error {
+func (w *Writer) WriteFrom(reader *client.Reader, message model.Message, withSpan bool) error {
 	place := Place{Position: message.Position}
 	if len(reader.Recordings()) > 1 {
 		place.Recording = reader.Recording()
@@ -64,7 +65,7 @@ func (w *Writer) WriteFrom(reader *client.Reader, message client.Message, withSp
 	return w.write(message, place)
 }
 
-func (w *Writer) write(message client.Message, place Place) error {
+func (w *Writer) write(message model.Message, place Place) error {
 	// The buffer remembers a failure, so the last write of each case speaks for the first.
 	switch w.format {
 	case LengthPrefixed:

@@ -14,7 +14,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
-	"github.com/tapedeck/tapedeck/cluster/internal/signal"
+	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 	"github.com/tapedeck/tapedeck/replay"
 )
 
@@ -117,7 +117,7 @@ func (p *Plane) keepCaughtUp(ctx context.Context) {
 			log.Warn().Err(err).Msg("cannot catch up yet")
 		}
 		if !succeeded.Load() {
-			signal.Sleep(ctx, retryCopyAfter)
+			wait.Sleep(ctx, retryCopyAfter)
 		}
 	}
 }

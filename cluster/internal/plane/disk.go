@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/tapedeck/tapedeck/archive/fault"
-	"github.com/tapedeck/tapedeck/cluster/internal/signal"
 	"github.com/tapedeck/tapedeck/cluster/internal/takeover"
+	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 )
 
 // roomNews is how long a leader's knowledge of its followers' disks may be out of date.
@@ -113,7 +113,7 @@ func (p *Plane) othersSuffice() bool {
 func (p *Plane) awaitRoom(ctx context.Context, bytes int) error {
 	const step = 20 * time.Millisecond
 	err := p.admit(bytes)
-	for waited := time.Duration(0); err != nil && waited < 2*roomNews && p.leading.Load() != 0 && signal.Sleep(ctx, step); waited += step {
+	for waited := time.Duration(0); err != nil && waited < 2*roomNews && p.leading.Load() != 0 && wait.Sleep(ctx, step); waited += step {
 		err = p.admit(bytes)
 	}
 	return err

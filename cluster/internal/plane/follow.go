@@ -8,7 +8,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
-	"github.com/tapedeck/tapedeck/cluster/internal/signal"
+	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 	"github.com/tapedeck/tapedeck/cluster/internal/wire"
 	"github.com/tapedeck/tapedeck/transport"
 )
@@ -82,7 +82,7 @@ func (p *Plane) eachLocked(do func(*Stream)) {
 // beat tells the leader that this member is there, and closes the connection if the leader is not.
 func (u *upstream) beat(ctx context.Context) {
 	defer u.conn.Close()
-	for ok, received := true, int64(0); ok; ok = signal.Sleep(ctx, 2*heartbeatEvery) {
+	for ok, received := true, int64(0); ok; ok = wait.Sleep(ctx, 2*heartbeatEvery) {
 		// On a slow link one large frame may take longer than the timeout.
 		if now := u.conn.Received(); now != received {
 			received = now

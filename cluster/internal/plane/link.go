@@ -9,7 +9,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
-	"github.com/tapedeck/tapedeck/cluster/internal/signal"
+	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 	"github.com/tapedeck/tapedeck/cluster/internal/wire"
 	"github.com/tapedeck/tapedeck/transport"
 )
@@ -35,12 +35,12 @@ type link struct {
 	mu       sync.Mutex // may be taken while a stream is locked
 	replicas map[catalog.RecordingID]*replica
 	behind   []*replica // to be fed from the files, in turn
-	feedBell signal.Bell
+	feedBell wait.Bell
 }
 
 // ServeFollower sends live data to a member until its connection fails or this member resigns.
 func (p *Plane) ServeFollower(ctx context.Context, conn *transport.Conn, open wire.FollowOpen) error {
-	l := &link{plane: p, member: open.Member, conn: conn, replicas: map[catalog.RecordingID]*replica{}, feedBell: signal.NewBell()}
+	l := &link{plane: p, member: open.Member, conn: conn, replicas: map[catalog.RecordingID]*replica{}, feedBell: wait.NewBell()}
 	if !p.addLink(l, open.Epoch) {
 		return fault.New(fault.Unavailable, "%s does not lead epoch %d", p.Self.Name(), open.Epoch)
 	}
@@ -169,7 +169,7 @@ func (l *link) attach(ctx context.Context, frame wire.Link) error {
 // beat sends heartbeats, and the commit positions that no data has carried.
 func (l *link) beat(ctx context.Context) {
 	_ = l.conn.SetReadDeadline(time.Now().Add(linkTimeout))
-	for ok := true; ok; ok = signal.Sleep(ctx, heartbeatEvery) {
+	for ok := true; ok; ok = wait.Sleep(ctx, heartbeatEvery) {
 		if l.conn.Backlog() > 0 {
 			continue // what is queued will do as a sign of life
 		}

@@ -15,13 +15,13 @@ import (
 	"github.com/rs/zerolog"
 	"golang.org/x/time/rate"
 
-	"github.com/tapedeck/tapedeck/archive"
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/archive/store"
 	"github.com/tapedeck/tapedeck/cluster/internal/clock"
 	"github.com/tapedeck/tapedeck/cluster/internal/ledger"
-	"github.com/tapedeck/tapedeck/cluster/internal/signal"
+	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 	"github.com/tapedeck/tapedeck/transport"
 )
 
@@ -30,7 +30,7 @@ type Config struct {
 	Self    catalog.MemberID
 	DataDir string
 	RunDir  string
-	Store   *archive.Store
+	Store   *store.Store
 	Dialer  *transport.Dialer
 	Clock   *clock.Clock
 	// Peers lists the other members as sources of history, the leader last.
@@ -56,7 +56,7 @@ type Plane struct {
 
 	reconciled atomic.Pointer[catalog.Catalog] // what every stream reflects; nil until Start
 	// Changed is notified after each new catalog is reconciled.
-	Changed signal.Broadcast
+	Changed wait.Broadcast
 
 	mu      sync.RWMutex // never held while a stream is locked
 	streams map[catalog.RecordingID]*Stream
@@ -65,7 +65,7 @@ type Plane struct {
 	leading  atomic.Uint64            // the epoch that this process opened and still leads, or 0
 	upstream atomic.Pointer[upstream] // the connection to the leader
 
-	reconcileBell, catchUpBell, repairBell, sweepBell, trustBell signal.Bell
+	reconcileBell, catchUpBell, repairBell, sweepBell, trustBell wait.Bell
 
 	sweeping     sync.Mutex
 	catchUpLimit *rate.Limiter
@@ -83,8 +83,8 @@ func New(config Config) *Plane {
 	return &Plane{
 		Config: config, disk: disk{dir: config.DataDir, reserve: config.DiskReserve},
 		streams: map[catalog.RecordingID]*Stream{}, links: map[catalog.MemberID]*link{},
-		reconcileBell: signal.NewBell(), catchUpBell: signal.NewBell(), repairBell: signal.NewBell(),
-		sweepBell: signal.NewBell(), trustBell: signal.NewBell(),
+		reconcileBell: wait.NewBell(), catchUpBell: wait.NewBell(), repairBell: wait.NewBell(),
+		sweepBell: wait.NewBell(), trustBell: wait.NewBell(),
 		catchUpLimit: newLimiter(config.CatchUpRate), Meters: newMeters(),
 	}
 }
@@ -98,7 +98,7 @@ func (p *Plane) Start(ctx context.Context, atBest ledger.Standing) (err error) {
 	if atBest != ledger.Trusted {
 		p.ledger.ForgetMarkedCommits()
 	}
-	c := p.Store.Catalog()
+	c := p.Store.Applied()
 	if err := p.lowerStandings(c, atBest); err != nil {
 		return err
 	}
@@ -178,7 +178,7 @@ func (p *Plane) Stream(id catalog.RecordingID) (*Stream, error) {
 	if s != nil {
 		return s, nil
 	}
-	if _, err := p.Store.Catalog().Recording(id); err != nil {
+	if _, err := p.Store.Applied().Recording(id); err != nil {
 		return nil, err
 	}
 	return nil, fault.New(fault.Unavailable, "%s has not opened recording %d yet", p.Self.Name(), id)

@@ -10,7 +10,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
-	"github.com/tapedeck/tapedeck/cluster/internal/signal"
+	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 	"github.com/tapedeck/tapedeck/cluster/internal/wire"
 	"github.com/tapedeck/tapedeck/transport"
 )
@@ -26,7 +26,7 @@ type session struct {
 	lead   *lead // nil on a stopped recording, where only resends are answered
 
 	waiting atomic.Int32 // entries in lead.unacked
-	settled signal.Bell  // rung when waiting reaches 0 after a refusal
+	settled wait.Bell    // rung when waiting reaches 0 after a refusal
 	ending  atomic.Bool
 
 	previous batch.Header // of the last batch read
@@ -36,7 +36,7 @@ type session struct {
 // Publish serves a producer until its connection or the span ends. A refusal is returned only after
 // all that came before it was acknowledged, so the producer knows that nothing after that is stored.
 func (s *Stream) Publish(ctx context.Context, conn *transport.Conn, open wire.PublishOpen) error {
-	p := &session{stream: s, conn: conn, open: open, settled: signal.NewBell()}
+	p := &session{stream: s, conn: conn, open: open, settled: wait.NewBell()}
 	opened, err := p.begin()
 	if err != nil {
 		return err

@@ -14,7 +14,7 @@ func (p *Plane) CatalogChanged() { p.reconcileBell.Ring() }
 
 func (p *Plane) keepReconciled(ctx context.Context) {
 	for p.reconcileBell.Wait(ctx, 0) {
-		if err := p.reconcile(p.Store.Catalog()); err != nil {
+		if err := p.reconcile(p.Store.Applied()); err != nil {
 			p.Fatal(err)
 			return
 		}
@@ -97,7 +97,7 @@ func (p *Plane) Sweep() error {
 			}
 		}
 		// A recording that was purged meanwhile has a closed log, and the next sweep removes it.
-		if !p.Store.Catalog().Deleted(id) || c.Deleted(id) {
+		if !p.Store.Applied().Deleted(id) || c.Deleted(id) {
 			firstErr = cmp.Or(firstErr, err)
 		}
 	}

@@ -8,8 +8,8 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/tapedeck/tapedeck/archive"
 	"github.com/tapedeck/tapedeck/archive/batch"
+	"github.com/tapedeck/tapedeck/archive/store"
 	"github.com/tapedeck/tapedeck/replay"
 )
 
@@ -53,7 +53,7 @@ func (s *Stream) repairAll(ctx context.Context) (err error) {
 func (s *Stream) repairFor(ctx context.Context, want Want, over time.Time) {
 	ctx, cancel := context.WithDeadline(ctx, over)
 	defer cancel()
-	wanted := func(d archive.Damage) bool {
+	wanted := func(d store.Damage) bool {
 		return d.Position < want.End && (want.Synced || d.Position >= s.View().Recording.LastSpan().First)
 	}
 	for ctx.Err() == nil && slices.ContainsFunc(s.log.Damage(), wanted) {

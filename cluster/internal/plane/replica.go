@@ -5,10 +5,10 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/tapedeck/tapedeck/archive"
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/archive/store"
 	"github.com/tapedeck/tapedeck/cluster/internal/wire"
 	"github.com/tapedeck/tapedeck/transport"
 )
@@ -134,7 +134,7 @@ func (r *replica) feedFromFiles() bool {
 	s := r.stream
 	reader := s.log.NewReader(catalog.Cursor{Position: r.sent})
 	defer reader.Close()
-	var chunk archive.Chunk
+	var chunk store.Chunk
 	var err error
 	for budget := int64(feedTurn); ; budget -= sizeOf(chunk) {
 		s.mu.Lock()
@@ -160,17 +160,17 @@ func (r *replica) feedFromFiles() bool {
 	}
 }
 
-func sizeOf(chunk archive.Chunk) int64 { return int64(len(chunk.Data)) + chunk.Length }
+func sizeOf(chunk store.Chunk) int64 { return int64(len(chunk.Data)) + chunk.Length }
 
 // bytesBehind estimates what lies between a chunk and head, from the size of the chunk's messages.
-func bytesBehind(chunk archive.Chunk, head batch.Position) int64 {
+func bytesBehind(chunk store.Chunk, head batch.Position) int64 {
 	if chunk.End >= head || chunk.End == chunk.From {
 		return 0
 	}
 	return int64(min(float64(head-chunk.End)*float64(sizeOf(chunk))/float64(chunk.End-chunk.From), 1<<62)) + 1
 }
 
-func sendChunk(conn *transport.Conn, t transport.FrameType, fields wire.Fields, chunk archive.Chunk) error {
+func sendChunk(conn *transport.Conn, t transport.FrameType, fields wire.Fields, chunk store.Chunk) error {
 	if chunk.File != nil {
 		return conn.SendFile(t, fields[:], chunk.File, chunk.Offset, chunk.Length)
 	}

@@ -6,12 +6,12 @@ import (
 	"net/http/httptest"
 	"testing"
 
-	"github.com/tapedeck/tapedeck/archive"
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/store"
 	"github.com/tapedeck/tapedeck/cluster/internal/clock"
 	"github.com/tapedeck/tapedeck/cluster/internal/ledger"
-	"github.com/tapedeck/tapedeck/cluster/internal/signal"
+	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 	"github.com/tapedeck/tapedeck/cluster/internal/wire"
 	"github.com/tapedeck/tapedeck/transport"
 )
@@ -45,7 +45,7 @@ func newRig(t *testing.T, leader catalog.MemberID) *rig {
 		Fatal: func(err error) { t.Error(err) }, WriteFailed: func(err error) { t.Error(err) },
 	}}
 	var err error
-	r.config.Store, err = archive.OpenStore(r.config.DataDir, archive.StoreOptions{})
+	r.config.Store, err = store.OpenStore(r.config.DataDir, store.StoreOptions{})
 	must(t, err)
 	t.Cleanup(func() {
 		r.halt(false)
@@ -74,8 +74,8 @@ func (r *rig) start(rebuilt bool) {
 
 func (r *rig) apply(m catalog.Mutation) catalog.Index {
 	r.t.Helper()
-	index := r.Store.Catalog().Index + 1
-	m.Epoch = r.Store.Catalog().Epoch.Number
+	index := r.Store.Applied().Index + 1
+	m.Epoch = r.Store.Applied().Epoch.Number
 	_, err := r.Store.Apply(index, m)
 	must(r.t, err)
 	r.CatalogChanged()
@@ -204,7 +204,7 @@ type fakeProducer struct {
 
 func (r *rig) connect(open wire.PublishOpen) fakeProducer {
 	p := fakeProducer{pipe: newPipe(r.t)}
-	p.session = &session{stream: r.stream(), conn: p.plane, open: open, settled: signal.NewBell()}
+	p.session = &session{stream: r.stream(), conn: p.plane, open: open, settled: wait.NewBell()}
 	_, err := p.session.begin()
 	must(r.t, err)
 	return p

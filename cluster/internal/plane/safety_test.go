@@ -10,7 +10,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/ledger"
-	"github.com/tapedeck/tapedeck/cluster/internal/signal"
+	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 	"github.com/tapedeck/tapedeck/cluster/internal/wire"
 )
 
@@ -156,7 +156,7 @@ func TestALeaderTellsAnAttachingFollowerAllThatItHasAppended(t *testing.T) {
 	r := newRig(t, self)
 	must(t, r.connect(wire.PublishOpen{Producer: anonymous}).send(0))
 	p := newPipe(t)
-	l := &link{plane: r.Plane, member: other, conn: p.plane, replicas: map[catalog.RecordingID]*replica{}, feedBell: signal.NewBell()}
+	l := &link{plane: r.Plane, member: other, conn: p.plane, replicas: map[catalog.RecordingID]*replica{}, feedBell: wait.NewBell()}
 	must(t, l.attach(t.Context(), wire.Link{Recording: orders, Span: r.span()}))
 	kind, payload, err := p.remote.Read()
 	must(t, err)

@@ -7,12 +7,12 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tapedeck/tapedeck/archive"
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/archive/store"
 	"github.com/tapedeck/tapedeck/cluster/internal/ledger"
-	"github.com/tapedeck/tapedeck/cluster/internal/signal"
+	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 )
 
 // scrub rereads every segment, slowly and for ever, so that damage is found while peers still have
@@ -33,7 +33,7 @@ func (p *Plane) scrub(ctx context.Context) {
 		savedAt = time.Now()
 	}
 	defer save()
-	for rest := time.Second; signal.Sleep(ctx, rest); {
+	for rest := time.Second; wait.Sleep(ctx, rest); {
 		began := time.Now()
 		savedAt = began
 		p.reread(ctx, place, func(data []byte) error { return pay(ctx, limiter, len(data)) }, func(reached ledger.ScrubPlace) {
@@ -70,7 +70,7 @@ func (p *Plane) reread(ctx context.Context, from ledger.ScrubPlace, visit func([
 			position = max(position, from.Position)
 		}
 		// A segment at a time, so that damage that nobody can repair does not hide all that follows it.
-		for _, next := range append(s.log.Segments(), archive.Segment{First: s.log.End()}) {
+		for _, next := range append(s.log.Segments(), store.Segment{First: s.log.End()}) {
 			_, _ = s.Check(ctx, position, next.First, visit)
 			if ctx.Err() != nil {
 				return
@@ -99,7 +99,7 @@ func (s *Stream) Check(ctx context.Context, from, until batch.Position, visit fu
 				since = time.Now()
 				s.plane.repairBell.Ring()
 			}
-			if damaged = damage.Position; time.Since(since) < repairTime && signal.Sleep(ctx, pollEvery) {
+			if damaged = damage.Position; time.Since(since) < repairTime && wait.Sleep(ctx, pollEvery) {
 				continue
 			}
 		}

@@ -6,10 +6,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/tapedeck/tapedeck/archive"
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/archive/store"
 	"github.com/tapedeck/tapedeck/cluster/internal/wire"
 	"github.com/tapedeck/tapedeck/replay"
 	"github.com/tapedeck/tapedeck/transport"
@@ -23,12 +23,12 @@ const readerHeartbeat = 200 * time.Millisecond
 type outlet struct {
 	stream *Stream
 	conn   *transport.Conn
-	reader *archive.Reader
+	reader *store.Reader
 	verify bool
 	names  int // how many producer names the reader has been told
 }
 
-func (o *outlet) read(limit batch.Position) (chunk archive.Chunk, err error) {
+func (o *outlet) read(limit batch.Position) (chunk store.Chunk, err error) {
 	if o.verify {
 		chunk, err = o.reader.Next(limit)
 	} else {
@@ -40,7 +40,7 @@ func (o *outlet) read(limit batch.Position) (chunk archive.Chunk, err error) {
 	return chunk, err
 }
 
-func (o *outlet) send(chunk archive.Chunk, head batch.Position) error {
+func (o *outlet) send(chunk store.Chunk, head batch.Position) error {
 	return sendChunk(o.conn, wire.Piece, wire.PieceFields(replay.Piece{Span: chunk.Span, Stamped: chunk.Stamped, End: chunk.End, Behind: bytesBehind(chunk, head)}), chunk)
 }
 
@@ -104,12 +104,12 @@ func (o *outlet) heartbeat(v *View) error {
 	if !o.stream.plane.inTouch(v) {
 		return nil
 	}
-	return o.send(archive.Chunk{}, 0)
+	return o.send(store.Chunk{}, 0)
 }
 
 // orPurged explains the failure of a read whose recording has been purged meanwhile.
 func (s *Stream) orPurged(err error) error {
-	if s.plane.Store.Catalog().Deleted(s.id) {
+	if s.plane.Store.Applied().Deleted(s.id) {
 		return fault.New(fault.Purged, "recording %d was purged during the replay", s.id)
 	}
 	return err

@@ -7,12 +7,12 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/tapedeck/tapedeck/archive"
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/archive/store"
 	"github.com/tapedeck/tapedeck/cluster/internal/ledger"
-	"github.com/tapedeck/tapedeck/cluster/internal/signal"
+	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 )
 
 // Stream is one recording on this member. Every append, acknowledgement and report happens under
@@ -20,7 +20,7 @@ import (
 type Stream struct {
 	plane *Plane
 	id    catalog.RecordingID
-	log   *archive.Log
+	log   *store.Log
 
 	mu        sync.Mutex
 	recording *catalog.Recording // nil until first reconciled
@@ -40,7 +40,7 @@ type Stream struct {
 
 	// Readers look at these without the lock, so that they never hold up a producer.
 	shown    atomic.Pointer[View]
-	moved    signal.Broadcast
+	moved    wait.Broadcast
 	watchers atomic.Int32
 	interest atomic.Int32 // what is left of interestFrames; it falls only under the lock
 	unswept  atomic.Bool
@@ -64,7 +64,7 @@ func (v *View) Readable() batch.Position { return min(v.Held, v.Commit) }
 func (s *Stream) View() *View { return s.shown.Load() }
 
 // Log gives access to the files, for reading.
-func (s *Stream) Log() *archive.Log { return s.log }
+func (s *Stream) Log() *store.Log { return s.log }
 
 // Await returns the first view that satisfies done.
 func (s *Stream) Await(ctx context.Context, done func(*View) bool) (v *View, err error) {

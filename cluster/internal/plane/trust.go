@@ -5,11 +5,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tapedeck/tapedeck/archive"
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/store"
 	"github.com/tapedeck/tapedeck/cluster/internal/ledger"
-	"github.com/tapedeck/tapedeck/cluster/internal/signal"
+	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 )
 
 // lowerStandings gives each recording the standing that start-up's evidence allows, before any file is read.
@@ -39,7 +39,7 @@ func (s *Stream) considerTrust() {
 		return
 	}
 	// Damage in earlier spans has no bearing on where the last one ends.
-	if slices.ContainsFunc(s.log.Damage(), func(d archive.Damage) bool { return d.Position >= r.LastSpan().First }) {
+	if slices.ContainsFunc(s.log.Damage(), func(d store.Damage) bool { return d.Position >= r.LastSpan().First }) {
 		return
 	}
 	s.standing = ledger.Trusted
@@ -80,7 +80,7 @@ func (w *witness) Lost(end batch.Position) error {
 }
 
 // Torn has nothing to add while the process runs, since it knows what it has written.
-func (*witness) Torn(batch.Position, archive.Tear) error { return nil }
+func (*witness) Torn(batch.Position, store.Tear) error { return nil }
 
 func (w *witness) Disowned(end batch.Position, orphaned batch.SpanID) error {
 	marked := w.mark != ledger.Mark{}
@@ -115,13 +115,13 @@ type openingWitness struct {
 }
 
 // Torn decides what bad bytes mean where no mark says whether they were acknowledged.
-func (w openingWitness) Torn(end batch.Position, how archive.Tear) error {
+func (w openingWitness) Torn(end batch.Position, how store.Tear) error {
 	if w.plane.ledger.HasEvidence() {
 		return nil
 	}
 	// A power loss leaves holes too. Only the other voters' tails can show that this was one.
 	alone := len(w.recording.LastSpan().Voters) == 1
-	if how == archive.Rotten || how == archive.Holed && alone {
+	if how == store.Rotten || how == store.Holed && alone {
 		return w.Lost(end)
 	}
 	w.plane.Log.Info().Uint64("recording", uint64(w.id)).Uint64("end", uint64(end)).Msg("cutting a torn tail")
@@ -147,7 +147,7 @@ func (p *Plane) Losses() (news []ledger.FoundLoss) {
 // keepMarks makes the mark file again when something deletes it, as logind does when its user logs
 // out. Without the file, the next crash would look like a power loss.
 func (p *Plane) keepMarks(ctx context.Context) {
-	for signal.Sleep(ctx, time.Second) {
+	for wait.Sleep(ctx, time.Second) {
 		restored, err := p.ledger.RestoreMarks()
 		noteFailure(&p.markFailure, err)
 		if restored && err == nil {

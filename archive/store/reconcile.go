@@ -1,0 +1,187 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/tapedeck/tapedeck/archive/batch"
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/vfs"
+)
+
+const detachedDir = "detached"
+
+// Reconcile makes the log match a newer state of the recording, and Sweep then clears away what
+// fell off its front. Both are safe to repeat.
+func (l *Log) Reconcile(next *catalog.Recording, witness Witness) error {
+	l.mu.Lock()
+	previous, end, failure := l.recording, l.tail.End, l.failure
+	last := l.tail.Last()
+	clipped, owned := next.Owns(last)
+	tailStands := last.Count == 0 && end == next.Start || owned && clipped == end && l.tail.Base >= next.Start
+	frontStands, grown := next.Start == previous.Start, gained(previous, next)
+	if tailStands && frontStands && !grown {
+		l.recording = next
+	}
+	l.mu.Unlock()
+
+	var err error
+	switch {
+	case failure != nil:
+		return failure
+	case grown:
+		// Only an index file leads recovery to the tail if the new front is not here yet. And files
+		// that were left below the old start must not pass for that front.
+		if err = errors.Join(l.Checkpoint(), l.Sweep()); err == nil {
+			err = l.recoverAndAdopt(next, sharedHistory(previous, next, end), witness)
+		}
+	case !tailStands:
+		err = l.recover(next, sharedHistory(previous, next, end), witness)
+	case !frontStands:
+		l.raiseStart(next)
+	}
+	if err == nil && next.DeletedBelow > previous.DeletedBelow {
+		// What was staged is of no use any more, since an attach names the DeletedBelow that it checked.
+		err = l.clearIncoming(func(first batch.Position) bool { return first < next.DeletedBelow })
+	}
+	if err == nil && next.Stopped && next.SyncLevel == catalog.SyncNone {
+		err = l.closeFile()
+	} else if err == nil && next.Stopped {
+		err = errors.Join(l.Sync(), l.closeFile())
+	}
+	if err != nil {
+		return l.fail(fmt.Errorf("reconcile recording %d: %w", next.ID, err))
+	}
+	return nil
+}
+
+// sharedHistory returns how far, up to end, two states of a recording give each position to the same span.
+func sharedHistory(previous, next *catalog.Recording, end batch.Position) batch.Position {
+	position := previous.Start
+	for position < end {
+		was, wasUntil := previous.SpanAt(position)
+		is, isUntil := next.SpanAt(position)
+		if is.ID == 0 || is.ID != was.ID {
+			break
+		}
+		position = min(wasUntil, isUntil, end)
+	}
+	if position == previous.Start {
+		return 0 // they share no message, and the start may have been lowered
+	}
+	return position
+}
+
+func (l *Log) raiseStart(next *catalog.Recording) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.recording = next
+	l.segments = slices.DeleteFunc(l.segments, func(s Segment) bool { return s.First < next.Start })
+	l.sealed = slices.DeleteFunc(l.sealed, func(c checkpoint) bool { return c.end <= next.Start })
+	l.damage = slices.DeleteFunc(l.damage, func(d Damage) bool { return d.Position < next.Start })
+	l.synced, l.saved = max(l.synced, next.Start), max(l.saved, next.Start)
+}
+
+// Sweep moves segments below the recording's start out of the log's folder, and deletes those that
+// were purged. It is apart from Reconcile because deleting is slow and appends need not wait for it.
+func (l *Log) Sweep() error {
+	l.flushing.Lock()
+	defer l.flushing.Unlock()
+	l.mu.Lock()
+	recording, failure, intact := l.recording, l.failure, len(l.damage) == 0
+	l.mu.Unlock()
+	if failure != nil {
+		return failure
+	}
+	if err := l.store.handOverMoved(recording); err != nil {
+		return err
+	}
+	fsys, detached := l.store.fs, filepath.Join(l.dir, detachedDir)
+	segments, err := listFiles(fsys, l.dir, segmentSuffix)
+	for _, segment := range segments {
+		if err != nil || segment.First >= recording.Start {
+			break
+		}
+		path := l.path(segment.First, segmentSuffix)
+		if err = fsys.RemoveAll(l.path(segment.First, sidecarSuffix)); err == nil && recording.IsDeleted(segment.First) {
+			err = fsys.RemoveAll(path)
+		} else if err == nil {
+			err = l.moveSegment(segment.First, detached)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	segments, err = listFiles(fsys, detached, segmentSuffix)
+	for _, segment := range segments {
+		// A member that was away during an attach gets those segments from a peer.
+		attached := intact && segment.First >= recording.Start && sizeOf(fsys, l.path(segment.First, segmentSuffix)) >= segment.Size
+		if err == nil && (recording.IsDeleted(segment.First) || attached) {
+			err = fsys.RemoveAll(segmentPath(detached, segment.First, segmentSuffix))
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return l.sweepSetAside(recording)
+}
+
+// CheckDetachable tries what Sweep does to a detached segment, with an empty file.
+func (l *Log) CheckDetachable() error {
+	const name = "probe.tmp"
+	fsys, detached := l.store.fs, filepath.Join(l.dir, detachedDir)
+	from, to := filepath.Join(l.dir, name), filepath.Join(detached, name)
+	err := errors.Join(vfs.MakeDir(fsys, l.dir), vfs.MakeDir(fsys, detached))
+	if err != nil {
+		return err
+	}
+	probe, err := fsys.OpenFile(from, os.O_WRONLY|os.O_CREATE)
+	if err != nil {
+		return err
+	}
+	err = errors.Join(probe.Close(), fsys.Rename(from, to))
+	return errors.Join(err, fsys.RemoveAll(from), fsys.RemoveAll(to))
+}
+
+// Detached lists the first positions of the detached segments that this directory has.
+func (l *Log) Detached() ([]batch.Position, error) {
+	l.mu.Lock()
+	recording := l.recording
+	l.mu.Unlock()
+	var firsts []batch.Position
+	// The log's own folder comes first, so that a file that Sweep is moving is seen in one of the two.
+	for _, dir := range []string{l.dir, filepath.Join(l.dir, detachedDir)} {
+		files, err := listFiles(l.store.fs, dir, segmentSuffix)
+		if err != nil {
+			return nil, err
+		}
+		for _, file := range files {
+			if file.First < recording.Start && !recording.IsDeleted(file.First) {
+				firsts = append(firsts, file.First)
+			}
+		}
+	}
+	slices.Sort(firsts)
+	return slices.Compact(firsts), nil
+}
+
+// moveSegment syncs as it goes: whoever copies a detached segment away relies on it being on disk.
+func (l *Log) moveSegment(first batch.Position, dir string) error {
+	if err := l.withSegment(first, vfs.File.Sync); err != nil {
+		return l.fail(err)
+	}
+	if err := l.makeDir(dir); err != nil {
+		return err
+	}
+	path := l.path(first, segmentSuffix)
+	if err := l.store.fs.Rename(path, filepath.Join(dir, filepath.Base(path))); err != nil {
+		return err
+	}
+	if err := l.store.fs.SyncDir(dir); err != nil {
+		return l.fail(err)
+	}
+	return nil
+}

@@ -1,0 +1,259 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"syscall"
+
+	"github.com/tapedeck/tapedeck/archive/batch"
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/archive/internal/sidecar"
+	"github.com/tapedeck/tapedeck/archive/vfs"
+)
+
+// OpenLog recovers a recording's log. It scans what was not known to be synced, and cuts a torn or
+// disowned tail. The caller says up to where it had acknowledged, if it knows.
+func (s *Store) OpenLog(recording *catalog.Recording, acknowledged batch.Position, witness Witness) (*Log, error) {
+	if s.Rebuilding() {
+		return nil, fault.New(fault.Unavailable, "the catalog is being rebuilt")
+	}
+	l := &Log{store: s, dir: s.RecordingDir(recording.ID)}
+	err := l.recoverAndAdopt(recording, acknowledged, witness)
+	if err == nil && len(l.segments) > 0 {
+		// A killed process may have renamed an index file, and not synced that or its segment's name.
+		err = errors.Join(s.fs.SyncDir(l.dir), l.resumeRepairs())
+	}
+	if errors.Is(err, syscall.EIO) {
+		return nil, fmt.Errorf("recover recording %d: %w; the disk is failing, so mend or replace it", recording.ID, err)
+	} else if err != nil {
+		return nil, fmt.Errorf("recover recording %d: %w", recording.ID, err)
+	}
+	if recording.SyncLevel != catalog.SyncNone {
+		// What a killed process wrote may not have been synced yet.
+		if err := l.Checkpoint(); err != nil {
+			return nil, err
+		}
+	}
+	return l, nil
+}
+
+// recover rebuilds the log's state from its files: from the newest index file that still holds,
+// forwards to the first batch that is not valid. It cuts everything after that.
+func (l *Log) recover(recording *catalog.Recording, acknowledged batch.Position, witness Witness) error {
+	l.flushing.Lock()
+	defer l.flushing.Unlock()
+	found := &Log{store: l.store, dir: l.dir, recording: recording}
+	if err := found.adoptFront(); err != nil {
+		return err
+	}
+	segments, indexes, err := found.listFromStart()
+	if err != nil {
+		return err
+	}
+	vouched, err := found.resume(segments, indexes)
+	if err != nil {
+		return err
+	}
+	vouched = max(vouched, found.syncedByRoll(segments))
+	stop := found.scanTail(segments, l.opening())
+	if !unreadable(stop) {
+		return stop
+	}
+
+	end := found.tail.End
+	if err := found.accountForCut(segments, expectation{vouched, acknowledged, l.End()}, witness); err != nil {
+		return err
+	}
+	found.findMissingSegments(indexes)
+
+	l.mu.Lock()
+	kept := slices.DeleteFunc(l.damage, func(d Damage) bool {
+		return d.Position < recording.Start || d.Position >= end || found.hasDamage(d.Position)
+	})
+	l.recording, l.segments, l.tail, l.sealed, l.damage = recording, found.segments, found.tail, found.sealed, append(found.damage, kept...)
+	l.synced, l.saved = found.saved, found.saved
+	l.layout++
+	l.mu.Unlock()
+	l.paced = pacedRange{}
+	if err := errors.Join(l.closeFile(), l.cutFiles(segments, indexes)); err != nil {
+		return err
+	}
+	if recording.SyncLevel != catalog.SyncNone {
+		// Sync looks only at the last segment, and only through the appender's file.
+		for _, c := range append(slices.Clone(l.sealed), checkpointOf(&l.tail)) {
+			if c.end > l.saved && err == nil {
+				err = l.save(c)
+			}
+		}
+	} else if l.saved < end {
+		l.store.flusher.notify(l, true)
+	}
+	return err
+}
+
+func (l *Log) listFromStart() (segments, indexes []Segment, err error) {
+	below := func(s Segment) bool { return s.First < l.recording.Start }
+	if segments, err = listFiles(l.store.fs, l.dir, segmentSuffix); err == nil {
+		indexes, err = listFiles(l.store.fs, l.dir, sidecarSuffix)
+	}
+	return slices.DeleteFunc(segments, below), slices.DeleteFunc(indexes, below), err
+}
+
+// resume takes the log's state from the newest index file whose last batch is still there. It
+// returns the end that any index file says was synced.
+func (l *Log) resume(segments, indexes []Segment) (vouched batch.Position, err error) {
+	if l.tail, err = emptyState(l.recording); err != nil {
+		return 0, err
+	}
+	for _, index := range slices.Backward(indexes) {
+		state, ok := l.loadSidecar(l.recording, index.First)
+		if !ok {
+			continue
+		}
+		vouched = max(vouched, state.End)
+		last, intact := state.Last(), false
+		_, err := l.scanSegment(l.recording, Segment{index.First, state.Size}, sidecar.Entry{Position: last.First, Offset: state.Size - int64(last.Size)},
+			func(batch.Batch, batch.Position) { intact = true })
+		if !unreadable(err) {
+			return 0, err
+		}
+		if intact {
+			l.tail, l.segments = state, slices.Clone(segments[:SegmentAt(segments, index.First)+1])
+			l.segments[len(l.segments)-1].Size = state.Size
+			break
+		}
+	}
+	l.saved = l.tail.End
+	return vouched, nil
+}
+
+func (l *Log) opening() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.recording == nil
+}
+
+// reload makes what a scan reads from an offset on the same as what the next sync leaves on the disk.
+// The last process may have stopped because a sync failed, with the lost pages still in the cache.
+func (l *Log) reload(segment Segment, from int64) error {
+	opened, err := l.store.fs.OpenFile(l.path(segment.First, segmentSuffix), os.O_RDWR)
+	if err != nil {
+		return err
+	}
+	file := opened.OS()
+	if file == nil {
+		return opened.Close()
+	}
+	if err = vfs.DropCache(file); err == nil {
+		// Pages that sendfile lent to a socket are not dropped, even after the process has gone.
+		_, err = io.Copy(io.NewOffsetWriter(file, from), io.NewSectionReader(file, from, segment.Size-from))
+	}
+	if vfs.OutOfSpace(err) {
+		err = nil // filling a hole takes room, and a member must start on a full disk
+	}
+	return errors.Join(err, opened.Close())
+}
+
+// syncedByRoll returns the end that the segments themselves vouch for: above level 0, all before a
+// segment was synced when it was made.
+func (l *Log) syncedByRoll(segments []Segment) batch.Position {
+	for _, segment := range slices.Backward(segments) {
+		if l.recording.SyncLevel == catalog.SyncNone || segment.First <= l.tail.End {
+			break
+		}
+		if unreadable, err := l.unreadableAt(segment, Damage{Position: segment.First}); err == nil && !unreadable {
+			return segment.First
+		}
+	}
+	return 0
+}
+
+// scanTail adds every valid batch after the resumed state, and returns why it stopped. It reads all
+// of them, because a power loss can leave a hole with good data after it.
+func (l *Log) scanTail(segments []Segment, opening bool) error {
+	stop := io.EOF
+	for _, segment := range segments[max(len(l.segments)-1, 0):] {
+		from := sidecar.Entry{Position: l.tail.End}
+		switch {
+		case l.tail.Size > 0 && segment.First == l.tail.Base:
+			from.Offset = l.tail.Size
+		case segment.First != l.tail.End:
+			return stop
+		}
+		if opening && from.Offset < segment.Size {
+			if err := l.reload(segment, from.Offset); err != nil {
+				return err
+			}
+		}
+		var offset int64
+		for resumed := true; resumed; {
+			offset, stop = l.scanSegment(l.recording, segment, from, l.add)
+			resumed = errors.Is(stop, batch.ErrDamaged) && l.skipSyncedDamage(segment, offset)
+			from = sidecar.Entry{Position: l.tail.End, Offset: l.tail.Size}
+		}
+		if !errors.Is(stop, io.EOF) || offset == 0 {
+			return stop
+		}
+	}
+	return stop
+}
+
+// skipSyncedDamage carries a scan past damage that the segment's index file shows to have been
+// synced, and notes it for repair. A scan gets there when the end of that file is being cut, and
+// must not take the good data in between with it.
+func (l *Log) skipSyncedDamage(segment Segment, offset int64) bool {
+	content, _ := vfs.ReadFile(l.store.fs, l.path(segment.First, sidecarSuffix))
+	saved, err := sidecar.Decode(content)
+	if err != nil || saved.Base != segment.First {
+		return false
+	}
+	for i, entry := range saved.Index {
+		if entry.Offset <= offset {
+			continue
+		}
+		if unreadable, err := l.unreadableAt(segment, Damage{Position: entry.Position, offset: entry.Offset}); unreadable || err != nil {
+			continue
+		}
+		l.damage = append(l.damage, Damage{Position: l.tail.End, segment: segment.First, offset: offset})
+		if offset == 0 {
+			l.segments = append(l.segments, segment)
+		}
+		saved.Producers.Clip(entry.Position)
+		saved.Index, saved.Size, saved.End = saved.Index[:i], entry.Offset, entry.Position
+		l.tail = saved
+		return true
+	}
+	return false
+}
+
+// cutFiles removes whatever lies beyond the log's end. It syncs the cut, or a power loss could put
+// the old tail back behind new data.
+func (l *Log) cutFiles(segments, indexes []Segment) error {
+	fsys, changed := l.store.fs, false
+	remove := func(files []Segment, suffix string, stale func(Segment) bool) error {
+		for _, file := range slices.Backward(files) {
+			if stale(file) {
+				changed = true
+				if err := fsys.RemoveAll(l.path(file.First, suffix)); err != nil {
+					return err
+				}
+			}
+		}
+		return nil
+	}
+	err := remove(indexes, sidecarSuffix, func(s Segment) bool { return s.First >= l.saved })
+	if err == nil {
+		err = remove(segments, segmentSuffix, func(s Segment) bool { return s.First > l.tail.Base || l.tail.Size == 0 })
+	}
+	if err == nil && changed {
+		err = fsys.SyncDir(l.dir)
+	}
+	if at := SegmentAt(segments, l.tail.Base); err == nil && l.tail.Size > 0 && segments[at].Size > l.tail.Size {
+		err = l.withSegment(l.tail.Base, func(f vfs.File) error { return errors.Join(f.Truncate(l.tail.Size), f.Sync()) })
+	}
+	return err
+}

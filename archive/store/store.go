@@ -1,0 +1,273 @@
+// Package store is one member's store: a catalog, and for each recording a log of checksummed
+// batches in segment files. It has no network. The embedded archive and the cluster share it, and it
+// carries no promise: any release may change it.
+//
+// A data directory holds:
+//
+//	FORMAT                          the directory's format version
+//	LOCK                            locked by the process that has it open
+//	catalog.db                      the catalog
+//	recordings/ID/POSITION.seg      batches, one after another, from that position
+//	recordings/ID/POSITION.idx      that segment's index and checkpoint
+//	recordings/ID/detached/         segments below the recording's start
+//	recordings/ID/staging/          an operator's copies of segments, to be attached
+//	recordings/ID/incoming/         checked segments that are about to be attached or migrated
+//	recordings/ID/set-aside/        tails that were cut, and may hold the only copy of a message
+package store
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"sync"
+	"sync/atomic"
+
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/archive/internal/catalogdb"
+	"github.com/tapedeck/tapedeck/archive/vfs"
+)
+
+const (
+	catalogFile    = "catalog.db"
+	rebuildingFile = "catalog.rebuilding"
+	recordingsDir  = "recordings"
+)
+
+// StoreOptions adjusts OpenStore. The zero value is safe.
+type StoreOptions struct {
+	// RebuildCatalog sets a damaged catalog aside and starts an empty one, for a caller that can
+	// apply the mutations again. Without it such a directory is refused.
+	RebuildCatalog bool
+	// OnFailure is told when a sync or a catalog write has failed. The kernel may have dropped
+	// the pages, so the process must stop.
+	OnFailure func(error)
+
+	// FS carries all I/O but the lock's and the catalog's. Nil means the real filesystem.
+	FS vfs.FS
+	// CatalogUnsynced leaves changes to the catalog in the page cache until SyncCatalog.
+	CatalogUnsynced bool
+}
+
+// Store is a locked data directory. It stores what it is told to and decides nothing: its caller
+// orders the mutations, and reconciles each Log with the catalog.
+type Store struct {
+	dir     string
+	fs      vfs.FS
+	options StoreOptions
+	lock    *os.File
+	flusher *flusher
+
+	writing    sync.Mutex
+	db         *catalogdb.DB
+	catalog    atomic.Pointer[catalog.Catalog]
+	rebuilding atomic.Bool
+
+	handing sync.Mutex // held while files go from one recording's folder to another's
+}
+
+// OpenStore locks dir, creating it if need be, and loads its catalog.
+func OpenStore(dir string, options StoreOptions) (*Store, error) {
+	s := &Store{dir: dir, fs: cmp.Or(options.FS, vfs.OS()), options: options}
+	if err := checkFormat(s.fs, dir); err != nil {
+		return nil, err
+	}
+	// This syncs dir at every start, and with it each name that a killed process left there.
+	if err := vfs.MakeDir(s.fs, filepath.Join(dir, recordingsDir)); err != nil {
+		return nil, fmt.Errorf("make the data directory: %w", err)
+	}
+	var err error
+	if s.lock, err = lockDir(dir); err != nil {
+		return nil, err
+	}
+	if err := s.openCatalog(); err != nil {
+		return nil, errors.Join(err, s.lock.Close())
+	}
+	s.flusher = startFlusher()
+	return s, nil
+}
+
+func (s *Store) openCatalog() error {
+	path := filepath.Join(s.dir, catalogFile)
+	_, noFormat := os.Stat(filepath.Join(s.dir, formatFile))
+	_, noCatalog := os.Stat(path)
+	stored, err := s.StoredRecordings()
+	if err != nil {
+		return err
+	}
+	if noFormat != nil && noCatalog != nil && len(stored) == 0 {
+		if err := s.createCatalog(path); err != nil {
+			return err
+		}
+	}
+	db, loaded, err := catalogdb.Open(path, !s.options.CatalogUnsynced)
+	if errors.Is(err, fault.Damaged) && s.options.RebuildCatalog {
+		if err := s.setCatalogAside(path, err); err != nil {
+			return err
+		}
+		db, loaded, err = catalogdb.Open(path, true)
+	}
+	if err != nil {
+		return err
+	}
+	if noFormat != nil {
+		if err := writeFormat(s.fs, s.dir); err != nil {
+			return errors.Join(err, db.Close())
+		}
+	}
+	_, err = os.Stat(filepath.Join(s.dir, rebuildingFile))
+	if err == nil && !s.options.RebuildCatalog {
+		return errors.Join(fault.New(fault.Damaged, "the catalog %s is only partly rebuilt; start the member so that it can finish", path), db.Close())
+	}
+	s.rebuilding.Store(err == nil)
+	s.db = db
+	s.catalog.Store(loaded)
+	return nil
+}
+
+// createCatalog builds the file under another name, because a power loss can tear a new bbolt file.
+func (s *Store) createCatalog(path string) error {
+	if err := errors.Join(os.RemoveAll(path+".tmp"), catalogdb.Create(path+".tmp")); err != nil {
+		return err
+	}
+	if err := os.Rename(path+".tmp", path); err != nil {
+		return err
+	}
+	// Whoever made the data directory may not have synced its name. The parent may be closed to us.
+	_ = vfs.OS().SyncDir(filepath.Join(s.dir, ".."))
+	return vfs.OS().SyncDir(s.dir)
+}
+
+func (s *Store) setCatalogAside(path string, cause error) error {
+	if err := vfs.ReplaceFile(s.fs, filepath.Join(s.dir, rebuildingFile), []byte(cause.Error()+"\n")); err != nil {
+		return err
+	}
+	if err := os.Rename(path, path+".damaged"); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return s.createCatalog(path)
+}
+
+// Rebuilding reports whether the catalog was started afresh and may be older than the segments.
+// No log may be opened until FinishRebuild.
+func (s *Store) Rebuilding() bool { return s.rebuilding.Load() }
+
+// FinishRebuild declares the catalog at least as new as the one that was lost.
+func (s *Store) FinishRebuild() error {
+	if err := errors.Join(s.fs.RemoveAll(filepath.Join(s.dir, rebuildingFile)), s.fs.SyncDir(s.dir)); err != nil {
+		return err
+	}
+	s.rebuilding.Store(false)
+	return nil
+}
+
+// Applied returns the catalog as of the newest mutation that was stored.
+func (s *Store) Applied() *catalog.Catalog { return s.catalog.Load() }
+
+// Apply stores the effect of the mutation at index, and returns its outcome or its refusal. An
+// index that the catalog already reflects is skipped: an old truncate must not cut newer data.
+func (s *Store) Apply(index catalog.Index, m catalog.Mutation) (catalog.Outcome, error) {
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	if index <= s.Applied().Index {
+		return catalog.Outcome{}, nil
+	}
+	next, outcome, refusal := s.Applied().Apply(index, m)
+	if err := s.save(next); err != nil {
+		return catalog.Outcome{}, err
+	}
+	return outcome, refusal
+}
+
+// Restore replaces the catalog with a snapshot, unless the snapshot is older.
+func (s *Store) Restore(snapshot *catalog.Catalog) error {
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	if snapshot.Index <= s.Applied().Index {
+		return nil
+	}
+	return s.save(snapshot)
+}
+
+// save takes a nil db for an earlier failure: applying later entries would skip the one that failed.
+func (s *Store) save(next *catalog.Catalog) error {
+	if s.db == nil {
+		return fault.New(fault.OutcomeUnknown, "the catalog is closed")
+	}
+	if err := s.db.Save(s.Applied(), next); err != nil {
+		_ = s.db.Close()
+		s.db = nil
+		return s.fail(fmt.Errorf("write the catalog: %w", err))
+	}
+	s.catalog.Store(next)
+	return nil
+}
+
+func (s *Store) fail(err error) error {
+	if s.options.OnFailure != nil {
+		s.options.OnFailure(err)
+	}
+	return err
+}
+
+// StoredRecordings lists the recordings that have a folder, whether or not the catalog knows them.
+func (s *Store) StoredRecordings() ([]catalog.RecordingID, error) {
+	entries, err := s.fs.ReadDir(filepath.Join(s.dir, recordingsDir))
+	var ids []catalog.RecordingID
+	for _, entry := range entries {
+		if id, err := strconv.ParseUint(entry.Name(), 10, 64); err == nil {
+			ids = append(ids, catalog.RecordingID(id))
+		}
+	}
+	return ids, err
+}
+
+// RemoveRecording deletes the files of a recording that the catalog says was purged, and leaves
+// any other alone. Its log must be closed.
+func (s *Store) RemoveRecording(id catalog.RecordingID) error {
+	if !s.Applied().Deleted(id) {
+		return nil
+	}
+	return s.fs.RemoveAll(s.RecordingDir(id))
+}
+
+// SetRecordingAside renames the folder of a recording that the catalog has lost, so that a new
+// recording can have its id.
+func (s *Store) SetRecordingAside(id catalog.RecordingID) error {
+	dir := s.RecordingDir(id)
+	aside := fmt.Sprintf("%s.lost-%d", dir, s.Applied().Index)
+	return errors.Join(s.fs.Rename(dir, aside), s.fs.SyncDir(filepath.Dir(dir)))
+}
+
+// SyncCatalog syncs the catalog's file with fsync. Apply goes only as far as fdatasync.
+func (s *Store) SyncCatalog() error {
+	file, err := os.Open(filepath.Join(s.dir, catalogFile))
+	if err != nil {
+		return err
+	}
+	return errors.Join(file.Sync(), file.Close())
+}
+
+// Dir returns the data directory.
+func (s *Store) Dir() string { return s.dir }
+
+// RecordingDir returns the folder of a recording's files.
+func (s *Store) RecordingDir(id catalog.RecordingID) string {
+	return filepath.Join(s.dir, recordingsDir, strconv.FormatUint(uint64(id), 10))
+}
+
+// Close releases the directory. Close its logs first.
+func (s *Store) Close() error {
+	s.flusher.stop()
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	var err error
+	if s.db != nil {
+		err, s.db = s.db.Close(), nil
+	}
+	return errors.Join(err, s.lock.Close())
+}

@@ -1,0 +1,89 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/cluster/cmd/clusterctl/internal/scratch"
+	"github.com/tapedeck/tapedeck/cluster/internal/wait"
+)
+
+func init() { register("", localCommand) }
+
+func localCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "local", GroupID: sectionRun, Args: arguments,
+		Short: "Run three members on loopback, until interrupted",
+		Long: `Run three members, each a process of its own, at 127.0.0.1:7101 to 7103. That is where the other
+commands look by default. Without --data, all that is recorded is deleted at the end.`,
+		Example: "  clusterctl local\n  clusterctl local --data ./tapedeck-data",
+	}
+	dir := cmd.Flags().String("data", "", "keep data and logs in `DIR`, and carry on from what is there")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		return a.local(cmd.Context(), *dir, strings.Split(localCluster, ","))
+	}
+	return cmd
+}
+
+func (a *app) local(ctx context.Context, dir string, addresses []string) (err error) {
+	executable, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	members, err := scratch.Start(scratch.Config{Executable: executable, Dir: dir, Addresses: addresses})
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, members.Close()) }()
+	// Waiting for health would keep a blocked cluster from ever being recovered.
+	status, err := members.Await(ctx, a.timeout, func(status client.Status) bool {
+		return scratch.Healthy(status) || slices.ContainsFunc(status.Recordings, func(r client.Recording) bool { return r.State == client.RecordingBlocked })
+	})
+	running := members.Members()
+	if ctx.Err() != nil {
+		return nil
+	} else if err != nil && slices.ContainsFunc(running, func(m *scratch.Member) bool { return !m.Running() }) {
+		return err
+	}
+	for _, m := range running {
+		a.notef("%s  %s  pid %d  log %s", m.Name, m.Address, m.PID(), m.LogFile)
+	}
+	if dir == "" {
+		a.notef("The data is deleted at the end; --data DIR keeps it.")
+	}
+	if scratch.Healthy(status) {
+		a.notef("Ready. Try: echo hello | clusterctl record greetings && clusterctl replay greetings")
+	} else {
+		a.notef("Running, but not healthy; \"clusterctl status\" says why.")
+	}
+	for wait.Sleep(ctx, 100*time.Millisecond) {
+		running = slices.DeleteFunc(running, func(m *scratch.Member) bool {
+			ended := m.Crashed()
+			if ended != nil {
+				a.notef("%v; to restart it: %s", ended, shellLine(m.Command))
+			}
+			return ended != nil
+		})
+	}
+	return nil
+}
+
+var plainWord = regexp.MustCompile(`^[\w./:,=-]+$`)
+
+func shellLine(words []string) string {
+	quoted := slices.Clone(words)
+	for i, word := range words {
+		if !plainWord.MatchString(word) {
+			quoted[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+		}
+	}
+	return strings.Join(quoted, " ")
+}

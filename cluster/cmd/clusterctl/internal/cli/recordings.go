@@ -1,0 +1,104 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/cluster/cmd/clusterctl/internal/settings"
+)
+
+func init() { register("", listCommand, describeCommand) }
+
+func listCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "list", GroupID: sectionRecord, Args: arguments,
+		Short:   "List the recordings",
+		Example: "  clusterctl list\n  clusterctl list --channel orders --json\n  clusterctl list --after 100 --limit 100",
+	}
+	var filter client.Filter
+	cmd.Flags().StringVar(&filter.Channel, "channel", "", "only recordings of the channel of this `NAME`")
+	stream := cmd.Flags().Int32("stream", 0, "only recordings with stream id `N`")
+	cmd.Flags().StringVar(&filter.Contains, "contains", "", "only recordings whose channel's name holds this `TEXT`")
+	var after, limit whole
+	cmd.Flags().Var(&after, "after", "only recordings with ids above this one, for the next page")
+	cmd.Flags().Var(&limit, "limit", "at most this many")
+	newest := cmd.Flags().Bool("newest", false, "only the newest that matches; exit 1 if none does")
+	cmd.RunE = a.connected(func(ctx context.Context, c *client.Client, _ []string) error {
+		if after.value != nil {
+			filter.After = client.RecordingID(min(*after.value, math.MaxInt64))
+		}
+		if limit.value != nil {
+			if filter.Limit = int(min(*limit.value, math.MaxInt32)); filter.Limit == 0 {
+				return usagef("--limit must be at least 1")
+			}
+		}
+		if cmd.Flags().Changed("stream") {
+			filter.Stream = new(client.StreamID(*stream))
+		}
+		recordings, err := list(ctx, c, filter, *newest)
+		if err != nil {
+			return err
+		}
+		return report(a, recordings, func(p page) { recordingTable(p, recordings) })
+	})
+	return cmd
+}
+
+func list(ctx context.Context, c *client.Client, filter client.Filter, newest bool) ([]client.Recording, error) {
+	if !newest {
+		return c.List(ctx, filter)
+	}
+	r, err := c.Newest(ctx, filter)
+	return []client.Recording{r}, err
+}
+
+func recordingTable(p page, recordings []client.Recording) {
+	p.row("ID", "CHANNEL", "STREAM", "STATE", "SYNC", "POSITIONS", "SIZE")
+	for _, r := range recordings {
+		p.row(fmt.Sprint(r.ID), r.Channel, fmt.Sprint(r.Stream), string(r.State), fmt.Sprint(r.SyncLevel), positions(r.Start, r.End), size(r.Bytes))
+	}
+}
+
+func describeCommand(a *app) *cobra.Command {
+	return a.onRecording(&cobra.Command{
+		Use: "describe REC", GroupID: sectionRecord,
+		Short:   "Show one recording",
+		Long:    "Show one recording. REC is its id, or a channel's name for its active or else its newest recording.",
+		Example: "  clusterctl describe orders\n  clusterctl describe 7 --json",
+	}, func(_ context.Context, _ *client.Client, r client.Recording) error {
+		return report(a, r, func(p page) { describe(p, r) })
+	})
+}
+
+func describe(p page, r client.Recording) {
+	p.row("id", fmt.Sprint(r.ID))
+	p.row("channel", r.Channel)
+	p.row("stream", fmt.Sprint(r.Stream))
+	p.row("state", string(r.State))
+	p.row("positions", fmt.Sprintf("%s (%s)", positions(r.Start, r.End), plural(r.End-r.Start, "message")))
+	p.row("size", size(r.Bytes))
+	p.row("sync level", fmt.Sprint(r.SyncLevel))
+	p.row("segment size", settings.FormatSize(r.SegmentSize))
+	p.row("created", r.Created.UTC().Format(time.RFC3339))
+	if !r.Stopped.IsZero() {
+		p.row("stopped", r.Stopped.UTC().Format(time.RFC3339))
+	}
+	describeRetention(p, r)
+	describeReplication(p, r.Replication)
+	if r.Blocked != "" {
+		p.row("blocked", r.Blocked)
+	}
+	for _, loss := range r.PossibleLosses {
+		from, when := commas(loss.Position), loss.Accepted.UTC().Format(time.RFC3339)
+		if loss.SetAsideOn == "" {
+			p.row("possible loss", fmt.Sprintf("from position %s, accepted %s", from, when))
+		} else {
+			p.row("loss", fmt.Sprintf("at least %s from position %s, found %s, set aside on %s", plural(loss.Count, "message"), from, when, loss.SetAsideOn))
+		}
+	}
+}

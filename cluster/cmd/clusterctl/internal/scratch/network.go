@@ -1,0 +1,126 @@
+package scratch
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"io"
+	"net"
+	"net/http"
+	"regexp"
+	"sync"
+	"sync/atomic"
+
+	"github.com/tapedeck/tapedeck/cluster/internal/wait"
+)
+
+// Partition cuts one member off from the others. Nothing is refused or reset: connections go
+// silent, and carry on where they were if they are still open when it heals.
+type Partition struct {
+	Member string
+	// FromClients cuts it off from clients too.
+	FromClients bool
+}
+
+const anyClient = ""
+
+func (p *Partition) separates(caller, callee string) bool {
+	return p != nil && (caller == p.Member) != (callee == p.Member) && (caller != anyClient || p.FromClients)
+}
+
+// network is a proxy in front of each member.
+type network struct {
+	ctx       context.Context
+	cancel    context.CancelFunc
+	running   sync.WaitGroup
+	partition atomic.Pointer[Partition]
+	changed   wait.Broadcast
+}
+
+func newNetwork() *network {
+	ctx, cancel := context.WithCancel(context.Background())
+	return &network{ctx: ctx, cancel: cancel}
+}
+
+func (n *network) close() {
+	n.cancel()
+	n.running.Wait()
+}
+
+// Cut begins a partition, in place of any other. It needs Config.Proxied.
+func (c *Cluster) Cut(partition Partition) { c.network.set(&partition) }
+
+// Heal ends the partition.
+func (c *Cluster) Heal() { c.network.set(nil) }
+
+func (n *network) set(partition *Partition) {
+	n.partition.Store(partition)
+	n.changed.Notify()
+}
+
+// own returns a function that closes the socket, which the end of the network does too.
+func (n *network) own(socket io.Closer) (release func()) {
+	stop := context.AfterFunc(n.ctx, func() { _ = socket.Close() })
+	return func() {
+		stop()
+		_ = socket.Close()
+	}
+}
+
+func (n *network) serve(callee, address, backend string) error {
+	listener, err := net.Listen("tcp", address)
+	if err != nil {
+		return err
+	}
+	n.running.Go(func() {
+		defer n.own(listener)()
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+			n.running.Go(func() { n.relay(conn, callee, backend) })
+		}
+	})
+	return nil
+}
+
+var memberAgent = regexp.MustCompile(`^tapedeck/\S+ \((.+)\)$`)
+
+func (n *network) relay(conn net.Conn, callee, backend string) {
+	defer n.own(conn)()
+	var head bytes.Buffer
+	request, err := http.ReadRequest(bufio.NewReader(io.TeeReader(conn, &head)))
+	if err != nil {
+		return
+	}
+	caller := anyClient
+	if agent := memberAgent.FindStringSubmatch(request.UserAgent()); agent != nil {
+		caller = agent[1]
+	}
+	passable := func() bool {
+		return n.changed.Await(n.ctx, func() bool { return !n.partition.Load().separates(caller, callee) }) == nil
+	}
+	if !passable() {
+		return
+	}
+	member, err := net.Dial("tcp", backend)
+	if err != nil {
+		return
+	}
+	defer n.own(member)()
+	var requests sync.WaitGroup
+	requests.Go(func() { forward(member, io.MultiReader(&head, conn), passable) })
+	forward(conn, member, passable)
+	requests.Wait()
+}
+
+// forward copies one direction. The end of the stream is held up like its bytes.
+func forward(to io.WriteCloser, from io.Reader, passable func() bool) {
+	defer to.Close()
+	for chunk := make([]byte, 32<<10); ; {
+		size, err := from.Read(chunk)
+		if !passable() || err != nil {
+			return
+		}
+		if _, err := to.Write(chunk[:size]); err != nil {
+			return
+		}
+	}
+}
