@@ -4,6 +4,9 @@
 //
 // It trusts no source. Every batch is checked against its checksums and against the cursor, and a
 // source that fails, stalls or sends damage is left for the next.
+//
+// Apart from State, which package cluster/client offers as ReaderState, this package carries no
+// promise: any release may change it.
 package replay
 
 import (

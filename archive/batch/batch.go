@@ -13,6 +13,8 @@
 //	20  uint32  tag
 //
 // Bytes 0 to 6 keep their meaning in every version, so a newer batch is never taken for damage.
+//
+// Later releases keep Position, Sequence and SpanID. The other Go names carry no promise.
 package batch
 
 import (

@@ -4,6 +4,8 @@
 // page is damaged and believes a page's element count, and either would silently forget a vote or
 // an entry. Its own checker crashes the process, from another goroutine, on a wild page number.
 // Keys and values are not covered here: they need checksums of their own.
+//
+// This package carries no promise: any release may change it.
 package boltcheck
 
 import (

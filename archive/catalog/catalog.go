@@ -3,6 +3,9 @@
 //
 // Everything here is state rather than events, so a catalog alone tells a member what its files
 // should be, however long it was away.
+//
+// Later releases keep the names that packages archive and cluster/client use, such as RecordingID,
+// SyncLevel and Cursor, with their constants. The rest carries no promise: any release may change it.
 package catalog
 
 import (

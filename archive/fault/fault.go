@@ -2,6 +2,8 @@
 //
 // Test for a kind with errors.Is(err, fault.Stopped), and reach the details with errors.As and
 // *fault.Error.
+//
+// Later releases keep Error, Code and the codes. The functions carry no promise.
 package fault
 
 import (

@@ -6,6 +6,14 @@
 // An error from a call that changes something means one of two things. If it matches
 // ErrOutcomeUnknown, the change may have been made. Any other error is a refusal, and nothing was
 // changed. Test for the kinds with errors.Is, and reach a position with errors.As and *Error.
+//
+// # What is promised
+//
+// Later releases keep every name of this package and of its package resume, and may add more. Each
+// type, constant and error that they use has a name here, so a program needs no other import. Some
+// of these names are aliases, whose fields "go doc" shows under package model.
+//
+// Package clustertest starts a cluster inside a test.
 package client
 
 import (

@@ -355,7 +355,7 @@ func (r *Reader) Stale() bool { return r.stale }
 func (r *Reader) End() Position { return r.bounds.Until }
 
 // State says whether the reader is replaying history or has merged into the live stream.
-func (r *Reader) State() replay.State { return r.merge.State() }
+func (r *Reader) State() ReaderState { return r.merge.State() }
 
 // Close ends the replay.
 func (r *Reader) Close() { r.merge.Close() }

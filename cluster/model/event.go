@@ -9,8 +9,7 @@ import (
 type (
 	// EventNumber counts a cluster's events from 1, without gaps.
 	EventNumber = catalog.EventNumber
-	// EventKind says what happened. It is EventProgress or one of package catalog's kinds, and later
-	// releases may add more.
+	// EventKind says what happened. Later releases may add kinds.
 	EventKind = catalog.EventKind
 )
 

@@ -15,6 +15,8 @@ type (
 	// Cursor is a position in one history of a recording. A reader that resumes from a cursor gets
 	// an error if that history has since been truncated or lost.
 	Cursor = catalog.Cursor
+	// SpanID names one leader's stretch of a recording. Keep all of its 64 bits.
+	SpanID = batch.SpanID
 	// RecordingID numbers recordings from 1.
 	RecordingID = catalog.RecordingID
 	// StreamID tells apart recordings that share a channel. clusterctl uses 1 unless told otherwise.
@@ -71,7 +73,7 @@ type PossibleLoss struct {
 	Position Position  `json:"position"`
 	Accepted time.Time `json:"accepted"`
 	// The rest is for a loss that a member found after the recording had gone on. At least Count
-	// messages were lost, and that member has them. The cluster is degraded until AcceptLoss is called.
+	// messages were lost, and that member has them. The cluster is degraded until the loss is accepted.
 	Count          uint64 `json:"count,omitempty"`
 	SetAsideOn     string `json:"set_aside_on,omitempty"`
 	Unacknowledged bool   `json:"unacknowledged,omitempty"`
@@ -81,7 +83,7 @@ type PossibleLoss struct {
 type Retention = catalog.Retention
 
 // Lease is what a replication has on its source. It keeps messages from retention, from Position on,
-// until it lapses. Release removes one by its name.
+// until it lapses. It can be released by its name, like a hold.
 type Lease struct {
 	Name     string    `json:"name"`
 	Position Position  `json:"position"`
@@ -103,6 +105,6 @@ type Message struct {
 	// Producer is the producer's name, or 16 hexadecimal digits for one without.
 	Producer string
 	Sequence Sequence
-	// Data lasts until the reader's next call.
+	// Data lasts until the next call of the reader that returned it.
 	Data []byte
 }

@@ -7,6 +7,14 @@ import (
 )
 
 type (
+	// ClusterID is a random value made when a cluster is founded.
+	ClusterID = catalog.ClusterID
+	// MemberID is a member's name, a dot, and a random value made with its data directory.
+	MemberID = catalog.MemberID
+	// Index is a place in the log of changes to the catalog. An epoch has the index that opened it.
+	Index = catalog.Index
+	// Format is the version of what a cluster's members store and say to each other.
+	Format = catalog.Format
 	// Health sums up a cluster.
 	Health string
 	// Role is a member's part in Raft.
@@ -33,15 +41,15 @@ const (
 
 // Status is a cluster's state, as its members gave it when asked.
 type Status struct {
-	ClusterID   catalog.ClusterID `json:"cluster_id"`
-	Health      Health            `json:"health"`
-	Leader      string            `json:"leader"`
-	Epoch       catalog.Index     `json:"epoch"`
-	EpochOpened time.Time         `json:"epoch_opened,omitzero"`
+	ClusterID   ClusterID `json:"cluster_id"`
+	Health      Health    `json:"health"`
+	Leader      string    `json:"leader"`
+	Epoch       Index     `json:"epoch"`
+	EpochOpened time.Time `json:"epoch_opened,omitzero"`
 	// Format is the cluster's format version. It rises to the least MaxFormat of all members.
-	Format catalog.Format `json:"format,omitempty"`
+	Format Format `json:"format,omitempty"`
 	// LostEntriesOn names members that have committed catalog changes which the cluster has gone on
-	// without. It is degraded until AcceptLoss is called.
+	// without. It is degraded until the loss is accepted.
 	LostEntriesOn []string `json:"lost_entries_on,omitempty"`
 	// CanLose is how many more voters may fail before appends stop.
 	CanLose    int         `json:"can_lose"`
@@ -56,11 +64,11 @@ type Status struct {
 
 // Member is one member's state. A member that is down has only the fields up to State.
 type Member struct {
-	Name    string           `json:"name"`
-	ID      catalog.MemberID `json:"id"`
-	Address string           `json:"address"`
-	Role    Role             `json:"role"`
-	State   MemberState      `json:"state"`
+	Name    string      `json:"name"`
+	ID      MemberID    `json:"id"`
+	Address string      `json:"address"`
+	Role    Role        `json:"role"`
+	State   MemberState `json:"state"`
 	// Lag counts the committed messages that the member does not hold.
 	Lag *uint64 `json:"lag,omitempty"`
 	// Source and CatchUp describe a replay from a peer.
@@ -71,9 +79,9 @@ type Member struct {
 	DiskFree     int64   `json:"disk_free_bytes,omitempty"`
 	DiskTotal    int64   `json:"disk_total_bytes,omitempty"`
 	// CatchUpSent counts the bytes of history that it has sent to other members since it started.
-	CatchUpSent int64          `json:"catch_up_sent_bytes,omitempty"`
-	Version     string         `json:"version,omitempty"`
-	MaxFormat   catalog.Format `json:"max_format,omitempty"`
+	CatchUpSent int64  `json:"catch_up_sent_bytes,omitempty"`
+	Version     string `json:"version,omitempty"`
+	MaxFormat   Format `json:"max_format,omitempty"`
 	// ClockSkewMillis is how far its clock is ahead of the time that the voters agree on.
 	ClockSkewMillis float64 `json:"clock_skew_ms,omitempty"`
 }

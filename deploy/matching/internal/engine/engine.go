@@ -15,7 +15,6 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/deploy/matching/internal/book"
 	"github.com/tapedeck/tapedeck/deploy/matching/internal/market"
-	"github.com/tapedeck/tapedeck/replay"
 )
 
 const (
@@ -116,7 +115,7 @@ func (e *engine) match(ctx context.Context, orders *client.Reader) error {
 		case err != nil:
 			return fmt.Errorf("reading orders: %w", err)
 		}
-		if !live && orders.State() == replay.Live {
+		if !live && orders.State() == client.ReaderLive {
 			live = true
 			e.Report(market.Event{What: market.Live, At: uint64(order.Position)})
 		}

@@ -1,4 +1,3 @@
-// Package archive records messages in one directory, inside the calling process.
 package archive
 
 import (
