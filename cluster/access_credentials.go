@@ -140,7 +140,7 @@ func (c Config) sourceDialer(addresses []string) (*transport.Dialer, error) {
 			return nil, fault.New(fault.Invalid, "a source cannot be a Unix socket; name it as HOST:PORT")
 		}
 	}
-	dialer := &transport.Dialer{}
+	dialer := &transport.Dialer{Dial: c.Env.network().Dial}
 	var tlsErr, tokenErr error
 	if c.SourceTLSCA != "" {
 		dialer.TLS, tlsErr = access.ClientConfig(access.Files{Cert: c.SourceTLSCert, Key: c.SourceTLSKey, CA: c.SourceTLSCA})

@@ -14,6 +14,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/archive/vfs"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 	"github.com/tapedeck/tapedeck/consensus"
@@ -139,7 +140,7 @@ func (m *member) tryToEnter(greetings []greeting) error {
 	case first.ID != m.id():
 		return fault.New(fault.Unavailable, "waiting for %s to found the cluster", first.ID.Name())
 	}
-	return m.takeSeat(newClusterID(), founders)
+	return m.takeSeat(m.config.Env.ids().Cluster(), founders)
 }
 
 func (m *member) enterRunning(running []greeting) (err error) {
@@ -183,10 +184,10 @@ func (m *member) askToJoin(via transport.Target, request joinRequest) error {
 // takeSeat makes fresh Raft state. Whatever an interrupted attempt left has never voted.
 func (m *member) takeSeat(cluster catalog.ClusterID, founders []consensus.Server) error {
 	dir := raftDir(m.config.DataDir)
-	if err := os.RemoveAll(dir); err != nil {
+	if err := m.config.Env.fs().RemoveAll(dir); err != nil {
 		return err
 	}
-	if err := consensus.Create(dir, founders); err != nil {
+	if err := consensus.Create(m.config.Env.fs(), dir, founders); err != nil {
 		return err
 	}
 	return m.setIdentity(identity{Member: m.id(), Cluster: cluster})
@@ -199,16 +200,16 @@ func (m *member) becomeNewcomer(cause error) error {
 		return fmt.Errorf("%w; start with --join to get it from the other members, or if there are none run \"clusterctl recover --force-new-cluster\"", cause)
 	}
 	m.log.Warn().Err(cause).Msg("rejoining as a new member, with the segments kept")
-	if err := m.setIdentity(identity{Member: newMemberID(m.config.Name), Cluster: m.self().Cluster, Joining: true}); err != nil {
+	if err := m.setIdentity(identity{Member: m.config.Env.ids().Member(m.config.Name), Cluster: m.self().Cluster, Joining: true}); err != nil {
 		return err
 	}
-	return setRaftAside(m.config.DataDir)
+	return setRaftAside(m.config.Env.fs(), m.config.DataDir)
 }
 
-func setRaftAside(dataDir string) error {
+func setRaftAside(fsys vfs.FS, dataDir string) error {
 	dir := raftDir(dataDir)
-	if _, err := os.Stat(dir); errors.Is(err, os.ErrNotExist) {
+	if _, err := fsys.Stat(dir); errors.Is(err, os.ErrNotExist) {
 		return nil
 	}
-	return errors.Join(os.RemoveAll(dir+".old"), os.Rename(dir, dir+".old"))
+	return errors.Join(fsys.RemoveAll(dir+".old"), fsys.Rename(dir, dir+".old"))
 }

@@ -97,6 +97,7 @@ type Config struct {
 	ScrubRate int64
 
 	Log zerolog.Logger
+	Env Env
 }
 
 // DefaultConfig returns the default of every setting that has one.

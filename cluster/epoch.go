@@ -77,7 +77,7 @@ func (m *member) runEpoch(ctx context.Context, end context.CancelFunc, term cons
 	}
 	// The configuration that names these voters is earlier in the log, so it commits with this entry.
 	opened, err := e.propose(ctx, catalog.Mutation{
-		OpenEpoch: &catalog.OpenEpoch{Leader: m.id(), Voters: idsOf(e.quorum)}, SpanJump: catalog.RandomSpanJump(),
+		OpenEpoch: &catalog.OpenEpoch{Leader: m.id(), Voters: idsOf(e.quorum)}, SpanJump: e.config.Env.ids().SpanJump(),
 	})
 	if err != nil {
 		return err

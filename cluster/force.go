@@ -4,14 +4,13 @@ import (
 	"cmp"
 	"errors"
 	"io/fs"
-	"os"
 	"path/filepath"
-	"time"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/archive/store"
+	"github.com/tapedeck/tapedeck/cluster/internal/clock"
 	"github.com/tapedeck/tapedeck/cluster/internal/ledger"
 	"github.com/tapedeck/tapedeck/cluster/model"
 	"github.com/tapedeck/tapedeck/consensus"
@@ -24,42 +23,42 @@ import (
 // It uses config's DataDir, and its Name if the directory has lost its own. If it is interrupted,
 // run it again.
 func ForceNewCluster(config Config) (kept []model.Recording, err error) {
-	dir := config.DataDir
-	if _, err := os.Stat(filepath.Join(dir, "FORMAT")); errors.Is(err, fs.ErrNotExist) {
+	dir, fsys := config.DataDir, config.Env.fs()
+	if _, err := fsys.Stat(filepath.Join(dir, "FORMAT")); errors.Is(err, fs.ErrNotExist) {
 		return nil, fault.New(fault.NotFound, "%q is not a member's data directory; give the survivor's with --data", dir)
 	}
-	store, err := store.OpenStore(dir, store.StoreOptions{})
+	store, err := store.OpenStore(dir, store.StoreOptions{FS: fsys})
 	if err != nil {
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, store.Close()) }()
-	old, err := readIdentity(dir)
+	old, err := readIdentity(fsys, dir)
 	if err != nil && (config.Name == "" || errors.Is(err, fault.NewerFormat)) {
 		return nil, errors.Join(err, errors.New("give the member's name with --name"))
 	}
 	if err != nil {
-		old = identity{Member: newMemberID(config.Name)}
+		old = identity{Member: config.Env.ids().Member(config.Name)}
 	}
 
-	id := identity{Member: newMemberID(old.Member.Name()), Cluster: newClusterID(), Forcing: true}
+	id := identity{Member: config.Env.ids().Member(old.Member.Name()), Cluster: config.Env.ids().Cluster(), Forcing: true}
 	ends, err := syncedEnds(store)
 	if err != nil {
 		return nil, err
 	}
-	if err := id.save(dir); err != nil {
+	if err := id.save(fsys, dir); err != nil {
 		return nil, err
 	}
-	if err := giveUpTheRest(store, id.Member, ends); err != nil {
+	if err := giveUpTheRest(store, id.Member, ends, clock.New(config.Env.WallClock).Now()); err != nil {
 		return nil, err
 	}
 	c := store.Applied()
 	// The member corrects its address when it starts.
 	self := consensus.Server{ID: id.Member, Address: config.Listen, Voter: true}
 	self.Address = cmp.Or(self.Address, DefaultConfig().Listen)
-	if err := setRaftAside(dir); err != nil {
+	if err := setRaftAside(fsys, dir); err != nil {
 		return nil, err
 	}
-	if err := errors.Join(consensus.Reseed(raftDir(dir), self, c.Index, c.Encode()), ledger.Reset(dir, ends)); err != nil {
+	if err := errors.Join(consensus.Reseed(fsys, raftDir(dir), self, c.Index, c.Encode()), ledger.Reset(fsys, dir, ends)); err != nil {
 		return nil, err
 	}
 	kept = []model.Recording{}
@@ -67,7 +66,7 @@ func ForceNewCluster(config Config) (kept []model.Recording, err error) {
 		kept = append(kept, describeCatalog(r))
 	}
 	id.Forcing = false
-	return kept, id.save(dir)
+	return kept, id.save(fsys, dir)
 }
 
 // unconcerned is the witness of a recovery whose losses are accepted beforehand.
@@ -93,8 +92,7 @@ func syncedEnds(store *store.Store) (ledger.Ends, error) {
 	return ends, nil
 }
 
-func giveUpTheRest(store *store.Store, self catalog.MemberID, ends ledger.Ends) error {
-	now := batch.Time(time.Now().UnixNano())
+func giveUpTheRest(store *store.Store, self catalog.MemberID, ends ledger.Ends, now batch.Time) error {
 	c := store.Applied().Forced(now)
 	if err := store.Restore(c); err != nil {
 		return err

@@ -48,7 +48,7 @@ func (e *epoch) tryToRaiseFormat(patience time.Duration) {
 	if agreed <= e.store.Applied().Format() || !slices.Equal(servers, e.raft.Servers()) {
 		return
 	}
-	if err := e.commit(e.ctx, catalog.Mutation{RaiseFormat: agreed, SpanJump: catalog.RandomSpanJump()}); err != nil {
+	if err := e.commit(e.ctx, catalog.Mutation{RaiseFormat: agreed, SpanJump: e.config.Env.ids().SpanJump()}); err != nil {
 		e.log.Debug().Err(err).Msg("could not raise the cluster's format")
 	}
 }

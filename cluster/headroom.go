@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"os"
 	"path/filepath"
 	"time"
 
@@ -14,11 +13,12 @@ const headroom = 1 << 20
 // keepHeadroom keeps blocks allocated ahead of those two databases. The reserve binds only this member,
 // and when another program takes the last byte, a purge must still commit.
 func (m *member) keepHeadroom() {
+	fsys := m.config.Env.fs()
 	// Allocating dirties the inode, which the next commit would have to sync, so only growth leads to it.
 	covered := map[string]int64{filepath.Join(m.config.DataDir, "catalog.db"): 0, filepath.Join(raftDir(m.config.DataDir), "raft.db"): 0}
 	for ok := true; ok; ok = wait.Sleep(m.ctx, time.Second) {
 		for path, size := range covered {
-			if info, err := os.Stat(path); err == nil && info.Size() != size && allocate(path, info.Size()+headroom) == nil {
+			if info, err := fsys.Stat(path); err == nil && info.Size() != size && fsys.Allocate(path, info.Size()+headroom) == nil {
 				covered[path] = info.Size()
 			}
 		}

@@ -31,7 +31,7 @@ func newGateway(m *member) *gateway {
 		member: m, uploads: admission.NewSlots(make(chan struct{}, maxUploads)), downloads: admission.NewSlots(make(chan struct{}, m.config.MaxReplays)),
 		wideWindows: make(chan struct{}, min(m.config.MaxReceiveMemory/wideWindowMemory, maxUploads)),
 		client: sync.OnceValues(func() (*client.Client, error) {
-			c, err := client.New([]string{m.address}, client.Options{Timeout: gatewayTimeout, TLS: m.dialer.TLS, Token: m.dialer.Token})
+			c, err := client.New([]string{m.address}, client.Options{Timeout: gatewayTimeout, TLS: m.dialer.TLS, Token: m.dialer.Token, Dial: m.dialer.Dial})
 			if err == nil {
 				m.workers.Go(func() {
 					<-m.ctx.Done()

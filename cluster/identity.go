@@ -1,14 +1,11 @@
 package cluster
 
 import (
-	"crypto/rand"
-	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"hash/crc32"
 	"io/fs"
-	"os"
 	"path/filepath"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
@@ -38,15 +35,6 @@ type identity struct {
 
 func raftDir(dataDir string) string { return filepath.Join(dataDir, "raft") }
 
-func randomHex(bytes int) string {
-	random := make([]byte, bytes)
-	_, _ = rand.Read(random) // never fails
-	return hex.EncodeToString(random)
-}
-
-func newMemberID(name string) catalog.MemberID { return catalog.MemberID(name + "." + randomHex(6)) }
-func newClusterID() catalog.ClusterID          { return catalog.ClusterID(randomHex(8)) }
-
 func (id identity) encode() []byte {
 	data, _ := json.Marshal(id) // plain fields
 	return data
@@ -57,15 +45,15 @@ func (id identity) sum() uint32 {
 	return crc32.Checksum(id.encode(), crc32.MakeTable(crc32.Castagnoli))
 }
 
-func (id identity) save(dataDir string) error {
+func (id identity) save(fsys vfs.FS, dataDir string) error {
 	id.Version = identityVersion
 	id.Checksum = id.sum()
-	return vfs.ReplaceFile(vfs.OS(), filepath.Join(dataDir, identityFile), append(id.encode(), '\n'))
+	return vfs.ReplaceFile(fsys, filepath.Join(dataDir, identityFile), append(id.encode(), '\n'))
 }
 
-func readIdentity(dataDir string) (id identity, err error) {
+func readIdentity(fsys vfs.FS, dataDir string) (id identity, err error) {
 	path := filepath.Join(dataDir, identityFile)
-	data, err := os.ReadFile(path)
+	data, err := vfs.ReadFile(fsys, path)
 	if err != nil {
 		return id, err
 	}
@@ -79,14 +67,14 @@ func readIdentity(dataDir string) (id identity, err error) {
 }
 
 // loadIdentity returns a directory's identity, making one if the directory is new.
-func loadIdentity(dataDir, name string, store *store.Store) (identity, error) {
-	id, err := readIdentity(dataDir)
+func loadIdentity(env Env, dataDir, name string, store *store.Store) (identity, error) {
+	id, err := readIdentity(env.fs(), dataDir)
 	missing := errors.Is(err, fs.ErrNotExist)
 	switch {
 	// A directory that never had a seat, as after a refused join, is not tied to its name.
 	case (missing || err == nil && id.Cluster == "" && id.Member.Name() != name) && store.Applied().Index == 0 && !store.Rebuilding():
-		id = identity{Member: newMemberID(name)}
-		return id, id.save(dataDir)
+		id = identity{Member: env.ids().Member(name)}
+		return id, id.save(env.fs(), dataDir)
 	case missing || errors.Is(err, fault.Damaged):
 		return id, fmt.Errorf("nothing says which cluster the data in %s belongs to: %w; start with an empty directory to rejoin, "+
 			"or if no other member is left run \"clusterctl recover --force-new-cluster\"", dataDir, err)
@@ -101,7 +89,7 @@ func loadIdentity(dataDir, name string, store *store.Store) (identity, error) {
 }
 
 func (m *member) setIdentity(id identity) error {
-	if err := id.save(m.config.DataDir); err != nil {
+	if err := id.save(m.config.Env.fs(), m.config.DataDir); err != nil {
 		return err
 	}
 	m.identity.Store(&id)

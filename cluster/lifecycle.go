@@ -3,11 +3,9 @@ package cluster
 import (
 	"cmp"
 	"context"
-	"math/rand/v2"
 	"net/http"
 	"strings"
 
-	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
@@ -45,7 +43,7 @@ func (e *epoch) start(r *http.Request, request api.Start) (model.Recording, erro
 	mutation := mutationFor(r.Context(), request.Once)
 	mutation.Create = &catalog.Create{
 		Channel: request.Channel, Stream: stream, SyncLevel: level,
-		SegmentSize: cmp.Or(request.SegmentSize, e.config.SegmentSize), Tag: batch.Tag(rand.Uint32()),
+		SegmentSize: cmp.Or(request.SegmentSize, e.config.SegmentSize), Tag: e.config.Env.ids().Tag(),
 		Producer: request.Producer, Unique: request.Unique, Start: request.Start, Exclusive: request.Exclusive || request.Start != 0, MaxActive: e.config.MaxRecordings,
 	}
 	outcome, err := e.propose(r.Context(), mutation)

@@ -52,7 +52,7 @@ func (m *member) ownMemory(context.Context, api.None) (memory, error) {
 
 // checkLineage comes before Raft runs. It returns the most that the directory can have forgotten.
 func (m *member) checkLineage(stored consensus.Stored) (floor consensus.Memory, err error) {
-	if m.lineage, err = ledger.OpenLineage(m.config.DataDir, m.id()); err != nil {
+	if m.lineage, err = ledger.OpenLineage(m.config.Env.fs(), m.config.Env.ids(), m.config.DataDir, m.id()); err != nil {
 		return floor, err
 	}
 	doubtful := m.lineage.Standing() != ledger.Trusted

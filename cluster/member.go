@@ -93,8 +93,8 @@ func Run(ctx context.Context, config Config) error {
 func runOnce(ctx context.Context, config Config) error {
 	m := &member{
 		config: config, log: config.Log.With().Str("member", config.Name).Logger(),
-		dialer: &transport.Dialer{Agent: fmt.Sprintf("tapedeck/%s (%s)", Version, config.Name)},
-		clock:  clock.New(), process: randomHex(8),
+		dialer: &transport.Dialer{Agent: fmt.Sprintf("tapedeck/%s (%s)", Version, config.Name), Dial: config.Env.network().Dial},
+		clock:  clock.New(config.Env.WallClock), process: config.Env.ids().Process(),
 		ready: make(chan struct{}), writeFailed: wait.NewBell(),
 		replaySlots: make(chan struct{}, config.MaxReplays), peerReplaySlots: admission.NewSlots(make(chan struct{}, peerReplays)),
 	}
@@ -106,7 +106,7 @@ func runOnce(ctx context.Context, config Config) error {
 	if m.credentials, err = loadCredentials(config, m.dialer); err != nil {
 		return err
 	}
-	if m.store, err = store.OpenStore(config.DataDir, store.StoreOptions{RebuildCatalog: true, OnFailure: m.fail}); err != nil {
+	if m.store, err = store.OpenStore(config.DataDir, store.StoreOptions{FS: config.Env.fs(), RebuildCatalog: true, OnFailure: m.fail}); err != nil {
 		return err
 	}
 	m.credentials.followCatalog(m.store.Applied())
@@ -114,7 +114,7 @@ func runOnce(ctx context.Context, config Config) error {
 }
 
 func (m *member) run(ctx context.Context) error {
-	id, err := loadIdentity(m.config.DataDir, m.config.Name, m.store)
+	id, err := loadIdentity(m.config.Env, m.config.DataDir, m.config.Name, m.store)
 	if err != nil {
 		return err
 	}
@@ -229,7 +229,7 @@ func (m *member) open() error {
 			return err
 		}
 	}
-	stored, err := consensus.Inspect(raftDir(m.config.DataDir))
+	stored, err := consensus.Inspect(m.config.Env.fs(), raftDir(m.config.DataDir))
 	if errors.Is(err, fault.Damaged) {
 		return fmt.Errorf("%w: %w", errRaftDamaged, err)
 	} else if err != nil {
@@ -240,14 +240,14 @@ func (m *member) open() error {
 		return err
 	}
 	m.plane = plane.New(plane.Config{
-		Self: m.id(), DataDir: m.config.DataDir, RunDir: m.config.RunDir,
+		Self: m.id(), FS: m.config.Env.fs(), DataDir: m.config.DataDir, RunDir: m.config.RunDir,
 		Store: m.store, Dialer: m.dialer, Clock: m.clock, Peers: m.sources,
 		MaxMessageSize: int(m.config.MaxMessageSize), DiskReserve: m.config.DiskReserve,
 		CatchUpRate: m.config.CatchUpRate, ScrubRate: m.config.ScrubRate,
 		Fatal: m.fail, WriteFailed: m.onWriteFailed, Log: m.log,
 	})
 	m.raft, err = consensus.Open(consensus.Config{
-		Dir: raftDir(m.config.DataDir), Self: consensus.Server{ID: m.id(), Address: m.address}, Machine: machine{m},
+		FS: m.config.Env.fs(), Dir: raftDir(m.config.DataDir), Self: consensus.Server{ID: m.id(), Address: m.address}, Machine: machine{m},
 		Timeout: m.config.ElectionTimeout, SnapshotEvery: m.config.SnapshotEvery, Log: m.log, Fatal: m.fail,
 		Dial: m.dialRaft, Floor: floor, Applied: func() catalog.Index { return m.store.Applied().Index },
 	})

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"math/rand/v2"
 	"net/http"
 	"slices"
 
@@ -102,7 +101,7 @@ func (e *epoch) planReplication(ctx context.Context, request api.Replicate) (mut
 		}
 	}
 	mutation.Create = &catalog.Create{
-		Channel: theirs.Channel, Stream: theirs.Stream, SyncLevel: theirs.SyncLevel, SegmentSize: theirs.SegmentSize, Tag: batch.Tag(rand.Uint32()),
+		Channel: theirs.Channel, Stream: theirs.Stream, SyncLevel: theirs.SyncLevel, SegmentSize: theirs.SegmentSize, Tag: e.config.Env.ids().Tag(),
 		Start: theirs.Start, MaxActive: e.config.MaxRecordings, Source: terms, Unique: !request.New,
 	}
 	return mutation, until, nil

@@ -41,7 +41,7 @@ var (
 )
 
 func (m *member) listen() (*server, error) {
-	port, err := net.Listen("tcp", m.config.Listen)
+	port, err := m.config.Env.network().Listen(m.config.Listen)
 	if err != nil {
 		return nil, fmt.Errorf("%w; free the address or choose another with --listen", err)
 	}

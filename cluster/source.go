@@ -42,7 +42,7 @@ func (m *member) dialSource(ctx context.Context, addresses []string) (*source, e
 	if err != nil {
 		return nil, err
 	}
-	c, err := client.New(addresses, client.Options{Timeout: sourceTimeout, TLS: shown.TLS, Token: shown.Token})
+	c, err := client.New(addresses, client.Options{Timeout: sourceTimeout, TLS: shown.TLS, Token: shown.Token, Dial: shown.Dial})
 	if err != nil {
 		return nil, fromSource(err)
 	}

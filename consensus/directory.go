@@ -26,7 +26,7 @@ func storePath(dir string) string { return filepath.Join(dir, "raft.db") }
 // Create makes durable Raft state in dir. The founders, all of them voters, are a new cluster's
 // first configuration; without any, the member waits to be added to one. A directory that already
 // holds Raft state is a fault.Conflict.
-func Create(dir string, founders []Server) error {
+func Create(fsys vfs.FS, dir string, founders []Server) error {
 	founders = slices.Clone(founders)
 	for i := range founders {
 		if err := founders[i].check(); err != nil {
@@ -34,7 +34,7 @@ func Create(dir string, founders []Server) error {
 		}
 		founders[i].Voter = true
 	}
-	return create(dir, func(s *store) error {
+	return create(fsys, dir, func(s *store) error {
 		if len(founders) == 0 {
 			return nil
 		}
@@ -49,13 +49,13 @@ func Create(dir string, founders []Server) error {
 
 // Reseed makes Raft state in a fresh dir that is just the state machine's snapshot at index, with
 // self as the only voter. Terms start again at 1, so no former member may reach the new cluster.
-func Reseed(dir string, self Server, index catalog.Index, snapshot []byte) error {
+func Reseed(fsys vfs.FS, dir string, self Server, index catalog.Index, snapshot []byte) error {
 	if err := self.check(); err != nil {
 		return err
 	}
 	self.Voter = true
 	at := max(uint64(index), 1) // a configuration needs an index
-	return create(dir, func(s *store) error {
+	return create(fsys, dir, func(s *store) error {
 		if err := s.SetUint64([]byte(termKey), 1); err != nil {
 			return err
 		}
@@ -64,20 +64,20 @@ func Reseed(dir string, self Server, index catalog.Index, snapshot []byte) error
 }
 
 // create builds the store under another name, so that a crash never leaves half of one.
-func create(dir string, fill func(*store) error) error {
+func create(fsys vfs.FS, dir string, fill func(*store) error) error {
 	for _, path := range []string{storePath(dir), snapshotPath(dir)} {
-		if _, err := os.Lstat(path); err == nil {
+		if _, err := fsys.Stat(path); err == nil {
 			return fault.New(fault.Conflict, "%s already exists: use an empty directory", path)
 		}
 	}
-	if err := prepare(dir); err != nil {
+	if err := prepare(fsys, dir); err != nil {
 		return err
 	}
 	path := storePath(dir) + ".new"
-	if err := os.RemoveAll(path); err != nil {
+	if err := fsys.RemoveAll(path); err != nil {
 		return err
 	}
-	s := newStore(dir)
+	s := newStore(fsys, dir)
 	if err := s.openBolt(path, false); err != nil {
 		return err
 	}
@@ -91,38 +91,38 @@ func create(dir string, fill func(*store) error) error {
 	if err := errors.Join(err, s.bolt.Close()); err != nil {
 		return err
 	}
-	if err := os.Rename(path, storePath(dir)); err != nil {
+	if err := fsys.Rename(path, storePath(dir)); err != nil {
 		return err
 	}
-	return vfs.OS().SyncDir(dir)
+	return fsys.SyncDir(dir)
 }
 
 // prepare makes the folders, and makes durable the names that a killed process left in them. The log
 // is about to be cut on the strength of the snapshot.
-func prepare(dir string) error {
+func prepare(fsys vfs.FS, dir string) error {
 	snapshots := filepath.Dir(snapshotPath(dir))
-	if err := vfs.MakeDir(vfs.OS(), snapshots); err != nil {
+	if err := vfs.MakeDir(fsys, snapshots); err != nil {
 		return err
 	}
-	return vfs.OS().SyncDir(snapshots)
+	return fsys.SyncDir(snapshots)
 }
 
 // syncStore must come before an open for writing. That commits at once, into pages which the last
 // synced transaction still needs if a killed process left a later one unsynced.
-func syncStore(dir string) error {
-	f, err := os.Open(storePath(dir))
+func syncStore(fsys vfs.FS, dir string) error {
+	f, err := fsys.OpenReal(storePath(dir), os.O_RDONLY, 0)
 	if err != nil {
 		return err
 	}
 	return errors.Join(f.Sync(), f.Close())
 }
 
-func newStore(dir string) *store {
-	return &store{dir: dir, changed: func() {}, failed: func(error) {}}
+func newStore(fsys vfs.FS, dir string) *store {
+	return &store{fs: fsys, dir: dir, changed: func() {}, failed: func(error) {}}
 }
 
 func (s *store) openBolt(path string, readOnly bool) (err error) {
-	options := &bbolt.Options{Timeout: time.Second, ReadOnly: readOnly}
+	options := &bbolt.Options{Timeout: time.Second, ReadOnly: readOnly, OpenFile: s.fs.OpenReal}
 	if s.bolt, err = raftboltdb.New(raftboltdb.Options{Path: path, BoltOptions: options}); err != nil {
 		return fmt.Errorf("open %s: %w", path, err)
 	}
@@ -130,11 +130,11 @@ func (s *store) openBolt(path string, readOnly bool) (err error) {
 }
 
 // readStore checks all of a directory's state, and returns a closed store with its summary.
-func readStore(dir string) (*store, error) {
-	if err := checkPages(storePath(dir)); err != nil {
+func readStore(fsys vfs.FS, dir string) (*store, error) {
+	if err := checkPages(fsys, storePath(dir)); err != nil {
 		return nil, err
 	}
-	s := newStore(dir)
+	s := newStore(fsys, dir)
 	head, state, err := s.readSnapshot()
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, unreadable(snapshotPath(dir), err)
@@ -147,8 +147,8 @@ func readStore(dir string) (*store, error) {
 }
 
 // openStore writes nothing until all has been checked and restore has accepted the snapshot.
-func openStore(dir string, restore func([]byte) error) (*store, error) {
-	s, err := readStore(dir)
+func openStore(fsys vfs.FS, dir string, restore func([]byte) error) (*store, error) {
+	s, err := readStore(fsys, dir)
 	if err != nil {
 		return nil, err
 	}
@@ -157,7 +157,7 @@ func openStore(dir string, restore func([]byte) error) (*store, error) {
 			return nil, fmt.Errorf("restore %s: %w", snapshotPath(dir), err)
 		}
 	}
-	if err := errors.Join(prepare(dir), syncStore(dir)); err != nil {
+	if err := errors.Join(prepare(fsys, dir), syncStore(fsys, dir)); err != nil {
 		return nil, err
 	}
 	if err := s.openBolt(storePath(dir), false); err != nil {
@@ -169,8 +169,8 @@ func openStore(dir string, restore func([]byte) error) (*store, error) {
 	return s, nil
 }
 
-func checkPages(path string) error {
-	f, err := os.Open(path)
+func checkPages(fsys vfs.FS, path string) error {
+	f, err := fsys.OpenReal(path, os.O_RDONLY, 0)
 	if err != nil {
 		return unreadable(path, err)
 	}

@@ -7,6 +7,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/vfs"
 )
 
 // LogEnd is where a Raft log ends.
@@ -36,8 +37,8 @@ type Stored struct {
 }
 
 // Inspect checks and reads a directory's state, and writes nothing. It fails as Open does.
-func Inspect(dir string) (Stored, error) {
-	s, err := readStore(dir)
+func Inspect(fsys vfs.FS, dir string) (Stored, error) {
+	s, err := readStore(fsys, dir)
 	if err != nil {
 		return Stored{}, err
 	}

@@ -17,6 +17,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/archive/vfs"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -113,7 +114,7 @@ func newRig(tb testing.TB, size int, adjust func(*Config)) *rig {
 		founders = append(founders, r.add().Server)
 	}
 	for _, m := range r.members {
-		must(tb, Create(m.dir, founders))
+		must(tb, Create(vfs.OS(), m.dir, founders))
 		r.start(m)
 	}
 	return r

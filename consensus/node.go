@@ -19,6 +19,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/archive/vfs"
 )
 
 const (
@@ -29,6 +30,8 @@ const (
 
 // Config describes one member's node.
 type Config struct {
+	// FS holds Dir. Nil means the real filesystem.
+	FS vfs.FS
 	// Dir holds raft.db and snapshots/, made by Create or Reseed.
 	Dir  string
 	Self Server
@@ -99,7 +102,7 @@ func Open(config Config) (*Node, error) {
 			config.Timeout, config.SnapshotEvery)
 	}
 	var err error
-	if n.store, err = openStore(config.Dir, config.Machine.Restore); err != nil {
+	if n.store, err = openStore(cmp.Or(config.FS, vfs.OS()), config.Dir, config.Machine.Restore); err != nil {
 		return nil, err
 	}
 	if err := n.store.forfeitVotes(config.Floor.Term); err != nil {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/archive/vfs"
 )
 
 // patient rules out elections by timer, so that a test sees only those that it asks for.
@@ -156,7 +157,7 @@ func TestMembership(t *testing.T) {
 	wantError(t, first.Remove(ctx, first.ID), fault.Conflict)
 
 	joiner := r.add()
-	must(t, Create(joiner.dir, nil))
+	must(t, Create(vfs.OS(), joiner.dir, nil))
 	r.start(joiner)
 	wantServers := func(want ...Server) {
 		t.Helper()
@@ -294,14 +295,14 @@ func TestReseed(t *testing.T) {
 	r.want = []string{"saved"}
 	snapshot, err := (&journal{Index: 700, Commands: r.want}).Snapshot()
 	must(t, err)
-	must(t, Reseed(survivor.dir, survivor.Server, 700, snapshot))
-	wantError(t, Reseed(survivor.dir, survivor.Server, 700, snapshot), fault.Conflict)
-	wantError(t, Create(survivor.dir, nil), fault.Conflict)
+	must(t, Reseed(vfs.OS(), survivor.dir, survivor.Server, 700, snapshot))
+	wantError(t, Reseed(vfs.OS(), survivor.dir, survivor.Server, 700, snapshot), fault.Conflict)
+	wantError(t, Create(vfs.OS(), survivor.dir, nil), fault.Conflict)
 	r.start(survivor)
 	r.commit(1)
 
 	joiner := r.add()
-	must(t, Create(joiner.dir, nil))
+	must(t, Create(vfs.OS(), joiner.dir, nil))
 	r.start(joiner)
 	must(t, survivor.AddLearner(t.Context(), joiner.Server))
 	r.converge()

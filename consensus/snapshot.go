@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 
@@ -29,7 +28,7 @@ func (s *store) newestSnapshot() snapshotHead {
 }
 
 func (s *store) readSnapshot() (snapshotHead, []byte, error) {
-	file, err := os.ReadFile(snapshotPath(s.dir))
+	file, err := vfs.ReadFile(s.fs, snapshotPath(s.dir))
 	if err != nil {
 		return snapshotHead{}, nil, err
 	}
@@ -44,10 +43,10 @@ func (s *store) saveSnapshot(head snapshotHead, state []byte) error {
 	}
 	var noRoom error
 	if err := s.write(func() error {
-		err := vfs.ReplaceFile(vfs.OS(), snapshotPath(s.dir), encodeSnapshot(head, state))
+		err := vfs.ReplaceFile(s.fs, snapshotPath(s.dir), encodeSnapshot(head, state))
 		draft := snapshotPath(s.dir) + ".tmp"
 		failed, _ := errors.AsType[*fs.PathError](err)
-		if vfs.OutOfSpace(err) && (os.Remove(draft) == nil || failed != nil && failed.Path == draft) {
+		if vfs.OutOfSpace(err) && (s.fs.Remove(draft) == nil || failed != nil && failed.Path == draft) {
 			// The old snapshot and the log still stand, and the purge that makes room needs this member.
 			noRoom, err = err, nil
 		}

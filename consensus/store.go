@@ -14,6 +14,7 @@ import (
 	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/archive/vfs"
 )
 
 // The stable values. All are written when the store is made, so a missing one is damage.
@@ -29,6 +30,7 @@ const (
 //
 // The log has no gaps, and begins no later than just after the snapshot.
 type store struct {
+	fs   vfs.FS
 	dir  string
 	bolt *raftboltdb.BoltStore
 	term atomic.Uint64

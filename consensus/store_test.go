@@ -28,8 +28,8 @@ func acceptSnapshot([]byte) error { return nil }
 func filled(t testing.TB) *store {
 	t.Helper()
 	dir := t.TempDir()
-	must(t, Create(dir, []Server{lone}))
-	s, err := openStore(dir, acceptSnapshot)
+	must(t, Create(vfs.OS(), dir, []Server{lone}))
+	s, err := openStore(vfs.OS(), dir, acceptSnapshot)
 	must(t, err)
 	t.Cleanup(func() { _ = s.bolt.Close() })
 	must(t, s.SetUint64([]byte(termKey), 3))
@@ -63,10 +63,10 @@ func TestAVoteIsNeverStoredWithAnEarlierCandidate(t *testing.T) {
 
 // contents is all that Raft could learn from the directory.
 func contents(dir string) (string, error) {
-	if err := checkPages(storePath(dir)); err != nil {
+	if err := checkPages(vfs.OS(), storePath(dir)); err != nil {
 		return "", err
 	}
-	s := newStore(dir)
+	s := newStore(vfs.OS(), dir)
 	s.snapshot, _, _ = s.readSnapshot()
 	if err := s.openBolt(storePath(dir), true); err != nil {
 		return "", err
@@ -159,7 +159,7 @@ func TestAShortageIsNotDamage(t *testing.T) {
 func TestOpeningASnapshotNeedsNoFile(t *testing.T) {
 	saved := filled(t)
 	must(t, saved.bolt.Close())
-	loaded, err := openStore(saved.dir, acceptSnapshot)
+	loaded, err := openStore(vfs.OS(), saved.dir, acceptSnapshot)
 	must(t, err)
 	must(t, errors.Join(loaded.bolt.Close(), os.Remove(snapshotPath(saved.dir))))
 	for _, s := range []*store{saved, loaded} {
@@ -259,7 +259,7 @@ func TestASoundStoreIsNeverCalledDamaged(t *testing.T) {
 			must(t, s.StoreLogs(entries))
 		}
 		must(t, s.bolt.Close())
-		reopened, err := openStore(s.dir, acceptSnapshot)
+		reopened, err := openStore(vfs.OS(), s.dir, acceptSnapshot)
 		if err != nil {
 			t.Fatalf("round %d: %v", round, err)
 		}
@@ -276,7 +276,7 @@ func TestOpenFinishesAnInterruptedInstall(t *testing.T) {
 		s := filled(t)
 		must(t, s.bolt.Close())
 		must(t, vfs.ReplaceFile(vfs.OS(), snapshotPath(s.dir), encodeSnapshot(snapshotHead{index, 4, s.snapshot.membership}, nil)))
-		s, err := openStore(s.dir, acceptSnapshot)
+		s, err := openStore(vfs.OS(), s.dir, acceptSnapshot)
 		must(t, err)
 		if last, err := s.LastIndex(); last != 0 || err != nil {
 			t.Errorf("a snapshot at %d left a log up to %d: %v", index, last, err)

@@ -8,6 +8,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/archive/vfs"
 )
 
 func TestAVoterThatMissedAPromotionVotesForTheNewcomer(t *testing.T) {
@@ -18,7 +19,7 @@ func TestAVoterThatMissedAPromotionVotesForTheNewcomer(t *testing.T) {
 	r.settle()
 	r.stop(absent)
 	newcomer := r.add()
-	must(t, Create(newcomer.dir, nil))
+	must(t, Create(vfs.OS(), newcomer.dir, nil))
 	r.start(newcomer)
 	must(t, old.AddLearner(t.Context(), newcomer.Server))
 	must(t, old.Promote(t.Context(), newcomer.Server))
@@ -68,7 +69,7 @@ func TestALearnerGetsOnlyCommittedEntries(t *testing.T) {
 	must(t, leader.Campaign())
 	r.commit(1)
 	learner := r.add()
-	must(t, Create(learner.dir, nil))
+	must(t, Create(vfs.OS(), learner.dir, nil))
 	r.start(learner)
 	must(t, leader.AddLearner(t.Context(), learner.Server))
 	r.commit(1)

@@ -76,11 +76,9 @@ func TestWritersKeepTheirOrderBehindAStalledPeer(t *testing.T) {
 			})
 		}
 		eventually(t, "a sender is blocked", func() bool {
-			free := near.out.senders.TryLock()
-			if free {
-				near.out.senders.Unlock()
-			}
-			return !free
+			near.out.mu.Lock()
+			defer near.out.mu.Unlock()
+			return near.out.senderWaits()
 		})
 		must(t, near.Post(0)) // nobody reads yet, so this would hang if it waited for the sender
 

@@ -43,6 +43,8 @@ type Dialer struct {
 	Agent string
 	// From, if set, is the address at which the caller, a member, can be called back.
 	From string
+	// Dial, if set, makes the connections in place of the machine's network. See Network.Dial.
+	Dial func(ctx context.Context, address string) (net.Conn, error)
 
 	once sync.Once
 	pool *http.Transport
@@ -61,7 +63,7 @@ func (d *Dialer) Open(ctx context.Context, to Target, path string) (*Conn, error
 	request.Header.Set("Connection", "Upgrade")
 	request.Header.Set("Upgrade", protocol)
 
-	socket, err := dial(ctx, to.Address)
+	socket, err := d.dial(ctx, to.Address)
 	if err != nil {
 		return nil, err
 	}
@@ -201,7 +203,7 @@ func FromDialer(r *http.Request) bool { return r.Header.Get(dialerHeader) != "" 
 func (d *Dialer) transport() *http.Transport {
 	d.once.Do(func() {
 		d.pool = &http.Transport{
-			DialContext:            dialPooled,
+			DialContext:            d.dialPooled,
 			DialTLSContext:         d.dialPooledTLS,
 			DisableCompression:     true,
 			MaxIdleConnsPerHost:    8,
@@ -235,14 +237,14 @@ func (d *Dialer) secure(ctx context.Context, socket net.Conn, address string) (n
 func (d *Dialer) dialPooledTLS(ctx context.Context, _, address string) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
-	socket, err := dial(ctx, address)
+	socket, err := d.dial(ctx, address)
 	if err != nil {
 		return nil, err
 	}
 	return d.secure(ctx, socket, address)
 }
 
-func dialPooled(ctx context.Context, _, address string) (net.Conn, error) {
+func (d *Dialer) dialPooled(ctx context.Context, _, address string) (net.Conn, error) {
 	if encoded, unix := strings.CutSuffix(address, unixDomain+":80"); unix {
 		path, err := hex.DecodeString(encoded)
 		if err != nil {
@@ -250,13 +252,14 @@ func dialPooled(ctx context.Context, _, address string) (net.Conn, error) {
 		}
 		address = unixPrefix + string(path)
 	}
-	return dial(ctx, address)
+	return d.dial(ctx, address)
 }
 
-func dial(ctx context.Context, address string) (net.Conn, error) {
-	dialer := net.Dialer{Timeout: dialTimeout}
-	if path, unix := strings.CutPrefix(address, unixPrefix); unix {
-		return dialer.DialContext(ctx, "unix", path)
+func (d *Dialer) dial(ctx context.Context, address string) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	if d.Dial != nil {
+		return d.Dial(ctx, address)
 	}
-	return dialer.DialContext(ctx, "tcp", address)
+	return OS().Dial(ctx, address)
 }

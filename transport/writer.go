@@ -56,14 +56,14 @@ type writer struct {
 	backlog atomic.Int64
 	drainer func() // w.drain, bound once so that starting it allocates nothing
 
-	senders sync.Mutex // lines senders up, so that at most one waits for its turn
-
-	mu      sync.Mutex
-	idle    sync.Cond // busy became false
-	busy    bool      // a goroutine has the turn
-	waiting bool      // a sender wants the turn, and will write the queue first
-	queue   queue
-	err     error
+	mu   sync.Mutex
+	idle sync.Cond // busy became false
+	busy bool      // a goroutine has the turn
+	// Senders line up by ticket. They do not wait on a mutex, which would stop the clock of
+	// testing/synctest while the one in front waits for the peer.
+	issued, served uint64
+	queue          queue
+	err            error
 
 	// Owned by whoever has the turn.
 	staged    []byte
@@ -104,9 +104,12 @@ func (w *writer) post(h *header, parts [][]byte) error {
 	return nil
 }
 
+// senderWaits reports whether a sender wants the turn, and so will write the queue first. It needs mu.
+func (w *writer) senderWaits() bool { return w.served < w.issued }
+
 // startDrainer needs mu.
 func (w *writer) startDrainer() {
-	if !w.busy && !w.waiting && !w.queue.empty() {
+	if !w.busy && !w.senderWaits() && !w.queue.empty() {
 		w.busy = true
 		go w.drainer()
 	}
@@ -115,7 +118,7 @@ func (w *writer) startDrainer() {
 func (w *writer) drain() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for !w.waiting && !w.queue.empty() {
+	for !w.senderWaits() && !w.queue.empty() {
 		posted := w.queue.take()
 		w.mu.Unlock()
 		err := w.writeChunks(posted)
@@ -128,17 +131,17 @@ func (w *writer) drain() {
 
 // inTurn writes what was posted so far, then calls write with the stream to itself.
 func (w *writer) inTurn(write func() error) error {
-	w.senders.Lock()
-	defer w.senders.Unlock()
 
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.waiting = true
-	for w.busy {
+	ticket := w.issued
+	w.issued++
+	for w.busy || w.served != ticket {
 		w.idle.Wait()
 	}
-	w.waiting = false
+	w.served++
 	if w.err != nil {
+		w.idle.Broadcast() // the next sender must fail too
 		return w.err
 	}
 	w.busy = true

@@ -3,11 +3,9 @@ package store
 import (
 	"errors"
 	"fmt"
-	"os"
+	"io"
 	"path/filepath"
 	"strings"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/archive/vfs"
@@ -35,21 +33,14 @@ func writeFormat(fsys vfs.FS, dir string) error {
 	return vfs.ReplaceFile(fsys, filepath.Join(dir, formatFile), fmt.Appendf(nil, formatLine, formatVersion))
 }
 
-func lockDir(dir string) (*os.File, error) {
+func lockDir(fsys vfs.FS, dir string) (io.Closer, error) {
 	path := filepath.Join(dir, "LOCK")
-	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o640)
-	if err != nil {
-		return nil, err
-	}
-	if err = unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
-		holder, _ := os.ReadFile(path)
-		err = fault.New(fault.Conflict, "the data directory %s is in use by process %s; stop that process or use another directory",
+	lock, err := fsys.Lock(path)
+	if errors.Is(err, vfs.ErrLocked) {
+		holder, _ := vfs.ReadFile(fsys, path)
+		return nil, fault.New(fault.Conflict,
+			"the data directory %s is in use by process %s; stop that process or use another directory",
 			dir, strings.TrimSpace(string(holder)))
 	}
-	if err != nil {
-		return nil, errors.Join(err, file.Close())
-	}
-	// The number only serves the message above, so a full disk need not stop the start.
-	_, _ = fmt.Fprintf(file, "%-10d\n", os.Getpid())
-	return file, nil
+	return lock, err
 }

@@ -19,6 +19,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -47,7 +48,7 @@ type StoreOptions struct {
 	// the pages, so the process must stop.
 	OnFailure func(error)
 
-	// FS carries all I/O but the lock's and the catalog's. Nil means the real filesystem.
+	// FS holds the directory. Nil means the real filesystem.
 	FS vfs.FS
 	// CatalogUnsynced leaves changes to the catalog in the page cache until SyncCatalog.
 	CatalogUnsynced bool
@@ -59,7 +60,7 @@ type Store struct {
 	dir     string
 	fs      vfs.FS
 	options StoreOptions
-	lock    *os.File
+	lock    io.Closer
 	flusher *flusher
 
 	writing    sync.Mutex
@@ -81,7 +82,7 @@ func OpenStore(dir string, options StoreOptions) (*Store, error) {
 		return nil, fmt.Errorf("make the data directory: %w", err)
 	}
 	var err error
-	if s.lock, err = lockDir(dir); err != nil {
+	if s.lock, err = lockDir(s.fs, dir); err != nil {
 		return nil, err
 	}
 	if err := s.openCatalog(); err != nil {
@@ -93,8 +94,8 @@ func OpenStore(dir string, options StoreOptions) (*Store, error) {
 
 func (s *Store) openCatalog() error {
 	path := filepath.Join(s.dir, catalogFile)
-	_, noFormat := os.Stat(filepath.Join(s.dir, formatFile))
-	_, noCatalog := os.Stat(path)
+	_, noFormat := s.fs.Stat(filepath.Join(s.dir, formatFile))
+	_, noCatalog := s.fs.Stat(path)
 	stored, err := s.StoredRecordings()
 	if err != nil {
 		return err
@@ -104,12 +105,12 @@ func (s *Store) openCatalog() error {
 			return err
 		}
 	}
-	db, loaded, err := catalogdb.Open(path, !s.options.CatalogUnsynced)
+	db, loaded, err := catalogdb.Open(s.fs, path, !s.options.CatalogUnsynced)
 	if errors.Is(err, fault.Damaged) && s.options.RebuildCatalog {
 		if err := s.setCatalogAside(path, err); err != nil {
 			return err
 		}
-		db, loaded, err = catalogdb.Open(path, true)
+		db, loaded, err = catalogdb.Open(s.fs, path, true)
 	}
 	if err != nil {
 		return err
@@ -119,7 +120,7 @@ func (s *Store) openCatalog() error {
 			return errors.Join(err, db.Close())
 		}
 	}
-	_, err = os.Stat(filepath.Join(s.dir, rebuildingFile))
+	_, err = s.fs.Stat(filepath.Join(s.dir, rebuildingFile))
 	if err == nil && !s.options.RebuildCatalog {
 		return errors.Join(fault.New(fault.Damaged, "the catalog %s is only partly rebuilt; start the member so that it can finish", path), db.Close())
 	}
@@ -131,22 +132,22 @@ func (s *Store) openCatalog() error {
 
 // createCatalog builds the file under another name, because a power loss can tear a new bbolt file.
 func (s *Store) createCatalog(path string) error {
-	if err := errors.Join(os.RemoveAll(path+".tmp"), catalogdb.Create(path+".tmp")); err != nil {
+	if err := errors.Join(s.fs.RemoveAll(path+".tmp"), catalogdb.Create(s.fs, path+".tmp")); err != nil {
 		return err
 	}
-	if err := os.Rename(path+".tmp", path); err != nil {
+	if err := s.fs.Rename(path+".tmp", path); err != nil {
 		return err
 	}
 	// Whoever made the data directory may not have synced its name. The parent may be closed to us.
-	_ = vfs.OS().SyncDir(filepath.Join(s.dir, ".."))
-	return vfs.OS().SyncDir(s.dir)
+	_ = s.fs.SyncDir(filepath.Join(s.dir, ".."))
+	return s.fs.SyncDir(s.dir)
 }
 
 func (s *Store) setCatalogAside(path string, cause error) error {
 	if err := vfs.ReplaceFile(s.fs, filepath.Join(s.dir, rebuildingFile), []byte(cause.Error()+"\n")); err != nil {
 		return err
 	}
-	if err := os.Rename(path, path+".damaged"); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := s.fs.Rename(path, path+".damaged"); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	return s.createCatalog(path)

@@ -51,7 +51,7 @@ func migrate(fsys vfs.FS, dir string, steps []formatStep, dryRun bool) (Migratio
 	if err != nil || dryRun || plan.From == plan.To {
 		return plan, err
 	}
-	lock, err := lockDir(dir)
+	lock, err := lockDir(fsys, dir)
 	if err != nil {
 		return Migration{}, err
 	}

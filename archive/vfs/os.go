@@ -2,9 +2,13 @@ package vfs
 
 import (
 	"errors"
+	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 // OS returns the real filesystem.
@@ -26,6 +30,38 @@ func (osFS) ReadDir(name string) ([]fs.DirEntry, error) { return os.ReadDir(name
 func (osFS) Mkdir(name string) error                    { return os.Mkdir(name, 0o750) }
 func (osFS) Rename(from, to string) error               { return os.Rename(from, to) }
 func (osFS) RemoveAll(name string) error                { return os.RemoveAll(name) }
+func (osFS) Remove(name string) error                   { return os.Remove(name) }
+func (osFS) Stat(name string) (fs.FileInfo, error)      { return os.Stat(name) }
+
+func (osFS) OpenReal(name string, flag int, mode fs.FileMode) (*os.File, error) {
+	return os.OpenFile(name, flag, mode)
+}
+
+func (osFS) Lock(name string) (io.Closer, error) {
+	file, err := os.OpenFile(name, os.O_RDWR|os.O_CREATE, 0o640)
+	if err != nil {
+		return nil, err
+	}
+	err = unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB)
+	if errors.Is(err, unix.EWOULDBLOCK) {
+		err = ErrLocked
+	}
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	// The id only serves to tell others who has the lock, so a full disk need not fail the call.
+	_, _ = fmt.Fprintf(file, "%-10d\n", os.Getpid())
+	return file, nil
+}
+
+func (osFS) Space(dir string) (Space, error) {
+	var stat unix.Statfs_t
+	if err := unix.Statfs(dir, &stat); err != nil {
+		return Space{}, &fs.PathError{Op: "statfs", Path: dir, Err: err}
+	}
+	block := blockSize(&stat)
+	return Space{Free: int64(stat.Bavail) * block, Total: int64(stat.Blocks) * block}, nil
+}
 
 func (osFS) OpenFile(name string, flag int) (File, error) {
 	file, err := os.OpenFile(name, flag, 0o640)

@@ -10,6 +10,19 @@ import (
 
 const maxVectors = 1024 // IOV_MAX
 
+// blockSize is the unit of the block counts. Bsize is only a hint for transfers, and some filesystems
+// make it far larger.
+func blockSize(stat *unix.Statfs_t) int64 { return int64(stat.Frsize) } //nolint:unconvert // 32 bits on some machines
+
+func (osFS) Allocate(name string, bytes int64) error {
+	file, err := os.OpenFile(name, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	return unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_KEEP_SIZE, 0, bytes)
+}
+
 func (f osFile) WriteAll(offset int64, parts ...[]byte) error {
 	for len(parts) > 1 {
 		var written int

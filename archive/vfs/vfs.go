@@ -1,4 +1,4 @@
-// Package vfs is the seam between the archive and the filesystem, so that tests can lose unsynced
+// Package vfs is the seam between Tapedeck and the filesystem, so that tests can lose unsynced
 // data and fail any call.
 package vfs
 
@@ -10,15 +10,65 @@ import (
 	"path/filepath"
 )
 
-// FS is the part of a filesystem that the archive uses. Its methods behave like those of package os.
+// FS is the part of a filesystem that Tapedeck uses. A method named as in package os behaves as there.
 type FS interface {
 	OpenFile(name string, flag int) (File, error)
 	ReadDir(name string) ([]fs.DirEntry, error)
 	Mkdir(name string) error
 	Rename(from, to string) error
+	Remove(name string) error
 	RemoveAll(name string) error
+	Stat(name string) (fs.FileInfo, error)
 	// SyncDir makes the directory's entries durable.
 	SyncDir(name string) error
+
+	// OpenReal opens a file for bbolt, which needs a descriptor to map and lock. Such a file is named,
+	// renamed and removed like any other.
+	OpenReal(name string, flag int, mode fs.FileMode) (*os.File, error)
+	// Lock makes the file if need be, writes this process's id in it, and keeps it locked until
+	// Close. If someone else has it locked, the error is ErrLocked.
+	Lock(name string) (io.Closer, error)
+	// Space measures the filesystem that holds a directory.
+	Space(dir string) (Space, error)
+	// Allocate gives a file blocks for its first so many bytes, and leaves its size and content alone.
+	Allocate(name string, bytes int64) error
+
+	// CreateShared makes an empty file that only this user can read, in place of any of that name.
+	CreateShared(name string) (SharedFile, error)
+	// MakePrivateDir makes a directory and any missing parents, for this user alone.
+	MakePrivateDir(name string) error
+	// CheckPrivate refuses a directory in which another user could forge or remove a file.
+	CheckPrivate(dir string) error
+
+	// Identify returns what tells a file from every copy of it.
+	Identify(name string) (FileID, error)
+	// BootID changes when the machine restarts. It is empty if it cannot be read.
+	BootID() string
+	// MountID changes when a directory's filesystem is mounted again, which can roll unsynced data
+	// back. It is empty if nothing rules that out.
+	MountID(dir string) string
+}
+
+// ErrLocked means that another process, or another open file, holds a lock.
+var ErrLocked = errors.New("the file is locked")
+
+// Space is the size of a filesystem in bytes, and how much of it this user can still fill.
+type Space struct{ Free, Total int64 }
+
+// FileID tells a file from every copy of it. Born is 0 where the filesystem does not record it.
+type FileID struct {
+	Inode uint64 `json:"inode"`
+	Born  int64  `json:"born"`
+}
+
+// SharedFile is a file that is mapped into memory. Writing it takes no system call, and what is
+// written outlives the process, though not a power loss.
+type SharedFile interface {
+	// Grow adds so many zeros, a multiple of the page size. The memory is valid until Close.
+	Grow(bytes int) ([]byte, error)
+	// IsAt reports whether a name still leads to this file.
+	IsAt(name string) bool
+	io.Closer
 }
 
 // File is an open file. Its methods may be called concurrently.

@@ -21,6 +21,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/boltcheck"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/archive/vfs"
 )
 
 var (
@@ -42,8 +43,8 @@ type head struct {
 type DB struct{ bolt *bbolt.DB }
 
 // Create makes a file that holds an empty catalog. The caller renames it into place.
-func Create(path string) error {
-	bolt, err := bbolt.Open(path, 0o640, &bbolt.Options{Timeout: time.Second})
+func Create(fsys vfs.FS, path string) error {
+	bolt, err := bbolt.Open(path, 0o640, &bbolt.Options{Timeout: time.Second, OpenFile: fsys.OpenReal})
 	if err != nil {
 		return err
 	}
@@ -52,8 +53,8 @@ func Create(path string) error {
 }
 
 // Open checks, loads and syncs the whole file. Anything wrong with its content is fault.Damaged.
-func Open(path string, sync bool) (*DB, *catalog.Catalog, error) {
-	db, c, err := open(path, &bbolt.Options{Timeout: time.Second, NoSync: !sync})
+func Open(fsys vfs.FS, path string, sync bool) (*DB, *catalog.Catalog, error) {
+	db, c, err := open(fsys, path, &bbolt.Options{Timeout: time.Second, NoSync: !sync})
 	if err != nil {
 		return nil, nil, err
 	}
@@ -67,14 +68,14 @@ func Open(path string, sync bool) (*DB, *catalog.Catalog, error) {
 
 // Read is Open for a caller that must not write.
 func Read(path string) (*catalog.Catalog, error) {
-	db, c, err := open(path, &bbolt.Options{Timeout: time.Second, ReadOnly: true})
+	db, c, err := open(vfs.OS(), path, &bbolt.Options{Timeout: time.Second, ReadOnly: true})
 	if err != nil {
 		return nil, err
 	}
 	return c, db.bolt.Close()
 }
 
-func open(path string, options *bbolt.Options) (db *DB, c *catalog.Catalog, err error) {
+func open(fsys vfs.FS, path string, options *bbolt.Options) (db *DB, c *catalog.Catalog, err error) {
 	damaged := func(cause error) error {
 		return fault.New(fault.Damaged, "the catalog %s is damaged (%v)", path, cause)
 	}
@@ -89,11 +90,12 @@ func open(path string, options *bbolt.Options) (db *DB, c *catalog.Catalog, err 
 			db = nil
 		}
 	}()
-	if err := checkPages(path); boltcheck.Inconclusive(err) {
+	if err := checkPages(fsys, path); boltcheck.Inconclusive(err) {
 		return nil, nil, err
 	} else if err != nil {
 		return nil, nil, damaged(err)
 	}
+	options.OpenFile = fsys.OpenReal
 	bolt, err := bbolt.Open(path, 0o640, options)
 	if err != nil {
 		return nil, nil, fmt.Errorf("open the catalog %s: %w", path, err)
@@ -107,8 +109,8 @@ func open(path string, options *bbolt.Options) (db *DB, c *catalog.Catalog, err 
 
 // checkPages insists on a sound structure, both meta pages included. With one of those damaged, bbolt
 // would silently fall back a transaction, and a catalog that goes back disowns acknowledged data.
-func checkPages(path string) error {
-	file, err := os.Open(path)
+func checkPages(fsys vfs.FS, path string) error {
+	file, err := fsys.OpenReal(path, os.O_RDONLY, 0)
 	if err != nil {
 		return err
 	}

@@ -41,8 +41,10 @@ type FS struct {
 	// Before, if set, sees each call first. Its error fails the call, and a write half way through.
 	Before func(op Op, path string) error
 
+	// The real filesystem answers the calls that are not watched: those on locks and bbolt's files.
+	vfs.FS
+
 	root string
-	real vfs.FS
 	mu   sync.Mutex
 	top  *node
 }
@@ -60,7 +62,7 @@ func newDirectory() *node {
 
 // New takes over a directory. What is in it counts as synced.
 func New(root string) (*FS, error) {
-	f := &FS{root: root, real: vfs.OS(), top: newDirectory()}
+	f := &FS{root: root, FS: vfs.OS(), top: newDirectory()}
 	return f, filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || path == root {
 			return err
@@ -120,7 +122,7 @@ func (f *FS) OpenFile(name string, flag int) (vfs.File, error) {
 		op = Create
 	}
 	err := f.do(op, name, func() (err error) {
-		opened.File, err = f.real.OpenFile(name, flag)
+		opened.File, err = f.FS.OpenFile(name, flag)
 		return err
 	}, func() {
 		if opened.node = f.find(name); opened.node == nil {
@@ -142,20 +144,23 @@ func (f *FS) ReadDir(name string) ([]fs.DirEntry, error) {
 	if err := f.before(List, name); err != nil {
 		return nil, err
 	}
-	return f.real.ReadDir(name)
+	return f.FS.ReadDir(name)
 }
 
 // Mkdir implements vfs.FS.
 func (f *FS) Mkdir(name string) error {
-	return f.do(Mkdir, name, func() error { return f.real.Mkdir(name) }, func() {
+	return f.do(Mkdir, name, func() error { return f.FS.Mkdir(name) }, func() {
 		f.siblings(name)[filepath.Base(name)] = newDirectory()
 	})
 }
 
 // Rename implements vfs.FS.
 func (f *FS) Rename(from, to string) error {
-	return f.do(Rename, from, func() error { return f.real.Rename(from, to) }, func() {
+	return f.do(Rename, from, func() error { return f.FS.Rename(from, to) }, func() {
 		n := f.find(from)
+		if n == nil {
+			return // bbolt made it
+		}
 		n.moved = n.moved || filepath.Dir(from) != filepath.Dir(to)
 		delete(f.siblings(from), filepath.Base(from))
 		f.siblings(to)[filepath.Base(to)] = n // last, since the two may be the same
@@ -164,7 +169,7 @@ func (f *FS) Rename(from, to string) error {
 
 // RemoveAll implements vfs.FS.
 func (f *FS) RemoveAll(name string) error {
-	return f.do(Remove, name, func() error { return f.real.RemoveAll(name) }, func() {
+	return f.do(Remove, name, func() error { return f.FS.RemoveAll(name) }, func() {
 		if f.find(name) != nil {
 			delete(f.siblings(name), filepath.Base(name))
 		}
@@ -177,6 +182,9 @@ func (f *FS) SyncDir(name string) error {
 		_, err := os.Stat(name)
 		return err
 	}, func() {
+		if !strings.HasPrefix(name, f.root) {
+			return
+		}
 		dir := f.find(name)
 		clear(dir.syncedEntries)
 		for name, n := range dir.entries {

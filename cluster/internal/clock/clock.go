@@ -58,12 +58,15 @@ type Clock struct {
 	slowest offset // the least agreed offset so far
 }
 
-// New returns a clock that knows no agreed time yet.
-func New() *Clock {
-	return &Clock{
-		base: time.Now(), samples: map[catalog.MemberID]sample{}, slowest: math.MaxInt64,
-		wall: func(now time.Time) batch.Time { return batch.Time(now.UnixNano()) },
+// New returns a clock that knows no agreed time yet. wall gives this member's own wall clock at a
+// moment that time.Now has returned. Nil means the machine's.
+func New(wall func(now time.Time) time.Time) *Clock {
+	c := &Clock{base: time.Now(), samples: map[catalog.MemberID]sample{}, slowest: math.MaxInt64}
+	c.wall = func(now time.Time) batch.Time { return batch.Time(now.UnixNano()) }
+	if wall != nil {
+		c.wall = func(now time.Time) batch.Time { return batch.Time(wall(now).UnixNano()) }
 	}
+	return c
 }
 
 func (c *Clock) offsetOf(t batch.Time, at time.Time) offset {

@@ -17,8 +17,8 @@ type member struct {
 }
 
 func newMember(skew time.Duration) *member {
-	m := &member{Clock: New(), skew: skew}
-	m.wall = func(now time.Time) batch.Time { return batch.Time(now.Add(m.skew).UnixNano()) }
+	m := &member{skew: skew}
+	m.Clock = New(func(now time.Time) time.Time { return now.Add(m.skew) })
 	return m
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/vfs"
 )
 
 var orders = &catalog.Recording{ID: 1}
@@ -60,7 +61,7 @@ func (m *life) steps() []func() error {
 
 // believed reports whether a start would trust a log that ends at end.
 func (h host) believed(end batch.Position) bool {
-	l, err := Open(h.data, h.run, self)
+	l, err := Open(vfs.OS(), h.data, h.run, self)
 	h.must(err)
 	acknowledged, doubtful := l.Acknowledged(orders)
 	return !doubtful && !l.Suspected(orders.ID) && end >= acknowledged
@@ -125,7 +126,7 @@ func TestASuspicionIsWrittenAgainAfterASaveThatHalfFailed(t *testing.T) {
 		t.Fatal("the save did not fail")
 	}
 	h.must(os.Remove(list + ".tmp"))
-	h.must(writeRecord(list, []catalog.RecordingID{})) // as if only the sync of the folder had failed
+	h.must(writeRecord(vfs.OS(), list, []catalog.RecordingID{})) // as if only the sync of the folder had failed
 
 	h.must(l.Suspect(orders.ID))
 	if !h.open().Suspected(orders.ID) {

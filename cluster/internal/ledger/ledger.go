@@ -13,7 +13,6 @@ import (
 	"errors"
 	"io/fs"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -45,6 +44,7 @@ const (
 
 // Ledger is safe for concurrent use.
 type Ledger struct {
+	fs      vfs.FS
 	dataDir string
 	marks   *markFile
 
@@ -62,18 +62,18 @@ type Ledger struct {
 }
 
 // Open reads what earlier runs left, and changes nothing. An empty runDir means the default.
-func Open(dataDir, runDir string, member catalog.MemberID) (*Ledger, error) {
-	l := &Ledger{dataDir: dataDir, marks: newMarkFile(runDir, member), committed: Ends{}}
-	suspects, intact, err := readRecord[[]catalog.RecordingID](filepath.Join(dataDir, suspectFile))
+func Open(fsys vfs.FS, dataDir, runDir string, member catalog.MemberID) (*Ledger, error) {
+	l := &Ledger{fs: fsys, dataDir: dataDir, marks: newMarkFile(fsys, runDir, member), committed: Ends{}}
+	suspects, intact, err := readRecord[[]catalog.RecordingID](fsys, filepath.Join(dataDir, suspectFile))
 	if err != nil {
 		return nil, err
 	}
 	l.suspects = decodeSuspects(suspects)
 	l.forgetful, l.listed, l.saved = !intact, intact, maps.Clone(l.suspects)
-	if l.losses, _, err = readRecord[[]FoundLoss](filepath.Join(dataDir, lossesFile)); err != nil {
+	if l.losses, _, err = readRecord[[]FoundLoss](fsys, filepath.Join(dataDir, lossesFile)); err != nil {
 		return nil, err
 	}
-	clean, stoppedCleanly, err := readRecord[Ends](filepath.Join(dataDir, cleanFile))
+	clean, stoppedCleanly, err := readRecord[Ends](fsys, filepath.Join(dataDir, cleanFile))
 	if err != nil {
 		return nil, err
 	}
@@ -163,10 +163,10 @@ func (l *Ledger) Activate(ends Ends) error {
 	if err := l.marks.create(ends, l.committed); err != nil {
 		return err
 	}
-	if err := os.Remove(filepath.Join(l.dataDir, cleanFile)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := l.fs.Remove(filepath.Join(l.dataDir, cleanFile)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	return vfs.OS().SyncDir(l.dataDir)
+	return l.fs.SyncDir(l.dataDir)
 }
 
 // Mark returns a recording's place in the mark file, giving it one if need be.
@@ -202,7 +202,7 @@ func (l *Ledger) dropList() error {
 	l.saving.Lock()
 	defer l.saving.Unlock()
 	l.listed = false
-	return errors.Join(os.RemoveAll(filepath.Join(l.dataDir, suspectFile)), vfs.OS().SyncDir(l.dataDir))
+	return errors.Join(l.fs.RemoveAll(filepath.Join(l.dataDir, suspectFile)), l.fs.SyncDir(l.dataDir))
 }
 
 // Trust lifts a suspicion. It would come back with a restart until Save has been called.
@@ -236,7 +236,7 @@ func (l *Ledger) Save() error {
 	if unchanged && l.listed {
 		return nil
 	}
-	if err := writeRecord(filepath.Join(l.dataDir, suspectFile), encodeSuspects(next)); err != nil {
+	if err := writeRecord(l.fs, filepath.Join(l.dataDir, suspectFile), encodeSuspects(next)); err != nil {
 		l.listed = false // the file may hold either list
 		return err
 	}
@@ -250,7 +250,7 @@ func (l *Ledger) Save() error {
 func (l *Ledger) CloseClean(ends Ends) error {
 	clean := l.marks.commits()
 	maps.Copy(clean, ends)
-	if err := errors.Join(l.Save(), writeRecord(filepath.Join(l.dataDir, cleanFile), clean)); err != nil {
+	if err := errors.Join(l.Save(), writeRecord(l.fs, filepath.Join(l.dataDir, cleanFile), clean)); err != nil {
 		return errors.Join(err, l.Close())
 	}
 	return errors.Join(l.Close(), l.marks.remove())
@@ -260,9 +260,9 @@ func (l *Ledger) CloseClean(ends Ends) error {
 func (l *Ledger) Close() error { return l.marks.close() }
 
 // Reset declares a stopped member's synced ends to be the whole truth.
-func Reset(dataDir string, ends Ends) error {
+func Reset(fsys vfs.FS, dataDir string, ends Ends) error {
 	return errors.Join(
-		os.RemoveAll(filepath.Join(dataDir, lineageFile)),
-		writeRecord(filepath.Join(dataDir, cleanFile), ends),
-		writeRecord(filepath.Join(dataDir, suspectFile), []catalog.RecordingID{}))
+		fsys.RemoveAll(filepath.Join(dataDir, lineageFile)),
+		writeRecord(fsys, filepath.Join(dataDir, cleanFile), ends),
+		writeRecord(fsys, filepath.Join(dataDir, suspectFile), []catalog.RecordingID{}))
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/archive/vfs"
 )
 
 // Whatever the three files hold, a member knows no less of its own unreliability than they say.
@@ -21,7 +22,7 @@ func FuzzLedgerFiles(f *testing.F) {
 	f.Add([]byte("\x01[1]"), []byte("\x01{\"1\":7}"), false, uint16(16), []byte("n2"))
 	f.Fuzz(func(t *testing.T, suspect, clean []byte, checksummed bool, at uint16, overwrite []byte) {
 		h := newHost(t)
-		marks := newMarkFile(h.run, self)
+		marks := newMarkFile(vfs.OS(), h.run, self)
 		h.must(errors.Join(marks.create(Ends{1: 5}, nil), marks.close()))
 		sound := h.read(h.markPath())
 		edited := slices.Clone(sound)
@@ -35,13 +36,13 @@ func FuzzLedgerFiles(f *testing.F) {
 			h.must(os.WriteFile(filepath.Join(h.data, name), append(binary.LittleEndian.AppendUint32(nil, sum), body...), 0o600))
 		}
 
-		l, err := Open(h.data, h.run, self)
+		l, err := Open(vfs.OS(), h.data, h.run, self)
 		if errors.Is(err, fault.NewerFormat) {
 			return
 		}
 		h.must(err)
 		end, doubtful := l.Acknowledged(&catalog.Recording{ID: 1})
-		ends, stoppedCleanly, _ := readRecord[Ends](filepath.Join(h.data, cleanFile))
+		ends, stoppedCleanly, _ := readRecord[Ends](vfs.OS(), filepath.Join(h.data, cleanFile))
 		slotsIntact := slices.Equal(edited[headerSize:], sound[headerSize:])
 		switch {
 		case !checksummed && (!doubtful || stoppedCleanly):

@@ -17,6 +17,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/archive/vfs"
 )
 
 const self catalog.MemberID = "n1.0123456789ab"
@@ -28,7 +29,7 @@ type host struct {
 }
 
 func newHost(t *testing.T) host {
-	run, err := os.MkdirTemp(volatileDir(), "tapedeck-test-")
+	run, err := os.MkdirTemp(vfs.VolatileDir(), "tapedeck-test-")
 	h := host{t, t.TempDir(), run}
 	h.must(err)
 	t.Cleanup(func() { h.must(os.RemoveAll(run)) })
@@ -58,7 +59,7 @@ func (h host) edit(path string, change func([]byte) []byte) {
 
 func (h host) open() *Ledger {
 	h.Helper()
-	l, err := Open(h.data, h.run, self)
+	l, err := Open(vfs.OS(), h.data, h.run, self)
 	h.must(err)
 	h.Cleanup(func() { _ = l.Close() })
 	return l
@@ -102,7 +103,7 @@ func TestAMarkOutlivesItsProcess(t *testing.T) {
 func TestMarksThatDoNotCount(t *testing.T) {
 	ownedBy := func(change func(*owner)) func(host) {
 		return func(h host) {
-			other := newMarkFile(h.run, self).owner()
+			other := newMarkFile(vfs.OS(), h.run, self).owner()
 			change(&other)
 			header, err := json.Marshal(other)
 			h.must(err)
@@ -156,7 +157,7 @@ func TestACleanRecordServesOneStart(t *testing.T) {
 func TestTheHigherOfMarkAndCleanRecordCounts(t *testing.T) {
 	h := newHost(t)
 	h.must(h.start(Ends{1: 10, 2: 900}).Close())
-	h.must(Reset(h.data, Ends{1: 500, 2: 20}))
+	h.must(Reset(vfs.OS(), h.data, Ends{1: 500, 2: 20}))
 	h.expect(1, 500, false)
 	h.expect(2, 900, false)
 }
@@ -175,7 +176,7 @@ func TestSuspicionLastsUntilTrustIsSaved(t *testing.T) {
 		t.Errorf("after a restart 1 is suspected: %v, and 4: %v", l.Suspected(1), l.Suspected(4))
 	}
 	h.must(l.Close())
-	h.must(Reset(h.data, Ends{}))
+	h.must(Reset(vfs.OS(), h.data, Ends{}))
 	if h.open().Suspected(4) {
 		t.Error("a suspicion outlived Reset")
 	}
@@ -215,7 +216,7 @@ func TestANewerVersionIsRefusedByName(t *testing.T) {
 		t.Run(file, func(t *testing.T) {
 			h := newHost(t)
 			h.must(h.start(Ends{1: 5}).Close())
-			h.must(Reset(h.data, Ends{1: 5}))
+			h.must(Reset(vfs.OS(), h.data, Ends{1: 5}))
 			path := filepath.Join(h.data, file)
 			if file == "mark" {
 				path = h.markPath()
@@ -226,7 +227,7 @@ func TestANewerVersionIsRefusedByName(t *testing.T) {
 				}
 				return data
 			})
-			if _, err := Open(h.data, h.run, self); !errors.Is(err, fault.NewerFormat) || !strings.Contains(err.Error(), path) {
+			if _, err := Open(vfs.OS(), h.data, h.run, self); !errors.Is(err, fault.NewerFormat) || !strings.Contains(err.Error(), path) {
 				t.Errorf("got %v", err)
 			}
 		})
@@ -266,7 +267,7 @@ func TestGoldenBytes(t *testing.T) {
 		}
 	}
 	want := make([]byte, 64<<10)
-	copy(want, fmt.Sprintf("TDMK\x01"+`{"member":"n1.0123456789ab","boot":%q,"mount":%q}`, bootID(), mountID(h.run)))
+	copy(want, fmt.Sprintf("TDMK\x01"+`{"member":"n1.0123456789ab","boot":%q,"mount":%q}`, vfs.OS().BootID(), vfs.OS().MountID(h.run)))
 	binary.NativeEndian.PutUint64(want[512:], 7)
 	binary.NativeEndian.PutUint64(want[520:], 5000)
 	binary.NativeEndian.PutUint64(want[528:], 1<<63|7) // nothing is known to be committed

@@ -1,7 +1,6 @@
 package ledger
 
 import (
-	"crypto/rand"
 	"errors"
 	"io/fs"
 	"os"
@@ -11,6 +10,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/vfs"
+	"github.com/tapedeck/tapedeck/cluster/internal/ids"
 )
 
 const (
@@ -19,17 +19,11 @@ const (
 	rememberedStarts = 32
 )
 
-// fileID tells a file from every copy of it. Born is 0 where the filesystem does not record it.
-type fileID struct {
-	Inode uint64 `json:"inode"`
-	Born  int64  `json:"born"`
-}
-
 type lineageRecord struct {
 	Member catalog.MemberID `json:"member"`
 	// File is the very file that this record was written to.
-	File   fileID `json:"file"`
-	Starts Starts `json:"starts"`
+	File   vfs.FileID `json:"file"`
+	Starts Starts     `json:"starts"`
 	// Standing is what the member's recordings get once it has caught up with the catalog.
 	Standing Standing `json:"standing,omitempty"`
 }
@@ -46,6 +40,8 @@ func (s Starts) Lack(known catalog.Start) bool {
 // Lineage tells whether a data directory is the one that its member last ran in. A copy may be a
 // backup, and so may have forgotten votes and acknowledgements. It is safe for concurrent use.
 type Lineage struct {
+	fs   vfs.FS
+	ids  ids.Source
 	path string
 
 	mu     sync.Mutex
@@ -53,15 +49,15 @@ type Lineage struct {
 }
 
 // OpenLineage reads a directory's lineage, and changes nothing.
-func OpenLineage(dataDir string, member catalog.MemberID) (*Lineage, error) {
-	l := &Lineage{path: filepath.Join(dataDir, lineageFile), record: lineageRecord{Member: member}}
-	file, err := identify(l.path)
+func OpenLineage(fsys vfs.FS, source ids.Source, dataDir string, member catalog.MemberID) (*Lineage, error) {
+	l := &Lineage{fs: fsys, ids: source, path: filepath.Join(dataDir, lineageFile), record: lineageRecord{Member: member}}
+	file, err := l.fs.Identify(l.path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return l, nil
 	} else if err != nil {
 		return nil, err
 	}
-	record, intact, err := readRecord[lineageRecord](l.path)
+	record, intact, err := readRecord[lineageRecord](fsys, l.path)
 	if err != nil || intact && record.Member != member {
 		return l, err // a new id has no past to forget
 	}
@@ -96,7 +92,7 @@ func (l *Lineage) CountStart() error {
 	if len(starts) > 0 {
 		last = starts[len(starts)-1]
 	}
-	next.Starts = append(slices.Clone(starts[max(0, len(starts)-rememberedStarts+1):]), startAfter(last.Number))
+	next.Starts = append(slices.Clone(starts[max(0, len(starts)-rememberedStarts+1):]), l.startAfter(last.Number))
 	if err := l.save(next); !vfs.OutOfSpace(err) {
 		return err
 	}
@@ -108,7 +104,7 @@ func (l *Lineage) WentBack(knownNumber uint64) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	next := l.record
-	next.Standing, next.Starts = Suspect, Starts{startAfter(knownNumber)}
+	next.Standing, next.Starts = Suspect, Starts{l.startAfter(knownNumber)}
 	return l.save(next)
 }
 
@@ -127,29 +123,29 @@ func (l *Lineage) Settle(takenOver Standing) error {
 	return nil
 }
 
-func startAfter(number uint64) catalog.Start {
-	return catalog.Start{Number: number + 1, Token: rand.Text()[:10]}
+func (l *Lineage) startAfter(number uint64) catalog.Start {
+	return catalog.Start{Number: number + 1, Token: l.ids.StartToken()}
 }
 
 // save always makes a new file. So even a backup that is restored over it, in place, names another.
 func (l *Lineage) save(next lineageRecord) error {
 	temporary := l.path + ".tmp"
-	if err := os.RemoveAll(temporary); err != nil {
+	if err := l.fs.RemoveAll(temporary); err != nil {
 		return err
 	}
-	file, err := os.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o640)
+	file, err := l.fs.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL)
 	if err != nil {
 		return err
 	}
-	if next.File, err = identify(temporary); err == nil {
-		_, err = file.Write(encodeRecord(next))
+	if next.File, err = l.fs.Identify(temporary); err == nil {
+		err = file.WriteAll(0, encodeRecord(next))
 	}
 	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
 		return err
 	}
-	if err := os.Rename(temporary, l.path); err != nil {
+	if err := l.fs.Rename(temporary, l.path); err != nil {
 		return err
 	}
 	l.record = next
-	return vfs.OS().SyncDir(filepath.Dir(l.path))
+	return l.fs.SyncDir(filepath.Dir(l.path))
 }

@@ -5,6 +5,9 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+
+	"github.com/tapedeck/tapedeck/archive/vfs"
+	"github.com/tapedeck/tapedeck/cluster/internal/ids"
 )
 
 func TestLineageNoticesABackupThatIsRestoredInPlace(t *testing.T) {
@@ -12,7 +15,7 @@ func TestLineageNoticesABackupThatIsRestoredInPlace(t *testing.T) {
 	path := filepath.Join(h.data, lineageFile)
 	start := func(want Standing) *Lineage {
 		t.Helper()
-		l, err := OpenLineage(h.data, self)
+		l, err := OpenLineage(vfs.OS(), ids.Source{}, h.data, self)
 		h.must(err)
 		if got := l.Standing(); got != want {
 			t.Fatalf("the standing is %d, want %d", got, want)
@@ -55,7 +58,7 @@ func TestAMildDoubtAndTheCommitPositionOutlastARestart(t *testing.T) {
 	h.must(errors.Join(l.Lower(Unsure, 1, 2), l.Suspect(2), l.Lower(Unsure, 2)))
 	for _, end := range []func() error{func() error { return nil }, func() error { return l.CloseClean(Ends{7: 60}) }} {
 		h.must(end())
-		next, err := Open(h.data, h.run, self)
+		next, err := Open(vfs.OS(), h.data, h.run, self)
 		h.must(err)
 		if next.Standing(1) != Unsure || next.Standing(2) != Suspect || next.Committed(7) != 45 || next.acknowledged[7] != 60 {
 			t.Errorf("got the standings %v, %v committed and %v acknowledged", next.suspects, next.committed, next.acknowledged)

@@ -11,13 +11,12 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
-	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/archive/vfs"
 )
 
 // The mark file begins with "TDMK", a version byte and an owner in JSON, padded with zeros to
@@ -70,6 +69,7 @@ func (m Mark) Committed() batch.Position {
 }
 
 type markFile struct {
+	fs         vfs.FS
 	member     catalog.MemberID
 	dir, path  string
 	defaultDir bool
@@ -80,22 +80,22 @@ type markFile struct {
 	marks map[catalog.RecordingID]Mark
 }
 
-func newMarkFile(runDir string, member catalog.MemberID) *markFile {
-	dir := cmp.Or(runDir, filepath.Join(volatileDir(), "tapedeck-"+string(member)))
-	return &markFile{member: member, dir: dir, path: filepath.Join(dir, string(member)+".mark"), defaultDir: runDir == ""}
+func newMarkFile(fsys vfs.FS, runDir string, member catalog.MemberID) *markFile {
+	dir := cmp.Or(runDir, filepath.Join(vfs.VolatileDir(), "tapedeck-"+string(member)))
+	return &markFile{fs: fsys, member: member, dir: dir, path: filepath.Join(dir, string(member)+".mark"), defaultDir: runDir == ""}
 }
 
-func (f *markFile) owner() owner { return owner{f.member, bootID(), mountID(f.dir)} }
+func (f *markFile) owner() owner { return owner{f.member, f.fs.BootID(), f.fs.MountID(f.dir)} }
 
 // readOld returns the last run's marks, or nil if there are none that count.
 func (f *markFile) readOld() (Ends, error) {
-	data, err := os.ReadFile(f.path)
+	data, err := vfs.ReadFile(f.fs, f.path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	} else if err != nil {
 		return nil, fmt.Errorf("read the mark file: %w", err)
 	}
-	if checkPrivate(f.dir) != nil {
+	if f.fs.CheckPrivate(f.dir) != nil {
 		return nil, nil // anyone may have written it
 	}
 	if len(data) < growBy || !bytes.HasPrefix(data, []byte(markMagic)) {
@@ -124,11 +124,11 @@ func (f *markFile) lowerOld(key catalog.RecordingID, end batch.Position) error {
 	if !marked {
 		return nil
 	}
-	file, err := os.OpenFile(f.path, os.O_WRONLY|unix.O_NOFOLLOW, 0)
+	file, err := f.fs.OpenFile(f.path, os.O_WRONLY|unix.O_NOFOLLOW)
 	if err != nil {
 		return err
 	}
-	_, err = file.WriteAt(binary.NativeEndian.AppendUint64(nil, uint64(end)), offset)
+	err = file.WriteAll(offset, binary.NativeEndian.AppendUint64(nil, uint64(end)))
 	return errors.Join(err, file.Close())
 }
 
@@ -145,15 +145,15 @@ func (f *markFile) create(ends, committed Ends) (err error) {
 		}
 		mark.SetCommitted(end, committed[id])
 	}
-	return os.Rename(f.path+".tmp", f.path)
+	return f.fs.Rename(f.path+".tmp", f.path)
 }
 
 func (f *markFile) newTable() (table *slotTable, err error) {
-	if err = os.MkdirAll(f.dir, 0o700); err == nil {
-		err = checkPrivate(f.dir)
+	if err = f.fs.MakePrivateDir(f.dir); err == nil {
+		err = f.fs.CheckPrivate(f.dir)
 	}
 	if err == nil {
-		table, err = createTable(f.path+".tmp", f.owner())
+		table, err = createTable(f.fs, f.path+".tmp", f.owner())
 	}
 	if err != nil {
 		return nil, fmt.Errorf("make the mark file: %w; give a private folder on a tmpfs with --run-dir", err)
@@ -161,28 +161,10 @@ func (f *markFile) newTable() (table *slotTable, err error) {
 	return table, nil
 }
 
-// checkPrivate refuses a run directory in which another user could forge or remove a mark file.
-func checkPrivate(dir string) error {
-	self := uint32(os.Geteuid())
-	for _, stat := range []func(string) (fs.FileInfo, error){os.Lstat, os.Stat} {
-		info, err := stat(dir)
-		if err != nil {
-			return err
-		}
-		if owner := info.Sys().(*syscall.Stat_t).Uid; owner != self && owner != 0 {
-			return fault.New(fault.Invalid, "the run directory %s belongs to another user, number %d", dir, owner)
-		}
-		if info.IsDir() && info.Mode().Perm()&0o022 != 0 {
-			return fault.New(fault.Invalid, "others may write in the run directory %s, whose mode is %o", dir, info.Mode().Perm())
-		}
-	}
-	return nil
-}
-
 func (f *markFile) restore() (restored bool, err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.table.isAt(f.path) {
+	if f.table.file.IsAt(f.path) {
 		return false, nil
 	}
 	table, err := f.newTable()
@@ -199,7 +181,7 @@ func (f *markFile) restore() (restored bool, err error) {
 	}
 	old := f.table
 	f.table = table
-	return true, errors.Join(old.close(), os.Rename(f.path+".tmp", f.path))
+	return true, errors.Join(old.close(), f.fs.Rename(f.path+".tmp", f.path))
 }
 
 func (f *markFile) mark(id catalog.RecordingID) (Mark, error) {
@@ -249,11 +231,11 @@ func (f *markFile) close() error {
 }
 
 func (f *markFile) remove() error {
-	if err := os.Remove(f.path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := f.fs.Remove(f.path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	if f.defaultDir {
-		_ = os.Remove(f.dir) // only tidiness
+		_ = f.fs.Remove(f.dir) // only tidiness
 	}
 	return nil
 }

@@ -51,7 +51,7 @@ func (l *Ledger) changeLosses(change func([]FoundLoss) []FoundLoss) error {
 	l.mu.Lock()
 	l.losses = losses
 	l.mu.Unlock()
-	if err := writeRecord(filepath.Join(l.dataDir, lossesFile), losses); !vfs.OutOfSpace(err) {
+	if err := writeRecord(l.fs, filepath.Join(l.dataDir, lossesFile), losses); !vfs.OutOfSpace(err) {
 		return err
 	}
 	return nil
@@ -65,11 +65,11 @@ type ScrubPlace struct {
 
 // ScrubPlace returns the place that was last saved, or else the beginning.
 func (l *Ledger) ScrubPlace() ScrubPlace {
-	place, _, _ := readRecord[ScrubPlace](filepath.Join(l.dataDir, scrubFile))
+	place, _, _ := readRecord[ScrubPlace](l.fs, filepath.Join(l.dataDir, scrubFile))
 	return place
 }
 
 // SaveScrubPlace lets a member that restarts often still get to the end of its data.
 func (l *Ledger) SaveScrubPlace(place ScrubPlace) error {
-	return writeRecord(filepath.Join(l.dataDir, scrubFile), place)
+	return writeRecord(l.fs, filepath.Join(l.dataDir, scrubFile), place)
 }

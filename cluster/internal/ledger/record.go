@@ -6,7 +6,6 @@ import (
 	"errors"
 	"hash/crc32"
 	"io/fs"
-	"os"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
@@ -26,8 +25,8 @@ type record interface {
 }
 
 // readRecord takes a damaged record for a missing one, which is always the careful reading.
-func readRecord[T record](path string) (value T, intact bool, err error) {
-	data, err := os.ReadFile(path)
+func readRecord[T record](fsys vfs.FS, path string) (value T, intact bool, err error) {
+	data, err := vfs.ReadFile(fsys, path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return value, false, nil
@@ -47,8 +46,8 @@ func newerFormat(path string, found byte) error {
 	return fault.New(fault.NewerFormat, "%s has format version %d and this release reads %d; run a later release", path, found, version)
 }
 
-func writeRecord[T record](path string, value T) error {
-	return vfs.ReplaceFile(vfs.OS(), path, encodeRecord(value))
+func writeRecord[T record](fsys vfs.FS, path string, value T) error {
+	return vfs.ReplaceFile(fsys, path, encodeRecord(value))
 }
 
 func encodeRecord[T record](value T) []byte {

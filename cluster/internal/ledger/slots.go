@@ -3,15 +3,12 @@ package ledger
 import (
 	"encoding/json"
 	"errors"
-	"io/fs"
-	"os"
 	"sync/atomic"
 	"unsafe"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/vfs"
 )
 
 // slot is one entry of the mark file: a key, which is 0 while the slot is free, and a position.
@@ -19,21 +16,17 @@ type slot struct{ key, end atomic.Uint64 }
 
 // slotTable is a mark file, mapped into memory. Its owner orders the calls.
 type slotTable struct {
-	file     *os.File
+	file     vfs.SharedFile
 	mappings [][]byte
 	free     []*slot
 }
 
-func createTable(path string, owner owner) (*slotTable, error) {
+func createTable(fsys vfs.FS, path string, owner owner) (*slotTable, error) {
 	header, err := json.Marshal(owner)
 	if err != nil {
 		return nil, err
 	}
-	// A file that is left under this name may still be mapped, so it is replaced rather than emptied.
-	if err := unix.Unlink(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
-	}
-	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
+	file, err := fsys.CreateShared(path)
 	if err != nil {
 		return nil, err
 	}
@@ -43,13 +36,6 @@ func createTable(path string, owner owner) (*slotTable, error) {
 	}
 	copy(t.mappings[0][:headerSize], append(append([]byte(markMagic), version), header...))
 	return t, nil
-}
-
-// isAt reports whether a path still leads to this file.
-func (t *slotTable) isAt(path string) bool {
-	named, namedErr := os.Stat(path)
-	own, ownErr := t.file.Stat()
-	return namedErr == nil && ownErr == nil && os.SameFile(named, own)
 }
 
 // reserve makes sure of so many free slots.
@@ -64,11 +50,7 @@ func (t *slotTable) reserve(slots int) error {
 
 func (t *slotTable) grow() error {
 	offset := int64(len(t.mappings)) * growBy
-	// Writing the pages now turns a full tmpfs into an error rather than a later SIGBUS.
-	if _, err := t.file.WriteAt(make([]byte, growBy), offset); err != nil {
-		return err
-	}
-	mapping, err := unix.Mmap(int(t.file.Fd()), offset, growBy, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	mapping, err := t.file.Grow(growBy)
 	if err != nil {
 		return err
 	}
@@ -97,9 +79,4 @@ func (t *slotTable) release(s *slot) {
 	t.free = append(t.free, s)
 }
 
-func (t *slotTable) close() (err error) {
-	for _, mapping := range t.mappings {
-		err = errors.Join(err, unix.Munmap(mapping))
-	}
-	return errors.Join(err, t.file.Close())
-}
+func (t *slotTable) close() error { return t.file.Close() }

@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
-	"golang.org/x/sys/unix"
 
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/archive/vfs"
 	"github.com/tapedeck/tapedeck/cluster/internal/takeover"
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 )
@@ -19,6 +19,7 @@ const roomNews = 3 * heartbeatEvery
 
 // disk tracks free space without a system call for each append.
 type disk struct {
+	fs      vfs.FS
 	dir     string
 	reserve int64
 
@@ -35,13 +36,12 @@ type disk struct {
 }
 
 func (d *disk) measure() {
-	var stat unix.Statfs_t
-	if unix.Statfs(d.dir, &stat) != nil {
+	space, err := d.fs.Space(d.dir)
+	if err != nil {
 		return // the writes will say what is wrong
 	}
-	block := blockSize(&stat)
-	d.free.Store(int64(stat.Bavail) * block)
-	d.total.Store(int64(stat.Blocks) * block)
+	d.free.Store(space.Free)
+	d.total.Store(space.Total)
 	d.budget.Store(min((d.free.Load()-d.reserve)/8, max(d.reserve/4, 64<<10), 64<<20))
 	if d.fits(d.tooLarge.Load()) {
 		d.tooLarge.Store(0)

@@ -19,6 +19,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/archive/store"
+	"github.com/tapedeck/tapedeck/archive/vfs"
 	"github.com/tapedeck/tapedeck/cluster/internal/clock"
 	"github.com/tapedeck/tapedeck/cluster/internal/ledger"
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
@@ -28,6 +29,7 @@ import (
 // Config is what a Plane needs of its member.
 type Config struct {
 	Self    catalog.MemberID
+	FS      vfs.FS
 	DataDir string
 	RunDir  string
 	Store   *store.Store
@@ -81,7 +83,7 @@ type Plane struct {
 // New returns a plane that does nothing until Start.
 func New(config Config) *Plane {
 	return &Plane{
-		Config: config, disk: disk{dir: config.DataDir, reserve: config.DiskReserve},
+		Config: config, disk: disk{fs: config.FS, dir: config.DataDir, reserve: config.DiskReserve},
 		streams: map[catalog.RecordingID]*Stream{}, links: map[catalog.MemberID]*link{},
 		reconcileBell: wait.NewBell(), catchUpBell: wait.NewBell(), repairBell: wait.NewBell(),
 		sweepBell: wait.NewBell(), trustBell: wait.NewBell(),
@@ -92,7 +94,7 @@ func New(config Config) *Plane {
 // Start recovers every log and settles, durably, where this member is suspect. Only then does the
 // plane answer anyone. It works until ctx ends. No recording starts with a better standing than atBest.
 func (p *Plane) Start(ctx context.Context, atBest ledger.Standing) (err error) {
-	if p.ledger, err = ledger.Open(p.DataDir, p.RunDir, p.Self); err != nil {
+	if p.ledger, err = ledger.Open(p.FS, p.DataDir, p.RunDir, p.Self); err != nil {
 		return err
 	}
 	if atBest != ledger.Trusted {

@@ -111,7 +111,7 @@ func (p *session) end() {
 }
 
 // interrupt ends a blocked read, but lets queued acknowledgements go out.
-func (p *session) interrupt() { _ = p.conn.SetReadDeadline(processStart) }
+func (p *session) interrupt() { _ = p.conn.SetReadDeadline(time.Unix(1, 0)) }
 
 func (p *session) checkClaim() error {
 	want := catalog.Claim{Producer: p.open.Producer, Generation: p.open.Generation}

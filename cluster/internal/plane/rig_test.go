@@ -9,6 +9,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/store"
+	"github.com/tapedeck/tapedeck/archive/vfs"
 	"github.com/tapedeck/tapedeck/cluster/internal/clock"
 	"github.com/tapedeck/tapedeck/cluster/internal/ledger"
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
@@ -40,7 +41,7 @@ type rig struct {
 
 func newRig(t *testing.T, leader catalog.MemberID) *rig {
 	r := &rig{t: t, config: Config{
-		Self: self, DataDir: t.TempDir(), RunDir: t.TempDir(), Clock: clock.New(), MaxMessageSize: 1 << 10,
+		Self: self, FS: vfs.OS(), DataDir: t.TempDir(), RunDir: t.TempDir(), Clock: clock.New(nil), MaxMessageSize: 1 << 10,
 		Peers: func() []transport.Target { return nil },
 		Fatal: func(err error) { t.Error(err) }, WriteFailed: func(err error) { t.Error(err) },
 	}}

@@ -110,7 +110,7 @@ func TestWhatMakesAMemberSuspectAtStartUp(t *testing.T) {
 			}
 			r.start(c.rebuilt)
 			// The old evidence is gone by now, so a crash would leave only this.
-			onDisk, err := ledger.Open(r.DataDir, r.RunDir, self)
+			onDisk, err := ledger.Open(r.FS, r.DataDir, r.RunDir, self)
 			must(t, err)
 			if r.suspect() != c.suspect || onDisk.Suspected(orders) != c.suspect {
 				t.Errorf("suspect: %v, and on disk: %v", r.suspect(), onDisk.Suspected(orders))

@@ -8,6 +8,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/store"
+	"github.com/tapedeck/tapedeck/archive/vfs"
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/internal/ledger"
 )
@@ -24,7 +25,7 @@ func inspect(dir string) (*offline, error) {
 		return nil, err
 	}
 	// Only the record of a clean stop is wanted. With no member named, no mark file is found.
-	evidence, err := ledger.Open(dir, dir, "")
+	evidence, err := ledger.Open(vfs.OS(), dir, dir, "")
 	if err != nil {
 		inspection.Close()
 		return nil, err

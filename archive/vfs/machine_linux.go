@@ -1,4 +1,4 @@
-package ledger
+package vfs
 
 import (
 	"io/fs"
@@ -10,16 +10,16 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func volatileDir() string { return "/dev/shm" }
+// VolatileDir is where the machine keeps files that need not outlive a boot.
+func VolatileDir() string { return "/dev/shm" }
 
-// bootID is empty if it cannot be read, and then no mark counts.
-func bootID() string {
+func (osFS) BootID() string {
 	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	return strings.TrimSpace(string(id))
 }
 
-// mountID is empty if nothing rules out a remount. A tmpfs needs no id: it cannot come back stale.
-func mountID(dir string) string {
+// MountID gives every tmpfs the same id, since none can come back stale.
+func (osFS) MountID(dir string) string {
 	var filesystem unix.Statfs_t
 	if unix.Statfs(dir, &filesystem) == nil && filesystem.Type == unix.TMPFS_MAGIC {
 		return "tmpfs"
@@ -31,12 +31,12 @@ func mountID(dir string) string {
 	return strconv.FormatUint(stat.Mnt_id, 10)
 }
 
-func identify(path string) (fileID, error) {
+func (osFS) Identify(path string) (FileID, error) {
 	var stat unix.Statx_t
 	if err := unix.Statx(unix.AT_FDCWD, path, 0, unix.STATX_INO|unix.STATX_BTIME, &stat); err != nil {
-		return fileID{}, &fs.PathError{Op: "statx", Path: path, Err: err}
+		return FileID{}, &fs.PathError{Op: "statx", Path: path, Err: err}
 	}
-	id := fileID{Inode: stat.Ino}
+	id := FileID{Inode: stat.Ino}
 	if stat.Mask&unix.STATX_BTIME != 0 {
 		id.Born = time.Unix(stat.Btime.Sec, int64(stat.Btime.Nsec)).UnixNano()
 	}

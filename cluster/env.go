@@ -1,0 +1,41 @@
+package cluster
+
+import (
+	"io"
+	"time"
+
+	"github.com/tapedeck/tapedeck/archive/vfs"
+	"github.com/tapedeck/tapedeck/cluster/internal/ids"
+	"github.com/tapedeck/tapedeck/transport"
+)
+
+// Env is the machine that a member runs on. A field that is left nil means the real one, so only a
+// test sets any. Timers are not here, since testing/synctest fakes those. The Unix socket and the
+// files of credentials are always the real machine's.
+type Env struct {
+	// Network carries every connection to and from the member. If a listener's Accept fails, the
+	// member stops at once, without handing over or syncing.
+	Network transport.Network
+	// FS holds the data directory and the run directory, and gives the boot and mount ids.
+	FS vfs.FS
+	// WallClock returns what the machine's clock shows at a moment that time.Now has returned.
+	WallClock func(now time.Time) time.Time
+	// Random is the source of ids and tags. It must be safe for concurrent use, and never fail.
+	Random io.Reader
+}
+
+func (e Env) network() transport.Network {
+	if e.Network == nil {
+		return transport.OS()
+	}
+	return e.Network
+}
+
+func (e Env) fs() vfs.FS {
+	if e.FS == nil {
+		return vfs.OS()
+	}
+	return e.FS
+}
+
+func (e Env) ids() ids.Source { return ids.Source{Random: e.Random} }

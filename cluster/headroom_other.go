@@ -1,5 +1,0 @@
-//go:build !linux
-
-package cluster
-
-func allocate(string, int64) error { return nil }
