@@ -1,4 +1,4 @@
-// Package aeron reads an Aeron archive directory of catalog format 3, and imports it into a cluster.
+// Package aeron reads an Aeron archive directory of catalog format 3.
 //
 // An Aeron position is a byte offset in a stream of frames. All numbers are little-endian.
 package aeron

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/cluster/internal/aeron/aerontest"
 )
 
 // descriptorAt is the offset in the catalog of the first entry's descriptor.
@@ -33,11 +34,11 @@ func wantMessages(t *testing.T, dir fs.FS, want []string) {
 func TestEveryFlippedBitOfAChecksummedEntryIsRefused(t *testing.T) {
 	for _, table := range algorithms {
 		for _, extended := range []bool{false, true} {
-			f := checksummed().add("a", "b", "c", "d")
-			f.entryCRC = table
-			f.extended = extended
-			dir := directory(f)
-			wantMessages(t, dir, f.want)
+			f := aerontest.Checksummed().Add("a", "b", "c", "d")
+			f.EntryCRC = table
+			f.Extended = extended
+			dir := aerontest.Directory(f)
+			wantMessages(t, dir, f.Want)
 			catalog := dir[catalogFile].Data
 			descriptor := catalog[descriptorAt:][:i32(catalog[headerSize:])]
 			for bit := range 8 * len(descriptor) {
@@ -52,43 +53,43 @@ func TestEveryFlippedBitOfAChecksummedEntryIsRefused(t *testing.T) {
 }
 
 func TestEntryThatAeronCompletedAfterACrash(t *testing.T) {
-	f := checksummed().add("a", "b", "c")
-	f.unstopped = true
-	dir := directory(f)
+	f := aerontest.Checksummed().Add("a", "b", "c")
+	f.Unstopped = true
+	dir := aerontest.Directory(f)
 	catalog := dir[catalogFile].Data
 	descriptor := catalog[descriptorAt:][:i32(catalog[headerSize:])]
 	le.PutUint64(descriptor[stopTimeAt:], 1<<64-1)
 	le.PutUint32(catalog[headerSize+8:], crc32.ChecksumIEEE(descriptor))
 
 	le.PutUint64(descriptor[stopTimeAt:], 1_700_000_000_001)
-	le.PutUint64(descriptor[stopAt:], uint64(f.stop))
-	wantMessages(t, dir, f.want)
+	le.PutUint64(descriptor[stopAt:], uint64(f.Stop))
+	wantMessages(t, dir, f.Want)
 
-	le.PutUint64(descriptor[stopAt:], uint64(f.stop-64))
+	le.PutUint64(descriptor[stopAt:], uint64(f.Stop-64))
 	wantDamage(t, dir, "past its stop position")
-	le.PutUint64(descriptor[stopAt:], uint64(f.stop+64))
+	le.PutUint64(descriptor[stopAt:], uint64(f.Stop+64))
 	wantDamage(t, dir, "does not fit")
 }
 
 func TestEntryThatANewChannelMadeShorter(t *testing.T) {
-	f := checksummed().add("a")
-	dir := directory(f)
+	f := aerontest.Checksummed().Add("a")
+	dir := aerontest.Directory(f)
 	catalog := dir[catalogFile].Data
 	le.PutUint32(catalog[headerSize:], le.Uint32(catalog[headerSize:])+64)
-	wantMessages(t, dir, f.want)
+	wantMessages(t, dir, f.Want)
 }
 
 func TestEntryOfARecordingThatWasExtendedWithChecksumsOff(t *testing.T) {
-	f := checksummed().add("a", "b")
-	oldChecksum := directory(f)[catalogFile].Data[headerSize+8:][:4]
-	f.crc = nil
-	f.session++
-	f.extended = true
-	dir := directory(f.add("c", "d"))
+	f := aerontest.Checksummed().Add("a", "b")
+	oldChecksum := aerontest.Directory(f)[catalogFile].Data[headerSize+8:][:4]
+	f.CRC = nil
+	f.Session++
+	f.Extended = true
+	dir := aerontest.Directory(f.Add("c", "d"))
 	copy(dir[catalogFile].Data[headerSize+8:], oldChecksum)
-	wantMessages(t, dir, f.want)
+	wantMessages(t, dir, f.Want)
 
-	le.PutUint64(dir[catalogFile].Data[descriptorAt+stopAt:], uint64(f.stop-64))
+	le.PutUint64(dir[catalogFile].Data[descriptorAt+stopAt:], uint64(f.Stop-64))
 	wantDamage(t, dir, "past its stop position")
 }
 
@@ -101,7 +102,7 @@ func TestCatalogWithoutChecksumsIsHeldAgainstTheFiles(t *testing.T) {
 		"data after its last field":       func(catalog []byte) { le.PutUint32(catalog[headerSize:], twoEntries) },
 		"before the entry of recording 1": func(catalog []byte) { clear(catalog[headerSize+entrySize:]) },
 	} {
-		dir := directory(newFixture(0, 0).add("a", "b"), newFixture(1, 0).add("c"))
+		dir := aerontest.Directory(aerontest.New(0, 0).Add("a", "b"), aerontest.New(1, 0).Add("c"))
 		damage(dir[catalogFile].Data)
 		wantDamage(t, dir, cause)
 	}
@@ -115,59 +116,59 @@ func TestDamageAmongEqualMessagesIsRefused(t *testing.T) {
 				if !alike && equal >= sessionBodies && damaged == 1<<equal-1 {
 					continue
 				}
-				f := checksummed().add("first").add(slices.Repeat([]string{"buy 100"}, equal)...).add("last")
+				f := aerontest.Checksummed().Add("first").Add(slices.Repeat([]string{"buy 100"}, equal)...).Add("last")
 				for i := range equal {
 					flip := byte(damaged >> i & 1)
 					if !alike {
 						flip <<= i
 					}
-					f.at(int64(64 * (i + 1)))[headerSize] ^= flip
+					f.At(int64(64 * (i + 1)))[headerSize] ^= flip
 				}
-				wantDamage(t, directory(f), "fails its checksum")
+				wantDamage(t, aerontest.Directory(f), "fails its checksum")
 			}
 		}
 	}
 }
 
 func TestEarlierSessionWithoutChecksumsIsNotDamage(t *testing.T) {
-	for name, record := range map[string]func(*fixture){
-		"three bodies": func(f *fixture) { f.add("a", "b", "c") },
-		"two sizes":    func(f *fixture) { f.add("a", "") },
-		"padding":      func(f *fixture) { f.add("a").frame(typePadding, 0, "") },
+	for name, record := range map[string]func(*aerontest.Recording){
+		"three bodies": func(f *aerontest.Recording) { f.Add("a", "b", "c") },
+		"two sizes":    func(f *aerontest.Recording) { f.Add("a", "") },
+		"padding":      func(f *aerontest.Recording) { f.Add("a").Frame(typePadding, 0, "") },
 	} {
 		t.Run(name, func(t *testing.T) {
-			f := checksummed().add("before")
-			f.crc = nil
+			f := aerontest.Checksummed().Add("before")
+			f.CRC = nil
 			record(f)
-			f.crc = algorithms[0]
-			f.session++
-			wantMessages(t, directory(f.add("after")), f.want)
+			f.CRC = algorithms[0]
+			f.Session++
+			wantMessages(t, aerontest.Directory(f.Add("after")), f.Want)
 		})
 	}
 }
 
 func TestDamagedFlagsAndTypesInAChecksummedRecordingAreRefused(t *testing.T) {
 	const flagsAt, typeAt = 5, 6
-	f := checksummed()
-	f.mtu = 128
-	dir := directory(f.add("first", strings.Repeat("x", 250), "", "last"))
-	wantMessages(t, dir, f.want)
-	for position := int64(0); position < f.stop; position += roundUp(int64(i32(f.at(position))), headerSize) {
+	f := aerontest.Checksummed()
+	f.MTU = 128
+	dir := aerontest.Directory(f.Add("first", strings.Repeat("x", 250), "", "last"))
+	wantMessages(t, dir, f.Want)
+	for position := int64(0); position < f.Stop; position += roundUp(int64(i32(f.At(position))), headerSize) {
 		for _, flip := range []struct{ at, bit byte }{{flagsAt, flagFirst}, {flagsAt, flagLast}, {typeAt, typeData}} {
 			// A recording may well start with the end of a message.
 			if position == 0 && flip.bit == flagFirst {
 				continue
 			}
-			f.at(position)[flip.at] ^= flip.bit
+			f.At(position)[flip.at] ^= flip.bit
 			wantDamage(t, dir, "the frame")
-			f.at(position)[flip.at] ^= flip.bit
+			f.At(position)[flip.at] ^= flip.bit
 		}
 	}
 }
 
 func TestRecordingThatWasExtendedInsideAMessageIsNotDamage(t *testing.T) {
-	f := checksummed().add("a")
-	f.frame(typeData, flagFirst, strings.Repeat("x", fixtureMTU-headerSize))
-	f.extended = true
-	wantMessages(t, directory(f.add("b")), f.want)
+	f := aerontest.Checksummed().Add("a")
+	f.Frame(typeData, flagFirst, strings.Repeat("x", aerontest.MTU-headerSize))
+	f.Extended = true
+	wantMessages(t, aerontest.Directory(f.Add("b")), f.Want)
 }

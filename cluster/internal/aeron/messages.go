@@ -4,7 +4,7 @@ import "io/fs"
 
 // messages joins fragments and passes on each whole message, with the position after it. Fragments of a
 // message whose beginning or end Aeron never recorded are no message. checked may be nil.
-func (r *recording) messages(dir fs.FS, checked *checksums, deliver func(message []byte, end int64) error) error {
+func (r *recording) messages(dir fs.FS, checked *checksums, deliver Visitor) error {
 	frames := newFrameReader(dir, r)
 	defer frames.close()
 	var joined []byte

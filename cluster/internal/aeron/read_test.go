@@ -11,6 +11,7 @@ import (
 	"testing/fstest"
 
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/cluster/internal/aeron/aerontest"
 )
 
 func readAll(dir fs.FS) (messages []string, warnings int, err error) {
@@ -19,60 +20,59 @@ func readAll(dir fs.FS) (messages []string, warnings int, err error) {
 
 func readWith(dir fs.FS, options Options) (messages []string, warnings int, err error) {
 	options.Warn = func(string, ...any) { warnings++ }
-	sources, err := (&importer{dir: dir, Options: options}).open()
-	for i := 0; err == nil && i < len(sources); i++ {
-		checked := newChecksums(&sources[i])
-		err = sources[i].messages(dir, checked, func(message []byte, _ int64) error {
+	recordings, err := Open(dir, options)
+	for i := 0; err == nil && i < len(recordings); i++ {
+		err = recordings[i].Verify(func(message []byte, _ int64) error {
 			messages = append(messages, string(message))
 			return nil
 		})
-		if err == nil {
-			err = checked.verdict()
-		}
 	}
 	return messages, warnings, err
 }
 
 func TestReadsWhatAeronWouldReplay(t *testing.T) {
-	for name, build := range map[string]func(*fixture){
-		"empty":                  func(*fixture) {},
-		"fragments and segments": func(f *fixture) { f.add("").fill(150) },
-		"a late start":           func(f *fixture) { f.start, f.stop = 1<<32+minTermLength+640, 1<<32+minTermLength+640; f.fill(100) },
-		"stray fragments": func(f *fixture) {
-			f.frame(typeData, flagLast, "end").frame(typeData, flagFirst, "abandoned").add("a").frame(typeData, flagFirst, "split")
-			f.frame(typePadding, 0, "odd").frame(typeData, flagLast, "by padding").add("b").frame(typeData, flagFirst, "unfinished")
+	for name, build := range map[string]func(*aerontest.Recording){
+		"empty":                  func(*aerontest.Recording) {},
+		"fragments and segments": func(f *aerontest.Recording) { f.Add("").Fill(150) },
+		"a late start": func(f *aerontest.Recording) {
+			f.Start, f.Stop = 1<<32+minTermLength+640, 1<<32+minTermLength+640
+			f.Fill(100)
 		},
-		"sessions of one frame without checksums": func(f *fixture) {
-			for f.session = range int32(3) {
-				f.add("a")
+		"stray fragments": func(f *aerontest.Recording) {
+			f.Frame(typeData, flagLast, "end").Frame(typeData, flagFirst, "abandoned").Add("a").Frame(typeData, flagFirst, "split")
+			f.Frame(typePadding, 0, "odd").Frame(typeData, flagLast, "by padding").Add("b").Frame(typeData, flagFirst, "unfinished")
+		},
+		"sessions of one frame without checksums": func(f *aerontest.Recording) {
+			for f.Session = range int32(3) {
+				f.Add("a")
 			}
 		},
-		"checksums turned on and off": func(f *fixture) {
-			for _, f.crc = range []*crc32.Table{nil, algorithms[0], algorithms[1], nil} {
-				f.session++
-				f.add("", "same", "same").fill(5)
+		"checksums turned on and off": func(f *aerontest.Recording) {
+			for _, f.CRC = range []*crc32.Table{nil, algorithms[0], algorithms[1], nil} {
+				f.Session++
+				f.Add("", "same", "same").Fill(5)
 			}
 		},
 	} {
 		for _, unstopped := range []bool{false, true} {
-			f := newFixture(3, 0)
+			f := aerontest.New(3, 0)
 			build(f)
-			f.unstopped = unstopped
-			invalid, deleted := newFixture(4, 0).add("no"), newFixture(6, 0).add("no")
-			invalid.state, deleted.state = 0, stateDeleted
-			dir := directory(f, invalid, deleted)
+			f.Unstopped = unstopped
+			invalid, deleted := aerontest.New(4, 0).Add("no"), aerontest.New(6, 0).Add("no")
+			invalid.State, deleted.State = 0, stateDeleted
+			dir := aerontest.Directory(f, invalid, deleted)
 			dir["3-1310720.rec.del"] = &fstest.MapFile{}
-			if got, warnings, err := readAll(dir); err != nil || warnings > 0 || !slices.Equal(got, f.want) {
-				t.Errorf("%s, unstopped %t: %d of %d messages, %d warnings, %v", name, unstopped, len(got), len(f.want), warnings, err)
+			if got, warnings, err := readAll(dir); err != nil || warnings > 0 || !slices.Equal(got, f.Want) {
+				t.Errorf("%s, unstopped %t: %d of %d messages, %d warnings, %v", name, unstopped, len(got), len(f.Want), warnings, err)
 			}
 		}
 	}
 }
 
 func TestLastFrameOfZerosWithARightChecksumIsSound(t *testing.T) {
-	f := newFixture(0, 0)
-	f.unstopped, f.crc = true, algorithms[0]
-	if got, warnings, err := readAll(directory(f.add(string(make([]byte, 5000))))); err != nil || warnings != 0 || len(got) != 1 {
+	f := aerontest.New(0, 0)
+	f.Unstopped, f.CRC = true, algorithms[0]
+	if got, warnings, err := readAll(aerontest.Directory(f.Add(string(make([]byte, 5000))))); err != nil || warnings != 0 || len(got) != 1 {
 		t.Errorf("zeros with a right checksum: %d messages, %d warnings, %v", len(got), warnings, err)
 	}
 }
@@ -109,9 +109,9 @@ func TestDamageIsRefusedWithItsCause(t *testing.T) {
 		{put("0-0.rec", 64+20, 5), fault.Damaged, "term id"},
 		{put("0-0.rec", 64+32, 5), fault.Damaged, "offset 64 of 0-0.rec: the frame fails its checksum"},
 	} {
-		f := newFixture(0, 0)
-		f.crc = algorithms[1]
-		dir := directory(f.fill(80))
+		f := aerontest.New(0, 0)
+		f.CRC = algorithms[1]
+		dir := aerontest.Directory(f.Fill(80))
 		c.edit(dir)
 		if _, _, err := readAll(dir); !errors.Is(err, c.code) || !strings.Contains(fmt.Sprint(err), c.cause) {
 			t.Errorf("got %v, want %s with %q", err, c.code, c.cause)
@@ -121,9 +121,9 @@ func TestDamageIsRefusedWithItsCause(t *testing.T) {
 
 func FuzzDirectory(f *testing.F) {
 	for _, unstopped := range []bool{false, true} {
-		seed := newFixture(0, 0).fill(6)
-		seed.unstopped = unstopped
-		f.Add(directory(seed)[catalogFile].Data, seed.at(0)[:seed.stop+headerSize])
+		seed := aerontest.New(0, 0).Fill(6)
+		seed.Unstopped = unstopped
+		f.Add(aerontest.Directory(seed)[catalogFile].Data, seed.At(0)[:seed.Stop+headerSize])
 	}
 	f.Fuzz(func(t *testing.T, catalog, segment []byte) {
 		messages, _, err := readAll(fstest.MapFS{catalogFile: {Data: catalog}, "0-0.rec": {Data: segment}})

@@ -9,7 +9,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/store"
 	"github.com/tapedeck/tapedeck/cluster/client"
-	"github.com/tapedeck/tapedeck/cluster/internal/aeron"
+	"github.com/tapedeck/tapedeck/cluster/cmd/clusterctl/internal/importer"
 )
 
 func init() {
@@ -61,7 +61,8 @@ func archiveMigrateCommand(a *app) *cobra.Command {
 }
 
 func importAeronCommand(a *app) *cobra.Command {
-	options := aeron.Options{Progress: a.progress, Warn: func(format string, args ...any) { a.notef("warning: "+format, args...) }}
+	options := importer.Options{Progress: a.progress}
+	options.Warn = func(format string, args ...any) { a.notef("warning: "+format, args...) }
 	cmd := &cobra.Command{
 		Use: "import-aeron DIR", Args: arguments, Short: "Load an Aeron archive directory into the cluster",
 		Long: `Copy each VALID recording of an Aeron archive into a stopped recording with the same channel and
@@ -80,7 +81,7 @@ Running it again, after it has finished or been killed, adds just what is missin
 			} else if !info.IsDir() {
 				return fmt.Errorf("%s is a file; name the directory that holds archive.catalog", args[0])
 			}
-			imported, err := aeron.Import(ctx, c, os.DirFS(args[0]), options)
+			imported, err := importer.Import(ctx, c, os.DirFS(args[0]), options)
 			if err != nil {
 				return fmt.Errorf("%s: %w", args[0], err)
 			}

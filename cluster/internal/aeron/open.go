@@ -11,13 +11,40 @@ import (
 	"github.com/tapedeck/tapedeck/archive/fault"
 )
 
-// open reads the catalog, checks it against the segment files, and settles where each recording ends.
-func (im *importer) open() ([]recording, error) {
-	listed, err := readCatalog(im.dir)
+// Options adjusts Open. Warn must be set.
+type Options struct {
+	IgnoreChecksums bool
+	DoubtfulTail    TailChoices
+	Warn            func(format string, args ...any)
+}
+
+// directory is an Aeron archive, with the choices of how to read it.
+type directory struct {
+	Options
+	files fs.FS
+}
+
+// Open returns the VALID recordings of the Aeron archive in dir. It checks the catalog against the
+// segment files, and settles where each recording ends.
+func Open(dir fs.FS, options Options) ([]*Recording, error) {
+	d := &directory{Options: options, files: dir}
+	entries, err := d.validEntries()
 	if err != nil {
 		return nil, err
 	}
-	bases, err := segmentBases(im.dir)
+	var recordings []*Recording
+	for i := range entries {
+		recordings = append(recordings, newRecording(d, &entries[i]))
+	}
+	return recordings, nil
+}
+
+func (d *directory) validEntries() ([]recording, error) {
+	listed, err := readCatalog(d.files)
+	if err != nil {
+		return nil, err
+	}
+	bases, err := segmentBases(d.files)
 	if err != nil {
 		return nil, err
 	}
@@ -33,20 +60,20 @@ func (im *importer) open() ([]recording, error) {
 	var undecided []string
 	for i := range listed.valid {
 		r := &listed.valid[i]
-		if err := im.checkDescriptor(r); err != nil {
+		if err := d.checkDescriptor(r); err != nil {
 			return nil, err
 		}
 		finder := tailFinder{
-			dir:             im.dir,
+			dir:             d.files,
 			recording:       r,
 			newest:          r.newestSegment(bases[r.id]),
-			ignoreChecksums: im.IgnoreChecksums,
+			ignoreChecksums: d.IgnoreChecksums,
 		}
 		found, err := finder.find()
 		if err != nil {
 			return nil, err
 		}
-		if refusal := im.settle(r, found); refusal != "" {
+		if refusal := d.settle(r, found); refusal != "" {
 			undecided = append(undecided, refusal)
 		}
 	}
@@ -57,16 +84,16 @@ func (im *importer) open() ([]recording, error) {
 }
 
 // checkDescriptor refuses an entry that fails its checksum, or whose start the files contradict.
-func (im *importer) checkDescriptor(r *recording) error {
+func (d *directory) checkDescriptor(r *recording) error {
 	// The frames of an extended recording may yet explain a mismatch: see checksums.verdict.
-	if r.entry == entryMismatch && !r.extended && !im.IgnoreChecksums {
+	if r.entry == entryMismatch && !r.extended && !d.IgnoreChecksums {
 		return r.entryFailsChecksum()
 	}
 	if r.entry == entrySound || r.entry == entryRecovered {
 		return nil
 	}
 	// Aeron writes nothing before the start of a recording, and moves the start only by whole segments.
-	empty, err := r.isUnwritten(im.dir, r.base(r.start), r.start)
+	empty, err := r.isUnwritten(d.files, r.base(r.start), r.start)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil // reading the frames reports this, if there should be any
 	}
@@ -78,24 +105,24 @@ func (im *importer) checkDescriptor(r *recording) error {
 }
 
 // settle sets a recording's stop position. If the user has yet to decide it, it returns what to tell them.
-func (im *importer) settle(r *recording, found tail) (refusal string) {
+func (d *directory) settle(r *recording, found tail) (refusal string) {
 	if found.doubt == "" {
 		r.stop = found.whole
 		return ""
 	}
 	doubt := fmt.Sprintf("Aeron recording %d has a doubtful tail: %s", r.id, found.doubt)
-	action := im.DoubtfulTail.of(r.id)
+	action := d.DoubtfulTail.of(r.id)
 	switch {
 	case action == dropTail:
 		r.stop = found.sure
-		im.Warn("%s; all from position %d on is dropped", doubt, r.stop)
+		d.Warn("%s; all from position %d on is dropped", doubt, r.stop)
 		return ""
 	case found.broken:
 		return fmt.Sprintf("%s; it is not whole and cannot be kept, so restore the files, or add "+
 			"--doubtful-tail %d=drop to end the recording at position %d", doubt, r.id, found.sure)
 	case action == keepTail:
 		r.stop = found.whole
-		im.Warn("%s; it is kept, up to position %d", doubt, r.stop)
+		d.Warn("%s; it is kept, up to position %d", doubt, r.stop)
 		return ""
 	default:
 		return fmt.Sprintf("%s; add --doubtful-tail keep to import it as it is, or --doubtful-tail drop "+

@@ -1,4 +1,4 @@
-package aeron
+package importer
 
 import (
 	"errors"
@@ -12,6 +12,8 @@ import (
 
 	"github.com/tapedeck/tapedeck/cluster"
 	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/cluster/internal/aeron"
+	"github.com/tapedeck/tapedeck/cluster/internal/aeron/aerontest"
 )
 
 func must(t *testing.T, err error) {
@@ -46,14 +48,15 @@ func newTarget(t *testing.T, adjust ...func(*cluster.Config)) target {
 	return target{c, t}
 }
 
-func (c target) load(fixtures ...*fixture) ([]Imported, error) {
-	return Import(c.t.Context(), c.Client, directory(fixtures...), Options{
-		Warn: c.t.Errorf, Progress: func(string, int64) (func(int64), func()) { return func(int64) {}, func() {} },
+func (c target) load(fixtures ...*aerontest.Recording) ([]Imported, error) {
+	return Import(c.t.Context(), c.Client, aerontest.Directory(fixtures...), Options{
+		Options:  aeron.Options{Warn: c.t.Errorf},
+		Progress: func(string, int64) (func(int64), func()) { return func(int64) {}, func() {} },
 	})
 }
 
 // imports checks that the cluster ends up with these recordings and no others.
-func (c target) imports(added int, fixtures ...*fixture) {
+func (c target) imports(added int, fixtures ...*aerontest.Recording) {
 	c.t.Helper()
 	imported, err := c.load(fixtures...)
 	must(c.t, err)
@@ -63,8 +66,8 @@ func (c target) imports(added int, fixtures ...*fixture) {
 	for i, f := range fixtures {
 		r, err := c.Describe(c.t.Context(), imported[i].ID)
 		must(c.t, err)
-		if got := c.replay(r.ID); !slices.Equal(got, f.want) || imported[i].AeronID != f.id || r.State != client.RecordingStopped || r.Channel != f.channel || int32(r.Stream) != f.stream {
-			c.t.Fatalf("Aeron recording %d has %d messages and became %+v", f.id, len(f.want), r)
+		if got := c.replay(r.ID); !slices.Equal(got, f.Want) || imported[i].AeronID != f.ID || r.State != client.RecordingStopped || r.Channel != f.Channel || int32(r.Stream) != f.Stream {
+			c.t.Fatalf("Aeron recording %d has %d messages and became %+v", f.ID, len(f.Want), r)
 		}
 		added -= int(imported[i].Added)
 	}
@@ -73,7 +76,7 @@ func (c target) imports(added int, fixtures ...*fixture) {
 	}
 }
 
-func (c target) refuses(code error, fixtures ...*fixture) {
+func (c target) refuses(code error, fixtures ...*aerontest.Recording) {
 	c.t.Helper()
 	before := c.list()
 	if _, err := c.load(fixtures...); !errors.Is(err, code) {
@@ -104,10 +107,17 @@ func (c target) replay(id client.RecordingID) (all []string) {
 	}
 }
 
+// producerOf is the name under which an import stores f's messages.
+func (c target) producerOf(f *aerontest.Recording) string {
+	sources, err := aeron.Open(aerontest.Directory(f), aeron.Options{})
+	must(c.t, err)
+	return producerOf(sources[0])
+}
+
 // write leaves an active recording on f's channel, as a producer of that name would.
-func (c target) write(f *fixture, producer string, messages ...string) client.RecordingID {
+func (c target) write(f *aerontest.Recording, producer string, messages ...string) client.RecordingID {
 	ctx := c.t.Context()
-	r, err := c.Start(ctx, f.channel, client.StreamID(f.stream), client.StartOptions{Producer: producer})
+	r, err := c.Start(ctx, f.Channel, client.StreamID(f.Stream), client.StartOptions{Producer: producer})
 	must(c.t, err)
 	if len(messages) > 0 {
 		publisher, err := c.Publisher(ctx, r.ID, client.PublisherOptions{Name: producer})
@@ -123,45 +133,45 @@ func (c target) write(f *fixture, producer string, messages ...string) client.Re
 
 func TestImportAgainAddsOnlyWhatIsNew(t *testing.T) {
 	c := newTarget(t)
-	first, empty, last := newFixture(0, 0).fill(100), newFixture(2, 0), newFixture(5, 64).add("")
+	first, empty, last := aerontest.New(0, 0).Fill(100), aerontest.New(2, 0), aerontest.New(5, 64).Add("")
 	c.imports(101, first, empty, last)
 	c.imports(0, first, empty, last)
-	c.imports(2, first.add("a"), empty.add("b"), last)
+	c.imports(2, first.Add("a"), empty.Add("b"), last)
 
-	c.refuses(client.ErrConflict, newFixture(2, 0).add("other bytes", "c"))
-	c.refuses(client.ErrConflict, newFixture(2, 64).add("b"))
+	c.refuses(client.ErrConflict, aerontest.New(2, 0).Add("other bytes", "c"))
+	c.refuses(client.ErrConflict, aerontest.New(2, 64).Add("b"))
 }
 
 func TestImportCarriesOnFromEveryStateThatAKillCanLeave(t *testing.T) {
 	c := newTarget(t)
-	var all []*fixture
+	var all []*aerontest.Recording
 	for _, stored := range []int{0, 7, 20} {
-		before, f := newFixture(int64(len(all)), 0).add("same channel"), newFixture(int64(len(all))+1, 0).fill(20)
-		c.write(f, f.producer(), f.want[:stored]...)
+		before, f := aerontest.New(int64(len(all)), 0).Add("same channel"), aerontest.New(int64(len(all))+1, 0).Fill(20)
+		c.write(f, c.producerOf(f), f.Want[:stored]...)
 		all = append(all, before, f)
 		c.imports(21-stored, all...)
 	}
 }
 
 func TestImportSkipsWhatWasCommittedAfterItLooked(t *testing.T) {
-	c, f := newTarget(t), newFixture(0, 0).fill(20)
-	id := c.write(f, f.producer(), f.want[:5]...)
-	_, err := Import(t.Context(), c.Client, directory(f), Options{Progress: func(stage string, _ int64) (func(int64), func()) {
+	c, f := newTarget(t), aerontest.New(0, 0).Fill(20)
+	id := c.write(f, c.producerOf(f), f.Want[:5]...)
+	_, err := Import(t.Context(), c.Client, aerontest.Directory(f), Options{Progress: func(stage string, _ int64) (func(int64), func()) {
 		if stage == "importing" {
-			c.write(f, f.producer(), f.want[5:9]...)
+			c.write(f, c.producerOf(f), f.Want[5:9]...)
 		}
 		return func(int64) {}, func() {}
 	}})
-	if must(t, err); !slices.Equal(c.replay(id), f.want) {
+	if must(t, err); !slices.Equal(c.replay(id), f.Want) {
 		t.Fatal("the copy differs")
 	}
 }
 
 func TestImportLeavesOthersRecordingsAlone(t *testing.T) {
 	c := newTarget(t)
-	fine, f, damaged := newFixture(0, 0).add("a"), newFixture(1, 0).add("a", "b", "c"), newFixture(2, 0).add("a")
-	fine.channel = "aeron:udp"
-	clear(damaged.at(0))
+	fine, f, damaged := aerontest.New(0, 0).Add("a"), aerontest.New(1, 0).Add("a", "b", "c"), aerontest.New(2, 0).Add("a")
+	fine.Channel = "aeron:udp"
+	clear(damaged.At(0))
 	c.refuses(client.ErrDamaged, fine, damaged)
 
 	theirs := c.write(f, "")
@@ -169,11 +179,11 @@ func TestImportLeavesOthersRecordingsAlone(t *testing.T) {
 	_, err := c.Stop(t.Context(), theirs)
 	must(t, err)
 
-	c.write(f, f.producer(), "a")
+	c.write(f, c.producerOf(f), "a")
 	c.write(f, "", "b")
 	c.refuses(client.ErrConflict, fine, f)
 
-	extended := c.write(fine, fine.producer(), "a")
+	extended := c.write(fine, c.producerOf(fine), "a")
 	c.write(fine, "", "theirs")
 	_, err = c.load(fine)
 	if r, _ := c.Describe(t.Context(), extended); err != nil || r.State != client.RecordingActive || r.End != 2 {
@@ -182,9 +192,9 @@ func TestImportLeavesOthersRecordingsAlone(t *testing.T) {
 }
 
 func TestImportGivesWayToARunThatOvertakesIt(t *testing.T) {
-	c, f := newTarget(t), newFixture(0, 0).fill(20)
+	c, f := newTarget(t), aerontest.New(0, 0).Fill(20)
 	overtaken := false
-	imported, err := Import(t.Context(), c.Client, directory(f), Options{Warn: t.Logf, Progress: func(stage string, _ int64) (func(int64), func()) {
+	imported, err := Import(t.Context(), c.Client, aerontest.Directory(f), Options{Options: aeron.Options{Warn: t.Logf}, Progress: func(stage string, _ int64) (func(int64), func()) {
 		if stage == "importing" && !overtaken {
 			overtaken = true
 			c.imports(20, f)
@@ -199,19 +209,19 @@ func TestImportGivesWayToARunThatOvertakesIt(t *testing.T) {
 
 func TestImportAgainComparesTheWholeCopy(t *testing.T) {
 	c := newTarget(t)
-	c.imports(3, newFixture(0, 0).add("a", "b", "c"))
-	c.refuses(client.ErrConflict, newFixture(0, 0).add("a", "other", "c"))
-	c.refuses(client.ErrConflict, newFixture(0, 0).add("a", "b"))
+	c.imports(3, aerontest.New(0, 0).Add("a", "b", "c"))
+	c.refuses(client.ErrConflict, aerontest.New(0, 0).Add("a", "other", "c"))
+	c.refuses(client.ErrConflict, aerontest.New(0, 0).Add("a", "b"))
 
 	// Damage in the source is no reason to purge a sound copy.
-	damaged := checksummed().add("a", "b", "c")
-	damaged.at(64)[headerSize] ^= 1
+	damaged := aerontest.Checksummed().Add("a", "b", "c")
+	damaged.At(64)[aerontest.HeaderSize] ^= 1
 	c.refuses(client.ErrDamaged, damaged)
 }
 
 func TestImportStoresNoMessageIfOneIsOverTheLimit(t *testing.T) {
 	c := newTarget(t, func(config *cluster.Config) { config.MaxMessageSize = 4 })
-	_, err := c.load(newFixture(0, 0).add("fits"), newFixture(1, 0).add("fits", "too long"))
+	_, err := c.load(aerontest.New(0, 0).Add("fits"), aerontest.New(1, 0).Add("fits", "too long"))
 	if !errors.Is(err, client.ErrTooLarge) {
 		t.Fatalf("got %v", err)
 	}
@@ -224,16 +234,16 @@ func TestImportStoresNoMessageIfOneIsOverTheLimit(t *testing.T) {
 
 func TestImportFailsIfAMessageChangesAfterItWasChecked(t *testing.T) {
 	c := newTarget(t)
-	f := checksummed().add("a", "b")
+	f := aerontest.Checksummed().Add("a", "b")
 	progress := func(stage string, _ int64) (func(int64), func()) {
 		if stage == "importing" {
-			f.at(0)[headerSize] ^= 1
+			f.At(0)[aerontest.HeaderSize] ^= 1
 		}
 		return func(int64) {}, func() {}
 	}
-	_, err := Import(t.Context(), c.Client, directory(f), Options{Progress: progress})
+	_, err := Import(t.Context(), c.Client, aerontest.Directory(f), Options{Progress: progress})
 	if err == nil || !strings.Contains(err.Error(), "changed while they were read") {
 		t.Fatalf("got %v", err)
 	}
-	c.refuses(client.ErrConflict, checksummed().add("a", "b"))
+	c.refuses(client.ErrConflict, aerontest.Checksummed().Add("a", "b"))
 }

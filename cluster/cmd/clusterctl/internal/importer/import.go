@@ -1,9 +1,9 @@
-package aeron
+// Package importer copies the recordings of an Aeron archive into a cluster.
+package importer
 
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"hash/crc32"
@@ -14,16 +14,15 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/cluster/internal/aeron"
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 )
 
-// Options adjusts Import. Both functions must be set.
+// Options adjusts Import. Warn and Progress must be set.
 type Options struct {
-	IgnoreChecksums bool
-	DoubtfulTail    TailChoices
+	aeron.Options
 	// Progress begins a stage that will read so many bytes.
 	Progress func(stage string, total int64) (advance func(done int64), finish func())
-	Warn     func(format string, args ...any)
 }
 
 // Imported is an Aeron recording and the recording that holds its messages.
@@ -41,7 +40,7 @@ type Imported struct {
 // sequence number n of the producer that marks it.
 type job struct {
 	Imported
-	source *recording
+	source *aeron.Recording
 	copied client.Recording // as an earlier run left it; no ID if there was none
 	digest digest           // of the messages that were checked
 }
@@ -63,7 +62,6 @@ type longest struct {
 
 type importer struct {
 	Options
-	dir     fs.FS
 	client  *client.Client
 	added   map[int64]client.Position // by Aeron id
 	longest longest
@@ -72,8 +70,8 @@ type importer struct {
 // Import copies every VALID recording of the Aeron archive in dir into a stopped recording of the
 // cluster. It checks everything before it changes anything, and carries on where an earlier run ended.
 func Import(ctx context.Context, c *client.Client, dir fs.FS, options Options) ([]Imported, error) {
-	im := &importer{Options: options, dir: dir, client: c, added: map[int64]client.Position{}}
-	sources, err := im.open()
+	im := &importer{Options: options, client: c, added: map[int64]client.Position{}}
+	sources, err := aeron.Open(dir, options.Options)
 	if err != nil {
 		return nil, err
 	}
@@ -94,7 +92,7 @@ func Import(ctx context.Context, c *client.Client, dir fs.FS, options Options) (
 }
 
 // awaitOtherRun returns once the copies stand still, and reports whether they had moved since before.
-func (im *importer) awaitOtherRun(ctx context.Context, sources []recording, before []client.Recording, moved bool) (bool, error) {
+func (im *importer) awaitOtherRun(ctx context.Context, sources []*aeron.Recording, before []client.Recording, moved bool) (bool, error) {
 	const stillness = time.Second
 	for first := true; ; first = false {
 		now, err := im.client.List(ctx, client.Filter{})
@@ -121,7 +119,7 @@ func (im *importer) awaitOtherRun(ctx context.Context, sources []recording, befo
 // run imports what the existing recordings lack. Whatever another run does meanwhile, the cluster
 // stores each message once: only one recording can bear a source's mark, only the mark's newest holder
 // can append, and only at the position that it expects.
-func (im *importer) run(ctx context.Context, sources []recording, existing []client.Recording) ([]Imported, error) {
+func (im *importer) run(ctx context.Context, sources []*aeron.Recording, existing []client.Recording) ([]Imported, error) {
 	im.longest = longest{}
 	jobs, err := match(sources, existing)
 	if err == nil {
@@ -147,17 +145,14 @@ func (im *importer) run(ctx context.Context, sources []recording, existing []cli
 	return results, nil
 }
 
-// identity stays the same wherever the directory is moved, and whatever Aeron does to the recording.
-func (r *recording) identity() string {
-	sum := sha256.Sum256(fmt.Appendf(nil, "%d %d %d %d", r.startTime, r.initialTerm, r.stream, r.termLength))
-	return fmt.Sprintf("aeron:%d:%x", r.id, sum[:8])
+// producerOf is the producer name that marks a source's copy. It has the position from which the
+// messages are numbered.
+func producerOf(source *aeron.Recording) string {
+	return fmt.Sprintf("%s@%d", source.Identity, source.Start)
 }
 
-// producer adds the position from which the messages are numbered.
-func (r *recording) producer() string { return fmt.Sprintf("%s@%d", r.identity(), r.start) }
-
 // match pairs each source with the copy that an earlier run made of it.
-func match(sources []recording, existing []client.Recording) (jobs []*job, err error) {
+func match(sources []*aeron.Recording, existing []client.Recording) (jobs []*job, err error) {
 	copies := map[string]client.Recording{}
 	for _, r := range existing {
 		for _, name := range r.ProducerNames {
@@ -165,11 +160,10 @@ func match(sources []recording, existing []client.Recording) (jobs []*job, err e
 			copies[identity] = r
 		}
 	}
-	for i := range sources {
-		source := &sources[i]
-		j := &job{source: source, copied: copies[source.identity()]}
-		j.Imported = Imported{AeronID: source.id, ID: j.copied.ID, Channel: source.channel, Stream: client.StreamID(source.stream)}
-		if j.ID != 0 && !slices.Contains(j.copied.ProducerNames, source.producer()) {
+	for _, source := range sources {
+		j := &job{source: source, copied: copies[source.Identity]}
+		j.Imported = Imported{AeronID: source.ID, ID: j.copied.ID, Channel: source.Channel, Stream: client.StreamID(source.Stream)}
+		if j.ID != 0 && !slices.Contains(j.copied.ProducerNames, producerOf(source)) {
 			return nil, j.diverged("the Aeron recording's start has moved since")
 		}
 		jobs = append(jobs, j)
@@ -214,26 +208,27 @@ func checkChannels(jobs []*job, existing []client.Recording) error {
 	return nil
 }
 
-// reading passes a job's messages to deliver, with their numbers.
-type reading func(checked *checksums, deliver func(client.Position, []byte) error) error
+// reading goes through a job's messages with its source's Read or Verify, and passes them to deliver
+// with their numbers.
+type reading func(pass func(aeron.Visitor) error, deliver func(client.Position, []byte) error) error
 
 // stage runs step on each job, under one progress bar.
 func (im *importer) stage(ctx context.Context, name string, jobs []*job, step func(context.Context, *job, reading) error) error {
 	var total, done int64
 	for _, j := range jobs {
-		total += j.source.stop - j.source.start
+		total += j.source.Stop - j.source.Start
 	}
 	advance, finish := im.Progress(name, total)
 	defer finish()
 	for _, j := range jobs {
-		err := step(ctx, j, func(checked *checksums, deliver func(client.Position, []byte) error) error {
+		err := step(ctx, j, func(pass func(aeron.Visitor) error, deliver func(client.Position, []byte) error) error {
 			const every = 256 << 10
 			var next client.Position
 			var shown int64
-			return j.source.messages(im.dir, checked, func(message []byte, end int64) error {
+			return pass(func(message []byte, end int64) error {
 				if end >= shown {
 					shown = end + every
-					if advance(done + end - j.source.start); ctx.Err() != nil {
+					if advance(done + end - j.source.Start); ctx.Err() != nil {
 						return context.Cause(ctx)
 					}
 				}
@@ -244,22 +239,18 @@ func (im *importer) stage(ctx context.Context, name string, jobs []*job, step fu
 		if err != nil {
 			return err
 		}
-		done += j.source.stop - j.source.start
+		done += j.source.Stop - j.source.Start
 	}
 	return nil
 }
 
 // check reads the whole source, counts its messages, and compares them with those of an earlier copy.
 func (im *importer) check(ctx context.Context, j *job, read reading) error {
-	var checked *checksums
-	if !im.IgnoreChecksums {
-		checked = newChecksums(j.source)
-	}
 	compared := &comparison{client: im.client, job: j}
 	defer compared.close()
 	// A difference waits for the verdict: if the source is damaged, the advice to purge its copy is wrong.
 	var difference error
-	err := read(checked, func(n client.Position, message []byte) error {
+	err := read(j.source.Verify, func(n client.Position, message []byte) error {
 		j.Messages = n + 1
 		j.digest.add(message)
 		if n >= j.copied.End && len(message) > im.longest.size {
@@ -270,9 +261,6 @@ func (im *importer) check(ctx context.Context, j *job, read reading) error {
 		}
 		return nil
 	})
-	if err == nil && checked != nil {
-		err = checked.verdict()
-	}
 	if err != nil || difference != nil {
 		return cmp.Or(err, difference)
 	}
@@ -286,7 +274,7 @@ func (im *importer) load(ctx context.Context, j *job, read reading) (err error) 
 		}
 	}()
 	if j.ID == 0 {
-		j.copied, err = im.client.Start(ctx, j.Channel, j.Stream, client.StartOptions{Exclusive: true, Unique: true, Producer: j.source.producer()})
+		j.copied, err = im.client.Start(ctx, j.Channel, j.Stream, client.StartOptions{Exclusive: true, Unique: true, Producer: producerOf(j.source)})
 		j.ID = j.copied.ID
 	} else if !j.active() {
 		_, err = im.client.Extend(ctx, j.ID)
@@ -302,7 +290,7 @@ func (im *importer) load(ctx context.Context, j *job, read reading) (err error) 
 
 func (im *importer) publish(ctx context.Context, j *job, read reading) error {
 	stored := j.copied.End
-	options := client.PublisherOptions{Name: j.source.producer(), Expect: &stored, OnAck: func(_ client.Position, count int) {
+	options := client.PublisherOptions{Name: producerOf(j.source), Expect: &stored, OnAck: func(_ client.Position, count int) {
 		im.added[j.AeronID] += client.Position(count)
 	}}
 	publisher, err := im.client.Publisher(ctx, j.ID, options)
@@ -322,7 +310,7 @@ func (im *importer) publish(ctx context.Context, j *job, read reading) error {
 			"raise max_message_size", im.longest.aeronID, im.longest.size, limit)
 	}
 	var reread digest
-	err = read(nil, func(n client.Position, message []byte) (err error) {
+	err = read(j.source.Read, func(n client.Position, message []byte) (err error) {
 		reread.add(message)
 		if n >= stored {
 			_, err = publisher.PublishAsync(ctx, message)
