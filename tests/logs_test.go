@@ -15,6 +15,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/tests/internal/harness"
+	"github.com/tapedeck/tapedeck/tests/internal/process"
 )
 
 func TestDeadPeersDoNotFloodTheLog(t *testing.T) {
@@ -84,8 +85,7 @@ func TestLogsAreReadableOnATerminal(t *testing.T) {
 
 	serve := exec.CommandContext(c.Context(), harness.Binary(t), c.Members[0].Args()...)
 	serve.Env, serve.Stderr = []string{"NO_COLOR=1"}, terminal
-	harness.Must(t, serve.Start())
-	defer func() { _, _ = serve.Process.Kill(), serve.Wait() }()
+	defer succeeds(process.Start(serve))(t).Kill()
 	harness.Must(t, terminal.Close())
 
 	plain := regexp.MustCompile(`^\d\d:\d\d:\d\d\.\d{3} (INF|WRN) [a-z][[:print:]]*$`)

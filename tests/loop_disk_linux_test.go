@@ -3,7 +3,6 @@ package tests
 import (
 	"bytes"
 	"errors"
-	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -13,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/tapedeck/tapedeck/tests/internal/harness"
+	"github.com/tapedeck/tapedeck/tests/internal/process"
 )
 
 // loopDisk is an ext4 filesystem in an image file of the test's own.
@@ -26,8 +26,8 @@ func newLoopDisk(t *testing.T) *loopDisk {
 	dir := t.TempDir()
 	d := &loopDisk{t: t, image: filepath.Join(dir, "disk.img"), point: filepath.Join(dir, "mount")}
 	harness.Must(t, os.Mkdir(d.point, 0o700))
-	if out, err := exec.Command("mkfs.ext4", "-q", "-b", "4096", d.image, "128M").CombinedOutput(); err != nil {
-		t.Skipf("cutting power for real needs mkfs.ext4: %v %s", err, out)
+	if _, err := process.Output(exec.Command("mkfs.ext4", "-q", "-b", "4096", d.image, "128M")); err != nil {
+		t.Skipf("cutting power for real needs mkfs.ext4: %v", err)
 	}
 	t.Cleanup(func() {
 		if !d.mounted {
@@ -45,8 +45,8 @@ func newLoopDisk(t *testing.T) *loopDisk {
 }
 
 func (d *loopDisk) mount() error {
-	if out, err := exec.Command("mount", "-o", "loop", d.image, d.point).CombinedOutput(); err != nil {
-		return fmt.Errorf("%w: %s", err, out)
+	if _, err := process.Output(exec.Command("mount", "-o", "loop", d.image, d.point)); err != nil {
+		return err
 	}
 	d.mounted = true
 	return nil

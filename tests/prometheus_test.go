@@ -16,6 +16,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/tests/internal/harness"
+	"github.com/tapedeck/tapedeck/tests/internal/process"
 )
 
 const monitoringDir = "../deploy/monitoring"
@@ -38,8 +39,8 @@ func promtool(t *testing.T, stdin string, args ...string) {
 	t.Helper()
 	cmd := exec.CommandContext(t.Context(), "promtool", args...)
 	cmd.Dir, cmd.Stdin = monitoringDir, strings.NewReader(stdin)
-	if output, err := cmd.CombinedOutput(); err != nil {
-		t.Errorf("promtool %s: %v\n%s", strings.Join(args, " "), err, output)
+	if _, err := process.Output(cmd); err != nil {
+		t.Error(err)
 	}
 }
 
@@ -81,8 +82,7 @@ func TestPrometheusScrapesACluster(t *testing.T) {
 	server := exec.CommandContext(t.Context(), "prometheus", "--config.file="+dir+"/prometheus.yml", "--storage.tsdb.path="+dir+"/data",
 		"--web.listen-address="+address, "--log.level=warn")
 	server.Stderr = t.Output()
-	harness.Must(t, server.Start())
-	t.Cleanup(func() { _ = server.Wait() })
+	t.Cleanup(succeeds(process.Start(server))(t).Kill)
 
 	c.WaitHealthy()
 	c.Producer(c.Record("orders", client.StartOptions{SyncLevel: 1}), harness.Load{Rate: 50}).Start()

@@ -12,6 +12,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/tests/internal/harness"
+	"github.com/tapedeck/tapedeck/tests/internal/process"
 )
 
 // terminal is a tmux server of the test's own, with one pane of 80 by 14.
@@ -37,10 +38,9 @@ func inTerminal(t *testing.T, c *harness.Cluster, line string) terminal {
 
 func (s terminal) tmux(args ...string) string {
 	s.Helper()
-	out, err := exec.Command("tmux", append([]string{"-f", os.DevNull, "-S", s.socket}, args...)...).CombinedOutput()
-	if err != nil {
-		s.Fatalf("tmux %q: %v: %s", args, err, out)
-	}
+	args = append([]string{"-f", os.DevNull, "-S", s.socket}, args...)
+	out, err := process.Output(exec.Command("tmux", args...))
+	harness.Must(s, err)
 	return string(out)
 }
 

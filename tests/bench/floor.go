@@ -53,7 +53,7 @@ func (r *relay) reset(ctx context.Context, size int) error {
 		if i == 0 {
 			line = append(line, addresses[1:]...)
 		}
-		if err := r.launch(&process{name: name, address: address, command: line}); err != nil {
+		if err := r.launch(&member{name: name, address: address, command: line}); err != nil {
 			return err
 		}
 	}

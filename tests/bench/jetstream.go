@@ -31,13 +31,13 @@ type jetStream struct {
 	*group
 	tally
 	syncAlways bool
-	monitors   map[*process]string
+	monitors   map[*member]string
 	js         jetstream.JetStream // on the stream's leader
 }
 
 func jetStreamWith(syncAlways bool) side {
 	return side{theirs, func(g *group) system {
-		return &jetStream{group: g, syncAlways: syncAlways, monitors: map[*process]string{}}
+		return &jetStream{group: g, syncAlways: syncAlways, monitors: map[*member]string{}}
 	}}
 }
 
@@ -84,7 +84,7 @@ cluster { name: bench, listen: %q, routes: ["nats://%s", "nats://%s"] }
 		if err := os.WriteFile(store+".conf", configuration, 0o600); err != nil {
 			return err
 		}
-		p := &process{name: name, address: clients[i], env: []string{fmt.Sprint("GOGC=", jetStreamGOGC)},
+		p := &member{name: name, address: clients[i], env: []string{fmt.Sprint("GOGC=", jetStreamGOGC)},
 			command: []string{j.bench.self, "nats-server", store + ".conf"}}
 		if err := j.launch(p); err != nil {
 			return err
@@ -95,7 +95,7 @@ cluster { name: bench, listen: %q, routes: ["nats://%s", "nats://%s"] }
 	return err
 }
 
-func (j *jetStream) connect(ctx context.Context, p *process) (jetstream.JetStream, error) {
+func (j *jetStream) connect(ctx context.Context, p *member) (jetstream.JetStream, error) {
 	var conn *nats.Conn
 	err := poll(ctx, pollEvery, func() (err error) {
 		conn, err = nats.Connect("nats://"+p.address, nats.NoReconnect())
@@ -143,7 +143,7 @@ func (j *jetStream) reset(ctx context.Context, size int) error {
 	return err
 }
 
-func (j *jetStream) leader(ctx context.Context) (*process, error) {
+func (j *jetStream) leader(ctx context.Context) (*member, error) {
 	stream, err := j.js.Stream(ctx, streamName)
 	if err != nil {
 		return nil, err
@@ -272,7 +272,7 @@ func (j *jetStream) refill(ctx context.Context) (time.Duration, error) {
 		return 0, err
 	}
 	// Losing the member that leads the metadata would add an election to the time.
-	p := j.members[slices.IndexFunc(j.members, func(p *process) bool {
+	p := j.members[slices.IndexFunc(j.members, func(p *member) bool {
 		return p != leader && (info.Meta == nil || p.name != info.Meta.Leader)
 	})]
 	p.kill()
@@ -293,7 +293,7 @@ func (j *jetStream) refill(ctx context.Context) (time.Duration, error) {
 	return time.Since(began), err
 }
 
-func (j *jetStream) info(ctx context.Context, p *process) (info server.JSInfo, err error) {
+func (j *jetStream) info(ctx context.Context, p *member) (info server.JSInfo, err error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+j.monitors[p]+"/jsz", nil)
 	if err != nil {
 		return info, err

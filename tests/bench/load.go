@@ -167,7 +167,7 @@ func openLoopP99(ctx context.Context, s *sample, sys system) (float64, error) {
 
 // pause signals the leader under a producer with one message in flight, and returns the longest
 // time between two acknowledgements from then on, in milliseconds.
-func pause(ctx context.Context, s *sample, sys survivor, signal syscall.Signal) (longest float64, victim *process, err error) {
+func pause(ctx context.Context, s *sample, sys survivor, signal syscall.Signal) (longest float64, victim *member, err error) {
 	const recovered = 300 // acknowledgements, far more than a leader can give while a signal takes effect
 	call, err := sys.persistentCaller(ctx)
 	if err != nil {

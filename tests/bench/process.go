@@ -10,34 +10,34 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"strings"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/tapedeck/tapedeck/tests/internal/process"
 )
 
-// A process is one member, over all its restarts.
-type process struct {
+// A member is one server of a cluster, over all its restarts.
+type member struct {
 	name, address string
 	command, env  []string
 	log           string
 
-	cmd    *exec.Cmd
-	exited chan struct{}
-	ended  bool // on purpose
+	run   *process.Process // the newest
+	ended bool             // on purpose
 }
 
 // command never outlives the benchmark, and misses both the terminal's Ctrl-C and any settings
 // meant for a real member.
 func command(ctx context.Context, line ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, line[0], line[1:]...)
-	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "TAPEDECK_") })
+	cmd.Env = process.Environ()
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 	return cmd
 }
 
-func (p *process) start() error {
+func (p *member) start() error {
 	log, err := os.OpenFile(p.log, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return err
@@ -45,59 +45,46 @@ func (p *process) start() error {
 	defer log.Close()
 	cmd := command(context.Background(), p.command...)
 	cmd.Env, cmd.Stdout, cmd.Stderr = append(cmd.Env, p.env...), log, log
-	if err := cmd.Start(); err != nil {
+	started, err := process.Start(cmd)
+	if err != nil {
 		return err
 	}
-	exited := make(chan struct{})
-	p.cmd, p.exited, p.ended = cmd, exited, false
-	go func() {
-		_ = cmd.Wait() // the outcome is in ProcessState
-		close(exited)
-	}()
+	p.run = started
+	p.ended = false
 	return nil
 }
 
-func (p *process) running() bool {
-	select {
-	case <-p.exited:
-		return false
-	default:
-		return true
-	}
-}
+func (p *member) running() bool { return !p.run.Exited() }
 
-func (p *process) signal(s syscall.Signal) error {
+func (p *member) kill() {
 	p.ended = true
-	return p.cmd.Process.Signal(s)
+	p.run.Kill()
 }
 
-func (p *process) kill() {
-	_ = p.signal(syscall.SIGKILL) // it may be gone already
-	<-p.exited
+func (p *member) signal(s syscall.Signal) error {
+	p.ended = true
+	return p.run.Signal(s)
 }
 
 // cpu is the seconds that the process has run for. Like mebibytes, it is zero once the process is
 // gone, which explain reports.
-func (p *process) cpu() float64 {
+func (p *member) cpu() float64 {
 	var t unix.Timespec
-	_ = unix.ClockGettime(int32(^p.cmd.Process.Pid<<3|2), &t) // as clock_getcpuclockid(3)
+	_ = unix.ClockGettime(int32(^p.run.Pid()<<3|2), &t) // as clock_getcpuclockid(3)
 	return float64(t.Nano()) / 1e9
 }
 
 // mebibytes reads VmRSS, the resident memory, or VmHWM, its peak.
-func (p *process) mebibytes(field string) float64 {
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.cmd.Process.Pid))
-	_, rest, _ := strings.Cut(string(status), field+":")
-	var kibibytes float64
-	_, _ = fmt.Sscan(rest, &kibibytes)
-	return kibibytes / 1024
+func (p *member) mebibytes(field string) float64 {
+	bytes, _ := p.run.Memory(field)
+	return float64(bytes) / (1 << 20)
 }
 
 // A group owns the processes, files and connections of one cluster.
 type group struct {
 	bench       *bench
 	data, marks string
-	members     []*process
+	members     []*member
 	taken       []string
 	closers     []func()
 	// binary is the clusterctl of a Tapedeck cluster's members, and of the commands that are run against them.
@@ -113,7 +100,7 @@ func (b *bench) newGroup() *group {
 	}
 }
 
-func (g *group) launch(p *process) error {
+func (g *group) launch(p *member) error {
 	p.log = filepath.Join(g.data, p.name+".log")
 	if err := p.start(); err != nil {
 		return err
@@ -122,7 +109,7 @@ func (g *group) launch(p *process) error {
 	return nil
 }
 
-func (g *group) named(name string) (*process, error) {
+func (g *group) named(name string) (*member, error) {
 	for _, p := range g.members {
 		if p.name == name {
 			return p, nil
@@ -131,11 +118,11 @@ func (g *group) named(name string) (*process, error) {
 	return nil, fmt.Errorf("no member is named %q", name)
 }
 
-func (g *group) live() []*process {
-	return slices.DeleteFunc(slices.Clone(g.members), func(p *process) bool { return p.ended })
+func (g *group) live() []*member {
+	return slices.DeleteFunc(slices.Clone(g.members), func(p *member) bool { return p.ended })
 }
 
-func (g *group) anyBut(p *process) *process {
+func (g *group) anyBut(p *member) *member {
 	live := g.live()
 	if live[0] == p {
 		return live[1]
@@ -165,7 +152,7 @@ func (g *group) explain(err error) error {
 	for _, p := range g.live() {
 		if !p.running() {
 			log, _ := os.ReadFile(p.log)
-			err = errors.Join(err, fmt.Errorf("%s has ended (%v): %s", p.name, p.cmd.ProcessState, log[max(0, len(log)-2000):]))
+			err = errors.Join(err, fmt.Errorf("%s has ended (%v): %s", p.name, p.run.State(), log[max(0, len(log)-2000):]))
 		}
 	}
 	return err

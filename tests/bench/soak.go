@@ -52,7 +52,7 @@ func soak(ctx context.Context, s *sample, t *tapedeck) error {
 		return err
 	}
 	for range runtime.NumCPU() {
-		spinner := &process{command: []string{s.self, "spin"}, log: filepath.Join(s.data, "spin.log")}
+		spinner := &member{command: []string{s.self, "spin"}, log: filepath.Join(s.data, "spin.log")}
 		if err := spinner.start(); err != nil {
 			return err
 		}

@@ -207,7 +207,7 @@ func idle(ctx context.Context, s *sample, t *tapedeck) error {
 	if err := errors.Join(call(), s.settle(ctx)); err != nil {
 		return err
 	}
-	began, before := time.Now(), map[*process]float64{}
+	began, before := time.Now(), map[*member]float64{}
 	for _, p := range s.members {
 		before[p] = p.cpu()
 	}

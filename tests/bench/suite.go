@@ -54,7 +54,7 @@ type system interface {
 // A survivor is a system that outlives a member.
 type survivor interface {
 	system
-	leader(ctx context.Context) (*process, error)
+	leader(ctx context.Context) (*member, error)
 	// persistentCaller is a caller that rides out a failover without repeating a message.
 	persistentCaller(ctx context.Context) (func() error, error)
 	// refill empties a follower, and times it from its restart until it holds every message.

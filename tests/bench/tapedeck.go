@@ -71,7 +71,7 @@ func (t *tapedeck) serve(address string, flags ...string) error {
 	name := fmt.Sprint("n", len(t.members)+1)
 	line := []string{t.binary, "serve", "--name", name, "--listen", address,
 		"--data", filepath.Join(t.data, name), "--run-dir", filepath.Join(t.marks, name)}
-	return t.launch(&process{name: name, address: address, command: slices.Concat(line, t.flags, flags)})
+	return t.launch(&member{name: name, address: address, command: slices.Concat(line, t.flags, flags)})
 }
 
 func (t *tapedeck) seeds() string {
@@ -243,7 +243,7 @@ func (t *tapedeck) sender(ctx context.Context, acked func(int64)) (func() error,
 	return func() error { return publish(ctx, p, &t.tally, 1) }, err
 }
 
-func (t *tapedeck) leader(ctx context.Context) (*process, error) {
+func (t *tapedeck) leader(ctx context.Context) (*member, error) {
 	status, err := t.await(ctx, func(s client.Status) bool { return s.Health != client.Unavailable })
 	if err != nil {
 		return nil, err
@@ -252,7 +252,7 @@ func (t *tapedeck) leader(ctx context.Context) (*process, error) {
 }
 
 // follower waits until the cluster is healthy.
-func (t *tapedeck) follower(ctx context.Context) (*process, client.Status, error) {
+func (t *tapedeck) follower(ctx context.Context) (*member, client.Status, error) {
 	status, err := t.await(ctx, healthy)
 	if err != nil {
 		return nil, status, err
@@ -261,7 +261,7 @@ func (t *tapedeck) follower(ctx context.Context) (*process, client.Status, error
 	return t.anyBut(leader), status, err
 }
 
-func (t *tapedeck) wipe(p *process) error {
+func (t *tapedeck) wipe(p *member) error {
 	p.kill()
 	return errors.Join(os.RemoveAll(filepath.Join(t.data, p.name)), os.RemoveAll(filepath.Join(t.marks, p.name)))
 }

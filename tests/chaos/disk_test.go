@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/tapedeck/tapedeck/tests/internal/harness"
+	"github.com/tapedeck/tapedeck/tests/internal/process"
 )
 
 const (
@@ -36,9 +37,8 @@ func newDisk(t *testing.T, dir string) *disk {
 }
 
 func (d *disk) run(name string, args ...string) {
-	if out, err := exec.Command(name, args...).CombinedOutput(); err != nil {
-		d.t.Fatalf("%s %q: %v: %s", name, args, err, out)
-	}
+	_, err := process.Output(exec.Command(name, args...))
+	harness.Must(d.t, err)
 }
 
 func (d *disk) mount() { d.run("mount", "-o", "loop,noinit_itable", d.image, d.dir) }

@@ -4,7 +4,6 @@
 package compose
 
 import (
-	"bytes"
 	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
@@ -21,6 +20,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/tests/internal/harness"
+	"github.com/tapedeck/tapedeck/tests/internal/process"
 )
 
 var names = []string{"n1", "n2", "n3"}
@@ -139,13 +139,9 @@ func (p *project) freeSubnet() string {
 }
 
 func (p *project) try(line ...string) (string, error) {
-	var stderr bytes.Buffer
 	cmd := exec.Command(line[0], line[1:]...)
-	cmd.Env, cmd.Stderr = append(os.Environ(), p.env...), &stderr
-	out, err := cmd.Output()
-	if err != nil {
-		err = fmt.Errorf("%q: %w\n%s%s", line, err, out, &stderr)
-	}
+	cmd.Env = append(os.Environ(), p.env...)
+	out, err := process.Output(cmd)
 	return strings.TrimSpace(string(out)), err
 }
 

@@ -28,6 +28,8 @@ import (
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/tapedeck/tapedeck/tests/internal/process"
 )
 
 // Patience bounds every wait. It is generous because only a failing test uses it up.
@@ -53,7 +55,7 @@ var build = sync.OnceValues(func() (string, error) {
 	if buildDir == "" {
 		return "", errors.New("TestMain must call harness.Main")
 	}
-	module, err := exec.Command("go", "env", "GOMOD").Output()
+	module, err := process.Output(exec.Command("go", "env", "GOMOD"))
 	if err != nil {
 		return "", err
 	}
@@ -62,10 +64,11 @@ var build = sync.OnceValues(func() (string, error) {
 	for _, dir := range []string{"archive", "cluster", "consensus", "replay", "transport"} {
 		_ = filepath.WalkDir(filepath.Join(root, dir), func(string, fs.DirEntry, error) error { return nil })
 	}
-	cmd := exec.Command("go", "build", fmt.Sprintf("-race=%t", Race), "-buildvcs=false", "-ldflags=-w", "-o", binary, "./cluster/cmd/clusterctl")
+	cmd := exec.Command("go", "build", fmt.Sprintf("-race=%t", Race), "-buildvcs=false", "-ldflags=-w",
+		"-o", binary, "./cluster/cmd/clusterctl")
 	cmd.Dir = root
-	if out, err := cmd.CombinedOutput(); err != nil {
-		return "", fmt.Errorf("build clusterctl: %w\n%s", err, out)
+	if _, err := process.Output(cmd); err != nil {
+		return "", fmt.Errorf("build clusterctl: %w", err)
 	}
 	return binary, nil
 })

@@ -13,6 +13,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/tapedeck/tapedeck/tests/internal/process"
 )
 
 var crashed = regexp.MustCompile(`WARNING: DATA RACE|(?m:^panic: |^fatal error: )|http: panic serving`)
@@ -35,10 +37,10 @@ type Result struct {
 
 // Process is a running clusterctl. A data race or a panic in it fails the test.
 type Process struct {
+	*process.Process
 	t              testing.TB
 	cmd            *exec.Cmd
 	stdout, stderr buffer
-	exited         chan struct{}
 }
 
 // buffer joins its parts only when asked. Under the race detector, regrowing one large slice is slow
@@ -69,16 +71,16 @@ func Spawn(t testing.TB, command Command) *Process {
 	if binary == "" {
 		binary = Binary(t)
 	}
-	p := &Process{t: t, cmd: exec.Command(binary, command.Args...), exited: make(chan struct{})}
-	inherited := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "TAPEDECK_") })
-	p.cmd.Env = slices.Concat(inherited, []string{"GORACE=atexit_sleep_ms=0", "TAPEDECK_CLUSTER=unix:" + filepath.Join(buildDir, "nobody")}, command.Env)
-	p.cmd.Dir, p.cmd.Stdin, p.cmd.Stdout, p.cmd.Stderr = command.Dir, command.Stdin, &p.stdout, &p.stderr
-	p.cmd.WaitDelay = 5 * time.Second
-	Must(t, p.cmd.Start())
-	go func() {
-		_ = p.cmd.Wait() // Wait reports the exit code
-		close(p.exited)
-	}()
+	cmd := exec.Command(binary, command.Args...)
+	p := &Process{t: t, cmd: cmd}
+	nobody := "TAPEDECK_CLUSTER=unix:" + filepath.Join(buildDir, "nobody")
+	cmd.Env = slices.Concat(process.Environ(), []string{"GORACE=atexit_sleep_ms=0", nobody}, command.Env)
+	cmd.Dir = command.Dir
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = command.Stdin, &p.stdout, &p.stderr
+	cmd.WaitDelay = 5 * time.Second
+	var err error
+	p.Process, err = process.Start(cmd)
+	Must(t, err)
 	t.Cleanup(func() {
 		p.Kill()
 		if at := crashed.FindStringIndex(p.Stderr()); at != nil {
@@ -94,9 +96,6 @@ func Run(t testing.TB, stdin string, args ...string) Result {
 	return Spawn(t, Command{Args: args, Stdin: strings.NewReader(stdin)}).Wait()
 }
 
-// Pid is the process id.
-func (p *Process) Pid() int { return p.cmd.Process.Pid }
-
 // Binary is the path of the clusterctl that the process was started from.
 func (p *Process) Binary() string { return p.cmd.Path }
 
@@ -107,36 +106,20 @@ func (p *Process) Stdout() string { return p.stdout.String() }
 func (p *Process) Stderr() string { return p.stderr.String() }
 
 // Signal sends a signal, unless the process has ended.
-func (p *Process) Signal(signal syscall.Signal) { _ = p.cmd.Process.Signal(signal) }
-
-// Exited reports whether the process has ended.
-func (p *Process) Exited() bool {
-	select {
-	case <-p.exited:
-		return true
-	default:
-		return false
-	}
-}
-
-// Kill sends SIGKILL and waits for the end.
-func (p *Process) Kill() {
-	p.Signal(syscall.SIGKILL)
-	<-p.exited
-}
+func (p *Process) Signal(signal syscall.Signal) { _ = p.Process.Signal(signal) }
 
 // Wait waits for the process to end by itself.
 func (p *Process) Wait() Result {
 	p.t.Helper()
 	select {
-	case <-p.exited:
+	case <-p.Done():
 	case <-time.After(Patience):
 		p.Signal(syscall.SIGQUIT)
 		p.Signal(syscall.SIGCONT)
-		<-p.exited
+		<-p.Done()
 		p.t.Fatalf("clusterctl %q did not end within %v:\n%.60000s", p.cmd.Args[1:], Patience, p.Stderr())
 	}
-	return Result{p.Stdout(), p.Stderr(), p.cmd.ProcessState.ExitCode()}
+	return Result{p.Stdout(), p.Stderr(), p.State().ExitCode()}
 }
 
 // Freeze sends SIGSTOP, and returns once every thread has stopped.
@@ -158,12 +141,9 @@ func (p *Process) Thaw() { p.Signal(syscall.SIGCONT) }
 // RSS is the process's resident memory in bytes.
 func (p *Process) RSS() int64 {
 	p.t.Helper()
-	statm, err := os.ReadFile(p.proc("statm"))
+	resident, err := p.Memory("VmRSS")
 	Must(p.t, err)
-	var size, resident int64
-	_, err = fmt.Sscan(string(statm), &size, &resident)
-	Must(p.t, err)
-	return resident * int64(os.Getpagesize())
+	return resident
 }
 
 func (p *Process) proc(name string) string { return fmt.Sprintf("/proc/%d/%s", p.Pid(), name) }

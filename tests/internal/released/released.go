@@ -12,6 +12,8 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+
+	"github.com/tapedeck/tapedeck/tests/internal/process"
 )
 
 // Commit is the last release. Change it when the next one is made.
@@ -82,15 +84,9 @@ func unpack(ctx context.Context, repository, dir string) error {
 
 // run returns a program's standard output, or an error with what the program complained of.
 func run(ctx context.Context, dir, program string, args ...string) ([]byte, error) {
-	var complaint bytes.Buffer
 	cmd := exec.CommandContext(ctx, program, args...)
 	cmd.Dir = dir
-	cmd.Stderr = &complaint
 	// A developer's Go workspace names the present sources, which must have no part in the build.
 	cmd.Env = append(cmd.Environ(), "GOWORK=off")
-	output, err := cmd.Output()
-	if err != nil {
-		return nil, fmt.Errorf("%s %s: %w: %s", program, args[0], err, bytes.TrimSpace(complaint.Bytes()))
-	}
-	return output, nil
+	return process.Output(cmd)
 }
