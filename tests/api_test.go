@@ -27,6 +27,7 @@ var promisedPackages = []string{
 	"archive",
 	"cluster/client",
 	"cluster/client/resume",
+	"cluster/clustertest",
 	"cluster/model",
 }
 

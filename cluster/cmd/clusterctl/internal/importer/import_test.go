@@ -3,15 +3,12 @@ package importer
 import (
 	"errors"
 	"io"
-	"net"
 	"slices"
 	"strings"
 	"testing"
 
-	"github.com/rs/zerolog"
-
-	"github.com/tapedeck/tapedeck/cluster"
 	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/cluster/clustertest"
 	"github.com/tapedeck/tapedeck/cluster/internal/aeron"
 	"github.com/tapedeck/tapedeck/cluster/internal/aeron/aerontest"
 )
@@ -29,23 +26,12 @@ type target struct {
 	t *testing.T
 }
 
-func newTarget(t *testing.T, adjust ...func(*cluster.Config)) target {
+func newTarget(t *testing.T) target { return newTargetWith(t, clustertest.Options{}) }
+
+func newTargetWith(t *testing.T, options clustertest.Options) target {
 	t.Parallel()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
-	config := cluster.DefaultConfig()
-	config.Name, config.Listen, config.DataDir, config.RunDir, config.Log = "n1", listener.Addr().String(), t.TempDir(), t.TempDir(), zerolog.Nop()
-	for _, change := range adjust {
-		change(&config)
-	}
-	must(t, listener.Close())
-	ended := make(chan error)
-	go func() { ended <- cluster.Run(t.Context(), config) }()
-	t.Cleanup(func() { must(t, <-ended) })
-	c, err := client.New([]string{config.Listen}, client.Options{})
-	must(t, err)
-	t.Cleanup(c.Close)
-	return target{c, t}
+	options.Members = 1
+	return target{clustertest.Start(t, options).Client(), t}
 }
 
 func (c target) load(fixtures ...*aerontest.Recording) ([]Imported, error) {
@@ -220,7 +206,7 @@ func TestImportAgainComparesTheWholeCopy(t *testing.T) {
 }
 
 func TestImportStoresNoMessageIfOneIsOverTheLimit(t *testing.T) {
-	c := newTarget(t, func(config *cluster.Config) { config.MaxMessageSize = 4 })
+	c := newTargetWith(t, clustertest.Options{MaxMessageSize: 4})
 	_, err := c.load(aerontest.New(0, 0).Add("fits"), aerontest.New(1, 0).Add("fits", "too long"))
 	if !errors.Is(err, client.ErrTooLarge) {
 		t.Fatalf("got %v", err)
