@@ -24,6 +24,7 @@ var examplePackages = []string{
 	module + "archive/catalog",
 	module + "cluster/client",
 	module + "cluster/client/resume",
+	module + "cluster/clustertest",
 }
 
 // givenVariables are what an example may use without declaring it.
