@@ -41,7 +41,7 @@ func unlessUnbounded(position batch.Position) *batch.Position {
 	return &position
 }
 
-func (m *member) enterReader(ctx context.Context, want wire.ReplayRange, reader *servedReader) (leave func()) {
+func (m *member) enterReader(ctx context.Context, want api.ReplayRange, reader *servedReader) (leave func()) {
 	reader.sent.Store(uint64(want.From.Position))
 	return m.activity.readers.enter(func(number uint64) *servedReader {
 		reader.replay = model.Replay{

@@ -17,8 +17,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/store"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/takeover"
-	"github.com/tapedeck/tapedeck/cluster/model"
-	"github.com/tapedeck/tapedeck/consensus"
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
 	"github.com/tapedeck/tapedeck/transport"
 )
 
@@ -126,9 +125,9 @@ func (m *member) serveStaged(w http.ResponseWriter, r *http.Request) {
 // stageReports holds the answer of each member that gave one.
 type stageReports map[catalog.MemberID]stageReport
 
-func (e *epoch) askToStage(ctx context.Context, members []consensus.Server, limit time.Duration, request stageRequest) (stageReports, []consensus.Server) {
+func (e *epoch) askToStage(ctx context.Context, members []raftstate.Server, limit time.Duration, request stageRequest) (stageReports, []raftstate.Server) {
 	found := stageReports{}
-	var answered []consensus.Server
+	var answered []raftstate.Server
 	for a := range poll(ctx, e.member, members, limit, api.StagePath, e.stage, request) {
 		if a.err == nil {
 			found[a.from.ID], answered = a.out, append(answered, a.from)
@@ -144,7 +143,7 @@ func (e *epoch) withMajority(meets func(catalog.MemberID) bool) bool {
 }
 
 // attachSegments does one turn of an attach, so that a client sees progress however much there is.
-func (e *epoch) attachSegments(r *http.Request, request api.At) (out api.Attaching[model.Recording], err error) {
+func (e *epoch) attachSegments(r *http.Request, request api.At) (out api.Attaching, err error) {
 	e.moving.Lock()
 	defer e.moving.Unlock()
 	out.Recording, err = e.operate(r, request.Once, func(recording *catalog.Recording, mutation catalog.Mutation) (err error) {
@@ -182,7 +181,7 @@ func (e *epoch) attachTurn(ctx context.Context, r *catalog.Recording, mutation c
 	}
 	var refusal error
 	switch {
-	case unfinished && slices.ContainsFunc(members, func(s consensus.Server) bool { return !ready(s.ID) }):
+	case unfinished && slices.ContainsFunc(members, func(s raftstate.Server) bool { return !ready(s.ID) }):
 		return true, nil
 	case e.withMajority(ready):
 		start, _ := find(after[e.id()].Staged, func(first batch.Position) bool { return first <= *request.To })

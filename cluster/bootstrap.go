@@ -18,6 +18,7 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 	"github.com/tapedeck/tapedeck/consensus"
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
 	"github.com/tapedeck/tapedeck/transport"
 )
 
@@ -107,7 +108,7 @@ func (m *member) enterCluster() error {
 }
 
 func (m *member) tryToEnter(greetings []greeting) error {
-	founders := []consensus.Server{{ID: m.id(), Address: m.address, Voter: true}}
+	founders := []raftstate.Server{{ID: m.id(), Address: m.address, Voter: true}}
 	var waiting []string
 	var running []greeting
 	for _, g := range greetings {
@@ -123,10 +124,10 @@ func (m *member) tryToEnter(greetings []greeting) error {
 		case g.hello.Member.Name() != g.Name:
 			return fault.New(fault.WrongTarget, "peers says that %s is %s, but it is %s; give every member the same list", g.Address, g.Name, g.hello.Member.Name())
 		default:
-			founders = append(founders, consensus.Server{ID: g.hello.Member, Address: g.Address, Voter: true})
+			founders = append(founders, raftstate.Server{ID: g.hello.Member, Address: g.Address, Voter: true})
 		}
 	}
-	first := slices.MinFunc(founders, func(a, b consensus.Server) int { return strings.Compare(a.ID.Name(), b.ID.Name()) })
+	first := slices.MinFunc(founders, func(a, b raftstate.Server) int { return strings.Compare(a.ID.Name(), b.ID.Name()) })
 	former, called := m.formerPeers.last()
 	switch {
 	case len(running) > 0:
@@ -152,7 +153,7 @@ func (m *member) enterRunning(running []greeting) (err error) {
 		if g.hello.Cluster != cluster {
 			return fault.New(fault.WrongTarget, "%s is a member of cluster %s, not of %s; name the members of one cluster only", g.Address, g.hello.Cluster, cluster)
 		}
-		if slices.ContainsFunc(g.hello.Members, func(s api.Member) bool { return s.ID == m.id() }) {
+		if slices.ContainsFunc(g.hello.Members, func(s raftstate.Server) bool { return s.ID == m.id() }) {
 			return m.takeSeat(cluster, nil)
 		}
 	}
@@ -182,7 +183,7 @@ func (m *member) askToJoin(via transport.Target, request joinRequest) error {
 }
 
 // takeSeat makes fresh Raft state. Whatever an interrupted attempt left has never voted.
-func (m *member) takeSeat(cluster catalog.ClusterID, founders []consensus.Server) error {
+func (m *member) takeSeat(cluster catalog.ClusterID, founders []raftstate.Server) error {
 	dir := raftDir(m.config.DataDir)
 	if err := m.config.Env.fs().RemoveAll(dir); err != nil {
 		return err

@@ -7,7 +7,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/cluster/internal/takeover"
-	"github.com/tapedeck/tapedeck/consensus"
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
 )
 
 const (
@@ -81,7 +81,7 @@ func (e *epoch) stepChange(c *catalog.Catalog, found reports, newcomerReady bool
 	}
 	newcomer, seated := e.server(change.Add)
 	if change.Add != "" && !seated {
-		return "", e.raft.AddLearner(e.ctx, consensus.Server{ID: change.Add, Address: change.Address})
+		return "", e.raft.AddLearner(e.ctx, raftstate.Server{ID: change.Add, Address: change.Address})
 	}
 	if heldUp != "" {
 		return heldUp, nil

@@ -11,7 +11,6 @@ import (
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
-	"github.com/tapedeck/tapedeck/cluster/internal/wire"
 	"github.com/tapedeck/tapedeck/cluster/model"
 )
 
@@ -45,7 +44,7 @@ func describeDelivery(d catalog.Delivery) model.Replay {
 
 // deliver notes a replay for a subscription. The receiver fetches it like any reader, so no member
 // ever dials a client.
-func (e *epoch) deliver(r *http.Request, request api.Deliver[wire.ReplayQuery]) (model.Replay, error) {
+func (e *epoch) deliver(r *http.Request, request api.Deliver) (model.Replay, error) {
 	if err := checkSubscription(request.Subscription); err != nil {
 		return model.Replay{}, err
 	}
@@ -77,7 +76,7 @@ func (e *epoch) deliver(r *http.Request, request api.Deliver[wire.ReplayQuery]) 
 	return describeDelivery(d), nil
 }
 
-func (e *epoch) takeDelivery(r *http.Request, request api.Take) (out api.Taken[wire.ReplayRange], err error) {
+func (e *epoch) takeDelivery(r *http.Request, request api.Take) (out api.Taken, err error) {
 	if err := checkSubscription(request.Subscription); err != nil {
 		return out, err
 	}
@@ -102,9 +101,9 @@ func (e *epoch) takeDelivery(r *http.Request, request api.Take) (out api.Taken[w
 	case err != nil:
 		return out, err
 	}
-	out.Range = &wire.ReplayRange{
+	out.Range = &api.ReplayRange{
 		Recording: d.Recording, From: d.From, Until: d.Until, AsOf: d.AsOf, Delivery: d.ID, Taken: d.Taken,
-		Mode: wire.Mode{Follow: d.Follow, ThroughStops: d.ThroughStops}, Pending: wire.Pending{Since: d.Since, Before: d.Before, Length: d.Length},
+		Mode: api.Mode{Follow: d.Follow, ThroughStops: d.ThroughStops}, Pending: api.Pending{Since: d.Since, Before: d.Before, Length: d.Length},
 	}
 	return out, nil
 }

@@ -9,9 +9,8 @@ import (
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
-	"github.com/tapedeck/tapedeck/cluster/internal/ledger"
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
-	"github.com/tapedeck/tapedeck/consensus"
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
 	"github.com/tapedeck/tapedeck/transport"
 )
 
@@ -65,7 +64,7 @@ func (m *member) inform(c *catalog.Catalog) error {
 }
 
 // tell returns once the leader's catalog entry for the news has been applied here.
-func tell[News catalog.Enrolment | ledger.FoundLoss](ctx context.Context, m *member, path string, news News) error {
+func tell[News catalog.Enrolment | api.FoundLoss](ctx context.Context, m *member, path string, news News) error {
 	index, err := askLeader[catalog.Index](ctx, m, path, news)
 	if err == nil {
 		_, err = m.plane.Await(ctx, index)
@@ -78,8 +77,8 @@ func tell[News catalog.Enrolment | ledger.FoundLoss](ctx context.Context, m *mem
 func (m *member) reportLostEntries(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
-	found := ledger.FoundLoss{Loss: catalog.Loss{Member: m.id()}}
-	others := slices.DeleteFunc(m.raft.Servers(), func(s consensus.Server) bool { return s.ID == m.id() })
+	found := api.FoundLoss{Loss: catalog.Loss{Member: m.id()}}
+	others := slices.DeleteFunc(m.raft.Servers(), func(s raftstate.Server) bool { return s.ID == m.id() })
 	for wait.Sleep(ctx, 50*time.Millisecond) {
 		for _, s := range others {
 			callCtx, cancel := context.WithTimeout(ctx, peerTimeout)
@@ -101,7 +100,7 @@ func (e *epoch) enrol(r *http.Request, request catalog.Enrolment) (catalog.Index
 	return outcome.Index, err
 }
 
-func (e *epoch) noteLoss(r *http.Request, found ledger.FoundLoss) (catalog.Index, error) {
+func (e *epoch) noteLoss(r *http.Request, found api.FoundLoss) (catalog.Index, error) {
 	outcome, err := e.propose(r.Context(), catalog.Mutation{Caller: found.Member.Name(), Recording: found.Recording, NoteLoss: &found.Loss})
 	return outcome.Index, err
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/takeover"
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
-	"github.com/tapedeck/tapedeck/consensus"
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
 )
 
 // epoch is this member's leadership with one set of voters. Anything that leaves a span in doubt
@@ -21,8 +21,8 @@ import (
 type epoch struct {
 	*member
 	number catalog.Index
-	term   consensus.Term
-	quorum []consensus.Server // the voters
+	term   raftstate.Term
+	quorum []raftstate.Server // the voters
 
 	ctx context.Context
 	end context.CancelFunc
@@ -56,7 +56,7 @@ func (m *member) keepLeading() {
 			}
 			continue
 		}
-		ctx, cancel := m.while(m.ctx, func(now consensus.State) bool { return now.Leading && now.Term == state.Term })
+		ctx, cancel := m.while(m.ctx, func(now raftstate.State) bool { return now.Leading && now.Term == state.Term })
 		if err := m.runEpoch(ctx, cancel, state.Term); err != nil {
 			m.log.Debug().Err(err).Msg("could not open an epoch")
 			wait.Sleep(ctx, 10*time.Millisecond)
@@ -65,7 +65,7 @@ func (m *member) keepLeading() {
 	}
 }
 
-func (m *member) runEpoch(ctx context.Context, end context.CancelFunc, term consensus.Term) error {
+func (m *member) runEpoch(ctx context.Context, end context.CancelFunc, term raftstate.Term) error {
 	e := &epoch{
 		member: m, term: term, quorum: m.voters(), ctx: ctx, end: end,
 		changeBell: wait.NewBell(), surveyBell: wait.NewBell(),

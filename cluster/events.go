@@ -17,7 +17,7 @@ const maxEventWait = time.Minute
 
 // events keeps nothing for a subscriber: the catalog numbers its events, so any leader can go on
 // from the last one that was seen.
-func (e *epoch) events(r *http.Request, _ api.None) (out api.Events[model.Event], err error) {
+func (e *epoch) events(r *http.Request, _ api.None) (out api.Events, err error) {
 	query := r.URL.Query()
 	number, err := strconv.ParseUint(cmp.Or(query.Get("after"), "0"), 10, 64)
 	if err != nil {

@@ -13,11 +13,10 @@ import (
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
-	"github.com/tapedeck/tapedeck/cluster/internal/clock"
 	"github.com/tapedeck/tapedeck/cluster/internal/takeover"
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 	"github.com/tapedeck/tapedeck/cluster/internal/wire"
-	"github.com/tapedeck/tapedeck/consensus"
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
 )
 
 // keepFollowing keeps a follow stream open to the leader of the newest epoch.
@@ -43,7 +42,7 @@ func (m *member) keepFollowing() {
 func (m *member) followEpoch(ctx context.Context, e catalog.Epoch) {
 	const firstPause, longestPause = time.Millisecond, 100 * time.Millisecond
 	log := m.log.Sample(&zerolog.BurstSampler{Burst: 1, Period: 30 * time.Second})
-	for pause, term := firstPause, consensus.Term(0); ctx.Err() == nil; pause = min(2*pause, longestPause) {
+	for pause, term := firstPause, raftstate.Term(0); ctx.Err() == nil; pause = min(2*pause, longestPause) {
 		leader, known := m.server(e.Leader)
 		if known {
 			dialing, cancel := context.WithTimeout(ctx, peerTimeout)
@@ -71,14 +70,14 @@ func gone(err error) bool {
 
 type pingRequest struct {
 	// Probe asks the member to try this one's port too.
-	Probe *consensus.Server `json:"probe,omitempty"`
+	Probe *raftstate.Server `json:"probe,omitempty"`
 }
 
 type pong struct {
-	consensus.State
-	Gone     bool          `json:"gone,omitempty"`
-	Stopping bool          `json:"stopping,omitempty"`
-	Clock    clock.Reading `json:"clock"`
+	raftstate.State
+	Gone     bool             `json:"gone,omitempty"`
+	Stopping bool             `json:"stopping,omitempty"`
+	Clock    api.ClockReading `json:"clock"`
 }
 
 func (m *member) ping(ctx context.Context, request pingRequest) (pong, error) {
@@ -96,12 +95,12 @@ func (m *member) ping(ctx context.Context, request pingRequest) (pong, error) {
 
 // electAtOnce skips the election timeout when a majority finds the leader's port closed. Each of
 // them works out the same winner, the one with the best log, and only that one stands.
-func (m *member) electAtOnce(ctx context.Context, leader consensus.Server, term consensus.Term) {
+func (m *member) electAtOnce(ctx context.Context, leader raftstate.Server, term raftstate.Term) {
 	const limit = 100 * time.Millisecond
 	voters := m.voters()
 	var best answer[pong]
 	witnesses := 0
-	survivors := make([]consensus.Server, 0, len(voters))
+	survivors := make([]raftstate.Server, 0, len(voters))
 	for _, s := range voters {
 		if s.ID != leader.ID {
 			survivors = append(survivors, s)

@@ -14,6 +14,7 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/ledger"
 	"github.com/tapedeck/tapedeck/cluster/model"
 	"github.com/tapedeck/tapedeck/consensus"
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
 )
 
 // ForceNewCluster turns the data directory of a stopped member into a new cluster of one, for when
@@ -53,7 +54,7 @@ func ForceNewCluster(config Config) (kept []model.Recording, err error) {
 	}
 	c := store.Applied()
 	// The member corrects its address when it starts.
-	self := consensus.Server{ID: id.Member, Address: config.Listen, Voter: true}
+	self := raftstate.Server{ID: id.Member, Address: config.Listen, Voter: true}
 	self.Address = cmp.Or(self.Address, DefaultConfig().Listen)
 	if err := setRaftAside(fsys, dir); err != nil {
 		return nil, err

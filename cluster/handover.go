@@ -10,7 +10,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
-	"github.com/tapedeck/tapedeck/consensus"
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
 	"github.com/tapedeck/tapedeck/transport"
 )
 
@@ -29,7 +29,7 @@ func (m *member) expectLeadership(context.Context, api.None) (api.None, error) {
 }
 
 // handOver gives leadership to a voter. Once appends have ceased the epoch ends either way.
-func (e *epoch) handOver(ctx context.Context, to consensus.Server) error {
+func (e *epoch) handOver(ctx context.Context, to raftstate.Server) error {
 	asking, cancel := context.WithTimeout(ctx, peerTimeout)
 	defer cancel()
 	if _, err := transport.Call[api.None](asking, e.dialer, e.target(to), http.MethodPost, api.ExpectPath, api.None{}); err != nil {
@@ -47,9 +47,9 @@ func (e *epoch) handOver(ctx context.Context, to consensus.Server) error {
 }
 
 // bestSuccessor picks the voter that is up, has room, is staying, and is furthest along.
-func (e *epoch) bestSuccessor(ctx context.Context) (consensus.Server, error) {
+func (e *epoch) bestSuccessor(ctx context.Context) (raftstate.Server, error) {
 	c := e.plane.Catalog()
-	others := slices.DeleteFunc(slices.Clone(e.quorum), func(s consensus.Server) bool {
+	others := slices.DeleteFunc(slices.Clone(e.quorum), func(s raftstate.Server) bool {
 		return s.ID == e.id() || c.Change != nil && c.Change.Remove == s.ID
 	})
 	var candidates []answer[report]
@@ -64,9 +64,9 @@ func (e *epoch) bestSuccessor(ctx context.Context) (consensus.Server, error) {
 	}
 	if len(candidates) == 0 {
 		if err := e.pollCutShort(ctx); err != nil {
-			return consensus.Server{}, err
+			return raftstate.Server{}, err
 		}
-		return consensus.Server{}, fault.New(fault.Conflict, "no other voter is up with room on its disk, so %s goes on leading", e.config.Name)
+		return raftstate.Server{}, fault.New(fault.Conflict, "no other voter is up with room on its disk, so %s goes on leading", e.config.Name)
 	}
 	return slices.MaxFunc(candidates, func(a, b answer[report]) int { return cmp.Compare(a.out.Bytes, b.out.Bytes) }).from, nil
 }
@@ -87,7 +87,7 @@ func (e *epoch) successor(r *http.Request, _ api.None) (api.Named, error) {
 // transfer answers once the named member leads and takes appends.
 func (e *epoch) transfer(r *http.Request, request api.Named) (api.Named, error) {
 	ctx := r.Context()
-	var to consensus.Server
+	var to raftstate.Server
 	var err error
 	if request.Name == "" {
 		to, err = e.bestSuccessor(ctx)

@@ -10,7 +10,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
-	"github.com/tapedeck/tapedeck/cluster/internal/plane"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 	"github.com/tapedeck/tapedeck/transport"
 )
@@ -20,7 +20,7 @@ const examineLimit = 750 * time.Millisecond
 
 // vitals is what a member can tell of itself without asking another.
 type vitals struct {
-	plane.Report
+	api.PlaneReport
 	catalog *catalog.Catalog
 	lag     uint64
 	peerLag map[catalog.MemberID]uint64
@@ -55,7 +55,7 @@ func (x *examiner) examine() (v *vitals, fresh bool) {
 }
 
 func (x *examiner) read() {
-	v := &vitals{Report: x.plane.Report(), catalog: x.store.Applied()}
+	v := &vitals{PlaneReport: x.plane.Report(), catalog: x.store.Applied()}
 	v.lag, v.peerLag = x.plane.Lags()
 	x.mu.Lock()
 	defer x.mu.Unlock()
@@ -65,14 +65,14 @@ func (x *examiner) read() {
 
 // live overlooks fenced recordings, which have no live stream to follow.
 func (v *vitals) live() bool {
-	return v.Following && !slices.ContainsFunc(v.Holdings, func(h plane.Holding) bool {
+	return v.Following && !slices.ContainsFunc(v.Holdings, func(h api.Holding) bool {
 		r, err := v.catalog.Recording(h.Recording)
 		return !h.Current && err == nil && (r.Stopped || v.catalog.Running(r))
 	})
 }
 
 func (v *vitals) suspect() bool {
-	return slices.ContainsFunc(v.Holdings, func(h plane.Holding) bool { return h.Suspect || len(h.Damage) > 0 })
+	return slices.ContainsFunc(v.Holdings, func(h api.Holding) bool { return h.Suspect || len(h.Damage) > 0 })
 }
 
 func probe(check func(context.Context) error) http.Handler {

@@ -24,6 +24,7 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/takeover"
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 	"github.com/tapedeck/tapedeck/consensus"
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
 	"github.com/tapedeck/tapedeck/transport"
 )
 
@@ -33,9 +34,9 @@ import (
 
 // memory is what a member tells one that may have forgotten things.
 type memory struct {
-	consensus.Memory
+	raftstate.Memory
 	Member  catalog.MemberID   `json:"member"`
-	Servers []consensus.Server `json:"servers"`
+	Servers []raftstate.Server `json:"servers"`
 	// Doubtful means that this member may have forgotten things too.
 	Doubtful bool `json:"doubtful,omitempty"`
 }
@@ -51,7 +52,7 @@ func (m *member) ownMemory(context.Context, api.None) (memory, error) {
 }
 
 // checkLineage comes before Raft runs. It returns the most that the directory can have forgotten.
-func (m *member) checkLineage(stored consensus.Stored) (floor consensus.Memory, err error) {
+func (m *member) checkLineage(stored consensus.Stored) (floor raftstate.Memory, err error) {
 	if m.lineage, err = ledger.OpenLineage(m.config.Env.fs(), m.config.Env.ids(), m.config.DataDir, m.id()); err != nil {
 		return floor, err
 	}
@@ -69,13 +70,13 @@ func (m *member) checkLineage(stored consensus.Stored) (floor consensus.Memory, 
 }
 
 // awaitFloor asks the other members until their answers cover all that this one may have forgotten.
-func (m *member) awaitFloor(own memory) (consensus.Memory, error) {
+func (m *member) awaitFloor(own memory) (raftstate.Memory, error) {
 	m.waitingCopy.Store(&own)
 	log := m.log.Sample(&zerolog.BurstSampler{Burst: 1, Period: 5 * time.Second})
 	for servers := own.Servers; ; {
 		memories, err := m.askMemories(servers)
 		if err != nil {
-			return consensus.Memory{}, err
+			return raftstate.Memory{}, err
 		}
 		found := judgeMemories(append(memories, own))
 		servers = found.servers
@@ -90,13 +91,13 @@ func (m *member) awaitFloor(own memory) (consensus.Memory, error) {
 			return found.floor, m.checkNoOriginalRuns(servers, true)
 		}
 		if !wait.Sleep(m.ctx, 100*time.Millisecond) {
-			return consensus.Memory{}, context.Cause(m.ctx)
+			return raftstate.Memory{}, context.Cause(m.ctx)
 		}
 	}
 }
 
 // askMemories returns the answers of those of the servers, and of the contacts, that give one.
-func (m *member) askMemories(servers []consensus.Server) ([]memory, error) {
+func (m *member) askMemories(servers []raftstate.Server) ([]memory, error) {
 	ctx, cancel := context.WithTimeout(m.ctx, peerTimeout)
 	defer cancel()
 	targets := m.contactTargets()
@@ -131,15 +132,15 @@ func (m *member) askMemory(ctx context.Context, to transport.Target) (memory, er
 	state, err := transport.Call[pong](ctx, m.dialer, to, http.MethodPost, api.PingPath, pingRequest{})
 	answer = memory{Memory: state.Memory(), Member: hello.Member}
 	for _, s := range hello.Members {
-		answer.Servers = append(answer.Servers, consensus.Server(s))
+		answer.Servers = append(answer.Servers, raftstate.Server(s))
 	}
 	return answer, cmp.Or(helloErr, err)
 }
 
 // verdict is what some members' memories add up to.
 type verdict struct {
-	floor   consensus.Memory
-	servers []consensus.Server // by the newest log
+	floor   raftstate.Memory
+	servers []raftstate.Server // by the newest log
 	// unheard names the voters whose answers are still needed. While there are any, the floor may be too low.
 	unheard []string
 }
@@ -174,8 +175,8 @@ func judgeMemories(memories []memory) (v verdict) {
 }
 
 // checkNoOriginalRuns refuses to run a copy beside the member, or the cluster, that it was taken from.
-func (m *member) checkNoOriginalRuns(servers []consensus.Server, copied bool) error {
-	seat, seated := find(servers, func(s consensus.Server) bool { return s.ID == m.id() })
+func (m *member) checkNoOriginalRuns(servers []raftstate.Server, copied bool) error {
+	seat, seated := find(servers, func(s raftstate.Server) bool { return s.ID == m.id() })
 	moved := seat.Address != m.address
 	if !seated || !moved && !copied {
 		return nil
@@ -184,7 +185,7 @@ func (m *member) checkNoOriginalRuns(servers []consensus.Server, copied bool) er
 		return errCopy(errStillAnswers(seat))
 	}
 	for _, peer := range m.config.Peers {
-		other, known := find(servers, func(s consensus.Server) bool { return s.ID.Name() == peer.Name && s.ID != m.id() })
+		other, known := find(servers, func(s raftstate.Server) bool { return s.ID.Name() == peer.Name && s.ID != m.id() })
 		if known && moved && copied && other.Address != peer.Address && m.answersElsewhere(m.ctx, other, peer.Address) {
 			return errCopy(fmt.Errorf("peers has %s at %s, but %w", peer.Name, peer.Address, errStillAnswers(other)))
 		}
@@ -194,7 +195,7 @@ func (m *member) checkNoOriginalRuns(servers []consensus.Server, copied bool) er
 
 // answersElsewhere reports whether a member answers at its seat's address, and is not the process at
 // the other address. Two addresses may well lead to one process.
-func (m *member) answersElsewhere(ctx context.Context, seat consensus.Server, other string) bool {
+func (m *member) answersElsewhere(ctx context.Context, seat raftstate.Server, other string) bool {
 	ctx, cancel := context.WithTimeout(ctx, peerTimeout)
 	defer cancel()
 	atSeat, err := m.greet(ctx, m.target(seat))
@@ -204,11 +205,11 @@ func (m *member) answersElsewhere(ctx context.Context, seat consensus.Server, ot
 	if seat.ID == m.id() && other == m.address {
 		return atSeat.Process != m.process
 	}
-	atOther, err := m.greet(ctx, m.target(consensus.Server{ID: seat.ID, Address: other}))
+	atOther, err := m.greet(ctx, m.target(raftstate.Server{ID: seat.ID, Address: other}))
 	return err != nil || atOther.Process != atSeat.Process
 }
 
-func errStillAnswers(seat consensus.Server) error {
+func errStillAnswers(seat raftstate.Server) error {
 	return fault.New(fault.Fenced, "%s still answers at %s", seat.ID.Name(), seat.Address)
 }
 
@@ -240,7 +241,7 @@ type introduction struct {
 // introductionParameter is in the query, which a member that reads only format 1 ignores.
 const introductionParameter = "introduction"
 
-func (m *member) dialRaft(ctx context.Context, to consensus.Server) (net.Conn, error) {
+func (m *member) dialRaft(ctx context.Context, to raftstate.Server) (net.Conn, error) {
 	encoded, _ := json.Marshal(introduction{m.id(), m.lineage.Starts(), m.store.Applied().Members[to.ID].Start}) // plain fields
 	conn, err := m.dialer.Open(ctx, m.target(to), api.RaftPath+"?"+url.Values{introductionParameter: {string(encoded)}}.Encode())
 	if refusal, ok := errors.AsType[*fault.Error](err); ok && refusal.Code == fault.Lost && refusal.Position != nil {

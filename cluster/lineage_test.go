@@ -6,20 +6,20 @@ import (
 	"testing"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
-	"github.com/tapedeck/tapedeck/consensus"
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
 )
 
 func TestWhoMustAnswerAMemberThatMayHaveForgotten(t *testing.T) {
-	voters := func(names string) (servers []consensus.Server) {
+	voters := func(names string) (servers []raftstate.Server) {
 		for _, name := range strings.Fields(names) {
-			servers = append(servers, consensus.Server{ID: catalog.MemberID(name), Voter: true})
+			servers = append(servers, raftstate.Server{ID: catalog.MemberID(name), Voter: true})
 		}
 		return servers
 	}
 	// A name with a question mark is that of a copy.
-	answer := func(name string, term consensus.Term, index catalog.Index, servers string) memory {
+	answer := func(name string, term raftstate.Term, index catalog.Index, servers string) memory {
 		id, doubtful := strings.CutSuffix(name, "?")
-		return memory{consensus.Memory{Term: term, Log: consensus.LogEnd{Term: term, Index: index}}, catalog.MemberID(id), voters(servers), doubtful}
+		return memory{raftstate.Memory{Term: term, Log: raftstate.LogEnd{Term: term, Index: index}}, catalog.MemberID(id), voters(servers), doubtful}
 	}
 	const three, five = "a b c", "a b c d e"
 	own := answer("a?", 1, 5, three)

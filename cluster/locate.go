@@ -18,7 +18,7 @@ type locator func(batch.Time) (api.Located, error)
 
 func (e *epoch) position(r *http.Request, _ api.None) (api.Located, error) {
 	ctx, p := r.Context(), parametersOf(r)
-	query := wire.ReplayQuery{Since: new(wire.TimeOf(p.time("time"))), AllowPurged: p.flag("allow_purged")}
+	query := api.ReplayQuery{Since: new(wire.TimeOf(p.time("time"))), AllowPurged: p.flag("allow_purged")}
 	if !p.Has("time") {
 		p.refuse("the parameter time is missing; give one in RFC 3339, such as 2026-03-02T09:30:00Z")
 	}
@@ -74,7 +74,7 @@ func (m *member) locateAlone(r *catalog.Recording, t batch.Time) (api.Located, e
 }
 
 // narrowByTime keeps a range to a query's times. end is the commit position when it was asked.
-func narrowByTime(want *wire.ReplayRange, r *catalog.Recording, query wire.ReplayQuery, end batch.Position, locate locator) error {
+func narrowByTime(want *api.ReplayRange, r *catalog.Recording, query api.ReplayQuery, end batch.Position, locate locator) error {
 	if query.Since != nil {
 		found, err := locate(*query.Since)
 		if err != nil {

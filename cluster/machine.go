@@ -5,14 +5,14 @@ import (
 	"fmt"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
-	"github.com/tapedeck/tapedeck/consensus"
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
 )
 
 // machine is the stored catalog as Raft's state machine. It touches no segment: the plane reconciles
 // the files afterwards.
 type machine struct{ *member }
 
-func (m machine) Apply(index catalog.Index, _ consensus.Term, command []byte) ([]byte, error) {
+func (m machine) Apply(index catalog.Index, _ raftstate.Term, command []byte) ([]byte, error) {
 	mutation, err := catalog.DecodeMutation(command)
 	if err != nil {
 		// Skipping the entry would leave this catalog different from the others for good.

@@ -26,6 +26,7 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/systemd"
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 	"github.com/tapedeck/tapedeck/consensus"
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
 	"github.com/tapedeck/tapedeck/transport"
 )
 
@@ -247,7 +248,7 @@ func (m *member) open() error {
 		Fatal: m.fail, WriteFailed: m.onWriteFailed, Log: m.log,
 	})
 	m.raft, err = consensus.Open(consensus.Config{
-		FS: m.config.Env.fs(), Dir: raftDir(m.config.DataDir), Self: consensus.Server{ID: m.id(), Address: m.address}, Machine: machine{m},
+		FS: m.config.Env.fs(), Dir: raftDir(m.config.DataDir), Self: raftstate.Server{ID: m.id(), Address: m.address}, Machine: machine{m},
 		Timeout: m.config.ElectionTimeout, SnapshotEvery: m.config.SnapshotEvery, Log: m.log, Fatal: m.fail,
 		Dial: m.dialRaft, Floor: floor, Applied: func() catalog.Index { return m.store.Applied().Index },
 	})

@@ -11,7 +11,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/takeover"
-	"github.com/tapedeck/tapedeck/consensus"
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
 )
 
 // maxVoters bounds a cluster. Beyond it each commit costs more and buys nothing.
@@ -27,7 +27,7 @@ type joinRequest struct {
 
 // named returns the member of that name. While a wiped member takes its own seat there are two, and
 // the name means the newer.
-func (e *epoch) named(name string) (consensus.Server, error) {
+func (e *epoch) named(name string) (raftstate.Server, error) {
 	var names []string
 	for _, s := range slices.Backward(e.raft.Servers()) {
 		if s.ID.Name() == name {
@@ -36,7 +36,7 @@ func (e *epoch) named(name string) (consensus.Server, error) {
 		names = append(names, s.ID.Name())
 	}
 	slices.Sort(names)
-	return consensus.Server{}, fault.New(fault.NotFound, "there is no member %q; the members are %s", name, strings.Join(names, ", "))
+	return raftstate.Server{}, fault.New(fault.NotFound, "there is no member %q; the members are %s", name, strings.Join(names, ", "))
 }
 
 func describeChange(c *catalog.Change) string {
@@ -125,7 +125,7 @@ func (e *epoch) join(r *http.Request, request joinRequest) (api.None, error) {
 }
 
 // move gives a seat a new address, unless the member still answers at the old one.
-func (e *epoch) move(ctx context.Context, seat consensus.Server, to string) error {
+func (e *epoch) move(ctx context.Context, seat raftstate.Server, to string) error {
 	if seat.Address == to {
 		return nil
 	}
@@ -182,8 +182,8 @@ func (e *epoch) judgeJoin(c *catalog.Catalog, found reports, request joinRequest
 	return change, nil
 }
 
-func (e *epoch) removeMember(r *http.Request, request api.Named) (api.Member, error) {
-	return e.remove(r.Context(), request, func(c *catalog.Catalog, leaving consensus.Server) (*catalog.Change, error) {
+func (e *epoch) removeMember(r *http.Request, request api.Named) (raftstate.Server, error) {
+	return e.remove(r.Context(), request, func(c *catalog.Catalog, leaving raftstate.Server) (*catalog.Change, error) {
 		if c.Change != nil && c.Change.Add != leaving.ID { // removing a newcomer calls its change off
 			return nil, errChanging(c.Change)
 		}
@@ -191,8 +191,8 @@ func (e *epoch) removeMember(r *http.Request, request api.Named) (api.Member, er
 	})
 }
 
-func (e *epoch) replaceMember(r *http.Request, request api.Named) (api.Member, error) {
-	return e.remove(r.Context(), request, func(c *catalog.Catalog, leaving consensus.Server) (*catalog.Change, error) {
+func (e *epoch) replaceMember(r *http.Request, request api.Named) (raftstate.Server, error) {
+	return e.remove(r.Context(), request, func(c *catalog.Catalog, leaving raftstate.Server) (*catalog.Change, error) {
 		heir, err := e.named(request.With)
 		switch {
 		case err != nil:
@@ -209,7 +209,7 @@ func (e *epoch) replaceMember(r *http.Request, request api.Named) (api.Member, e
 }
 
 // remove begins the change that plan makes for a member's departure, and returns that member.
-func (e *epoch) remove(ctx context.Context, request api.Named, plan func(*catalog.Catalog, consensus.Server) (*catalog.Change, error)) (api.Member, error) {
+func (e *epoch) remove(ctx context.Context, request api.Named, plan func(*catalog.Catalog, raftstate.Server) (*catalog.Change, error)) (raftstate.Server, error) {
 	leaving, unknown := e.named(request.Name)
 	err := e.beginChange(ctx, mutationFor(ctx, request.Once), func(c *catalog.Catalog, found reports) (*catalog.Change, error) {
 		if unknown != nil || c.Change != nil && c.Change.Remove == leaving.ID {
@@ -221,7 +221,7 @@ func (e *epoch) remove(ctx context.Context, request api.Named, plan func(*catalo
 		}
 		return change, e.judgeRemoval(c, found, change)
 	})
-	return api.Member(leaving), err
+	return raftstate.Server(leaving), err
 }
 
 // judgeRemoval refuses what could never finish. A removal that only has to wait for a copy goes ahead.

@@ -11,14 +11,14 @@ import (
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
-	"github.com/tapedeck/tapedeck/consensus"
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
 	"github.com/tapedeck/tapedeck/transport"
 )
 
 // peerTimeout is how long a member may be silent before it counts as down.
 const peerTimeout = time.Second
 
-func (m *member) target(s consensus.Server) transport.Target {
+func (m *member) target(s raftstate.Server) transport.Target {
 	return transport.Target{Address: s.Address, Identity: transport.Identity{Cluster: m.self().Cluster, Member: s.ID}}
 }
 
@@ -26,8 +26,8 @@ func (m *member) greet(ctx context.Context, to transport.Target) (api.Hello, err
 	return transport.Call[api.Hello](ctx, m.dialer, to, http.MethodGet, api.HelloPath, api.None{})
 }
 
-func (m *member) server(id catalog.MemberID) (consensus.Server, bool) {
-	return find(m.raft.Servers(), func(s consensus.Server) bool { return s.ID == id })
+func (m *member) server(id catalog.MemberID) (raftstate.Server, bool) {
+	return find(m.raft.Servers(), func(s raftstate.Server) bool { return s.ID == id })
 }
 
 func find[T any](list []T, matches func(T) bool) (found T, ok bool) {
@@ -37,11 +37,11 @@ func find[T any](list []T, matches func(T) bool) (found T, ok bool) {
 	return found, false
 }
 
-func (m *member) voters() []consensus.Server {
-	return slices.DeleteFunc(slices.Clone(m.raft.Servers()), func(s consensus.Server) bool { return !s.Voter })
+func (m *member) voters() []raftstate.Server {
+	return slices.DeleteFunc(slices.Clone(m.raft.Servers()), func(s raftstate.Server) bool { return !s.Voter })
 }
 
-func idsOf(servers []consensus.Server) []catalog.MemberID {
+func idsOf(servers []raftstate.Server) []catalog.MemberID {
 	ids := make([]catalog.MemberID, len(servers))
 	for i, s := range servers {
 		ids[i] = s.ID
@@ -73,7 +73,7 @@ func (m *member) sources() []transport.Target {
 
 // answer is one member's reply to a question put to several.
 type answer[Out any] struct {
-	from  consensus.Server
+	from  raftstate.Server
 	out   Out
 	err   error
 	asked time.Time
@@ -82,7 +82,7 @@ type answer[Out any] struct {
 
 // ask puts a question to the members at once, and returns a channel with room for every answer.
 // This member answers through serve, which is also what the path leads to on the others.
-func ask[In, Out any](ctx context.Context, m *member, members []consensus.Server, path string, serve func(context.Context, In) (Out, error), in In) <-chan answer[Out] {
+func ask[In, Out any](ctx context.Context, m *member, members []raftstate.Server, path string, serve func(context.Context, In) (Out, error), in In) <-chan answer[Out] {
 	answers := make(chan answer[Out], len(members))
 	for _, s := range members {
 		m.workers.Go(func() {
@@ -101,7 +101,7 @@ func ask[In, Out any](ctx context.Context, m *member, members []consensus.Server
 
 // poll is ask as a sequence of the answers that come within the limit. Questions that are still open
 // when the caller has heard enough run their course, which keeps their connections usable.
-func poll[In, Out any](ctx context.Context, m *member, members []consensus.Server, limit time.Duration, path string, serve func(context.Context, In) (Out, error), in In) iter.Seq[answer[Out]] {
+func poll[In, Out any](ctx context.Context, m *member, members []raftstate.Server, limit time.Duration, path string, serve func(context.Context, In) (Out, error), in In) iter.Seq[answer[Out]] {
 	return func(yield func(answer[Out]) bool) {
 		asking, cancel := context.WithTimeout(m.ctx, limit)
 		time.AfterFunc(limit, cancel)
@@ -136,7 +136,7 @@ func askLeader[Out, In any](ctx context.Context, m *member, path string, in In) 
 		return out, err
 	}
 	if e != nil {
-		leader = m.target(consensus.Server{ID: m.id(), Address: m.address})
+		leader = m.target(raftstate.Server{ID: m.id(), Address: m.address})
 	}
 	ctx, cancel := m.whileLedBy(ctx, leader.Member)
 	defer cancel()
@@ -148,11 +148,11 @@ func askLeader[Out, In any](ctx context.Context, m *member, path string, in In) 
 
 // whileLedBy returns a context that ends when another member is seen to lead.
 func (m *member) whileLedBy(ctx context.Context, leader catalog.MemberID) (context.Context, context.CancelFunc) {
-	return m.while(ctx, func(state consensus.State) bool { return state.Leader.ID == leader || state.Leader.ID == "" })
+	return m.while(ctx, func(state raftstate.State) bool { return state.Leader.ID == leader || state.Leader.ID == "" })
 }
 
 // while returns a context that ends when Raft's state no longer satisfies holds.
-func (m *member) while(ctx context.Context, holds func(consensus.State) bool) (context.Context, context.CancelFunc) {
+func (m *member) while(ctx context.Context, holds func(raftstate.State) bool) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(ctx)
 	go func() {
 		defer cancel()

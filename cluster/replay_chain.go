@@ -7,7 +7,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/fault"
-	"github.com/tapedeck/tapedeck/cluster/internal/wire"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
 )
 
 // maxChain bounds the ranges of one replay, which all go into its first frame.
@@ -16,7 +16,7 @@ const maxChain = 4096
 // stretch is a range of one recording that a replay is to read.
 type stretch struct {
 	subject
-	want   wire.ReplayRange
+	want   api.ReplayRange
 	oldest batch.Time // the time of its first message, once dated
 }
 
@@ -40,9 +40,9 @@ func byOldest(a, b stretch) int { return cmp.Compare(a.oldest, b.oldest) }
 
 // inTimeOrder orders a channel's stretches by their messages' times. Their ids will not do, since an
 // older recording may have been extended after a newer one. It is then read in two parts.
-func inTimeOrder(stretches []stretch) (ranges []wire.ReplayRange, err error) {
+func inTimeOrder(stretches []stretch) (ranges []api.ReplayRange, err error) {
 	if len(stretches) == 1 {
-		return []wire.ReplayRange{stretches[0].want}, nil
+		return []api.ReplayRange{stretches[0].want}, nil
 	}
 	for i := range stretches {
 		if stretches[i], err = stretches[i].dated(); err != nil {
@@ -65,7 +65,7 @@ func inTimeOrder(stretches []stretch) (ranges []wire.ReplayRange, err error) {
 }
 
 // splitAfter returns the messages stamped up to a time, which is not before the first one's, and the rest.
-func (s stretch) splitAfter(t batch.Time) (head wire.ReplayRange, rest stretch, err error) {
+func (s stretch) splitAfter(t batch.Time) (head api.ReplayRange, rest stretch, err error) {
 	at := s.stored()
 	if t < math.MaxInt64 {
 		found, err := s.locate(t + 1)
@@ -75,14 +75,14 @@ func (s stretch) splitAfter(t batch.Time) (head wire.ReplayRange, rest stretch, 
 		at = min(at, max(found.Position, s.want.From.Position+1))
 	}
 	head, rest = s.want, s
-	head.Until, head.Mode, head.Pending = at, wire.Mode{}, wire.Pending{}
+	head.Until, head.Mode, head.Pending = at, api.Mode{}, api.Pending{}
 	rest.want.From = s.recording.CursorAt(at)
 	rest, err = rest.dated()
 	return head, rest, err
 }
 
 // firstMessages ends a replay after a number of messages.
-func firstMessages(ranges []wire.ReplayRange, count uint64) []wire.ReplayRange {
+func firstMessages(ranges []api.ReplayRange, count uint64) []api.ReplayRange {
 	for i := range ranges {
 		want := &ranges[i]
 		has := uint64(want.Until - want.From.Position)
@@ -99,7 +99,7 @@ func firstMessages(ranges []wire.ReplayRange, count uint64) []wire.ReplayRange {
 	return ranges
 }
 
-func checkChain(query wire.ReplayQuery, ranges int) error {
+func checkChain(query api.ReplayQuery, ranges int) error {
 	switch {
 	case ranges > 1 && !query.Chain:
 		return fault.New(fault.Conflict, "the time range covers several recordings of channel %q, and this reader takes only one; "+

@@ -10,7 +10,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/archive/store"
-	"github.com/tapedeck/tapedeck/cluster/internal/wire"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
 )
 
 // subject is a recording that a replay may read, as one member sees it at one moment.
@@ -24,15 +24,15 @@ type subject struct {
 }
 
 // planReplay works out what a query asks for. A channel with a time range means all of its recordings.
-func planReplay(c *catalog.Catalog, query wire.ReplayQuery, open func(*catalog.Recording) (subject, error)) (wire.ReplayPlan, error) {
+func planReplay(c *catalog.Catalog, query api.ReplayQuery, open func(*catalog.Recording) (subject, error)) (api.ReplayPlan, error) {
 	named, err := recordingOf(c, query)
 	if err != nil {
-		return wire.ReplayPlan{}, err
+		return api.ReplayPlan{}, err
 	}
 	chain := []*catalog.Recording{named}
 	if query.Channel != "" && query.ByTime() && query.From == nil {
 		if err := checkNonePurged(c, query); err != nil {
-			return wire.ReplayPlan{}, err
+			return api.ReplayPlan{}, err
 		}
 		chain = slices.DeleteFunc(slices.Clone(c.Recordings), func(r *catalog.Recording) bool { return !inScope(query, r.Channel, r.Stream) })
 	}
@@ -41,11 +41,11 @@ func planReplay(c *catalog.Catalog, query wire.ReplayQuery, open func(*catalog.R
 	for _, r := range chain {
 		s, err := open(r)
 		if err != nil {
-			return wire.ReplayPlan{}, err
+			return api.ReplayPlan{}, err
 		}
 		want, err := s.partOf(query, r == named)
 		if err != nil {
-			return wire.ReplayPlan{}, err
+			return api.ReplayPlan{}, err
 		}
 		if r == named {
 			ofNamed = stretch{subject: s, want: want}
@@ -54,7 +54,7 @@ func planReplay(c *catalog.Catalog, query wire.ReplayQuery, open func(*catalog.R
 			continue
 		}
 		if r.Stream != named.Stream {
-			return wire.ReplayPlan{}, fault.New(fault.Invalid,
+			return api.ReplayPlan{}, fault.New(fault.Invalid,
 				"the time range reaches messages on stream %d of channel %q, whose name means stream %d; name one with --stream",
 				r.Stream, r.Channel, named.Stream)
 		}
@@ -65,19 +65,19 @@ func planReplay(c *catalog.Catalog, query wire.ReplayQuery, open func(*catalog.R
 	}
 	ranges, err := inTimeOrder(stretches)
 	if err != nil {
-		return wire.ReplayPlan{}, err
+		return api.ReplayPlan{}, err
 	}
 	if query.Length != nil {
 		ranges = firstMessages(ranges, *query.Length)
 	}
-	return wire.ReplayPlan{ReplayRange: ranges[0], Then: ranges[1:]}, checkChain(query, len(ranges))
+	return api.ReplayPlan{ReplayRange: ranges[0], Then: ranges[1:]}, checkChain(query, len(ranges))
 }
 
-func inScope(query wire.ReplayQuery, channel string, stream catalog.StreamID) bool {
+func inScope(query api.ReplayQuery, channel string, stream catalog.StreamID) bool {
 	return channel == query.Channel && (query.Stream == nil || *query.Stream == stream)
 }
 
-func recordingOf(c *catalog.Catalog, query wire.ReplayQuery) (*catalog.Recording, error) {
+func recordingOf(c *catalog.Catalog, query api.ReplayQuery) (*catalog.Recording, error) {
 	if query.Channel != "" {
 		return c.Named(query.Channel, query.Stream)
 	}
@@ -97,9 +97,9 @@ func recordingOf(c *catalog.Catalog, query wire.ReplayQuery) (*catalog.Recording
 }
 
 // partOf returns this recording's share of a query. Only the one that the query names is followed.
-func (s subject) partOf(query wire.ReplayQuery, named bool) (want wire.ReplayRange, err error) {
+func (s subject) partOf(query api.ReplayQuery, named bool) (want api.ReplayRange, err error) {
 	if !named {
-		query.Mode = wire.Mode{}
+		query.Mode = api.Mode{}
 	}
 	if named || s.mayOverlap(query) {
 		if want, err = s.rangeOf(query); err != nil {
@@ -111,7 +111,7 @@ func (s subject) partOf(query wire.ReplayQuery, named bool) (want wire.ReplayRan
 }
 
 // mayOverlap spares a channel's other days a search.
-func (s subject) mayOverlap(query wire.ReplayQuery) bool {
+func (s subject) mayOverlap(query api.ReplayQuery) bool {
 	outOfOrder := len(s.recording.Moves) > 0 // perhaps
 	if !s.recording.Stopped || outOfOrder || s.log.End() < s.end {
 		return true
@@ -123,39 +123,39 @@ func (s subject) mayOverlap(query wire.ReplayQuery) bool {
 	return err != nil || query.Before == nil || oldest < *query.Before
 }
 
-func (s subject) rangeOf(query wire.ReplayQuery) (wire.ReplayRange, error) {
+func (s subject) rangeOf(query api.ReplayQuery) (api.ReplayRange, error) {
 	r, from := s.recording, catalog.Cursor{Position: s.recording.Start}
 	if query.From != nil {
 		from = *query.From
 	}
 	if err := r.CheckCursor(from); err != nil {
-		return wire.ReplayRange{}, err
+		return api.ReplayRange{}, err
 	}
 	switch {
 	case from.Position < r.Start:
-		return wire.ReplayRange{}, fault.New(fault.Purged, "position %d is out of range: recording %d now starts at %d; go on from there",
+		return api.ReplayRange{}, fault.New(fault.Purged, "position %d is out of range: recording %d now starts at %d; go on from there",
 			from.Position, r.ID, r.Start).At(r.Start)
 	case from.Position > s.end:
-		return wire.ReplayRange{}, outOfRange(r, from.Position, s.end)
+		return api.ReplayRange{}, outOfRange(r, from.Position, s.end)
 	}
-	want := wire.ReplayRange{Recording: r.ID, Tag: r.Tag, From: r.CursorAt(from.Position), Until: s.end, AsOf: s.asOf, Mode: query.Mode}
+	want := api.ReplayRange{Recording: r.ID, Tag: r.Tag, From: r.CursorAt(from.Position), Until: s.end, AsOf: s.asOf, Mode: query.Mode}
 	if query.Follow {
 		want.Until = catalog.Unbounded
 	}
 	if err := narrowByTime(&want, r, query, s.end, s.locate); err != nil {
-		return wire.ReplayRange{}, err
+		return api.ReplayRange{}, err
 	}
 	return want, nil
 }
 
 // reaches reports whether a query's times take in any moment from oldest to newest.
-func reaches(query wire.ReplayQuery, oldest, newest batch.Time) bool {
+func reaches(query api.ReplayQuery, oldest, newest batch.Time) bool {
 	return (query.Since == nil || *query.Since <= newest) && (query.Before == nil || *query.Before > oldest)
 }
 
 const adviceOnPurged = "ask for a later time, or for what is left with --allow-purged"
 
-func checkNonePurged(c *catalog.Catalog, query wire.ReplayQuery) error {
+func checkNonePurged(c *catalog.Catalog, query api.ReplayQuery) error {
 	for _, stone := range c.Buried() {
 		if inScope(query, stone.Channel, stone.Stream) && !query.AllowPurged && reaches(query, stone.Oldest, stone.Newest) {
 			return fault.New(fault.Purged, "the time range reaches into purged recordings of channel %q, stream %d, which ended at %s; %s",
@@ -166,7 +166,7 @@ func checkNonePurged(c *catalog.Catalog, query wire.ReplayQuery) error {
 }
 
 // checkFrontIsThere refuses a time range that may take in messages below the recording's start.
-func (s subject) checkFrontIsThere(query wire.ReplayQuery) error {
+func (s subject) checkFrontIsThere(query api.ReplayQuery) error {
 	if !query.ByTime() || query.From != nil || query.AllowPurged {
 		return nil
 	}

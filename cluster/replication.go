@@ -16,7 +16,7 @@ import (
 )
 
 // replicate checks a request against the source and notes it in the catalog. A copier does the rest.
-func (e *epoch) replicate(r *http.Request, request api.Replicate) (out api.Replicating[model.Recording], err error) {
+func (e *epoch) replicate(r *http.Request, request api.Replicate) (out api.Replicating, err error) {
 	ctx := r.Context()
 	switch {
 	case (request.Recording == 0) == (request.Channel == ""):

@@ -10,9 +10,8 @@ import (
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
-	"github.com/tapedeck/tapedeck/cluster/internal/plane"
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
-	"github.com/tapedeck/tapedeck/consensus"
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
 )
 
 // settleLimit is how long a member may put off its report to get past a passing state.
@@ -25,8 +24,8 @@ type reportRequest struct {
 
 // report is what a member says of itself.
 type report struct {
-	plane.Report
-	Term      consensus.Term `json:"term"`
+	api.PlaneReport
+	Term      raftstate.Term `json:"term"`
 	Stopping  bool           `json:"stopping,omitempty"`
 	Version   string         `json:"version"`
 	Waited    time.Duration  `json:"waited"`
@@ -41,9 +40,9 @@ type report struct {
 
 func (m *member) report(ctx context.Context, request reportRequest) (report, error) {
 	began := time.Now()
-	out := report{Report: m.plane.Report(), Version: Version}
+	out := report{PlaneReport: m.plane.Report(), Version: Version}
 	for pause := time.Millisecond; request.Settle != 0 && time.Since(began) < settleLimit && (out.Index < request.Settle || out.Settling()) && wait.Sleep(ctx, pause); {
-		out.Report, out.Waited, pause = m.plane.Report(), time.Since(began), min(2*pause, 50*time.Millisecond)
+		out.PlaneReport, out.Waited, pause = m.plane.Report(), time.Since(began), min(2*pause, 50*time.Millisecond)
 	}
 	state := m.raft.State()
 	out.Term, out.Stopping = state.Term, m.stopping.Load()
@@ -106,6 +105,6 @@ func (found reports) current(id catalog.MemberID, index catalog.Index) bool {
 }
 
 func (found reports) holdsWhole(id catalog.MemberID, r *catalog.Recording) bool {
-	h, listed := find(found[id].out.Holdings, func(h plane.Holding) bool { return h.Recording == r.ID })
+	h, listed := find(found[id].out.Holdings, func(h api.Holding) bool { return h.Recording == r.ID })
 	return found.up(id) && (!listed || h.Held >= r.Stop && len(h.Damage) == 0)
 }

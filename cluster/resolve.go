@@ -12,12 +12,11 @@ import (
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
-	"github.com/tapedeck/tapedeck/cluster/internal/wire"
 )
 
 // resolveQuery turns a reader's query into exact positions. Only a confirmed leader knows what the
 // recordings are and where they end, so a member answers by itself only for a reader that accepts that.
-func (m *member) resolveQuery(ctx context.Context, query wire.ReplayQuery) (plan wire.ReplayPlan, err error) {
+func (m *member) resolveQuery(ctx context.Context, query api.ReplayQuery) (plan api.ReplayPlan, err error) {
 	const patience = 3 * leaderWait / 2
 	asking, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
@@ -45,28 +44,28 @@ func (m *member) resolveQuery(ctx context.Context, query wire.ReplayQuery) (plan
 
 // askLeaderToResolve sends a leader that reads only format 1 none of the fields that it would refuse.
 // Its answer has no tag, which tells the client that they were not heeded.
-func (m *member) askLeaderToResolve(ctx context.Context, query wire.ReplayQuery) (wire.ReplayPlan, error) {
+func (m *member) askLeaderToResolve(ctx context.Context, query api.ReplayQuery) (api.ReplayPlan, error) {
 	if m.store.Applied().Format() == catalog.Format1 {
 		e, leader, err := m.findLeader(ctx)
 		if err != nil {
-			return wire.ReplayPlan{}, err
+			return api.ReplayPlan{}, err
 		}
 		if e == nil {
 			hello, err := m.greet(ctx, leader)
 			if err != nil {
-				return wire.ReplayPlan{}, fault.From(err, fault.Unavailable)
+				return api.ReplayPlan{}, fault.From(err, fault.Unavailable)
 			}
 			if hello.MaxFormat == 0 {
 				query.Stream, query.Unambiguous, query.Chain, query.AllowPurged, query.Stale = nil, false, false, false, false
 			}
 		}
 	}
-	return askLeader[wire.ReplayPlan](ctx, m, api.ResolvePath, query)
+	return askLeader[api.ReplayPlan](ctx, m, api.ResolvePath, query)
 }
 
 // resolveBlocked serves a blocked recording as far as no loss can reach: its end is in doubt, but not
 // what the leader's catalog shows to be committed.
-func (m *member) resolveBlocked(ctx context.Context, query wire.ReplayQuery) (plan wire.ReplayPlan, bounded bool) {
+func (m *member) resolveBlocked(ctx context.Context, query api.ReplayQuery) (plan api.ReplayPlan, bounded bool) {
 	c, err := m.plane.Await(ctx, m.store.Applied().Index)
 	if err != nil {
 		return plan, false
@@ -82,7 +81,7 @@ func (m *member) resolveBlocked(ctx context.Context, query wire.ReplayQuery) (pl
 }
 
 // planAlone answers a query from this member's own files.
-func (m *member) planAlone(c *catalog.Catalog, query wire.ReplayQuery) (wire.ReplayPlan, error) {
+func (m *member) planAlone(c *catalog.Catalog, query api.ReplayQuery) (api.ReplayPlan, error) {
 	return planReplay(c, query, func(r *catalog.Recording) (subject, error) {
 		s, err := m.plane.Stream(r.ID)
 		if err != nil {
@@ -93,11 +92,11 @@ func (m *member) planAlone(c *catalog.Catalog, query wire.ReplayQuery) (wire.Rep
 	})
 }
 
-func (e *epoch) resolve(request *http.Request, query wire.ReplayQuery) (wire.ReplayPlan, error) {
+func (e *epoch) resolve(request *http.Request, query api.ReplayQuery) (api.ReplayPlan, error) {
 	ctx := request.Context()
 	c, err := e.confirm(ctx)
 	if err != nil {
-		return wire.ReplayPlan{}, err
+		return api.ReplayPlan{}, err
 	}
 	return planReplay(c, query, func(r *catalog.Recording) (subject, error) { return e.subject(ctx, r.ID, query.ByTime()) })
 }

@@ -34,7 +34,7 @@ func (e *epoch) setRetention(r *http.Request, request api.Retain) (model.Recordi
 }
 
 // previewRetention says what some limits would delete if they were set now.
-func (e *epoch) previewRetention(r *http.Request, _ api.None) (api.Expiry, error) {
+func (e *epoch) previewRetention(r *http.Request, _ api.None) (catalog.Range, error) {
 	p := parametersOf(r)
 	limit := func(name string) int64 { return int64(min(*cmp.Or(p.number(name), new(uint64)), math.MaxInt64)) }
 	limits := catalog.Retention{MaxBytes: limit("max_bytes"), MaxAge: time.Duration(limit("max_age_ns"))}
@@ -43,17 +43,17 @@ func (e *epoch) previewRetention(r *http.Request, _ api.None) (api.Expiry, error
 		_, err = e.confirm(r.Context())
 	}
 	if err != nil {
-		return api.Expiry{}, err
+		return catalog.Range{}, err
 	}
 	s, v, err := e.whole(r.Context(), id)
 	if err != nil {
-		return api.Expiry{}, err
+		return catalog.Range{}, err
 	}
 	start, err := e.retainedFrom(s, v, limits)
 	if err != nil {
-		return api.Expiry{}, fault.New(fault.Unavailable, "%v", err)
+		return catalog.Range{}, fault.New(fault.Unavailable, "%v", err)
 	}
-	return api.Expiry{First: v.Recording.Start, End: start}, nil
+	return catalog.Range{First: v.Recording.Start, End: start}, nil
 }
 
 // enforceRetention purges the segments that have outlived their recording's limits, and ends lapsed

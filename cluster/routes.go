@@ -16,7 +16,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/admission"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
-	"github.com/tapedeck/tapedeck/consensus"
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
 	"github.com/tapedeck/tapedeck/transport"
 )
 
@@ -89,7 +89,7 @@ func (m *member) routeTable() []route {
 		{post, api.PingPath, peerHandler(m.ping)},
 		{post, api.ExpectPath, peerHandler(m.expectLeadership)},
 		{post, api.SurveyPath, peerHandler(m.survey)},
-		{post, api.HoldPath, peerHandler(m.hold)},
+		{post, api.CopyUpToPath, peerHandler(m.hold)},
 		{post, api.ReportPath, peerHandler(m.report)},
 		{post, api.DigestPath, peerHandler(m.digest)},
 		{post, api.StagePath, peerHandler(m.stage)},
@@ -190,7 +190,7 @@ func led[In, Out any](m *member, serve func(*epoch, *http.Request, In) (Out, err
 
 // meantFor reports whether a request names this term, or none. A try that was held up on its way to
 // an earlier leader must not take effect after a later one has refused the retry.
-func meantFor(r *http.Request, term consensus.Term) bool {
+func meantFor(r *http.Request, term raftstate.Term) bool {
 	named := r.URL.Query().Get(api.TermParameter)
 	return named == "" || named == fmt.Sprint(term)
 }
@@ -262,15 +262,15 @@ func recordingID(r *http.Request) (catalog.RecordingID, error) {
 func (m *member) hello(r *http.Request, _ api.None) (api.Hello, error) {
 	const pollLimit = 100 * time.Millisecond
 	self := m.self()
-	hello := api.Hello{Cluster: self.Cluster, Member: self.Member, Members: []api.Member{}, MaxFormat: m.config.MaxFormat, Process: m.process}
+	hello := api.Hello{Cluster: self.Cluster, Member: self.Member, Members: []raftstate.Server{}, MaxFormat: m.config.MaxFormat, Process: m.process}
 	if !m.isReady() {
 		return hello, nil
 	}
 	after, err := strconv.ParseUint(r.URL.Query().Get("after"), 10, 64)
 	for timeout, waiting := time.After(pollLimit), true; waiting; {
 		changed, state := m.raft.Changed(), m.raft.State()
-		hello.Term, hello.Leader = api.Term(state.Term), state.Leader.ID
-		if err != nil || hello.Leader != "" && hello.Term > api.Term(after) {
+		hello.Term, hello.Leader = raftstate.Term(state.Term), state.Leader.ID
+		if err != nil || hello.Leader != "" && hello.Term > raftstate.Term(after) {
 			break
 		}
 		select {
@@ -280,7 +280,7 @@ func (m *member) hello(r *http.Request, _ api.None) (api.Hello, error) {
 		}
 	}
 	for _, s := range m.raft.Servers() {
-		hello.Members = append(hello.Members, api.Member(s))
+		hello.Members = append(hello.Members, raftstate.Server(s))
 	}
 	return hello, nil
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
-	"github.com/tapedeck/tapedeck/consensus"
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
 	"github.com/tapedeck/tapedeck/transport"
 )
 
@@ -74,7 +74,7 @@ func (m *member) announceMove(targets []transport.Target, request joinRequest) {
 func (m *member) noteMove(_ context.Context, request joinRequest) (api.None, error) {
 	err := checkAddress("advertise", request.Address)
 	if err == nil {
-		m.raft.NoteAddress(consensus.Server{ID: request.Member, Address: request.Address})
+		m.raft.NoteAddress(raftstate.Server{ID: request.Member, Address: request.Address})
 	}
 	return api.None{}, err
 }

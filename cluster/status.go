@@ -14,10 +14,9 @@ import (
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
-	"github.com/tapedeck/tapedeck/cluster/internal/plane"
 	"github.com/tapedeck/tapedeck/cluster/internal/takeover"
 	"github.com/tapedeck/tapedeck/cluster/model"
-	"github.com/tapedeck/tapedeck/consensus"
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
 )
 
 const (
@@ -49,7 +48,7 @@ func (m *member) status(r *http.Request, _ api.None) (model.Status, error) {
 		s.recordings = append(s.recordings, m.present(recording, s.leader.out.Blocked[recording.ID]))
 	}
 	if leader := s.leader.from; leader.ID != "" && slices.ContainsFunc(s.catalog.Recordings, (*catalog.Recording).Replicating) {
-		for a := range poll(ctx, m, []consensus.Server{leader}, peerTimeout, api.SourceViewsPath, m.ownSourceViews, api.None{}) {
+		for a := range poll(ctx, m, []raftstate.Server{leader}, peerTimeout, api.SourceViewsPath, m.ownSourceViews, api.None{}) {
 			s.sources = a.out
 		}
 	}
@@ -59,7 +58,7 @@ func (m *member) status(r *http.Request, _ api.None) (model.Status, error) {
 // snapshot is all that a status is made from.
 type snapshot struct {
 	cluster    catalog.ClusterID
-	servers    []consensus.Server
+	servers    []raftstate.Server
 	found      reports
 	refusals   map[catalog.MemberID]error
 	leader     answer[report] // zero if there is none
@@ -158,7 +157,7 @@ func (s *snapshot) status() model.Status {
 }
 
 func (s *snapshot) anyDiskFull() bool {
-	return slices.ContainsFunc(s.servers, func(server consensus.Server) bool { return s.found[server.ID].out.DiskFull })
+	return slices.ContainsFunc(s.servers, func(server raftstate.Server) bool { return s.found[server.ID].out.DiskFull })
 }
 
 func prefixed(prefix, text string) string {
@@ -191,7 +190,7 @@ func (s *snapshot) checkAvailable() bool {
 	return len(pending) == 0
 }
 
-func (s *snapshot) member(server consensus.Server) model.Member {
+func (s *snapshot) member(server raftstate.Server) model.Member {
 	name := server.ID.Name()
 	out := model.Member{Name: name, ID: server.ID, Address: server.Address, Role: model.RoleFollower, State: model.MemberDown}
 	if server.ID == s.leader.from.ID {
@@ -234,7 +233,7 @@ func (s *snapshot) excused(r report) bool {
 	if s.leader.from.ID == "" {
 		return r.CatchUp == nil
 	}
-	return r.Following && !slices.ContainsFunc(r.Holdings, func(h plane.Holding) bool {
+	return r.Following && !slices.ContainsFunc(r.Holdings, func(h api.Holding) bool {
 		recording, err := s.catalog.Recording(h.Recording)
 		return !h.Current && err == nil && (recording.Stopped || s.catalog.Running(recording))
 	})
@@ -250,7 +249,7 @@ func (s *snapshot) lag(r report) (lag uint64) {
 		lag += uint64(max(s.commits[h.Recording], h.Held) - h.Held)
 	}
 	for _, recording := range s.catalog.Recordings {
-		if r.Index < recording.FirstEntry() && !slices.ContainsFunc(r.Holdings, func(h plane.Holding) bool { return h.Recording == recording.ID }) {
+		if r.Index < recording.FirstEntry() && !slices.ContainsFunc(r.Holdings, func(h api.Holding) bool { return h.Recording == recording.ID }) {
 			lag += uint64(s.commits[recording.ID] - recording.Start)
 		}
 	}
@@ -297,7 +296,7 @@ func (s *snapshot) describeDoubts(out *model.Member, r report) {
 
 func (s *snapshot) damagedEverywhere(id catalog.RecordingID, at batch.Position) bool {
 	for _, a := range s.found {
-		if !slices.ContainsFunc(a.out.Holdings, func(h plane.Holding) bool {
+		if !slices.ContainsFunc(a.out.Holdings, func(h api.Holding) bool {
 			return h.Recording == id && (h.Held <= at || slices.Contains(h.Damage, at))
 		}) {
 			return false

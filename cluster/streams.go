@@ -131,7 +131,7 @@ func (m *member) servePeerReader(ctx context.Context, conn *transport.Conn) erro
 // openReplay is a replay that has been accepted.
 type openReplay struct {
 	stream  *plane.Stream
-	want    wire.ReplayRange
+	want    api.ReplayRange
 	verify  bool
 	release func() // gives its slot back early
 }
@@ -166,7 +166,7 @@ func (m *member) serveReplay(ctx context.Context, conn *transport.Conn, slots *a
 	return err
 }
 
-func (m *member) prepareReplay(ctx context.Context, open wire.ReplayOpen) (plan wire.ReplayPlan, s *plane.Stream, err error) {
+func (m *member) prepareReplay(ctx context.Context, open wire.ReplayOpen) (plan api.ReplayPlan, s *plane.Stream, err error) {
 	switch {
 	case open.Query != nil:
 		plan, err = m.resolveQuery(ctx, *open.Query)
@@ -199,7 +199,7 @@ func (m *member) prepareReplay(ctx context.Context, open wire.ReplayOpen) (plan 
 
 // awaitHistoryOf returns a catalog that is new enough to judge a range. A member that had not heard
 // of the reader's span would take it for a history that is gone.
-func (m *member) awaitHistoryOf(ctx context.Context, want wire.ReplayRange) (*catalog.Catalog, error) {
+func (m *member) awaitHistoryOf(ctx context.Context, want api.ReplayRange) (*catalog.Catalog, error) {
 	const lagsAtMost = 100 * time.Millisecond
 	entry := max(want.AsOf, want.Taken)
 	knowsOfIt := func() bool {
@@ -226,7 +226,7 @@ func (m *member) awaitHistoryOf(ctx context.Context, want wire.ReplayRange) (*ca
 }
 
 // errRangeUndone says, if it can, how much of the reader's history still stands.
-func errRangeUndone(c *catalog.Catalog, want wire.ReplayRange) error {
+func errRangeUndone(c *catalog.Catalog, want api.ReplayRange) error {
 	r, err := c.Recording(want.Recording)
 	if err != nil || r.CheckTag(want.Tag) != nil {
 		return catalog.ErrUndone(want.Recording)

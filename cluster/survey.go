@@ -9,9 +9,8 @@ import (
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
-	"github.com/tapedeck/tapedeck/cluster/internal/plane"
 	"github.com/tapedeck/tapedeck/cluster/internal/takeover"
-	"github.com/tapedeck/tapedeck/consensus"
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
 )
 
 const (
@@ -27,7 +26,7 @@ type asOf struct {
 	Index catalog.Index `json:"index"`
 }
 
-func (m *member) survey(ctx context.Context, request asOf) ([]plane.Holding, error) {
+func (m *member) survey(ctx context.Context, request asOf) ([]api.Holding, error) {
 	c, err := m.plane.Await(ctx, request.Index)
 	if err != nil {
 		return nil, err
@@ -36,7 +35,7 @@ func (m *member) survey(ctx context.Context, request asOf) ([]plane.Holding, err
 }
 
 // findings is what each member that answered a survey holds.
-type findings map[catalog.MemberID]map[catalog.RecordingID]plane.Holding
+type findings map[catalog.MemberID]map[catalog.RecordingID]api.Holding
 
 func (f findings) tails(id catalog.RecordingID) (tails []takeover.Tail) {
 	for member, holdings := range f {
@@ -48,7 +47,7 @@ func (f findings) tails(id catalog.RecordingID) (tails []takeover.Tail) {
 }
 
 // cover reports whether the leader and a majority of the voters have answered.
-func (f findings) cover(leader catalog.MemberID, voters []consensus.Server) bool {
+func (f findings) cover(leader catalog.MemberID, voters []raftstate.Server) bool {
 	answered := 0
 	for _, s := range voters {
 		if f[s.ID] != nil {
@@ -68,7 +67,7 @@ func (e *epoch) surveyMembers(pending []*catalog.Recording) findings {
 		if a.err != nil {
 			continue
 		}
-		found[a.from.ID] = map[catalog.RecordingID]plane.Holding{}
+		found[a.from.ID] = map[catalog.RecordingID]api.Holding{}
 		for _, h := range a.out {
 			found[a.from.ID][h.Recording] = h
 		}
@@ -96,7 +95,7 @@ func (f findings) inDoubt(r *catalog.Recording) bool {
 
 type holdRequest struct {
 	asOf
-	Wants []plane.Want `json:"wants"`
+	Wants []api.Want `json:"wants"`
 }
 
 func (m *member) hold(ctx context.Context, request holdRequest) ([]batch.Position, error) {
@@ -110,7 +109,7 @@ func (m *member) hold(ctx context.Context, request holdRequest) ([]batch.Positio
 
 // bringToMajority gives the members one turn to meet the wants. reached is how far each is known to
 // be for each want, and is updated. A want is met once this member and a majority have reached it.
-func (e *epoch) bringToMajority(ctx context.Context, members []consensus.Server, wants []plane.Want, reached []map[catalog.MemberID]batch.Position) (met []bool, progressed bool) {
+func (e *epoch) bringToMajority(ctx context.Context, members []raftstate.Server, wants []api.Want, reached []map[catalog.MemberID]batch.Position) (met []bool, progressed bool) {
 	met = make([]bool, len(wants))
 	allMet := func() bool {
 		for i, want := range wants {
@@ -135,7 +134,7 @@ func (e *epoch) bringToMajority(ctx context.Context, members []consensus.Server,
 			request.Wants, open = append(request.Wants, want), append(open, i)
 		}
 	}
-	for a := range poll(ctx, e.member, members, 3*holdTurn, api.HoldPath, e.hold, request) {
+	for a := range poll(ctx, e.member, members, 3*holdTurn, api.CopyUpToPath, e.hold, request) {
 		if a.err != nil || len(a.out) != len(open) {
 			continue
 		}
@@ -152,7 +151,7 @@ func (e *epoch) bringToMajority(ctx context.Context, members []consensus.Server,
 
 // secure returns once this member and a majority have synced a recording up to end.
 func (e *epoch) secure(ctx context.Context, id catalog.RecordingID, end batch.Position) error {
-	wants, reached := []plane.Want{{Recording: id, End: end, Synced: true}}, []map[catalog.MemberID]batch.Position{{}}
+	wants, reached := []api.Want{{Recording: id, End: end, Synced: true}}, []map[catalog.MemberID]batch.Position{{}}
 	for {
 		met, progressed := e.bringToMajority(ctx, e.quorum, wants, reached)
 		if met[0] {

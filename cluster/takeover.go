@@ -11,9 +11,9 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
-	"github.com/tapedeck/tapedeck/cluster/internal/plane"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/takeover"
-	"github.com/tapedeck/tapedeck/consensus"
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
 )
 
 const (
@@ -65,7 +65,7 @@ func (e *epoch) choose(pending []*catalog.Recording, found findings, progress ma
 	if !found.cover(e.id(), e.quorum) {
 		return nil
 	}
-	everyone := !slices.ContainsFunc(e.raft.Servers(), func(s consensus.Server) bool {
+	everyone := !slices.ContainsFunc(e.raft.Servers(), func(s raftstate.Server) bool {
 		return found[s.ID] == nil && (s.Voter || slices.ContainsFunc(pending, func(r *catalog.Recording) bool { return slices.Contains(r.LastSpan().Voters, s.ID) }))
 	})
 	unattended := everyone && e.config.OnPossibleLoss == ContinueOnLoss
@@ -134,7 +134,7 @@ func explainDoubt(r *catalog.Recording, tails []takeover.Tail) string {
 
 // betterLeader names a voter that has far less to copy than this member. A member that was handed
 // leadership keeps it, so that it cannot go round for ever.
-func (e *epoch) betterLeader(choices []choice, found findings) (best consensus.Server, exists bool) {
+func (e *epoch) betterLeader(choices []choice, found findings) (best raftstate.Server, exists bool) {
 	if handed := e.handedAt.Load(); handed != nil && time.Since(*handed) < time.Minute {
 		return best, false
 	}
@@ -164,17 +164,17 @@ func (e *epoch) betterLeader(choices []choice, found findings) (best consensus.S
 // startSpans has the targets copied, and starts the recordings that this member and a majority then
 // hold. It reports whether it got anywhere.
 func (e *epoch) startSpans(choices []choice, found findings) bool {
-	wants := make([]plane.Want, len(choices))
+	wants := make([]api.Want, len(choices))
 	reached := make([]map[catalog.MemberID]batch.Position, len(choices))
 	for i, c := range choices {
-		wants[i], reached[i] = plane.Want{Recording: c.recording.ID, End: c.target}, map[catalog.MemberID]batch.Position{}
+		wants[i], reached[i] = api.Want{Recording: c.recording.ID, End: c.target}, map[catalog.MemberID]batch.Position{}
 		for _, tail := range c.tails {
 			if reached[i][tail.Member] = tail.IntactEnd(c.recording); tail.End > c.recording.Start {
 				wants[i].Holders = append(wants[i].Holders, tail.Member)
 			}
 		}
 	}
-	answered := slices.DeleteFunc(slices.Clone(e.quorum), func(s consensus.Server) bool { return found[s.ID] == nil })
+	answered := slices.DeleteFunc(slices.Clone(e.quorum), func(s raftstate.Server) bool { return found[s.ID] == nil })
 	met, _ := e.bringToMajority(e.ctx, answered, wants, reached)
 	progressed := false
 	var starts []catalog.StartSpan

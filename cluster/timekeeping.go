@@ -7,7 +7,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
-	"github.com/tapedeck/tapedeck/consensus"
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
 )
 
 // maxSkew is how far a member's clock may be from the agreed time before status says so.
@@ -50,13 +50,13 @@ func (m *member) readClocks(ctx context.Context, enough func() bool) {
 	if len(voters) == 0 {
 		return // a newcomer that has yet to hear who they are
 	}
-	others := slices.DeleteFunc(voters, func(s consensus.Server) bool { return s.ID == m.id() })
+	others := slices.DeleteFunc(voters, func(s raftstate.Server) bool { return s.ID == m.id() })
 	ids := idsOf(others)
 	m.clock.Update(ids)
 	// A move is recorded only in an epoch, and opening one may need the time of the member that moved.
 	for _, s := range others {
 		if heard := m.raft.HeardAddress(s.ID); heard != "" && heard != s.Address {
-			others = append(others, consensus.Server{ID: s.ID, Address: heard})
+			others = append(others, raftstate.Server{ID: s.ID, Address: heard})
 		}
 	}
 	for a := range poll(ctx, m, others, peerTimeout, api.PingPath, m.ping, pingRequest{}) {

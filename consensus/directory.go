@@ -19,6 +19,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/archive/vfs"
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
 )
 
 func storePath(dir string) string { return filepath.Join(dir, "raft.db") }
@@ -26,10 +27,10 @@ func storePath(dir string) string { return filepath.Join(dir, "raft.db") }
 // Create makes durable Raft state in dir. The founders, all of them voters, are a new cluster's
 // first configuration; without any, the member waits to be added to one. A directory that already
 // holds Raft state is a fault.Conflict.
-func Create(fsys vfs.FS, dir string, founders []Server) error {
+func Create(fsys vfs.FS, dir string, founders raftstate.Servers) error {
 	founders = slices.Clone(founders)
 	for i := range founders {
-		if err := founders[i].check(); err != nil {
+		if err := checkServer(founders[i]); err != nil {
 			return err
 		}
 		founders[i].Voter = true
@@ -49,8 +50,8 @@ func Create(fsys vfs.FS, dir string, founders []Server) error {
 
 // Reseed makes Raft state in a fresh dir that is just the state machine's snapshot at index, with
 // self as the only voter. Terms start again at 1, so no former member may reach the new cluster.
-func Reseed(fsys vfs.FS, dir string, self Server, index catalog.Index, snapshot []byte) error {
-	if err := self.check(); err != nil {
+func Reseed(fsys vfs.FS, dir string, self raftstate.Server, index catalog.Index, snapshot []byte) error {
+	if err := checkServer(self); err != nil {
 		return err
 	}
 	self.Voter = true
@@ -59,7 +60,7 @@ func Reseed(fsys vfs.FS, dir string, self Server, index catalog.Index, snapshot 
 		if err := s.SetUint64([]byte(termKey), 1); err != nil {
 			return err
 		}
-		return s.saveSnapshot(snapshotHead{at, 1, membership{at, []Server{self}}}, snapshot)
+		return s.saveSnapshot(snapshotHead{at, 1, membership{at, raftstate.Servers{self}}}, snapshot)
 	})
 }
 

@@ -8,32 +8,13 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/vfs"
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
 )
-
-// LogEnd is where a Raft log ends.
-type LogEnd struct {
-	Term  Term          `json:"term"`
-	Index catalog.Index `json:"index"`
-}
-
-// Before reports whether a member with this log is less up to date than one with the other.
-func (e LogEnd) Before(other LogEnd) bool {
-	return e.Term < other.Term || e.Term == other.Term && e.Index < other.Index
-}
-
-// Memory is what a member's Raft state says of the elections and the log.
-type Memory struct {
-	Term Term   `json:"term"`
-	Log  LogEnd `json:"log"`
-}
-
-// Memory returns the part of the state that is stored.
-func (s State) Memory() Memory { return Memory{s.Term, LogEnd{s.LastTerm, s.LastIndex}} }
 
 // Stored is the Raft state of a directory that no node has open.
 type Stored struct {
-	Memory
-	Servers []Server
+	raftstate.Memory
+	Servers raftstate.Servers
 }
 
 // Inspect checks and reads a directory's state, and writes nothing. It fails as Open does.
@@ -43,11 +24,11 @@ func Inspect(fsys vfs.FS, dir string) (Stored, error) {
 		return Stored{}, err
 	}
 	index, term := s.last()
-	return Stored{Memory{Term(s.term.Load()), LogEnd{Term(term), catalog.Index(index)}}, s.servers()}, nil
+	return Stored{raftstate.Memory{raftstate.Term(s.term.Load()), raftstate.LogEnd{raftstate.Term(term), catalog.Index(index)}}, s.servers()}, nil
 }
 
 // forfeitVotes makes the store say that this member has voted in every term up to this one, for nobody.
-func (s *store) forfeitVotes(upTo Term) error {
+func (s *store) forfeitVotes(upTo raftstate.Term) error {
 	if upTo == 0 {
 		return nil
 	}
@@ -62,7 +43,7 @@ var errBelowFloor = errors.New("the candidate lacks entries that this member may
 
 // checkFloor refuses a candidate, this member included, whose log is behind Config.Floor.
 func (t *network) checkFloor(lastIndex, lastTerm uint64) error {
-	if (LogEnd{Term(lastTerm), catalog.Index(lastIndex)}).Before(t.node.config.Floor.Log) {
+	if (raftstate.LogEnd{raftstate.Term(lastTerm), catalog.Index(lastIndex)}).Before(t.node.config.Floor.Log) {
 		return errBelowFloor
 	}
 	return nil

@@ -5,10 +5,11 @@ import (
 	"testing"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
 )
 
 func TestAMemberWithAFloorVotesForNoShorterLog(t *testing.T) {
-	floors := map[catalog.MemberID]Memory{}
+	floors := map[catalog.MemberID]raftstate.Memory{}
 	r := newRig(t, 3, func(c *Config) { c.Floor = floors[c.Self.ID] })
 	r.commit(1)
 	r.settle()

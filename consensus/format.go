@@ -10,6 +10,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
 )
 
 // Everything stored is wrapped in one envelope. All numbers are little-endian.
@@ -78,7 +79,7 @@ type snapshotHead struct {
 // membership is a configuration and the index of the entry that made it.
 type membership struct {
 	since   uint64
-	servers []Server
+	servers raftstate.Servers
 }
 
 // The snapshot file:

@@ -18,6 +18,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/archive/vfs"
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -55,7 +56,7 @@ type journal struct {
 	restores int
 }
 
-func (j *journal) Apply(index catalog.Index, _ Term, command []byte) ([]byte, error) {
+func (j *journal) Apply(index catalog.Index, _ raftstate.Term, command []byte) ([]byte, error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if string(command) == "refuse" {
@@ -100,7 +101,7 @@ type rig struct {
 
 type member struct {
 	*Node
-	Server
+	raftstate.Server
 	dir     string
 	journal *journal
 	fatal   chan error
@@ -109,7 +110,7 @@ type member struct {
 
 func newRig(tb testing.TB, size int, adjust func(*Config)) *rig {
 	r := &rig{t: tb, adjust: adjust, links: map[net.Conn][2]catalog.MemberID{}}
-	var founders []Server
+	var founders raftstate.Servers
 	for range size {
 		founders = append(founders, r.add().Server)
 	}
@@ -166,7 +167,7 @@ func (r *rig) start(m *member) {
 	config := Config{
 		Dir: m.dir, Self: m.Server, Machine: m.journal, Log: zerolog.Nop(),
 		Fatal: func(err error) { m.fatal <- err },
-		Dial: func(ctx context.Context, to Server) (net.Conn, error) {
+		Dial: func(ctx context.Context, to raftstate.Server) (net.Conn, error) {
 			r.mu.Lock()
 			defer r.mu.Unlock()
 			if r.cut == m.ID || r.cut == to.ID {

@@ -7,13 +7,14 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
 )
 
 // StateMachine is what Raft replicates. Its methods are called one at a time.
 type StateMachine interface {
 	// Apply is called for every command in order, and for old ones again after a restart: the state
 	// machine skips those itself. An error is a refusal, and is handed to the proposer.
-	Apply(index catalog.Index, term Term, command []byte) (result []byte, err error)
+	Apply(index catalog.Index, term raftstate.Term, command []byte) (result []byte, err error)
 	// Snapshot returns the whole state, which may reflect a later index than Raft has applied.
 	Snapshot() ([]byte, error)
 	// Restore replaces the whole state, unless the snapshot is older than it. An error stops the node.
@@ -31,7 +32,7 @@ type outcome struct {
 }
 
 func (m machineAdapter) Apply(entry *raft.Log) any {
-	result, err := m.machine.Apply(catalog.Index(entry.Index), Term(entry.Term), entry.Data)
+	result, err := m.machine.Apply(catalog.Index(entry.Index), raftstate.Term(entry.Term), entry.Data)
 	return outcome{result, err}
 }
 

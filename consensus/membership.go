@@ -8,30 +8,31 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
 )
 
 // AddLearner adds a member that gets the log but has no vote. For a known id it changes the address
 // and keeps the vote. Like every change of membership, it returns once the change is committed, and
 // fails as Propose does.
-func (n *Node) AddLearner(ctx context.Context, s Server) error {
-	if err := s.check(); err != nil {
+func (n *Node) AddLearner(ctx context.Context, s raftstate.Server) error {
+	if err := checkServer(s); err != nil {
 		return err
 	}
 	return n.reconfigure(ctx, func(r *raft.Raft, timeout time.Duration) raft.Future {
-		return r.AddNonvoter(raft.ServerID(s.ID), s.raftAddress(), 0, timeout)
+		return r.AddNonvoter(raft.ServerID(s.ID), raftAddress(s), 0, timeout)
 	})
 }
 
 // Promote gives a learner a vote. The vote counts at once, so the learner should have caught up.
-func (n *Node) Promote(ctx context.Context, s Server) error {
-	if err := s.check(); err != nil {
+func (n *Node) Promote(ctx context.Context, s raftstate.Server) error {
+	if err := checkServer(s); err != nil {
 		return err
 	}
 	if _, err := n.member(s.ID); err != nil {
 		return err
 	}
 	return n.reconfigure(ctx, func(r *raft.Raft, timeout time.Duration) raft.Future {
-		return r.AddVoter(raft.ServerID(s.ID), s.raftAddress(), 0, timeout)
+		return r.AddVoter(raft.ServerID(s.ID), raftAddress(s), 0, timeout)
 	})
 }
 
@@ -53,7 +54,7 @@ func (n *Node) Remove(ctx context.Context, id catalog.MemberID) error {
 
 // NoteAddress has a member tried at s.Address when it does not answer at its configured one. Only a
 // leader can record a move, and its election may need the vote of the member that moved.
-func (n *Node) NoteAddress(s Server) {
+func (n *Node) NoteAddress(s raftstate.Server) {
 	if find(n.store.servers(), s.ID).ID != "" {
 		n.streams.noteAddress(s)
 	}
@@ -75,9 +76,9 @@ func (n *Node) reconfigure(ctx context.Context, submit func(*raft.Raft, time.Dur
 }
 
 // member looks id up in the leader's configuration.
-func (n *Node) member(id catalog.MemberID) (Server, error) {
+func (n *Node) member(id catalog.MemberID) (raftstate.Server, error) {
 	if err := n.mustLead(); err != nil {
-		return Server{}, err
+		return raftstate.Server{}, err
 	}
 	s := find(n.store.servers(), id)
 	if s.ID == "" {
@@ -88,7 +89,7 @@ func (n *Node) member(id catalog.MemberID) (Server, error) {
 
 // Transfer hands leadership to a voter, and returns nil once that voter is seen to lead. A voter
 // that is not keeping up is fault.Unavailable, and proposals were then never paused.
-func (n *Node) Transfer(ctx context.Context, to Server) error {
+func (n *Node) Transfer(ctx context.Context, to raftstate.Server) error {
 	to, err := n.member(to.ID)
 	switch {
 	case err != nil || to.ID == n.config.Self.ID:
@@ -100,7 +101,7 @@ func (n *Node) Transfer(ctx context.Context, to Server) error {
 		return err
 	}
 	if _, err := n.await(ctx, fault.OutcomeUnknown, func(r *raft.Raft, _ time.Duration) raft.Future {
-		return r.LeadershipTransferToServer(raft.ServerID(to.ID), to.raftAddress())
+		return r.LeadershipTransferToServer(raft.ServerID(to.ID), raftAddress(to))
 	}); err != nil {
 		return err
 	}
@@ -126,7 +127,7 @@ func (n *Node) Transfer(ctx context.Context, to Server) error {
 
 // awaitKeepingUp sees the member store a fresh entry. Raft refuses proposals during a transfer, and
 // a second transfer to a stuck member would never end.
-func (n *Node) awaitKeepingUp(ctx context.Context, s Server) error {
+func (n *Node) awaitKeepingUp(ctx context.Context, s raftstate.Server) error {
 	term := n.store.term.Load()
 	last, _ := n.store.last()
 	if err := n.Barrier(ctx); err != nil {

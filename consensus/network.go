@@ -74,7 +74,7 @@ func (t *network) AppendEntries(id raft.ServerID, to raft.ServerAddress, request
 		return err
 	}
 	err := t.whileLeading(request.Term, to, send)
-	if seat := find(t.node.store.servers(), serverAt(to).ID); err == nil && seat.ID != "" && seat.raftAddress() != to {
+	if seat := find(t.node.store.servers(), serverAt(to).ID); err == nil && seat.ID != "" && raftAddress(seat) != to {
 		// Raft is changing its record of this peer, and would read it without the lock after an answer.
 		return errMoved
 	}

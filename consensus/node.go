@@ -20,6 +20,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/archive/vfs"
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
 )
 
 const (
@@ -34,9 +35,9 @@ type Config struct {
 	FS vfs.FS
 	// Dir holds raft.db and snapshots/, made by Create or Reseed.
 	Dir  string
-	Self Server
+	Self raftstate.Server
 	// Dial connects to another member's Accept, and must check that it reached that very member.
-	Dial    func(ctx context.Context, to Server) (net.Conn, error)
+	Dial    func(ctx context.Context, to raftstate.Server) (net.Conn, error)
 	Machine StateMachine
 	// Timeout is the heartbeat, election and lease timeout. Zero means 250 ms.
 	Timeout time.Duration
@@ -45,7 +46,7 @@ type Config struct {
 	SnapshotEvery int
 	// Floor is for a directory that may have gone back in time, and is the most that it can have
 	// forgotten. The node votes in no term up to the floor's, and for no log behind the floor's.
-	Floor Memory
+	Floor raftstate.Memory
 	// Applied, if set, returns the newest entry that the state machine reflects, across restarts.
 	Applied func() catalog.Index
 	Log     zerolog.Logger
@@ -75,24 +76,13 @@ type Node struct {
 	changed   atomic.Pointer[chan struct{}]
 }
 
-// State is what a node knows of the election.
-type State struct {
-	Term    Term `json:"term"`
-	Leading bool `json:"leading"`
-	// Leader is zero if none is known.
-	Leader Server `json:"leader"`
-	// LastTerm and LastIndex are where the local log ends.
-	LastTerm  Term          `json:"last_term"`
-	LastIndex catalog.Index `json:"last_index"`
-}
-
 // Open checks the state in the directory and starts a node on it. It never creates state. A missing
 // or damaged file is fault.Damaged and one from a later release is fault.NewerFormat; either way
 // nothing is touched.
 func Open(config Config) (*Node, error) {
 	config.Timeout = cmp.Or(config.Timeout, defaultTimeout)
 	config.SnapshotEvery = cmp.Or(config.SnapshotEvery, defaultSnapshotEvery)
-	if err := config.Self.check(); err != nil {
+	if err := checkServer(config.Self); err != nil {
 		return nil, err
 	}
 	n := &Node{config: config, log: newLogger(config.Log), stopped: make(chan struct{}), committed: make(chan struct{}, 1)}
@@ -120,7 +110,7 @@ func Open(config Config) (*Node, error) {
 		_ = n.Close()
 		return nil, fmt.Errorf("start Raft in %s: %w", config.Dir, err)
 	}
-	voters := slices.DeleteFunc(n.Servers(), func(s Server) bool { return !s.Voter })
+	voters := slices.DeleteFunc(n.Servers(), func(s raftstate.Server) bool { return !s.Voter })
 	if len(voters) == 1 && voters[0].ID == config.Self.ID {
 		_ = n.Campaign() // if this fails, the timer does the same a little later
 	}
@@ -203,11 +193,11 @@ func (n *Node) fail(err error) {
 }
 
 // State never waits for Raft's main loop or the disk.
-func (n *Node) State() State {
+func (n *Node) State() raftstate.State {
 	r := n.raft.Load()
 	for {
 		term := n.store.term.Load()
-		state := State{Term: Term(term), Leading: r.State() == raft.Leader && n.ctx.Err() == nil}
+		state := raftstate.State{Term: raftstate.Term(term), Leading: r.State() == raft.Leader && n.ctx.Err() == nil}
 		address, _ := r.LeaderWithID()
 		if leader := serverAt(address); state.Leading {
 			state.Leader = n.config.Self
@@ -216,7 +206,7 @@ func (n *Node) State() State {
 		}
 		state.Leader.Voter = state.Leader.ID != ""
 		lastIndex, lastTerm := n.store.last()
-		state.LastIndex, state.LastTerm = catalog.Index(lastIndex), Term(lastTerm)
+		state.LastIndex, state.LastTerm = catalog.Index(lastIndex), raftstate.Term(lastTerm)
 		if n.store.term.Load() == term { // or the role may be another term's
 			return state
 		}
@@ -237,7 +227,7 @@ func (n *Node) notify() { close(*n.changed.Swap(new(make(chan struct{})))) }
 
 // Servers returns the newest configuration, which may be uncommitted unless a Barrier has followed
 // it. It never waits for the disk.
-func (n *Node) Servers() []Server { return slices.Clone(n.store.servers()) }
+func (n *Node) Servers() raftstate.Servers { return slices.Clone(n.store.servers()) }
 
 // Stalled is how long the oldest unfinished write to the store has been running. A leader whose disk
 // hangs keeps sending heartbeats, so only a watchdog can depose it.

@@ -17,6 +17,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/archive/vfs"
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
 )
 
 // patient rules out elections by timer, so that a test sees only those that it asks for.
@@ -28,7 +29,7 @@ func TestElectionAndRestart(t *testing.T) {
 	r.converge()
 	first := r.leader()
 	follower := r.others(first)[0]
-	if state := follower.State(); state.Leading || state.Leader != (Server{first.ID, first.Address, true}) ||
+	if state := follower.State(); state.Leading || state.Leader != (raftstate.Server{first.ID, first.Address, true}) ||
 		state.Term != first.State().Term || state.LastTerm != state.Term || state.LastIndex < 5 {
 		t.Fatalf("a follower's state is %+v", state)
 	}
@@ -159,7 +160,7 @@ func TestMembership(t *testing.T) {
 	joiner := r.add()
 	must(t, Create(vfs.OS(), joiner.dir, nil))
 	r.start(joiner)
-	wantServers := func(want ...Server) {
+	wantServers := func(want ...raftstate.Server) {
 		t.Helper()
 		for changed := joiner.Changed(); !slices.Equal(joiner.Servers(), want); changed = joiner.Changed() {
 			select {
@@ -169,7 +170,7 @@ func TestMembership(t *testing.T) {
 			}
 		}
 	}
-	voter := func(m *member) Server { return Server{m.ID, m.Address, true} }
+	voter := func(m *member) raftstate.Server { return raftstate.Server{m.ID, m.Address, true} }
 	wantError(t, first.Promote(ctx, joiner.Server), fault.NotFound)
 	must(t, first.AddLearner(ctx, joiner.Server))
 	wantServers(voter(first), joiner.Server)
@@ -224,7 +225,7 @@ func TestAFrozenPeerHoldsUpNothing(t *testing.T) {
 	r := newRig(t, 2, patient)
 	a, b := r.members[0], r.members[1]
 	must(t, a.Campaign())
-	third := Server{ID: "frozen.ab", Address: frozen.Addr().String()}
+	third := raftstate.Server{ID: "frozen.ab", Address: frozen.Addr().String()}
 	must(t, r.leader().AddLearner(t.Context(), third))
 	must(t, a.Promote(t.Context(), third))
 	r.stop(a)

@@ -8,19 +8,10 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
 )
 
-// Term is a Raft term.
-type Term uint64
-
-// Server is a member as Raft's configuration knows it.
-type Server struct {
-	ID      catalog.MemberID `json:"id"`
-	Address string           `json:"address"`
-	Voter   bool             `json:"voter"`
-}
-
-func (s Server) check() error {
+func checkServer(s raftstate.Server) error {
 	if s.ID == "" || s.Address == "" || strings.Contains(s.Address, "@") {
 		return fault.New(fault.Invalid, "member %q at %q needs an id, and an address without \"@\"", s.ID, s.Address)
 	}
@@ -29,20 +20,20 @@ func (s Server) check() error {
 
 // raftAddress includes the id, because Raft refuses an address that is used twice, as a wiped
 // member's is, and tells the dialer nothing but the address.
-func (s Server) raftAddress() raft.ServerAddress {
+func raftAddress(s raftstate.Server) raft.ServerAddress {
 	return raft.ServerAddress(string(s.ID) + "@" + s.Address)
 }
 
-func serverAt(address raft.ServerAddress) Server {
+func serverAt(address raft.ServerAddress) raftstate.Server {
 	at := strings.LastIndexByte(string(address), '@')
 	if at < 0 {
-		return Server{}
+		return raftstate.Server{}
 	}
-	return Server{ID: catalog.MemberID(address[:at]), Address: string(address[at+1:])}
+	return raftstate.Server{ID: catalog.MemberID(address[:at]), Address: string(address[at+1:])}
 }
 
-func serversOf(configuration raft.Configuration) []Server {
-	var servers []Server
+func serversOf(configuration raft.Configuration) raftstate.Servers {
+	var servers raftstate.Servers
 	for _, s := range configuration.Servers {
 		server := serverAt(s.Address)
 		server.Voter = s.Suffrage == raft.Voter
@@ -51,9 +42,9 @@ func serversOf(configuration raft.Configuration) []Server {
 	return servers
 }
 
-func configurationOf(servers []Server) (configuration raft.Configuration) {
+func configurationOf(servers raftstate.Servers) (configuration raft.Configuration) {
 	for _, s := range servers {
-		server := raft.Server{Suffrage: raft.Nonvoter, ID: raft.ServerID(s.ID), Address: s.raftAddress()}
+		server := raft.Server{Suffrage: raft.Nonvoter, ID: raft.ServerID(s.ID), Address: raftAddress(s)}
 		if s.Voter {
 			server.Suffrage = raft.Voter
 		}
@@ -63,9 +54,9 @@ func configurationOf(servers []Server) (configuration raft.Configuration) {
 }
 
 // find returns the zero Server if id is not there.
-func find(servers []Server, id catalog.MemberID) Server {
-	if i := slices.IndexFunc(servers, func(s Server) bool { return s.ID == id }); i >= 0 {
+func find(servers raftstate.Servers, id catalog.MemberID) raftstate.Server {
+	if i := slices.IndexFunc(servers, func(s raftstate.Server) bool { return s.ID == id }); i >= 0 {
 		return servers[i]
 	}
-	return Server{}
+	return raftstate.Server{}
 }

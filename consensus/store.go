@@ -15,6 +15,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/archive/vfs"
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
 )
 
 // The stable values. All are written when the store is made, so a missing one is damage.
@@ -93,7 +94,7 @@ func (s *store) stalled() time.Duration {
 }
 
 // servers returns the newest configuration, which must not be modified.
-func (s *store) servers() []Server {
+func (s *store) servers() raftstate.Servers {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if n := len(s.memberships); n > 0 && s.memberships[n-1].since > s.snapshot.index {

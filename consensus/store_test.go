@@ -18,9 +18,10 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/archive/vfs"
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
 )
 
-var lone = Server{ID: "n1.ab", Address: "h:1", Voter: true}
+var lone = raftstate.Server{ID: "n1.ab", Address: "h:1", Voter: true}
 
 func acceptSnapshot([]byte) error { return nil }
 
@@ -28,7 +29,7 @@ func acceptSnapshot([]byte) error { return nil }
 func filled(t testing.TB) *store {
 	t.Helper()
 	dir := t.TempDir()
-	must(t, Create(vfs.OS(), dir, []Server{lone}))
+	must(t, Create(vfs.OS(), dir, raftstate.Servers{lone}))
 	s, err := openStore(vfs.OS(), dir, acceptSnapshot)
 	must(t, err)
 	t.Cleanup(func() { _ = s.bolt.Close() })
@@ -38,7 +39,7 @@ func filled(t testing.TB) *store {
 	for index := uint64(2); index <= 60; index++ {
 		must(t, s.StoreLog(&raft.Log{Index: index, Term: 3, Type: raft.LogType(index % 2), Data: bytes.Repeat([]byte("x"), int(index))}))
 	}
-	must(t, s.saveSnapshot(snapshotHead{10, 3, membership{1, []Server{lone}}}, []byte("{}")))
+	must(t, s.saveSnapshot(snapshotHead{10, 3, membership{1, raftstate.Servers{lone}}}, []byte("{}")))
 	must(t, s.DeleteRange(1, 4))
 	return s
 }
@@ -108,7 +109,7 @@ func TestGoldenBytes(t *testing.T) {
 	s := filled(t)
 	term, err := s.bolt.Get([]byte(termKey))
 	must(t, err)
-	head := snapshotHead{7, 3, membership{1, []Server{lone}}}
+	head := snapshotHead{7, 3, membership{1, raftstate.Servers{lone}}}
 	snapshot := encodeSnapshot(head, []byte("state"))
 	for want, got := range map[string][]byte{
 		"d353ad4b01636d64":           sealEntry(&raft.Log{Index: 7, Term: 3, Type: raft.LogCommand, Data: []byte("cmd")}).Data,

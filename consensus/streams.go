@@ -9,14 +9,15 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
 )
 
 // streams is Raft's stream layer. Every connection is closed when ctx ends, which is what keeps a
 // frozen peer from holding up a shutdown.
 type streams struct {
 	ctx         context.Context
-	self        Server
-	dial        func(context.Context, Server) (net.Conn, error)
+	self        raftstate.Server
+	dial        func(context.Context, raftstate.Server) (net.Conn, error)
 	dialTimeout time.Duration
 	inbound     chan net.Conn
 
@@ -38,14 +39,14 @@ func (s *streams) Dial(address raft.ServerAddress, _ time.Duration) (net.Conn, e
 	heard := s.heard[to.ID]
 	s.mu.Unlock()
 	if heard != "" && heard != to.Address {
-		if conn, err := s.dialOnce(Server{ID: to.ID, Address: heard}); err == nil {
+		if conn, err := s.dialOnce(raftstate.Server{ID: to.ID, Address: heard}); err == nil {
 			return conn, nil
 		}
 	}
 	return nil, dialError{err}
 }
 
-func (s *streams) dialOnce(to Server) (net.Conn, error) {
+func (s *streams) dialOnce(to raftstate.Server) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(s.ctx, s.dialTimeout)
 	defer cancel()
 	conn, err := s.dial(ctx, to)
@@ -55,7 +56,7 @@ func (s *streams) dialOnce(to Server) (net.Conn, error) {
 	return s.own(conn), nil
 }
 
-func (s *streams) noteAddress(member Server) {
+func (s *streams) noteAddress(member raftstate.Server) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.heard[member.ID] = member.Address
@@ -82,7 +83,7 @@ func (s *streams) Accept() (net.Conn, error) {
 
 func (*streams) Close() error { return nil }
 
-func (s *streams) Addr() net.Addr { return streamAddress(s.self.raftAddress()) }
+func (s *streams) Addr() net.Addr { return streamAddress(raftAddress(s.self)) }
 
 type streamAddress string
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
 	"github.com/tapedeck/tapedeck/transport"
 )
 
@@ -38,7 +39,7 @@ func get[Out any](ctx context.Context, c *Client, path string) (out Out, err err
 func post[Out, In any](ctx context.Context, c *Client, path string, in In) (out Out, err error) {
 	uncertain := false
 	var last error
-	var lastTerm, uncertainTerm api.Term
+	var lastTerm, uncertainTerm raftstate.Term
 	err = c.withLeader(ctx, c.timeout, func(ctx context.Context, to leader) (err error) {
 		out, err = call[Out](ctx, c, to, http.MethodPost, fmt.Sprintf("%s?%s=%d", path, api.TermParameter, to.term), in)
 		refusal, answered := errors.AsType[*Error](err)

@@ -11,6 +11,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
 	"github.com/tapedeck/tapedeck/transport"
 )
 
@@ -24,7 +25,7 @@ var (
 
 type leader struct {
 	transport.Target
-	term api.Term
+	term raftstate.Term
 }
 
 // directory tracks who the members are and which one leads.
@@ -37,10 +38,10 @@ type directory struct {
 
 	mu      sync.Mutex
 	cluster catalog.ClusterID
-	members []api.Member
+	members []raftstate.Server
 	// reached is the seed at which a member answered. It may work where the member's own address does not.
 	reached map[catalog.MemberID]string
-	terms   map[catalog.MemberID]api.Term // that each member last gave with a leader
+	terms   map[catalog.MemberID]raftstate.Term // that each member last gave with a leader
 	leader  leader
 	round   *round
 	stale   *time.Timer // nil before the first round
@@ -50,7 +51,7 @@ func newDirectory(dialer *transport.Dialer, seeds []string) *directory {
 	ctx, cancel := context.WithCancel(context.Background())
 	return &directory{
 		dialer: dialer, seeds: slices.Clone(seeds), ctx: ctx, cancel: cancel,
-		reached: map[catalog.MemberID]string{}, terms: map[catalog.MemberID]api.Term{},
+		reached: map[catalog.MemberID]string{}, terms: map[catalog.MemberID]raftstate.Term{},
 	}
 }
 
@@ -123,7 +124,7 @@ func (d *directory) targets() []transport.Target {
 // target says how to reach a member. The caller holds mu.
 func (d *directory) target(id catalog.MemberID) transport.Target {
 	address, reached := d.reached[id]
-	if at := slices.IndexFunc(d.members, func(m api.Member) bool { return m.ID == id }); !reached && at >= 0 {
+	if at := slices.IndexFunc(d.members, func(m raftstate.Server) bool { return m.ID == id }); !reached && at >= 0 {
 		address = d.members[at].Address
 	}
 	return transport.Target{Address: address, Identity: transport.Identity{Cluster: d.cluster, Member: id}}

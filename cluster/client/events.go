@@ -30,7 +30,7 @@ type Events struct {
 
 // Events subscribes. Every change that begins after it has returned will be seen.
 func (c *Client) Events(ctx context.Context, options EventOptions) (*Events, error) {
-	now, err := get[api.Events[Event]](ctx, c, fmt.Sprintf("%s?progress=%t", api.EventsPath, options.Progress > 0))
+	now, err := get[api.Events](ctx, c, fmt.Sprintf("%s?progress=%t", api.EventsPath, options.Progress > 0))
 	if err != nil {
 		return nil, err
 	}
@@ -64,7 +64,7 @@ func (e *Events) fetch(ctx context.Context) error {
 		wait, progress = max(left, 0), true
 	}
 	path := fmt.Sprintf("%s?after=%d&wait=%dms&progress=%t", api.EventsPath, e.last, wait.Milliseconds(), progress)
-	found, err := await[api.Events[Event]](ctx, e.client, wait, http.MethodGet, path, api.None{})
+	found, err := await[api.Events](ctx, e.client, wait, http.MethodGet, path, api.None{})
 	if err != nil {
 		return err
 	}

@@ -7,7 +7,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
-	"github.com/tapedeck/tapedeck/cluster/internal/wire"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
 )
 
 // Name is a recording as a user writes it: an id, or a channel's name.
@@ -70,7 +70,7 @@ func (c *Client) ReplayName(ctx context.Context, name Name, options ReplayOption
 	if err != nil {
 		return nil, err
 	}
-	query := wire.ReplayQuery{Recording: id, Stream: name.Stream, Unambiguous: id != 0 && !name.ByID}
+	query := api.ReplayQuery{Recording: id, Stream: name.Stream, Unambiguous: id != 0 && !name.ByID}
 	if id == 0 {
 		query.Channel = name.Text
 	}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
 )
 
 // TransferLeader hands leadership to the named member, or to the best follower if name is empty.
@@ -41,7 +42,7 @@ func (c *Client) ReplaceMember(ctx context.Context, old, with string) error {
 
 func (c *Client) change(ctx context.Context, path string, request api.Named) error {
 	const pollEvery = 50 * time.Millisecond
-	leaving, err := post[api.Member](ctx, c, path, request)
+	leaving, err := post[raftstate.Server](ctx, c, path, request)
 	if err != nil {
 		return err
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/wire"
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
 	"github.com/tapedeck/tapedeck/replay"
 	"github.com/tapedeck/tapedeck/transport"
 )
@@ -48,8 +49,8 @@ type ReplayOptions struct {
 type Reader struct {
 	client     *Client
 	member     string
-	bounds     wire.ReplayRange
-	then       []wire.ReplayRange // the ranges after bounds
+	bounds     api.ReplayRange
+	then       []api.ReplayRange // the ranges after bounds
 	recordings []RecordingID
 	stale      bool
 	merge      *replay.Merge
@@ -64,7 +65,7 @@ type Reader struct {
 
 // Replay opens a reader on a recording. ctx bounds only that. Close the reader after use.
 func (c *Client) Replay(ctx context.Context, id RecordingID, options ReplayOptions) (*Reader, error) {
-	return c.replay(ctx, wire.ReplayQuery{Recording: id}, options)
+	return c.replay(ctx, api.ReplayQuery{Recording: id}, options)
 }
 
 // ReplayChannel is Replay on the recording that a channel's name means: see Name. With Since or Until,
@@ -73,13 +74,13 @@ func (c *Client) ReplayChannel(ctx context.Context, channel string, options Repl
 	return c.ReplayName(ctx, Name{Text: channel, ByName: true}, options)
 }
 
-func (o ReplayOptions) fill(query *wire.ReplayQuery) error {
+func (o ReplayOptions) fill(query *api.ReplayQuery) error {
 	if !o.Since.IsZero() && !o.Until.IsZero() && o.Until.Before(o.Since) {
 		return fault.New(fault.Invalid, "the replay would end at %s, before it begins at %s; swap the two",
 			o.Until.Format(time.RFC3339Nano), o.Since.Format(time.RFC3339Nano))
 	}
 	query.From, query.Length, query.AllowPurged, query.Stale = o.From, o.Length, o.AllowPurged, o.Stale
-	query.Mode = wire.Mode{Follow: o.Follow, ThroughStops: o.ThroughStops}
+	query.Mode = api.Mode{Follow: o.Follow, ThroughStops: o.ThroughStops}
 	if !o.Since.IsZero() {
 		query.Since = new(wire.TimeOf(o.Since))
 	}
@@ -89,7 +90,7 @@ func (o ReplayOptions) fill(query *wire.ReplayQuery) error {
 	return nil
 }
 
-func (c *Client) replay(ctx context.Context, query wire.ReplayQuery, options ReplayOptions) (*Reader, error) {
+func (c *Client) replay(ctx context.Context, query api.ReplayQuery, options ReplayOptions) (*Reader, error) {
 	if err := options.fill(&query); err != nil {
 		return nil, err
 	}
@@ -98,7 +99,7 @@ func (c *Client) replay(ctx context.Context, query wire.ReplayQuery, options Rep
 	limited, cancel := context.WithTimeout(ctx, c.timeout)
 	defer cancel()
 	var cause error
-	for after := api.Term(0); limited.Err() == nil; after = c.directory.current().term {
+	for after := raftstate.Term(0); limited.Err() == nil; after = c.directory.current().term {
 		err := r.open(limited, query, after)
 		if err == nil {
 			return r, nil
@@ -117,7 +118,7 @@ func (c *Client) replay(ctx context.Context, query wire.ReplayQuery, options Rep
 }
 
 // open puts the query to each member in turn. It is ErrLimit only if all that answer are full.
-func (r *Reader) open(ctx context.Context, query wire.ReplayQuery, after api.Term) error {
+func (r *Reader) open(ctx context.Context, query api.ReplayQuery, after raftstate.Term) error {
 	// A member may wait this long for a leader before it answers from what it knows.
 	const answerLimit = 3 * time.Second
 	targets, cause := r.targets(ctx, after)
@@ -148,7 +149,7 @@ func (r *Reader) open(ctx context.Context, query wire.ReplayQuery, after api.Ter
 	return cause
 }
 
-func (r *Reader) checkPlan(ctx context.Context, query wire.ReplayQuery, plan wire.ReplayPlan, from catalog.MemberID) error {
+func (r *Reader) checkPlan(ctx context.Context, query api.ReplayQuery, plan api.ReplayPlan, from catalog.MemberID) error {
 	switch {
 	case plan.Unconfirmed && (!query.Stale || r.client.leaderCanResolve(ctx, plan.Recording)):
 		return fault.New(fault.Unavailable, "%s is cut off from the leader", from.Name())
@@ -158,7 +159,7 @@ func (r *Reader) checkPlan(ctx context.Context, query wire.ReplayQuery, plan wir
 	return nil
 }
 
-func (r *Reader) adopt(plan wire.ReplayPlan) {
+func (r *Reader) adopt(plan api.ReplayPlan) {
 	r.bounds, r.cursor, r.then, r.stale = plan.ReplayRange, plan.From, plan.Then, plan.Unconfirmed
 	r.recordings = []RecordingID{plan.Recording}
 	for _, later := range plan.Then {
@@ -175,7 +176,7 @@ func (r *Reader) nextRecording() {
 }
 
 // targets lists the members to read from, best first.
-func (r *Reader) targets(ctx context.Context, after api.Term) ([]transport.Target, error) {
+func (r *Reader) targets(ctx context.Context, after raftstate.Term) ([]transport.Target, error) {
 	directory := r.client.directory
 	answered, err := directory.askAll(ctx, after)
 	if err != nil {
@@ -305,7 +306,7 @@ func (r *Reader) beginBatch() error {
 	}
 	h := batch.Batch(r.piece.Data).Header()
 	r.body, r.piece.Data = batch.Batch(r.piece.Data[:h.Size]).Body(), r.piece.Data[h.Size:]
-	if r.bounds.Pending != (wire.Pending{}) {
+	if r.bounds.Pending != (api.Pending{}) {
 		r.applyPending(h)
 	}
 	r.message.Position, r.message.Sequence, r.message.Time = h.First, h.Sequence, h.Time.Std()

@@ -42,7 +42,7 @@ func (c *Client) Replicate(ctx context.Context, options ReplicateOptions) (Recor
 	if err := checkText("channel", options.Channel); err != nil {
 		return Recording{}, err
 	}
-	begun, err := post[api.Replicating[Recording]](ctx, c, api.ReplicationsPath, api.Replicate{
+	begun, err := post[api.Replicating](ctx, c, api.ReplicationsPath, api.Replicate{
 		Once: api.NewOnce(), Source: options.Source, Recording: options.Recording, Channel: options.Channel,
 		Stream: options.Stream, Unambiguous: options.Unambiguous,
 		Into: options.Into, New: options.New, Until: options.Until, Follow: options.Follow, ThroughStops: options.ThroughStops,

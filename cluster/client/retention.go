@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 )
 
@@ -36,7 +37,7 @@ func (c *Client) Release(ctx context.Context, id RecordingID, name string) (Reco
 // WouldExpire returns the positions that some limits would delete at once, and changes nothing.
 func (c *Client) WouldExpire(ctx context.Context, id RecordingID, limits Retention) (Range, error) {
 	path := fmt.Sprintf("%s?max_bytes=%d&max_age_ns=%d", api.For(api.RetentionPath, id), limits.MaxBytes, limits.MaxAge)
-	expiry, err := get[api.Expiry](ctx, c, path)
+	expiry, err := get[catalog.Range](ctx, c, path)
 	return Range(expiry), err
 }
 

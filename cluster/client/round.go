@@ -12,6 +12,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
 	"github.com/tapedeck/tapedeck/transport"
 )
 
@@ -47,13 +48,13 @@ func isAmong(members []transport.Target, wanted transport.Target) bool {
 }
 
 // ask returns the members that answer a round, as soon as one names a leader.
-func (d *directory) ask(ctx context.Context, after api.Term) ([]transport.Target, error) {
+func (d *directory) ask(ctx context.Context, after raftstate.Term) ([]transport.Target, error) {
 	r := d.begin(after)
 	return r.await(ctx, &r.early)
 }
 
 // askAll is ask with a moment for the other answers.
-func (d *directory) askAll(ctx context.Context, after api.Term) ([]transport.Target, error) {
+func (d *directory) askAll(ctx context.Context, after raftstate.Term) ([]transport.Target, error) {
 	r := d.begin(after)
 	return r.await(ctx, &r.all)
 }
@@ -71,7 +72,7 @@ func (r *round) await(ctx context.Context, wanted *answers) ([]transport.Target,
 func (d *directory) refresh() { d.begin(0) }
 
 // begin returns the round that is under way, starting one if need be.
-func (d *directory) begin(after api.Term) *round {
+func (d *directory) begin(after raftstate.Term) *round {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.ctx.Err() != nil {
@@ -102,7 +103,7 @@ func (g greeting) target() transport.Target {
 	return transport.Target{Address: g.address, Identity: transport.Identity{Cluster: g.hello.Cluster, Member: g.hello.Member}}
 }
 
-func (d *directory) run(r *round, targets []transport.Target, after api.Term) {
+func (d *directory) run(r *round, targets []transport.Target, after raftstate.Term) {
 	greetings := make(chan greeting, len(targets))
 	var first *firstRound
 	if targets[0].Cluster == "" {

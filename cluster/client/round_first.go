@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/tapedeck/tapedeck/archive/fault"
-	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
 	"github.com/tapedeck/tapedeck/transport"
 )
 
@@ -47,7 +47,7 @@ func (d *directory) chooseCluster(f *firstRound) (heard []greeting, err error) {
 	var forMembers, forStrangers <-chan time.Time
 	graceOver := false
 	unlisted := func(address string) bool {
-		return !slices.ContainsFunc(first.hello.Members, func(m api.Member) bool { return m.Address == address })
+		return !slices.ContainsFunc(first.hello.Members, func(m raftstate.Server) bool { return m.Address == address })
 	}
 	for len(f.silent) > 0 && (!graceOver || slices.ContainsFunc(f.silent, unlisted)) {
 		select {

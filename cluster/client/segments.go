@@ -33,7 +33,7 @@ func (c *Client) DeleteDetachedSegments(ctx context.Context, id RecordingID) (Re
 // segment that is missing (ErrNotFound), foreign (ErrConflict) or ErrDamaged changes nothing.
 func (c *Client) AttachSegments(ctx context.Context, id RecordingID, from *Position) (Recording, error) {
 	for request := (api.At{Once: api.NewOnce(), Position: from}); ; {
-		turn, err := post[api.Attaching[Recording]](ctx, c, api.For(api.AttachPath, id), request)
+		turn, err := post[api.Attaching](ctx, c, api.For(api.AttachPath, id), request)
 		if err != nil || !turn.Unfinished {
 			return turn.Recording, err
 		}

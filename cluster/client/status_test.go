@@ -9,6 +9,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
 	"github.com/tapedeck/tapedeck/transport"
 )
 
@@ -27,7 +28,7 @@ func TestStatusOutlivesTheMemberThatAnsweredFirst(t *testing.T) {
 		if r.URL.Path != api.HelloPath {
 			panic(http.ErrAbortHandler)
 		}
-		members := []api.Member{{ID: "n1.a", Address: r.Host}, {ID: "n2.a", Address: staying}}
+		members := []raftstate.Server{{ID: "n1.a", Address: r.Host}, {ID: "n2.a", Address: staying}}
 		_ = json.NewEncoder(w).Encode(api.Hello{Cluster: "c", Member: "n1.a", Term: 1, Leader: "n2.a", Members: members})
 	})
 	c := must(client.New([]string{leaving}, client.Options{}))

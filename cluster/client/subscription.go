@@ -9,7 +9,6 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
-	"github.com/tapedeck/tapedeck/cluster/internal/wire"
 	"github.com/tapedeck/tapedeck/replay"
 )
 
@@ -23,7 +22,7 @@ type SendOptions struct {
 // Send asks for a replay that another process takes with Receive. The range is fixed now, and the
 // replay waits in the catalog until it is finished or stopped.
 func (c *Client) Send(ctx context.Context, id RecordingID, subscription string, options SendOptions) (Replay, error) {
-	request := api.Deliver[wire.ReplayQuery]{Once: api.NewOnce(), Subscription: subscription, Query: wire.ReplayQuery{Recording: id}, Bound: options.Bound}
+	request := api.Deliver{Once: api.NewOnce(), Subscription: subscription, Query: api.ReplayQuery{Recording: id}, Bound: options.Bound}
 	if options.Stale {
 		return Replay{}, fault.New(fault.Invalid, "a replay to a subscription needs a leader, so it cannot be stale")
 	}
@@ -57,13 +56,13 @@ func (c *Client) Receive(ctx context.Context, subscription string) (*Delivery, e
 	}
 	for {
 		request := api.Take{Once: api.NewOnce(), Subscription: subscription}
-		taken, err := await[api.Taken[wire.ReplayRange]](ctx, c, time.Second, http.MethodPost, api.TakePath, request)
+		taken, err := await[api.Taken](ctx, c, time.Second, http.MethodPost, api.TakePath, request)
 		if err != nil {
 			return nil, err
 		}
 		if want := taken.Range; want != nil {
 			r := &Reader{client: c}
-			r.adopt(wire.ReplayPlan{ReplayRange: *want})
+			r.adopt(api.ReplayPlan{ReplayRange: *want})
 			r.merge = replay.New(replay.Config{From: r.cursor, Sources: r.sources, Timeout: c.timeout})
 			return &Delivery{r, ReplayID(fmt.Sprint(want.Delivery))}, nil
 		}

@@ -1,5 +1,5 @@
 // Package api is the control API's paths and request bodies, shared by members and the Go client.
-// The answers that users see are the client's own types.
+// It also has the bodies of the calls between members. The answers that users see are in package model.
 package api
 
 import (
@@ -10,6 +10,8 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/cluster/model"
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
 )
 
 // The paths that clients use.
@@ -61,28 +63,18 @@ func For(path string, id catalog.RecordingID) string {
 	return strings.Replace(path, "{id}", strconv.FormatUint(uint64(id), 10), 1)
 }
 
-// Term is a Raft term. It has at most one leader.
-type Term uint64
-
 // Hello is what a member knows of its cluster, without asking anyone. With "?after=TERM" it waits
 // a moment for a leader of a later term.
 type Hello struct {
 	Cluster catalog.ClusterID `json:"cluster_id"` // empty until the member belongs to one
 	Member  catalog.MemberID  `json:"member"`
-	Term    Term              `json:"term"`
+	Term    raftstate.Term    `json:"term"`
 	Leader  catalog.MemberID  `json:"leader,omitempty"`
-	Members []Member          `json:"members"`
+	Members raftstate.Servers `json:"members"`
 	// MaxFormat is the newest cluster format that the member agrees to. A release that reads only format 1 sends none.
 	MaxFormat catalog.Format `json:"max_format,omitempty"`
 	// Process is random for each start, and so tells a member from a copy of it.
 	Process string `json:"process,omitempty"`
-}
-
-// Member is one entry of the Raft configuration.
-type Member struct {
-	ID      catalog.MemberID `json:"id"`
-	Address string           `json:"address"`
-	Voter   bool             `json:"voter"`
 }
 
 // Once is part of every request that changes the catalog. Repeating the request with the same id
@@ -90,6 +82,9 @@ type Member struct {
 type Once struct {
 	Request catalog.RequestID `json:"request,omitempty"`
 }
+
+// RequestID returns the id, which is empty if the request has none.
+func (o Once) RequestID() catalog.RequestID { return o.Request }
 
 // NewOnce returns a fresh request id.
 func NewOnce() Once { return Once{catalog.RequestID(rand.Text())} }
@@ -119,9 +114,9 @@ type At struct {
 
 // Attaching answers AttachPath. While it is unfinished, nothing has changed and the same request
 // carries on.
-type Attaching[Recording any] struct {
-	Recording  Recording `json:"recording"`
-	Unfinished bool      `json:"unfinished,omitempty"`
+type Attaching struct {
+	Recording  model.Recording `json:"recording"`
+	Unfinished bool            `json:"unfinished,omitempty"`
 }
 
 // Migrate is the body for MigratePath, whose recording is the destination.
@@ -157,13 +152,6 @@ type Lease struct {
 // Leased answers it.
 type Leased struct {
 	Lasts time.Duration `json:"lasts_ns"`
-}
-
-// Expiry answers a GET of RetentionPath, which takes the limits as its parameters.
-type Expiry struct {
-	// The limits would at once delete the messages from First up to End.
-	First batch.Position `json:"first"`
-	End   batch.Position `json:"end"`
 }
 
 // Revoke is the body for RevokePath.
@@ -220,5 +208,5 @@ type Verified struct {
 // AppendsRefused is the problem in a status whose voters with room on their disks are no majority.
 const AppendsRefused = "appends are refused until more members have room on their disks; reads and purges go on"
 
-// TermParameter, in a change's query, names the only Term in which it may take effect.
+// TermParameter, in a change's query, names the only Raft term in which it may take effect.
 const TermParameter = "term"

@@ -3,6 +3,7 @@ package api
 import (
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/cluster/model"
 )
 
 // The paths of replication from another cluster.
@@ -32,8 +33,8 @@ type Replicate struct {
 }
 
 // Replicating answers it.
-type Replicating[Recording any] struct {
-	Recording Recording `json:"recording"`
+type Replicating struct {
+	Recording model.Recording `json:"recording"`
 	// Until is how far this request wants the copy to get.
 	Until batch.Position `json:"until"`
 }

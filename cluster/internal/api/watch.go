@@ -3,6 +3,7 @@ package api
 import (
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/cluster/model"
 )
 
 // The paths that show what is happening now.
@@ -18,12 +19,12 @@ const (
 
 // Events answers EventsPath. With "?after=NUMBER" that waits for later events, for "&wait=DURATION"
 // at most. Without, it only says where they stand.
-type Events[Event any] struct {
-	Events []Event `json:"events"`
+type Events struct {
+	Events []model.Event `json:"events"`
 	// Last is the next request's "after".
 	Last catalog.EventNumber `json:"last"`
 	// Progress is the commit position of each active recording, if "&progress=true" asked for it.
-	Progress []Event `json:"progress,omitempty"`
+	Progress []model.Event `json:"progress,omitempty"`
 }
 
 // StopReplays is the body for StopReplaysPath. One field is set.
@@ -42,10 +43,10 @@ const (
 )
 
 // Deliver is the body for DeliverPath.
-type Deliver[Query any] struct {
+type Deliver struct {
 	Once
 	Subscription string          `json:"subscription"`
-	Query        Query           `json:"query"`
+	Query        ReplayQuery     `json:"query"`
 	Bound        *batch.Position `json:"bound,omitempty"`
 }
 
@@ -56,8 +57,8 @@ type Take struct {
 }
 
 // Taken answers it, without a range if there is no replay.
-type Taken[Range any] struct {
-	Range *Range `json:"range,omitempty"`
+type Taken struct {
+	Range *ReplayRange `json:"range,omitempty"`
 }
 
 // OnDelivery is the body for BoundPath, with a position, and for FinishPath.

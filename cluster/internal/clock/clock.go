@@ -16,6 +16,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
 )
 
 const (
@@ -30,14 +31,6 @@ const (
 
 // offset is what to add to the monotonic clock to get a wall clock's time.
 type offset time.Duration
-
-// Reading is another voter's answer to the question of the time.
-type Reading struct {
-	// Wall is its own clock. It is zero from a release that does not tell, which is taken to agree.
-	Wall batch.Time `json:"wall,omitempty"`
-	// Agreed is the time that it has worked out, or zero if it has none.
-	Agreed batch.Time `json:"agreed,omitempty"`
-}
 
 type sample struct {
 	wall   offset
@@ -110,9 +103,9 @@ func (c *Clock) Skew() time.Duration {
 }
 
 // Read answers another member's question.
-func (c *Clock) Read() Reading {
+func (c *Clock) Read() api.ClockReading {
 	now := time.Now()
-	reading := Reading{Wall: c.wall(now)}
+	reading := api.ClockReading{Wall: c.wall(now)}
 	if c.Known() {
 		reading.Agreed = c.At(now)
 	}
@@ -120,7 +113,7 @@ func (c *Clock) Read() Reading {
 }
 
 // Hear takes in a voter's reading, made at some moment between asked and answered.
-func (c *Clock) Hear(voter catalog.MemberID, reading Reading, asked, answered time.Time) {
+func (c *Clock) Hear(voter catalog.MemberID, reading api.ClockReading, asked, answered time.Time) {
 	// Of all that the reading may mean, this takes what is closest to the present belief.
 	believed := c.offsetOf(c.At(answered), answered)
 	closest := func(t batch.Time) offset { return min(max(believed, c.offsetOf(t, answered)), c.offsetOf(t, asked)) }

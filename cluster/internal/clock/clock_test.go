@@ -6,6 +6,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
 )
 
 const month = 31 * 24 * time.Hour
@@ -28,7 +29,7 @@ func (m *member) hears(skews ...time.Duration) {
 	clear(m.samples)
 	for i, skew := range skews {
 		now := time.Now()
-		m.Hear(others[i], Reading{Wall: batch.Time(now.Add(skew).UnixNano())}, now, now)
+		m.Hear(others[i], api.ClockReading{Wall: batch.Time(now.Add(skew).UnixNano())}, now, now)
 	}
 	m.Update(others)
 }
@@ -72,7 +73,7 @@ func TestTwoClocksThatDisagreeGiveNoTimeUnlessOneRemembersAMajority(t *testing.T
 	}
 	now := time.Now()
 	right := batch.Time(now.UnixNano())
-	m.Hear("n2", Reading{Wall: right, Agreed: right}, now, now)
+	m.Hear("n2", api.ClockReading{Wall: right, Agreed: right}, now, now)
 	m.Update([]catalog.MemberID{"n2", "n3"})
 	wantOffBy(t, "the time", m.Now(), 0)
 }

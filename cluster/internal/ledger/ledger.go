@@ -20,6 +20,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/vfs"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
 )
 
 const (
@@ -58,7 +59,7 @@ type Ledger struct {
 	mu     sync.Mutex
 	// saved is the list on disk. A recording leaves suspects first, and saved at the next Save.
 	suspects, saved map[catalog.RecordingID]Standing
-	losses          []FoundLoss
+	losses          []api.FoundLoss
 }
 
 // Open reads what earlier runs left, and changes nothing. An empty runDir means the default.
@@ -70,7 +71,7 @@ func Open(fsys vfs.FS, dataDir, runDir string, member catalog.MemberID) (*Ledger
 	}
 	l.suspects = decodeSuspects(suspects)
 	l.forgetful, l.listed, l.saved = !intact, intact, maps.Clone(l.suspects)
-	if l.losses, _, err = readRecord[[]FoundLoss](fsys, filepath.Join(dataDir, lossesFile)); err != nil {
+	if l.losses, _, err = readRecord[[]api.FoundLoss](fsys, filepath.Join(dataDir, lossesFile)); err != nil {
 		return nil, err
 	}
 	clean, stoppedCleanly, err := readRecord[Ends](fsys, filepath.Join(dataDir, cleanFile))

@@ -7,6 +7,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/vfs"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
 )
 
 const (
@@ -14,22 +15,16 @@ const (
 	scrubFile  = "scrub"
 )
 
-// FoundLoss is a loss that this member has found, and that the catalog may not know of yet.
-type FoundLoss struct {
-	Recording catalog.RecordingID `json:"recording"`
-	catalog.Loss
-}
-
 // Losses lists the losses that were noted and not yet dropped.
-func (l *Ledger) Losses() []FoundLoss {
+func (l *Ledger) Losses() []api.FoundLoss {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return slices.Clone(l.losses)
 }
 
 // NoteLoss returns once the loss is synced. On a full disk it lasts only as long as the process.
-func (l *Ledger) NoteLoss(loss FoundLoss) error {
-	return l.changeLosses(func(losses []FoundLoss) []FoundLoss {
+func (l *Ledger) NoteLoss(loss api.FoundLoss) error {
+	return l.changeLosses(func(losses []api.FoundLoss) []api.FoundLoss {
 		if slices.Contains(losses, loss) {
 			return losses
 		}
@@ -38,13 +33,13 @@ func (l *Ledger) NoteLoss(loss FoundLoss) error {
 }
 
 // DropLoss forgets a loss that the catalog now has.
-func (l *Ledger) DropLoss(loss FoundLoss) error {
-	return l.changeLosses(func(losses []FoundLoss) []FoundLoss {
-		return slices.DeleteFunc(losses, func(other FoundLoss) bool { return other == loss })
+func (l *Ledger) DropLoss(loss api.FoundLoss) error {
+	return l.changeLosses(func(losses []api.FoundLoss) []api.FoundLoss {
+		return slices.DeleteFunc(losses, func(other api.FoundLoss) bool { return other == loss })
 	})
 }
 
-func (l *Ledger) changeLosses(change func([]FoundLoss) []FoundLoss) error {
+func (l *Ledger) changeLosses(change func([]api.FoundLoss) []api.FoundLoss) error {
 	l.saving.Lock()
 	defer l.saving.Unlock()
 	losses := change(l.Losses())

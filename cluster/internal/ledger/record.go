@@ -10,6 +10,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/archive/vfs"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
 )
 
 // A record is a little-endian CRC-32C of the rest, a version byte, and JSON.
@@ -21,7 +22,7 @@ var (
 )
 
 type record interface {
-	Ends | []catalog.RecordingID | []FoundLoss | ScrubPlace | lineageRecord
+	Ends | []catalog.RecordingID | []api.FoundLoss | ScrubPlace | lineageRecord
 }
 
 // readRecord takes a damaged record for a missing one, which is always the careful reading.

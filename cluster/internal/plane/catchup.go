@@ -14,6 +14,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 	"github.com/tapedeck/tapedeck/replay"
 )
@@ -40,21 +41,13 @@ func pay(ctx context.Context, limiter *rate.Limiter, bytes int) (err error) {
 	return err
 }
 
-// Progress describes a catch-up that is under way.
-type Progress struct {
-	Source  string  `json:"source"`
-	Bytes   int64   `json:"bytes"`
-	Seconds float64 `json:"seconds"`
-	Error   string  `json:"error,omitempty"`
-}
-
 type progress struct {
 	mu    sync.Mutex
 	began time.Time // zero while there is nothing to catch up
-	now   Progress
+	now   api.CatchUp
 }
 
-func (p *progress) update(change func(*Progress)) {
+func (p *progress) update(change func(*api.CatchUp)) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.began.IsZero() {
@@ -63,7 +56,7 @@ func (p *progress) update(change func(*Progress)) {
 	change(&p.now)
 }
 
-func (p *progress) current() *Progress {
+func (p *progress) current() *api.CatchUp {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.began.IsZero() {
@@ -77,7 +70,7 @@ func (p *progress) current() *Progress {
 func (p *progress) finish() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.began, p.now = time.Time{}, Progress{}
+	p.began, p.now = time.Time{}, api.CatchUp{}
 }
 
 // keepCaughtUp is the member's half of replay-merge. It replays from peers whatever the live stream
@@ -113,7 +106,7 @@ func (p *Plane) keepCaughtUp(ctx context.Context) {
 			})
 		}
 		if err := turns.Wait(); err != nil && ctx.Err() == nil {
-			p.catchUp.update(func(now *Progress) { now.Error = err.Error() })
+			p.catchUp.update(func(now *api.CatchUp) { now.Error = err.Error() })
 			log.Warn().Err(err).Msg("cannot catch up yet")
 		}
 		if !succeeded.Load() {
@@ -156,7 +149,7 @@ func (s *Stream) catchUp(ctx context.Context) error {
 			if !p.disk.take(size) {
 				return false, errNoRoom
 			}
-			p.catchUp.update(func(now *Progress) { *now = Progress{Source: merge.Source(), Bytes: now.Bytes + int64(size)} })
+			p.catchUp.update(func(now *api.CatchUp) { *now = api.CatchUp{Source: merge.Source(), Bytes: now.Bytes + int64(size)} })
 			p.Meters.CatchUpBytes.Add(float64(size))
 			err := cmp.Or(s.lockAndAbsorb(batches), pay(ctx, p.catchUpLimit, size))
 			near := merge.Cursor().Position >= target && merge.State() >= replay.CatchingUp

@@ -64,7 +64,7 @@ type fetch struct {
 // replayFromPeers passes each piece's batches to take, until it says that it has enough or the range ends.
 func (s *Stream) replayFromPeers(ctx context.Context, f fetch, take func(*replay.Merge, []batch.Batch) (enough bool, err error)) error {
 	p := s.plane
-	want := wire.ReplayRange{Recording: s.id, Until: f.until, AsOf: p.Catalog().Index}
+	want := api.ReplayRange{Recording: s.id, Until: f.until, AsOf: p.Catalog().Index}
 	merge := replay.New(replay.Config{
 		From: catalog.Cursor{Position: f.from},
 		Sources: func(context.Context) (sources []replay.Source, _ error) {
@@ -92,7 +92,7 @@ func (s *Stream) replayFromPeers(ctx context.Context, f fetch, take func(*replay
 	}
 }
 
-func (p *Plane) source(peer transport.Target, want wire.ReplayRange, alwaysVerify bool) replay.Source {
+func (p *Plane) source(peer transport.Target, want api.ReplayRange, alwaysVerify bool) replay.Source {
 	return replay.Source{Name: peer.Member.Name(), Open: func(ctx context.Context, from catalog.Cursor, verify bool) (replay.Feed, error) {
 		// No span: this member's own catalog judges each batch.
 		want.From = catalog.Cursor{Position: from.Position}
@@ -118,18 +118,9 @@ func totalSize(batches []batch.Batch) (size int) {
 	return size
 }
 
-// Want is a leader's request that a member hold a recording up to End.
-type Want struct {
-	Recording catalog.RecordingID `json:"recording"`
-	End       batch.Position      `json:"end"`
-	// Synced asks for that whatever the recording's sync level.
-	Synced  bool               `json:"synced,omitempty"`
-	Holders []catalog.MemberID `json:"holders,omitempty"`
-}
-
 // Hold copies what is missing, at full speed, until all is held or the turn is over. A turn ends
 // between batches, so that even the largest gets through. It returns how far each want is met.
-func (p *Plane) Hold(ctx context.Context, wants []Want, turn time.Duration) []batch.Position {
+func (p *Plane) Hold(ctx context.Context, wants []api.Want, turn time.Duration) []batch.Position {
 	over := time.Now().Add(turn)
 	reached := make([]batch.Position, len(wants))
 	var copies errgroup.Group
@@ -146,7 +137,7 @@ func (p *Plane) Hold(ctx context.Context, wants []Want, turn time.Duration) []ba
 	return reached
 }
 
-func (p *Plane) hold(ctx context.Context, want Want, over time.Time) (batch.Position, error) {
+func (p *Plane) hold(ctx context.Context, want api.Want, over time.Time) (batch.Position, error) {
 	s, err := p.Stream(want.Recording)
 	if err != nil {
 		return 0, err

@@ -8,6 +8,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/wire"
 )
 
@@ -21,7 +22,7 @@ func TestAReaderGetsNoMessageBeforeItsProducersName(t *testing.T) {
 
 	reader := newPipe(t)
 	replay := func(ctx context.Context) error {
-		return r.stream().Replay(ctx, reader.plane, wire.ReplayRange{Recording: orders, Until: 1}, false, new(atomic.Uint64))
+		return r.stream().Replay(ctx, reader.plane, api.ReplayRange{Recording: orders, Until: 1}, false, new(atomic.Uint64))
 	}
 	brief, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
 	defer cancel()

@@ -10,6 +10,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/store"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/replay"
 )
 
@@ -50,7 +51,7 @@ func (s *Stream) repairAll(ctx context.Context) (err error) {
 
 // repairFor spends the rest of a turn on known damage in what a leader is about to count on. Damage
 // that outlasts it is passed over, or the recording could never again be started, stopped or purged.
-func (s *Stream) repairFor(ctx context.Context, want Want, over time.Time) {
+func (s *Stream) repairFor(ctx context.Context, want api.Want, over time.Time) {
 	ctx, cancel := context.WithDeadline(ctx, over)
 	defer cancel()
 	wanted := func(d store.Damage) bool {

@@ -11,6 +11,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/takeover"
 	"github.com/tapedeck/tapedeck/cluster/internal/wire"
 	"github.com/tapedeck/tapedeck/transport"
@@ -53,7 +54,7 @@ func TestAMemberRepairsWhatALeaderIsAboutToCountOn(t *testing.T) {
 				t.Errorf("a new leader would count on it up to %d without asking", end)
 			}
 
-			reached := r.Hold(t.Context(), []Want{{Recording: orders, End: 3, Synced: true}}, time.Minute)
+			reached := r.Hold(t.Context(), []api.Want{{Recording: orders, End: 3, Synced: true}}, time.Minute)
 			if damage := r.stream().log.Damage(); reached[0] != 3 || (len(damage) == 0) != (peers != nil) {
 				t.Errorf("it holds up to %d, with the damage %v", reached[0], damage)
 			}

@@ -10,6 +10,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/archive/store"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/wire"
 	"github.com/tapedeck/tapedeck/replay"
 	"github.com/tapedeck/tapedeck/transport"
@@ -47,7 +48,7 @@ func (o *outlet) send(chunk store.Chunk, head batch.Position) error {
 // Replay sends a reader the committed messages of a range, and returns nil after the last. History
 // and the live stream come from the same files, so there is no seam between them. It keeps
 // reached at the position that it has sent up to.
-func (s *Stream) Replay(ctx context.Context, conn *transport.Conn, want wire.ReplayRange, verify bool, reached *atomic.Uint64) error {
+func (s *Stream) Replay(ctx context.Context, conn *transport.Conn, want api.ReplayRange, verify bool, reached *atomic.Uint64) error {
 	o := &outlet{stream: s, conn: conn, reader: s.log.NewReader(want.From), verify: verify}
 	defer func() { o.reader.Close() }()
 	ticker := time.NewTicker(readerHeartbeat)
@@ -115,11 +116,11 @@ func (s *Stream) orPurged(err error) error {
 	return err
 }
 
-func complete(v *View, want wire.ReplayRange, reached batch.Position) bool {
+func complete(v *View, want api.ReplayRange, reached batch.Position) bool {
 	return reached >= want.Until || want.Follow && !want.ThroughStops && v.Recording.Stopped && reached >= v.Recording.Stop
 }
 
-func (o *outlet) sendNext(v *View, want wire.ReplayRange) (sent bool, err error) {
+func (o *outlet) sendNext(v *View, want api.ReplayRange) (sent bool, err error) {
 	if v.Retired {
 		return false, errRetired
 	}
@@ -160,7 +161,7 @@ func (o *outlet) sendNext(v *View, want wire.ReplayRange) (sent bool, err error)
 
 // intactUntil returns how much of a range still holds what it held when it was asked for, and the
 // error for a reader that gets there. A following reader takes whatever history comes next.
-func intactUntil(r *catalog.Recording, want wire.ReplayRange) (limit batch.Position, err error) {
+func intactUntil(r *catalog.Recording, want api.ReplayRange) (limit batch.Position, err error) {
 	limit = want.Until
 	for _, cut := range r.Cuts {
 		if !want.Follow && cut.Index > want.AsOf && cut.Position < limit {
@@ -172,7 +173,7 @@ func intactUntil(r *catalog.Recording, want wire.ReplayRange) (limit batch.Posit
 
 // ReplayToMember sends another member the valid batches of a range, committed or not. It fails
 // rather than waits if this member holds less.
-func (s *Stream) ReplayToMember(ctx context.Context, conn *transport.Conn, want wire.ReplayRange, verify bool) error {
+func (s *Stream) ReplayToMember(ctx context.Context, conn *transport.Conn, want api.ReplayRange, verify bool) error {
 	o := &outlet{stream: s, conn: conn, reader: s.log.NewReader(want.From), verify: verify}
 	defer o.reader.Close()
 	for ctx.Err() == nil && o.reader.Cursor().Position < want.Until {

@@ -8,6 +8,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/store"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/ledger"
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 )
@@ -105,7 +106,7 @@ func (w *witness) Disowned(end batch.Position, orphaned batch.SpanID) error {
 func (w *witness) noteLoss(loss catalog.Loss) error {
 	w.plane.Log.Error().Uint64("recording", uint64(w.id)).Uint64("position", uint64(loss.Position)).Uint64("end", uint64(loss.End)).
 		Msg("the recording has gone on without acknowledged messages; this member's copy of them is in the set-aside folder")
-	return w.plane.ledger.NoteLoss(ledger.FoundLoss{Recording: w.id, Loss: loss})
+	return w.plane.ledger.NoteLoss(api.FoundLoss{Recording: w.id, Loss: loss})
 }
 
 // openingWitness is the witness of a log's first recovery.
@@ -129,7 +130,7 @@ func (w openingWitness) Torn(end batch.Position, how store.Tear) error {
 }
 
 // Losses lists the losses that this member has found and the catalog does not have yet.
-func (p *Plane) Losses() (news []ledger.FoundLoss) {
+func (p *Plane) Losses() (news []api.FoundLoss) {
 	c := p.Catalog()
 	if c == nil {
 		return nil

@@ -10,7 +10,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/cmd/clusterctl/internal/scratch"
-	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
 )
 
 // Fault is how a drill takes the leader away.
@@ -51,7 +51,7 @@ func (d *drill) depose(ctx context.Context, number int, round *Round) error {
 }
 
 // findLeader has the leader confirm that it still is, since the fault must not hit a follower.
-func (d *drill) findLeader(ctx context.Context) (leader *scratch.Member, term api.Term, err error) {
+func (d *drill) findLeader(ctx context.Context) (leader *scratch.Member, term raftstate.Term, err error) {
 	err = d.await(ctx, "a steady leader", func(ctx context.Context) error {
 		if err := d.awaitHealth(ctx); err != nil {
 			return err
@@ -66,7 +66,7 @@ func (d *drill) findLeader(ctx context.Context) (leader *scratch.Member, term ap
 	return leader, term, err
 }
 
-func (d *drill) awaitSuccessor(ctx context.Context, victim *scratch.Member, term api.Term) (name string, err error) {
+func (d *drill) awaitSuccessor(ctx context.Context, victim *scratch.Member, term raftstate.Term) (name string, err error) {
 	members := d.local.Members()
 	witness := members[slices.IndexFunc(members, func(m *scratch.Member) bool { return m != victim })]
 	err = d.await(ctx, "a new leader", func(ctx context.Context) error {

@@ -8,11 +8,12 @@ import (
 
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
 	"github.com/tapedeck/tapedeck/transport"
 )
 
 // Hello asks this member alone who leads. It gives itself a moment to learn of a term after the given one.
-func (m *Member) Hello(ctx context.Context, after api.Term) (api.Hello, error) {
+func (m *Member) Hello(ctx context.Context, after raftstate.Term) (api.Hello, error) {
 	return ask[api.Hello](ctx, m, fmt.Sprintf("%s?after=%d", api.HelloPath, after))
 }
 

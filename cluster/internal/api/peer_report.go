@@ -1,0 +1,141 @@
+package api
+
+import (
+	"time"
+
+	"github.com/tapedeck/tapedeck/archive/batch"
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
+)
+
+// AskReport is the body for ReportPath.
+type AskReport struct {
+	// Settle asks the member to give itself a moment to reach this catalog entry and to attach to the leader.
+	Settle catalog.Index `json:"settle,omitempty"`
+}
+
+// SettleLimit is how long a member may put off its report to get past a passing state.
+const SettleLimit = 300 * time.Millisecond
+
+// Report is what a member says of itself.
+type Report struct {
+	PlaneReport
+	Term     raftstate.Term `json:"term"`
+	Stopping bool           `json:"stopping,omitempty"`
+	Version  string         `json:"version"`
+	// Waited is how long the member put the report off in order to settle.
+	Waited    time.Duration  `json:"waited"`
+	MaxFormat catalog.Format `json:"max_format,omitempty"`
+	Skew      time.Duration  `json:"skew,omitempty"`
+
+	// Only a leader has these.
+	Epoch         catalog.Index                  `json:"epoch,omitempty"`
+	Blocked       map[catalog.RecordingID]string `json:"blocked,omitempty"`
+	ChangeWaiting string                         `json:"change_waiting,omitempty"`
+}
+
+// PlaneReport is what a member says of its recordings and its disk.
+type PlaneReport struct {
+	// Index is the newest catalog entry that the member's files reflect.
+	Index catalog.Index `json:"index"`
+	// Following is true if the member leads, or has a stream from the leader.
+	Following bool `json:"following"`
+	// Holdings leaves out the stopped recordings about which there is nothing to say.
+	Holdings    []Holding `json:"holdings"`
+	Bytes       int64     `json:"bytes"`
+	CatchUp     *CatchUp  `json:"catch_up,omitempty"`
+	HistorySent int64     `json:"history_sent"`
+	DiskFree    int64     `json:"disk_free"`
+	DiskTotal   int64     `json:"disk_total"`
+	DiskFull    bool      `json:"disk_full,omitempty"`
+	// Losses are those that the catalog has yet to note.
+	Losses []FoundLoss `json:"losses,omitempty"`
+	// Troubles are what keeps failing in the background. Each goes after the member's name in a sentence.
+	Troubles []string `json:"troubles,omitempty"`
+}
+
+// Holding returns what the report says of one recording, if it lists it.
+func (r PlaneReport) Holding(id catalog.RecordingID) (Holding, bool) {
+	for _, h := range r.Holdings {
+		if h.Recording == id {
+			return h, true
+		}
+	}
+	return Holding{}, false
+}
+
+// Current reports whether the member holds every recording, and follows every active one.
+func (r PlaneReport) Current() bool {
+	for _, h := range r.Holdings {
+		if !h.Current || h.Damaged() {
+			return false
+		}
+	}
+	return r.Following
+}
+
+// Settling reports whether the member is only a moment from being current and trusted, as it is
+// just after a recording has started or stopped.
+func (r PlaneReport) Settling() bool {
+	const briefSeconds = 0.2
+	longCatchUp := r.CatchUp != nil && r.CatchUp.Seconds > briefSeconds
+	settled := r.Following
+	for _, h := range r.Holdings {
+		if h.Damaged() || h.Replaying && longCatchUp {
+			return false
+		}
+		if !h.Current || h.Suspect {
+			settled = false
+		}
+	}
+	return !settled
+}
+
+// Holding is what a member has of one recording.
+type Holding struct {
+	Recording catalog.RecordingID `json:"recording"`
+	Start     batch.Position      `json:"start"`
+	Held      batch.Position      `json:"held"`
+	Commit    batch.Position      `json:"commit"`
+	Bytes     int64               `json:"bytes"`
+	// Suspect means that the member may have lost messages that it acknowledged.
+	Suspect bool `json:"suspect,omitempty"`
+	// Unsure comes with Suspect, and softens it: nothing shows a loss, and nothing rules one out.
+	Unsure bool             `json:"unsure,omitempty"`
+	Damage []batch.Position `json:"damage,omitempty"`
+	// Current means live if the recording is active, and whole and synced if it is stopped.
+	Current bool `json:"current,omitempty"`
+	// Replaying means that the member is known to be far behind.
+	Replaying bool `json:"replaying,omitempty"`
+}
+
+// Damaged reports whether the member knows of damage in its copy that it has yet to repair.
+func (h Holding) Damaged() bool { return len(h.Damage) > 0 }
+
+// CatchUp describes a replay from a peer that is under way.
+type CatchUp struct {
+	Source  string  `json:"source"`
+	Bytes   int64   `json:"bytes"`
+	Seconds float64 `json:"seconds"`
+	Error   string  `json:"error,omitempty"`
+}
+
+// FoundLoss is a loss that a member has found, and that the catalog may not know of yet. It is the
+// body for LossPath. A loss in no recording stands for entries of the catalog itself.
+type FoundLoss struct {
+	Recording catalog.RecordingID `json:"recording"`
+	catalog.Loss
+}
+
+// SourceView is what a leader last heard from the source of a replication.
+type SourceView struct {
+	End     batch.Position `json:"end"`
+	Heard   bool           `json:"heard"`
+	Live    bool           `json:"live"`
+	Problem string         `json:"problem,omitempty"`
+	// Newer is a later recording of the source's channel, of which there is no copy here.
+	Newer catalog.RecordingID `json:"newer,omitempty"`
+}
+
+// SourceViews answers SourceViewsPath, with a view for the id of each running replication.
+type SourceViews map[catalog.Index]SourceView
