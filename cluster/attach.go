@@ -16,7 +16,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/archive/store"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
-	"github.com/tapedeck/tapedeck/cluster/internal/takeover"
+	"github.com/tapedeck/tapedeck/cluster/internal/rules"
 	"github.com/tapedeck/tapedeck/consensus/raftstate"
 	"github.com/tapedeck/tapedeck/transport"
 )
@@ -139,7 +139,7 @@ func (e *epoch) askToStage(ctx context.Context, members []raftstate.Server, limi
 // withMajority reports whether this member and a majority of the voters meet a condition.
 func (e *epoch) withMajority(meets func(catalog.MemberID) bool) bool {
 	met := slices.DeleteFunc(idsOf(e.quorum), func(id catalog.MemberID) bool { return !meets(id) })
-	return meets(e.id()) && len(met) >= takeover.Majority(len(e.quorum))
+	return meets(e.id()) && len(met) >= rules.Majority(len(e.quorum))
 }
 
 // attachSegments does one turn of an attach, so that a client sees progress however much there is.

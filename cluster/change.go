@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
-	"github.com/tapedeck/tapedeck/cluster/internal/takeover"
+	"github.com/tapedeck/tapedeck/cluster/internal/rules"
 	"github.com/tapedeck/tapedeck/consensus/raftstate"
 )
 
@@ -132,7 +132,7 @@ func (e *epoch) stepChange(c *catalog.Catalog, found reports, newcomerReady bool
 // too. Otherwise it says what is missing.
 func (found reports) majorityHolds(c *catalog.Catalog, voters []catalog.MemberID) (waiting string) {
 	up := slices.DeleteFunc(slices.Clone(voters), func(id catalog.MemberID) bool { return !found.up(id) || found[id].out.Index < c.Index })
-	majority := takeover.Majority(len(voters))
+	majority := rules.Majority(len(voters))
 	if len(up) < majority {
 		return "a majority of the new voters to be up"
 	}

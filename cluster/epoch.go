@@ -11,7 +11,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
-	"github.com/tapedeck/tapedeck/cluster/internal/takeover"
+	"github.com/tapedeck/tapedeck/cluster/internal/rules"
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 	"github.com/tapedeck/tapedeck/consensus/raftstate"
 )
@@ -144,7 +144,7 @@ func (e *epoch) propose(ctx context.Context, mutation catalog.Mutation) (outcome
 // confirm returns a catalog that reflects every change completed before the call. It asks the
 // voters afresh: Raft's own check would accept heartbeats that were sent before a long pause.
 func (e *epoch) confirm(ctx context.Context) (*catalog.Catalog, error) {
-	missing := takeover.Majority(len(e.quorum))
+	missing := rules.Majority(len(e.quorum))
 	for a := range poll(ctx, e.member, e.quorum, peerTimeout, api.PingPath, e.ping, pingRequest{}) {
 		if a.err == nil && a.out.Term <= e.term {
 			missing--

@@ -13,7 +13,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
-	"github.com/tapedeck/tapedeck/cluster/internal/takeover"
+	"github.com/tapedeck/tapedeck/cluster/internal/rules"
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 	"github.com/tapedeck/tapedeck/cluster/internal/wire"
 	"github.com/tapedeck/tapedeck/consensus/raftstate"
@@ -122,7 +122,7 @@ func (m *member) electAtOnce(ctx context.Context, leader raftstate.Server, term 
 			best = a
 		}
 	}
-	if witnesses >= takeover.Majority(len(voters)) && best.from.ID == m.id() && m.raft.State().Term == term && m.raft.Campaign() == nil {
+	if witnesses >= rules.Majority(len(voters)) && best.from.ID == m.id() && m.raft.State().Term == term && m.raft.Campaign() == nil {
 		m.log.Info().Str("leader", leader.ID.Name()).Msg("the leader's port is closed; standing for election")
 	}
 }

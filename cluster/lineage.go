@@ -20,8 +20,8 @@ import (
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/ledger"
+	"github.com/tapedeck/tapedeck/cluster/internal/rules"
 	"github.com/tapedeck/tapedeck/cluster/internal/systemd"
-	"github.com/tapedeck/tapedeck/cluster/internal/takeover"
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 	"github.com/tapedeck/tapedeck/consensus"
 	"github.com/tapedeck/tapedeck/consensus/raftstate"
@@ -167,7 +167,7 @@ func judgeMemories(memories []memory) (v verdict) {
 			sound++
 		}
 	}
-	if len(v.unheard) > 0 && sound >= takeover.Majority(voters) {
+	if len(v.unheard) > 0 && sound >= rules.Majority(voters) {
 		// A silent voter may be standing in the next term, with this member's forgotten vote.
 		v.floor.Term, v.unheard = v.floor.Term+1, nil
 	}

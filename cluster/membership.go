@@ -10,7 +10,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
-	"github.com/tapedeck/tapedeck/cluster/internal/takeover"
+	"github.com/tapedeck/tapedeck/cluster/internal/rules"
 	"github.com/tapedeck/tapedeck/consensus/raftstate"
 )
 
@@ -98,7 +98,7 @@ func (e *epoch) stuck(change *catalog.Change, found reports) bool {
 		return false
 	}
 	remaining := votersAfter(voters, "", change.Remove)
-	return len(found.whichAreUp(remaining)) < takeover.Majority(len(remaining))
+	return len(found.whichAreUp(remaining)) < rules.Majority(len(remaining))
 }
 
 func (e *epoch) join(r *http.Request, request joinRequest) (api.None, error) {
@@ -232,7 +232,7 @@ func (e *epoch) judgeRemoval(c *catalog.Catalog, found reports, change *catalog.
 	switch {
 	case len(remaining) == 0:
 		return fault.New(fault.Conflict, "%s is the last voter and has the only copy; join another member first", leaving)
-	case len(up) < takeover.Majority(len(remaining)):
+	case len(up) < rules.Majority(len(remaining)):
 		return fault.New(fault.Conflict, "without %s only %d of %d voters would be up, which is no majority; bring the others back or replace them first",
 			leaving, len(up), len(remaining))
 	case found.up(change.Remove):

@@ -14,7 +14,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
-	"github.com/tapedeck/tapedeck/cluster/internal/takeover"
+	"github.com/tapedeck/tapedeck/cluster/internal/rules"
 	"github.com/tapedeck/tapedeck/cluster/model"
 	"github.com/tapedeck/tapedeck/consensus/raftstate"
 )
@@ -85,7 +85,7 @@ func (s *snapshot) findLeader() {
 				}
 			}
 		}
-		if a.out.Epoch != 0 && agreeing >= takeover.Majority(voters) {
+		if a.out.Epoch != 0 && agreeing >= rules.Majority(voters) {
 			s.leader = a
 		}
 	}
@@ -146,11 +146,11 @@ func (s *snapshot) status() model.Status {
 	case live < voters || out.Changing || s.needsOperator:
 		out.Health = model.Degraded
 	}
-	if available && live < takeover.Majority(voters) && s.anyDiskFull() {
+	if available && live < rules.Majority(voters) && s.anyDiskFull() {
 		s.problem("", api.AppendsRefused)
 	}
 	if available {
-		out.CanLose = max(live-takeover.Majority(voters), 0)
+		out.CanLose = max(live-rules.Majority(voters), 0)
 	}
 	out.Problems, out.Next = append([]string{}, s.problems...), s.next
 	return out

@@ -9,7 +9,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
-	"github.com/tapedeck/tapedeck/cluster/internal/takeover"
+	"github.com/tapedeck/tapedeck/cluster/internal/rules"
 	"github.com/tapedeck/tapedeck/consensus/raftstate"
 )
 
@@ -37,10 +37,10 @@ func (m *member) survey(ctx context.Context, request asOf) ([]api.Holding, error
 // findings is what each member that answered a survey holds.
 type findings map[catalog.MemberID]map[catalog.RecordingID]api.Holding
 
-func (f findings) tails(id catalog.RecordingID) (tails []takeover.Tail) {
+func (f findings) tails(id catalog.RecordingID) (tails []rules.Tail) {
 	for member, holdings := range f {
 		if h, reported := holdings[id]; reported {
-			tails = append(tails, takeover.Tail{Member: member, End: h.Held, Suspect: h.Suspect, Unsure: h.Unsure, Damage: h.Damage})
+			tails = append(tails, rules.Tail{Member: member, End: h.Held, Suspect: h.Suspect, Unsure: h.Unsure, Damage: h.Damage})
 		}
 	}
 	return tails
@@ -54,7 +54,7 @@ func (f findings) cover(leader catalog.MemberID, voters []raftstate.Server) bool
 			answered++
 		}
 	}
-	return f[leader] != nil && answered >= takeover.Majority(len(voters))
+	return f[leader] != nil && answered >= rules.Majority(len(voters))
 }
 
 // surveyMembers returns as soon as the answers settle every recording and nobody has to copy much,
@@ -84,7 +84,7 @@ func (e *epoch) surveyMembers(pending []*catalog.Recording) findings {
 
 // inDoubt reports whether more answers could help a recording to start.
 func (f findings) inDoubt(r *catalog.Recording) bool {
-	target, certain := takeover.Choose(r, f.tails(r.ID))
+	target, certain := rules.Target(r, f.tails(r.ID))
 	least, most, held := int64(1<<62), int64(0), false
 	for _, holdings := range f {
 		h := holdings[r.ID]
@@ -120,7 +120,7 @@ func (e *epoch) bringToMajority(ctx context.Context, members []raftstate.Server,
 				}
 			}
 			own, known := reached[i][e.id()]
-			met[i] = known && own >= want.End && holders >= takeover.Majority(len(e.quorum))
+			met[i] = known && own >= want.End && holders >= rules.Majority(len(e.quorum))
 		}
 		return !slices.Contains(met, false)
 	}

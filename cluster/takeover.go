@@ -12,7 +12,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
-	"github.com/tapedeck/tapedeck/cluster/internal/takeover"
+	"github.com/tapedeck/tapedeck/cluster/internal/rules"
 	"github.com/tapedeck/tapedeck/consensus/raftstate"
 )
 
@@ -27,7 +27,7 @@ const (
 // choice is where one recording will go on.
 type choice struct {
 	recording  *catalog.Recording
-	tails      []takeover.Tail
+	tails      []rules.Tail
 	target     batch.Position
 	acceptLoss bool
 	acceptedBy string
@@ -75,7 +75,7 @@ func (e *epoch) choose(pending []*catalog.Recording, found findings, progress ma
 	for _, r := range pending {
 		c := choice{recording: r, tails: found.tails(r.ID)}
 		var certain bool
-		c.target, certain = takeover.Choose(r, c.tails)
+		c.target, certain = rules.Target(r, c.tails)
 		var held batch.Position
 		for _, tail := range c.tails {
 			held += tail.End
@@ -90,7 +90,7 @@ func (e *epoch) choose(pending []*catalog.Recording, found findings, progress ma
 			why = fmt.Sprintf("messages up to position %d may have been acknowledged, but cannot be copied to a majority; "+
 				"bring the other members back or make room on their disks, or run \"clusterctl recover --accept-loss\"", c.target)
 		}
-		salvage := takeover.Salvage(r, c.tails, e.id(), idsOf(e.quorum))
+		salvage := rules.Salvage(r, c.tails, rules.Quorum{Leader: e.id(), Voters: idsOf(e.quorum)})
 		operator, operatorAccepts := e.accepting[r.ID]
 		policyAccepts := unattended && (!certain || salvage < c.target)
 		if why != "" && (operatorAccepts || policyAccepts) {
@@ -109,10 +109,10 @@ func (e *epoch) choose(pending []*catalog.Recording, found findings, progress ma
 	return choices
 }
 
-func explainDoubt(r *catalog.Recording, tails []takeover.Tail) string {
+func explainDoubt(r *catalog.Recording, tails []rules.Tail) string {
 	var suspect, silent []string
-	for _, voter := range takeover.Unheard(r, tails) {
-		if slices.ContainsFunc(tails, func(t takeover.Tail) bool { return t.Member == voter }) {
+	for _, voter := range rules.Unheard(r, tails) {
+		if slices.ContainsFunc(tails, func(t rules.Tail) bool { return t.Member == voter }) {
 			suspect = append(suspect, voter.Name())
 		} else {
 			silent = append(silent, voter.Name())
@@ -158,7 +158,7 @@ func (e *epoch) betterLeader(choices []choice, found findings) (best raftstate.S
 			best, least, exists = s, missing(s.ID), true
 		}
 	}
-	return best, exists && spare >= takeover.Majority(len(e.quorum))
+	return best, exists && spare >= rules.Majority(len(e.quorum))
 }
 
 // startSpans has the targets copied, and starts the recordings that this member and a majority then
@@ -180,7 +180,7 @@ func (e *epoch) startSpans(choices []choice, found findings) bool {
 	var starts []catalog.StartSpan
 	var operator string
 	for i, c := range choices {
-		progressed = progressed || slices.ContainsFunc(c.tails, func(t takeover.Tail) bool { return reached[i][t.Member] > t.End })
+		progressed = progressed || slices.ContainsFunc(c.tails, func(t rules.Tail) bool { return reached[i][t.Member] > t.End })
 		if met[i] {
 			starts = append(starts, catalog.StartSpan{Recording: c.recording.ID, First: c.target, After: c.recording.LastSpan().ID, AcceptLoss: c.acceptLoss})
 			operator = cmp.Or(operator, c.acceptedBy)

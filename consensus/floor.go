@@ -24,7 +24,7 @@ func Inspect(fsys vfs.FS, dir string) (Stored, error) {
 		return Stored{}, err
 	}
 	index, term := s.last()
-	return Stored{raftstate.Memory{raftstate.Term(s.term.Load()), raftstate.LogEnd{raftstate.Term(term), catalog.Index(index)}}, s.servers()}, nil
+	return Stored{raftstate.Memory{Term: raftstate.Term(s.term.Load()), Log: raftstate.LogEnd{Term: raftstate.Term(term), Index: catalog.Index(index)}}, s.servers()}, nil
 }
 
 // forfeitVotes makes the store say that this member has voted in every term up to this one, for nobody.
@@ -43,7 +43,7 @@ var errBelowFloor = errors.New("the candidate lacks entries that this member may
 
 // checkFloor refuses a candidate, this member included, whose log is behind Config.Floor.
 func (t *network) checkFloor(lastIndex, lastTerm uint64) error {
-	if (raftstate.LogEnd{raftstate.Term(lastTerm), catalog.Index(lastIndex)}).Before(t.node.config.Floor.Log) {
+	if (raftstate.LogEnd{Term: raftstate.Term(lastTerm), Index: catalog.Index(lastIndex)}).Before(t.node.config.Floor.Log) {
 		return errBelowFloor
 	}
 	return nil

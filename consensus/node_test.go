@@ -29,7 +29,7 @@ func TestElectionAndRestart(t *testing.T) {
 	r.converge()
 	first := r.leader()
 	follower := r.others(first)[0]
-	if state := follower.State(); state.Leading || state.Leader != (raftstate.Server{first.ID, first.Address, true}) ||
+	if state := follower.State(); state.Leading || state.Leader != (raftstate.Server{ID: first.ID, Address: first.Address, Voter: true}) ||
 		state.Term != first.State().Term || state.LastTerm != state.Term || state.LastIndex < 5 {
 		t.Fatalf("a follower's state is %+v", state)
 	}
@@ -170,7 +170,7 @@ func TestMembership(t *testing.T) {
 			}
 		}
 	}
-	voter := func(m *member) raftstate.Server { return raftstate.Server{m.ID, m.Address, true} }
+	voter := func(m *member) raftstate.Server { return raftstate.Server{ID: m.ID, Address: m.Address, Voter: true} }
 	wantError(t, first.Promote(ctx, joiner.Server), fault.NotFound)
 	must(t, first.AddLearner(ctx, joiner.Server))
 	wantServers(voter(first), joiner.Server)

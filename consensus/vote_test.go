@@ -100,17 +100,17 @@ func TestAMemberThatMovedIsAskedForItsVote(t *testing.T) {
 }
 
 func headerOf(m *member) raft.RPCHeader {
-	return raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax, ID: []byte(m.ID), Addr: []byte(raftAddress(m))}
+	return raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax, ID: []byte(m.ID), Addr: []byte(raftAddress(m.Server))}
 }
 
 // solicit asks a voter on a candidate's behalf, through a member that only carries the requests.
 func solicit(t *testing.T, carrier, voter *member, candidate raft.RPCHeader, term, lastIndex, lastTerm uint64) (preVote, vote bool) {
 	t.Helper()
 	var first raft.RequestPreVoteResponse
-	must(t, carrier.network.RequestPreVote(raft.ServerID(voter.ID), raftAddress(voter),
+	must(t, carrier.network.RequestPreVote(raft.ServerID(voter.ID), raftAddress(voter.Server),
 		&raft.RequestPreVoteRequest{RPCHeader: candidate, Term: term, LastLogIndex: lastIndex, LastLogTerm: lastTerm}, &first))
 	var second raft.RequestVoteResponse
-	must(t, carrier.network.RequestVote(raft.ServerID(voter.ID), raftAddress(voter),
+	must(t, carrier.network.RequestVote(raft.ServerID(voter.ID), raftAddress(voter.Server),
 		&raft.RequestVoteRequest{RPCHeader: candidate, Term: term, LastLogIndex: lastIndex, LastLogTerm: lastTerm}, &second))
 	return first.Granted, second.Granted
 }
@@ -139,7 +139,7 @@ func TestALoserOfAnElectionVotesAgainWhenTheWinnerFallsSilent(t *testing.T) {
 	}
 	must(t, loser.Campaign())
 	eventually(t, "the loser stands", func() bool { return loser.is(raft.Candidate, 2) })
-	must(t, other.network.NetworkTransport.AppendEntries(raft.ServerID(loser.ID), raftAddress(loser),
+	must(t, other.network.NetworkTransport.AppendEntries(raft.ServerID(loser.ID), raftAddress(loser.Server),
 		&raft.AppendEntriesRequest{RPCHeader: headerOf(winner), Term: 2}, new(raft.AppendEntriesResponse)))
 	if !loser.is(raft.Candidate, 2) || loser.State().Leader.ID != winner.ID {
 		t.Fatalf("the library no longer keeps such a candidate standing: %+v", loser.State())

@@ -10,7 +10,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/archive/vfs"
-	"github.com/tapedeck/tapedeck/cluster/internal/takeover"
+	"github.com/tapedeck/tapedeck/cluster/internal/rules"
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 )
 
@@ -105,7 +105,7 @@ func (p *Plane) ShouldYield() bool {
 }
 
 func (p *Plane) othersSuffice() bool {
-	return int(p.disk.roomyVoters.Load()) >= takeover.Majority(int(p.disk.voters.Load()))
+	return int(p.disk.roomyVoters.Load()) >= rules.Majority(int(p.disk.voters.Load()))
 }
 
 // awaitRoom is admit with a moment's patience, so that a refusal rests on fresh news: a purge may just
@@ -124,7 +124,7 @@ func (p *Plane) admit(bytes int) error {
 	d := &p.disk
 	switch {
 	case d.take(bytes):
-		if d.fullVoters.Load() == 0 || int(d.roomyVoters.Load())+1 >= takeover.Majority(int(d.voters.Load())) {
+		if d.fullVoters.Load() == 0 || int(d.roomyVoters.Load())+1 >= rules.Majority(int(d.voters.Load())) {
 			return nil
 		}
 		return fault.New(fault.DiskFull, "too many members have less than their reserve of disk space; purge a recording or its old segments")

@@ -8,7 +8,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
-	"github.com/tapedeck/tapedeck/cluster/internal/takeover"
+	"github.com/tapedeck/tapedeck/cluster/internal/rules"
 	"github.com/tapedeck/tapedeck/cluster/internal/wire"
 )
 
@@ -122,7 +122,7 @@ func (s *Stream) advanceCommit() {
 		l.matched[l.self] = s.held
 	}
 	l.sorted = append(l.sorted[:0], l.matched...)
-	s.commit = max(s.commit, min(s.held, takeover.HeldByMajority(l.sorted, len(l.matched))))
+	s.commit = max(s.commit, min(s.held, rules.HeldByMajority(l.sorted, len(l.matched))))
 	s.mark.SetCommitted(s.held, s.commit)
 	s.show() // first, or a replay begun on an acknowledgement could end short of it
 

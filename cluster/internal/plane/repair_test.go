@@ -12,7 +12,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
-	"github.com/tapedeck/tapedeck/cluster/internal/takeover"
+	"github.com/tapedeck/tapedeck/cluster/internal/rules"
 	"github.com/tapedeck/tapedeck/cluster/internal/wire"
 	"github.com/tapedeck/tapedeck/transport"
 )
@@ -50,7 +50,7 @@ func TestAMemberRepairsWhatALeaderIsAboutToCountOn(t *testing.T) {
 			if _, err := reader.Next(3); !errors.Is(err, fault.Damaged) {
 				t.Fatal(err)
 			}
-			if end := (takeover.Tail{End: 3, Damage: []batch.Position{0}}).IntactEnd(r.stream().View().Recording); end != 0 {
+			if end := (rules.Tail{End: 3, Damage: []batch.Position{0}}).IntactEnd(r.stream().View().Recording); end != 0 {
 				t.Errorf("a new leader would count on it up to %d without asking", end)
 			}
 

@@ -1,4 +1,4 @@
-// Package wait has the two ways in which a member's goroutines wait for each other.
+// Package wait has the ways in which a member's goroutines wait for each other.
 package wait
 
 import (

@@ -1,4 +1,4 @@
-package takeover
+package rules
 
 import (
 	"slices"
@@ -32,7 +32,7 @@ func unsure(member catalog.MemberID, end batch.Position) Tail {
 	return Tail{Member: member, End: end, Suspect: true, Unsure: true}
 }
 
-func TestChoose(t *testing.T) {
+func TestTarget(t *testing.T) {
 	for _, test := range []struct {
 		name, voters string
 		tails        []Tail
@@ -64,7 +64,7 @@ func TestChoose(t *testing.T) {
 		{"a single node that lost power", "a", []Tail{suspect("a", 120)}, 120, false},
 	} {
 		t.Run(test.name, func(t *testing.T) {
-			if target, certain := Choose(ledByA(test.voters), test.tails); target != test.target || certain != test.certain {
+			if target, certain := Target(ledByA(test.voters), test.tails); target != test.target || certain != test.certain {
 				t.Errorf("got %d, certain %v; want %d, certain %v", target, certain, test.target, test.certain)
 			}
 		})
@@ -79,7 +79,7 @@ func TestACertainChoiceNeverDropsACommit(t *testing.T) {
 		var fates func(tails []Tail, next, holders int)
 		fates = func(tails []Tail, next, holders int) {
 			if next == size {
-				if target, certain := Choose(r, tails); holders >= Majority(size) && certain && target < committed {
+				if target, certain := Target(r, tails); holders >= Majority(size) && certain && target < committed {
 					t.Fatalf("of %d voters, %v gave a certain %d", size, tails, target)
 				}
 				return
@@ -124,7 +124,7 @@ func TestSalvage(t *testing.T) {
 		{"the leader's damage stands in the way of a majority", []Tail{suspect("a", 150, 130), suspect("b", 120)}, 130},
 	} {
 		t.Run(test.name, func(t *testing.T) {
-			if got := Salvage(ledByA("abc"), test.tails, "a", members("abc")); got != test.want {
+			if got := Salvage(ledByA("abc"), test.tails, Quorum{"a", members("abc")}); got != test.want {
 				t.Errorf("got %d, want %d", got, test.want)
 			}
 		})

@@ -1,0 +1,12 @@
+// Package rules makes the cluster's decisions, each as a function of its arguments. It reads no file,
+// network or clock, takes no lock and writes no log. Its callers gather the facts and act on the result.
+//
+//   - Leaders: [Candidate] stands for election, [Successor] is handed leadership, and [PlanTakeover]
+//     says where each recording goes on.
+//   - Members: [Enter] finds a seat, [JudgeJoin] and [JudgeRemoval] begin a change, [NextChange] carries
+//     it out, and [JudgeMemories] lets a restored directory vote again.
+//   - Files: [RetainFrom] says what retention deletes, and [NextAttach] how an attach goes on.
+//   - What users see: [Range], [Describe] and [Status].
+//
+// Every majority is counted in quorum.go.
+package rules

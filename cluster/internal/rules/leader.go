@@ -1,0 +1,90 @@
+package rules
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
+)
+
+// Heirs returns the voters to whom a leader may hand over: all the others that are staying.
+func Heirs(voters raftstate.Servers, leader catalog.MemberID, change *catalog.Change) raftstate.Servers {
+	heirs := voters.Without(leader)
+	if change != nil {
+		heirs = heirs.Without(change.Remove)
+	}
+	return heirs
+}
+
+// Successor picks, from the heirs' reports, the one to hand leadership to. It must be staying up and
+// have room. One that is current is as good as any can be; otherwise the one that holds most is best.
+func Successor(heirs Reports) (best catalog.MemberID, current bool) {
+	for _, id := range slices.Sorted(maps.Keys(heirs)) {
+		report := heirs[id]
+		switch {
+		case report.Stopping || report.DiskFull:
+		case report.Current():
+			return id, true
+		case best == "" || report.Bytes > heirs[best].Bytes:
+			best = id
+		}
+	}
+	return best, false
+}
+
+// Candidate returns the voter that stands for election at once, without waiting for a timeout, or
+// nobody. That takes a majority that finds the leader's port closed and is still in the leader's term.
+// Each of them works out the same candidate, the one with the best log, so the vote is not split.
+func Candidate(voters int, term raftstate.Term, pongs map[catalog.MemberID]api.Pong) (best catalog.MemberID) {
+	witnesses := 0
+	for _, id := range slices.Sorted(maps.Keys(pongs)) {
+		pong := pongs[id]
+		if pong.Term != term {
+			return "" // an election is under way
+		}
+		if !pong.Gone {
+			continue
+		}
+		witnesses++
+		if best == "" || pongs[best].Memory().Log.Before(pong.Memory().Log) {
+			best = id
+		}
+	}
+	if !IsMajority(witnesses, voters) {
+		return ""
+	}
+	return best
+}
+
+// ConfirmedLeader returns the member whose report says that it leads, if a majority of the voters is
+// in its term. A deposed leader may not know of it yet.
+func ConfirmedLeader(seats raftstate.Servers, found Reports) catalog.MemberID {
+	voters := seats.Voters().IDs()
+	for id, claimant := range found {
+		inItsTerm := func(voter catalog.MemberID) bool { return found.Up(voter) && found[voter].Term == claimant.Term }
+		if claimant.Epoch != 0 && MostOf(voters, inItsTerm) {
+			return id
+		}
+	}
+	return ""
+}
+
+// Sources orders the other members as sources of history: followers first, then those that are new
+// or on their way out, and last the leader, which has the most to do.
+func Sources(others raftstate.Servers, leader catalog.MemberID, change *catalog.Change) raftstate.Servers {
+	var followers, passing, leading raftstate.Servers
+	for _, s := range others {
+		leaving := change != nil && change.Remove == s.ID
+		switch {
+		case s.ID == leader:
+			leading = append(leading, s)
+		case !s.Voter || leaving:
+			passing = append(passing, s)
+		default:
+			followers = append(followers, s)
+		}
+	}
+	return slices.Concat(followers, passing, leading)
+}

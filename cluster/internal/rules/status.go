@@ -1,0 +1,157 @@
+package rules
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/tapedeck/tapedeck/archive/batch"
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/cluster/model"
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
+)
+
+// The commands that a status suggests most often.
+const (
+	nextWait    = "clusterctl status --wait 2m"
+	nextRecover = "clusterctl recover --accept-loss"
+)
+
+// StatusInput is all that a status is made from.
+type StatusInput struct {
+	Cluster catalog.ClusterID
+	Catalog *catalog.Catalog
+	Seats   raftstate.Servers
+	Reports Reports
+	// Took is how long each report took to come.
+	Took map[catalog.MemberID]time.Duration
+	// Refusals is what the members say that run but cannot report yet.
+	Refusals map[catalog.MemberID]error
+	// Recordings describes each of the catalog's, as the member that makes the status sees it.
+	Recordings []model.Recording
+	Sources    api.SourceViews
+}
+
+// statusMaker adds to a status, one topic after another.
+type statusMaker struct {
+	in  StatusInput
+	out model.Status
+
+	leader       raftstate.Server // zero if there is none
+	leaderReport api.Report
+	ends         map[catalog.RecordingID]batch.Position // of what is committed
+	// needsOperator means that a problem makes the cluster degraded, however well its members are.
+	needsOperator bool
+}
+
+// Status says how the cluster is, what is wrong with it, and which command to run next.
+func Status(in StatusInput) model.Status {
+	s := &statusMaker{in: in}
+	s.leader, _ = in.Seats.Find(ConfirmedLeader(in.Seats, in.Reports))
+	s.leaderReport = in.Reports[s.leader.ID]
+	s.out = model.Status{
+		ClusterID:  in.Cluster,
+		Leader:     s.leader.ID.Name(),
+		Epoch:      in.Catalog.Epoch.Number,
+		Format:     in.Catalog.Format(),
+		Changing:   in.Catalog.Change != nil,
+		Members:    []model.Member{},
+		Recordings: append([]model.Recording{}, in.Recordings...),
+		Problems:   []string{},
+	}
+	if s.out.Epoch != 0 {
+		s.out.EpochOpened = in.Catalog.Epoch.Opened.Std().UTC()
+	}
+	s.findEnds()
+
+	// The order matters: the first problem that suggests a command decides the next step.
+	available := s.checkAvailable()
+	able := s.describeMembers()
+	if change := in.Catalog.Change; change != nil {
+		s.problem(nextWait, "%s%s", DescribeChange(change), prefixed("; waiting for ", s.leaderReport.ChangeWaiting))
+	}
+	s.describeLosses()
+	s.describeReplications()
+	s.describePausedRetention()
+	s.judgeHealth(available, able)
+	return s.out
+}
+
+// problem adds a line, with the command that deals with it if there is one.
+func (s *statusMaker) problem(next, format string, args ...any) {
+	s.out.Problems = append(s.out.Problems, fmt.Sprintf(format, args...))
+	s.out.Next = cmp.Or(s.out.Next, next)
+}
+
+func prefixed(prefix, text string) string {
+	if text == "" {
+		return ""
+	}
+	return prefix + text
+}
+
+// findEnds ends each active recording at the highest commit position that any member knows.
+func (s *statusMaker) findEnds() {
+	s.ends = map[catalog.RecordingID]batch.Position{}
+	for _, report := range s.in.Reports {
+		for _, h := range report.Holdings {
+			s.ends[h.Recording] = max(s.ends[h.Recording], h.Commit)
+		}
+	}
+	for i := range s.out.Recordings {
+		r := &s.out.Recordings[i]
+		if r.State != model.RecordingStopped {
+			r.End = max(r.End, s.ends[r.ID])
+		}
+		s.ends[r.ID] = r.End
+	}
+}
+
+// checkAvailable reports whether there is a leader and every active recording takes appends.
+func (s *statusMaker) checkAvailable() bool {
+	answering, seats := len(s.in.Reports), len(s.in.Seats)
+	if s.leader.ID == "" {
+		s.problem(nextWait, "there is no leader: %d of %d members answer; start the others", answering, seats)
+		return false
+	}
+	nextIfBlocked := nextWait
+	if answering == seats {
+		nextIfBlocked = nextRecover // there is nobody left to wait for
+	}
+	takingOver := s.leaderReport.Epoch != s.in.Catalog.Epoch.Number
+	fenced := Fenced(s.in.Catalog)
+	for _, r := range fenced {
+		if why := s.leaderReport.Blocked[r.ID]; why != "" {
+			s.problem(nextIfBlocked, "recording %d is blocked: %s", r.ID, why)
+		} else {
+			takingOver = true
+		}
+	}
+	if takingOver {
+		s.problem(nextWait, "%s is still taking over as leader", s.leader.ID.Name())
+		return false
+	}
+	return len(fenced) == 0
+}
+
+// judgeHealth is given the number of voters that are live and have room.
+func (s *statusMaker) judgeHealth(available bool, able int) {
+	if !available {
+		s.out.Health = model.Unavailable
+		return
+	}
+	voters := len(s.in.Seats.Voters())
+	s.out.CanLose = max(able-Majority(voters), 0)
+	s.out.Health = model.Healthy
+	if able < voters || s.out.Changing || s.needsOperator {
+		s.out.Health = model.Degraded
+	}
+	anyDiskFull := slices.ContainsFunc(s.in.Seats, func(seat raftstate.Server) bool {
+		return s.in.Reports[seat.ID].DiskFull
+	})
+	if anyDiskFull && !IsMajority(able, voters) {
+		s.problem("", api.AppendsRefused)
+	}
+}
