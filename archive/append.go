@@ -65,7 +65,8 @@ func (t *tape) wake() {
 
 func checkChannel(channel string) error {
 	if len(channel) > maxChannelSize {
-		return fault.New(fault.TooLarge, "a channel name of %d bytes is over the limit of %d; shorten it", len(channel), maxChannelSize)
+		return fault.New(fault.TooLarge, "a channel name of %d bytes is over the limit of %d; shorten it",
+			len(channel), maxChannelSize)
 	}
 	if !utf8.ValidString(channel) {
 		return fault.New(fault.Invalid, "the channel name %q is not UTF-8; convert it first", channel)
@@ -79,7 +80,8 @@ func checkChannel(channel string) error {
 func (a *Archive) Append(id catalog.RecordingID, messages ...[]byte) (batch.Position, error) {
 	for _, message := range messages {
 		if len(message) > batch.MaxMessageSize {
-			return 0, fault.New(fault.TooLarge, "a message of %d bytes is over the limit of %d; split it", len(message), batch.MaxMessageSize)
+			return 0, fault.New(fault.TooLarge, "a message of %d bytes is over the limit of %d; split it",
+				len(message), batch.MaxMessageSize)
 		}
 	}
 	t, err := a.tape(id)
@@ -110,7 +112,9 @@ func (a *Archive) Append(id catalog.RecordingID, messages ...[]byte) (batch.Posi
 		err = fmt.Errorf("%w: %w", fault.New(fault.DiskFull, "the disk is full; make room, or purge segments"), err)
 	}
 	if end > first {
-		err = fmt.Errorf("%w: %w", fault.New(fault.OutcomeUnknown, "only the first %d of %d messages were stored", end-first, len(messages)).At(end), err)
+		err = fmt.Errorf("%w: %w",
+			fault.New(fault.OutcomeUnknown, "only the first %d of %d messages were stored",
+				end-first, len(messages)).At(end), err)
 	}
 	return 0, err
 }
@@ -119,7 +123,8 @@ func (a *Archive) Append(id catalog.RecordingID, messages ...[]byte) (batch.Posi
 func (t *tape) write(messages [][]byte) (first, end batch.Position, err error) {
 	t.writing.Lock()
 	defer t.writing.Unlock()
-	first, now := t.log.End(), batch.Time(time.Now().UnixNano())
+	first = t.log.End()
+	now := batch.Time(time.Now().UnixNano())
 	for len(messages) > 0 && err == nil {
 		for len(messages) > 0 && t.builder.Fits(messages[0], appendSize) {
 			t.builder.Add(messages[0])

@@ -61,7 +61,8 @@ func (a *Archive) Start(channel string, stream catalog.StreamID, options StartOp
 		return Recording{}, err
 	}
 	if options.SyncLevel > a.catalogLevel && options.SyncLevel <= catalog.SyncAll {
-		return Recording{}, fault.New(fault.Invalid, "sync level %d is above the catalog's, %d; raise CatalogSyncLevel", options.SyncLevel, a.catalogLevel)
+		return Recording{}, fault.New(fault.Invalid, "sync level %d is above the catalog's, %d; raise CatalogSyncLevel",
+			options.SyncLevel, a.catalogLevel)
 	}
 	a.changing.Lock()
 	defer a.changing.Unlock()
@@ -173,7 +174,8 @@ func (a *Archive) PurgeSegments(id catalog.RecordingID, before batch.Position) (
 	err = a.change(id, func(t *tape) error {
 		log, start = t.log, t.recording.Start
 		if end := log.End(); before > end {
-			return fault.New(fault.OutOfRange, "position %d is past the end of recording %d; use one up to %d", before, id, end).At(end)
+			return fault.New(fault.OutOfRange, "position %d is past the end of recording %d; use one up to %d",
+				before, id, end).At(end)
 		}
 		segments := log.Segments()
 		at := store.SegmentAt(segments, before)
@@ -219,7 +221,8 @@ func (a *Archive) change(id catalog.RecordingID, operation func(*tape) error) er
 	t.life.Lock()
 	defer t.life.Unlock()
 	defer t.wake()
-	if err = operation(t); err != nil {
+	err = operation(t)
+	if err != nil {
 		return cmp.Or(a.failed(), err)
 	}
 	return nil
@@ -260,7 +263,9 @@ func (a *Archive) applyAt(index catalog.Index, m catalog.Mutation) (catalog.Outc
 
 // fail makes the archive refuse all further changes, and returns what they are refused with.
 func (a *Archive) fail(cause error) error {
-	a.failure.CompareAndSwap(nil, new(fmt.Errorf("%w: %w", fault.New(fault.OutcomeUnknown, "the archive has failed and must be opened again"), cause)))
+	a.failure.CompareAndSwap(nil,
+		new(fmt.Errorf("%w: %w",
+			fault.New(fault.OutcomeUnknown, "the archive has failed and must be opened again"), cause)))
 	return a.failed()
 }
 

@@ -3,6 +3,7 @@ package archive
 import (
 	"cmp"
 	"errors"
+	"slices"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
@@ -40,7 +41,10 @@ type Options struct {
 // it fails with fault.Blocked unless told to accept that. This is so whenever a recording at sync
 // level 0 was active and Close was not called.
 func Open(dir string, options Options) (*Archive, error) {
-	a := &Archive{catalogLevel: *cmp.Or(options.CatalogSyncLevel, new(catalog.SyncAll)), tapes: map[catalog.RecordingID]*tape{}}
+	a := &Archive{
+		catalogLevel: *cmp.Or(options.CatalogSyncLevel, new(catalog.SyncAll)),
+		tapes:        map[catalog.RecordingID]*tape{},
+	}
 	if a.catalogLevel > catalog.SyncAll {
 		return nil, fault.New(fault.Invalid, "catalog sync level %d does not exist; use 0, 1 or 2", a.catalogLevel)
 	}
@@ -49,12 +53,15 @@ func Open(dir string, options Options) (*Archive, error) {
 	}
 	var err error
 	a.store, err = store.OpenStore(dir, store.StoreOptions{
-		FS: options.fs, OnFailure: func(err error) { _ = a.fail(err) }, CatalogUnsynced: a.catalogLevel == catalog.SyncNone,
+		FS:              options.fs,
+		OnFailure:       func(err error) { _ = a.fail(err) },
+		CatalogUnsynced: a.catalogLevel == catalog.SyncNone,
 	})
 	if err != nil {
 		return nil, err
 	}
-	if err = a.admit(options.AcceptLoss); err == nil {
+	err = a.admit(options.AcceptLoss)
+	if err == nil {
 		err = a.resume(options.AcceptLoss)
 	}
 	if err != nil {
@@ -64,24 +71,32 @@ func Open(dir string, options Options) (*Archive, error) {
 }
 
 func errMembersDirectory(dir string, member catalog.MemberID) error {
-	return fault.New(fault.Conflict, "%s belongs to the cluster member %q; reach it with the client, or embed an archive in another directory", dir, member.Name())
+	return fault.New(fault.Conflict,
+		"%s belongs to the cluster member %q; reach it with the client, or embed an archive in another directory",
+		dir, member.Name())
 }
 
-// admit makes the refusals that need only the catalog.
+// admit refuses a directory for any reason that shows in its catalog, before a segment is touched.
 func (a *Archive) admit(acceptLoss bool) error {
 	c := a.store.Applied()
-	switch leader := c.Epoch.Leader; {
+	leader := c.Epoch.Leader
+	embedded := slices.Contains([]catalog.MemberID{"", whileOpen, whileUnsynced, whileClosed}, leader)
+	switch {
 	case leader == whileUnsynced && !acceptLoss:
-		return fault.New(fault.Blocked, "%s was not closed and its catalog was at sync level 0, so recordings may have been lost; set AcceptLoss to go on with what is left", a.store.Dir())
-	case leader != "" && leader != whileOpen && leader != whileUnsynced && leader != whileClosed:
+		return fault.New(fault.Blocked, "%s was not closed and its catalog was at sync level 0, "+
+			"so recordings may have been lost; set AcceptLoss to go on with what is left", a.store.Dir())
+	case !embedded:
 		return errMembersDirectory(a.store.Dir(), leader)
 	}
 	for _, r := range c.Recordings {
 		if r.SyncLevel > a.catalogLevel {
-			return fault.New(fault.Invalid, "recording %d is at sync level %d, above the catalog's %d; raise CatalogSyncLevel", r.ID, r.SyncLevel, a.catalogLevel)
+			return fault.New(fault.Invalid,
+				"recording %d is at sync level %d, above the catalog's %d; raise CatalogSyncLevel",
+				r.ID, r.SyncLevel, a.catalogLevel)
 		}
 		if leftUnsynced(r) && !acceptLoss {
-			return fault.New(fault.Blocked, "%s was not closed while recording %d (%q) was active at sync level 0, so its last messages may have been lost; set AcceptLoss to go on with what is left",
+			return fault.New(fault.Blocked, "%s was not closed while recording %d (%q) was active at sync level 0, "+
+				"so its last messages may have been lost; set AcceptLoss to go on with what is left",
 				a.store.Dir(), r.ID, r.Channel)
 		}
 	}
@@ -96,7 +111,8 @@ func leftUnsynced(r *catalog.Recording) bool {
 // before a power loss can match what is appended after it.
 func (a *Archive) resume(acceptLoss bool) error {
 	if c := a.store.Applied(); c.Epoch.Leader == whileUnsynced {
-		if _, err := a.applyAt(c.Index+lostIndexes, catalog.Mutation{OpenEpoch: &catalog.OpenEpoch{Leader: whileUnsynced}}); err != nil {
+		reopen := catalog.Mutation{OpenEpoch: &catalog.OpenEpoch{Leader: whileUnsynced}}
+		if _, err := a.applyAt(c.Index+lostIndexes, reopen); err != nil {
 			return err
 		}
 	}
@@ -142,9 +158,12 @@ func (a *Archive) recoverTape(r *catalog.Recording, acceptLoss bool) error {
 	return nil
 }
 
-// noteLoss is durable before the log cuts away the evidence.
+// noteLoss records a possible loss in the catalog, and syncs that. The log is about to cut away the
+// evidence, so a crash must not undo the note.
 func (a *Archive) noteLoss(r *catalog.Recording, end batch.Position) error {
-	m := catalog.Mutation{StartSpans: []catalog.StartSpan{{Recording: r.ID, First: end, After: r.LastSpan().ID, AcceptLoss: true}}}
+	m := catalog.Mutation{
+		StartSpans: []catalog.StartSpan{{Recording: r.ID, First: end, After: r.LastSpan().ID, AcceptLoss: true}},
+	}
 	if r.Stopped {
 		m = catalog.Mutation{Recording: r.ID, Truncate: &catalog.Truncate{At: end, Lost: true}}
 	}
@@ -169,7 +188,8 @@ func (a *Archive) clearStrays(acceptLoss bool) error {
 		case acceptLoss:
 			err = a.store.SetRecordingAside(id)
 		default:
-			err = fault.New(fault.Blocked, "the catalog has lost the recording in %s; restore the catalog, or set AcceptLoss to move that folder aside", dir)
+			err = fault.New(fault.Blocked, "the catalog has lost the recording in %s; "+
+				"restore the catalog, or set AcceptLoss to move that folder aside", dir)
 		}
 		if err != nil {
 			return err
@@ -260,7 +280,8 @@ func (w openingWitness) Torn(end batch.Position, how store.Tear) error {
 
 func refuseLoss(r *catalog.Recording) onLoss {
 	return func(end batch.Position) error {
-		return fault.New(fault.Blocked, "recording %d (%q) has lost its messages from position %d on; restore its files, or open it with AcceptLoss to go on from there",
+		return fault.New(fault.Blocked, "recording %d (%q) has lost its messages from position %d on; "+
+			"restore its files, or open it with AcceptLoss to go on from there",
 			r.ID, r.Channel, end).At(end)
 	}
 }

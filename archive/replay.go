@@ -57,7 +57,9 @@ func (a *Archive) Replay(id catalog.RecordingID, options ReplayOptions) (*Replay
 	if t.gone != nil {
 		return nil, t.gone
 	}
-	recording, from, until := t.recording, t.recording.Start, t.held()
+	recording := t.recording
+	from := t.recording.Start
+	until := t.held()
 	if options.From != nil {
 		if err := recording.CheckCursor(*options.From); err != nil {
 			return nil, err
@@ -66,9 +68,11 @@ func (a *Archive) Replay(id catalog.RecordingID, options ReplayOptions) (*Replay
 	}
 	switch {
 	case from < recording.Start:
-		return nil, fault.New(fault.Purged, "recording %d now starts at position %d, after %d; go on from there", id, recording.Start, from).At(recording.Start)
+		return nil, fault.New(fault.Purged, "recording %d now starts at position %d, after %d; go on from there",
+			id, recording.Start, from).At(recording.Start)
 	case from > until:
-		return nil, fault.New(fault.OutOfRange, "position %d is past the end of recording %d; use one up to %d", from, id, until).At(until)
+		return nil, fault.New(fault.OutOfRange, "position %d is past the end of recording %d; use one up to %d",
+			from, id, until).At(until)
 	case options.Follow:
 		until = catalog.Unbounded
 	}
@@ -76,7 +80,14 @@ func (a *Archive) Replay(id catalog.RecordingID, options ReplayOptions) (*Replay
 		until = from + min(until-from, batch.Position(*options.Length))
 	}
 	cursor := recording.CursorAt(from)
-	return &Replay{tape: t, reader: t.log.NewReader(cursor), cursor: cursor, until: until, follow: options.Follow, cuts: len(recording.Cuts)}, nil
+	return &Replay{
+		tape:   t,
+		reader: t.log.NewReader(cursor),
+		cursor: cursor,
+		until:  until,
+		follow: options.Follow,
+		cuts:   len(recording.Cuts),
+	}, nil
 }
 
 // Cursor is the place after the last message that Next returned.
@@ -102,11 +113,14 @@ func (r *Replay) Next(ctx context.Context) (Message, error) {
 	for {
 		if len(r.body) == 0 && len(r.chunk.Data) > 0 {
 			r.header = batch.Batch(r.chunk.Data).Header()
-			r.body, r.chunk.Data = batch.Batch(r.chunk.Data[:r.header.Size]).Body(), r.chunk.Data[r.header.Size:]
+			r.body = batch.Batch(r.chunk.Data[:r.header.Size]).Body()
+			r.chunk.Data = r.chunk.Data[r.header.Size:]
 		}
 		data, rest, ok := r.body.Next()
 		if !ok {
-			return Message{}, fault.New(fault.Damaged, "the batch at position %d does not hold the messages that it counts", r.cursor.Position).At(r.cursor.Position)
+			return Message{}, fault.New(fault.Damaged,
+				"the batch at position %d does not hold the messages that it counts",
+				r.cursor.Position).At(r.cursor.Position)
 		}
 		position := r.header.First
 		r.body, r.header.First = rest, position+1
@@ -119,7 +133,9 @@ func (r *Replay) Next(ctx context.Context) (Message, error) {
 
 // fill reads the next chunk, or returns what to wait for.
 func (r *Replay) fill() (changed <-chan struct{}, err error) {
-	t, position, limit := r.tape, r.cursor.Position, r.until
+	t := r.tape
+	position := r.cursor.Position
+	limit := r.until
 	if position >= limit {
 		return nil, io.EOF
 	}
@@ -133,8 +149,9 @@ func (r *Replay) fill() (changed <-chan struct{}, err error) {
 	}
 	for _, cut := range t.recording.Cuts[r.cuts:] {
 		if r.follow {
-			break // it was promised no end, so any history that continues its own will do
-		} else if cut.Position <= position {
+			break // a replay that follows has no fixed end, so a cut ahead of it takes nothing from it
+		}
+		if cut.Position <= position {
 			return nil, cut.Err(t.recording.ID)
 		}
 		limit = min(limit, cut.Position)

@@ -104,8 +104,10 @@ func ReadHeader(data []byte) (Header, error) {
 	case data[6] > version:
 		return Header{}, ErrNewer
 	}
-	body, count := le.Uint32(data[8:]), le.Uint32(data[16:])
-	if data[6] == 0 || body > MaxSize-HeaderSize || count == 0 || count > body {
+	body := le.Uint32(data[8:])
+	count := le.Uint32(data[16:])
+	countFits := 0 < count && count <= body // each message takes at least a byte
+	if data[6] == 0 || body > MaxSize-HeaderSize || !countFits {
 		return Header{}, ErrDamaged
 	}
 	return Batch(data).Header(), nil
@@ -193,7 +195,8 @@ func (b Body) Next() (message []byte, rest Body, ok bool) {
 func Split(list []Batch, data []byte) []Batch {
 	for len(data) > 0 {
 		size := HeaderSize + int(le.Uint32(data[8:]))
-		list, data = append(list, Batch(data[:size])), data[size:]
+		list = append(list, Batch(data[:size]))
+		data = data[size:]
 	}
 	return list
 }

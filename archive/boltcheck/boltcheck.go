@@ -57,7 +57,8 @@ type checker struct {
 
 // Inconclusive reports whether a failure to open or read a file says nothing of its content.
 func Inconclusive(err error) bool {
-	return errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || errors.Is(err, syscall.ENOMEM)
+	return errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) ||
+		errors.Is(err, syscall.ENOMEM)
 }
 
 // Check returns what is wrong with a file of the given size, if anything. An *os.File is read from
@@ -161,7 +162,9 @@ func (c *checker) tree(id uint64) ([]byte, error) {
 func (c *checker) node(id uint64, page []byte) (first []byte, err error) {
 	malformed := fmt.Errorf("page %d is malformed", id)
 	branch := kind(page) == branchPage
-	if (!branch && kind(page) != leafPage) || (count(page) == 0 && len(page) != pageHeader) {
+	knownKind := branch || kind(page) == leafPage
+	emptyWithContent := count(page) == 0 && len(page) != pageHeader
+	if !knownKind || emptyWithContent {
 		return nil, malformed
 	}
 	var previous []byte
@@ -169,18 +172,24 @@ func (c *checker) node(id uint64, page []byte) (first []byte, err error) {
 	for i := range count(page) {
 		at := pageHeader + i*elementSize
 		field := func(n int) int { return int(order.Uint32(page[at+4*n:])) }
-		offset, keySize, valueSize := field(1), field(2), field(3)
+		offset := field(1)
+		keySize := field(2)
+		valueSize := field(3)
 		if branch {
-			offset, keySize, valueSize = field(0), field(1), 0
+			offset = field(0)
+			keySize = field(1)
+			valueSize = 0
 		}
-		key, end := page[next:next+keySize], next+keySize+valueSize
+		key := page[next : next+keySize]
+		end := next + keySize + valueSize
 		if at+offset != next || bytes.Compare(previous, key) >= 0 {
 			return nil, malformed
 		}
 		switch value := page[next+keySize : end : end]; {
 		case branch:
 			var below []byte
-			if below, err = c.tree(order.Uint64(page[at+8:])); err == nil && !bytes.Equal(below, key) {
+			below, err = c.tree(order.Uint64(page[at+8:]))
+			if err == nil && !bytes.Equal(below, key) {
 				err = malformed
 			}
 		case field(0) == bucketFlag && order.Uint64(value) == 0:

@@ -38,7 +38,8 @@ func (c *Catalog) mutate(m Mutation) (RecordingID, error) {
 	c.SpanOffset += m.SpanJump
 	switch {
 	case m.RaiseFormat == 0 && m.Format() > c.Format():
-		return 0, fault.New(fault.Conflict, "the mutation needs format %d, and the catalog is at %d", m.Format(), c.Format())
+		return 0, fault.New(fault.Conflict, "the mutation needs format %d, and the catalog is at %d",
+			m.Format(), c.Format())
 	case m.OpenEpoch != nil:
 		c.Epoch = Epoch{Number: c.Index, Leader: m.OpenEpoch.Leader, Voters: m.OpenEpoch.Voters, Opened: m.Time}
 		return 0, nil
@@ -123,6 +124,12 @@ func (c *Catalog) beginSpan(r *Recording, first batch.Position) {
 }
 
 func (c *Catalog) noteCut(r *Recording, at batch.Position, now batch.Time, lost bool) {
-	r.Cuts = append(slices.Clip(r.Cuts), Cut{Index: c.Index, SpanOffset: c.SpanOffset, Position: at, Time: now, Lost: lost})
+	r.Cuts = append(slices.Clip(r.Cuts), Cut{
+		Index:      c.Index,
+		SpanOffset: c.SpanOffset,
+		Position:   at,
+		Time:       now,
+		Lost:       lost,
+	})
 	r.ProducersAt = min(r.ProducersAt, at)
 }

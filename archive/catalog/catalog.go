@@ -115,7 +115,8 @@ func (c *Catalog) Repeated(m Mutation) (earlier Outcome, repeated bool, err erro
 		}
 		if outcome.Digest != "" && outcome.Digest != m.Digest {
 			return Outcome{}, false, fault.New(fault.Conflict,
-				"the request id %q was used for a different request; give each request its own, such as a UUID", m.Request)
+				"the request id %q was used for a different request; give each request its own, such as a UUID",
+				m.Request)
 		}
 		return outcome, true, nil
 	}
@@ -129,5 +130,7 @@ func (c *Catalog) Running(r *Recording) bool {
 }
 
 func (c *Catalog) locate(id RecordingID) (int, bool) {
-	return slices.BinarySearchFunc(c.Recordings, id, func(r *Recording, id RecordingID) int { return cmp.Compare(r.ID, id) })
+	return slices.BinarySearchFunc(c.Recordings, id, func(r *Recording, id RecordingID) int {
+		return cmp.Compare(r.ID, id)
+	})
 }

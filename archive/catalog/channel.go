@@ -33,7 +33,8 @@ func (c *Catalog) Named(channel string, stream *StreamID) (*Recording, error) {
 			return r, nil
 		}
 		return nil, fault.New(fault.NotFound,
-			"there is no recording of channel %q on stream %d; list the recordings to see what there is", channel, *stream)
+			"there is no recording of channel %q on stream %d; list the recordings to see what there is",
+			channel, *stream)
 	}
 	var newest *Recording
 	var active []*Recording
@@ -48,7 +49,8 @@ func (c *Catalog) Named(channel string, stream *StreamID) (*Recording, error) {
 	}
 	switch {
 	case newest == nil:
-		return nil, fault.New(fault.NotFound, "there is no recording of channel %q; list the recordings to see what there is", channel)
+		return nil, fault.New(fault.NotFound,
+			"there is no recording of channel %q; list the recordings to see what there is", channel)
 	case len(active) == 0:
 		return newest, nil
 	case len(active) == 1:
@@ -78,14 +80,16 @@ func CheckSame(id, ofChannel RecordingID) error {
 		return nil
 	}
 	return fault.New(fault.Invalid,
-		"%d may be a recording's id, and is also the name of the channel of recording %d; add --by-id or --by-name (in HTTP, by_id or by_name)",
+		"%d may be a recording's id, and is also the name of the channel of recording %d; "+
+			"add --by-id or --by-name (in HTTP, by_id or by_name)",
 		id, ofChannel)
 }
 
 // CheckStream refuses a recording that is not on the stream that was named with it, if one was.
 func CheckStream(id RecordingID, has StreamID, named *StreamID) error {
 	if named != nil && *named != has {
-		return fault.New(fault.Invalid, "recording %d is on stream %d, not %d; leave the stream out, or give a channel's name", id, has, *named)
+		return fault.New(fault.Invalid,
+			"recording %d is on stream %d, not %d; leave the stream out, or give a channel's name", id, has, *named)
 	}
 	return nil
 }

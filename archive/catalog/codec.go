@@ -28,7 +28,8 @@ func Decode(snapshot []byte) (*Catalog, error) {
 	}
 	var previous RecordingID
 	for _, r := range c.Recordings {
-		if r == nil || r.ID <= previous || r.ID > c.LastRecording || len(r.Spans) == 0 {
+		inOrder := r != nil && previous < r.ID && r.ID <= c.LastRecording
+		if !inOrder || len(r.Spans) == 0 {
 			return nil, fault.New(fault.Damaged, "the catalog snapshot is malformed after recording %d", previous)
 		}
 		previous = r.ID
@@ -49,7 +50,8 @@ func encode[T Mutation | *Catalog](format Format, value T) []byte {
 
 func decode[T Mutation | Catalog](what string, data []byte) (value T, err error) {
 	if len(data) > 0 && Format(data[0]) > NewestFormat {
-		return value, fault.New(fault.NewerFormat, "the %s has format version %d and this release reads %d; upgrade this member",
+		return value, fault.New(fault.NewerFormat,
+			"the %s has format version %d and this release reads %d; upgrade this member",
 			what, data[0], NewestFormat)
 	}
 	if len(data) == 0 || data[0] == 0 || !json.Valid(data[1:]) {
@@ -58,7 +60,8 @@ func decode[T Mutation | Catalog](what string, data []byte) (value T, err error)
 	decoder := json.NewDecoder(bytes.NewReader(data[1:]))
 	decoder.DisallowUnknownFields()
 	if err := decoder.Decode(&value); err != nil {
-		return value, fault.New(fault.NewerFormat, "the %s is from a later release (%v); upgrade this member", what, err)
+		return value, fault.New(fault.NewerFormat, "the %s is from a later release (%v); upgrade this member",
+			what, err)
 	}
 	return value, nil
 }

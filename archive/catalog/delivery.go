@@ -52,7 +52,8 @@ func (c *Catalog) Delivery(id, taken Index) (Delivery, error) {
 	case at < 0:
 		return Delivery{}, fault.New(fault.Stopped, "replay %d has finished or was stopped", id)
 	case taken != 0 && c.Deliveries[at].Taken != taken:
-		return Delivery{}, fault.New(fault.Fenced, "another receiver of %q has taken over replay %d", c.Deliveries[at].Subscription, id)
+		return Delivery{}, fault.New(fault.Fenced, "another receiver of %q has taken over replay %d",
+			c.Deliveries[at].Subscription, id)
 	}
 	return c.Deliveries[at], nil
 }
@@ -60,10 +61,13 @@ func (c *Catalog) Delivery(id, taken Index) (Delivery, error) {
 func (c *Catalog) changeDelivery(change DeliveryChange, now batch.Time) error {
 	if change.Add != nil {
 		if len(c.Deliveries) >= change.Limit {
-			return fault.New(fault.Limit, "%d replays to subscriptions are unfinished, which is the limit; stop one or raise max_replays", len(c.Deliveries))
+			return fault.New(fault.Limit,
+				"%d replays to subscriptions are unfinished, which is the limit; stop one or raise max_replays",
+				len(c.Deliveries))
 		}
 		added := *change.Add
-		if r, err := c.Recording(added.Recording); c.Format() >= Format2 && err == nil && added.From.Position < r.Start {
+		r, err := c.Recording(added.Recording)
+		if c.Format() >= Format2 && err == nil && added.From.Position < r.Start {
 			return changedMeanwhile(r) // retention has overtaken the range since it was worked out
 		}
 		added.ID, added.Added = c.Index, now
@@ -86,7 +90,9 @@ func (c *Catalog) changeDelivery(change DeliveryChange, now batch.Time) error {
 	case d.Bound == Unbounded:
 		return fault.New(fault.Conflict, "replay %d has no bound; give it one when asking for it", d.ID)
 	case *change.Bound < d.Bound:
-		return fault.New(fault.OutOfRange, "replay %d may already have been sent up to position %d; a bound can only be raised", d.ID, d.Bound).At(d.Bound)
+		return fault.New(fault.OutOfRange,
+			"replay %d may already have been sent up to position %d; a bound can only be raised",
+			d.ID, d.Bound).At(d.Bound)
 	default:
 		c.Deliveries[at].Bound = *change.Bound
 	}

@@ -54,7 +54,13 @@ func (c *Catalog) announce(kind EventKind, r *Recording, position batch.Position
 	c.LastEvent++
 	kept := c.Events[max(0, len(c.Events)-rememberedEvents+1):]
 	c.Events = append(slices.Clip(kept), &Event{
-		Number: c.LastEvent, Kind: kind, Recording: r.ID, Channel: r.Channel, Stream: r.Stream, Position: position, Detail: detail,
+		Number:    c.LastEvent,
+		Kind:      kind,
+		Recording: r.ID,
+		Channel:   r.Channel,
+		Stream:    r.Stream,
+		Position:  position,
+		Detail:    detail,
 	})
 }
 

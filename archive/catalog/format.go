@@ -39,7 +39,11 @@ func (m Mutation) Within(format Format) (Mutation, error) {
 	if format >= Format2 || m.RaiseFormat != 0 {
 		return m, nil
 	}
-	m.Digest, m.Caller, m.SpanJump, m.Seated, m.Authority = "", "", 0, nil, ""
+	m.Digest = ""
+	m.Caller = ""
+	m.SpanJump = 0
+	m.Seated = nil
+	m.Authority = ""
 	if m.Detach != nil {
 		plain := *m.Detach
 		plain.Expire, plain.Newest = false, 0
@@ -53,7 +57,8 @@ func (m Mutation) Within(format Format) (Mutation, error) {
 	return m, nil
 }
 
-// raiseFormat waits for a membership change to end, since the newcomer may not have been asked.
+// raiseFormat is refused during a membership change, since nobody may have asked the newcomer which
+// formats it reads.
 func (c *Catalog) raiseFormat(to Format) error {
 	if c.Change != nil {
 		return fault.New(fault.Unavailable, "a membership change is under way; try again")
@@ -62,7 +67,7 @@ func (c *Catalog) raiseFormat(to Format) error {
 		c.Tombstones = c.Buried()
 		for at, shared := range c.Recordings {
 			own := *shared
-			own.CreatedBy = own.FirstEntry() // while span ids are still indexes
+			own.CreatedBy = own.FirstEntry() // which reads span ids as indexes, as only format 1 allows
 			c.Recordings[at] = &own
 		}
 	}

@@ -118,14 +118,17 @@ func (c *Catalog) bury(r *Recording) {
 	}
 	var kept []*Tombstone
 	for _, other := range c.Tombstones {
-		first, last := min(stone.First, other.First), max(stone.Last, other.Last)
+		first := min(stone.First, other.First)
+		last := max(stone.Last, other.Last)
 		survivesBetween := func(s *Recording) bool { return stone.isOfChannel(s) && first < s.ID && s.ID < last }
-		if other.Channel != r.Channel || other.Stream != r.Stream || slices.ContainsFunc(c.Recordings, survivesBetween) {
+		sameChannel := other.Channel == r.Channel && other.Stream == r.Stream
+		if !sameChannel || slices.ContainsFunc(c.Recordings, survivesBetween) {
 			kept = append(kept, other)
 			continue
 		}
 		stone.First, stone.Last = first, last
-		stone.Oldest, stone.Newest = min(stone.Oldest, other.Oldest), max(stone.Newest, other.Newest)
+		stone.Oldest = min(stone.Oldest, other.Oldest)
+		stone.Newest = max(stone.Newest, other.Newest)
 	}
 	if len(kept) >= rememberedTombstones {
 		kept = c.withoutOldestUnused(kept)

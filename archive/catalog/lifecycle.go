@@ -24,7 +24,8 @@ func (c *Catalog) create(create Create, now batch.Time) (RecordingID, error) {
 	case create.SyncLevel > SyncAll:
 		return 0, fault.New(fault.Invalid, "sync level %d does not exist; use 0, 1 or 2", create.SyncLevel)
 	case create.SegmentSize < MinSegmentSize || create.SegmentSize > MaxSegmentSize:
-		return 0, fault.New(fault.Invalid, "a segment size of %d bytes is out of range; use 64KiB to 1GiB", create.SegmentSize)
+		return 0, fault.New(fault.Invalid, "a segment size of %d bytes is out of range; use 64KiB to 1GiB",
+			create.SegmentSize)
 	}
 	if create.Unique {
 		if err := c.checkUnique(create); err != nil {
@@ -33,7 +34,8 @@ func (c *Catalog) create(create Create, now batch.Time) (RecordingID, error) {
 	}
 	if active := c.Active(create.Channel, create.Stream); active != nil && !create.Exclusive && create.Source == nil {
 		if active.SyncLevel < create.SyncLevel {
-			return 0, fault.New(fault.Conflict, "recording %d of %q is active at sync level %d; stop it to start one at level %d",
+			return 0, fault.New(fault.Conflict,
+				"recording %d of %q is active at sync level %d; stop it to start one at level %d",
 				active.ID, active.Channel, active.SyncLevel, create.SyncLevel)
 		}
 		return active.ID, nil
@@ -75,7 +77,8 @@ func (c *Catalog) checkUnique(create Create) error {
 
 func (c *Catalog) mayActivate(channel string, stream StreamID, limit int) error {
 	if active := c.Active(channel, stream); active != nil {
-		return fault.New(fault.Conflict, "recording %d is already active on %q, stream %d; stop it first", active.ID, channel, stream)
+		return fault.New(fault.Conflict, "recording %d is already active on %q, stream %d; stop it first",
+			active.ID, channel, stream)
 	}
 	active := 0
 	for _, r := range c.Recordings {
@@ -84,7 +87,8 @@ func (c *Catalog) mayActivate(channel string, stream StreamID, limit int) error 
 		}
 	}
 	if limit > 0 && active >= limit {
-		return fault.New(fault.Limit, "%d recordings are active, which is the limit; stop one or raise max_recordings", active)
+		return fault.New(fault.Limit, "%d recordings are active, which is the limit; stop one or raise max_recordings",
+			active)
 	}
 	return nil
 }
@@ -138,15 +142,19 @@ var errNoOperation = fault.New(fault.Invalid, "the mutation names no operation")
 
 func (c *Catalog) stop(r *Recording, stop Stop, note *ReplicationNote, now batch.Time) error {
 	if !c.Running(r) || r.LastSpan().ID != stop.Span || stop.At < r.Settled() {
-		return fault.New(fault.Unavailable, "recording %d has changed since its stop position was taken; try again", r.ID)
+		return fault.New(fault.Unavailable, "recording %d has changed since its stop position was taken; try again",
+			r.ID)
 	}
-	r.Stopped, r.Stop, r.StoppedAt = true, stop.At, now
+	r.Stopped = true
+	r.Stop = stop.At
+	r.StoppedAt = now
 	c.announce(EventStopped, r, r.Stop, "")
 	switch {
 	case !r.Replicating():
 	case note == nil:
 		return c.noteReplication(r, ReplicationNote{ID: r.Replication.ID, End: ReplicationStopped})
-	case note.ID == r.Replication.ID: // otherwise it has new terms, and will extend the recording
+	case note.ID == r.Replication.ID:
+		// With another id, the replication has been given new terms. It goes on, and will extend the recording.
 		return c.noteReplication(r, *note)
 	}
 	return nil
@@ -156,7 +164,8 @@ func (c *Catalog) extend(r *Recording, extend Extend) error {
 	if !r.Stopped {
 		return fault.New(fault.Conflict, "recording %d is already active", r.ID)
 	}
-	if r.Stop != extend.From || extend.After != 0 && extend.After != r.LastSpan().ID {
+	otherSpan := extend.After != 0 && extend.After != r.LastSpan().ID
+	if r.Stop != extend.From || otherSpan {
 		return changedMeanwhile(r)
 	}
 	if extend.Replication == 0 {
@@ -171,7 +180,9 @@ func (c *Catalog) extend(r *Recording, extend Extend) error {
 		return err
 	}
 	c.beginSpan(r, r.Stop)
-	r.Stopped, r.Stop, r.StoppedAt = false, 0, 0
+	r.Stopped = false
+	r.Stop = 0
+	r.StoppedAt = 0
 	c.announce(EventExtended, r, extend.From, "")
 	return nil
 }
@@ -283,7 +294,8 @@ func (c *Catalog) claim(r *Recording, name string) error {
 	case r.Stopped:
 		return fault.New(fault.Stopped, "recording %d is stopped; extend it or start a new one", r.ID)
 	case !known && len(r.Claims) >= maxClaims:
-		return fault.New(fault.Limit, "recording %d has %d producer names, which is the limit; reuse one", r.ID, maxClaims)
+		return fault.New(fault.Limit, "recording %d has %d producer names, which is the limit; reuse one",
+			r.ID, maxClaims)
 	case !known:
 		claim.Producer = batch.ProducerID(c.Index)
 	}

@@ -26,7 +26,9 @@ type Loss struct {
 
 // HasLoss reports whether the same loss is noted already, from whichever member.
 func (r *Recording) HasLoss(loss Loss) bool {
-	return slices.ContainsFunc(r.Losses, func(l Loss) bool { return l.Span == loss.Span && l.Position == loss.Position })
+	return slices.ContainsFunc(r.Losses, func(l Loss) bool {
+		return l.Span == loss.Span && l.Position == loss.Position
+	})
 }
 
 // CutSince returns the deepest cut that was made after a span began, if there is one.

@@ -57,7 +57,8 @@ func (c *Catalog) attach(r *Recording, a Attach) error {
 		return changedMeanwhile(r)
 	}
 	if a.To >= r.Start || a.To < r.Spans[0].First {
-		return fault.New(fault.OutOfRange, "recording %d has no detached segment at position %d", r.ID, a.To).At(r.Start)
+		return fault.New(fault.OutOfRange, "recording %d has no detached segment at position %d",
+			r.ID, a.To).At(r.Start)
 	}
 	c.voidMovesFrom(r.ID)
 	r.lowerStart(a.To)
@@ -65,14 +66,16 @@ func (c *Catalog) attach(r *Recording, a Attach) error {
 	return nil
 }
 
-// lowerStart leaves the producer state as it is: what comes before the old start is either in it
-// already, or another recording's.
+// lowerStart gives the recording earlier messages. They do not change its producer state: attached
+// ones are counted in it already, and migrated ones were another recording's.
 func (r *Recording) lowerStart(to batch.Position) {
 	r.ProducersAt = max(r.ProducersAt, r.Start)
 	r.Start, r.DeletedBelow = to, min(r.DeletedBelow, to)
 	r.trimExpired()
 }
 
+// voidMovesFrom stops members from looking for moved segments in a recording's folder, which is about
+// to get other files that may have the same names.
 func (c *Catalog) voidMovesFrom(id RecordingID) {
 	for _, shared := range c.Recordings {
 		for i, move := range shared.Moves {
@@ -96,11 +99,13 @@ func (r *Recording) CheckMigration(source *Recording) error {
 	case source.Start == source.Stop:
 		return fault.New(fault.Conflict, "recording %d is empty, so there is nothing to migrate", source.ID)
 	case !inFront && !r.Stopped:
-		return fault.New(fault.Conflict, "recording %d ends at %d and recording %d starts at %d, which leaves a gap or an overlap; "+
-			"to migrate onto the end of recording %[3]d, stop it first", source.ID, source.Stop, r.ID, r.Start)
+		return fault.New(fault.Conflict,
+			"recording %d ends at %d and recording %d starts at %d, which leaves a gap or an overlap; "+
+				"to migrate onto the end of recording %[3]d, stop it first", source.ID, source.Stop, r.ID, r.Start)
 	case !inFront && source.Start != r.Stop:
-		return fault.New(fault.Conflict, "recording %d holds %d..%d and recording %d holds %d..%d, which leaves a gap or an overlap; "+
-			"one must end where the other starts", source.ID, source.Start, source.Stop, r.ID, r.Start, r.Stop)
+		return fault.New(fault.Conflict,
+			"recording %d holds %d..%d and recording %d holds %d..%d, which leaves a gap or an overlap; "+
+				"one must end where the other starts", source.ID, source.Start, source.Stop, r.ID, r.Start, r.Stop)
 	case source.DeletedBelow < source.Start:
 		return errDetached(source)
 	case inFront && r.DeletedBelow < r.Start:
@@ -110,7 +115,8 @@ func (r *Recording) CheckMigration(source *Recording) error {
 }
 
 func errDetached(r *Recording) error {
-	return fault.New(fault.Conflict, "recording %d has detached segments; attach them, or delete them with delete-detached, first", r.ID)
+	return fault.New(fault.Conflict,
+		"recording %d has detached segments; attach them, or delete them with delete-detached, first", r.ID)
 }
 
 func (c *Catalog) migrate(r *Recording, m Migrate) error {
@@ -132,7 +138,13 @@ func (c *Catalog) migrate(r *Recording, m Migrate) error {
 	var moved []Span
 	for at := move.First; at < move.End; {
 		span, end := source.SpanAt(at)
-		moved = append(moved, Span{ID: c.NewestSpan(), Stamped: cmp.Or(span.Stamped, span.ID), Tag: span.Tag, First: at, Epoch: span.Epoch})
+		moved = append(moved, Span{
+			ID:      c.NewestSpan(),
+			Stamped: cmp.Or(span.Stamped, span.ID),
+			Tag:     span.Tag,
+			First:   at,
+			Epoch:   span.Epoch,
+		})
 		at = end
 	}
 	if move.End == r.Start {
@@ -141,9 +153,12 @@ func (c *Catalog) migrate(r *Recording, m Migrate) error {
 		r.Spans = append(moved, own...)
 		r.lowerStart(move.First)
 	} else {
-		r.Spans = append(slices.DeleteFunc(slices.Clone(r.Spans), func(s Span) bool { return s.First >= move.First }), moved...)
+		replaced := func(s Span) bool { return s.First >= move.First }
+		r.Spans = append(slices.DeleteFunc(slices.Clone(r.Spans), replaced), moved...)
 		c.beginSpan(r, move.End)
-		r.Stop, r.Producers, r.ProducersAt = move.End, m.Producers, move.End
+		r.Stop = move.End
+		r.Producers = m.Producers
+		r.ProducersAt = move.End
 	}
 	r.Moves = append(slices.Clip(r.Moves), move)
 	r.forgetSourceSpans()
@@ -152,8 +167,11 @@ func (c *Catalog) migrate(r *Recording, m Migrate) error {
 	if c.Format() >= Format2 && sameChannel && !source.HasLostItsFront() {
 		source.Gone = Gone{Start: move.End} // a replay of the channel by time misses nothing
 	}
-	source.DeletedBelow, source.Start, source.Moves = move.End, move.End, nil
-	source.Producers, source.ProducersAt = m.SourceProducers, move.End
+	source.DeletedBelow = move.End
+	source.Start = move.End
+	source.Moves = nil
+	source.Producers = m.SourceProducers
+	source.ProducersAt = move.End
 	c.announce(EventMigrated, source, move.First, fmt.Sprintf("to recording %d", r.ID))
 	c.announce(EventMigrated, r, move.First, fmt.Sprintf("from recording %d", source.ID))
 	return nil

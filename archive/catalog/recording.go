@@ -120,7 +120,7 @@ func (r *Recording) LastSpan() Span { return r.Spans[len(r.Spans)-1] }
 func (r *Recording) SpanAt(position batch.Position) (span Span, end batch.Position) {
 	after := r.spansUpTo(position)
 	switch {
-	case after == 0 || r.Stopped && position >= r.Stop:
+	case after == 0, r.Stopped && position >= r.Stop:
 		return Span{}, position
 	case after < len(r.Spans):
 		return r.Spans[after-1], r.Spans[after].First
@@ -177,16 +177,20 @@ func (r *Recording) CheckCursor(c Cursor) error {
 		}
 	}
 	return fault.New(fault.Lost,
-		"position %d of span %d is not in the history of recording %d, as after a return to a backup; start again from %d",
+		"position %d of span %d is not in the history of recording %d, as after a return to a backup; "+
+			"start again from %d",
 		c.Position, c.Span, r.ID, shared).At(shared)
 }
 
 // Err is the error for a reader or producer that the cut has overtaken.
 func (c Cut) Err(id RecordingID) error {
 	if c.Lost {
-		return fault.New(fault.Lost, "messages of recording %d from position %d on were given up as lost; go on from there", id, c.Position).At(c.Position)
+		return fault.New(fault.Lost,
+			"messages of recording %d from position %d on were given up as lost; go on from there",
+			id, c.Position).At(c.Position)
 	}
-	return fault.New(fault.Truncated, "recording %d was truncated at position %d; go on from there", id, c.Position).At(c.Position)
+	return fault.New(fault.Truncated, "recording %d was truncated at position %d; go on from there",
+		id, c.Position).At(c.Position)
 }
 
 // CheckTag refuses a reader or producer that knew another recording by this id. A zero tag passes.
@@ -199,5 +203,6 @@ func (r *Recording) CheckTag(tag batch.Tag) error {
 
 // ErrUndone is for a reader or producer from a history of which the cluster has no memory.
 func ErrUndone(id RecordingID) error {
-	return fault.New(fault.Lost, "the cluster has gone back, as to a backup, and has lost what recording %d was; start again", id).At(0)
+	return fault.New(fault.Lost,
+		"the cluster has gone back, as to a backup, and has lost what recording %d was; start again", id).At(0)
 }

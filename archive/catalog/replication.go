@@ -82,7 +82,9 @@ func (r *Recording) IsCopyOf(cluster ClusterID, id RecordingID) bool {
 // CheckNotReplicating refuses what would make a running copy differ from its source.
 func (r *Recording) CheckNotReplicating() error {
 	if r.Replicating() {
-		return fault.New(fault.Conflict, "recording %d is being replicated into from cluster %s; stop the replication first", r.ID, r.Replication.Cluster)
+		return fault.New(fault.Conflict,
+			"recording %d is being replicated into from cluster %s; stop the replication first",
+			r.ID, r.Replication.Cluster)
 	}
 	return nil
 }
@@ -91,7 +93,8 @@ func (r *Recording) CheckNotReplicating() error {
 func (r *Recording) forgetSourceSpans() {
 	if r.Replication != nil {
 		own := *r.Replication
-		own.Spans, r.Replication = nil, &own
+		own.Spans = nil
+		r.Replication = &own
 	}
 }
 
@@ -99,9 +102,13 @@ func (r *Recording) forgetSourceSpans() {
 func (c *Catalog) replicate(r *Recording, source Source) error {
 	next := &Replication{ID: c.Index, Source: source, State: ReplicationRunning}
 	if was := r.Replication; r.IsCopyOf(source.Cluster, source.Recording) {
-		if next.Spans = was.Spans; r.Replicating() {
+		next.Spans = was.Spans
+		if r.Replicating() {
 			// Whoever waits for the earlier terms must still get what they asked for.
-			next.Until, next.Follow, next.ThroughStops = max(next.Until, was.Until), next.Follow || was.Follow, next.ThroughStops || was.ThroughStops
+			next.Until = max(next.Until,
+				was.Until)
+			next.Follow = next.Follow || was.Follow
+			next.ThroughStops = next.ThroughStops || was.ThroughStops
 			next.WasLive, r.Replication = was.WasLive, next
 			return nil
 		}
@@ -118,7 +125,11 @@ func (c *Catalog) replicate(r *Recording, source Source) error {
 }
 
 func (c *Catalog) noteReplication(r *Recording, note ReplicationNote) error {
-	if r.Replication == nil || r.Replication.ID != note.ID || note.End != "" && !r.Stopped && r.Replicating() {
+	if r.Replication == nil || r.Replication.ID != note.ID {
+		return changedMeanwhile(r)
+	}
+	stillCopying := r.Replicating() && !r.Stopped
+	if note.End != "" && stillCopying {
 		return changedMeanwhile(r)
 	}
 	own := *r.Replication
@@ -128,12 +139,14 @@ func (c *Catalog) noteReplication(r *Recording, note ReplicationNote) error {
 	case !r.Replicating():
 		return changedMeanwhile(r)
 	case note.Span != nil:
-		own.Spans = append(slices.DeleteFunc(slices.Clone(own.Spans), func(s SourceSpan) bool { return s.First >= note.Span.First }), *note.Span)
+		replaced := func(s SourceSpan) bool { return s.First >= note.Span.First }
+		own.Spans = append(slices.DeleteFunc(slices.Clone(own.Spans), replaced), *note.Span)
 	case note.LiveAt != nil && !own.WasLive:
 		own.WasLive = true
 		c.announce(EventReplicationLive, r, *note.LiveAt, "")
 	case note.End != "":
-		if own.State, own.Problem = note.End, note.Problem; note.End == ReplicationSynced {
+		own.State, own.Problem = note.End, note.Problem
+		if note.End == ReplicationSynced {
 			c.announce(EventReplicationSynced, r, r.Stop, "")
 		}
 		detail := string(note.End)

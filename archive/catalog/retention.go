@@ -98,7 +98,8 @@ func retain(r *Recording, limits Retention) error {
 // checkMayChange keeps a writer from moving or releasing an admin's hold.
 func (r *Recording) checkMayChange(hold string, by Authority) error {
 	if by == AsWriter && slices.Contains(r.AdminHolds, hold) {
-		return fault.New(fault.Forbidden, "an admin has set the hold %q, so changing it needs the role admin; use another credential", hold)
+		return fault.New(fault.Forbidden,
+			"an admin has set the hold %q, so changing it needs the role admin; use another credential", hold)
 	}
 	return nil
 }
@@ -112,7 +113,8 @@ func hold(r *Recording, h Hold, by Authority) error {
 	case h.Name == "" || len(h.Name) > maxHoldName:
 		return fault.New(fault.Invalid, "a hold's name must be 1 to %d bytes long", maxHoldName)
 	case h.Position < r.Start:
-		return fault.New(fault.Purged, "position %d cannot be held: recording %d now starts at %d", h.Position, r.ID, r.Start).At(r.Start)
+		return fault.New(fault.Purged, "position %d cannot be held: recording %d now starts at %d",
+			h.Position, r.ID, r.Start).At(r.Start)
 	case !known && len(r.Holds) >= maxHolds:
 		return fault.New(fault.Limit, "recording %d has %d holds, which is the limit; release one", r.ID, maxHolds)
 	}
@@ -134,7 +136,8 @@ func release(r *Recording, name string, by Authority) error {
 	case !held && !leased:
 		return fault.New(fault.NotFound, "recording %d has no hold %q; describe it to see its holds", r.ID, name)
 	case !held && by == AsWriter:
-		return fault.New(fault.Forbidden, "%q is a replication's, so releasing it needs the role admin; use another credential", name)
+		return fault.New(fault.Forbidden,
+			"%q is a replication's, so releasing it needs the role admin; use another credential", name)
 	case !held:
 		r.dropLease(name)
 		return nil
@@ -158,7 +161,8 @@ func lease(r *Recording, l Lease, now batch.Time) error {
 		return nil
 	}
 	if len(r.Leases) >= maxLeases {
-		return fault.New(fault.Limit, "%d replications hold recording %d, which is the limit; release one", maxLeases, r.ID)
+		return fault.New(fault.Limit, "%d replications hold recording %d, which is the limit; release one",
+			maxLeases, r.ID)
 	}
 	l.Position = max(l.Position, r.Start)
 	r.Leases = append(r.Leases, l)

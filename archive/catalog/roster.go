@@ -81,11 +81,13 @@ func (c *Catalog) revoke(r Revocation) error {
 	}
 	if holder, inUse := c.holderOf(r.Key); inUse {
 		return fault.New(fault.Conflict,
-			"the member %s uses this certificate; give it a new one first, or remove it, which revokes it too", holder.Name())
+			"the member %s uses this certificate; give it a new one first, or remove it, which revokes it too",
+			holder.Name())
 	}
 	// A removal must always finish, so its revocation is let past the limit.
 	if len(c.Revoked) >= maxRevocations && !r.Removed {
-		return fault.New(fault.Limit, "%d certificates are revoked, which is the limit; move to a new CA", maxRevocations)
+		return fault.New(fault.Limit, "%d certificates are revoked, which is the limit; move to a new CA",
+			maxRevocations)
 	}
 	c.Revoked = append(slices.Clip(c.Revoked), r)
 	return nil
@@ -118,7 +120,9 @@ func (c *Catalog) noteReplacement(done Replacement) {
 		return
 	}
 	opposite := Replacement{Newcomer: done.Replaced, Replaced: done.Newcomer}
-	kept := slices.DeleteFunc(slices.Clone(c.Replacements), func(r Replacement) bool { return r == done || r == opposite })
+	kept := slices.DeleteFunc(slices.Clone(c.Replacements), func(r Replacement) bool {
+		return r == done || r == opposite
+	})
 	kept = kept[max(0, len(kept)-rememberedReplacements+1):]
 	c.Replacements = append(kept, done)
 }

@@ -41,7 +41,8 @@ func listIndexed(fsys vfs.FS, dir, elsewhere string) (pairs []indexed, err error
 		}
 		pair.end, pair.last = state.End, state.Last()
 		for _, place := range []string{dir, elsewhere} {
-			if pair.segment = segmentPath(place, index.First, segmentSuffix); sizeOf(fsys, pair.segment) == state.Size {
+			pair.segment = segmentPath(place, index.First, segmentSuffix)
+			if sizeOf(fsys, pair.segment) == state.Size {
 				pairs = append(pairs, pair)
 				break
 			}
@@ -93,7 +94,8 @@ func (p indexed) endsAsIn(recording *catalog.Recording) bool {
 func runBefore(pairs []indexed, floor, end batch.Position) (run []indexed) {
 	for _, pair := range slices.Backward(pairs) {
 		if pair.end == end && pair.first >= floor {
-			run, end = append(run, pair), pair.first
+			run = append(run, pair)
+			end = pair.first
 		}
 	}
 	return run
@@ -105,7 +107,9 @@ func (l *Log) runFrom(pairs []indexed, first batch.Position, recording *catalog.
 		if pair.first != first || isStranger(l.store.fs, pair.segment, recording) {
 			continue
 		}
-		if run, first = append(run, pair), pair.end; !pair.endsAsIn(recording) {
+		run = append(run, pair)
+		first = pair.end
+		if !pair.endsAsIn(recording) {
 			break
 		}
 	}
@@ -122,11 +126,14 @@ func (s *Store) moveAll(pairs []indexed, dir string) error {
 	if len(pairs) == 0 {
 		return nil
 	}
-	err, changed := vfs.MakeDir(s.fs, dir), []string{dir}
+	if err := vfs.MakeDir(s.fs, dir); err != nil {
+		return err
+	}
+	changed := []string{dir}
 	for _, pair := range pairs {
 		for _, path := range []string{pair.segment, pair.index} {
-			if err == nil {
-				err = s.fs.Rename(path, filepath.Join(dir, filepath.Base(path)))
+			if err := s.fs.Rename(path, filepath.Join(dir, filepath.Base(path))); err != nil {
+				return err
 			}
 			if !slices.Contains(changed, filepath.Dir(path)) {
 				changed = append(changed, filepath.Dir(path))
@@ -134,11 +141,11 @@ func (s *Store) moveAll(pairs []indexed, dir string) error {
 		}
 	}
 	for _, folder := range changed {
-		if err == nil {
-			err = s.fs.SyncDir(folder)
+		if err := s.fs.SyncDir(folder); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
 // handOver takes a move's files out of their former recording's folder. Either side may get to it
@@ -208,16 +215,29 @@ func (l *Log) removeReplaced() error {
 		return nil
 	}
 	segments, _, err := l.listFromStart()
-	fsys, beforeOwn := l.store.fs, false
+	if err != nil {
+		return err
+	}
+	fsys := l.store.fs
+	beforeOwn := false // whether a later segment belongs to the recording
 	for _, segment := range slices.Backward(segments) {
-		h, intact := firstHeader(fsys, l.path(segment.First, segmentSuffix))
-		_, owned := l.recording.Owns(h)
-		moved := slices.ContainsFunc(l.recording.Moves, func(m catalog.Move) bool { return m.First <= segment.First && segment.First < m.End })
-		if beforeOwn = beforeOwn || owned; err == nil && beforeOwn && moved && intact && !owned {
-			err = errors.Join(fsys.RemoveAll(l.path(segment.First, sidecarSuffix)), fsys.RemoveAll(l.path(segment.First, segmentSuffix)))
+		path := l.path(segment.First, segmentSuffix)
+		h, intact := firstHeader(fsys, path)
+		if _, owned := l.recording.Owns(h); owned {
+			beforeOwn = true
+			continue
+		}
+		moved := slices.ContainsFunc(l.recording.Moves, func(m catalog.Move) bool {
+			return m.First <= segment.First && segment.First < m.End
+		})
+		if beforeOwn && moved && intact {
+			err := errors.Join(fsys.RemoveAll(l.path(segment.First, sidecarSuffix)), fsys.RemoveAll(path))
+			if err != nil {
+				return err
+			}
 		}
 	}
-	return err
+	return nil
 }
 
 // recoverAndAdopt is recover, and then takes in the segments that go on from the log's end. That has
@@ -227,17 +247,20 @@ func (l *Log) recoverAndAdopt(recording *catalog.Recording, acknowledged batch.P
 		return err
 	}
 	pairs, err := l.listIncoming()
-	if run := l.runFrom(pairs, l.End(), recording); err == nil && len(run) > 0 {
-		// Their index files will vouch for all that lies before them.
-		if err = l.Checkpoint(); err == nil {
-			err = l.store.moveAll(run, l.dir)
-		}
-		if err == nil {
-			err = l.recover(recording, l.End(), witness)
-		}
-	}
 	if err != nil {
 		return err
+	}
+	if run := l.runFrom(pairs, l.End(), recording); len(run) > 0 {
+		// Recovery trusts all that lies before an index file, so that must be synced before theirs arrive.
+		if err := l.Checkpoint(); err != nil {
+			return err
+		}
+		if err := l.store.moveAll(run, l.dir); err != nil {
+			return err
+		}
+		if err := l.recover(recording, l.End(), witness); err != nil {
+			return err
+		}
 	}
 	return l.settleIncoming(recording)
 }
@@ -245,12 +268,16 @@ func (l *Log) recoverAndAdopt(recording *catalog.Recording, acknowledged batch.P
 // settleIncoming clears away what the log did not take in. A migrated segment that was detached
 // meanwhile goes where a sweep will find it. What is staged for an attach stays staged.
 func (l *Log) settleIncoming(recording *catalog.Recording) error {
-	fsys, incoming, detached := l.store.fs, filepath.Join(l.dir, incomingDir), filepath.Join(l.dir, detachedDir)
+	fsys := l.store.fs
+	incoming := filepath.Join(l.dir, incomingDir)
+	detached := filepath.Join(l.dir, detachedDir)
 	pairs, err := listIndexed(fsys, incoming, incoming)
 	for _, pair := range pairs {
 		if err == nil && !recording.IsDeleted(pair.first) && pair.first < recording.Start {
-			if err = vfs.MakeDir(fsys, detached); err == nil {
-				err = errors.Join(fsys.Rename(pair.segment, segmentPath(detached, pair.first, segmentSuffix)), fsys.SyncDir(detached))
+			err = vfs.MakeDir(fsys, detached)
+			if err == nil {
+				err = errors.Join(fsys.Rename(pair.segment, segmentPath(detached, pair.first, segmentSuffix)),
+					fsys.SyncDir(detached))
 			}
 		}
 	}
@@ -258,7 +285,11 @@ func (l *Log) settleIncoming(recording *catalog.Recording) error {
 		return err
 	}
 	return l.clearIncoming(func(first batch.Position) bool {
-		return first >= recording.Start || recording.IsDeleted(first) && sizeOf(fsys, segmentPath(incoming, first, segmentSuffix)) < 0
+		if first >= recording.Start {
+			return true
+		}
+		// An index file is of no use once the detached segment that it describes has been deleted.
+		return recording.IsDeleted(first) && sizeOf(fsys, segmentPath(incoming, first, segmentSuffix)) < 0
 	})
 }
 
@@ -280,9 +311,14 @@ func (l *Log) clearIncoming(unwanted func(first batch.Position) bool) error {
 
 // gained reports whether a recording has got segments from outside since an earlier state.
 func gained(previous, next *catalog.Recording) bool {
-	return next.Start < previous.Start || len(next.Moves) > 0 && !slices.ContainsFunc(previous.Moves, func(m catalog.Move) bool {
-		return m.Index == next.Moves[len(next.Moves)-1].Index
-	})
+	if next.Start < previous.Start {
+		return true
+	}
+	if len(next.Moves) == 0 {
+		return false
+	}
+	newest := next.Moves[len(next.Moves)-1]
+	return !slices.ContainsFunc(previous.Moves, func(m catalog.Move) bool { return m.Index == newest.Index })
 }
 
 // PrepareMove syncs a stopped recording and completes its index files, ready for a catalog.Migrate.

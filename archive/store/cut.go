@@ -60,10 +60,11 @@ func (l *Log) accountForCut(segments []Segment, expected expectation, witness Wi
 	if err != nil {
 		return err
 	}
-	// Only a disowned batch explains a short log. A clipped one may have been cut long ago, with
-	// more acknowledged after it since.
-	lost := end < expected.synced || end < expected.acknowledged && rest.disowned == 0
-	if lost {
+	// A log may end short of what was acknowledged only if the catalog disowns the next batch. That its
+	// last batch is clipped proves nothing: the cut may be old, with more acknowledged after it since.
+	lacksSynced := end < expected.synced
+	lacksAcknowledged := end < expected.acknowledged && rest.disowned == 0
+	if lacksSynced || lacksAcknowledged {
 		if err := witness.Lost(end); err != nil {
 			return err
 		}
@@ -83,7 +84,8 @@ func (l *Log) accountForCut(segments []Segment, expected expectation, witness Wi
 		}
 	}
 	clipped := end < max(l.tail.Last().End(), expected.written)
-	if clipped || recording.Stopped && end == recording.Stop {
+	atStop := recording.Stopped && end == recording.Stop
+	if clipped || atStop {
 		return witness.Disowned(end, 0)
 	}
 	return nil
@@ -127,7 +129,8 @@ func (l *Log) beyondEnd(segments []Segment) (beyond []stretch) {
 
 func (l *Log) examineRemainder(segments []Segment) (rest remainder, err error) {
 	for _, next := range l.beyondEnd(segments) {
-		if rest, err = l.examineStretch(next, rest); err != nil {
+		rest, err = l.examineStretch(next, rest)
+		if err != nil {
 			return rest, err
 		}
 		if rest.disowned != 0 || rest.tear > Unfinished {

@@ -22,7 +22,9 @@ type Damage struct {
 func (l *Log) Damage() []Damage {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return slices.SortedFunc(slices.Values(l.damage), func(a, b Damage) int { return cmp.Compare(a.Position, b.Position) })
+	return slices.SortedFunc(slices.Values(l.damage), func(a, b Damage) int {
+		return cmp.Compare(a.Position, b.Position)
+	})
 }
 
 func (l *Log) hasDamage(position batch.Position) bool {
@@ -51,21 +53,24 @@ func (l *Log) enterDamage(d Damage, layout uint64) (fresh bool, err error) {
 	if newest := l.store.Applied(); newest != nil {
 		// A migration may take the files away a moment before this log is reconciled.
 		if r, err := newest.Recording(l.recording.ID); err != nil || r.IsDeleted(d.Position) {
-			return false, fault.New(fault.Unavailable, "position %d of recording %d is being removed", d.Position, l.recording.ID)
+			return false, fault.New(fault.Unavailable, "position %d of recording %d is being removed",
+				d.Position, l.recording.ID)
 		}
 	}
 	fresh = !l.hasDamage(d.Position)
 	if fresh {
 		l.damage = append(l.damage, d)
 	}
-	return fresh, fault.New(fault.Damaged, "recording %d is damaged at position %d in %s", l.recording.ID, d.Position, l.dir).At(d.Position)
+	return fresh, fault.New(fault.Damaged, "recording %d is damaged at position %d in %s",
+		l.recording.ID, d.Position, l.dir).At(d.Position)
 }
 
 // findMissingSegments notes the gaps that a listing alone shows.
 func (l *Log) findMissingSegments(indexes []Segment) {
 	for _, expected := range append([]Segment{{First: l.recording.Start}}, indexes...) {
 		at := SegmentAt(l.segments, expected.First)
-		if expected.First < l.tail.End && (at < 0 || l.segments[at].First != expected.First) && !l.hasDamage(expected.First) {
+		present := at >= 0 && l.segments[at].First == expected.First
+		if expected.First < l.tail.End && !present && !l.hasDamage(expected.First) {
 			l.damage = append(l.damage, Damage{Position: expected.First, segment: expected.First})
 		}
 	}
@@ -86,7 +91,8 @@ func (l *Log) unreadableAt(segment Segment, d Damage) (bool, error) {
 	}
 	defer file.Close()
 	s := scanner{file: file, offset: d.offset, position: d.Position}
-	if _, _, err = s.next(l.recording, segment.Size); unreadable(err) {
+	_, _, err = s.next(l.recording, segment.Size)
+	if unreadable(err) {
 		return true, nil
 	}
 	return false, err

@@ -49,7 +49,11 @@ func (l *Log) Sync() error {
 	defer l.syncing.Unlock()
 	for {
 		l.mu.Lock()
-		file, end, layout, level, failure := l.file, l.tail.End, l.layout, l.recording.SyncLevel, l.failure
+		file := l.file
+		end := l.tail.End
+		layout := l.layout
+		level := l.recording.SyncLevel
+		failure := l.failure
 		done := l.synced == end
 		l.mu.Unlock()
 		var err error
@@ -67,7 +71,8 @@ func (l *Log) Sync() error {
 			return l.fail(err)
 		}
 		l.mu.Lock()
-		if done = err == nil && layout == l.layout; done {
+		done = err == nil && layout == l.layout
+		if done {
 			l.synced = max(l.synced, end)
 		}
 		l.mu.Unlock()
@@ -113,7 +118,8 @@ func (l *Log) save(c checkpoint) error {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.synced, l.saved = max(l.synced, c.end), max(l.saved, c.end)
+	l.synced = max(l.synced, c.end)
+	l.saved = max(l.saved, c.end)
 	for len(l.sealed) > 0 && l.sealed[0].end <= c.end {
 		l.sealed = l.sealed[1:]
 	}
@@ -133,11 +139,13 @@ func (l *Log) flushStep() bool {
 	l.flushing.Lock()
 	defer l.flushing.Unlock()
 	l.mu.Lock()
-	oldest, sealed := checkpoint{segment: Segment{l.tail.Base, l.tail.Size}}, len(l.sealed) > 0
+	oldest := checkpoint{segment: Segment{l.tail.Base, l.tail.Size}}
+	sealed := len(l.sealed) > 0
 	if sealed {
 		oldest = l.sealed[0]
 	}
-	failed, unsynced := l.failure != nil, l.recording.SyncLevel == catalog.SyncNone && l.saved < l.tail.End
+	failed := l.failure != nil
+	unsynced := l.recording.SyncLevel == catalog.SyncNone && l.saved < l.tail.End
 	l.mu.Unlock()
 	if l.paced.first != oldest.segment.First {
 		l.paced = pacedRange{first: oldest.segment.First}
@@ -146,7 +154,9 @@ func (l *Log) flushStep() bool {
 	case failed:
 		return false
 	case unsynced && oldest.segment.Size-l.paced.bytes >= writebackChunk:
-		err := l.withSegment(l.paced.first, func(f vfs.File) error { return f.Writeback(l.paced.bytes, writebackChunk) })
+		err := l.withSegment(l.paced.first, func(f vfs.File) error {
+			return f.Writeback(l.paced.bytes, writebackChunk)
+		})
 		if err != nil {
 			_ = l.fail(err)
 		}
@@ -182,7 +192,8 @@ func (f *flusher) stop() {
 	f.done.Wait()
 }
 
-// notify says that a log has unsaved data.
+// notify says that a log has data that no index file covers yet. If urgent, it has a chunk to write
+// back or a sealed segment to save, which should not wait for checkpointAge.
 func (f *flusher) notify(l *Log, urgent bool) {
 	f.mu.Lock()
 	if urgent && !slices.Contains(f.urgent, l) {
@@ -225,7 +236,8 @@ func (f *flusher) run() {
 	}
 }
 
-// next takes the log to work on, or says how long there will be none.
+// next takes the log to work on, or says how long there will be none. aged means that its checkpoint
+// is due. No checkpoint begins before the time rested.
 func (f *flusher) next(rested time.Time) (l *Log, aged bool, wait time.Duration) {
 	f.mu.Lock()
 	defer f.mu.Unlock()

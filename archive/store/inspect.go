@@ -28,7 +28,8 @@ type Inspection struct {
 func Inspect(dir string) (*Inspection, error) {
 	i := &Inspection{store: &Store{dir: dir, fs: vfs.OS()}}
 	var err error
-	if i.unlock, err = lockIdle(dir, unix.LOCK_SH); err != nil {
+	i.unlock, err = lockIdle(dir, unix.LOCK_SH)
+	if err != nil {
 		return nil, err
 	}
 	if err := i.load(); err != nil {
@@ -48,7 +49,8 @@ func (i *Inspection) load() error {
 		return errUnmigrated(dir)
 	}
 	if _, err := os.Stat(filepath.Join(dir, rebuildingFile)); err == nil {
-		return fault.New(fault.Damaged, "the catalog in %s is only partly rebuilt; start the member so that it can finish", dir)
+		return fault.New(fault.Damaged,
+			"the catalog in %s is only partly rebuilt; start the member so that it can finish", dir)
 	}
 	i.catalog, err = catalogdb.Read(filepath.Join(dir, catalogFile))
 	return err
@@ -70,7 +72,8 @@ func lockIdle(dir string, how int) (unlock func(), err error) {
 	} else if err != nil {
 		return nil, fmt.Errorf("read the data directory: %w", err)
 	}
-	if err = unix.Flock(int(file.Fd()), how|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
+	err = unix.Flock(int(file.Fd()), how|unix.LOCK_NB)
+	if errors.Is(err, unix.EWOULDBLOCK) {
 		process, _ := os.ReadFile(path)
 		holder := "process " + strings.TrimSpace(string(process))
 		if member, found := MemberOf(dir); found {

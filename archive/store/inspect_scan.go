@@ -60,7 +60,9 @@ type survey struct {
 // Scan checks every batch of a recording from its start, and passes the valid ones to visit, whose
 // error ends it. It goes on past damage. The caller says up to where the directory's owner had
 // acknowledged, if it knows.
-func (i *Inspection) Scan(recording *catalog.Recording, acknowledged batch.Position, visit func(StoredBatch) error) ([]Finding, error) {
+func (i *Inspection) Scan(
+	recording *catalog.Recording, acknowledged batch.Position, visit func(StoredBatch) error,
+) ([]Finding, error) {
 	l := &Log{store: i.store, dir: i.store.RecordingDir(recording.ID), recording: recording}
 	segments, indexes, err := l.listFromStart()
 	if err != nil {
@@ -72,7 +74,7 @@ func (i *Inspection) Scan(recording *catalog.Recording, acknowledged batch.Posit
 			return nil, err
 		}
 	}
-	if recording.Stopped || len(s.pending) > 0 && s.pending[0].Kind == FoundDisowned {
+	if recording.Stopped || s.tailIsDisowned() {
 		acknowledged = 0 // the catalog has overruled it
 	}
 	owed := max(recording.Settled(), acknowledged)
@@ -81,7 +83,13 @@ func (i *Inspection) Scan(recording *catalog.Recording, acknowledged batch.Posit
 		path := l.path(index.First, sidecarSuffix)
 		content, _ := vfs.ReadFile(l.store.fs, path)
 		if _, err := sidecar.Decode(content); err != nil {
-			unusable = append(unusable, Finding{Kind: FoundBadIndex, Harmless: true, Position: index.First, End: index.First, File: path})
+			unusable = append(unusable, Finding{
+				Kind:     FoundBadIndex,
+				Harmless: true,
+				Position: index.First,
+				End:      index.First,
+				File:     path,
+			})
 		} else if state, stands := l.loadSidecar(recording, index.First); stands {
 			owed = max(owed, state.End)
 		}
@@ -115,12 +123,13 @@ func (s *survey) read(segment Segment) error {
 		case errors.Is(err, io.EOF) && segment.Size > 0:
 			return nil
 		case errors.Is(err, batch.ErrNewer):
-			return fault.New(fault.NewerFormat, "%s holds a batch with a newer format version than this release reads; run a later release", path)
+			return fault.New(fault.NewerFormat,
+				"%s holds a batch with a newer format version than this release reads; run a later release", path)
 		case errors.Is(err, errDisowned):
 			here.Kind = FoundDisowned
 			s.pending = append(s.pending, here)
 			return nil
-		case errors.Is(err, syscall.EIO) || unreadable(err) && writtenWhole(scan.ahead):
+		case errors.Is(err, syscall.EIO), unreadable(err) && writtenWhole(scan.ahead):
 			here.Kind = FoundDamage
 		case unreadable(err):
 			here.Kind = FoundTornTail
@@ -137,6 +146,11 @@ func (s *survey) read(segment Segment) error {
 	}
 }
 
+// tailIsDisowned reports whether the catalog has dropped the batch after the last valid one.
+func (s *survey) tailIsDisowned() bool {
+	return len(s.pending) > 0 && s.pending[0].Kind == FoundDisowned
+}
+
 func (s *survey) gap() Finding {
 	return Finding{Kind: FoundMissing, Position: s.end, File: s.log.path(s.end, segmentSuffix)}
 }
@@ -147,10 +161,12 @@ func (s *survey) settle(next batch.Position) {
 		s.pending = append(s.pending, s.gap())
 	}
 	for i, finding := range s.pending {
-		if finding.End = next; i+1 < len(s.pending) {
+		finding.End = next
+		if i+1 < len(s.pending) {
 			finding.End = min(next, s.pending[i+1].Position)
 		}
-		if finding.End = max(finding.End, finding.Position); finding.Kind != FoundMissing {
+		finding.End = max(finding.End, finding.Position)
+		if finding.Kind != FoundMissing {
 			finding.Kind = FoundDamage
 		}
 		s.findings = append(s.findings, finding)
@@ -160,7 +176,7 @@ func (s *survey) settle(next batch.Position) {
 
 // judgeTail decides on what follows the last valid batch, given how far the log is known to have reached.
 func (s *survey) judgeTail(owed batch.Position) {
-	if s.end < owed && (len(s.pending) == 0 || s.pending[0].Kind != FoundDisowned) {
+	if s.end < owed && !s.tailIsDisowned() {
 		s.settle(owed)
 		return
 	}
@@ -168,7 +184,8 @@ func (s *survey) judgeTail(owed batch.Position) {
 	s.pending = nil
 	s.settle(owed)
 	for i, finding := range tail {
-		if finding.End = finding.Position; finding.Kind == FoundMissing {
+		finding.End = finding.Position
+		if finding.Kind == FoundMissing {
 			finding.End = tail[i+1].Position
 		}
 		finding.Harmless = finding.Kind == FoundTornTail || finding.Kind == FoundDisowned
@@ -187,7 +204,9 @@ func (s *scanner) skipToHeader(recording *catalog.Recording, size int64) bool {
 				continue
 			}
 			if _, owned := recording.Owns(h); owned && h.First >= s.position {
-				s.offset, s.position, s.ahead = offset+int64(at), h.First, nil
+				s.offset = offset + int64(at)
+				s.position = h.First
+				s.ahead = nil
 				return true
 			}
 		}

@@ -33,9 +33,11 @@ type Log struct {
 	store *Store
 	dir   string
 
-	// syncing orders calls of Sync, since only one of them would hear of a write error. It comes first.
+	// The lock order is syncing, then flushing, then mu.
+
+	// syncing orders calls of Sync, since the kernel reports a write error to only one of them.
 	syncing sync.Mutex
-	// flushing keeps a checkpoint from describing files while they are cut. It comes before mu.
+	// flushing keeps a checkpoint from describing files while they are cut.
 	flushing sync.Mutex
 	paced    pacedRange
 	staging  sync.Mutex // held while a segment is staged
@@ -95,7 +97,8 @@ func (l *Log) BytesFrom(position batch.Position) int64 {
 			break
 		}
 		share := float64(end-max(position, segment.First)) / float64(max(end-segment.First, 1))
-		total, end = total+int64(share*float64(segment.Size)), segment.First
+		total += int64(share * float64(segment.Size))
+		end = segment.First
 	}
 	return total
 }
@@ -123,16 +126,23 @@ func (l *Log) EndSegment() batch.Position {
 
 func (l *Log) stamp(batches []batch.Batch, now batch.Time, keepTimes bool) {
 	l.mu.Lock()
-	recording, end, size, rollAt := l.recording, l.tail.End, l.tail.Size, l.rollAt
+	recording := l.recording
+	end := l.tail.End
+	size := l.tail.Size
+	rollAt := l.rollAt
 	now = max(now, l.tail.Last().Time)
 	began := now
 	if len(l.tail.Index) > 0 {
 		began = l.tail.Index[0].Time
 	}
 	l.mu.Unlock()
-	span, cuts, maxAge := recording.LastSpan(), recording.Cuts, segmentAge(recording.Retention)
-	// A segment may have begun at a cut, and a detach that is under way relies on it.
-	if atCut := len(cuts) > 0 && cuts[len(cuts)-1].Position == end; atCut || rollAt == end {
+	span := recording.LastSpan()
+	cuts := recording.Cuts
+	maxAge := segmentAge(recording.Retention)
+	// The batch after a cut begins a segment. One may have begun there before the cut, and a detach that
+	// is under way relies on that boundary.
+	atCut := len(cuts) > 0 && cuts[len(cuts)-1].Position == end
+	if atCut || rollAt == end {
 		size = 0
 	}
 	for _, b := range batches {
@@ -140,14 +150,19 @@ func (l *Log) stamp(batches []batch.Batch, now batch.Time, keepTimes bool) {
 		if keepTimes {
 			now = max(now, h.Time)
 		}
-		h.First, h.Span, h.Tag, h.Time = end, span.ID, span.Tag, now
-		full, old := size+int64(h.Size) > recording.SegmentSize, time.Duration(now-began) > maxAge
+		h.First = end
+		h.Span = span.ID
+		h.Tag = span.Tag
+		h.Time = now
+		full := size+int64(h.Size) > recording.SegmentSize
+		old := time.Duration(now-began) > maxAge
 		h.StartsSegment = size == 0 || full || old
 		if h.StartsSegment {
 			size, began = 0, now
 		}
 		b.Stamp(h)
-		end, size = h.End(), size+int64(h.Size)
+		end = h.End()
+		size += int64(h.Size)
 	}
 }
 
@@ -170,20 +185,27 @@ func (l *Log) Append(batches []batch.Batch) error {
 
 func (l *Log) appendToSegment(batches []batch.Batch) error {
 	l.mu.Lock()
-	recording, file, end, offset, failure := l.recording, l.file, l.tail.End, l.tail.Size, l.failure
+	recording := l.recording
+	file := l.file
+	end := l.tail.End
+	offset := l.tail.Size
+	failure := l.failure
 	l.mu.Unlock()
 	if failure != nil {
 		return failure
 	}
 	first := batches[0].Header()
+	hasSegment := offset > 0 || first.StartsSegment
 	l.parts = l.parts[:0]
 	for _, b := range batches {
 		h := b.Header()
 		next, owned := recording.Owns(h)
-		if !owned || h.First != end || offset == 0 && !first.StartsSegment {
-			return fault.New(fault.Conflict, "the batch at position %d of span %d does not continue recording %d at %d", h.First, h.Span, recording.ID, end)
+		if !owned || h.First != end || !hasSegment {
+			return fault.New(fault.Conflict, "the batch at position %d of span %d does not continue recording %d at %d",
+				h.First, h.Span, recording.ID, end)
 		}
-		end, l.parts = next, append(l.parts, b)
+		end = next
+		l.parts = append(l.parts, b)
 	}
 	defer clear(l.parts)
 
@@ -207,13 +229,17 @@ func (l *Log) appendToSegment(batches []batch.Batch) error {
 // enter makes written batches visible, and hands the rest of the work to the flusher.
 func (l *Log) enter(file vfs.File, batches []batch.Batch) {
 	l.mu.Lock()
-	previous, before, wasSaved := l.file, l.tail.Size, l.saved == l.tail.End
+	previous := l.file
+	before := l.tail.Size
+	wasSaved := l.saved == l.tail.End
 	l.file = file
 	for _, b := range batches {
 		end, _ := l.recording.Owns(b.Header())
 		l.add(b, end)
 	}
-	urgent := len(l.sealed) > 0 && batches[0].Header().StartsSegment || before/writebackChunk != l.tail.Size/writebackChunk
+	sealedOne := len(l.sealed) > 0 && batches[0].Header().StartsSegment
+	filledChunk := before/writebackChunk != l.tail.Size/writebackChunk
+	urgent := sealedOne || filledChunk
 	l.mu.Unlock()
 	if previous != nil && previous != file {
 		_ = previous.Close() // a write error would resurface in the sync that follows

@@ -93,11 +93,13 @@ func (r *Reader) look() (v view, logEnd batch.Position, err error) {
 		return v, 0, err
 	}
 	if start := l.recording.Start; position < start {
-		return v, 0, fault.New(fault.Purged, "recording %d now starts at position %d, after %d; go on from there", l.recording.ID, start, position).At(start)
+		return v, 0, fault.New(fault.Purged, "recording %d now starts at position %d, after %d; go on from there",
+			l.recording.ID, start, position).At(start)
 	}
 	v = view{recording: l.recording, layout: l.layout, segment: Segment{First: l.recording.Start}}
 	at := SegmentAt(l.segments, position)
-	if v.end = l.segmentEnd(at); at >= 0 {
+	v.end = l.segmentEnd(at)
+	if at >= 0 {
 		v.segment = l.segments[at]
 	}
 	if at == len(l.segments)-1 {
@@ -115,7 +117,8 @@ func (r *Reader) read(limit batch.Position, unchecked bool) (Chunk, error) {
 	span, spanEnd := v.recording.SpanAt(from)
 	limit = min(limit, spanEnd, v.end)
 	s := &r.scanner
-	if s.file == nil || r.layout != v.layout || r.segment != v.segment.First || s.position != from {
+	sameFile := s.file != nil && r.layout == v.layout && r.segment == v.segment.First
+	if !sameFile || s.position != from {
 		if err := r.seek(v); err != nil {
 			return Chunk{}, r.explain(v, err)
 		}
@@ -153,7 +156,8 @@ func (r *Reader) seek(v view) error {
 			entry = nearer
 		}
 	}
-	r.scanner.offset, r.scanner.position = entry.Offset, entry.Position
+	r.scanner.offset = entry.Offset
+	r.scanner.position = entry.Position
 	var err error
 	r.scanner.file, err = r.log.store.fs.OpenFile(r.log.path(r.segment, segmentSuffix), os.O_RDONLY)
 	return err
@@ -181,7 +185,8 @@ func (r *Reader) takeExtent(v view, limit batch.Position, chunk *Chunk) bool {
 		// A sealed segment's last stretch is always read, since only that shows a missing file after it.
 		next := sort.Search(len(index), func(i int) bool { return index[i].Offset > s.offset })
 		beyond := sort.Search(len(index), func(i int) bool {
-			return index[i].Position > limit || i > next && index[i].Offset-s.offset > maxExtent
+			tooLong := i > next && index[i].Offset-s.offset > maxExtent
+			return index[i].Position > limit || tooLong
 		})
 		if beyond <= next {
 			return false
@@ -192,10 +197,12 @@ func (r *Reader) takeExtent(v view, limit batch.Position, chunk *Chunk) bool {
 		return false
 	}
 	if info, err := s.file.Stat(); err != nil || info.Size() < to.Offset {
-		return false // reading it names the damage
+		return false // the file is short, and an ordinary read will report where
 	}
 	chunk.End, chunk.File, chunk.Offset, chunk.Length = to.Position, s.file.OS(), s.offset, to.Offset-s.offset
-	s.offset, s.position, s.ahead = to.Offset, to.Position, nil
+	s.offset = to.Offset
+	s.position = to.Position
+	s.ahead = nil
 	return true
 }
 
@@ -207,7 +214,8 @@ func (r *Reader) explain(v view, err error) error {
 	if !unreadable(err) && !errors.Is(err, syscall.EIO) {
 		return err
 	}
-	return r.log.noteDamage(Damage{Position: r.scanner.position, segment: r.segment, offset: r.scanner.offset}, v.layout)
+	damage := Damage{Position: r.scanner.position, segment: r.segment, offset: r.scanner.offset}
+	return r.log.noteDamage(damage, v.layout)
 }
 
 // Close releases the reader's file and its last chunk. A later read opens the file again.
@@ -223,5 +231,6 @@ func (r *Reader) closeFile() {
 	if r.scanner.file != nil {
 		_ = r.scanner.file.Close() // read-only
 	}
-	r.scanner, r.index = scanner{buffer: r.scanner.buffer}, nil
+	r.scanner = scanner{buffer: r.scanner.buffer}
+	r.index = nil
 }

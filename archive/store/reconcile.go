@@ -18,11 +18,16 @@ const detachedDir = "detached"
 // fell off its front. Both are safe to repeat.
 func (l *Log) Reconcile(next *catalog.Recording, witness Witness) error {
 	l.mu.Lock()
-	previous, end, failure := l.recording, l.tail.End, l.failure
+	previous := l.recording
+	end := l.tail.End
+	failure := l.failure
 	last := l.tail.Last()
 	clipped, owned := next.Owns(last)
-	tailStands := last.Count == 0 && end == next.Start || owned && clipped == end && l.tail.Base >= next.Start
-	frontStands, grown := next.Start == previous.Start, gained(previous, next)
+	emptyAtStart := last.Count == 0 && end == next.Start
+	lastBatchStands := owned && clipped == end && l.tail.Base >= next.Start
+	tailStands := emptyAtStart || lastBatchStands
+	frontStands := next.Start == previous.Start
+	grown := gained(previous, next)
 	if tailStands && frontStands && !grown {
 		l.recording = next
 	}
@@ -33,9 +38,11 @@ func (l *Log) Reconcile(next *catalog.Recording, witness Witness) error {
 	case failure != nil:
 		return failure
 	case grown:
-		// Only an index file leads recovery to the tail if the new front is not here yet. And files
-		// that were left below the old start must not pass for that front.
-		if err = errors.Join(l.Checkpoint(), l.Sweep()); err == nil {
+		// The new first segments may not be here yet. Recovery cannot then scan from the start, so it needs
+		// a checkpoint to find the tail. The sweep keeps it from taking files that were left below the old
+		// start for those segments.
+		err = errors.Join(l.Checkpoint(), l.Sweep())
+		if err == nil {
 			err = l.recoverAndAdopt(next, sharedHistory(previous, next, end), witness)
 		}
 	case !tailStands:
@@ -82,7 +89,8 @@ func (l *Log) raiseStart(next *catalog.Recording) {
 	l.segments = slices.DeleteFunc(l.segments, func(s Segment) bool { return s.First < next.Start })
 	l.sealed = slices.DeleteFunc(l.sealed, func(c checkpoint) bool { return c.end <= next.Start })
 	l.damage = slices.DeleteFunc(l.damage, func(d Damage) bool { return d.Position < next.Start })
-	l.synced, l.saved = max(l.synced, next.Start), max(l.saved, next.Start)
+	l.synced = max(l.synced, next.Start)
+	l.saved = max(l.saved, next.Start)
 }
 
 // Sweep moves segments below the recording's start out of the log's folder, and deletes those that
@@ -91,7 +99,9 @@ func (l *Log) Sweep() error {
 	l.flushing.Lock()
 	defer l.flushing.Unlock()
 	l.mu.Lock()
-	recording, failure, intact := l.recording, l.failure, len(l.damage) == 0
+	recording := l.recording
+	failure := l.failure
+	intact := len(l.damage) == 0
 	l.mu.Unlock()
 	if failure != nil {
 		return failure
@@ -99,14 +109,16 @@ func (l *Log) Sweep() error {
 	if err := l.store.handOverMoved(recording); err != nil {
 		return err
 	}
-	fsys, detached := l.store.fs, filepath.Join(l.dir, detachedDir)
+	fsys := l.store.fs
+	detached := filepath.Join(l.dir, detachedDir)
 	segments, err := listFiles(fsys, l.dir, segmentSuffix)
 	for _, segment := range segments {
 		if err != nil || segment.First >= recording.Start {
 			break
 		}
 		path := l.path(segment.First, segmentSuffix)
-		if err = fsys.RemoveAll(l.path(segment.First, sidecarSuffix)); err == nil && recording.IsDeleted(segment.First) {
+		err = fsys.RemoveAll(l.path(segment.First, sidecarSuffix))
+		if err == nil && recording.IsDeleted(segment.First) {
 			err = fsys.RemoveAll(path)
 		} else if err == nil {
 			err = l.moveSegment(segment.First, detached)
@@ -118,7 +130,8 @@ func (l *Log) Sweep() error {
 	segments, err = listFiles(fsys, detached, segmentSuffix)
 	for _, segment := range segments {
 		// A member that was away during an attach gets those segments from a peer.
-		attached := intact && segment.First >= recording.Start && sizeOf(fsys, l.path(segment.First, segmentSuffix)) >= segment.Size
+		attached := intact && segment.First >= recording.Start &&
+			sizeOf(fsys, l.path(segment.First, segmentSuffix)) >= segment.Size
 		if err == nil && (recording.IsDeleted(segment.First) || attached) {
 			err = fsys.RemoveAll(segmentPath(detached, segment.First, segmentSuffix))
 		}
@@ -132,8 +145,10 @@ func (l *Log) Sweep() error {
 // CheckDetachable tries what Sweep does to a detached segment, with an empty file.
 func (l *Log) CheckDetachable() error {
 	const name = "probe.tmp"
-	fsys, detached := l.store.fs, filepath.Join(l.dir, detachedDir)
-	from, to := filepath.Join(l.dir, name), filepath.Join(detached, name)
+	fsys := l.store.fs
+	detached := filepath.Join(l.dir, detachedDir)
+	from := filepath.Join(l.dir, name)
+	to := filepath.Join(detached, name)
 	err := errors.Join(vfs.MakeDir(fsys, l.dir), vfs.MakeDir(fsys, detached))
 	if err != nil {
 		return err

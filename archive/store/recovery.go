@@ -28,7 +28,8 @@ func (s *Store) OpenLog(recording *catalog.Recording, acknowledged batch.Positio
 		err = errors.Join(s.fs.SyncDir(l.dir), l.resumeRepairs())
 	}
 	if errors.Is(err, syscall.EIO) {
-		return nil, fmt.Errorf("recover recording %d: %w; the disk is failing, so mend or replace it", recording.ID, err)
+		return nil, fmt.Errorf("recover recording %d: %w; the disk is failing, so mend or replace it",
+			recording.ID, err)
 	} else if err != nil {
 		return nil, fmt.Errorf("recover recording %d: %w", recording.ID, err)
 	}
@@ -74,7 +75,11 @@ func (l *Log) recover(recording *catalog.Recording, acknowledged batch.Position,
 	kept := slices.DeleteFunc(l.damage, func(d Damage) bool {
 		return d.Position < recording.Start || d.Position >= end || found.hasDamage(d.Position)
 	})
-	l.recording, l.segments, l.tail, l.sealed, l.damage = recording, found.segments, found.tail, found.sealed, append(found.damage, kept...)
+	l.recording = recording
+	l.segments = found.segments
+	l.tail = found.tail
+	l.sealed = found.sealed
+	l.damage = append(found.damage, kept...)
 	l.synced, l.saved = found.saved, found.saved
 	l.layout++
 	l.mu.Unlock()
@@ -97,7 +102,8 @@ func (l *Log) recover(recording *catalog.Recording, acknowledged batch.Position,
 
 func (l *Log) listFromStart() (segments, indexes []Segment, err error) {
 	below := func(s Segment) bool { return s.First < l.recording.Start }
-	if segments, err = listFiles(l.store.fs, l.dir, segmentSuffix); err == nil {
+	segments, err = listFiles(l.store.fs, l.dir, segmentSuffix)
+	if err == nil {
 		indexes, err = listFiles(l.store.fs, l.dir, sidecarSuffix)
 	}
 	return slices.DeleteFunc(segments, below), slices.DeleteFunc(indexes, below), err
@@ -106,7 +112,8 @@ func (l *Log) listFromStart() (segments, indexes []Segment, err error) {
 // resume takes the log's state from the newest index file whose last batch is still there. It
 // returns the end that any index file says was synced.
 func (l *Log) resume(segments, indexes []Segment) (vouched batch.Position, err error) {
-	if l.tail, err = emptyState(l.recording); err != nil {
+	l.tail, err = emptyState(l.recording)
+	if err != nil {
 		return 0, err
 	}
 	for _, index := range slices.Backward(indexes) {
@@ -116,7 +123,8 @@ func (l *Log) resume(segments, indexes []Segment) (vouched batch.Position, err e
 		}
 		vouched = max(vouched, state.End)
 		last, intact := state.Last(), false
-		_, err := l.scanSegment(l.recording, Segment{index.First, state.Size}, sidecar.Entry{Position: last.First, Offset: state.Size - int64(last.Size)},
+		lastEntry := sidecar.Entry{Position: last.First, Offset: state.Size - int64(last.Size)}
+		_, err := l.scanSegment(l.recording, Segment{index.First, state.Size}, lastEntry,
 			func(batch.Batch, batch.Position) { intact = true })
 		if !unreadable(err) {
 			return 0, err
@@ -131,6 +139,7 @@ func (l *Log) resume(segments, indexes []Segment) (vouched batch.Position, err e
 	return vouched, nil
 }
 
+// opening reports whether this is the log's first recovery in this process.
 func (l *Log) opening() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -148,7 +157,8 @@ func (l *Log) reload(segment Segment, from int64) error {
 	if file == nil {
 		return opened.Close()
 	}
-	if err = vfs.DropCache(file); err == nil {
+	err = vfs.DropCache(file)
+	if err == nil {
 		// Pages that sendfile lent to a socket are not dropped, even after the process has gone.
 		_, err = io.Copy(io.NewOffsetWriter(file, from), io.NewSectionReader(file, from, segment.Size-from))
 	}
@@ -158,8 +168,8 @@ func (l *Log) reload(segment Segment, from int64) error {
 	return errors.Join(err, opened.Close())
 }
 
-// syncedByRoll returns the end that the segments themselves vouch for: above level 0, all before a
-// segment was synced when it was made.
+// syncedByRoll returns how far the log must once have been synced, judging by its segments alone. Above
+// level 0, a segment is made only after all that comes before it has been synced.
 func (l *Log) syncedByRoll(segments []Segment) batch.Position {
 	for _, segment := range slices.Backward(segments) {
 		if l.recording.SyncLevel == catalog.SyncNone || segment.First <= l.tail.End {
@@ -215,7 +225,8 @@ func (l *Log) skipSyncedDamage(segment Segment, offset int64) bool {
 		if entry.Offset <= offset {
 			continue
 		}
-		if unreadable, err := l.unreadableAt(segment, Damage{Position: entry.Position, offset: entry.Offset}); unreadable || err != nil {
+		unreadable, err := l.unreadableAt(segment, Damage{Position: entry.Position, offset: entry.Offset})
+		if unreadable || err != nil {
 			continue
 		}
 		l.damage = append(l.damage, Damage{Position: l.tail.End, segment: segment.First, offset: offset})
@@ -223,7 +234,9 @@ func (l *Log) skipSyncedDamage(segment Segment, offset int64) bool {
 			l.segments = append(l.segments, segment)
 		}
 		saved.Producers.Clip(entry.Position)
-		saved.Index, saved.Size, saved.End = saved.Index[:i], entry.Offset, entry.Position
+		saved.Index = saved.Index[:i]
+		saved.Size = entry.Offset
+		saved.End = entry.Position
 		l.tail = saved
 		return true
 	}
@@ -253,7 +266,9 @@ func (l *Log) cutFiles(segments, indexes []Segment) error {
 		err = fsys.SyncDir(l.dir)
 	}
 	if at := SegmentAt(segments, l.tail.Base); err == nil && l.tail.Size > 0 && segments[at].Size > l.tail.Size {
-		err = l.withSegment(l.tail.Base, func(f vfs.File) error { return errors.Join(f.Truncate(l.tail.Size), f.Sync()) })
+		err = l.withSegment(l.tail.Base, func(f vfs.File) error {
+			return errors.Join(f.Truncate(l.tail.Size), f.Sync())
+		})
 	}
 	return err
 }

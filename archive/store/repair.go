@@ -28,11 +28,13 @@ func (l *Log) Repair(b batch.Batch) (more bool, err error) {
 	}
 	l.mu.Unlock()
 	end, owned := recording.Owns(h)
+	fitsPlace := d.offset > 0 || h.StartsSegment
 	switch {
 	case failure != nil || at < 0:
 		return false, failure
-	case !owned || d.offset == 0 && !h.StartsSegment:
-		return false, fault.New(fault.Conflict, "the batch at position %d of span %d does not belong to recording %d", h.First, h.Span, recording.ID)
+	case !owned || !fitsPlace:
+		return false, fault.New(fault.Conflict, "the batch at position %d of span %d does not belong to recording %d",
+			h.First, h.Span, recording.ID)
 	case h.StartsSegment && d.offset > 0:
 		// The damage runs on into a missing file, so the one before it is now whole.
 		if err := l.withSegment(d.segment, vfs.File.Sync); err != nil {
@@ -63,7 +65,8 @@ func (l *Log) Repair(b batch.Batch) (more bool, err error) {
 	following := Damage{Position: end, segment: d.segment, offset: d.offset + int64(len(b))}
 	more, segment := l.enterRepair(following)
 	if more {
-		if more, err = l.unreadableAt(segment, following); err != nil {
+		more, err = l.unreadableAt(segment, following)
+		if err != nil {
 			return false, err
 		}
 	}
@@ -77,8 +80,13 @@ func (l *Log) Repair(b batch.Batch) (more bool, err error) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.damage = slices.DeleteFunc(l.damage, func(d Damage) bool { return d.Position == h.First || more && d.Position == end })
-	if more { // this entry, unlike one from start-up, leads back to the file that is still unsynced
+	l.damage = slices.DeleteFunc(l.damage, func(d Damage) bool {
+		return d.Position == h.First
+	})
+	if more {
+		// The next repair must sync this file. An entry that start-up made for the same position may name
+		// another one, so this entry takes its place.
+		l.damage = slices.DeleteFunc(l.damage, func(d Damage) bool { return d.Position == end })
 		l.damage = append(l.damage, following)
 	}
 	return more, nil
@@ -123,7 +131,7 @@ func (l *Log) unmarkRepaired(first, repaired batch.Position) error {
 }
 
 func (l *Log) unmarkRepair(first batch.Position) error {
-	_ = l.store.fs.RemoveAll(l.path(first, repairingSuffix)) // one that stays costs the next start a scan
+	_ = l.store.fs.RemoveAll(l.path(first, repairingSuffix)) // a mark that stays only costs the next start a scan
 	return l.syncDir()
 }
 
@@ -156,7 +164,8 @@ func (l *Log) resumeRepairs() error {
 	return nil
 }
 
-// recheck takes a bad sector for damage, as a reader does. It may be why the repair never finished.
+// recheck syncs a segment that was being repaired, reads it again, and notes the damage that is left.
+// Like a reader it counts a bad sector as damage, since that may be why the repair never finished.
 func (l *Log) recheck(segment Segment, end batch.Position) (whole bool, err error) {
 	if err := l.reload(segment, 0); err != nil && !errors.Is(err, syscall.EIO) {
 		return false, err

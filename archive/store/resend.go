@@ -35,15 +35,18 @@ func (l *Log) FindResent(h batch.Header, since batch.Position) (first batch.Posi
 	case !known && !h.Producer.Named():
 		if table.Forgotten > since {
 			return 0, false, fault.New(fault.OutcomeUnknown,
-				"too many other producers have written since this one sent its messages; replay from position %d to see which were stored", since).At(since)
+				"too many other producers have written since this one sent its messages; "+
+					"replay from position %d to see which were stored", since).At(since)
 		}
 		return 0, false, nil
 	case h.Sequence == next:
 		return 0, false, nil
 	case h.Sequence > next:
-		return 0, false, fault.New(fault.Conflict, "the producer sent number %d where %d comes next; send from there", h.Sequence, next)
+		return 0, false, fault.New(fault.Conflict, "the producer sent number %d where %d comes next; send from there",
+			h.Sequence, next)
 	}
-	if first, stored = table.Find(h); !stored {
+	first, stored = table.Find(h)
+	if !stored {
 		err = fault.New(fault.Conflict, "the producer's numbers below %d are already stored; send from there", next)
 	}
 	return first, stored, err

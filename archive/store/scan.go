@@ -43,7 +43,8 @@ type scanner struct {
 func (s *scanner) next(recording *catalog.Recording, size int64) (batch.Batch, batch.Position, error) {
 	b, rest, err := batch.Next(s.ahead)
 	for errors.Is(err, batch.ErrShort) {
-		if err = s.fill(size); err == nil {
+		err = s.fill(size)
+		if err == nil {
 			b, rest, err = batch.Next(s.ahead)
 		} else if errors.Is(err, io.EOF) && len(s.ahead) > 0 {
 			return nil, 0, batch.ErrShort
@@ -60,7 +61,9 @@ func (s *scanner) next(recording *catalog.Recording, size int64) (batch.Batch, b
 	if !owned || h.First != s.position || h.StartsSegment != (s.offset == 0) {
 		return nil, 0, batch.ErrDamaged
 	}
-	s.offset, s.position, s.ahead = s.offset+int64(len(b)), end, rest
+	s.offset = s.offset + int64(len(b))
+	s.position = end
+	s.ahead = rest
 	return b, end, nil
 }
 
@@ -68,8 +71,11 @@ func (s *scanner) next(recording *catalog.Recording, size int64) (batch.Batch, b
 // own, found where position should be. Any other is a stray from the disk's past.
 func supersedes(recording *catalog.Recording, h batch.Header, position batch.Position) bool {
 	owner, _ := recording.SpanAt(position)
-	known := h.Tag == recording.Tag || slices.ContainsFunc(recording.Spans, func(s catalog.Span) bool { return s.Tag == h.Tag })
-	return known && h.First >= position && (owner.ID == 0 || owner.ID > h.Span)
+	known := h.Tag == recording.Tag || slices.ContainsFunc(recording.Spans, func(s catalog.Span) bool {
+		return s.Tag == h.Tag
+	})
+	endedSince := owner.ID == 0 || owner.ID > h.Span
+	return known && h.First >= position && endedSince
 }
 
 // buffered reports whether next can go on without moving the batches that it has returned.
@@ -88,7 +94,9 @@ func (s *scanner) fill(size int64) error {
 	if want <= int64(kept) {
 		return io.EOF
 	}
-	if int64(cap(s.buffer)) < want || cap(s.buffer) > 4*readSize && want <= readSize {
+	tooSmall := int64(cap(s.buffer)) < want
+	wasteful := cap(s.buffer) > 4*readSize && want <= readSize // it was grown for one large batch
+	if tooSmall || wasteful {
 		if want > readSize/8 && want <= readSize {
 			s.buffer = scanBuffers.Get().(*[readSize]byte)[:]
 		} else {
@@ -111,7 +119,9 @@ func unreadable(err error) bool {
 }
 
 // scanSegment passes each valid batch from offset on to visit. It returns why it stopped, and where.
-func (l *Log) scanSegment(recording *catalog.Recording, segment Segment, from sidecar.Entry, visit func(batch.Batch, batch.Position)) (int64, error) {
+func (l *Log) scanSegment(
+	recording *catalog.Recording, segment Segment, from sidecar.Entry, visit func(batch.Batch, batch.Position),
+) (int64, error) {
 	path := l.path(segment.First, segmentSuffix)
 	file, err := l.store.fs.OpenFile(path, os.O_RDONLY)
 	if err != nil {
@@ -121,7 +131,8 @@ func (l *Log) scanSegment(recording *catalog.Recording, segment Segment, from si
 	for s := (scanner{file: file, offset: from.Offset, position: from.Position}); ; {
 		b, end, err := s.next(recording, segment.Size)
 		if errors.Is(err, batch.ErrNewer) {
-			return s.offset, fault.New(fault.NewerFormat, "%s holds a batch with a newer format version than this release reads; run a later release", path)
+			return s.offset, fault.New(fault.NewerFormat,
+				"%s holds a batch with a newer format version than this release reads; run a later release", path)
 		} else if err != nil {
 			return s.offset, err
 		}
@@ -168,7 +179,8 @@ func (l *Log) loadSidecar(recording *catalog.Recording, first batch.Position) (s
 	}
 	state, err := sidecar.Decode(content)
 	end, owned := recording.Owns(state.Last())
-	if err != nil || state.Base != first || !owned || end != state.End {
+	agrees := state.Base == first && owned && end == state.End
+	if err != nil || !agrees {
 		return sidecar.State{}, false
 	}
 	if state.End <= recording.ProducersAt {
@@ -185,12 +197,14 @@ func (l *Log) stateBefore(first batch.Position) (sidecar.State, error) {
 	l.mu.Lock()
 	recording, layout := l.recording, l.layout
 	at := SegmentAt(l.segments, max(first, 1)-1)
-	isBoundary, previous := l.segmentEnd(at) == first, recording.Start
+	isBoundary := l.segmentEnd(at) == first
+	previous := recording.Start
 	if at >= 0 {
 		previous = l.segments[at].First
 	}
 	var pending []byte
-	if i, found := slices.BinarySearchFunc(l.sealed, first, func(c checkpoint, end batch.Position) int { return cmp.Compare(c.end, end) }); found {
+	byEnd := func(c checkpoint, end batch.Position) int { return cmp.Compare(c.end, end) }
+	if i, found := slices.BinarySearchFunc(l.sealed, first, byEnd); found {
 		pending = l.sealed[i].content
 	}
 	l.mu.Unlock()
@@ -224,15 +238,17 @@ func (l *Log) rebuildBefore(first batch.Position, recording *catalog.Recording, 
 	}
 	rebuildFrom := len(earlier)
 	for ; rebuildFrom > 0; rebuildFrom-- {
-		if saved, ok := l.loadSidecar(recording, earlier[rebuildFrom-1].First); ok && saved.End == endOf(rebuildFrom-1) {
+		saved, ok := l.loadSidecar(recording, earlier[rebuildFrom-1].First)
+		if ok && saved.End == endOf(rebuildFrom-1) {
 			state = saved
 			break
 		}
 	}
 	for i := rebuildFrom; i < len(earlier) && state.End == earlier[i].First; i++ {
-		_, err := l.scanSegment(recording, earlier[i], sidecar.Entry{Position: state.End}, func(b batch.Batch, end batch.Position) {
-			state.Add(b, end, recording.ProducersAt)
-		})
+		_, err := l.scanSegment(recording, earlier[i], sidecar.Entry{Position: state.End},
+			func(b batch.Batch, end batch.Position) {
+				state.Add(b, end, recording.ProducersAt)
+			})
 		if !unreadable(err) {
 			return state, err
 		}

@@ -108,7 +108,9 @@ func (l *Log) listSetAside() (names []string, err error) {
 }
 
 func (l *Log) setAside(rest stretch, name string) error {
-	fsys, dir, path := l.store.fs, filepath.Join(l.dir, setAsideDir), l.path(rest.First, segmentSuffix)
+	fsys := l.store.fs
+	dir := filepath.Join(l.dir, setAsideDir)
+	path := l.path(rest.First, segmentSuffix)
 	err := vfs.MakeDir(fsys, dir)
 	if err == nil {
 		err = copyStretch(fsys, path, rest, filepath.Join(dir, name))
@@ -133,7 +135,8 @@ func copyStretch(fsys vfs.FS, source string, rest stretch, target string) error 
 		return err
 	}
 	content := io.NewSectionReader(in, rest.offset, rest.Size-rest.offset)
-	if _, err = io.CopyBuffer(&fileWriter{file: out}, content, make([]byte, readSize)); err == nil {
+	_, err = io.CopyBuffer(&fileWriter{file: out}, content, make([]byte, readSize))
+	if err == nil {
 		err = out.Sync()
 	}
 	return errors.Join(err, out.Close())

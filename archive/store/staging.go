@@ -19,7 +19,8 @@ import (
 // stagingDir is the operator's. Its files are read and copied, and never changed.
 const stagingDir = "staging"
 
-// offerDirs includes the log's own folder, which a detached segment takes a moment to leave.
+// offerDirs are where a segment to attach may lie. The log's own folder is among them, since a segment
+// that was just detached stays there until the next sweep.
 var offerDirs = []string{".", detachedDir, stagingDir}
 
 // Staging checks and syncs the segments below a recording's start, newest first, ready for a
@@ -45,8 +46,10 @@ func (l *Log) Staging() (*Staging, error) {
 	l.mu.Unlock()
 	pairs, err := l.listIncoming()
 	// An earlier try may have ended before its last sync, and a leader counts what is listed here as durable.
-	if failure := l.store.fs.SyncDir(filepath.Join(l.dir, incomingDir)); !errors.Is(failure, fs.ErrNotExist) && failure != nil {
-		pairs, err = nil, errors.Join(err, failure)
+	unsynced := l.store.fs.SyncDir(filepath.Join(l.dir, incomingDir))
+	if unsynced != nil && !errors.Is(unsynced, fs.ErrNotExist) {
+		pairs = nil
+		err = errors.Join(err, unsynced)
 	}
 	pairs = slices.DeleteFunc(pairs, func(p indexed) bool {
 		doomed := s.recording.IsDeleted(p.first) && filepath.Base(filepath.Dir(p.segment)) == detachedDir
@@ -84,7 +87,8 @@ func (s *Staging) Measure(first batch.Position) (bytes int64, oldestEnds batch.T
 		if staged < first {
 			break
 		}
-		content, err := vfs.ReadFile(s.log.store.fs, segmentPath(filepath.Join(s.log.dir, incomingDir), staged, sidecarSuffix))
+		content, err := vfs.ReadFile(s.log.store.fs,
+			segmentPath(filepath.Join(s.log.dir, incomingDir), staged, sidecarSuffix))
 		if err != nil {
 			return 0, 0, err
 		}
@@ -155,10 +159,12 @@ func (s *Staging) Add(first batch.Position, content io.Reader) error {
 }
 
 func (s *Staging) copyIn(first batch.Position, content io.Reader, name string) error {
-	fsys, dir := s.log.store.fs, filepath.Join(s.log.dir, incomingDir)
+	fsys := s.log.store.fs
+	dir := filepath.Join(s.log.dir, incomingDir)
 	path := segmentPath(dir, first, segmentSuffix)
 	// An earlier index file must be gone for good, or a power loss could leave it vouching for half a copy.
-	if err := errors.Join(vfs.MakeDir(fsys, dir), fsys.RemoveAll(segmentPath(dir, first, sidecarSuffix)), fsys.SyncDir(dir)); err != nil {
+	oldIndex := segmentPath(dir, first, sidecarSuffix)
+	if err := errors.Join(vfs.MakeDir(fsys, dir), fsys.RemoveAll(oldIndex), fsys.SyncDir(dir)); err != nil {
 		return err
 	}
 	file, err := fsys.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
@@ -166,7 +172,8 @@ func (s *Staging) copyIn(first batch.Position, content io.Reader, name string) e
 		return err
 	}
 	_, err = io.CopyBuffer(&fileWriter{file: file}, content, make([]byte, readSize))
-	if err = errors.Join(err, file.Close()); err == nil {
+	err = errors.Join(err, file.Close())
+	if err == nil {
 		err = s.admit(first, path, name)
 	}
 	if err != nil {
@@ -190,17 +197,20 @@ func (w *fileWriter) Write(data []byte) (int, error) {
 
 // admit checks every batch of a file, syncs it, and writes the index file that marks it as staged.
 func (s *Staging) admit(first batch.Position, path, name string) error {
-	fsys, dir := s.log.store.fs, filepath.Join(s.log.dir, incomingDir)
+	fsys := s.log.store.fs
+	dir := filepath.Join(s.log.dir, incomingDir)
 	file, err := fsys.OpenFile(path, os.O_RDONLY)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	state, size := sidecar.State{End: first}, sizeOf(fsys, path)
+	state := sidecar.State{End: first}
+	size := sizeOf(fsys, path)
 	for reading := (scanner{file: file, position: first}); err == nil; {
 		var b batch.Batch
 		var end batch.Position
-		if b, end, err = reading.next(s.recording, size); err == nil {
+		b, end, err = reading.next(s.recording, size)
+		if err == nil {
 			state.Add(b, end, catalog.Unbounded)
 		}
 	}
@@ -210,9 +220,11 @@ func (s *Staging) admit(first batch.Position, path, name string) error {
 	case !unreadable(err):
 		return err
 	case isStranger(fsys, path, s.recording) || errors.Is(err, errDisowned) || state.End > s.Reached():
-		return fault.New(fault.Conflict, "%s is foreign: it is not part of the history of recording %d; take it away", name, s.recording.ID)
+		return fault.New(fault.Conflict, "%s is foreign: it is not part of the history of recording %d; take it away",
+			name, s.recording.ID)
 	case !errors.Is(err, io.EOF) || size == 0:
-		return fault.New(fault.Damaged, "%s is damaged at position %d; replace it with a good copy", name, state.End).At(state.End)
+		return fault.New(fault.Damaged, "%s is damaged at position %d; replace it with a good copy",
+			name, state.End).At(state.End)
 	case state.End < s.Reached():
 		return s.missing()
 	}

@@ -82,7 +82,8 @@ func OpenStore(dir string, options StoreOptions) (*Store, error) {
 		return nil, fmt.Errorf("make the data directory: %w", err)
 	}
 	var err error
-	if s.lock, err = lockDir(s.fs, dir); err != nil {
+	s.lock, err = lockDir(s.fs, dir)
+	if err != nil {
 		return nil, err
 	}
 	if err := s.openCatalog(); err != nil {
@@ -122,7 +123,8 @@ func (s *Store) openCatalog() error {
 	}
 	_, err = s.fs.Stat(filepath.Join(s.dir, rebuildingFile))
 	if err == nil && !s.options.RebuildCatalog {
-		return errors.Join(fault.New(fault.Damaged, "the catalog %s is only partly rebuilt; start the member so that it can finish", path), db.Close())
+		return errors.Join(fault.New(fault.Damaged,
+			"the catalog %s is only partly rebuilt; start the member so that it can finish", path), db.Close())
 	}
 	s.rebuilding.Store(err == nil)
 	s.db = db

@@ -68,7 +68,8 @@ func (l *Log) checkTimeOrder(segments []Segment) error {
 		}
 		if after < before {
 			return fault.New(fault.Conflict,
-				"a migration has made time go back at position %d of recording %d, so a time has no one place in it; read it by position",
+				"a migration has made time go back at position %d of recording %d, "+
+					"so a time has no one place in it; read it by position",
 				span.First, recording.ID).At(span.First)
 		}
 	}
@@ -78,7 +79,8 @@ func (l *Log) checkTimeOrder(segments []Segment) error {
 // TimeAt returns the time of the message at a position. The first of a segment needs no read.
 func (l *Log) TimeAt(first batch.Position) (batch.Time, error) {
 	// Asked about the middle of the newest segment, indexOf would scan all of it for an index.
-	if beginsSegment := slices.ContainsFunc(l.Segments(), func(s Segment) bool { return s.First == first }); beginsSegment {
+	beginsSegment := slices.ContainsFunc(l.Segments(), func(s Segment) bool { return s.First == first })
+	if beginsSegment {
 		if index := l.indexOf(first); len(index) > 0 && index[0].Position == first {
 			return index[0].Time, nil
 		}
@@ -110,7 +112,9 @@ func (l *Log) TimeBefore(end batch.Position) (batch.Time, error) {
 // Times returns the times of the log's first and last message, or zeros if it has none.
 func (l *Log) Times() (oldest, newest batch.Time, err error) {
 	l.mu.Lock()
-	start, end, last := l.recording.Start, l.tail.End, l.tail.Last()
+	start := l.recording.Start
+	end := l.tail.End
+	last := l.tail.Last()
 	l.mu.Unlock()
 	if start == end {
 		return 0, 0, nil

@@ -56,20 +56,23 @@ func migrate(fsys vfs.FS, dir string, steps []formatStep, dryRun bool) (Migratio
 		return Migration{}, err
 	}
 	defer lock.Close()
-	if plan, err = planMigration(fsys, dir, steps); err != nil { // another run may have come between the locks
+	plan, err = planMigration(fsys, dir, steps)
+	if err != nil { // another run may have come between the locks
 		return plan, err
 	}
 	path := filepath.Join(dir, formatFile)
 	for version := plan.From; version < plan.To; version++ {
 		line := fmt.Sprintf(formatLine, version+1)
-		if err = vfs.ReplaceFile(fsys, path, []byte(line+unfinishedLine)); err == nil {
+		err = vfs.ReplaceFile(fsys, path, []byte(line+unfinishedLine))
+		if err == nil {
 			err = steps[version-1].run(fsys, dir)
 		}
 		if err == nil {
 			err = vfs.ReplaceFile(fsys, path, []byte(line))
 		}
 		if err != nil {
-			return plan, fmt.Errorf("migrate %s to format %d: %w; remove the cause and run it again", dir, version+1, err)
+			return plan, fmt.Errorf("migrate %s to format %d: %w; remove the cause and run it again",
+				dir, version+1, err)
 		}
 	}
 	return plan, nil
@@ -101,21 +104,28 @@ func readFormat(fsys vfs.FS, dir string, newest int) (format directoryFormat, er
 	path := filepath.Join(dir, formatFile)
 	content, err := vfs.ReadFile(fsys, path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return format, fault.New(fault.NotFound, "%s is not a Tapedeck data directory, since it has no %s file; check the path", dir, formatFile)
+		return format, fault.New(fault.NotFound,
+			"%s is not a Tapedeck data directory, since it has no %s file; check the path", dir, formatFile)
 	} else if err != nil {
 		return format, fmt.Errorf("read the data directory: %w", err)
 	}
 	format.unfinished = strings.Contains(string(content), strings.TrimSpace(unfinishedLine))
-	if _, err := fmt.Sscanf(string(content), formatLine, &format.version); err != nil || format.version < 1 || format.version == 1 && format.unfinished {
-		return format, fault.New(fault.Damaged, "%s does not name a Tapedeck format; check the data directory's path, or restore the file from a peer", path)
+	_, err = fmt.Sscanf(string(content), formatLine, &format.version)
+	stepToFirst := format.version == 1 && format.unfinished // no step leads there
+	if err != nil || format.version < 1 || stepToFirst {
+		return format, fault.New(fault.Damaged,
+			"%s does not name a Tapedeck format; check the data directory's path, or restore the file from a peer",
+			path)
 	}
 	if format.version > newest {
-		return format, fault.New(fault.NewerFormat, "the data directory %s has format version %d and this release reads %d; run a later release",
+		return format, fault.New(fault.NewerFormat,
+			"the data directory %s has format version %d and this release reads %d; run a later release",
 			dir, format.version, newest)
 	}
 	return format, nil
 }
 
 func errUnmigrated(dir string) error {
-	return fault.New(fault.Conflict, "the data directory %s is in an earlier format; run \"clusterctl archive migrate\" on it", dir)
+	return fault.New(fault.Conflict,
+		"the data directory %s is in an earlier format; run \"clusterctl archive migrate\" on it", dir)
 }

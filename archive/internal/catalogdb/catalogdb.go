@@ -101,7 +101,8 @@ func open(fsys vfs.FS, path string, options *bbolt.Options) (db *DB, c *catalog.
 		return nil, nil, fmt.Errorf("open the catalog %s: %w", path, err)
 	}
 	db = &DB{bolt}
-	if c, err = db.load(); err != nil && !errors.Is(err, fault.NewerFormat) {
+	c, err = db.load()
+	if err != nil && !errors.Is(err, fault.NewerFormat) {
 		err = damaged(err)
 	}
 	return db, c, err
@@ -127,26 +128,31 @@ func (db *DB) load() (*catalog.Catalog, error) {
 	return &c, db.bolt.View(func(tx *bbolt.Tx) error {
 		h, err := decode[head](tx.Bucket(headBucket).Get(headBucket))
 		if h.Version > catalog.NewestFormat {
-			return fault.New(fault.NewerFormat, "the catalog %s has format version %d and this release reads %d; run a later release",
+			return fault.New(fault.NewerFormat,
+				"the catalog %s has format version %d and this release reads %d; run a later release",
 				db.bolt.Path(), h.Version, catalog.NewestFormat)
 		}
 		if err != nil {
 			return err
 		}
 		c.Head = h.Head
-		if c.Recordings, err = loadAll(tx.Bucket(recordingsBucket), recordingKey); err != nil {
+		c.Recordings, err = loadAll(tx.Bucket(recordingsBucket), recordingKey)
+		if err != nil {
 			return err
 		}
-		if c.Outcomes, err = loadAll(tx.Bucket(outcomesBucket), outcomeKey); err != nil {
+		c.Outcomes, err = loadAll(tx.Bucket(outcomesBucket), outcomeKey)
+		if err != nil {
 			return err
 		}
 		if c.LastEvent > 0 {
-			if c.Events, err = loadAll(tx.Bucket(eventsBucket), eventKey); err != nil {
+			c.Events, err = loadAll(tx.Bucket(eventsBucket), eventKey)
+			if err != nil {
 				return err
 			}
 		}
 		if c.Format() >= catalog.Format2 {
-			if c.Tombstones, err = loadAll(tx.Bucket(tombstonesBucket), tombstoneKey); err != nil {
+			c.Tombstones, err = loadAll(tx.Bucket(tombstonesBucket), tombstoneKey)
+			if err != nil {
 				return err
 			}
 		}
@@ -177,7 +183,8 @@ func loadAll[T value](bucket *bbolt.Bucket, key func(T) uint64) (all []T, err er
 		if err != nil {
 			return err
 		}
-		if !bytes.Equal(stored, keyBytes(key(one))) || len(all) > 0 && key(one) <= key(all[len(all)-1]) {
+		inOrder := len(all) == 0 || key(one) > key(all[len(all)-1])
+		if !bytes.Equal(stored, keyBytes(key(one))) || !inOrder {
 			return errors.New("a key is out of place")
 		}
 		all = append(all, one)
@@ -211,15 +218,17 @@ func saveChanges[T interface {
 	bucket, err := tx.CreateBucketIfNotExists(name)
 	for err == nil && len(stored)+len(next) > 0 {
 		switch {
-		case len(next) == 0 || len(stored) > 0 && key(stored[0]) < key(next[0]):
-			err, stored = bucket.Delete(keyBytes(key(stored[0]))), stored[1:]
+		case len(next) == 0, len(stored) > 0 && key(stored[0]) < key(next[0]):
+			err = bucket.Delete(keyBytes(key(stored[0])))
+			stored = stored[1:]
 		case len(stored) > 0 && stored[0] == next[0]:
 			stored, next = stored[1:], next[1:]
 		default:
 			if len(stored) > 0 && key(stored[0]) == key(next[0]) {
 				stored = stored[1:]
 			}
-			err, next = put(bucket, keyBytes(key(next[0])), next[0]), next[1:]
+			err = put(bucket, keyBytes(key(next[0])), next[0])
+			next = next[1:]
 		}
 	}
 	return err

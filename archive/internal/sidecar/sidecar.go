@@ -80,7 +80,9 @@ func (s *State) Last() batch.Header {
 func (s *State) Add(b batch.Batch, end, producersFrom batch.Position) {
 	h := b.Header()
 	if h.StartsSegment {
-		s.Base, s.Size, s.Index = h.First, 0, nil
+		s.Base = h.First
+		s.Size = 0
+		s.Index = nil
 	}
 	if len(s.Index) == 0 || s.Size-s.Index[len(s.Index)-1].Offset >= interval {
 		s.Index = append(s.Index, Entry{h.First, h.Time, s.Size})
@@ -115,23 +117,32 @@ func Decode(file []byte) (State, error) {
 	if len(file) < fixedSize+4 {
 		return State{}, ErrUnusable
 	}
-	data, sum := file[:len(file)-4], le.Uint32(file[len(file)-4:])
+	data := file[:len(file)-4]
+	sum := le.Uint32(file[len(file)-4:])
 	if string(data[:4]) != magic || le.Uint32(data[4:]) != version || sum != crc32.Checksum(data, castagnoli) {
 		return State{}, ErrUnusable
 	}
-	s := State{Base: batch.Position(le.Uint64(data[8:])), Size: int64(le.Uint64(data[16:])), End: batch.Position(le.Uint64(data[24:]))}
+	s := State{
+		Base: batch.Position(le.Uint64(data[8:])),
+		Size: int64(le.Uint64(data[16:])),
+		End:  batch.Position(le.Uint64(data[24:])),
+	}
 	last, err := batch.ReadHeader(data[32:])
-	entries, rest := int(le.Uint32(data[96:])), data[fixedSize:]
+	entries := int(le.Uint32(data[96:]))
+	rest := data[fixedSize:]
 	if err != nil || int64(last.Size) > s.Size || entries > len(rest)/entrySize {
 		return State{}, ErrUnusable
 	}
 	copy(s.last[:], data[32:])
 	s.Index = make(Index, entries)
 	for i := range s.Index {
-		s.Index[i] = Entry{batch.Position(le.Uint64(rest)), batch.Time(le.Uint64(rest[8:])), int64(le.Uint64(rest[16:]))}
+		s.Index[i] = Entry{
+			batch.Position(le.Uint64(rest)), batch.Time(le.Uint64(rest[8:])), int64(le.Uint64(rest[16:])),
+		}
 		rest = rest[entrySize:]
 	}
-	if s.Producers, err = producers.Decode(rest); err != nil {
+	s.Producers, err = producers.Decode(rest)
+	if err != nil {
 		return State{}, ErrUnusable
 	}
 	return s, nil

@@ -48,12 +48,14 @@ type Caller struct {
 // A name is also the stem of a file's name.
 var validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._@-]{0,62}$`)
 
-var errBadName = errors.New("a name is up to 63 letters, digits, dots, dashes, underscores and @, and starts with a letter or digit")
+var errBadName = errors.New("a name is up to 63 letters, digits, dots, dashes, underscores and @, " +
+	"and starts with a letter or digit")
 
 // readText reads a small file, whatever byte-order mark and line ends it has.
 func readText(path string) (string, error) {
 	if strings.Contains(path, "-----BEGIN") {
-		return "", errors.New("a setting holds PEM text where the path of a file belongs; save the text and name the file")
+		return "", errors.New("a setting holds PEM text where the path of a file belongs; " +
+			"save the text and name the file")
 	}
 	text, err := textfile.Read(path)
 	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text)), err

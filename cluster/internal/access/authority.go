@@ -75,7 +75,8 @@ func (f Folder) Issue(caller Caller, hosts []string, expires time.Time) (Issued,
 	}
 	issued, err := f.create(caller.Name, ca, template)
 	if errors.Is(err, fs.ErrExist) {
-		err = fmt.Errorf("%s already has a certificate or key in %s; use \"clusterctl certs renew\", or delete both files for a new key", caller.Name, f)
+		err = fmt.Errorf("%s already has a certificate or key in %s; use \"clusterctl certs renew\", "+
+			"or delete both files for a new key", caller.Name, f)
 	}
 	return issued, err
 }
@@ -128,7 +129,9 @@ func (f Folder) AddToken(caller Caller) (secretPath, tokensPath string, err erro
 	if !validName.MatchString(caller.Name) {
 		return "", "", errBadName
 	}
-	secret, secretPath, tokensPath := rand.Text(), f.path(caller.Name+".token"), f.path("tokens")
+	secret := rand.Text()
+	secretPath = f.path(caller.Name + ".token")
+	tokensPath = f.path("tokens")
 	text, err := readText(tokensPath)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return "", "", err
@@ -171,8 +174,13 @@ func (f Folder) prepare(caller Caller, hosts []string, expires time.Time) (*x509
 		return nil, nil, err
 	}
 	template := &x509.Certificate{
-		Subject:  pkix.Name{CommonName: caller.Name, OrganizationalUnit: []string{unitPrefix + caller.Role.String()}},
-		NotAfter: expires, KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+		Subject: pkix.Name{
+			CommonName:         caller.Name,
+			OrganizationalUnit: []string{unitPrefix + caller.Role.String()},
+		},
+		NotAfter:    expires,
+		KeyUsage:    x509.KeyUsageDigitalSignature,
+		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
 	}
 	switch {
 	case caller.Role == Anyone:
@@ -201,7 +209,8 @@ func (f Folder) prepare(caller Caller, hosts []string, expires time.Time) (*x509
 	ca, err := readPair(f.Files(caName))
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		err = fmt.Errorf("%s does not hold both ca.crt and ca.key; name the CA's folder with --dir, or run \"clusterctl certs init\"", f)
+		err = fmt.Errorf("%s does not hold both ca.crt and ca.key; name the CA's folder with --dir, "+
+			"or run \"clusterctl certs init\"", f)
 	case err == nil && time.Now().After(ca.Leaf.NotAfter):
 		err = fmt.Errorf("the CA in %s has expired; make a new one in another --dir", f)
 	}
@@ -223,7 +232,8 @@ func (f Folder) create(name string, ca *tls.Certificate, template *x509.Certific
 		return Issued{}, err
 	}
 	files := f.Files(name)
-	if err := writeNew(files.Key, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: encoded}), secretMode); err != nil {
+	keyText := pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: encoded})
+	if err := writeNew(files.Key, keyText, secretMode); err != nil {
 		return Issued{}, err
 	}
 	if err := writeNew(files.Cert, cert, publicMode); err != nil {
@@ -233,7 +243,8 @@ func (f Folder) create(name string, ca *tls.Certificate, template *x509.Certific
 }
 
 func sign(template *x509.Certificate, key crypto.PublicKey, ca *tls.Certificate) ([]byte, error) {
-	template.NotBefore, template.BasicConstraintsValid = time.Now().Add(-clockSkew), true
+	template.NotBefore = time.Now().Add(-clockSkew)
+	template.BasicConstraintsValid = true
 	if template.NotAfter.After(ca.Leaf.NotAfter) {
 		template.NotAfter = ca.Leaf.NotAfter
 	}
@@ -247,7 +258,8 @@ func writeNew(path string, content []byte, mode fs.FileMode) error {
 		return err
 	}
 	_, err = file.Write(content)
-	if err = errors.Join(err, file.Sync(), file.Close()); err != nil {
+	err = errors.Join(err, file.Sync(), file.Close())
+	if err != nil {
 		return errors.Join(err, os.Remove(path))
 	}
 	return nil

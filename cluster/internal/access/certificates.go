@@ -32,10 +32,12 @@ type Keys struct {
 // WatchKeys reads a member's files, and insists that other members would accept them from host.
 func WatchKeys(files Files, host string) (*Watched[Keys], error) {
 	return watch(func(texts []string) (keys Keys, err error) {
-		if keys.Own, err = parsePair(files, texts[0], texts[1]); err != nil {
+		keys.Own, err = parsePair(files, texts[0], texts[1])
+		if err != nil {
 			return keys, err
 		}
-		if keys.roots, err = parseRoots(files.CA, texts[2]); err != nil {
+		keys.roots, err = parseRoots(files.CA, texts[2])
+		if err != nil {
 			return keys, err
 		}
 		if err := keys.checkOwn(texts[0], host); err != nil {
@@ -55,9 +57,12 @@ func (k Keys) checkOwn(text, host string) error {
 	case err != nil:
 		return err
 	case caller.Role != Member:
-		return fmt.Errorf("it is a client's certificate, with the role %s; give a member one from \"clusterctl certs member\", and check that TAPEDECK_TLS_CERT is not left set for a client", caller.Role)
+		return fmt.Errorf("it is a client's certificate, with the role %s; "+
+			"give a member one from \"clusterctl certs member\", and check that TAPEDECK_TLS_CERT is not left set "+
+			"for a client", caller.Role)
 	case chain[0].VerifyHostname(host) != nil:
-		return fmt.Errorf("it is for %s, but others reach this member at %s; add that host with \"clusterctl certs renew --host\"", strings.Join(hostsOf(chain[0]), ", "), host)
+		return fmt.Errorf("it is for %s, but others reach this member at %s; "+
+			"add that host with \"clusterctl certs renew --host\"", strings.Join(hostsOf(chain[0]), ", "), host)
 	}
 	return k.verify(chain, x509.ExtKeyUsageServerAuth)
 }
@@ -69,24 +74,33 @@ func (k Keys) Identify(chain []*x509.Certificate) (Caller, error) {
 	}
 	caller := callerOf(chain[0])
 	if caller.Role == Anyone {
-		return Caller{}, fmt.Errorf("the certificate of %.64q names no role; it needs one organizational unit such as %sread", caller.Name, unitPrefix)
+		return Caller{}, fmt.Errorf("the certificate of %.64q names no role; "+
+			"it needs one organizational unit such as %sread", caller.Name, unitPrefix)
 	}
 	return caller, nil
 }
 
 func (k Keys) verify(chain []*x509.Certificate, usage x509.ExtKeyUsage) error {
-	leaf, options := chain[0], x509.VerifyOptions{Roots: k.roots, Intermediates: poolOf(chain[1:]), KeyUsages: []x509.ExtKeyUsage{usage}}
+	leaf := chain[0]
+	options := x509.VerifyOptions{
+		Roots:         k.roots,
+		Intermediates: poolOf(chain[1:]),
+		KeyUsages:     []x509.ExtKeyUsage{usage},
+	}
 	_, err := leaf.Verify(options)
 	_, foreign := errors.AsType[x509.UnknownAuthorityError](err)
 	switch name, now := leaf.Subject.CommonName, time.Now(); {
 	case err == nil:
 		return nil
 	case now.After(leaf.NotAfter):
-		return fmt.Errorf("the certificate of %.64q expired at %s; renew it with \"clusterctl certs renew\"", name, leaf.NotAfter.Format(time.RFC3339))
+		return fmt.Errorf("the certificate of %.64q expired at %s; renew it with \"clusterctl certs renew\"",
+			name, leaf.NotAfter.Format(time.RFC3339))
 	case now.Before(leaf.NotBefore):
-		return fmt.Errorf("the certificate of %.64q is not valid until %s; check the clocks", name, leaf.NotBefore.Format(time.RFC3339))
+		return fmt.Errorf("the certificate of %.64q is not valid until %s; check the clocks",
+			name, leaf.NotBefore.Format(time.RFC3339))
 	case foreign:
-		return fmt.Errorf("the certificate of %.64q is signed by an unknown authority, not by a CA in the member's tls_ca; use one from this cluster's CA", name)
+		return fmt.Errorf("the certificate of %.64q is signed by an unknown authority, "+
+			"not by a CA in the member's tls_ca; use one from this cluster's CA", name)
 	default:
 		return fmt.Errorf("the certificate of %.64q or its CA is not valid: %w", name, err)
 	}
@@ -96,7 +110,8 @@ func (k Keys) verify(chain []*x509.Certificate, usage x509.ExtKeyUsage) error {
 func callerOf(c *x509.Certificate) Caller {
 	caller := Caller{Name: c.Subject.CommonName}
 	for role := Read; role <= Member; role++ {
-		if slices.ContainsFunc(c.Subject.OrganizationalUnit, func(unit string) bool { return strings.EqualFold(unit, unitPrefix+role.String()) }) {
+		namesRole := func(unit string) bool { return strings.EqualFold(unit, unitPrefix+role.String()) }
+		if slices.ContainsFunc(c.Subject.OrganizationalUnit, namesRole) {
 			if caller.Role != Anyone {
 				return Caller{Name: caller.Name}
 			}
@@ -118,7 +133,9 @@ func hostsOf(c *x509.Certificate) []string {
 // refusal can say why, and an open connection does not outlive a CA.
 func ServerConfig(keys *Watched[Keys]) *tls.Config {
 	config := baseConfig()
-	config.NextProtos, config.ClientAuth, config.SessionTicketsDisabled = []string{"http/1.1"}, tls.RequestClientCert, true
+	config.NextProtos = []string{"http/1.1"}
+	config.ClientAuth = tls.RequestClientCert
+	config.SessionTicketsDisabled = true
 	config.GetCertificate = func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return new(keys.Current().Own), nil }
 	return config
 }
@@ -126,13 +143,16 @@ func ServerConfig(keys *Watched[Keys]) *tls.Config {
 // PeerConfig is for reaching another member, with the keys in force at each connection.
 func PeerConfig(keys *Watched[Keys]) *tls.Config {
 	config := baseConfig()
-	config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return new(keys.Current().Own), nil }
+	config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+		return new(keys.Current().Own), nil
+	}
 	// RootCAs cannot change, so the same checks of chain and host are made here.
 	config.InsecureSkipVerify = true
 	config.VerifyConnection = func(state tls.ConnectionState) error {
 		chain := state.PeerCertificates
 		_, err := chain[0].Verify(x509.VerifyOptions{Roots: keys.Current().roots, Intermediates: poolOf(chain[1:])})
-		if err = cmp.Or(err, chain[0].VerifyHostname(state.ServerName)); err != nil {
+		err = cmp.Or(err, chain[0].VerifyHostname(state.ServerName))
+		if err != nil {
 			return &tls.CertificateVerificationError{UnverifiedCertificates: chain, Err: err}
 		}
 		return requireMember(state)
@@ -178,7 +198,8 @@ func requireMember(state tls.ConnectionState) error {
 	if caller := callerOf(state.PeerCertificates[0]); caller.Role != Member {
 		return &tls.CertificateVerificationError{
 			UnverifiedCertificates: state.PeerCertificates,
-			Err:                    fmt.Errorf("the certificate of %.64q lacks the organizational unit %s%s", caller.Name, unitPrefix, Member),
+			Err: fmt.Errorf("the certificate of %.64q lacks the organizational unit %s%s",
+				caller.Name, unitPrefix, Member),
 		}
 	}
 	return nil
@@ -220,7 +241,8 @@ func poolOf(certificates []*x509.Certificate) *x509.CertPool {
 // parseCertificates refuses a file that is cut short, where the standard library would use its start.
 func parseCertificates(path, text string) (certificates []*x509.Certificate, err error) {
 	// Joining files leaves their byte-order marks in the middle.
-	for block, rest := pem.Decode([]byte(strings.ReplaceAll(text, "\uFEFF", ""))); block != nil; block, rest = pem.Decode(rest) {
+	unmarked := []byte(strings.ReplaceAll(text, "\uFEFF", "")) // some editors write a byte order mark
+	for block, rest := pem.Decode(unmarked); block != nil; block, rest = pem.Decode(rest) {
 		if block.Type != "CERTIFICATE" {
 			continue
 		}

@@ -55,7 +55,11 @@ type socketAnswer struct {
 // ownerOf asks the kernel whose socket it is that is connected from one address to another.
 func ownerOf(from, to netip.AddrPort) (user uint32, err error) {
 	query := socketQuery{Family: unix.AF_INET6, Protocol: unix.IPPROTO_TCP, States: math.MaxUint32}
-	query.Header = unix.NlMsghdr{Len: uint32(binary.Size(query)), Type: unix.SOCK_DIAG_BY_FAMILY, Flags: unix.NLM_F_REQUEST}
+	query.Header = unix.NlMsghdr{
+		Len:   uint32(binary.Size(query)),
+		Type:  unix.SOCK_DIAG_BY_FAMILY,
+		Flags: unix.NLM_F_REQUEST,
+	}
 	if from.Addr().Unmap().Is4() {
 		query.Family = unix.AF_INET
 	}

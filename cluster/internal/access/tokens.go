@@ -92,10 +92,12 @@ func parseToken(fields []string) (caller Caller, secret string, err error) {
 	if len(fields) != 3 {
 		return caller, "", errors.New("write NAME ROLE SECRET, with spaces between them")
 	}
-	if caller.Name = fields[0]; !validName.MatchString(caller.Name) {
+	caller.Name = fields[0]
+	if !validName.MatchString(caller.Name) {
 		return caller, "", errBadName
 	}
-	if caller.Role, err = ParseRole(fields[1]); err != nil {
+	caller.Role, err = ParseRole(fields[1])
+	if err != nil {
 		return caller, "", err
 	}
 	secret, err = CleanSecret(fields[2])
@@ -105,8 +107,13 @@ func parseToken(fields []string) (caller Caller, secret string, err error) {
 // CleanSecret trims a secret, and refuses what could not be one.
 func CleanSecret(written string) (string, error) {
 	secret := strings.TrimSpace(written)
-	if len(secret) < minSecret || strings.ContainsFunc(secret, func(r rune) bool { return r <= ' ' || r > '~' || r == '"' || r == '\'' }) {
-		return "", fmt.Errorf("a secret is one word of at least %d ASCII characters, without quotes; \"clusterctl certs token\" makes one", minSecret)
+	unfit := func(r rune) bool {
+		printable := ' ' < r && r <= '~'
+		return !printable || r == '"' || r == '\''
+	}
+	if len(secret) < minSecret || strings.ContainsFunc(secret, unfit) {
+		return "", fmt.Errorf("a secret is one word of at least %d ASCII characters, without quotes; "+
+			"\"clusterctl certs token\" makes one", minSecret)
 	}
 	return secret, nil
 }

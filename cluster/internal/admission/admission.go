@@ -50,8 +50,10 @@ type (
 
 // Limit puts the limits in front of a server's handler. Call it before the server starts.
 func Limit(server *http.Server, limits Limits) {
-	seats, hostSeats := int64(limits.MaxConnections), int64(limits.MaxHostConnections)
-	memory, hostMemory := limits.MaxReceiveMemory, (limits.MaxReceiveMemory+1)/2
+	seats := int64(limits.MaxConnections)
+	hostSeats := int64(limits.MaxHostConnections)
+	memory := limits.MaxReceiveMemory
+	hostMemory := (limits.MaxReceiveMemory + 1) / 2
 	d := &door{
 		limits: limits, next: server.Handler, lobby: newLobby(max(limits.MaxConnections, minLobby)),
 		streams: newPool(seats, hostSeats), requests: newPool(seats, hostSeats),
@@ -113,10 +115,13 @@ func (d *door) seat(r *http.Request, host string) (vacate func(), err error) {
 	vacate, short := seats.take(r.Context(), host, 1, seatWait)
 	switch short {
 	case ofShare:
-		err = fault.New(fault.Limit, "this member is serving %d %s from %s, which is its limit for one host; close one or raise max_host_connections",
+		err = fault.New(fault.Limit, "this member is serving %d %s from %s, which is its limit for one host; "+
+			"close one or raise max_host_connections",
 			d.limits.MaxHostConnections, kind, host)
 	case ofTotal:
-		err = fault.New(fault.Limit, "this member is serving %d %s, which is its limit; close one or raise max_connections", d.limits.MaxConnections, kind)
+		err = fault.New(fault.Limit,
+			"this member is serving %d %s, which is its limit; close one or raise max_connections",
+			d.limits.MaxConnections, kind)
 	}
 	return vacate, err
 }
@@ -125,7 +130,8 @@ func (d *door) seat(r *http.Request, host string) (vacate func(), err error) {
 type impatient struct{ http.ResponseWriter }
 
 func (w impatient) extend() {
-	_ = http.NewResponseController(w.ResponseWriter).SetWriteDeadline(time.Now().Add(answerTimeout)) // a closed socket fails the write anyway
+	// a closed socket fails the write anyway
+	_ = http.NewResponseController(w.ResponseWriter).SetWriteDeadline(time.Now().Add(answerTimeout))
 }
 
 func (w impatient) Write(data []byte) (int, error) {

@@ -58,13 +58,16 @@ func HoldUpload(r *http.Request, bytes int64) error {
 
 // hold replaces what is held. Taking all of it at once means that no holder ever waits for another.
 func (b *budget) hold(bytes int64) error {
-	if b.release(); bytes == 0 {
+	b.release()
+	if bytes == 0 {
 		return nil
 	}
 	var short shortage
 	// Whatever is larger than a host's share goes through alone.
-	if b.giveBack, short = b.pool.take(b.ctx, b.host, min(bytes, b.pool.share), memoryWait); short != none {
-		return fault.New(fault.Unavailable, "this member has had no room for %d more bytes from %s for %s; send them again, or raise max_receive_memory",
+	b.giveBack, short = b.pool.take(b.ctx, b.host, min(bytes, b.pool.share), memoryWait)
+	if short != none {
+		return fault.New(fault.Unavailable, "this member has had no room for %d more bytes from %s for %s; "+
+			"send them again, or raise max_receive_memory",
 			bytes, b.host, memoryWait)
 	}
 	return nil

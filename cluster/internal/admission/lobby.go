@@ -49,7 +49,8 @@ func (l *lobby) leave(socket net.Conn) (back func()) {
 
 // enter needs mu.
 func (l *lobby) enter(socket net.Conn) {
-	if l.places[socket] = l.waiting.PushBack(socket); l.waiting.Len() <= l.size {
+	l.places[socket] = l.waiting.PushBack(socket)
+	if l.waiting.Len() <= l.size {
 		return
 	}
 	oldest := l.waiting.Remove(l.waiting.Front()).(net.Conn)

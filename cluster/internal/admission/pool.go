@@ -37,7 +37,9 @@ func newPool(total, share int64) *pool {
 }
 
 // take queues for the host's share first, so that one host cannot fill the queue of all.
-func (p *pool) take(ctx context.Context, host string, amount int64, wait time.Duration) (giveBack func(), short shortage) {
+func (p *pool) take(
+	ctx context.Context, host string, amount int64, wait time.Duration,
+) (giveBack func(), short shortage) {
 	ctx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
 	a := p.open(host)
@@ -75,7 +77,8 @@ func (p *pool) open(host string) *account {
 func (p *pool) close(host string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.hosts[host].users--; p.hosts[host].users == 0 {
+	p.hosts[host].users--
+	if p.hosts[host].users == 0 {
 		delete(p.hosts, host)
 	}
 }

@@ -24,7 +24,12 @@ type Slots struct {
 // NewSlots shares out the capacity of common, whose length is then how many of those are taken.
 func NewSlots(common chan struct{}) *Slots {
 	few := min(fewSlots, cap(common)) // or a host that is alone would get past the limit
-	return &Slots{common: common, reserve: make(chan struct{}, max(cap(common)/reserveRatio, few)), few: few, hosts: map[string]int{}}
+	return &Slots{
+		common:  common,
+		reserve: make(chan struct{}, max(cap(common)/reserveRatio, few)),
+		few:     few,
+		hosts:   map[string]int{},
+	}
 }
 
 // Limit is the number of common slots.
@@ -67,7 +72,8 @@ func (s *Slots) find(modest bool) chan struct{} {
 func (s *Slots) count(host string, change int) int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.hosts[host] += change; s.hosts[host] == 0 {
+	s.hosts[host] += change
+	if s.hosts[host] == 0 {
 		delete(s.hosts, host)
 	}
 	return s.hosts[host]

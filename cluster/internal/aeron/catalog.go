@@ -69,7 +69,8 @@ type catalog struct {
 }
 
 func damagedCatalog(format string, args ...any) error {
-	return fault.New(fault.Damaged, "%s is damaged: %s; restore it, or repair it with Aeron's ArchiveTool", catalogFile, fmt.Sprintf(format, args...))
+	return fault.New(fault.Damaged, "%s is damaged: %s; restore it, or repair it with Aeron's ArchiveTool",
+		catalogFile, fmt.Sprintf(format, args...))
 }
 
 // openFile opens only regular files, since a pipe would block.
@@ -88,7 +89,8 @@ func openFile(dir fs.FS, name string) (fs.File, int64, error) {
 func readCatalog(dir fs.FS) (*catalog, error) {
 	file, size, err := openFile(dir, catalogFile)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fault.New(fault.NotFound, "there is no %s; name the directory that holds it and the .rec files", catalogFile)
+		return nil, fault.New(fault.NotFound, "there is no %s; name the directory that holds it and the .rec files",
+			catalogFile)
 	} else if err != nil {
 		return nil, err
 	}
@@ -96,14 +98,17 @@ func readCatalog(dir fs.FS) (*catalog, error) {
 	if size < headerSize {
 		return nil, damagedCatalog("it has only %d bytes", size)
 	}
-	in, header := bufio.NewReader(file), make([]byte, headerSize)
+	in := bufio.NewReader(file)
+	header := make([]byte, headerSize)
 	if _, err := io.ReadFull(in, header); err != nil {
 		return nil, err
 	}
 	if err := checkHeader(header); err != nil {
 		return nil, err
 	}
-	nextID, alignment, lastID := i64(header[8:]), int64(i32(header[16:])), int64(-1)
+	nextID := i64(header[8:])
+	alignment := int64(i32(header[16:]))
+	lastID := int64(-1)
 
 	var valid []recording
 	for offset := int64(headerSize); offset < size; {
@@ -167,13 +172,17 @@ func usedLength(descriptor []byte, alignment int64) int64 {
 }
 
 func checkHeader(header []byte) error {
-	major, alignment := le.Uint16(header[2:]), int64(i32(header[16:]))
+	major := le.Uint16(header[2:])
+	alignment := int64(i32(header[16:]))
 	version := fmt.Sprintf("%d.%d.%d", major, header[1], header[0])
 	switch {
 	case major > catalogMajor:
-		return fault.New(fault.NewerFormat, "%s has version %s, newer than the %d.x that this release reads; check the file, or run a later release", catalogFile, version, catalogMajor)
+		return fault.New(fault.NewerFormat,
+			"%s has version %s, newer than the %d.x that this release reads; check the file, or run a later release",
+			catalogFile, version, catalogMajor)
 	case major < catalogMajor:
-		return fault.New(fault.Invalid, "%s has version %s and this release reads %d.x; check the file, or upgrade it with Aeron's \"ArchiveTool migrate\"", catalogFile, version, catalogMajor)
+		return fault.New(fault.Invalid, "%s has version %s and this release reads %d.x; "+
+			"check the file, or upgrade it with Aeron's \"ArchiveTool migrate\"", catalogFile, version, catalogMajor)
 	case i32(header[4:]) != headerSize:
 		return damagedCatalog("its header's length is %d, not %d", i32(header[4:]), headerSize)
 	case !powerOfTwo(alignment) || alignment > maxEntrySize:
@@ -217,7 +226,7 @@ func parseDescriptor(data []byte) (recording, error) {
 		return r, fmt.Errorf("has a segment length of %d", r.segmentLength)
 	case r.mtu < headerSize || r.mtu%headerSize != 0:
 		return r, fmt.Errorf("has an MTU of %d", r.mtu)
-	case !isPosition(r.start) || r.stop != notStopped && (!isPosition(r.stop) || r.stop < r.start):
+	case !isPosition(r.start), r.stop != notStopped && (!isPosition(r.stop) || r.stop < r.start):
 		return r, fmt.Errorf("runs from position %d to %d", r.start, r.stop)
 	}
 	return r, nil

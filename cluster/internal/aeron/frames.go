@@ -66,7 +66,8 @@ func (fr *frameReader) close() {
 }
 
 func (r *recording) damagedAt(position int64, format string, args ...any) error {
-	return fault.New(fault.Damaged, "Aeron recording %d is damaged at position %d, offset %d of %s: %s; restore the file, or skip the recording with Aeron's \"ArchiveTool mark-invalid\"",
+	return fault.New(fault.Damaged, "Aeron recording %d is damaged at position %d, offset %d of %s: %s; "+
+		"restore the file, or skip the recording with Aeron's \"ArchiveTool mark-invalid\"",
 		r.id, position, position-r.base(position), r.segmentName(position), fmt.Sprintf(format, args...))
 }
 
@@ -74,7 +75,8 @@ func (r *recording) damagedAt(position int64, format string, args ...any) error 
 func (fr *frameReader) readHeader(position int64) (err error) {
 	if base := fr.recording.base(position); fr.file == nil || base != fr.base {
 		fr.close()
-		if fr.file, fr.size, err = openFile(fr.dir, fr.recording.segmentName(position)); err != nil {
+		fr.file, fr.size, err = openFile(fr.dir, fr.recording.segmentName(position))
+		if err != nil {
 			return err
 		}
 		fr.base, fr.position = base, -1
@@ -109,14 +111,21 @@ func (fr *frameReader) frameAt(position int64) (f frame, err error) {
 		return f, fr.explain(position, err)
 	}
 	kind, inTerm := le.Uint16(h[6:]), position%r.termLength
-	f = frame{position: position, length: int64(i32(h)), isData: kind == typeData, flags: h[5], stamp: le.Uint32(h[12:])}
+	f = frame{
+		position: position,
+		length:   int64(i32(h)),
+		isData:   kind == typeData,
+		flags:    h[5],
+		stamp:    le.Uint32(h[12:]),
+	}
 	switch {
 	case f.length < headerSize || inTerm+f.length > r.termLength || f.end() > r.stop:
 		return f, r.damagedAt(position, "a frame of length %d does not fit there", f.length)
 	case int64(i32(h[8:])) != inTerm || i32(h[20:]) != r.initialTerm+int32(position/r.termLength):
 		return f, r.damagedAt(position, "the frame's term id and offset belong elsewhere")
 	case h[4] != 0:
-		return f, fault.New(fault.NewerFormat, "%s has a frame of version %d at position %d and this release reads 0; check the file, or run a later release",
+		return f, fault.New(fault.NewerFormat, "%s has a frame of version %d at position %d and this release reads "+
+			"0; check the file, or run a later release",
 			r.segmentName(position), h[4], position)
 	case kind == typePadding:
 		return fr.withPaddingBody(f)

@@ -71,7 +71,8 @@ func (r *Reader) line(limit int) ([]byte, error) {
 			r.long = append(r.long, part...)
 			part = r.long
 		}
-		if err == nil || r.ended && len(part) > 0 {
+		lastWithoutNewline := r.ended && len(part) > 0
+		if err == nil || lastWithoutNewline {
 			r.lines++
 			return part, nil
 		}
@@ -91,8 +92,10 @@ func (r *Reader) prefixed() ([]byte, error) {
 	}
 	size := binary.LittleEndian.Uint32(prefix)
 	if int64(size) > int64(r.limit) {
-		return nil, fault.New(fault.TooLarge, "message %d, at byte %d, has a length of %d, over the limit of %d bytes; "+
-			"check that the input has 4-byte little-endian lengths, or raise max_message_size", r.messages+1, r.offset, size, r.limit)
+		return nil, fault.New(fault.TooLarge,
+			"message %d, at byte %d, has a length of %d, over the limit of %d bytes; "+
+				"check that the input has 4-byte little-endian lengths, or raise max_message_size",
+			r.messages+1, r.offset, size, r.limit)
 	}
 	_, _ = r.in.Discard(prefixSize) // they are buffered
 	r.long = slices.Grow(r.long[:0], int(size))[:size]
@@ -113,7 +116,8 @@ func (r *Reader) object() ([]byte, error) {
 		if err != nil {
 			return nil, err
 		}
-		if line = bytes.TrimSpace(bytes.TrimPrefix(line, []byte("\uFEFF"))); len(line) == 0 {
+		line = bytes.TrimSpace(bytes.TrimPrefix(line, []byte("\uFEFF")))
+		if len(line) == 0 {
 			continue
 		}
 		message, err := payload(line)
@@ -128,7 +132,8 @@ func (r *Reader) object() ([]byte, error) {
 }
 
 func payload(line []byte) ([]byte, error) {
-	const shape = `each line must be an object with either a "data" or a "data_base64" string; to store the lines themselves, use the lines format`
+	const shape = `each line must be an object with either a "data" or a "data_base64" string; ` +
+		`to store the lines themselves, use the lines format`
 	if !utf8.Valid(line) {
 		return nil, errors.New(`it is not UTF-8; convert the input, or put other bytes in "data_base64"`)
 	}
@@ -158,11 +163,13 @@ func inventedReplacement(line []byte, decoded string) bool {
 }
 
 func (r *Reader) tooLarge() error {
-	return fault.New(fault.TooLarge, "message %d is over the limit of %d bytes; split it or raise max_message_size", r.messages+1, r.limit)
+	return fault.New(fault.TooLarge, "message %d is over the limit of %d bytes; split it or raise max_message_size",
+		r.messages+1, r.limit)
 }
 
 func (r *Reader) cutShort(part string, got, want int) error {
-	return fault.New(fault.Invalid, "the input is truncated: message %d, at byte %d, has %d of the %d bytes of its %s", r.messages+1, r.offset, got, want, part)
+	return fault.New(fault.Invalid, "the input is truncated: message %d, at byte %d, has %d of the %d bytes of its %s",
+		r.messages+1, r.offset, got, want, part)
 }
 
 func (r *Reader) unreadable(err error) error {

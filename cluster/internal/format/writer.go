@@ -81,8 +81,9 @@ func (w *Writer) write(message model.Message, place Place) error {
 		return w.encoder.Encode(line)
 	default:
 		if bytes.IndexByte(message.Data, '\n') >= 0 {
-			return fault.New(fault.Conflict, "the message at position %d holds a newline, which the format lines cannot carry; "+
-				"use the format length-prefixed or ndjson", message.Position).At(message.Position)
+			return fault.New(fault.Conflict,
+				"the message at position %d holds a newline, which the format lines cannot carry; "+
+					"use the format length-prefixed or ndjson", message.Position).At(message.Position)
 		}
 		_, _ = w.out.Write(message.Data)
 		return w.out.WriteByte('\n')

@@ -70,7 +70,9 @@ func (o Options) ran(messages int64, took time.Duration) Run {
 	return Run{o.Size, o.Sync, messages, took.Seconds(), float64(messages) / took.Seconds()}
 }
 
-func withRecording[Result any](ctx context.Context, c *client.Client, o Options, measure func(client.RecordingID) (Result, error)) (result Result, err error) {
+func withRecording[Result any](
+	ctx context.Context, c *client.Client, o Options, measure func(client.RecordingID) (Result, error),
+) (result Result, err error) {
 	channel := throwaway.Channel("bench")
 	recording, err := c.Start(ctx, channel, 1, client.StartOptions{SyncLevel: o.Sync, Exclusive: true})
 	if err == nil {

@@ -38,18 +38,23 @@ func (h histogram) micros(percentile float64) float64 {
 // so a stall counts against all the messages that it held up.
 func Latency(ctx context.Context, c *client.Client, o Options) (Latencies, error) {
 	return withRecording(ctx, c, o, func(id client.RecordingID) (Latencies, error) {
-		h, send := histogram{hdrhistogram.New(1, int64(longestLatency), 3)}, closedLoop
+		h := histogram{hdrhistogram.New(1, int64(longestLatency), 3)}
+		send := closedLoop
 		if o.Rate > 0 {
 			send = openLoop
 		}
 		began := time.Now()
 		defer o.show("measuring", func() float64 { return o.timeUsed(began) })()
 		took, err := send(ctx, c, id, o, h)
-		return Latencies{o.ran(h.TotalCount(), took), o.Rate, h.micros(50), h.micros(99), h.micros(99.9), h.micros(100)}, err
+		return Latencies{
+			o.ran(h.TotalCount(), took), o.Rate, h.micros(50), h.micros(99), h.micros(99.9), h.micros(100),
+		}, err
 	})
 }
 
-func closedLoop(ctx context.Context, c *client.Client, id client.RecordingID, o Options, h histogram) (time.Duration, error) {
+func closedLoop(
+	ctx context.Context, c *client.Client, id client.RecordingID, o Options, h histogram,
+) (time.Duration, error) {
 	publisher, err := c.Publisher(ctx, id, client.PublisherOptions{})
 	if err != nil {
 		return 0, err
@@ -62,7 +67,9 @@ func closedLoop(ctx context.Context, c *client.Client, id client.RecordingID, o 
 	return time.Since(began), cmp.Or(err, publisher.Close(ctx))
 }
 
-func openLoop(ctx context.Context, c *client.Client, id client.RecordingID, o Options, h histogram) (time.Duration, error) {
+func openLoop(
+	ctx context.Context, c *client.Client, id client.RecordingID, o Options, h histogram,
+) (time.Duration, error) {
 	var began time.Time
 	due := func(n int64) time.Time {
 		return began.Add(time.Duration(float64(n) / float64(o.Rate) * float64(time.Second)))
@@ -78,7 +85,11 @@ func openLoop(ctx context.Context, c *client.Client, id client.RecordingID, o Op
 	messages := newPayloads(o.Size)
 	began = time.Now()
 	end := began.Add(o.Duration)
-	for n := int64(0); err == nil && (n == 0 || due(n).Before(end) && time.Now().Before(end)); n++ {
+	for n := int64(0); err == nil; n++ {
+		inTime := due(n).Before(end) && time.Now().Before(end)
+		if n > 0 && !inTime {
+			break
+		}
 		sleepUntil(ctx, due(n))
 		_, err = publisher.PublishAsync(ctx, messages.number(n))
 	}

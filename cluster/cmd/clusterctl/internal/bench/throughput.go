@@ -31,7 +31,9 @@ func Record(ctx context.Context, c *client.Client, o Options) (Throughput, error
 
 func fill(ctx context.Context, c *client.Client, id client.RecordingID, o Options) (Throughput, error) {
 	var acknowledged atomic.Int64
-	publisher, err := c.Publisher(ctx, id, client.PublisherOptions{OnAck: func(_ client.Position, count int) { acknowledged.Add(int64(count)) }})
+	publisher, err := c.Publisher(ctx, id, client.PublisherOptions{
+		OnAck: func(_ client.Position, count int) { acknowledged.Add(int64(count)) },
+	})
 	if err != nil {
 		return Throughput{}, err
 	}
@@ -39,8 +41,12 @@ func fill(ctx context.Context, c *client.Client, id client.RecordingID, o Option
 	if o.Duration > 0 {
 		defer time.AfterFunc(o.Duration, func() { timeUp.Store(true) }).Stop()
 	}
-	messages, total, began := newPayloads(o.Size), max(1, o.Bytes/int64(o.Size)), time.Now()
-	defer o.show("recording", func() float64 { return max(float64(acknowledged.Load())/float64(total), o.timeUsed(began)) })()
+	messages := newPayloads(o.Size)
+	total := max(1, o.Bytes/int64(o.Size))
+	began := time.Now()
+	defer o.show("recording", func() float64 {
+		return max(float64(acknowledged.Load())/float64(total), o.timeUsed(began))
+	})()
 	for n := int64(0); n < total && err == nil && !timeUp.Load(); n++ {
 		_, err = publisher.PublishAsync(ctx, messages.number(n))
 	}
@@ -58,7 +64,9 @@ func Replay(ctx context.Context, c *client.Client, o Options) (Throughput, error
 			return Throughput{}, err
 		}
 		var reached atomic.Int64
-		defer o.show("replaying", func() float64 { return float64(reached.Load()) / float64(max(recorded.Messages, 1)) })()
+		defer o.show("replaying", func() float64 {
+			return float64(reached.Load()) / float64(max(recorded.Messages, 1))
+		})()
 		began := time.Now()
 		read, err := check(ctx, c, id, newPayloads(o.Size), &reached)
 		if err == nil && read != recorded.Messages {
@@ -68,7 +76,9 @@ func Replay(ctx context.Context, c *client.Client, o Options) (Throughput, error
 	})
 }
 
-func check(ctx context.Context, c *client.Client, id client.RecordingID, sent payloads, reached *atomic.Int64) (read int64, err error) {
+func check(
+	ctx context.Context, c *client.Client, id client.RecordingID, sent payloads, reached *atomic.Int64,
+) (read int64, err error) {
 	reader, err := c.Replay(ctx, id, client.ReplayOptions{})
 	if err != nil {
 		return 0, err
@@ -82,7 +92,8 @@ func check(ctx context.Context, c *client.Client, id client.RecordingID, sent pa
 				reached.Store(read)
 			}
 		case err == nil:
-			return read, fmt.Errorf("the message replayed at position %d is not the one that was sent", message.Position)
+			return read, fmt.Errorf("the message replayed at position %d is not the one that was sent",
+				message.Position)
 		case errors.Is(err, io.EOF):
 			return read, nil
 		default:

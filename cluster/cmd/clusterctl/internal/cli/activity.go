@@ -13,14 +13,22 @@ import (
 
 func init() {
 	register("", producersCommand, func(*app) *cobra.Command {
-		return &cobra.Command{Use: "replays", GroupID: sectionRecord, Short: "List, bound and stop the replays that are running"}
+		return &cobra.Command{
+			Use:     "replays",
+			GroupID: sectionRecord,
+			Short:   "List, bound and stop the replays that are running",
+		}
 	})
 	register("replays", replaysListCommand, replaysStopCommand, replaysBoundCommand)
 }
 
 func producersCommand(a *app) *cobra.Command {
 	return &cobra.Command{
-		Use: "producers", GroupID: sectionRecord, Args: arguments, Short: "List the producers that are connected", Example: "  clusterctl producers",
+		Use:     "producers",
+		GroupID: sectionRecord,
+		Args:    arguments,
+		Short:   "List the producers that are connected",
+		Example: "  clusterctl producers",
 		RunE: a.connected(func(ctx context.Context, c *client.Client, _ []string) error {
 			producers, err := c.Producers(ctx)
 			if err != nil {
@@ -29,7 +37,8 @@ func producersCommand(a *app) *cobra.Command {
 			return report(a, producers, func(p page) {
 				p.row("RECORDING", "PRODUCER", "NEXT", "ADDRESS", "AGE")
 				for _, each := range producers {
-					p.row(fmt.Sprint(each.Recording), each.Name, commas(each.Next), each.Address, age(time.Since(each.Since)))
+					p.row(fmt.Sprint(each.Recording), each.Name, commas(each.Next), each.Address,
+						age(time.Since(each.Since)))
 				}
 			})
 		}),
@@ -43,7 +52,8 @@ func (a *app) replays(replays []client.Replay, err error) error {
 	return report(a, replays, func(p page) {
 		p.row("ID", "RECORDING", "SENT", "UNTIL", "BOUND", "SUBSCRIPTION", "MEMBER", "READER", "AGE")
 		for _, r := range replays {
-			p.row(string(r.ID), fmt.Sprint(r.Recording), positions(r.From, r.Position), optional(r.Until), optional(r.Bound),
+			p.row(string(r.ID), fmt.Sprint(r.Recording), positions(r.From, r.Position), optional(r.Until),
+				optional(r.Bound),
 				cmp.Or(r.Subscription, "-"), cmp.Or(r.Member, "-"), cmp.Or(r.Address, "-"), age(time.Since(r.Since)))
 		}
 	})
@@ -51,18 +61,25 @@ func (a *app) replays(replays []client.Replay, err error) error {
 
 func replaysListCommand(a *app) *cobra.Command {
 	return &cobra.Command{
-		Use: "list", Args: arguments, Short: "List the replays that are running or wait for a receiver", Example: "  clusterctl replays list",
-		RunE: a.connected(func(ctx context.Context, c *client.Client, _ []string) error { return a.replays(c.Replays(ctx)) }),
+		Use:     "list",
+		Args:    arguments,
+		Short:   "List the replays that are running or wait for a receiver",
+		Example: "  clusterctl replays list",
+		RunE: a.connected(func(ctx context.Context, c *client.Client, _ []string) error {
+			return a.replays(c.Replays(ctx))
+		}),
 	}
 }
 
 func replaysStopCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "stop [ID]", Args: arguments, Short: "Stop a replay, a recording's replays, or all",
-		Long:    "Stop replays, and list those that were stopped. Their readers fail, and do not move to another member.",
+		Long: "Stop replays, and list those that were stopped. Their readers fail, " +
+			"and do not move to another member.",
 		Example: "  clusterctl replays stop n2-17\n  clusterctl replays stop --recording orders",
 	}
-	rec, selected := cmd.Flags().String("recording", "", "stop every replay of `REC`"), newSelector(cmd)
+	rec := cmd.Flags().String("recording", "", "stop every replay of `REC`")
+	selected := newSelector(cmd)
 	all := cmd.Flags().Bool("all", false, "stop every replay")
 	cmd.RunE = a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 		switch byID, byRecording := len(args) == 1, cmd.Flags().Changed("recording"); {
@@ -84,7 +101,10 @@ func replaysStopCommand(a *app) *cobra.Command {
 
 func replaysBoundCommand(a *app) *cobra.Command {
 	return &cobra.Command{
-		Use: "bound ID POS", Args: arguments, Short: "Let a bounded replay go on up to POS", Example: "  clusterctl replays bound 42 50000",
+		Use:     "bound ID POS",
+		Args:    arguments,
+		Short:   "Let a bounded replay go on up to POS",
+		Example: "  clusterctl replays bound 42 50000",
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			position, err := parsePosition(args[1])
 			if err != nil {

@@ -14,7 +14,11 @@ import (
 
 func init() {
 	register("", func(*app) *cobra.Command {
-		return &cobra.Command{Use: "archive", GroupID: sectionOperate, Short: "Work on a data directory offline, or import an Aeron archive"}
+		return &cobra.Command{
+			Use:     "archive",
+			GroupID: sectionOperate,
+			Short:   "Work on a data directory offline, or import an Aeron archive",
+		}
 	})
 	register("archive", archiveVerifyCommand, archiveDumpCommand, archiveMigrateCommand, importAeronCommand)
 }
@@ -35,7 +39,8 @@ func onDirectory(cmd *cobra.Command, do func(ctx context.Context, dir string, ar
 func archiveMigrateCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "migrate", Short: "Bring a data directory to this release's format",
-		Long:    "Bring a stopped member's data directory to this release's format. If it is interrupted, run it again.",
+		Long: "Bring a stopped member's data directory to this release's format. If it is interrupted, " +
+			"run it again.",
 		Example: "  clusterctl archive migrate --data /var/lib/tapedeck --dry-run",
 	}
 	dryRun := cmd.Flags().Bool("dry-run", false, "list the steps and change nothing")
@@ -88,7 +93,8 @@ Running it again, after it has finished or been killed, adds just what is missin
 			return report(a, imported, func(p page) {
 				p.row("AERON ID", "ID", "CHANNEL", "STREAM", "MESSAGES", "ADDED")
 				for _, r := range imported {
-					p.row(fmt.Sprint(r.AeronID), fmt.Sprint(r.ID), r.Channel, fmt.Sprint(r.Stream), commas(r.Messages), commas(r.Added))
+					p.row(fmt.Sprint(r.AeronID), fmt.Sprint(r.ID), r.Channel, fmt.Sprint(r.Stream), commas(r.Messages),
+						commas(r.Added))
 				}
 			})
 		}),

@@ -79,7 +79,8 @@ func (a *app) dumpCatalog(c *catalog.Catalog) error {
 			if r.Stopped {
 				state, stop = client.RecordingStopped, commas(r.Stop)
 			}
-			p.row(fmt.Sprint(r.ID), r.Channel, fmt.Sprint(r.Stream), string(state), fmt.Sprint(r.SyncLevel), commas(r.Start), stop, commas(len(r.Spans)), commas(len(r.Cuts)))
+			p.row(fmt.Sprint(r.ID), r.Channel, fmt.Sprint(r.Stream), string(state), fmt.Sprint(r.SyncLevel),
+				commas(r.Start), stop, commas(len(r.Spans)), commas(len(r.Cuts)))
 		}
 	})
 }
@@ -124,9 +125,11 @@ func (d messageDumper) add(stored store.StoredBatch, producer string) error {
 	for position := h.First; position < stored.End; position++ {
 		data, rest, ok := body.Next()
 		if !ok {
-			return fmt.Errorf("the batch at offset %d of %s does not hold the messages that it counts", stored.Offset, stored.File)
+			return fmt.Errorf("the batch at offset %d of %s does not hold the messages that it counts",
+				stored.Offset, stored.File)
 		}
-		if err := d.out.Write(client.Message{Position: position, Time: h.Time.Std(), Producer: producer, Data: data}); err != nil {
+		message := client.Message{Position: position, Time: h.Time.Std(), Producer: producer, Data: data}
+		if err := d.out.Write(message); err != nil {
 			return err
 		}
 		body = rest
@@ -154,10 +157,13 @@ type dumpedBatch struct {
 
 func (d *batchDumper) add(stored store.StoredBatch, producer string) error {
 	h := stored.Batch.Header()
-	b := dumpedBatch{h.First, stored.End, h.Span, h.Time.Std().UTC(), producer, h.Sequence, h.Size, stored.File, stored.Offset}
+	b := dumpedBatch{
+		h.First, stored.End, h.Span, h.Time.Std().UTC(), producer, h.Sequence, h.Size, stored.File, stored.Offset,
+	}
 	if !d.json {
 		_, err := fmt.Fprintf(d.out, "%d..%d  span %d  %s  producer %s number %d  %d bytes at offset %d of %s\n",
-			b.First, b.End, b.Span, b.Time.Format(time.RFC3339Nano), escape(b.Producer), b.Sequence, b.Size, b.Offset, escape(b.File))
+			b.First, b.End, b.Span, b.Time.Format(time.RFC3339Nano), escape(b.Producer), b.Sequence, b.Size, b.Offset,
+			escape(b.File))
 		return err
 	}
 	encoded, err := json.Marshal(b)

@@ -45,18 +45,30 @@ type scanned struct {
 	Findings  []store.Finding    `json:"findings"`
 }
 
-func (o *offline) scan(ctx context.Context, r *catalog.Recording, visit func(store.StoredBatch) error) (scanned, error) {
-	result := scanned{Recording: r.ID, Channel: r.Channel, Start: r.Start, End: r.Start, Intact: true, Findings: []store.Finding{}}
+func (o *offline) scan(
+	ctx context.Context, r *catalog.Recording, visit func(store.StoredBatch) error,
+) (scanned, error) {
+	result := scanned{
+		Recording: r.ID,
+		Channel:   r.Channel,
+		Start:     r.Start,
+		End:       r.Start,
+		Intact:    true,
+		Findings:  []store.Finding{},
+	}
 	acknowledged, _ := o.ledger.Acknowledged(r)
 	findings, err := o.Scan(r, acknowledged, func(stored store.StoredBatch) error {
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
-		result.End, result.Batches, result.Bytes = stored.End, result.Batches+1, result.Bytes+int64(len(stored.Batch))
+		result.End = stored.End
+		result.Batches = result.Batches + 1
+		result.Bytes = result.Bytes + int64(len(stored.Batch))
 		return visit(stored)
 	})
 	for _, finding := range findings {
-		result.Intact, result.Findings = result.Intact && finding.Harmless, append(result.Findings, finding)
+		result.Intact = result.Intact && finding.Harmless
+		result.Findings = append(result.Findings, finding)
 	}
 	return result, err
 }
@@ -68,11 +80,14 @@ func explainFinding(f store.Finding) string {
 	}
 	switch f.Kind {
 	case store.FoundMissing:
-		return fmt.Sprintf("missing: %s are in no file; %s or the end of the segment before it is gone, or this member had yet to copy them", at, f.File)
+		return fmt.Sprintf("missing: %s are in no file; %s or the end of the segment before it is gone, "+
+			"or this member had yet to copy them", at, f.File)
 	case store.FoundTornTail:
-		return fmt.Sprintf("harmless: a torn tail at %s, from offset %d of %s; the next start cuts it", at, f.Offset, f.File)
+		return fmt.Sprintf("harmless: a torn tail at %s, from offset %d of %s; the next start cuts it",
+			at, f.Offset, f.File)
 	case store.FoundDisowned:
-		return fmt.Sprintf("harmless: a tail that the catalog has dropped at %s, from offset %d of %s; the next start cuts it", at, f.Offset, f.File)
+		return fmt.Sprintf("harmless: a tail that the catalog has dropped at %s, from offset %d of %s; "+
+			"the next start cuts it", at, f.Offset, f.File)
 	case store.FoundBadIndex:
 		return fmt.Sprintf("harmless: the index file %s is unreadable; it is rebuilt when needed", f.File)
 	}
@@ -101,7 +116,8 @@ damaged or missing; a torn tail, which the next start cuts, is neither.`,
 }
 
 func (a *app) scanAll(ctx context.Context, directory *offline) ([]scanned, error) {
-	recordings, results := directory.Catalog().Recordings, []scanned{}
+	recordings := directory.Catalog().Recordings
+	results := []scanned{}
 	advance, finish := a.progress("verifying", int64(len(recordings)))
 	defer finish()
 	for _, r := range recordings {
@@ -128,7 +144,8 @@ func (a *app) reportScanned(results []scanned) error {
 			if !result.Intact {
 				verdict = "NOT INTACT"
 			}
-			p.linef("recording %d (%q), positions %s, %s: %s", result.Recording, result.Channel, positions(result.Start, result.End), size(result.Bytes), verdict)
+			p.linef("recording %d (%q), positions %s, %s: %s",
+				result.Recording, result.Channel, positions(result.Start, result.End), size(result.Bytes), verdict)
 			for _, finding := range result.Findings {
 				p.linef("  %s", explainFinding(finding))
 			}
@@ -138,7 +155,8 @@ func (a *app) reportScanned(results []scanned) error {
 		}
 	})
 	if err == nil && failed > 0 {
-		return fmt.Errorf("%s failed verification; start the member and run \"clusterctl verify\" to repair from a peer, or restore the files", plural(failed, "recording"))
+		return fmt.Errorf("%s failed verification; start the member and run \"clusterctl verify\" to repair from a "+
+			"peer, or restore the files", plural(failed, "recording"))
 	}
 	return err
 }

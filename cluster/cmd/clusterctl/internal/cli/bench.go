@@ -16,7 +16,8 @@ func init() {
 	register("", func(*app) *cobra.Command {
 		return &cobra.Command{
 			Use: "bench", GroupID: sectionOperate, Short: "Measure throughput and latency",
-			Long: "Measure the cluster through the Go client, on a recording of its own that is removed afterwards.\nOnly committed messages count.",
+			Long: "Measure the cluster through the Go client, on a recording of its own that is removed " +
+				"afterwards.\nOnly committed messages count.",
 		}
 	})
 	register("bench", func(a *app) *cobra.Command {
@@ -27,7 +28,9 @@ func init() {
 }
 
 // benchFlags declares the flags of every bench, and returns a function that reads them.
-func (a *app) benchFlags(cmd *cobra.Command, duration time.Duration, durationHelp string) func() (bench.Options, error) {
+func (a *app) benchFlags(
+	cmd *cobra.Command, duration time.Duration, durationHelp string,
+) func() (bench.Options, error) {
 	var sync syncFlag
 	messageSize := int64(100)
 	cmd.Flags().Var(settings.Size(&messageSize, 1, batch.MaxMessageSize), "size", "size of each message")
@@ -41,9 +44,17 @@ func (a *app) benchFlags(cmd *cobra.Command, duration time.Duration, durationHel
 	}
 }
 
-func (a *app) throughputCommand(name, short string, measure func(context.Context, *client.Client, bench.Options) (bench.Throughput, error)) *cobra.Command {
-	cmd := &cobra.Command{Use: name, Args: arguments, Short: short, Example: "  clusterctl bench " + name + " --size 1KiB --bytes 1GB --json"}
-	options := a.benchFlags(cmd, 10*time.Second, "stop recording after this long; given --bytes alone, there is no limit")
+func (a *app) throughputCommand(
+	name, short string, measure func(context.Context, *client.Client, bench.Options) (bench.Throughput, error),
+) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     name,
+		Args:    arguments,
+		Short:   short,
+		Example: "  clusterctl bench " + name + " --size 1KiB --bytes 1GB --json",
+	}
+	options := a.benchFlags(cmd, 10*time.Second,
+		"stop recording after this long; given --bytes alone, there is no limit")
 	total := int64(500e6)
 	cmd.Flags().Var(settings.Size(&total, 1, settings.MaxSize), "bytes", "payload to record")
 	cmd.RunE = a.connected(func(ctx context.Context, c *client.Client, _ []string) error {
@@ -51,7 +62,8 @@ func (a *app) throughputCommand(name, short string, measure func(context.Context
 		if err != nil {
 			return err
 		}
-		if o.Bytes = total; cmd.Flags().Changed("bytes") && !cmd.Flags().Changed("duration") {
+		o.Bytes = total
+		if cmd.Flags().Changed("bytes") && !cmd.Flags().Changed("duration") {
 			o.Duration = 0
 		}
 		result, err := measure(ctx, c, o)
@@ -81,7 +93,8 @@ The open loop times each message from when it was due, so a stall counts against
 		if err != nil {
 			return err
 		}
-		if o.Rate = *rate; o.Rate < 0 {
+		o.Rate = *rate
+		if o.Rate < 0 {
 			return usagef("--rate cannot be negative")
 		}
 		result, err := bench.Latency(ctx, c, o)
@@ -89,10 +102,12 @@ The open loop times each message from when it was due, so a stall counts against
 			return err
 		}
 		if result.PerSecond < 0.95*float64(o.Rate) {
-			a.notef("warning: only %s of the %s messages a second were sent and acknowledged in time", commas(int64(result.PerSecond)), commas(o.Rate))
+			a.notef("warning: only %s of the %s messages a second were sent and acknowledged in time",
+				commas(int64(result.PerSecond)), commas(o.Rate))
 		}
 		return report(a, result, func(p page) {
-			p.linef("latency: p50 %.0fµs, p99 %.0fµs, p99.9 %.0fµs, max %.0fµs", result.P50, result.P99, result.P999, result.Max)
+			p.linef("latency: p50 %.0fµs, p99 %.0fµs, p99.9 %.0fµs, max %.0fµs",
+				result.P50, result.P99, result.P999, result.Max)
 			describeRun(p, result.Run)
 		})
 	})
@@ -100,5 +115,6 @@ The open loop times each message from when it was due, so a stall counts against
 }
 
 func describeRun(p page, run bench.Run) {
-	p.linef("%s of %s at sync level %d, in %.2fs", plural(run.Messages, "message"), plural(run.Size, "byte"), run.SyncLevel, run.Seconds)
+	p.linef("%s of %s at sync level %d, in %.2fs",
+		plural(run.Messages, "message"), plural(run.Size, "byte"), run.SyncLevel, run.Seconds)
 }

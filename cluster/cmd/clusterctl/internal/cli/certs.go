@@ -27,7 +27,8 @@ func init() {
   clusterctl certs token prometheus --role read`,
 		}
 	})
-	register("certs", certsInitCommand, certsMemberCommand, certsClientCommand, certsRenewCommand, certsListCommand, certsTokenCommand, certsRevokeCommand)
+	register("certs", certsInitCommand, certsMemberCommand, certsClientCommand, certsRenewCommand, certsListCommand,
+		certsTokenCommand, certsRevokeCommand)
 }
 
 func folderFlag(cmd *cobra.Command) *access.Folder {
@@ -46,8 +47,11 @@ func roleFlag(cmd *cobra.Command) func() (access.Role, error) {
 }
 
 // issuing completes a command that writes certificates, and reports them.
-func (a *app) issuing(cmd *cobra.Command, defaultDays int, issue func(access.Folder, []string, time.Time) ([]access.Issued, error)) *cobra.Command {
-	folder, days := folderFlag(cmd), cmd.Flags().Int("days", defaultDays, "how long it is valid")
+func (a *app) issuing(
+	cmd *cobra.Command, defaultDays int, issue func(access.Folder, []string, time.Time) ([]access.Issued, error),
+) *cobra.Command {
+	folder := folderFlag(cmd)
+	days := cmd.Flags().Int("days", defaultDays, "how long it is valid")
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		if *days < 1 || *days > maxDays {
 			return usagef("--days must be from 1 to %d", maxDays)
@@ -101,49 +105,57 @@ func certsClientCommand(a *app) *cobra.Command {
 		Example: "  clusterctl certs client ops --role admin",
 	}
 	chosenRole := roleFlag(cmd)
-	return a.issuing(cmd, certificateDays, func(f access.Folder, args []string, expires time.Time) ([]access.Issued, error) {
-		role, err := chosenRole()
-		if err != nil {
-			return nil, err
-		}
-		return only(f.Issue(access.Caller{Name: args[0], Role: role}, nil, expires))
-	})
+	return a.issuing(cmd, certificateDays,
+		func(f access.Folder, args []string, expires time.Time) ([]access.Issued, error) {
+			role, err := chosenRole()
+			if err != nil {
+				return nil, err
+			}
+			return only(f.Issue(access.Caller{Name: args[0], Role: role}, nil, expires))
+		})
 }
 
 func certsRenewCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "renew [NAME...]", Short: "Sign certificates again, or all of them",
-		Long:    "Sign the named certificates again, or all but the CA. Keys stay, so only the .crt files need copying.",
+		Long: "Sign the named certificates again, or all but the CA. Keys stay, " +
+			"so only the .crt files need copying.",
 		Example: "  clusterctl certs renew\n  clusterctl certs renew n1 --host n1.example.com",
 	}
 	hosts := cmd.Flags().StringSlice("host", nil, "a further `HOST` for one member")
-	return a.issuing(cmd, certificateDays, func(f access.Folder, names []string, expires time.Time) ([]access.Issued, error) {
-		if len(*hosts) > 0 && len(names) != 1 {
-			return nil, usagef("--host needs the NAME of one member")
-		}
-		if len(names) == 0 {
-			all, err := f.List()
-			if err != nil {
-				return nil, err
+	return a.issuing(cmd, certificateDays,
+		func(f access.Folder, names []string, expires time.Time) ([]access.Issued, error) {
+			if len(*hosts) > 0 && len(names) != 1 {
+				return nil, usagef("--host needs the NAME of one member")
 			}
-			for _, c := range slices.DeleteFunc(all, access.Issued.IsCA) {
-				names = append(names, c.Name)
+			if len(names) == 0 {
+				all, err := f.List()
+				if err != nil {
+					return nil, err
+				}
+				for _, c := range slices.DeleteFunc(all, access.Issued.IsCA) {
+					names = append(names, c.Name)
+				}
 			}
-		}
-		renewed := []access.Issued{}
-		for _, name := range names {
-			issued, err := f.Renew(name, *hosts, expires)
-			if err != nil {
-				return nil, err
+			renewed := []access.Issued{}
+			for _, name := range names {
+				issued, err := f.Renew(name, *hosts, expires)
+				if err != nil {
+					return nil, err
+				}
+				renewed = append(renewed, issued)
 			}
-			renewed = append(renewed, issued)
-		}
-		return renewed, nil
-	})
+			return renewed, nil
+		})
 }
 
 func certsListCommand(a *app) *cobra.Command {
-	cmd := &cobra.Command{Use: "list", Args: arguments, Short: "List the certificates and when they expire", Example: "  clusterctl certs list --json"}
+	cmd := &cobra.Command{
+		Use:     "list",
+		Args:    arguments,
+		Short:   "List the certificates and when they expire",
+		Example: "  clusterctl certs list --json",
+	}
 	folder := folderFlag(cmd)
 	cmd.RunE = func(*cobra.Command, []string) error {
 		all, err := folder.List()
@@ -194,7 +206,8 @@ NAME is that of a certificate in --dir, or the path of a certificate's file.`,
 	folder := folderFlag(cmd)
 	cmd.RunE = a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 		path := args[0]
-		if isName := filepath.Base(path) == path && filepath.Ext(path) != ".crt" && filepath.Ext(path) != ".pem"; isName {
+		isName := filepath.Base(path) == path && filepath.Ext(path) != ".crt" && filepath.Ext(path) != ".pem"
+		if isName {
 			path = folder.Files(path).Cert
 		}
 		certificate, err := access.ReadLeaf(path)

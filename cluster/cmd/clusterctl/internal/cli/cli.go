@@ -100,17 +100,20 @@ func (a *app) root() *cobra.Command {
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)
 	flags := root.PersistentFlags()
-	flags.StringVar(&a.cluster, "cluster", cmp.Or(os.Getenv(settings.Prefix+"CLUSTER"), localCluster), "any members, as `ADDR,...`; also TAPEDECK_CLUSTER")
+	flags.StringVar(&a.cluster, "cluster", cmp.Or(os.Getenv(settings.Prefix+"CLUSTER"), localCluster),
+		"any members, as `ADDR,...`; also TAPEDECK_CLUSTER")
 	flags.DurationVar(&a.timeout, "timeout", 30*time.Second, "how long to wait without progress")
 	flags.BoolVar(&a.json, "json", false, "report in JSON")
 	a.credentials.bind(flags)
 	for _, section := range []string{sectionRun, sectionRecord, sectionOperate} {
 		root.AddGroup(&cobra.Group{ID: section, Title: section})
 	}
-	parents, children := map[string]*cobra.Command{"": root}, map[string][]*cobra.Command{}
+	parents := map[string]*cobra.Command{"": root}
+	children := map[string][]*cobra.Command{}
 	for _, r := range registered {
 		cmd := r.build(a)
-		if children[r.parent] = append(children[r.parent], cmd); r.parent == "" {
+		children[r.parent] = append(children[r.parent], cmd)
+		if r.parent == "" {
 			parents[cmd.Name()] = cmd
 		}
 	}
@@ -150,7 +153,8 @@ func (a *app) prepare(cmd *cobra.Command, began *bool) {
 func arguments(cmd *cobra.Command, args []string) error {
 	most := len(strings.Fields(cmd.Use)) - 1
 	if least := most - strings.Count(cmd.Use, "["); len(args) < least || len(args) > most {
-		return fmt.Errorf("expected \"%s %s\", but got %s", cmd.Parent().CommandPath(), cmd.Use, plural(len(args), "argument"))
+		return fmt.Errorf("expected \"%s %s\", but got %s",
+			cmd.Parent().CommandPath(), cmd.Use, plural(len(args), "argument"))
 	}
 	return nil
 }
@@ -173,7 +177,8 @@ func (a *app) connected(do func(ctx context.Context, c *client.Client, args []st
 func (a *app) dial(addresses string) (*client.Client, error) {
 	var each []string
 	for address := range strings.SplitSeq(addresses, ",") {
-		if address = strings.TrimSpace(address); address != "" {
+		address = strings.TrimSpace(address)
+		if address != "" {
 			each = append(each, address)
 		}
 	}

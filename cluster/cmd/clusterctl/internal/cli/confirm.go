@@ -38,7 +38,8 @@ func (c *confirmation) ask(ctx context.Context, format string, args ...any) erro
 		if err != nil && !errors.Is(err, io.EOF) {
 			return err
 		}
-		if answer = strings.ToLower(strings.TrimSpace(answer)); answer != "y" && answer != "yes" {
+		answer = strings.ToLower(strings.TrimSpace(answer))
+		if answer != "y" && answer != "yes" {
 			return errors.New("nothing was changed")
 		}
 		return nil

@@ -25,7 +25,8 @@ and no message was lost, duplicated, moved or altered.`,
 	register("drill", failoverDrillCommand, func(a *app) *cobra.Command {
 		return a.drillCommand(&cobra.Command{
 			Use: "replace", Short: "Lose a scratch cluster's leader for good, and replace it",
-			Long:    "Kill a scratch cluster's leader and delete its data. A new member then replays the history and takes its seat.",
+			Long: "Kill a scratch cluster's leader and delete its data. A new member then replays the history " +
+				"and takes its seat.",
 			Example: "  clusterctl drill replace --local",
 		}, func(bool) (drill.Fault, error) { return drill.Replace, nil })
 	}, func(a *app) *cobra.Command {
@@ -45,9 +46,11 @@ func failoverDrillCommand(a *app) *cobra.Command {
 briefly at each handover. The probe has a recording of its own, which is removed even on an interrupt.
 
 With --local, inject a real fault into the leader of a scratch cluster instead.`,
-		Example: "  clusterctl drill failover --rounds 5 --max-pause 500ms\n  clusterctl drill failover --local --fault partition --json",
+		Example: "  clusterctl drill failover --rounds 5 --max-pause 500ms\n" +
+			"  clusterctl drill failover --local --fault partition --json",
 	}
-	named := cmd.Flags().String("fault", "", "with --local, the `KIND` of fault: kill (the default), freeze, partition or handover")
+	named := cmd.Flags().String("fault", "",
+		"with --local, the `KIND` of fault: kill (the default), freeze, partition or handover")
 	return a.drillCommand(cmd, func(local bool) (drill.Fault, error) {
 		switch fault := drill.Fault(strings.ToLower(*named)); {
 		case slices.Contains([]drill.Fault{drill.Kill, drill.Freeze, drill.Partition, drill.Handover}, fault):
@@ -66,9 +69,11 @@ func (a *app) drillCommand(cmd *cobra.Command, choose func(local bool) (drill.Fa
 	var options drill.Options
 	local := cmd.Flags().Bool("local", false, "drill a scratch cluster of three processes, and ignore --cluster")
 	cmd.Flags().IntVar(&options.Rounds, "rounds", 3, "take the leader away `N` times")
-	cmd.Flags().DurationVar(&options.MaxPause, "max-pause", 0, "fail if the producer waits longer than this for an acknowledgement")
+	cmd.Flags().DurationVar(&options.MaxPause, "max-pause", 0,
+		"fail if the producer waits longer than this for an acknowledgement")
 	options.Progress = func(number int, round drill.Round) {
-		a.notef("round %d of %d: %s took over from %s, pause %v", number, options.Rounds, round.NewLeader, round.OldLeader, round.Pause)
+		a.notef("round %d of %d: %s took over from %s, pause %v",
+			number, options.Rounds, round.NewLeader, round.OldLeader, round.Pause)
 	}
 	cmd.Args = arguments
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -117,7 +122,8 @@ func renderDrill(p page, result drill.Report) {
 	}
 	p.row("MEMBER", "MESSAGES", "LOST", "DUPLICATED", "MOVED", "REORDERED", "ALTERED")
 	for _, m := range result.Members {
-		p.row(m.Member, commas(m.Messages), commas(m.Lost), commas(m.Duplicated), commas(m.Moved), commas(m.Reordered), commas(m.Altered))
+		p.row(m.Member, commas(m.Messages), commas(m.Lost), commas(m.Duplicated), commas(m.Moved), commas(m.Reordered),
+			commas(m.Altered))
 	}
 	p.row()
 	verdict := "FAILED"
@@ -125,7 +131,8 @@ func renderDrill(p page, result drill.Report) {
 		verdict = "PASSED"
 	}
 	p.linef("%s: %s, %s acknowledged, %s lost, %s duplicated, longest pause %v", verdict,
-		plural(len(result.Rounds), string(result.Fault)+" round"), plural(result.Acknowledged, "message"), commas(result.Lost), commas(result.Duplicated), result.Pause)
+		plural(len(result.Rounds), string(result.Fault)+" round"), plural(result.Acknowledged, "message"),
+		commas(result.Lost), commas(result.Duplicated), result.Pause)
 	for _, problem := range result.Problems {
 		p.linef("! %s", problem)
 	}

@@ -28,7 +28,8 @@ Every event but progress has a number, and comes once and in order. The cluster 
 	flags := cmd.Flags()
 	flags.Var(&after, "after", "begin after the event of this number, rather than now")
 	flags.Var(&count, "count", "exit after this many events")
-	flags.DurationVar(&options.Progress, "progress", time.Second/2, "how often to report a recording that grows; 0 for never")
+	flags.DurationVar(&options.Progress, "progress", time.Second/2,
+		"how often to report a recording that grows; 0 for never")
 	channel := flags.String("channel", "", "only events of the channel of this `NAME`")
 	cmd.RunE = a.connected(func(ctx context.Context, c *client.Client, _ []string) error {
 		if options.Progress < 0 {
@@ -43,7 +44,8 @@ Every event but progress has a number, and comes once and in order. The cluster 
 			for printed := uint64(0); count.value == nil || printed < *count.value; {
 				event, err := events.Next(ctx)
 				if err == nil && (*channel == "" || event.Channel == *channel) {
-					printed, err = printed+1, report(a, event, func(p page) { p.linef("%s", eventLine(event)) })
+					printed = printed + 1
+					err = report(a, event, func(p page) { p.linef("%s", eventLine(event)) })
 				}
 				if err != nil {
 					return err
@@ -61,5 +63,6 @@ func eventLine(e client.Event) string {
 		number = fmt.Sprint(e.Number)
 	}
 	subject := title(client.Recording{ID: e.Recording, Channel: e.Channel})
-	return strings.TrimSpace(fmt.Sprintf("%s  %4s  %-9s  %s at %s  %s", e.Time.Format(time.RFC3339), number, e.Kind, subject, commas(e.Position), e.Detail))
+	return strings.TrimSpace(fmt.Sprintf("%s  %4s  %-9s  %s at %s  %s",
+		e.Time.Format(time.RFC3339), number, e.Kind, subject, commas(e.Position), e.Detail))
 }

@@ -53,12 +53,16 @@ func (a *app) exit(ctx context.Context, cmd *cobra.Command, err error) int {
 	if code, quiet := errors.AsType[exitCode](err); quiet {
 		return int(code)
 	}
-	if write, ok := errors.AsType[*fs.PathError](err); ok && write.Path == os.Stdout.Name() && errors.Is(write, syscall.EPIPE) {
+	write, ok := errors.AsType[*fs.PathError](err)
+	if ok && write.Path == os.Stdout.Name() && errors.Is(write, syscall.EPIPE) {
 		return int(exitClosedPipe) // from what cobra prints itself
 	}
-	code, message := exitFailed, strings.ReplaceAll(err.Error(), "\n", "; ")
+	code := exitFailed
+	message := strings.ReplaceAll(err.Error(), "\n", "; ")
 	if _, usage := errors.AsType[usageError](err); usage {
-		code, message = exitUsage, fmt.Sprintf("%s (see \"%s --help\")", strings.Join(strings.Fields(err.Error()), " "), cmd.CommandPath())
+		code = exitUsage
+		message = fmt.Sprintf("%s (see \"%s --help\")",
+			strings.Join(strings.Fields(err.Error()), " "), cmd.CommandPath())
 	} else if ctx.Err() != nil && errors.Is(err, context.Cause(ctx)) && !errors.Is(err, client.ErrOutcomeUnknown) {
 		code, message = exitInterrupted, "interrupted"
 	} else if errors.Is(err, cluster.ErrRemoved) {

@@ -15,14 +15,17 @@ func (a *app) changed(r client.Recording, err error) error {
 	if err != nil {
 		return err
 	}
-	return report(a, r, func(p page) { p.linef("%s is %s, with positions %s", title(r), r.State, positions(r.Start, r.End)) })
+	return report(a, r, func(p page) {
+		p.linef("%s is %s, with positions %s", title(r), r.State, positions(r.Start, r.End))
+	})
 }
 
 func stopCommand(a *app) *cobra.Command {
 	return a.onRecording(&cobra.Command{
 		Use: "stop REC", GroupID: sectionRecord,
-		Short:   "Stop a recording",
-		Long:    "Stop a recording once a majority has synced all of it. The next record on its channel starts a new one.",
+		Short: "Stop a recording",
+		Long: "Stop a recording once a majority has synced all of it. The next record on its channel " +
+			"starts a new one.",
 		Example: "  clusterctl stop orders",
 	}, func(ctx context.Context, c *client.Client, r client.Recording) error {
 		return a.changed(c.Stop(ctx, r.ID))
@@ -47,7 +50,8 @@ func truncateCommand(a *app) *cobra.Command {
 	}
 	confirm := a.confirmation(cmd)
 	return a.onPosition(cmd, func(ctx context.Context, c *client.Client, r client.Recording, at client.Position) error {
-		if err := confirm.ask(ctx, "drop position %s and later from %s, which holds %s", commas(at), title(r), positions(r.Start, r.End)); err != nil {
+		const question = "drop position %s and later from %s, which holds %s"
+		if err := confirm.ask(ctx, question, commas(at), title(r), positions(r.Start, r.End)); err != nil {
 			return err
 		}
 		return a.changed(c.Truncate(ctx, r.ID, at))

@@ -45,7 +45,9 @@ func (a *app) local(ctx context.Context, dir string, addresses []string) (err er
 	defer func() { err = errors.Join(err, members.Close()) }()
 	// Waiting for health would keep a blocked cluster from ever being recovered.
 	status, err := members.Await(ctx, a.timeout, func(status client.Status) bool {
-		return scratch.Healthy(status) || slices.ContainsFunc(status.Recordings, func(r client.Recording) bool { return r.State == client.RecordingBlocked })
+		return scratch.Healthy(status) || slices.ContainsFunc(status.Recordings, func(r client.Recording) bool {
+			return r.State == client.RecordingBlocked
+		})
 	})
 	running := members.Members()
 	if ctx.Err() != nil {

@@ -55,7 +55,9 @@ majority or the only copy of anything.`,
 			if err := a.waiting(ctx, c, func() error { return c.RemoveMember(ctx, args[0]) }); err != nil {
 				return err
 			}
-			return report(a, memberChange{Removed: args[0]}, func(p page) { p.linef("%s is out of the cluster", args[0]) })
+			return report(a, memberChange{Removed: args[0]}, func(p page) {
+				p.linef("%s is out of the cluster", args[0])
+			})
 		}),
 	}
 }
@@ -71,7 +73,9 @@ revoked. "clusterctl serve --join ADDR --replace OLD" does both in one step.`,
 			if err := a.waiting(ctx, c, func() error { return c.ReplaceMember(ctx, args[0], args[1]) }); err != nil {
 				return err
 			}
-			return report(a, memberChange{args[0], args[1]}, func(p page) { p.linef("%s has replaced %s", args[1], args[0]) })
+			return report(a, memberChange{args[0], args[1]}, func(p page) {
+				p.linef("%s has replaced %s", args[1], args[0])
+			})
 		}),
 	}
 }

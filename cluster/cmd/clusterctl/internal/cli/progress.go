@@ -13,7 +13,6 @@ import (
 	"github.com/vbauerster/mpb/v8"
 	"github.com/vbauerster/mpb/v8/decor"
 
-	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 )
@@ -55,7 +54,8 @@ func (r *countedReader) Read(into []byte) (int, error) {
 // replayProgress shows how far a replay into a file has come. Any other output may end up on the same
 // screen, as through a pager.
 func (a *app) replayProgress(reader *client.Reader) (advance, finish func()) {
-	if _, toFile := regularFile(a.stdout); !toFile || reader.End() == catalog.Unbounded || len(reader.Recordings()) > 1 {
+	_, toFile := regularFile(a.stdout)
+	if !toFile || reader.End() == client.Unbounded || len(reader.Recordings()) > 1 {
 		return func() {}, func() {}
 	}
 	start := reader.Cursor().Position
@@ -75,7 +75,9 @@ func (a *app) waiting(ctx context.Context, c *client.Client, work func() error) 
 		var doing atomic.Pointer[string]
 		doing.Store(new(""))
 		bars := mpb.New(mpb.WithOutput(a.stderr))
-		bar := bars.AddBar(0, mpb.BarWidth(20), mpb.AppendDecorators(decor.Any(func(decor.Statistics) string { return *doing.Load() })))
+		bar := bars.AddBar(0, mpb.BarWidth(20), mpb.AppendDecorators(decor.Any(func(decor.Statistics) string {
+			return *doing.Load()
+		})))
 		bar.SetTotal(100, false)
 		for wait.Sleep(ctx, 300*time.Millisecond) {
 			if status, err := c.Status(ctx); ctx.Err() == nil {
@@ -98,7 +100,8 @@ func awaited(status client.Status, err error) (percent float64, words string) {
 	}
 	for _, m := range status.Members {
 		if c := m.CatchUp; c != nil {
-			return c.Percent, fmt.Sprintf("%s is catching up: %.0f%%, %s/s, %s left", m.Name, c.Percent, size(c.BytesPerSecond), age(time.Duration(c.SecondsLeft+1)*time.Second))
+			return c.Percent, fmt.Sprintf("%s is catching up: %.0f%%, %s/s, %s left",
+				m.Name, c.Percent, size(c.BytesPerSecond), age(time.Duration(c.SecondsLeft+1)*time.Second))
 		}
 	}
 	return 0, strings.Join(status.Problems, "; ")
@@ -110,7 +113,8 @@ func (a *app) progress(label string, total int64) (advance func(done int64), fin
 		return func(int64) {}, func() {}
 	}
 	bars := mpb.New(mpb.WithOutput(a.stderr), mpb.WithWidth(60))
-	bar := bars.AddBar(total, mpb.BarRemoveOnComplete(), mpb.PrependDecorators(decor.Name(label)), mpb.AppendDecorators(decor.Percentage()))
+	bar := bars.AddBar(total, mpb.BarRemoveOnComplete(), mpb.PrependDecorators(decor.Name(label)),
+		mpb.AppendDecorators(decor.Percentage()))
 	return bar.SetCurrent, func() {
 		bar.Abort(true)
 		bars.Wait()

@@ -60,5 +60,6 @@ func (a *app) askReady(ctx context.Context, address string) error {
 	if json.NewDecoder(io.LimitReader(response.Body, 64<<10)).Decode(&refusal) == nil && refusal.Error != nil {
 		return refusal.Error
 	}
-	return fmt.Errorf("%s answered HTTP %d, but not as a member; check the address, and whether it needs --tls-ca", address, response.StatusCode)
+	return fmt.Errorf("%s answered HTTP %d, but not as a member; check the address, and whether it needs --tls-ca",
+		address, response.StatusCode)
 }

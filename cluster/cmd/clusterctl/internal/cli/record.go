@@ -64,9 +64,12 @@ must be what was stored. If the first try got as far as --stop, the second store
 	}
 	flags := cmd.Flags()
 	flags.Var(&r.format, "format", "lines, length-prefixed or ndjson")
-	flags.Int32Var(&r.stream, "stream", int32(catalog.DefaultStream), "stream id `N`, to tell apart recordings of one channel")
-	flags.Var(&r.sync, "sync", "for a new recording: 0 page cache, 1 fdatasync, 2 fsync; by default the level of the channel's last one, or 0")
-	flags.Var(settings.Size(&r.segmentSize, catalog.MinSegmentSize, catalog.MaxSegmentSize), "segment-size", "for a new recording: 64KiB to 1GiB, if not the leader's segment_size")
+	flags.Int32Var(&r.stream, "stream", int32(catalog.DefaultStream),
+		"stream id `N`, to tell apart recordings of one channel")
+	flags.Var(&r.sync, "sync",
+		"for a new recording: 0 page cache, 1 fdatasync, 2 fsync; by default the level of the channel's last one, or 0")
+	flags.Var(settings.Size(&r.segmentSize, catalog.MinSegmentSize, catalog.MaxSegmentSize), "segment-size",
+		"for a new recording: 64KiB to 1GiB, if not the leader's segment_size")
 	flags.StringVar(&r.producer, "producer", "", "claim this producer `NAME`, and carry on after its last number")
 	flags.BoolVar(&r.resume, "resume", false, "skip the messages that --producer has stored")
 	flags.BoolVar(&r.printAcks, "print-acks", false, "print each message's position as it is acknowledged")
@@ -116,13 +119,18 @@ type messageSource interface{ Next() ([]byte, error) }
 type opener func(maxMessageSize int) (_ messageSource, finish func())
 
 func (r *recorder) record(ctx context.Context, c *client.Client, channel string, open opener) error {
-	options := client.StartOptions{SyncLevel: r.sync.level, NoSync: r.sync.given && r.sync.level == 0, SegmentSize: r.segmentSize}
+	options := client.StartOptions{
+		SyncLevel:   r.sync.level,
+		NoSync:      r.sync.given && r.sync.level == 0,
+		SegmentSize: r.segmentSize,
+	}
 	recording, err := c.Start(ctx, channel, client.StreamID(r.stream), options)
 	if err != nil {
 		return err
 	}
 	if r.sync.given && r.sync.level != recording.SyncLevel {
-		r.notef("warning: %s is active at sync level %d, and stays so; stop it first to start one at level %d", title(recording), recording.SyncLevel, r.sync.level)
+		r.notef("warning: %s is active at sync level %d, and stays so; stop it first to start one at level %d",
+			title(recording), recording.SyncLevel, r.sync.level)
 	}
 	if r.segmentSize != 0 && r.segmentSize != recording.SegmentSize {
 		r.notef("warning: %s is active with a segment size of %s, and stays so; stop it first to start one with %s",
@@ -134,7 +142,8 @@ func (r *recorder) record(ctx context.Context, c *client.Client, channel string,
 	}
 	if r.stop {
 		if _, err := c.Stop(ctx, recording.ID); err != nil {
-			return fmt.Errorf("%s acknowledged, which is all, but stopping %s failed: %w", plural(r.result.Acknowledged, "message"), title(recording), err)
+			return fmt.Errorf("%s acknowledged, which is all, but stopping %s failed: %w",
+				plural(r.result.Acknowledged, "message"), title(recording), err)
 		}
 	}
 	return r.summarize(recording)
@@ -144,11 +153,14 @@ func (r *recorder) record(ctx context.Context, c *client.Client, channel string,
 func (r *recorder) publish(ctx context.Context, c *client.Client, open opener) error {
 	feeding, halt := context.WithCancelCause(ctx)
 	defer halt(nil)
-	publisher, err := c.Publisher(ctx, r.result.Recording, client.PublisherOptions{Name: r.producer, OnAck: func(first client.Position, count int) {
-		if err := r.acknowledged(first, count); err != nil {
-			halt(fmt.Errorf("printing acknowledgements: %w", err))
-		}
-	}})
+	publisher, err := c.Publisher(ctx, r.result.Recording, client.PublisherOptions{
+		Name: r.producer,
+		OnAck: func(first client.Position, count int) {
+			if err := r.acknowledged(first, count); err != nil {
+				halt(fmt.Errorf("printing acknowledgements: %w", err))
+			}
+		},
+	})
 	if err != nil {
 		return err
 	}
@@ -166,7 +178,8 @@ func (r *recorder) publish(ctx context.Context, c *client.Client, open opener) e
 	}()
 	messages, finish := open(publisher.MaxMessageSize())
 	defer finish()
-	earlier, skip := resume.NewReader(c, r.result.Recording, r.producer, 0), r.result.Skipped
+	earlier := resume.NewReader(c, r.result.Recording, r.producer, 0)
+	skip := r.result.Skipped
 	fed := abandonable(feeding, func() error {
 		if err := skipStored(feeding, messages, earlier, skip); err != nil {
 			return err
@@ -227,13 +240,15 @@ func (r *recorder) acknowledged(first client.Position, count int) error {
 // failure says what became of every message. It hides the cause's type, so that it is always printed whole.
 func (r *recorder) failure(cause error, unsettled uint64, unknown bool) error {
 	fate := "and nothing more was stored"
-	switch _, refusal := errors.AsType[*client.Error](cause); {
-	case unsettled > 0 && unknown:
+	_, refusal := errors.AsType[*client.Error](cause)
+	inDoubt := unsettled > 0 && unknown
+	switch {
+	case inDoubt:
 		fate = fmt.Sprintf("and the outcome of the next %s is unknown", commas(unsettled))
 	case unsettled > 0 || refusal:
 		fate = "and the rest were refused and not stored"
 	}
-	if r.producer != "" && unsettled > 0 && unknown && !errors.Is(cause, client.ErrFenced) {
+	if r.producer != "" && inDoubt && !errors.Is(cause, client.ErrFenced) {
 		fate += "; --resume skips what this producer has stored"
 	}
 	return fmt.Errorf("%s; %s acknowledged, %s", cause.Error(), plural(r.result.Acknowledged, "message"), fate)

@@ -18,7 +18,8 @@ func skipStored(ctx context.Context, messages messageSource, stored *resume.Read
 	for read := range count {
 		message, err := messages.Next()
 		if errors.Is(err, io.EOF) {
-			return fmt.Errorf("the producer has stored %s, but the input has only %s; --resume needs the same input again", plural(count, "message"), commas(read))
+			return fmt.Errorf("the producer has stored %s, but the input has only %s; "+
+				"--resume needs the same input again", plural(count, "message"), commas(read))
 		}
 		if err == nil {
 			err = check.Skip(ctx, message)
@@ -32,7 +33,9 @@ func skipStored(ctx context.Context, messages messageSource, stored *resume.Read
 
 // findStoppedTry returns the stopped recording that this producer last wrote to, unless it has since
 // written to an active one. Its id is 0 if there is none.
-func (r *recorder) findStoppedTry(ctx context.Context, c *client.Client, channel string) (found client.Recording, err error) {
+func (r *recorder) findStoppedTry(
+	ctx context.Context, c *client.Client, channel string,
+) (found client.Recording, err error) {
 	recordings, err := c.List(ctx, client.Filter{Channel: channel, Stream: new(client.StreamID(r.stream))})
 	for _, recording := range recordings {
 		if !slices.Contains(recording.ProducerNames, r.producer) {
@@ -48,7 +51,9 @@ func (r *recorder) findStoppedTry(ctx context.Context, c *client.Client, channel
 
 // compareWithStopped returns nil if the input is just what a stopped recording has of the producer.
 // A different input is a new day's, and is returned whole.
-func (r *recorder) compareWithStopped(ctx context.Context, c *client.Client, earlier client.Recording, input messageSource) (messageSource, error) {
+func (r *recorder) compareWithStopped(
+	ctx context.Context, c *client.Client, earlier client.Recording, input messageSource,
+) (messageSource, error) {
 	again := &rewoundInput{ctx: ctx, stored: resume.NewReader(c, earlier.ID, r.producer, 0), rest: input}
 	compared := make(chan tally, 1)
 	err := abandonable(ctx, func() error {
@@ -61,18 +66,23 @@ func (r *recorder) compareWithStopped(ctx context.Context, c *client.Client, ear
 	}
 	switch found := <-compared; {
 	case found.same > 0 && found.inputEnded && found.storedEnded:
-		r.result.Recording, r.result.Skipped = earlier.ID, found.same+found.purged
+		r.result.Recording = earlier.ID
+		r.result.Skipped = found.same + found.purged
 		return nil, nil
 	case found.same > 0 && found.storedEnded:
-		return nil, fmt.Errorf("%s was stopped after the first %s of this input; extend it and resume, or leave --resume out to store all of it anew",
+		return nil, fmt.Errorf("%s was stopped after the first %s of this input; "+
+			"extend it and resume, or leave --resume out to store all of it anew",
 			title(earlier), plural(found.same+found.purged, "message"))
 	case found.purged > 0:
-		return nil, fmt.Errorf("the input is not what %s has left of this producer; leave --resume out to store it", title(earlier))
+		return nil, fmt.Errorf("the input is not what %s has left of this producer; leave --resume out to store it",
+			title(earlier))
 	case found.storedEnded && !found.inputEnded && earlier.Start > 0:
 		return nil, fmt.Errorf("what this producer stored in %s is purged, and cannot be compared with the input; "+
 			"leave --resume out to store it", title(earlier))
 	default:
-		again.count, again.unmatched, again.ended = found.same, found.unmatched, found.inputEnded
+		again.count = found.same
+		again.unmatched = found.unmatched
+		again.ended = found.inputEnded
 		return again, nil
 	}
 }
@@ -104,7 +114,8 @@ func compareAll(ctx context.Context, stored *resume.Reader, input messageSource)
 		case comparison == resume.Purged:
 			found.purged++
 		default:
-			found.unmatched, found.storedEnded = message, comparison == resume.Absent
+			found.unmatched = message
+			found.storedEnded = comparison == resume.Absent
 			return found, nil
 		}
 	}
@@ -129,7 +140,8 @@ func (in *rewoundInput) Next() ([]byte, error) {
 	switch {
 	case number < in.count:
 		message, err := in.stored.Next(in.ctx)
-		if errors.Is(err, io.EOF) || err == nil && uint64(message.Sequence) != number {
+		otherNumber := err == nil && uint64(message.Sequence) != number
+		if errors.Is(err, io.EOF) || otherNumber {
 			err = errors.New("the recording that the input was compared with has changed; run the command again")
 		}
 		return message.Data, err

@@ -17,8 +17,9 @@ func init() { register("", listCommand, describeCommand) }
 func listCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "list", GroupID: sectionRecord, Args: arguments,
-		Short:   "List the recordings",
-		Example: "  clusterctl list\n  clusterctl list --channel orders --json\n  clusterctl list --after 100 --limit 100",
+		Short: "List the recordings",
+		Example: "  clusterctl list\n" +
+			"  clusterctl list --channel orders --json\n  clusterctl list --after 100 --limit 100",
 	}
 	var filter client.Filter
 	cmd.Flags().StringVar(&filter.Channel, "channel", "", "only recordings of the channel of this `NAME`")
@@ -33,7 +34,8 @@ func listCommand(a *app) *cobra.Command {
 			filter.After = client.RecordingID(min(*after.value, math.MaxInt64))
 		}
 		if limit.value != nil {
-			if filter.Limit = int(min(*limit.value, math.MaxInt32)); filter.Limit == 0 {
+			filter.Limit = int(min(*limit.value, math.MaxInt32))
+			if filter.Limit == 0 {
 				return usagef("--limit must be at least 1")
 			}
 		}
@@ -60,7 +62,8 @@ func list(ctx context.Context, c *client.Client, filter client.Filter, newest bo
 func recordingTable(p page, recordings []client.Recording) {
 	p.row("ID", "CHANNEL", "STREAM", "STATE", "SYNC", "POSITIONS", "SIZE")
 	for _, r := range recordings {
-		p.row(fmt.Sprint(r.ID), r.Channel, fmt.Sprint(r.Stream), string(r.State), fmt.Sprint(r.SyncLevel), positions(r.Start, r.End), size(r.Bytes))
+		p.row(fmt.Sprint(r.ID), r.Channel, fmt.Sprint(r.Stream), string(r.State), fmt.Sprint(r.SyncLevel),
+			positions(r.Start, r.End), size(r.Bytes))
 	}
 }
 
@@ -94,11 +97,13 @@ func describe(p page, r client.Recording) {
 		p.row("blocked", r.Blocked)
 	}
 	for _, loss := range r.PossibleLosses {
-		from, when := commas(loss.Position), loss.Accepted.UTC().Format(time.RFC3339)
+		from := commas(loss.Position)
+		when := loss.Accepted.UTC().Format(time.RFC3339)
 		if loss.SetAsideOn == "" {
 			p.row("possible loss", fmt.Sprintf("from position %s, accepted %s", from, when))
 		} else {
-			p.row("loss", fmt.Sprintf("at least %s from position %s, found %s, set aside on %s", plural(loss.Count, "message"), from, when, loss.SetAsideOn))
+			p.row("loss", fmt.Sprintf("at least %s from position %s, found %s, set aside on %s",
+				plural(loss.Count, "message"), from, when, loss.SetAsideOn))
 		}
 	}
 }

@@ -27,7 +27,8 @@ acknowledges any loss that a member has found, which until then keeps the cluste
 
 --force-new-cluster is for a majority that is gone for good. Run it on a survivor, while that member
 is stopped. It makes the survivor a cluster of one, and prints what each recording has kept.`,
-		Example: "  clusterctl recover --accept-loss\n  clusterctl recover --force-new-cluster --data /var/lib/tapedeck",
+		Example: "  clusterctl recover --accept-loss\n" +
+			"  clusterctl recover --force-new-cluster --data /var/lib/tapedeck",
 	}
 	flags, confirm := cmd.Flags(), a.confirmation(cmd)
 	acceptLoss := flags.Bool("accept-loss", false, "restart every blocked recording, and note the possible loss")
@@ -48,7 +49,9 @@ is stopped. It makes the survivor a cluster of one, and prints what each recordi
 		case flags.Changed("data"):
 			return usagef("--accept-loss works on the running cluster that --cluster names, and takes no --data")
 		}
-		return a.connected(func(ctx context.Context, c *client.Client, _ []string) error { return a.acceptLoss(ctx, c, confirm) })(cmd, args)
+		return a.connected(func(ctx context.Context, c *client.Client, _ []string) error {
+			return a.acceptLoss(ctx, c, confirm)
+		})(cmd, args)
 	}
 	return cmd
 }
@@ -71,10 +74,12 @@ func (a *app) acceptLoss(ctx context.Context, c *client.Client, confirm *confirm
 	}
 	lostEntries := ""
 	if len(view.LostEntriesOn) > 0 {
-		lostEntries = "the catalog changes that the cluster has gone on without, which are on " + strings.Join(view.LostEntriesOn, ", ")
+		lostEntries = "the catalog changes that the cluster has gone on without, which are on " +
+			strings.Join(view.LostEntriesOn, ", ")
 		blocked = append(blocked, "and acknowledge the loss of "+lostEntries)
 	}
-	if err := confirm.ask(ctx, "give up whatever acknowledged messages no running member holds, in every blocked recording: %s", strings.Join(blocked, ", ")); err != nil {
+	const question = "give up whatever acknowledged messages no running member holds, in every blocked recording: %s"
+	if err := confirm.ask(ctx, question, strings.Join(blocked, ", ")); err != nil {
 		return err
 	}
 	restarted, err := c.AcceptLoss(ctx)
@@ -85,9 +90,12 @@ func (a *app) acceptLoss(ctx context.Context, c *client.Client, confirm *confirm
 		for _, r := range restarted {
 			from := r.End
 			if losses := r.PossibleLosses; len(losses) > 0 {
-				from = slices.MaxFunc(losses, func(a, b client.PossibleLoss) int { return a.Accepted.Compare(b.Accepted) }).Position
+				from = slices.MaxFunc(losses, func(a, b client.PossibleLoss) int {
+					return a.Accepted.Compare(b.Accepted)
+				}).Position
 			}
-			p.linef("%s goes on from position %s; messages acknowledged from there on may be lost", title(r), commas(from))
+			p.linef("%s goes on from position %s; messages acknowledged from there on may be lost",
+				title(r), commas(from))
 		}
 		if lostEntries != "" {
 			p.linef("acknowledged the loss of %s", lostEntries)
@@ -104,7 +112,8 @@ func (a *app) forceNewCluster(ctx context.Context, given *settings.Settings, con
 	if given.DataDir == "" {
 		return usagef("--force-new-cluster needs --data, the survivor's data directory")
 	}
-	if err := confirm.ask(ctx, "make the member in %s a cluster of one, and give up every message that it does not hold", given.DataDir); err != nil {
+	const question = "make the member in %s a cluster of one, and give up every message that it does not hold"
+	if err := confirm.ask(ctx, question, given.DataDir); err != nil {
 		return err
 	}
 	given.Log = a.logger(given.LogLevel)
@@ -121,6 +130,7 @@ func (a *app) forceNewCluster(ctx context.Context, given *settings.Settings, con
 			}
 		}
 	})
-	a.notef("Next: start this member with its usual serve line, then add members with empty data directories by \"clusterctl serve --join\".")
+	a.notef("Next: start this member with its usual serve line, then add members with empty data directories by " +
+		"\"clusterctl serve --join\".")
 	return err
 }

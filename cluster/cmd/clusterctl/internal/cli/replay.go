@@ -36,17 +36,22 @@ With --to, nothing is printed here: the replay waits in the cluster for "cluster
 	}
 	var options client.ReplayOptions
 	var from, span, length, bound whole
-	output, selected, flags := a.formatFlag(cmd), newSelector(cmd), cmd.Flags()
+	output := a.formatFlag(cmd)
+	selected := newSelector(cmd)
+	flags := cmd.Flags()
 	flags.Var(&from, "from", "first position, `POS`, if not the recording's start")
 	flags.Var(&span, "span", "with --from, fail unless the message before it is still of this span")
 	flags.Var(&length, "length", "print at most this many messages")
 	flags.Var((*moment)(&options.Since), "since", "only messages recorded at or after this time")
 	flags.Var((*moment)(&options.Until), "until", "only messages recorded before this time")
 	flags.BoolVarP(&options.Follow, "follow", "f", false, "merge into the live stream")
-	flags.BoolVar(&options.ThroughStops, "through-stops", false, "with --follow, wait at a stop for the recording to be extended")
+	flags.BoolVar(&options.ThroughStops, "through-stops", false,
+		"with --follow, wait at a stop for the recording to be extended")
 	flags.StringVar(&options.Member, "member", "", "read only from the files of the member of this `NAME`")
-	flags.BoolVar(&options.AllowPurged, "allow-purged", false, "print what is left of a time range that was partly deleted")
-	flags.BoolVar(&options.Stale, "stale", false, "without a leader, print what one member has, which may be out of date")
+	flags.BoolVar(&options.AllowPurged, "allow-purged", false,
+		"print what is left of a time range that was partly deleted")
+	flags.BoolVar(&options.Stale, "stale", false,
+		"without a leader, print what one member has, which may be out of date")
 	to := flags.String("to", "", "send it to whoever receives the subscription of this `NAME`")
 	flags.Var(&bound, "bound", "with --to, wait at position `POS` until \"replays bound\" raises it")
 	cmd.RunE = a.connected(func(ctx context.Context, c *client.Client, args []string) error {
@@ -55,7 +60,10 @@ With --to, nothing is printed here: the replay waits in the cluster for "cluster
 		}
 		options.Length = length.value
 		if from.value != nil {
-			options.From = &client.Cursor{Position: client.Position(*from.value), Span: batch.SpanID(*cmp.Or(span.value, new(uint64)))}
+			options.From = &client.Cursor{
+				Position: client.Position(*from.value),
+				Span:     batch.SpanID(*cmp.Or(span.value, new(uint64))),
+			}
 		} else if span.value != nil {
 			return usagef("--span needs --from")
 		}
@@ -63,7 +71,10 @@ With --to, nothing is printed here: the replay waits in the cluster for "cluster
 			if flags.Changed("format") {
 				return usagef("with --to, the receiver chooses the format")
 			}
-			return a.send(ctx, c, selected, args[0], *to, client.SendOptions{ReplayOptions: options, Bound: (*client.Position)(bound.value)})
+			return a.send(ctx, c, selected, args[0], *to, client.SendOptions{
+				ReplayOptions: options,
+				Bound:         (*client.Position)(bound.value),
+			})
 		} else if bound.value != nil {
 			return usagef("--bound needs --to; use --length for a replay of your own")
 		}
@@ -83,7 +94,9 @@ With --to, nothing is printed here: the replay waits in the cluster for "cluster
 }
 
 // replay is find for a reader.
-func (s *selector) replay(ctx context.Context, c *client.Client, rec string, options client.ReplayOptions) (*client.Reader, error) {
+func (s *selector) replay(
+	ctx context.Context, c *client.Client, rec string, options client.ReplayOptions,
+) (*client.Reader, error) {
 	name, id, err := s.name(rec)
 	if err != nil {
 		return nil, err

@@ -13,7 +13,11 @@ import (
 
 func init() {
 	register("", replicateCommand, func(*app) *cobra.Command {
-		return &cobra.Command{Use: "replication", GroupID: sectionRecord, Short: "List and stop copies from other clusters"}
+		return &cobra.Command{
+			Use:     "replication",
+			GroupID: sectionRecord,
+			Short:   "List and stop copies from other clusters",
+		}
 	})
 	register("replication", replicationListCommand, replicationStopCommand)
 }
@@ -37,7 +41,8 @@ Running it again carries on the same copy. To restore from a backup, run it the 
 	selected, flags := newSelector(cmd), cmd.Flags()
 	flags.StringSliceVar(&options.Source, "source", nil, "any members of the other cluster, as `ADDR,...`")
 	flags.BoolVarP(&options.Follow, "follow", "f", false, "keep copying until the source's recording is stopped")
-	flags.BoolVar(&options.ThroughStops, "through-stops", false, "with --follow, wait at a stop for the recording to be extended")
+	flags.BoolVar(&options.ThroughStops, "through-stops", false,
+		"with --follow, wait at a stop for the recording to be extended")
 	flags.Var(&until, "stop-at", "stop the copy at position `POS`")
 	flags.Var(&into, "into", "carry on the stopped recording with this `ID`")
 	flags.BoolVar(&options.New, "new", false, "make a new recording even if there is an earlier copy")
@@ -57,7 +62,9 @@ Running it again carries on the same copy. To restore from a backup, run it the 
 		if err != nil {
 			return err
 		}
-		options.Recording, options.Stream, options.Unambiguous = id, name.Stream, id != 0 && !name.ByID
+		options.Recording = id
+		options.Stream = name.Stream
+		options.Unambiguous = id != 0 && !name.ByID
 		if id == 0 {
 			options.Channel = name.Text
 		}
@@ -71,7 +78,9 @@ Running it again carries on the same copy. To restore from a backup, run it the 
 	return cmd
 }
 
-func (a *app) replicate(ctx context.Context, c *client.Client, options client.ReplicateOptions) (client.Recording, error) {
+func (a *app) replicate(
+	ctx context.Context, c *client.Client, options client.ReplicateOptions,
+) (client.Recording, error) {
 	var advance func(int64)
 	var from client.Position
 	finish := func() {}
@@ -90,7 +99,8 @@ func replicationTable(p page, recordings []client.Recording) {
 	p.row("COPY", "CHANNEL", "POSITIONS", "STATE", "LAG", "SOURCE")
 	for _, r := range recordings {
 		if from := r.Replication; from != nil {
-			p.row(fmt.Sprint(r.ID), r.Channel, positions(r.Start, r.End), replicationState(from), optional(from.Lag), sourceOf(from))
+			p.row(fmt.Sprint(r.ID), r.Channel, positions(r.Start, r.End), replicationState(from), optional(from.Lag),
+				sourceOf(from))
 		}
 	}
 }
@@ -116,7 +126,8 @@ func describeReplication(p page, from *client.Replication) {
 		return
 	}
 	p.row("copy of", fmt.Sprintf("%s, at %s", sourceOf(from), strings.Join(from.Source, ",")))
-	if p.row("replication", replicationState(from)); from.Lag != nil {
+	p.row("replication", replicationState(from))
+	if from.Lag != nil {
 		p.row("lag", plural(*from.Lag, "message"))
 	}
 	if from.Problem != "" {
@@ -126,7 +137,10 @@ func describeReplication(p page, from *client.Replication) {
 
 func replicationListCommand(a *app) *cobra.Command {
 	return &cobra.Command{
-		Use: "list", Args: arguments, Short: "List the copies from other clusters", Example: "  clusterctl replication list",
+		Use:     "list",
+		Args:    arguments,
+		Short:   "List the copies from other clusters",
+		Example: "  clusterctl replication list",
 		RunE: a.connected(func(ctx context.Context, c *client.Client, _ []string) error {
 			copies, err := c.Replications(ctx)
 			if err != nil {
@@ -146,7 +160,9 @@ func replicationListCommand(a *app) *cobra.Command {
 
 func replicationStopCommand(a *app) *cobra.Command {
 	return a.onRecording(&cobra.Command{
-		Use: "stop REC", Short: "Stop copying into a recording, and keep what is there", Example: "  clusterctl replication stop orders",
+		Use:     "stop REC",
+		Short:   "Stop copying into a recording, and keep what is there",
+		Example: "  clusterctl replication stop orders",
 	}, func(ctx context.Context, c *client.Client, r client.Recording) error {
 		return a.changed(c.StopReplication(ctx, r.ID))
 	})

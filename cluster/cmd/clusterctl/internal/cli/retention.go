@@ -18,7 +18,11 @@ import (
 
 func init() {
 	register("", retainCommand, func(*app) *cobra.Command {
-		return &cobra.Command{Use: "hold", GroupID: sectionRecord, Short: "Keep a recording's messages from a position on"}
+		return &cobra.Command{
+			Use:     "hold",
+			GroupID: sectionRecord,
+			Short:   "Keep a recording's messages from a position on",
+		}
 	})
 	register("hold", holdSetCommand, holdReleaseCommand, holdListCommand)
 }
@@ -51,7 +55,8 @@ An age takes s, min, h, d, w, mo (31 days) and y (366 days).`,
 			if err := confirmLimits(ctx, c, confirm, r, limits); err != nil {
 				return err
 			}
-			if r, err = c.SetRetention(ctx, r.ID, limits); err != nil {
+			r, err = c.SetRetention(ctx, r.ID, limits)
+			if err != nil {
 				return err
 			}
 		}
@@ -69,7 +74,9 @@ func (s sizeLimit) Set(written string) error {
 	return s.Value.Set(written)
 }
 
-func confirmLimits(ctx context.Context, c *client.Client, confirm *confirmation, r client.Recording, limits client.Retention) error {
+func confirmLimits(
+	ctx context.Context, c *client.Client, confirm *confirmation, r client.Recording, limits client.Retention,
+) error {
 	if confirm.yes || limits == (client.Retention{}) {
 		return nil
 	}
@@ -80,7 +87,8 @@ func confirmLimits(ctx context.Context, c *client.Client, confirm *confirmation,
 	if expiring.First == expiring.End {
 		return nil
 	}
-	return confirm.ask(ctx, "delete positions %s of %s at once, to keep %s", positions(expiring.First, expiring.End), title(r), retained(limits))
+	return confirm.ask(ctx, "delete positions %s of %s at once, to keep %s",
+		positions(expiring.First, expiring.End), title(r), retained(limits))
 }
 
 func retained(limits client.Retention) string {
@@ -117,7 +125,11 @@ migration that would take a held message away is refused.`,
 }
 
 func holdReleaseCommand(a *app) *cobra.Command {
-	cmd := &cobra.Command{Use: "release REC NAME", Short: "Remove a hold, or a replication's lease", Example: "  clusterctl hold release orders audit"}
+	cmd := &cobra.Command{
+		Use:     "release REC NAME",
+		Short:   "Remove a hold, or a replication's lease",
+		Example: "  clusterctl hold release orders audit",
+	}
 	return a.onRecording(cmd, func(ctx context.Context, c *client.Client, r client.Recording) error {
 		return a.holds(c.Release(ctx, r.ID, cmd.Flags().Arg(1)))
 	})
@@ -163,6 +175,7 @@ func describeRetention(p page, r client.Recording) {
 		p.row("hold", fmt.Sprintf("%q, from position %s", name, commas(r.Holds[name])))
 	}
 	for _, lease := range r.Leases {
-		p.row("hold", fmt.Sprintf("%q, from position %s, lapses %s", lease.Name, commas(lease.Position), lease.Lapses.Format(time.RFC3339)))
+		p.row("hold", fmt.Sprintf("%q, from position %s, lapses %s",
+			lease.Name, commas(lease.Position), lease.Lapses.Format(time.RFC3339)))
 	}
 }

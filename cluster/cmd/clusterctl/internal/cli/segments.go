@@ -10,9 +10,14 @@ import (
 
 func init() {
 	register("", func(*app) *cobra.Command {
-		return &cobra.Command{Use: "segments", GroupID: sectionRecord, Short: "List a recording's files, take away the oldest, or bring them back"}
+		return &cobra.Command{
+			Use:     "segments",
+			GroupID: sectionRecord,
+			Short:   "List a recording's files, take away the oldest, or bring them back",
+		}
 	})
-	register("segments", segmentsListCommand, segmentsDetachCommand, segmentsPurgeCommand, deleteDetachedCommand, segmentsAttachCommand, segmentsMigrateCommand)
+	register("segments", segmentsListCommand, segmentsDetachCommand, segmentsPurgeCommand, deleteDetachedCommand,
+		segmentsAttachCommand, segmentsMigrateCommand)
 }
 
 func segmentsListCommand(a *app) *cobra.Command {
@@ -46,18 +51,21 @@ the earlier files to the recording's "detached" folder. The recording may be act
 
 func segmentsPurgeCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "purge REC POS",
-		Short:   "Delete the segments before POS",
-		Long:    "Delete the segments before POS, rounded down to a segment's first position, detached ones too.\nThe recording may be active.",
+		Use:   "purge REC POS",
+		Short: "Delete the segments before POS",
+		Long: "Delete the segments before POS, rounded down to a segment's first position, detached ones too.\n" +
+			"The recording may be active.",
 		Example: "  clusterctl segments purge orders 1000000 --yes",
 	}
 	confirm := a.confirmation(cmd)
-	return a.onPosition(cmd, func(ctx context.Context, c *client.Client, r client.Recording, before client.Position) error {
-		if err := confirm.ask(ctx, "delete the whole segments of %s before position %s", title(r), commas(before)); err != nil {
+	purge := func(ctx context.Context, c *client.Client, r client.Recording, before client.Position) error {
+		const question = "delete the whole segments of %s before position %s"
+		if err := confirm.ask(ctx, question, title(r), commas(before)); err != nil {
 			return err
 		}
 		return a.changed(c.PurgeSegments(ctx, r.ID, before))
-	})
+	}
+	return a.onPosition(cmd, purge)
 }
 
 func deleteDetachedCommand(a *app) *cobra.Command {

@@ -56,7 +56,9 @@ func suggestName(err error, id client.RecordingID) error {
 }
 
 // onRecording gives cmd an action on the recording that its first argument names.
-func (a *app) onRecording(cmd *cobra.Command, do func(context.Context, *client.Client, client.Recording) error) *cobra.Command {
+func (a *app) onRecording(
+	cmd *cobra.Command, do func(context.Context, *client.Client, client.Recording) error,
+) *cobra.Command {
 	selected := newSelector(cmd)
 	if cmd.Args == nil {
 		cmd.Args = arguments
@@ -72,7 +74,9 @@ func (a *app) onRecording(cmd *cobra.Command, do func(context.Context, *client.C
 }
 
 // onPosition is onRecording for a command whose arguments are REC POS.
-func (a *app) onPosition(cmd *cobra.Command, do func(context.Context, *client.Client, client.Recording, client.Position) error) *cobra.Command {
+func (a *app) onPosition(
+	cmd *cobra.Command, do func(context.Context, *client.Client, client.Recording, client.Position) error,
+) *cobra.Command {
 	var position client.Position
 	cmd.Args = cobra.MatchAll(arguments, func(_ *cobra.Command, args []string) (err error) {
 		position, err = parsePosition(args[1])

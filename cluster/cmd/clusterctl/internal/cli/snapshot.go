@@ -15,7 +15,11 @@ import (
 
 func init() {
 	register("", func(*app) *cobra.Command {
-		return &cobra.Command{Use: "snapshot", GroupID: sectionRecord, Short: "Keep a consumer's state as of a position in a recording"}
+		return &cobra.Command{
+			Use:     "snapshot",
+			GroupID: sectionRecord,
+			Short:   "Keep a consumer's state as of a position in a recording",
+		}
 	})
 	register("snapshot", snapshotSaveCommand, snapshotLoadCommand, snapshotListCommand, snapshotDeleteCommand)
 }
@@ -64,7 +68,9 @@ its checksum, and print the position to replay from.`,
 	}
 	return a.onRecording(cmd, func(ctx context.Context, c *client.Client, r client.Recording) error {
 		path := cmd.Flags().Arg(2)
-		if info, err := os.Lstat(path); path == "-" || err == nil && !info.Mode().IsRegular() {
+		info, err := os.Lstat(path)
+		special := err == nil && !info.Mode().IsRegular()
+		if path == "-" || special {
 			return usagef("%s is not a plain file; name one, since standard output carries the position", path)
 		}
 		state, err := c.LoadSnapshot(ctx, r.ID, cmd.Flags().Arg(1))
@@ -72,7 +78,8 @@ its checksum, and print the position to replay from.`,
 			return err
 		}
 		defer state.Close()
-		file, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), renameio.WithExistingPermissions())
+		file, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)),
+			renameio.WithExistingPermissions())
 		if err != nil {
 			return err
 		}
@@ -89,7 +96,9 @@ its checksum, and print the position to replay from.`,
 
 func snapshotListCommand(a *app) *cobra.Command {
 	return a.onRecording(&cobra.Command{
-		Use: "list REC", Short: "List a recording's newest snapshot of each name", Example: "  clusterctl snapshot list orders",
+		Use:     "list REC",
+		Short:   "List a recording's newest snapshot of each name",
+		Example: "  clusterctl snapshot list orders",
 	}, func(ctx context.Context, c *client.Client, r client.Recording) error {
 		snapshots, err := c.Snapshots(ctx, r.ID)
 		if err != nil {

@@ -65,7 +65,8 @@ func (a *app) awaitHealth(ctx context.Context, c *client.Client, view *statusVie
 		return err
 	}
 	return a.waiting(ctx, c, func() error {
-		for deadline := time.Now().Add(limit); !view.healthy(err) && time.Now().Before(deadline) && wait.Sleep(ctx, 50*time.Millisecond); {
+		deadline := time.Now().Add(limit)
+		for !view.healthy(err) && time.Now().Before(deadline) && wait.Sleep(ctx, 50*time.Millisecond) {
 			err = a.askStatus(ctx, c, view)
 		}
 		return err
@@ -103,7 +104,9 @@ func (a *app) askStatus(ctx context.Context, c *client.Client, view *statusView)
 
 // watchStatus ends when interrupted or, given a time to wait, as the plain command would.
 func (a *app) watchStatus(ctx context.Context, c *client.Client, limit time.Duration) error {
-	view, verdict, deadline := &statusView{}, error(exitUnknown), time.Now().Add(limit)
+	view := &statusView{}
+	verdict := error(exitUnknown)
+	deadline := time.Now().Add(limit)
 	var live *screen
 	if !a.json {
 		live = newScreen(a.stdout)
@@ -113,7 +116,8 @@ func (a *app) watchStatus(ctx context.Context, c *client.Client, limit time.Dura
 		if ctx.Err() != nil {
 			return verdict
 		}
-		if verdict = view.verdict(); unanswered != nil {
+		verdict = view.verdict()
+		if unanswered != nil {
 			verdict = exitUnknown
 		}
 		var err error
@@ -130,7 +134,8 @@ func (a *app) watchStatus(ctx context.Context, c *client.Client, limit time.Dura
 		if err != nil {
 			return err
 		}
-		if limit > 0 && (verdict == nil || time.Now().After(deadline)) || !wait.Sleep(ctx, time.Second) {
+		waitIsOver := limit > 0 && (verdict == nil || time.Now().After(deadline))
+		if waitIsOver || !wait.Sleep(ctx, time.Second) {
 			return verdict
 		}
 	}

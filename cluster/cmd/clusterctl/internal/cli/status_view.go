@@ -103,12 +103,22 @@ func (v *statusView) renderRecordings(p page) {
 		if perSecond, known := v.rates[r.ID]; known {
 			rate = strings.ReplaceAll(humanize.SIWithDigits(float64(int64(perSecond+0.5)), 1, ""), " ", "")
 		}
-		p.row([]string{fmt.Sprint(r.ID), r.Channel, string(r.State), fmt.Sprint(r.SyncLevel), positions(r.Start, r.End), size(r.Bytes), rate}[:len(header)]...)
+		p.row([]string{
+			fmt.Sprint(r.ID),
+			r.Channel,
+			string(r.State),
+			fmt.Sprint(r.SyncLevel),
+			positions(r.Start, r.End),
+			size(r.Bytes),
+			rate,
+		}[:len(header)]...)
 	}
 }
 
 func memberRow(m client.Member) []string {
-	lag, seen, disk := "?", "?", "?"
+	lag := "?"
+	seen := "?"
+	disk := "?"
 	if m.Lag != nil {
 		lag = commas(*m.Lag)
 	}
@@ -139,7 +149,8 @@ func (v *statusView) fitting(s *screen) string {
 	if excess <= 0 || len(v.Recordings) == 0 {
 		return text
 	}
-	short, active := *v, func(r client.Recording) bool { return r.State != client.RecordingStopped }
+	short := *v
+	active := func(r client.Recording) bool { return r.State != client.RecordingStopped }
 	all := slices.Concat(slices.DeleteFunc(slices.Clone(v.Recordings), active),
 		slices.DeleteFunc(slices.Clone(v.Recordings), func(r client.Recording) bool { return !active(r) }))
 	for hidden := max(len(all)-s.rows(), 1); excess > 0 && hidden <= len(all); hidden++ {
@@ -156,7 +167,10 @@ func (v *statusView) fitting(s *screen) string {
 // renderReplications shows those that need watching.
 func (v *statusView) renderReplications(p page) {
 	copies := slices.DeleteFunc(slices.Clone(v.Recordings), func(r client.Recording) bool {
-		return r.Replication == nil || r.Replication.State != catalog.ReplicationRunning && r.Replication.State != catalog.ReplicationFailed
+		if r.Replication == nil {
+			return true
+		}
+		return r.Replication.State != client.ReplicationRunning && r.Replication.State != client.ReplicationFailed
 	})
 	if len(copies) > 0 {
 		p.row()

@@ -14,13 +14,16 @@ import (
 
 func init() { register("", receiveCommand) }
 
-func (a *app) send(ctx context.Context, c *client.Client, selected *selector, rec, subscription string, options client.SendOptions) error {
+func (a *app) send(
+	ctx context.Context, c *client.Client, selected *selector, rec, subscription string, options client.SendOptions,
+) error {
 	r, err := selected.find(ctx, c, rec)
 	if err != nil {
 		return err
 	}
 	if byTime := !options.Since.IsZero() || !options.Until.IsZero(); byTime {
-		if r, err = onlyRecordingOf(ctx, c, selected, rec, options.ReplayOptions); err != nil {
+		r, err = onlyRecordingOf(ctx, c, selected, rec, options.ReplayOptions)
+		if err != nil {
 			return err
 		}
 	}
@@ -28,18 +31,23 @@ func (a *app) send(ctx context.Context, c *client.Client, selected *selector, re
 	if err != nil {
 		return err
 	}
-	return report(a, sent, func(p page) { p.linef("replay %s of %s goes to the subscription %q", sent.ID, title(r), subscription) })
+	return report(a, sent, func(p page) {
+		p.linef("replay %s of %s goes to the subscription %q", sent.ID, title(r), subscription)
+	})
 }
 
 // onlyRecordingOf returns the recording that a time range lies in, since a subscription's replay is of one.
-func onlyRecordingOf(ctx context.Context, c *client.Client, selected *selector, rec string, options client.ReplayOptions) (client.Recording, error) {
+func onlyRecordingOf(
+	ctx context.Context, c *client.Client, selected *selector, rec string, options client.ReplayOptions,
+) (client.Recording, error) {
 	reader, err := selected.replay(ctx, c, rec, options)
 	if err != nil {
 		return client.Recording{}, err
 	}
 	defer reader.Close()
 	if ids := reader.Recordings(); len(ids) > 1 {
-		return client.Recording{}, fmt.Errorf("the time range covers the recordings %v, and --to takes one; send each by its id", ids)
+		return client.Recording{}, fmt.Errorf("the time range covers the recordings %v, and --to takes one; "+
+			"send each by its id", ids)
 	}
 	return c.Describe(ctx, reader.Recording())
 }
@@ -72,7 +80,8 @@ the same name, goes to the next receiver from its start.`,
 
 // isGone reports whether a replay ended in a way that no other receiver would get past.
 func isGone(err error) bool {
-	return errors.Is(err, client.ErrStopped) || errors.Is(err, client.ErrPurged) || errors.Is(err, client.ErrTruncated) || errors.Is(err, client.ErrLost)
+	return errors.Is(err, client.ErrStopped) || errors.Is(err, client.ErrPurged) ||
+		errors.Is(err, client.ErrTruncated) || errors.Is(err, client.ErrLost)
 }
 
 func (a *app) receive(ctx context.Context, c *client.Client, subscription string, as format.Format) error {
@@ -81,7 +90,8 @@ func (a *app) receive(ctx context.Context, c *client.Client, subscription string
 		return err
 	}
 	defer delivery.Close()
-	if err = a.printMessages(ctx, delivery.Reader, as); err == nil || isGone(err) {
+	err = a.printMessages(ctx, delivery.Reader, as)
+	if err == nil || isGone(err) {
 		return cmp.Or(delivery.Finish(ctx), err)
 	}
 	return err

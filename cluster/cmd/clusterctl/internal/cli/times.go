@@ -51,13 +51,19 @@ func (s *span) Set(written string) error {
 	if parts := doubtfulM.FindStringSubmatch(written); parts != nil {
 		return errMinutesOrMonths(cmp.Or(parts[1:]...))
 	}
-	rest, days := strings.Replace(strings.ToLower(written), "min", "m", 1), 0.0
-	for parts := leadingLongUnit.FindStringSubmatch(rest); parts != nil; parts = leadingLongUnit.FindStringSubmatch(rest) {
+	rest := strings.Replace(strings.ToLower(written), "min", "m", 1)
+	days := 0.0
+	for {
+		parts := leadingLongUnit.FindStringSubmatch(rest)
+		if parts == nil {
+			break
+		}
 		count, err := strconv.ParseFloat(parts[1], 64)
 		if err != nil {
 			return errDuration
 		}
-		days, rest = days+count*longUnits[parts[2]], cmp.Or(parts[3], "0")
+		days = days + count*longUnits[parts[2]]
+		rest = cmp.Or(parts[3], "0")
 	}
 	short, err := time.ParseDuration(rest)
 	if err != nil || short < 0 || days*float64(day)+float64(short) >= math.MaxInt64 {

@@ -40,7 +40,9 @@ Damage is repaired from a peer where it can be. The exit code is 0 if all agree.
 	return cmd
 }
 
-func (a *app) verify(ctx context.Context, c *client.Client, recordings []client.Recording) ([]client.Verification, error) {
+func (a *app) verify(
+	ctx context.Context, c *client.Client, recordings []client.Recording,
+) ([]client.Verification, error) {
 	var total, done int64
 	for _, r := range recordings {
 		total += int64(r.End - r.Start)

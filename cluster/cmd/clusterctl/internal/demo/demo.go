@@ -51,7 +51,8 @@ type story struct {
 // Run tells the story. However it ends, it leaves no process or file behind.
 func Run(ctx context.Context, config Config) (result Result, err error) {
 	s := &story{Config: config}
-	if s.cluster, err = scratch.Start(scratch.Config{Executable: config.Executable}); err != nil {
+	s.cluster, err = scratch.Start(scratch.Config{Executable: config.Executable})
+	if err != nil {
 		return result, err
 	}
 	defer func() { err = errors.Join(err, s.cluster.Close()) }()
@@ -59,7 +60,8 @@ func Run(ctx context.Context, config Config) (result Result, err error) {
 	if err := s.await(ctx, scratch.Healthy); err != nil {
 		return result, err
 	}
-	if s.client, err = client.New(s.cluster.Addresses(), client.Options{Timeout: config.Timeout}); err != nil {
+	s.client, err = client.New(s.cluster.Addresses(), client.Options{Timeout: config.Timeout})
+	if err != nil {
 		return result, err
 	}
 	defer s.client.Close()
@@ -70,7 +72,8 @@ func Run(ctx context.Context, config Config) (result Result, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	s.sayf("Recording a generated order flow, which keeps running through all that follows")
-	if s.flow, err = probe.Start(ctx, s.client, recording.ID, burst); err != nil {
+	s.flow, err = probe.Start(ctx, s.client, recording.ID, burst)
+	if err != nil {
 		return result, err
 	}
 	for _, step := range []func(context.Context) error{s.advance, s.failOver, s.advance, s.replace, s.advance} {
@@ -135,9 +138,12 @@ func (s *story) replace(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.sayf("Replacing it: clusterctl serve --name %s --listen %s --join ... --replace %s", newcomer.Name, newcomer.Address, victim.Name)
+	s.sayf("Replacing it: clusterctl serve --name %s --listen %s --join ... --replace %s",
+		newcomer.Name, newcomer.Address, victim.Name)
 	err = s.await(ctx, func(status client.Status) bool {
-		return scratch.Healthy(status) && !slices.ContainsFunc(status.Members, func(m client.Member) bool { return m.Name == victim.Name })
+		return scratch.Healthy(status) && !slices.ContainsFunc(status.Members, func(m client.Member) bool {
+			return m.Name == victim.Name
+		})
 	})
 	if err != nil {
 		return err

@@ -55,9 +55,11 @@ func Run(ctx context.Context, c *client.Client, options Options) (Report, error)
 	case err != nil:
 		return Report{}, err
 	case status.Health != client.Healthy:
-		return Report{}, fmt.Errorf("a drill needs a healthy cluster, but %w; see \"clusterctl status\"", describe(status))
+		return Report{}, fmt.Errorf("a drill needs a healthy cluster, but %w; see \"clusterctl status\"",
+			describe(status))
 	case len(voters(status)) < 2:
-		return Report{}, fmt.Errorf("%s is the only voter, so there is nobody to hand over to; join more members, or drill a scratch cluster with --local", status.Leader)
+		return Report{}, fmt.Errorf("%s is the only voter, so there is nobody to hand over to; "+
+			"join more members, or drill a scratch cluster with --local", status.Leader)
 	}
 	d := &drill{Options: options, fault: Handover, client: c, status: status}
 	channel := throwaway.Channel("drill")
@@ -74,18 +76,25 @@ func Run(ctx context.Context, c *client.Client, options Options) (Report, error)
 // but the Evidence of a round or a check that failed.
 func RunLocal(ctx context.Context, executable string, fault Fault, options Options) (report Report, err error) {
 	d := &drill{Options: options, fault: fault}
-	if d.local, err = scratch.Start(scratch.Config{Executable: executable, Proxied: fault == Partition || fault == PowerLoss}); err != nil {
+	d.local, err = scratch.Start(scratch.Config{
+		Executable: executable,
+		Proxied:    fault == Partition || fault == PowerLoss,
+	})
+	if err != nil {
 		return report, err
 	}
 	defer func() { err = errors.Join(err, d.local.Close()) }()
-	if d.status, err = d.local.Await(ctx, d.Timeout, scratch.Healthy); err != nil {
+	d.status, err = d.local.Await(ctx, d.Timeout, scratch.Healthy)
+	if err != nil {
 		return report, err
 	}
-	if d.client, err = client.New(d.local.Addresses(), client.Options{Timeout: d.Timeout}); err != nil {
+	d.client, err = client.New(d.local.Addresses(), client.Options{Timeout: d.Timeout})
+	if err != nil {
 		return report, err
 	}
 	defer d.client.Close()
-	if report, err = d.run(ctx, "drill"); err == nil && len(report.Problems) > 0 {
+	report, err = d.run(ctx, "drill")
+	if err == nil && len(report.Problems) > 0 {
 		d.local.KeepEvidence()
 		report.Evidence = d.local.Dir()
 	}
@@ -96,12 +105,16 @@ func RunLocal(ctx context.Context, executable string, fault Fault, options Optio
 func (d *drill) run(ctx context.Context, channel string) (Report, error) {
 	report := Report{Fault: d.fault, Rounds: []Round{}, Members: []probe.Copy{}, Problems: []string{}}
 	// If this were interrupted, the recording could appear after the clean-up had looked for it.
-	recording, err := d.client.Start(context.WithoutCancel(ctx), channel, 1, client.StartOptions{SegmentSize: segmentSize, Exclusive: true})
+	recording, err := d.client.Start(context.WithoutCancel(ctx), channel, 1, client.StartOptions{
+		SegmentSize: segmentSize,
+		Exclusive:   true,
+	})
 	if err != nil {
 		return report, err
 	}
 	d.recording = recording.ID
-	if d.probe, err = probe.Start(ctx, d.client, d.recording, burst); err != nil {
+	d.probe, err = probe.Start(ctx, d.client, d.recording, burst)
+	if err != nil {
 		return report, err
 	}
 	failure := d.playRounds(ctx, &report)
@@ -139,12 +152,14 @@ func (d *drill) playRounds(ctx context.Context, report *Report) error {
 		err := d.play(ctx, number, &round)
 		if err == nil && round.Dropped != nil && round.Dropped.AcknowledgedBytes == 0 {
 			// The member had just synced, so the round proved nothing. Its pause counts towards the next try.
-			if misses++; misses < maxMisses {
+			misses++
+			if misses < maxMisses {
 				continue
 			}
 			err = fmt.Errorf("%d power losses in a row dropped nothing that was acknowledged", misses)
 		}
-		if round.Pause = millis(d.probe.TakePause()); len(round.Timeline) > 0 {
+		round.Pause = millis(d.probe.TakePause())
+		if len(round.Timeline) > 0 {
 			report.Rounds = append(report.Rounds, round)
 		}
 		if err != nil {
@@ -185,7 +200,8 @@ func (d *drill) handOver(ctx context.Context, round *Round) (err error) {
 	heir := names[(slices.Index(names, before.Leader)+1)%len(names)]
 	round.OldLeader = before.Leader
 	round.begin("asked %s to hand over to %s", before.Leader, heir)
-	if round.NewLeader, err = d.client.TransferLeader(ctx, heir); err != nil {
+	round.NewLeader, err = d.client.TransferLeader(ctx, heir)
+	if err != nil {
 		return err
 	}
 	if round.NewLeader == before.Leader {
@@ -217,7 +233,8 @@ func (d *drill) awaitStatus(ctx context.Context, what string, condition func(cli
 		if err != nil {
 			return err
 		}
-		if d.status = status; !condition(status) {
+		d.status = status
+		if !condition(status) {
 			return describe(status)
 		}
 		return nil
@@ -245,7 +262,8 @@ func (d *drill) await(ctx context.Context, what string, check func(context.Conte
 }
 
 func describe(status client.Status) error {
-	return fmt.Errorf("it is %s: %s", status.Health, cmp.Or(strings.Join(status.Problems, "; "), status.Leader+" leads"))
+	return fmt.Errorf("it is %s: %s",
+		status.Health, cmp.Or(strings.Join(status.Problems, "; "), status.Leader+" leads"))
 }
 
 func voters(status client.Status) (names []string) {

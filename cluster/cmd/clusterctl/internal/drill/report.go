@@ -85,8 +85,10 @@ func (r *Report) problem(err error) {
 
 func (r *Report) judge(maxPause time.Duration) {
 	for i, round := range r.Rounds {
-		if r.Pause = max(r.Pause, round.Pause); maxPause > 0 && round.Pause > millis(maxPause) {
-			r.problem(fmt.Errorf("round %d paused the producer for %v, which is over --max-pause %v", i+1, round.Pause, maxPause))
+		r.Pause = max(r.Pause, round.Pause)
+		if maxPause > 0 && round.Pause > millis(maxPause) {
+			r.problem(fmt.Errorf("round %d paused the producer for %v, which is over --max-pause %v",
+				i+1, round.Pause, maxPause))
 		}
 	}
 	r.Passed = len(r.Problems) == 0

@@ -92,7 +92,9 @@ func Import(ctx context.Context, c *client.Client, dir fs.FS, options Options) (
 }
 
 // awaitOtherRun returns once the copies stand still, and reports whether they had moved since before.
-func (im *importer) awaitOtherRun(ctx context.Context, sources []*aeron.Recording, before []client.Recording, moved bool) (bool, error) {
+func (im *importer) awaitOtherRun(
+	ctx context.Context, sources []*aeron.Recording, before []client.Recording, moved bool,
+) (bool, error) {
 	const stillness = time.Second
 	for first := true; ; first = false {
 		now, err := im.client.List(ctx, client.Filter{})
@@ -104,13 +106,17 @@ func (im *importer) awaitOtherRun(ctx context.Context, sources []*aeron.Recordin
 		still := slices.EqualFunc(was, is, func(a, b *job) bool {
 			return a.ID == b.ID && a.copied.End == b.copied.End && a.copied.State == b.copied.State
 		})
-		if moved = moved || !still; !moved || still && !first {
+		moved = moved || !still
+		settled := still && !first // the first look has not waited, so it shows no stillness
+		if !moved || settled {
 			return moved, nil
 		}
 		if first {
-			im.Warn("the copies are changing, as when another import of this archive is running; waiting until that ends")
+			im.Warn("the copies are changing, as when another import of this archive is running; " +
+				"waiting until that ends")
 		}
-		if before = now; !wait.Sleep(ctx, stillness) {
+		before = now
+		if !wait.Sleep(ctx, stillness) {
 			return false, context.Cause(ctx)
 		}
 	}
@@ -119,7 +125,9 @@ func (im *importer) awaitOtherRun(ctx context.Context, sources []*aeron.Recordin
 // run imports what the existing recordings lack. Whatever another run does meanwhile, the cluster
 // stores each message once: only one recording can bear a source's mark, only the mark's newest holder
 // can append, and only at the position that it expects.
-func (im *importer) run(ctx context.Context, sources []*aeron.Recording, existing []client.Recording) ([]Imported, error) {
+func (im *importer) run(
+	ctx context.Context, sources []*aeron.Recording, existing []client.Recording,
+) ([]Imported, error) {
 	im.longest = longest{}
 	jobs, err := match(sources, existing)
 	if err == nil {
@@ -162,7 +170,12 @@ func match(sources []*aeron.Recording, existing []client.Recording) (jobs []*job
 	}
 	for _, source := range sources {
 		j := &job{source: source, copied: copies[source.Identity]}
-		j.Imported = Imported{AeronID: source.ID, ID: j.copied.ID, Channel: source.Channel, Stream: client.StreamID(source.Stream)}
+		j.Imported = Imported{
+			AeronID: source.ID,
+			ID:      j.copied.ID,
+			Channel: source.Channel,
+			Stream:  client.StreamID(source.Stream),
+		}
 		if j.ID != 0 && !slices.Contains(j.copied.ProducerNames, producerOf(source)) {
 			return nil, j.diverged("the Aeron recording's start has moved since")
 		}
@@ -172,7 +185,9 @@ func match(sources []*aeron.Recording, existing []client.Recording) (jobs []*job
 }
 
 func (j *job) diverged(why string) error {
-	return fault.New(fault.Conflict, "Aeron recording %d was imported as recording %d, but %s; stop and purge recording %d to import it afresh", j.AeronID, j.ID, why, j.ID)
+	return fault.New(fault.Conflict,
+		"Aeron recording %d was imported as recording %d, but %s; stop and purge recording %d to import it afresh",
+		j.AeronID, j.ID, why, j.ID)
 }
 
 func (j *job) active() bool { return j.ID != 0 && j.copied.State != client.RecordingStopped }
@@ -180,7 +195,8 @@ func (j *job) active() bool { return j.ID != 0 && j.copied.State != client.Recor
 // finished is also true of a whole copy that someone has since extended, which is then theirs.
 func (j *job) finished() bool {
 	taken := j.copied.End > j.Messages || len(j.copied.ProducerNames) > 1
-	return j.ID != 0 && j.copied.End >= j.Messages && (taken || !j.active())
+	whole := j.ID != 0 && j.copied.End >= j.Messages
+	return whole && (taken || !j.active())
 }
 
 // checkChannels refuses to begin what someone else's active recording would end half way.
@@ -202,7 +218,9 @@ func checkChannels(jobs []*job, existing []client.Recording) error {
 	}
 	for _, j := range jobs {
 		if id := active[key{j.Channel, j.Stream}]; id != 0 && !j.finished() {
-			return fault.New(fault.Conflict, "recording %d is active on %q, stream %d, which Aeron recording %d needs; stop it first", id, j.Channel, j.Stream, j.AeronID)
+			return fault.New(fault.Conflict,
+				"recording %d is active on %q, stream %d, which Aeron recording %d needs; stop it first",
+				id, j.Channel, j.Stream, j.AeronID)
 		}
 	}
 	return nil
@@ -213,7 +231,9 @@ func checkChannels(jobs []*job, existing []client.Recording) error {
 type reading func(pass func(aeron.Visitor) error, deliver func(client.Position, []byte) error) error
 
 // stage runs step on each job, under one progress bar.
-func (im *importer) stage(ctx context.Context, name string, jobs []*job, step func(context.Context, *job, reading) error) error {
+func (im *importer) stage(
+	ctx context.Context, name string, jobs []*job, step func(context.Context, *job, reading) error,
+) error {
 	var total, done int64
 	for _, j := range jobs {
 		total += j.source.Stop - j.source.Start
@@ -228,7 +248,8 @@ func (im *importer) stage(ctx context.Context, name string, jobs []*job, step fu
 			return pass(func(message []byte, end int64) error {
 				if end >= shown {
 					shown = end + every
-					if advance(done + end - j.source.Start); ctx.Err() != nil {
+					advance(done + end - j.source.Start)
+					if ctx.Err() != nil {
 						return context.Cause(ctx)
 					}
 				}
@@ -270,11 +291,16 @@ func (im *importer) check(ctx context.Context, j *job, read reading) error {
 func (im *importer) load(ctx context.Context, j *job, read reading) (err error) {
 	defer func() {
 		if err != nil {
-			err = fmt.Errorf("importing Aeron recording %d: %w; running the import again carries on from here", j.AeronID, err)
+			err = fmt.Errorf("importing Aeron recording %d: %w; running the import again carries on from here",
+				j.AeronID, err)
 		}
 	}()
 	if j.ID == 0 {
-		j.copied, err = im.client.Start(ctx, j.Channel, j.Stream, client.StartOptions{Exclusive: true, Unique: true, Producer: producerOf(j.source)})
+		j.copied, err = im.client.Start(ctx, j.Channel, j.Stream, client.StartOptions{
+			Exclusive: true,
+			Unique:    true,
+			Producer:  producerOf(j.source),
+		})
 		j.ID = j.copied.ID
 	} else if !j.active() {
 		_, err = im.client.Extend(ctx, j.ID)
@@ -290,9 +316,13 @@ func (im *importer) load(ctx context.Context, j *job, read reading) (err error) 
 
 func (im *importer) publish(ctx context.Context, j *job, read reading) error {
 	stored := j.copied.End
-	options := client.PublisherOptions{Name: producerOf(j.source), Expect: &stored, OnAck: func(_ client.Position, count int) {
-		im.added[j.AeronID] += client.Position(count)
-	}}
+	options := client.PublisherOptions{
+		Name:   producerOf(j.source),
+		Expect: &stored,
+		OnAck: func(_ client.Position, count int) {
+			im.added[j.AeronID] += client.Position(count)
+		},
+	}
 	publisher, err := im.client.Publisher(ctx, j.ID, options)
 	if err == nil && client.Position(publisher.Next()) != stored {
 		// What a killed run had sent was still being committed. Now that run is fenced.
@@ -306,8 +336,9 @@ func (im *importer) publish(ctx context.Context, j *job, read reading) error {
 	// Only a publisher learns the cluster's limit, so the first one checks it for the whole archive.
 	if limit := publisher.MaxMessageSize(); im.longest.size > limit {
 		_ = publisher.Close(ctx) // it has sent nothing
-		return fault.New(fault.TooLarge, "Aeron recording %d has a message of %d bytes, over the cluster's limit of %d; "+
-			"raise max_message_size", im.longest.aeronID, im.longest.size, limit)
+		return fault.New(fault.TooLarge,
+			"Aeron recording %d has a message of %d bytes, over the cluster's limit of %d; "+
+				"raise max_message_size", im.longest.aeronID, im.longest.size, limit)
 	}
 	var reread digest
 	err = read(j.source.Read, func(n client.Position, message []byte) (err error) {

@@ -57,7 +57,8 @@ func Start(config Config) (*Cluster, error) {
 func (c *Cluster) found() (err error) {
 	addresses := c.config.Addresses
 	if addresses == nil {
-		if addresses, err = FreeAddresses(3); err != nil {
+		addresses, err = FreeAddresses(3)
+		if err != nil {
 			return err
 		}
 	}
@@ -87,7 +88,8 @@ func (c *Cluster) makeDirs() (err error) {
 	if c.dir != "" {
 		return os.MkdirAll(c.dir, 0o750)
 	}
-	if c.dir, err = os.MkdirTemp("", "tapedeck-"); err != nil {
+	c.dir, err = os.MkdirTemp("", "tapedeck-")
+	if err != nil {
 		return err
 	}
 	runDir := filepath.Join(c.dir, "run")
@@ -103,14 +105,21 @@ func (c *Cluster) makeDirs() (err error) {
 
 func (c *Cluster) add(address string) *Member {
 	name := fmt.Sprintf("n%d", len(c.members)+len(c.retired)+1)
-	m := &Member{Name: name, Address: address, listen: address, DataDir: filepath.Join(c.dir, name), LogFile: filepath.Join(c.dir, name+".log")}
+	m := &Member{
+		Name:    name,
+		Address: address,
+		listen:  address,
+		DataDir: filepath.Join(c.dir, name),
+		LogFile: filepath.Join(c.dir, name+".log"),
+	}
 	c.members = append(c.members, m)
 	return m
 }
 
 func (c *Cluster) launch(m *Member, flags ...string) (err error) {
 	if c.config.Proxied {
-		if m.listen, err = c.unusedAddress(); err != nil {
+		m.listen, err = c.unusedAddress()
+		if err != nil {
 			return err
 		}
 		if err := c.network.serve(m.Name, m.Address, m.listen); err != nil {
@@ -118,7 +127,9 @@ func (c *Cluster) launch(m *Member, flags ...string) (err error) {
 		}
 		flags = append(flags, "--advertise", m.Address)
 	}
-	m.Command = slices.Concat([]string{c.config.Executable, "serve", "--name", m.Name, "--data", m.DataDir, "--listen", m.listen}, flags, c.config.Flags)
+	m.Command = slices.Concat([]string{
+		c.config.Executable, "serve", "--name", m.Name, "--data", m.DataDir, "--listen", m.listen,
+	}, flags, c.config.Flags)
 	if c.runDir != "" {
 		m.RunDir = filepath.Join(c.runDir, m.Name)
 		m.Command = append(m.Command, "--run-dir", m.RunDir)
@@ -133,7 +144,8 @@ func (c *Cluster) unusedAddress() (string, error) {
 		if err != nil {
 			return "", err
 		}
-		if !slices.ContainsFunc(slices.Concat(c.members, c.retired), func(m *Member) bool { return m.Address == free[0] || m.listen == free[0] }) {
+		hasIt := func(m *Member) bool { return m.Address == free[0] || m.listen == free[0] }
+		if !slices.ContainsFunc(slices.Concat(c.members, c.retired), hasIt) {
 			return free[0], nil
 		}
 	}
@@ -156,7 +168,10 @@ func (c *Cluster) Join(replace string) (*Member, error) {
 // Destroy kills a member for good, and deletes its data.
 func (c *Cluster) Destroy(m *Member) error {
 	m.Kill()
-	c.members, c.retired = slices.DeleteFunc(c.members, func(other *Member) bool { return other == m }), append(c.retired, m)
+	c.members = slices.DeleteFunc(c.members, func(other *Member) bool {
+		return other == m
+	})
+	c.retired = append(c.retired, m)
 	return os.RemoveAll(m.DataDir)
 }
 
@@ -200,7 +215,9 @@ func Healthy(status client.Status) bool { return status.Health == client.Healthy
 
 // Await returns the first status that meets the condition. It gives up at once if a member has
 // exited unasked.
-func (c *Cluster) Await(ctx context.Context, timeout time.Duration, condition func(client.Status) bool) (client.Status, error) {
+func (c *Cluster) Await(
+	ctx context.Context, timeout time.Duration, condition func(client.Status) bool,
+) (client.Status, error) {
 	asker, err := client.New(c.Addresses(), client.Options{})
 	if err != nil {
 		return client.Status{}, err
@@ -253,8 +270,10 @@ func FreeAddresses(n int) (addresses []string, err error) {
 	const lowest, span, tries = 20000, 12000, 1000
 	for range tries {
 		address := fmt.Sprintf("127.0.0.1:%d", lowest+rand.IntN(span))
-		if err = checkFree(address); err == nil && !slices.Contains(addresses, address) {
-			if addresses = append(addresses, address); len(addresses) == n {
+		err = checkFree(address)
+		if err == nil && !slices.Contains(addresses, address) {
+			addresses = append(addresses, address)
+			if len(addresses) == n {
 				return addresses, nil
 			}
 		}

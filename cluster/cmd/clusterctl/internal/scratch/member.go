@@ -42,7 +42,9 @@ func (m *Member) Start() error {
 	process := exec.Command(m.Command[0], slices.Concat(m.Command[1:], []string{"--tethered"})...)
 	process.Stdout, process.Stderr = log, log
 	// Settings meant for a real member on this host must not reach it.
-	process.Env = slices.DeleteFunc(os.Environ(), func(variable string) bool { return strings.HasPrefix(variable, settings.Prefix) })
+	process.Env = slices.DeleteFunc(os.Environ(), func(variable string) bool {
+		return strings.HasPrefix(variable, settings.Prefix)
+	})
 	if runtime.GOOS != "linux" {
 		// Only Linux tells a member which user is calling, and without that it would serve nobody.
 		process.Env = append(process.Env, settings.Prefix+"INSECURE=true")
@@ -57,7 +59,9 @@ func (m *Member) Start() error {
 		return fmt.Errorf("starting %s: %w", m.Name, err)
 	}
 	exited := make(chan struct{})
-	m.process, m.exited, m.ended = process, exited, false
+	m.process = process
+	m.exited = exited
+	m.ended = false
 	go func() {
 		_ = process.Wait() // the outcome is in ProcessState
 		close(exited)

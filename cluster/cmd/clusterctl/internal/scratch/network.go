@@ -25,7 +25,11 @@ type Partition struct {
 const anyClient = ""
 
 func (p *Partition) separates(caller, callee string) bool {
-	return p != nil && (caller == p.Member) != (callee == p.Member) && (caller != anyClient || p.FromClients)
+	if p == nil {
+		return false
+	}
+	crosses := (caller == p.Member) != (callee == p.Member)
+	return crosses && (caller != anyClient || p.FromClients)
 }
 
 // network is a proxy in front of each member.

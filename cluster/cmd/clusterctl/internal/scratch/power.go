@@ -45,7 +45,12 @@ func (m *Member) LosePower(id client.RecordingID, acknowledged client.Position) 
 			return dropped, err
 		}
 		dropped.Bytes += int64(len(tail))
-		for b, rest, err := batch.Next(tail); err == nil && b.Header().End() <= acknowledged; b, rest, err = batch.Next(rest) {
+		for rest := tail; ; {
+			b, after, err := batch.Next(rest)
+			if err != nil || b.Header().End() > acknowledged {
+				break
+			}
+			rest = after
 			dropped.AcknowledgedBytes += int64(len(b))
 			dropped.AcknowledgedMessages += int(b.Header().End() - b.Header().First)
 		}

@@ -34,7 +34,8 @@ func readFile(path string, table []setting) error {
 		var parts []string
 		var last unstable.Range
 		for key := expression.Key(); key.Next(); {
-			parts, last = append(parts, string(key.Node().Data)), key.Node().Raw
+			parts = append(parts, string(key.Node().Data))
+			last = key.Node().Raw
 		}
 		if err := assign(table, strings.Join(parts, "."), expression, seen); err != nil {
 			return fmt.Errorf("%s, line %d: %w", path, parser.Shape(last).Start.Line, err)
@@ -47,7 +48,9 @@ func assign(table []setting, key string, expression *unstable.Node, seen map[str
 	if expression.Kind != unstable.KeyValue {
 		return fmt.Errorf("unknown section %q; the settings stand at the top, in no section", key)
 	}
-	at := slices.IndexFunc(table, func(s setting) bool { return strings.EqualFold(key, s.key) || strings.EqualFold(key, s.flag()) })
+	at := slices.IndexFunc(table, func(s setting) bool {
+		return strings.EqualFold(key, s.key) || strings.EqualFold(key, s.flag())
+	})
 	if at < 0 {
 		return fmt.Errorf("unknown key %q; \"clusterctl serve --help\" lists the settings", key)
 	}

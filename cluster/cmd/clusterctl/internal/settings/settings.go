@@ -45,41 +45,94 @@ func (s *Settings) table() []setting {
 		{"name", text("NAME", &s.Name), "this member's name; a single node is n1 unless named"},
 		{"data", text("DIR", &s.DataDir), "data directory, made if it is missing"},
 		{"listen", address(&s.Listen), "the one port, for clients and members"},
-		{"advertise", address(&s.Advertise), "where others reach this member, if not at its entry in peers or at listen"},
+		{
+			"advertise",
+			address(&s.Advertise),
+			"where others reach this member, if not at its entry in peers or at listen",
+		},
 		{"socket", text("PATH", &s.Socket), "a Unix socket that serves the same as listen"},
-		{"run_dir", text("DIR", &s.RunDir), "holds the mark file, if not a folder under /dev/shm; must be private, and outlive the process but not a power loss"},
+		{
+			"run_dir",
+			text("DIR", &s.RunDir),
+			"holds the mark file, if not a folder under /dev/shm; " +
+				"must be private, and outlive the process but not a power loss",
+		},
 		{"peers", list("NAME=ADDR,...", &s.Peers, parsePeer, formatPeer), "the founding members, this one included"},
 		{"join", list("ADDR,...", &s.Join, parseAddress, verbatim), "members of a running cluster to join"},
 		{"replace", text("NAME", &s.Replace), "with join, the member whose seat to take"},
-		{"tls_cert", text("FILE", &s.TLSCert), "this member's certificate; with it, the port speaks TLS and every caller needs a credential"},
+		{
+			"tls_cert",
+			text("FILE", &s.TLSCert),
+			"this member's certificate; with it, the port speaks TLS and every caller needs a credential",
+		},
 		{"tls_key", text("FILE", &s.TLSKey), "the key of tls_cert"},
 		{"tls_ca", text("FILE", &s.TLSCA), "the CAs whose members and clients are trusted"},
 		{"tokens", text("FILE", &s.Tokens), "clients' tokens, as NAME ROLE SECRET on each line"},
-		{"insecure", toggle(&s.Insecure), "without credentials, serve anyone: other users of the host, and other hosts"},
+		{
+			"insecure",
+			toggle(&s.Insecure),
+			"without credentials, serve anyone: other users of the host, and other hosts",
+		},
 		{"source_tls_ca", text("FILE", &s.SourceTLSCA), "the CAs of the clusters that this one replicates from"},
 		{"source_tls_cert", text("FILE", &s.SourceTLSCert), "a certificate to show to those clusters"},
 		{"source_tls_key", text("FILE", &s.SourceTLSKey), "the key of source_tls_cert"},
 		{"source_token_file", text("FILE", &s.SourceTokenFile), "holds a token to show to those clusters"},
-		{"on_possible_loss", oneOf("POLICY", &s.OnPossibleLoss, cluster.BlockOnLoss, cluster.ContinueOnLoss), "block or continue, when acknowledged messages may have been lost"},
-		{"max_format", oneOf("N", &s.MaxFormat, catalog.Format1, catalog.Format2), "hold the cluster's format at this version, so that an earlier release can still run it"},
-		{"replication_lease", timeout(&s.ReplicationLease), "how long a replication from this cluster may be away before retention stops waiting for it"},
-		{"idle_when_removed", toggle(&s.IdleWhenRemoved), "when removed, or found to be a copy, close everything and wait for a signal instead of exiting"},
+		{
+			"on_possible_loss",
+			oneOf("POLICY", &s.OnPossibleLoss, cluster.BlockOnLoss, cluster.ContinueOnLoss),
+			"block or continue, when acknowledged messages may have been lost",
+		},
+		{
+			"max_format",
+			oneOf("N", &s.MaxFormat, catalog.Format1, catalog.Format2),
+			"hold the cluster's format at this version, so that an earlier release can still run it",
+		},
+		{
+			"replication_lease",
+			timeout(&s.ReplicationLease),
+			"how long a replication from this cluster may be away before retention stops waiting for it",
+		},
+		{
+			"idle_when_removed",
+			toggle(&s.IdleWhenRemoved),
+			"when removed, or found to be a copy, close everything and wait for a signal instead of exiting",
+		},
 		{"election_timeout", timeout(&s.ElectionTimeout), "how long a leader may be silent"},
 		{"disk_timeout", timeout(&s.DiskTimeout), "how long a leader's write may hang before it gives way"},
 		{"snapshot_every", count(&s.SnapshotEvery), "catalog changes between Raft snapshots"},
-		{"segment_size", Size(&s.SegmentSize, catalog.MinSegmentSize, catalog.MaxSegmentSize), "segment size of recordings that name none, 64KiB to 1GiB"},
+		{
+			"segment_size",
+			Size(&s.SegmentSize, catalog.MinSegmentSize, catalog.MaxSegmentSize),
+			"segment size of recordings that name none, 64KiB to 1GiB",
+		},
 		{"max_message_size", Size(&s.MaxMessageSize, 1, batch.MaxMessageSize), "largest message, up to 64MiB"},
 		{"max_recordings", count(&s.MaxRecordings), "most active recordings"},
 		{"max_replays", count(&s.MaxReplays), "most replays that this member serves to clients at once"},
 		{"max_channel_size", Size(&s.MaxChannelSize, 1, MaxSize), "longest channel name"},
 		{"max_request_size", Size(&s.MaxRequestSize, 1, MaxSize), "largest control request"},
-		{"max_connections", count(&s.MaxConnections), "most streams of clients on this member, and apart from them most running requests"},
+		{
+			"max_connections",
+			count(&s.MaxConnections),
+			"most streams of clients on this member, and apart from them most running requests",
+		},
 		{"max_host_connections", count(&s.MaxHostConnections), "the same for one host"},
-		{"max_receive_memory", Size(&s.MaxReceiveMemory, 1, MaxSize), "memory for large batches and requests as they arrive; one host gets half"},
+		{
+			"max_receive_memory",
+			Size(&s.MaxReceiveMemory, 1, MaxSize),
+			"memory for large batches and requests as they arrive; one host gets half",
+		},
 		{"disk_reserve", Size(&s.DiskReserve, 0, MaxSize), "free space below which appends are refused"},
-		{"catch_up_rate", Size(&s.CatchUpRate, 0, MaxSize), "bytes a second that this member replays from peers; 0 is no limit"},
+		{
+			"catch_up_rate",
+			Size(&s.CatchUpRate, 0, MaxSize),
+			"bytes a second that this member replays from peers; 0 is no limit",
+		},
 		{"scrub_rate", Size(&s.ScrubRate, 0, MaxSize), "bytes a second reread in search of damage; 0 is off"},
-		{"log_level", oneOf("LEVEL", &s.LogLevel, zerolog.DebugLevel, zerolog.InfoLevel, zerolog.WarnLevel, zerolog.ErrorLevel), "debug, info, warn or error"},
+		{
+			"log_level",
+			oneOf("LEVEL", &s.LogLevel, zerolog.DebugLevel, zerolog.InfoLevel, zerolog.WarnLevel, zerolog.ErrorLevel),
+			"debug, info, warn or error",
+		},
 	}
 }
 
@@ -114,9 +167,11 @@ func (s *Settings) Load() error {
 		}
 	}
 	for i, entry := range s.table() {
-		source, written := entry.variable(), os.Getenv(entry.variable())
+		source := entry.variable()
+		written := os.Getenv(entry.variable())
 		if s.flags.Changed(entry.flag()) {
-			source, written = "--"+entry.flag(), entry.value.String()
+			source = "--" + entry.flag()
+			written = entry.value.String()
 		} else if written == "" {
 			continue
 		}
@@ -124,7 +179,9 @@ func (s *Settings) Load() error {
 			return fmt.Errorf("%s is %q: %w", source, written, err)
 		}
 	}
-	s.Config, s.LogLevel, s.IdleWhenRemoved = loaded.Config, loaded.LogLevel, loaded.IdleWhenRemoved
+	s.Config = loaded.Config
+	s.LogLevel = loaded.LogLevel
+	s.IdleWhenRemoved = loaded.IdleWhenRemoved
 	if s.Name == "" && len(s.Peers)+len(s.Join) == 0 {
 		s.Name = "n1"
 	}

@@ -99,7 +99,8 @@ func oneOf[T comparable](kind string, target *T, choices ...T) pflag.Value {
 	return value[T]{kind, target, func(written string) (none T, err error) {
 		var names []string
 		for _, choice := range choices {
-			if names = append(names, name(choice)); strings.EqualFold(strings.TrimSpace(written), name(choice)) {
+			names = append(names, name(choice))
+			if strings.EqualFold(strings.TrimSpace(written), name(choice)) {
 				return choice, nil
 			}
 		}

@@ -57,14 +57,18 @@ type Checker struct {
 
 // NewChecker returns a checker that has seen no copy.
 func NewChecker(history History) *Checker {
-	return &Checker{history, flaws{map[int]bool{}, map[int]bool{}, map[int]bool{}, map[int]bool{}, map[client.Position]bool{}}}
+	return &Checker{
+		history, flaws{map[int]bool{}, map[int]bool{}, map[int]bool{}, map[int]bool{}, map[client.Position]bool{}},
+	}
 }
 
 // Total counts the defects of all copies so far. One that several members share counts once.
 func (c *Checker) Total() Defects { return c.flaws.count() }
 
 // ReadBack checks a member's own files. It fails unless they are read to the end and have no defect.
-func (c *Checker) ReadBack(ctx context.Context, from *client.Client, id client.RecordingID, member string) (Copy, error) {
+func (c *Checker) ReadBack(
+	ctx context.Context, from *client.Client, id client.RecordingID, member string,
+) (Copy, error) {
 	return c.check(member, func(yield func(client.Message, error) bool) {
 		reader, err := from.Replay(ctx, id, client.ReplayOptions{Member: member})
 		if err != nil {
@@ -80,11 +84,14 @@ func (c *Checker) check(member string, messages iter.Seq2[client.Message, error]
 	found := Copy{Member: member}
 	var first string
 	note := func(count *int, format string, args ...any) {
-		if *count++; first == "" {
+		*count++
+		if first == "" {
 			first = fmt.Sprintf(format, args...)
 		}
 	}
-	acknowledged, copies, highest := c.history.Acknowledged, make([]int, c.history.Sent), -1
+	acknowledged := c.history.Acknowledged
+	copies := make([]int, c.history.Sent)
+	highest := -1
 	for message, err := range messages {
 		if err != nil {
 			return found, fmt.Errorf("could not read back %s's files: %w", member, err)
@@ -96,7 +103,8 @@ func (c *Checker) check(member string, messages iter.Seq2[client.Message, error]
 			note(&found.Altered, "position %d holds %.80q, which was never sent", message.Position, message.Data)
 			continue
 		}
-		if copies[number]++; copies[number] == 2 {
+		copies[number]++
+		if copies[number] == 2 {
 			c.flaws.duplicated[number] = true
 			note(&found.Duplicated, "order %d is stored again at position %d", number, message.Position)
 		}
@@ -105,7 +113,8 @@ func (c *Checker) check(member string, messages iter.Seq2[client.Message, error]
 		}
 		if number < len(acknowledged) && acknowledged[number] != message.Position {
 			c.flaws.moved[number] = true
-			note(&found.Moved, "order %d was acknowledged at position %d, but is at %d", number, acknowledged[number], message.Position)
+			note(&found.Moved, "order %d was acknowledged at position %d, but is at %d",
+				number, acknowledged[number], message.Position)
 		}
 		if number < highest {
 			c.flaws.reordered[number] = true
@@ -128,7 +137,8 @@ func (c *Checker) check(member string, messages iter.Seq2[client.Message, error]
 func (c *Checker) recognize(data []byte) (number int, intact bool) {
 	digits, _, _ := bytes.Cut(data, []byte(","))
 	number, err := strconv.Atoi(string(digits))
-	return number, err == nil && number >= 0 && number < c.history.Sent && bytes.Equal(data, appendOrder(nil, number))
+	wasSent := err == nil && 0 <= number && number < c.history.Sent
+	return number, wasSent && bytes.Equal(data, appendOrder(nil, number))
 }
 
 func (d Defects) describe() string {

@@ -19,7 +19,8 @@ func appendOrder(line []byte, number int) []byte {
 	if number > 0 && random.IntN(4) == 0 {
 		return fmt.Appendf(line, "%d,cancel,%d", number, random.IntN(number))
 	}
-	side, cents := []string{"buy", "sell"}[random.IntN(2)], 9_900+random.IntN(200)
+	side := []string{"buy", "sell"}[random.IntN(2)]
+	cents := 9_900 + random.IntN(200)
 	return fmt.Appendf(line, "%d,limit,%s,%d,%d.%02d", number, side, 1+random.IntN(500), cents/100, cents%100)
 }
 
@@ -38,7 +39,8 @@ type Probe struct {
 // Start publishes a burst of orders every millisecond, until Finish or the end of ctx.
 func Start(ctx context.Context, c *client.Client, id client.RecordingID, burst int) (p *Probe, err error) {
 	p = &Probe{stop: make(chan struct{}), exited: make(chan struct{})}
-	if p.publisher, err = c.Publisher(ctx, id, client.PublisherOptions{OnAck: p.onAck}); err != nil {
+	p.publisher, err = c.Publisher(ctx, id, client.PublisherOptions{OnAck: p.onAck})
+	if err != nil {
 		return nil, err
 	}
 	go func() {
@@ -91,7 +93,8 @@ func (p *Probe) onAck(first client.Position, count int) {
 func (p *Probe) Acknowledged() (count int, end client.Position) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if count = len(p.acknowledged); count > 0 {
+	count = len(p.acknowledged)
+	if count > 0 {
 		end = p.acknowledged[count-1] + 1
 	}
 	return count, end
@@ -131,7 +134,8 @@ func (p *Probe) TakePause() (pause time.Duration) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if !p.lastAck.IsZero() {
-		pause, p.longestPause = max(p.longestPause, time.Since(p.lastAck)), 0
+		pause = max(p.longestPause, time.Since(p.lastAck))
+		p.longestPause = 0
 	}
 	return pause
 }
