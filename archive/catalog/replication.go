@@ -105,11 +105,11 @@ func (c *Catalog) replicate(r *Recording, source Source) error {
 		next.Spans = was.Spans
 		if r.Replicating() {
 			// Whoever waits for the earlier terms must still get what they asked for.
-			next.Until = max(next.Until,
-				was.Until)
+			next.Until = max(next.Until, was.Until)
 			next.Follow = next.Follow || was.Follow
 			next.ThroughStops = next.ThroughStops || was.ThroughStops
-			next.WasLive, r.Replication = was.WasLive, next
+			next.WasLive = was.WasLive
+			r.Replication = next
 			return nil
 		}
 	}

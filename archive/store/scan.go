@@ -61,7 +61,7 @@ func (s *scanner) next(recording *catalog.Recording, size int64) (batch.Batch, b
 	if !owned || h.First != s.position || h.StartsSegment != (s.offset == 0) {
 		return nil, 0, batch.ErrDamaged
 	}
-	s.offset = s.offset + int64(len(b))
+	s.offset += int64(len(b))
 	s.position = end
 	s.ahead = rest
 	return b, end, nil

@@ -32,12 +32,15 @@ func (c *Client) AppendAt(ctx context.Context, id RecordingID, at Position, mess
 	case winner == fmt.Sprintf("%016x", uint64(publisher.open.Producer)):
 		return nil
 	default:
-		return fault.New(fault.Conflict, "another producer got position %d of recording %d; read what is new and try again", at, id).At(end)
+		return fault.New(fault.Conflict,
+			"another producer got position %d of recording %d; read what is new and try again", at, id).At(end)
 	}
 }
 
 // producerAt waits for a position to commit, and returns who wrote it and where the recording ends.
-func (c *Client) producerAt(ctx context.Context, id RecordingID, at Position) (producer string, end Position, err error) {
+func (c *Client) producerAt(
+	ctx context.Context, id RecordingID, at Position,
+) (producer string, end Position, err error) {
 	ctx, cancel := context.WithTimeout(ctx, settleLimit)
 	defer cancel()
 	reader, err := c.Replay(ctx, id, ReplayOptions{From: &Cursor{Position: at}, Follow: true})

@@ -41,31 +41,54 @@ func post[Out, In any](ctx context.Context, c *Client, path string, in In) (out 
 	var last error
 	var lastTerm, uncertainTerm raftstate.Term
 	err = c.withLeader(ctx, c.timeout, func(ctx context.Context, to leader) (err error) {
-		out, err = call[Out](ctx, c, to, http.MethodPost, fmt.Sprintf("%s?%s=%d", path, api.TermParameter, to.term), in)
-		refusal, answered := errors.AsType[*Error](err)
-		if answered && refusal.Code == fault.OutcomeUnknown || !answered && !errors.Is(err, syscall.ECONNREFUSED) && !untrusted(err) {
-			uncertain, uncertainTerm = true, to.term
+		inTerm := fmt.Sprintf("%s?%s=%d", path, api.TermParameter, to.term)
+		out, err = call[Out](ctx, c, to, http.MethodPost, inTerm, in)
+		if mayHaveTakenEffect(err) {
+			uncertain = true
+			uncertainTerm = to.term
 		}
-		last, lastTerm = err, to.term
+		last = err
+		lastTerm = to.term
 		return err
 	})
-	// A later leader's refusal settles it: that leader would have known the request's id, and
-	// takes no try of an earlier term. A refusal of credentials or of a connection does not, since it
-	// comes before the request is read.
-	unread := untrusted(last) || errors.Is(last, fault.Unauthorized) || errors.Is(last, fault.Forbidden) || errors.Is(last, fault.Limit)
-	if err != nil && uncertain && (transient(last) || unread || lastTerm <= uncertainTerm) {
+	if err == nil || !uncertain {
+		return out, err
+	}
+	// A later leader's refusal settles an earlier try. That leader would have known the request's id if
+	// the try had taken effect, and accepts nothing that was sent in an earlier term.
+	settled := lastTerm > uncertainTerm && !transient(last) && !refusedUnread(last)
+	if !settled {
 		return out, outcomeUnknown(err)
 	}
 	return out, err
 }
 
+// mayHaveTakenEffect reports whether a try that ended so may have changed something.
+func mayHaveTakenEffect(err error) bool {
+	if refusal, answered := errors.AsType[*Error](err); answered {
+		return refusal.Code == fault.OutcomeUnknown
+	}
+	neverSent := errors.Is(err, syscall.ECONNREFUSED) || untrusted(err)
+	return !neverSent
+}
+
+// refusedUnread reports whether credentials or a connection were refused, which happens before the
+// request is read. That says nothing about the request.
+func refusedUnread(err error) bool {
+	badCredentials := untrusted(err) || errors.Is(err, fault.Unauthorized) || errors.Is(err, fault.Forbidden)
+	return badCredentials || errors.Is(err, fault.Limit)
+}
+
 // await puts a request to the leader that it may hold for a time. Unlike withLeader, it takes that
 // silence as no sign of trouble, so idle subscribers do not keep asking every member who leads.
-func await[Out, In any](ctx context.Context, c *Client, held time.Duration, method, path string, in In) (out Out, err error) {
+func await[Out, In any](
+	ctx context.Context, c *Client, held time.Duration, method, path string, in In,
+) (out Out, err error) {
 	if to := c.directory.current(); to.Address != "" {
 		patient, cancel := context.WithTimeout(ctx, held+roundLimit)
 		defer cancel()
-		if out, err = call[Out](patient, c, to, method, path, in); err == nil || !transient(err) {
+		out, err = call[Out](patient, c, to, method, path, in)
+		if err == nil || !transient(err) {
 			return out, err
 		}
 	}
@@ -78,7 +101,9 @@ func await[Out, In any](ctx context.Context, c *Client, held time.Duration, meth
 
 // withLeader runs attempt against the leader until it succeeds, is refused for good, or has taken
 // too long. An attempt is cancelled when another leader appears.
-func (c *Client) withLeader(ctx context.Context, timeout time.Duration, attempt func(context.Context, leader) error) error {
+func (c *Client) withLeader(
+	ctx context.Context, timeout time.Duration, attempt func(context.Context, leader) error,
+) error {
 	limited, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	to := c.directory.current()
@@ -96,7 +121,8 @@ func (c *Client) withLeader(ctx context.Context, timeout time.Duration, attempt 
 			}
 		}
 		var err error
-		if to, err = c.directory.successor(limited, to); err != nil && limited.Err() == nil {
+		to, err = c.directory.successor(limited, to)
+		if err != nil && limited.Err() == nil {
 			if !transient(err) || errors.Is(err, errStrangers) {
 				return err
 			}
@@ -117,7 +143,8 @@ func timedOut(timeout time.Duration, cause error) error {
 	if errors.Is(cause, fault.Blocked) {
 		code = fault.Blocked
 	}
-	return fault.New(code, "no progress for %v: %v; \"clusterctl status\" shows the cluster's state", timeout.Round(time.Millisecond), cause)
+	return fault.New(code, "no progress for %v: %v; \"clusterctl status\" shows the cluster's state",
+		timeout.Round(time.Millisecond), cause)
 }
 
 func untrusted(err error) bool {

@@ -58,11 +58,8 @@ func New(addresses []string, options Options) (*Client, error) {
 		return nil, fault.New(fault.Invalid, "no member's address was given; name at least one, as HOST:PORT")
 	}
 	for _, address := range addresses {
-		if strings.Contains(address, "@") && !isSocket(address) {
-			return nil, fault.New(fault.Invalid, "an address holds no name or password; write it as HOST:PORT, and give a token separately")
-		}
-		if _, port, err := net.SplitHostPort(address); (err != nil || port == "" || strings.Contains(address, "/")) && !isSocket(address) {
-			return nil, fault.New(fault.Invalid, "%q is not a member's address; write it as HOST:PORT", address)
+		if err := checkAddress(address); err != nil {
+			return nil, err
 		}
 	}
 	if options.Timeout <= 0 {
@@ -72,7 +69,22 @@ func New(addresses []string, options Options) (*Client, error) {
 	if strings.ContainsFunc(dialer.Token, func(r rune) bool { return r <= ' ' || r > '~' }) {
 		return nil, fault.New(fault.Invalid, "a token is one word of ASCII characters; give only the secret")
 	}
-	return &Client{options.Timeout, dialer, newDirectory(dialer, addresses)}, nil
+	return &Client{timeout: options.Timeout, dialer: dialer, directory: newDirectory(dialer, addresses)}, nil
+}
+
+func checkAddress(address string) error {
+	if isSocket(address) {
+		return nil
+	}
+	if strings.Contains(address, "@") {
+		return fault.New(fault.Invalid,
+			"an address holds no name or password; write it as HOST:PORT, and give a token separately")
+	}
+	_, port, err := net.SplitHostPort(address)
+	if err != nil || port == "" || strings.Contains(address, "/") {
+		return fault.New(fault.Invalid, "%q is not a member's address; write it as HOST:PORT", address)
+	}
+	return nil
 }
 
 func isSocket(address string) bool { return strings.HasPrefix(address, "unix:") }
@@ -88,5 +100,8 @@ func (c *Client) leaderCanResolve(ctx context.Context, id RecordingID) bool {
 	ctx, cancel := context.WithTimeout(ctx, time.Second/2)
 	defer cancel()
 	recording, err := c.Describe(ctx, id)
-	return err == nil && recording.State != RecordingBlocked || errors.Is(err, ErrNotFound)
+	if err != nil {
+		return errors.Is(err, ErrNotFound)
+	}
+	return recording.State != RecordingBlocked
 }

@@ -138,8 +138,13 @@ func (d *directory) all() []transport.Target {
 	for i, member := range d.members {
 		targets[i] = d.target(member.ID)
 	}
-	rank := func(t transport.Target) uint { return uint(slices.Index(d.seeds, t.Address)) }
-	slices.SortStableFunc(targets, func(a, b transport.Target) int { return int(min(rank(a), 1<<16)) - int(min(rank(b), 1<<16)) })
+	rank := func(t transport.Target) int {
+		if at := slices.Index(d.seeds, t.Address); at >= 0 {
+			return at
+		}
+		return len(d.seeds)
+	}
+	slices.SortStableFunc(targets, func(a, b transport.Target) int { return rank(a) - rank(b) })
 	return targets
 }
 
@@ -162,7 +167,8 @@ func (d *directory) learn(address string, hello api.Hello, err error) {
 		d.reached[hello.Member] = address
 	}
 	if hello.Leader != "" {
-		// Terms go back only when the cluster does, as to a backup. The known leader is then history.
+		// A member's term goes back only when the whole cluster does, as to a backup. The leader that
+		// is known then belongs to the lost history, however high its term.
 		if hello.Term < d.terms[hello.Member] {
 			d.leader = leader{}
 			clear(d.terms)

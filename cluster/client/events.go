@@ -34,7 +34,13 @@ func (c *Client) Events(ctx context.Context, options EventOptions) (*Events, err
 	if err != nil {
 		return nil, err
 	}
-	e := &Events{client: c, interval: options.Progress, last: now.Last, ends: map[RecordingID]Position{}, due: time.Now().Add(options.Progress)}
+	e := &Events{
+		client:   c,
+		interval: options.Progress,
+		last:     now.Last,
+		ends:     map[RecordingID]Position{},
+		due:      time.Now().Add(options.Progress),
+	}
 	for _, progress := range now.Progress {
 		e.ends[progress.Recording] = progress.Position
 	}
@@ -78,13 +84,15 @@ func (e *Events) fetch(ctx context.Context) error {
 		default:
 		}
 	}
-	if !progress || len(found.Events) > 0 && time.Now().Before(e.due) {
+	cutShort := len(found.Events) > 0 && time.Now().Before(e.due) // an event came before progress was due
+	if !progress || cutShort {
 		return nil
 	}
 	e.due = time.Now().Add(e.interval)
 	for _, event := range found.Progress {
 		if event.Position > e.ends[event.Recording] {
-			e.queue, e.ends[event.Recording] = append(e.queue, event), event.Position
+			e.queue = append(e.queue, event)
+			e.ends[event.Recording] = event.Position
 		}
 	}
 	return nil

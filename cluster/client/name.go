@@ -32,7 +32,8 @@ func (n Name) ID() (RecordingID, error) {
 	case n.ByID && n.ByName:
 		return 0, fault.New(fault.Invalid, "a recording is named either by id or by name; ask for one of the two")
 	case n.ByID && !isNumber:
-		return 0, fault.New(fault.Invalid, "%.64q is not a recording's id; use the number from the list of recordings", n.Text)
+		return 0, fault.New(fault.Invalid, "%.64q is not a recording's id; use the number from the list of recordings",
+			n.Text)
 	case n.ByName || !isNumber:
 		return 0, checkText("channel", n.Text)
 	}

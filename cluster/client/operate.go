@@ -50,7 +50,8 @@ func (c *Client) change(ctx context.Context, path string, request api.Named) err
 	for progress := time.Now(); ; {
 		status, err := c.Status(ctx)
 		present := slices.ContainsFunc(status.Members, func(m Member) bool { return m.ID == leaving.ID })
-		if err == nil && !present && !status.Changing && status.Health != Unavailable {
+		settled := !status.Changing && status.Health != Unavailable
+		if err == nil && !present && settled {
 			return nil
 		}
 		if lag := totalLag(status); lag < lastLag {
@@ -58,7 +59,8 @@ func (c *Client) change(ctx context.Context, path string, request api.Named) err
 		}
 		lastLag = totalLag(status)
 		if time.Since(progress) > c.timeout {
-			return outcomeUnknown(timedOut(c.timeout, errors.New("the change is still under way: "+strings.Join(status.Problems, "; "))))
+			return outcomeUnknown(timedOut(c.timeout,
+				errors.New("the change is still under way: "+strings.Join(status.Problems, "; "))))
 		}
 		select {
 		case <-ctx.Done():

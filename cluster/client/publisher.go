@@ -111,11 +111,14 @@ func (c *Client) Publisher(ctx context.Context, id RecordingID, options Publishe
 		if err := checkText("producer", options.Name); err != nil {
 			return nil, err
 		}
-		claimed, err := post[api.Claimed](ctx, c, api.For(api.ClaimPath, id), api.Claim{Once: api.NewOnce(), Name: options.Name})
+		claim := api.Claim{Once: api.NewOnce(), Name: options.Name}
+		claimed, err := post[api.Claimed](ctx, c, api.For(api.ClaimPath, id), claim)
 		if err != nil {
 			return nil, err
 		}
-		p.open.Producer, p.open.Generation, p.next = claimed.Producer, claimed.Generation, claimed.Next
+		p.open.Producer = claimed.Producer
+		p.open.Generation = claimed.Generation
+		p.next = claimed.Next
 		p.open.Acked = claimed.AsOf // Next counts as an acknowledgement of all before it
 	}
 	conn, to, err := p.connect(ctx, c.timeout)
@@ -159,7 +162,8 @@ func (p *Publisher) PublishAsync(ctx context.Context, message []byte) (Receipt, 
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if len(message) > p.limits.MaxMessageSize {
-		return Receipt{}, fault.New(fault.TooLarge, "a message of %d bytes is over the limit of %d; split it or raise max_message_size",
+		return Receipt{}, fault.New(fault.TooLarge,
+			"a message of %d bytes is over the limit of %d; split it or raise max_message_size",
 			len(message), p.limits.MaxMessageSize)
 	}
 	for p.building == nil || !p.builder.Fits(message, p.limits.BatchSize) {
@@ -183,8 +187,14 @@ func (p *Publisher) PublishAsync(ctx context.Context, message []byte) (Receipt, 
 	return receipt, nil
 }
 
+// windowIsFull reports whether the publisher keeps as much for resending as it may. The caller holds mu.
+func (p *Publisher) windowIsFull() bool {
+	return len(p.queue) >= wire.Window-1 || p.queued >= windowBytes
+}
+
+// awaitRoom waits until another batch may begin. The caller holds mu, which is released meanwhile.
 func (p *Publisher) awaitRoom(ctx context.Context) error {
-	for p.err == nil && ctx.Err() == nil && (len(p.queue) >= wire.Window-1 || p.queued >= windowBytes) {
+	for p.err == nil && ctx.Err() == nil && p.windowIsFull() {
 		oldest := p.queue[0].done
 		p.mu.Unlock()
 		select {
@@ -199,6 +209,7 @@ func (p *Publisher) awaitRoom(ctx context.Context) error {
 	return context.Cause(ctx)
 }
 
+// begin starts an empty batch. The caller holds mu.
 func (p *Publisher) begin() {
 	var buffer []byte
 	if last := len(p.spare) - 1; last >= 0 {
@@ -214,26 +225,36 @@ func (p *Publisher) begin() {
 	p.building = &flight{sequence: p.next, done: make(chan struct{})}
 }
 
+// seal finishes the batch that is being built, and queues it. The caller holds mu.
 func (p *Publisher) seal() {
 	f := p.building
-	f.count, f.data = p.builder.Count(), p.builder.Finish(p.open.Producer, f.sequence)
+	f.count = p.builder.Count()
+	f.data = p.builder.Finish(p.open.Producer, f.sequence)
 	if p.open.Exact {
 		h := f.data.Header()
-		h.First, p.expected = p.expected, p.expected+Position(f.count)
+		h.First = p.expected
+		p.expected += Position(f.count)
 		f.data.Stamp(h)
 	}
 	if len(p.queue) == 0 {
 		p.waiting = time.Now()
 	}
-	p.building, p.queue, p.queued = nil, append(p.queue, f), p.queued+len(f.data)
+	p.building = nil
+	p.queue = append(p.queue, f)
+	p.queued += len(f.data)
 }
 
 // pump sends what may go now. If the socket is full it leaves the rest to the next acknowledgement.
+// The caller holds mu.
 func (p *Publisher) pump() {
 	if p.building != nil && len(p.queue) < eagerBatches {
 		p.seal()
 	}
-	for p.conn != nil && p.sent < len(p.queue) && (p.sent == 0 || p.conn.Backlog() < p.limits.BatchSize/2) {
+	for p.conn != nil && p.sent < len(p.queue) {
+		// The first batch always goes, or no acknowledgement would come to send the rest.
+		if p.sent > 0 && p.conn.Backlog() >= p.limits.BatchSize/2 {
+			return
+		}
 		_ = p.conn.Post(wire.Batch, p.queue[p.sent].data) // a failure shows on the next read
 		p.sent++
 	}

@@ -45,9 +45,14 @@ func (p *Publisher) run(ctx context.Context, conn *transport.Conn, to leader) {
 			// Resending a whole window to a leader that takes nothing must not become a busy loop.
 			_, _ = p.client.directory.successor(ctx, to)
 		}
-		for conn, to, err = p.connect(ctx, left); err != nil; conn, to, err = p.connect(ctx, left) {
-			// With nothing in flight there is nothing to be late with.
-			if left = p.timeLeft(); left <= 0 || !transient(err) || ctx.Err() != nil {
+		for {
+			conn, to, err = p.connect(ctx, left)
+			if err == nil {
+				break
+			}
+			// The time runs out only while a batch waits, so an idle publisher goes on trying.
+			left = p.timeLeft()
+			if left <= 0 || !transient(err) || ctx.Err() != nil {
 				p.fail(err)
 				return
 			}
@@ -70,7 +75,9 @@ func (p *Publisher) connect(ctx context.Context, timeout time.Duration) (conn *t
 	if p.open.Acked.Span == 0 && p.open.ResendBelow == 0 {
 		p.open.Acked.Position = opened.Commit
 	}
-	p.conn, p.limits, p.open.Tag = conn, opened, opened.Tag
+	p.conn = conn
+	p.limits = opened
+	p.open.Tag = opened.Tag
 	p.pump()
 	return conn, to, nil
 }
@@ -104,6 +111,7 @@ func (p *Publisher) stalled() time.Duration {
 	return time.Since(p.waiting)
 }
 
+// patience is how long the present connection may be silent: see redialAfter.
 func (p *Publisher) patience() time.Duration {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -130,13 +138,15 @@ func (p *Publisher) receive(ctx context.Context, conn *transport.Conn, to leader
 		case err == nil:
 			err = wire.Unexpected(t)
 		case errors.Is(err, os.ErrDeadlineExceeded):
-			// The deadline is a clock tick, so that the busy path never has to move it.
+			// The deadline only wakes this loop now and then to look for a stall. Moving it at each
+			// acknowledgement would slow a busy publisher.
 			err = conn.SetReadDeadline(time.Now().Add(silence / 2))
 			switch stalled := p.stalled(); {
 			case stalled >= p.client.timeout || min(stalled, time.Since(connected)) >= p.patience():
 				err = errSilent
 			case stalled > 0 && !watching:
-				unwatch, watching = p.closeIfReplaced(ctx, conn, to), true
+				unwatch = p.closeIfReplaced(ctx, conn, to)
+				watching = true
 			}
 			if err == nil {
 				continue
@@ -169,7 +179,8 @@ func (p *Publisher) acknowledge(payload []byte) error {
 	p.mu.Lock()
 	covered, count := 0, 0
 	for covered < p.sent && count < ack.Count {
-		covered, count = covered+1, count+p.queue[covered].count
+		count += p.queue[covered].count
+		covered++
 	}
 	if covered == 0 || count != ack.Count || p.queue[0].sequence != ack.Sequence {
 		p.mu.Unlock()
@@ -187,11 +198,14 @@ func (p *Publisher) acknowledge(payload []byte) error {
 		if cap(f.data) <= 2*wire.BatchSize {
 			p.spare = append(p.spare, f.data)
 		}
-		f.position, f.data = ack.Position+Position(f.sequence-ack.Sequence), nil
+		f.position = ack.Position + Position(f.sequence-ack.Sequence)
+		f.data = nil
 		close(f.done)
 	}
-	p.queue, p.sent = slices.Delete(p.queue, 0, covered), p.sent-covered
-	p.open.Acked, p.waiting = Cursor{Position: ack.End(), Span: ack.Span}, time.Now()
+	p.queue = slices.Delete(p.queue, 0, covered)
+	p.sent -= covered
+	p.open.Acked = Cursor{Position: ack.End(), Span: ack.Span}
+	p.waiting = time.Now()
 	p.pump()
 	return nil
 }
@@ -204,7 +218,8 @@ func (p *Publisher) fail(cause error) {
 		p.seal()
 	}
 	for _, f := range p.queue {
-		if f.err = cause; f.sequence < p.open.ResendBelow {
+		f.err = cause
+		if f.sequence < p.open.ResendBelow {
 			f.err = outcomeUnknown(cause)
 		}
 		if p.firstFailure == nil {
@@ -215,7 +230,9 @@ func (p *Publisher) fail(cause error) {
 	if p.firstFailure == nil && errors.Is(cause, fault.Lost) {
 		p.firstFailure = cause // acknowledged messages are gone, which Flush must not hide
 	}
-	p.queue, p.spare, p.err = nil, nil, cause
+	p.queue = nil
+	p.spare = nil
+	p.err = cause
 }
 
 // unsettled returns why not everything was acknowledged. The oldest failed batch speaks for all,

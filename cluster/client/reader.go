@@ -79,7 +79,10 @@ func (o ReplayOptions) fill(query *api.ReplayQuery) error {
 		return fault.New(fault.Invalid, "the replay would end at %s, before it begins at %s; swap the two",
 			o.Until.Format(time.RFC3339Nano), o.Since.Format(time.RFC3339Nano))
 	}
-	query.From, query.Length, query.AllowPurged, query.Stale = o.From, o.Length, o.AllowPurged, o.Stale
+	query.From = o.From
+	query.Length = o.Length
+	query.AllowPurged = o.AllowPurged
+	query.Stale = o.Stale
 	query.Mode = api.Mode{Follow: o.Follow, ThroughStops: o.ThroughStops}
 	if !o.Since.IsZero() {
 		query.Since = new(wire.TimeOf(o.Since))
@@ -124,10 +127,12 @@ func (r *Reader) open(ctx context.Context, query api.ReplayQuery, after raftstat
 	targets, cause := r.targets(ctx, after)
 	for _, to := range targets {
 		asking, cancel := context.WithTimeout(ctx, answerLimit)
-		conn, opened, err := wire.Dial[wire.ReplayOpened](asking, r.client.dialer, to, api.ReplayPath, wire.ReplayOpen{Query: &query})
+		conn, opened, err := wire.Dial[wire.ReplayOpened](asking, r.client.dialer, to, api.ReplayPath,
+			wire.ReplayOpen{Query: &query})
 		cancel()
 		if err == nil {
-			if err = r.checkPlan(ctx, query, opened.Range, to.Member); err != nil {
+			err = r.checkPlan(ctx, query, opened.Range, to.Member)
+			if err != nil {
 				_ = conn.Close()
 			}
 		}
@@ -149,18 +154,24 @@ func (r *Reader) open(ctx context.Context, query api.ReplayQuery, after raftstat
 	return cause
 }
 
-func (r *Reader) checkPlan(ctx context.Context, query api.ReplayQuery, plan api.ReplayPlan, from catalog.MemberID) error {
+func (r *Reader) checkPlan(
+	ctx context.Context, query api.ReplayQuery, plan api.ReplayPlan, from catalog.MemberID,
+) error {
 	switch {
 	case plan.Unconfirmed && (!query.Stale || r.client.leaderCanResolve(ctx, plan.Recording)):
 		return fault.New(fault.Unavailable, "%s is cut off from the leader", from.Name())
 	case plan.Tag == 0 && query.Stream != nil:
-		return fault.New(fault.Conflict, "a member that is not upgraded yet cannot choose a recording by its stream; give the recording's id")
+		return fault.New(fault.Conflict,
+			"a member that is not upgraded yet cannot choose a recording by its stream; give the recording's id")
 	}
 	return nil
 }
 
 func (r *Reader) adopt(plan api.ReplayPlan) {
-	r.bounds, r.cursor, r.then, r.stale = plan.ReplayRange, plan.From, plan.Then, plan.Unconfirmed
+	r.bounds = plan.ReplayRange
+	r.cursor = plan.From
+	r.then = plan.Then
+	r.stale = plan.Unconfirmed
 	r.recordings = []RecordingID{plan.Recording}
 	for _, later := range plan.Then {
 		r.recordings = append(r.recordings, later.Recording)
@@ -171,7 +182,11 @@ func (r *Reader) adopt(plan api.ReplayPlan) {
 func (r *Reader) nextRecording() {
 	r.merge.Close()
 	r.bounds, r.then = r.then[0], r.then[1:]
-	r.cursor, r.piece, r.body, r.names, r.message = r.bounds.From, replay.Piece{}, nil, nil, Message{}
+	r.cursor = r.bounds.From
+	r.piece = replay.Piece{}
+	r.body = nil
+	r.names = nil
+	r.message = Message{}
 	r.merge = replay.New(replay.Config{From: r.cursor, Sources: r.sources, Timeout: r.client.timeout})
 }
 
@@ -214,30 +229,37 @@ func named(all []transport.Target, name string) ([]transport.Target, error) {
 	var names []string
 	var matches []transport.Target
 	for _, to := range all {
-		if names = append(names, to.Member.Name()); to.Member.Name() == name {
+		names = append(names, to.Member.Name())
+		if to.Member.Name() == name {
 			matches = append(matches, to)
 		}
 	}
 	if matches == nil {
-		return nil, fault.New(fault.NotFound, "there is no member %q; the members are %s", name, strings.Join(names, ", "))
+		return nil, fault.New(fault.NotFound, "there is no member %q; the members are %s",
+			name, strings.Join(names, ", "))
 	}
 	return matches, nil
 }
 
-// sources puts the member that has just failed last.
+// sources lists the members that the replay can go on from. The one that it was reading has just
+// failed, and so comes last.
 func (r *Reader) sources(ctx context.Context) ([]replay.Source, error) {
 	targets, err := r.targets(ctx, 0)
 	var fresh, failed []replay.Source
 	for _, to := range targets {
-		source := replay.Source{Name: to.Member.Name(), Open: func(ctx context.Context, from catalog.Cursor, verify bool) (replay.Feed, error) {
-			rest := r.bounds
-			rest.From = from
-			conn, _, err := wire.Dial[wire.ReplayOpened](ctx, r.client.dialer, to, api.ReplayPath, wire.ReplayOpen{Resume: &rest, Verify: verify})
-			if err != nil {
-				return nil, err
-			}
-			return wire.NewFeed(conn, r.setNames), nil
-		}}
+		source := replay.Source{
+			Name: to.Member.Name(),
+			Open: func(ctx context.Context, from catalog.Cursor, verify bool) (replay.Feed, error) {
+				rest := r.bounds
+				rest.From = from
+				conn, _, err := wire.Dial[wire.ReplayOpened](ctx, r.client.dialer, to, api.ReplayPath,
+					wire.ReplayOpen{Resume: &rest, Verify: verify})
+				if err != nil {
+					return nil, err
+				}
+				return wire.NewFeed(conn, r.setNames), nil
+			},
+		}
 		if source.Name == r.merge.Source() {
 			failed = append(failed, source)
 		} else {
@@ -302,16 +324,20 @@ func (r *Reader) fetch(ctx context.Context) error {
 
 func (r *Reader) beginBatch() error {
 	if len(r.piece.Data) == 0 {
-		return fault.New(fault.Damaged, "the batch before position %d holds fewer messages than it counts", r.piece.End).At(r.cursor.Position)
+		return fault.New(fault.Damaged, "the batch before position %d holds fewer messages than it counts",
+			r.piece.End).At(r.cursor.Position)
 	}
 	h := batch.Batch(r.piece.Data).Header()
-	r.body, r.piece.Data = batch.Batch(r.piece.Data[:h.Size]).Body(), r.piece.Data[h.Size:]
+	r.body = batch.Batch(r.piece.Data[:h.Size]).Body()
+	r.piece.Data = r.piece.Data[h.Size:]
 	if r.bounds.Pending != (api.Pending{}) {
 		r.applyPending(h)
 	}
 	r.message.Position, r.message.Sequence, r.message.Time = h.First, h.Sequence, h.Time.Std()
 	if h.Producer != r.producer || r.message.Producer == "" {
-		if r.producer, r.message.Producer = h.Producer, r.names[h.Producer]; r.message.Producer == "" {
+		r.producer = h.Producer
+		r.message.Producer = r.names[h.Producer]
+		if r.message.Producer == "" {
 			r.message.Producer = fmt.Sprintf("%016x", uint64(h.Producer))
 		}
 	}
@@ -336,7 +362,8 @@ func (r *Reader) Messages(ctx context.Context) iter.Seq2[Message, error] {
 	}
 }
 
-// Buffered reports whether Next has a message at hand. When it has not is the moment to flush output.
+// Buffered reports whether Next has a message at hand. A program that buffers its output should flush
+// it when this is false, since Next may then wait.
 func (r *Reader) Buffered() bool { return r.cursor.Position < r.piece.End }
 
 // Cursor is where a later reader would carry on.
@@ -352,7 +379,7 @@ func (r *Reader) Recordings() []RecordingID { return r.recordings }
 // Stale reports whether the range is one member's word, as ReplayOptions.Stale allows.
 func (r *Reader) Stale() bool { return r.stale }
 
-// End is where the range ends. It is catalog.Unbounded when following without a length.
+// End is where the range ends. It is Unbounded when following without a length.
 func (r *Reader) End() Position { return r.bounds.Until }
 
 // State says whether the reader is replaying history or has merged into the live stream.

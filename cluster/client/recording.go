@@ -90,14 +90,16 @@ func (c *Client) List(ctx context.Context, filter Filter) ([]Recording, error) {
 	const pageSize = 1000
 	all := []Recording{}
 	for page := filter; filter.Limit <= 0 || len(all) < filter.Limit; page.After = all[len(all)-1].ID {
-		if page.Limit = pageSize; filter.Limit > 0 {
+		page.Limit = pageSize
+		if filter.Limit > 0 {
 			page.Limit = min(pageSize, filter.Limit-len(all))
 		}
 		found, err := get[[]Recording](ctx, c, api.RecordingsPath+"?"+page.query().Encode())
 		if err != nil {
 			return nil, err
 		}
-		if all = append(all, found...); len(found) < page.Limit {
+		all = append(all, found...)
+		if len(found) < page.Limit {
 			break
 		}
 	}
@@ -118,7 +120,8 @@ func (c *Client) newest(ctx context.Context, filter Filter, moreParameters strin
 	if len(found) == 0 && filter.Channel == "" {
 		return Recording{}, fault.New(fault.NotFound, "no recording matches; list the recordings to see what there is")
 	} else if len(found) == 0 {
-		return Recording{}, fault.New(fault.NotFound, "there is no such recording of channel %q; list the recordings to see what there is", filter.Channel)
+		return Recording{}, fault.New(fault.NotFound,
+			"there is no such recording of channel %q; list the recordings to see what there is", filter.Channel)
 	}
 	return found[0], nil
 }

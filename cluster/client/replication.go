@@ -43,9 +43,17 @@ func (c *Client) Replicate(ctx context.Context, options ReplicateOptions) (Recor
 		return Recording{}, err
 	}
 	begun, err := post[api.Replicating](ctx, c, api.ReplicationsPath, api.Replicate{
-		Once: api.NewOnce(), Source: options.Source, Recording: options.Recording, Channel: options.Channel,
-		Stream: options.Stream, Unambiguous: options.Unambiguous,
-		Into: options.Into, New: options.New, Until: options.Until, Follow: options.Follow, ThroughStops: options.ThroughStops,
+		Once:         api.NewOnce(),
+		Source:       options.Source,
+		Recording:    options.Recording,
+		Channel:      options.Channel,
+		Stream:       options.Stream,
+		Unambiguous:  options.Unambiguous,
+		Into:         options.Into,
+		New:          options.New,
+		Until:        options.Until,
+		Follow:       options.Follow,
+		ThroughStops: options.ThroughStops,
 	})
 	if err != nil || options.Follow {
 		return begun.Recording, err
@@ -53,7 +61,9 @@ func (c *Client) Replicate(ctx context.Context, options ReplicateOptions) (Recor
 	return c.awaitCopy(ctx, begun.Recording, begun.Until, options.Progress)
 }
 
-func (c *Client) awaitCopy(ctx context.Context, r Recording, until Position, progress func(end, until Position)) (Recording, error) {
+func (c *Client) awaitCopy(
+	ctx context.Context, r Recording, until Position, progress func(end, until Position),
+) (Recording, error) {
 	for moved, pause := time.Now(), 2*time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
 		if progress != nil {
 			progress(r.End, until)
@@ -62,13 +72,17 @@ func (c *Client) awaitCopy(ctx context.Context, r Recording, until Position, pro
 		case p == nil:
 			return r, fault.New(fault.NotFound, "the copy, recording %d, was purged meanwhile", r.ID)
 		case p.State == catalog.ReplicationFailed:
-			return r, fault.New(fault.Conflict, "the replication into recording %d failed at position %d: %s", r.ID, r.End, p.Problem)
+			return r, fault.New(fault.Conflict, "the replication into recording %d failed at position %d: %s",
+				r.ID, r.End, p.Problem)
 		case p.State == catalog.ReplicationSynced, r.End >= until && (p.Until == nil || *p.Until > until):
 			return r, nil // the second is a replication that someone else wants to go further
 		case p.State != catalog.ReplicationRunning:
-			return r, fault.New(fault.Stopped, "the replication into recording %d was stopped at position %d; ask again to carry on", r.ID, r.End).At(r.End)
+			return r, fault.New(fault.Stopped,
+				"the replication into recording %d was stopped at position %d; ask again to carry on",
+				r.ID, r.End).At(r.End)
 		case time.Since(moved) > c.timeout:
-			return r, fault.New(fault.OutcomeUnknown, "the replication into recording %d has made no progress for %v: %s; it keeps trying until it is stopped",
+			return r, fault.New(fault.OutcomeUnknown, "the replication into recording %d has made no progress for "+
+				"%v: %s; it keeps trying until it is stopped",
 				r.ID, c.timeout, cmp.Or(p.Problem, "the source is silent"))
 		}
 		time.Sleep(pause)

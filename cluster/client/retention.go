@@ -23,7 +23,10 @@ func (c *Client) Hold(ctx context.Context, id RecordingID, name string, from Pos
 	if err := checkText("hold", name); err != nil {
 		return Recording{}, err
 	}
-	return post[Recording](ctx, c, api.For(api.SetHoldPath, id), api.Hold{At: api.At{Once: api.NewOnce(), Position: &from}, Name: name})
+	return post[Recording](ctx, c, api.For(api.SetHoldPath, id), api.Hold{
+		At:   api.At{Once: api.NewOnce(), Position: &from},
+		Name: name,
+	})
 }
 
 // Release removes a hold. One that does not exist is ErrNotFound.
@@ -44,12 +47,18 @@ func (c *Client) WouldExpire(ctx context.Context, id RecordingID, limits Retenti
 // Lease sets or renews the caller's lease of that name, and returns how long it lasts. It needs only
 // the role read.
 func (c *Client) Lease(ctx context.Context, id RecordingID, name string, from Position) (time.Duration, error) {
-	leased, err := post[api.Leased](ctx, c, api.For(api.LeasePath, id), api.Lease{At: api.At{Once: api.NewOnce(), Position: &from}, Name: name})
+	leased, err := post[api.Leased](ctx, c, api.For(api.LeasePath, id), api.Lease{
+		At:   api.At{Once: api.NewOnce(), Position: &from},
+		Name: name,
+	})
 	return leased.Lasts, err
 }
 
 // EndLease removes the caller's lease of that name, if there is one.
 func (c *Client) EndLease(ctx context.Context, id RecordingID, name string) error {
-	_, err := post[api.Leased](ctx, c, api.For(api.LeasePath, id), api.Lease{At: api.At{Once: api.NewOnce()}, Name: name})
+	_, err := post[api.Leased](ctx, c, api.For(api.LeasePath, id), api.Lease{
+		At:   api.At{Once: api.NewOnce()},
+		Name: name,
+	})
 	return err
 }

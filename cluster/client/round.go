@@ -100,7 +100,10 @@ type greeting struct {
 }
 
 func (g greeting) target() transport.Target {
-	return transport.Target{Address: g.address, Identity: transport.Identity{Cluster: g.hello.Cluster, Member: g.hello.Member}}
+	return transport.Target{
+		Address:  g.address,
+		Identity: transport.Identity{Cluster: g.hello.Cluster, Member: g.hello.Member},
+	}
 }
 
 func (d *directory) run(r *round, targets []transport.Target, after raftstate.Term) {
@@ -113,7 +116,8 @@ func (d *directory) run(r *round, targets []transport.Target, after raftstate.Te
 		d.asking.Go(func() {
 			ctx, cancel := context.WithTimeout(d.ctx, roundLimit)
 			defer cancel()
-			hello, err := transport.Call[api.Hello](ctx, d.dialer, to, http.MethodGet, fmt.Sprintf("%s?after=%d", api.HelloPath, after), api.None{})
+			hello, err := transport.Call[api.Hello](ctx, d.dialer, to, http.MethodGet,
+				fmt.Sprintf("%s?after=%d", api.HelloPath, after), api.None{})
 			g := greeting{to.Address, hello, err}
 			if first != nil && first.offer(g) {
 				return

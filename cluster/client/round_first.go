@@ -57,14 +57,19 @@ func (d *directory) chooseCluster(f *firstRound) (heard []greeting, err error) {
 			f.silent = nil
 		case g := <-f.answers:
 			at := slices.Index(f.silent, g.address)
-			heard, f.silent = append(heard, g), slices.Delete(f.silent, at, at+1)
+			heard = append(heard, g)
+			f.silent = slices.Delete(f.silent, at, at+1)
 			switch {
 			case g.hello.Cluster == "":
 			case first.hello.Cluster == "":
-				first, forMembers, forStrangers = g, time.After(roundGrace), time.After(strangerLimit)
+				first = g
+				forMembers = time.After(roundGrace)
+				forStrangers = time.After(strangerLimit)
 			case g.hello.Cluster != first.hello.Cluster:
-				return nil, fault.New(fault.Invalid, "the addresses lead to two clusters: %s is in %s, and %s is in %s; "+
-					"stop the one that should not run, or list the members of only one", first.address, first.hello.Cluster, g.address, g.hello.Cluster)
+				return nil, fault.New(fault.Invalid,
+					"the addresses lead to two clusters: %s is in %s, and %s is in %s; "+
+						"stop the one that should not run, or list the members of only one",
+					first.address, first.hello.Cluster, g.address, g.hello.Cluster)
 			}
 		}
 	}

@@ -43,5 +43,8 @@ func (c *Client) AttachSegments(ctx context.Context, id RecordingID, from *Posit
 // MigrateSegments moves all of a stopped recording onto the end of another that it adjoins, and
 // leaves it empty. It returns the destination, which may be active if it gets a new front.
 func (c *Client) MigrateSegments(ctx context.Context, source, destination RecordingID) (Recording, error) {
-	return post[Recording](ctx, c, api.For(api.MigratePath, destination), api.Migrate{Once: api.NewOnce(), Source: source})
+	return post[Recording](ctx, c, api.For(api.MigratePath, destination), api.Migrate{
+		Once:   api.NewOnce(),
+		Source: source,
+	})
 }

@@ -37,7 +37,8 @@ func (c *Client) shelf(id RecordingID, name string) (shelf, error) {
 func (s shelf) channel() string { return snapshotPrefix(s.recording) + s.name }
 
 func (s shelf) notFound() error {
-	return fault.New(fault.NotFound, "recording %d has no snapshot named %q; list its snapshots to see what there is", s.recording, s.name)
+	return fault.New(fault.NotFound, "recording %d has no snapshot named %q; list its snapshots to see what there is",
+		s.recording, s.name)
 }
 
 // contents sorts a shelf's recordings by what they hold.
@@ -64,8 +65,10 @@ func (s shelf) inspect(ctx context.Context, recordings []Recording) (found conte
 	for _, r := range recordings {
 		// Ids and spans belong to one cluster, so here they would name another recording or history.
 		if r.Replication != nil {
-			return contents{}, fault.New(fault.Conflict, "recording %d is a copy of a snapshot from cluster %s, which says nothing of recording %d here; "+
-				"rename or purge it, and carry a state over with \"snapshot load\" and \"snapshot save\"", r.ID, r.Replication.SourceCluster, s.recording)
+			return contents{}, fault.New(fault.Conflict,
+				"recording %d is a copy of a snapshot from cluster %s, which says nothing of recording %d here; "+
+					"rename or purge it, and carry a state over with \"snapshot load\" and \"snapshot save\"",
+				r.ID, r.Replication.SourceCluster, s.recording)
 		}
 		if r.State != RecordingStopped {
 			found.unfinished = append(found.unfinished, r.ID)
@@ -116,7 +119,9 @@ func (s shelf) sealOf(ctx context.Context, r Recording) (*seal, error) {
 	}
 	_, sealed, err := parsePart(r.ID, last.Data)
 	if sealed != nil && sealed.recording != s.recording {
-		return nil, fault.New(fault.Damaged, "recording %d is a snapshot of recording %d, not of %d; rename or purge it", r.ID, sealed.recording, s.recording)
+		return nil, fault.New(fault.Damaged,
+			"recording %d is a snapshot of recording %d, not of %d; rename or purge it",
+			r.ID, sealed.recording, s.recording)
 	}
 	return sealed, err
 }
@@ -219,7 +224,9 @@ func (r *SnapshotReader) next() ([]byte, error) {
 }
 
 func (r *SnapshotReader) damaged() error {
-	return fault.New(fault.Damaged, "the snapshot %q fails its checksum; purge recording %d to fall back on the one before, or save a new one", r.Name, r.StoredIn)
+	return fault.New(fault.Damaged,
+		"the snapshot %q fails its checksum; purge recording %d to fall back on the one before, or save a new one",
+		r.Name, r.StoredIn)
 }
 
 // Close ends the reading.

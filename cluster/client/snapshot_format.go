@@ -35,7 +35,8 @@ func partHeader(kind byte) []byte { return append([]byte(snapshotMagic), snapsho
 
 func (s seal) encode() []byte {
 	out := partHeader(sealKind)
-	for _, field := range []uint64{uint64(s.recording), uint64(s.cursor.Position), uint64(s.cursor.Span), uint64(s.size)} {
+	fields := []uint64{uint64(s.recording), uint64(s.cursor.Position), uint64(s.cursor.Span), uint64(s.size)}
+	for _, field := range fields {
 		out = binary.LittleEndian.AppendUint64(out, field)
 	}
 	return append(out, s.sum[:]...)
@@ -44,17 +45,26 @@ func (s seal) encode() []byte {
 // parsePart returns the state in a chunk, or else the seal. in is the recording that holds it.
 func parsePart(in RecordingID, message []byte) ([]byte, *seal, error) {
 	if len(message) >= partHeaderSize && bytes.HasPrefix(message, []byte(snapshotMagic)) {
-		version, kind, body := message[len(snapshotMagic)], message[len(snapshotMagic)+1], message[partHeaderSize:]
+		version := message[len(snapshotMagic)]
+		kind := message[len(snapshotMagic)+1]
+		body := message[partHeaderSize:]
 		switch {
 		case version > snapshotVersion:
-			return nil, nil, fault.New(fault.NewerFormat, "the snapshot in recording %d has format version %d, and this client knows only %d; upgrade it",
+			return nil, nil, fault.New(fault.NewerFormat,
+				"the snapshot in recording %d has format version %d, and this client knows only %d; upgrade it",
 				in, version, snapshotVersion)
 		case version == snapshotVersion && kind == chunkKind:
 			return body, nil, nil
 		case version == snapshotVersion && kind == sealKind && len(body) == sealBodySize:
 			field := func(i int) uint64 { return binary.LittleEndian.Uint64(body[8*i:]) }
-			return nil, &seal{RecordingID(field(0)), Cursor{Position: Position(field(1)), Span: batch.SpanID(field(2))}, int64(field(3)), [sha256.Size]byte(body[4*8:])}, nil
+			return nil, &seal{
+				RecordingID(field(0)),
+				Cursor{Position: Position(field(1)), Span: batch.SpanID(field(2))},
+				int64(field(3)),
+				[sha256.Size]byte(body[4*8:]),
+			}, nil
 		}
 	}
-	return nil, nil, fault.New(fault.Damaged, "recording %d is on a channel for snapshots, but holds something else; rename or purge it", in)
+	return nil, nil, fault.New(fault.Damaged,
+		"recording %d is on a channel for snapshots, but holds something else; rename or purge it", in)
 }

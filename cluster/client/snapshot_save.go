@@ -31,12 +31,15 @@ const (
 //
 // It is ErrConflict if the name has a snapshot at a later position, or if another save of that name
 // begins before this one is written. Cancelling ctx does not interrupt a read from state.
-func (c *Client) SaveSnapshot(ctx context.Context, id RecordingID, name string, at Cursor, state io.Reader) (Snapshot, error) {
+func (c *Client) SaveSnapshot(
+	ctx context.Context, id RecordingID, name string, at Cursor, state io.Reader,
+) (Snapshot, error) {
 	s, err := c.shelf(id, name)
 	if err != nil {
 		return Snapshot{}, err
 	}
-	if at, err = s.resolve(ctx, at); err != nil {
+	at, err = s.resolve(ctx, at)
+	if err != nil {
 		return Snapshot{}, err
 	}
 	// An outdated save should not even disturb one that is under way.
@@ -58,7 +61,8 @@ func (c *Client) SaveSnapshot(ctx context.Context, id RecordingID, name string, 
 		return Snapshot{}, err
 	}
 	var saved Snapshot
-	if err = s.prepare(ctx, lingering, own.ID, at); err == nil {
+	err = s.prepare(ctx, lingering, own.ID, at)
+	if err == nil {
 		saved, err = s.save(ctx, own.ID, at, state)
 	}
 	if err != nil && !errors.Is(err, ErrOutcomeUnknown) {
@@ -99,7 +103,8 @@ func (s shelf) checkNewest(ctx context.Context, found contents, at Cursor) error
 			return err
 		}
 		if !orphaned {
-			return fault.New(fault.Conflict, "the snapshot %q is at position %d already, which is after %d; load that one, or use another name",
+			return fault.New(fault.Conflict,
+				"the snapshot %q is at position %d already, which is after %d; load that one, or use another name",
 				s.name, other.Cursor.Position, at.Position).At(other.Cursor.Position)
 		}
 	}
@@ -137,7 +142,8 @@ func (s shelf) save(ctx context.Context, own RecordingID, at Cursor, state io.Re
 	sealed, err := s.write(ctx, own, at, state)
 	if err == nil {
 		// With the seal stored, the next save would make this one visible if this stop did not.
-		if stopped, err = s.client.Stop(ctx, own); errors.Is(err, ErrNotFound) {
+		stopped, err = s.client.Stop(ctx, own)
+		if errors.Is(err, ErrNotFound) {
 			err = s.overtaken()
 		} else if err != nil {
 			err = outcomeUnknown(err)
@@ -151,7 +157,9 @@ func (s shelf) save(ctx context.Context, own RecordingID, at Cursor, state io.Re
 }
 
 func (s shelf) overtaken() error {
-	return fault.New(fault.Conflict, "a later save or a deletion of the snapshot %q has overtaken this one; save again if its state is still wanted", s.name)
+	return fault.New(fault.Conflict,
+		"a later save or a deletion of the snapshot %q has overtaken this one; save again if its state is still wanted",
+		s.name)
 }
 
 // write stores the chunks and then the seal.
@@ -161,14 +169,18 @@ func (s shelf) write(ctx context.Context, own RecordingID, at Cursor, state io.R
 		return sealed, notSaved(ctx, s.explain(err))
 	}
 	defer publisher.Close(ctx)
-	sealed, sum := seal{recording: s.recording, cursor: at}, sha256.New()
-	chunk := append(partHeader(chunkKind), make([]byte, max(1, min(snapshotChunkSize, publisher.MaxMessageSize()-partHeaderSize)))...)
+	sealed = seal{recording: s.recording, cursor: at}
+	sum := sha256.New()
+	chunk := append(partHeader(chunkKind),
+		make([]byte, max(1, min(snapshotChunkSize, publisher.MaxMessageSize()-partHeaderSize)))...)
 	for ended := false; !ended; {
 		// Not io.ReadFull, which would pass off a source's own ErrUnexpectedEOF as its end.
 		filled := partHeaderSize
 		for filled < len(chunk) && !ended {
 			n, err := state.Read(chunk[filled:])
-			if filled, ended = filled+n, err == io.EOF; err != nil && !ended { // a wrapped EOF is a failure
+			filled += n
+			ended = err == io.EOF
+			if err != nil && !ended { // a wrapped EOF is a failure
 				return sealed, fmt.Errorf("reading the state: %w", err)
 			}
 		}
@@ -184,7 +196,8 @@ func (s shelf) write(ctx context.Context, own RecordingID, at Cursor, state io.R
 }
 
 func (s shelf) explain(publishing error) error {
-	if !errors.Is(publishing, ErrOutcomeUnknown) && (errors.Is(publishing, ErrStopped) || errors.Is(publishing, ErrNotFound)) {
+	swept := errors.Is(publishing, ErrStopped) || errors.Is(publishing, ErrNotFound)
+	if swept && !errors.Is(publishing, ErrOutcomeUnknown) {
 		return s.overtaken()
 	}
 	return publishing
@@ -199,7 +212,8 @@ func (s shelf) hold(storedIn RecordingID) string {
 func (s shelf) holds(ctx context.Context) (held []RecordingID, err error) {
 	recording, err := s.client.Describe(ctx, s.recording)
 	for _, name := range slices.Sorted(maps.Keys(recording.Holds)) {
-		if id, err := strconv.ParseUint(name[strings.LastIndexByte(name, '/')+1:], 10, 64); err == nil && name == s.hold(RecordingID(id)) {
+		id, err := strconv.ParseUint(name[strings.LastIndexByte(name, '/')+1:], 10, 64)
+		if err == nil && name == s.hold(RecordingID(id)) {
 			held = append(held, RecordingID(id))
 		}
 	}
@@ -216,7 +230,8 @@ func (s shelf) sweep(ctx context.Context, own RecordingID, at Cursor) (contents,
 	}
 	found, err := s.contents(ctx)
 	for err == nil && len(found.unfinished) > 0 && found.unfinished[0] < own {
-		if _, err = s.client.Stop(ctx, found.unfinished[0]); unlessGone(err) == nil {
+		_, err = s.client.Stop(ctx, found.unfinished[0])
+		if unlessGone(err) == nil {
 			found, err = s.contents(ctx)
 		}
 	}
@@ -229,7 +244,8 @@ func (s shelf) sweep(ctx context.Context, own RecordingID, at Cursor) (contents,
 	for _, snapshot := range found.whole {
 		drop := len(kept) == snapshotsKept
 		if !drop && replaced && snapshot.Cursor.Position > at.Position {
-			if drop, err = s.orphaned(ctx, snapshot); err != nil {
+			drop, err = s.orphaned(ctx, snapshot)
+			if err != nil {
 				return contents{}, err
 			}
 		}
@@ -239,9 +255,11 @@ func (s shelf) sweep(ctx context.Context, own RecordingID, at Cursor) (contents,
 			kept = append(kept, snapshot.StoredIn)
 		}
 	}
-	return found, s.remove(ctx, dropped, slices.DeleteFunc(held, func(id RecordingID) bool {
-		return len(kept) > 0 && id == kept[0] || slices.Contains(found.unfinished, id)
-	}))
+	needsItsHold := func(id RecordingID) bool {
+		newest := len(kept) > 0 && id == kept[0]
+		return newest || slices.Contains(found.unfinished, id)
+	}
+	return found, s.remove(ctx, dropped, slices.DeleteFunc(held, needsItsHold))
 }
 
 // remove purges before it releases, so that no snapshot is ever the newest without its hold.

@@ -22,7 +22,12 @@ type SendOptions struct {
 // Send asks for a replay that another process takes with Receive. The range is fixed now, and the
 // replay waits in the catalog until it is finished or stopped.
 func (c *Client) Send(ctx context.Context, id RecordingID, subscription string, options SendOptions) (Replay, error) {
-	request := api.Deliver{Once: api.NewOnce(), Subscription: subscription, Query: api.ReplayQuery{Recording: id}, Bound: options.Bound}
+	request := api.Deliver{
+		Once:         api.NewOnce(),
+		Subscription: subscription,
+		Query:        api.ReplayQuery{Recording: id},
+		Bound:        options.Bound,
+	}
 	if options.Stale {
 		return Replay{}, fault.New(fault.Invalid, "a replay to a subscription needs a leader, so it cannot be stale")
 	}
@@ -37,7 +42,10 @@ func (c *Client) Send(ctx context.Context, id RecordingID, subscription string, 
 
 // RaiseBound lets a bounded replay go on up to a position.
 func (c *Client) RaiseBound(ctx context.Context, id ReplayID, to Position) error {
-	_, err := post[api.None](ctx, c, api.BoundPath, api.OnDelivery{At: api.At{Once: api.NewOnce(), Position: &to}, ID: string(id)})
+	_, err := post[api.None](ctx, c, api.BoundPath, api.OnDelivery{
+		At: api.At{Once: api.NewOnce(), Position: &to},
+		ID: string(id),
+	})
 	return err
 }
 
@@ -71,6 +79,10 @@ func (c *Client) Receive(ctx context.Context, subscription string) (*Delivery, e
 
 // Finish removes the replay, read to its end or not, so that Receive goes on to the next.
 func (d *Delivery) Finish(ctx context.Context) error {
-	_, err := post[api.None](ctx, d.client, api.FinishPath, api.OnDelivery{At: api.At{Once: api.NewOnce()}, ID: string(d.ID), Taken: d.bounds.Taken})
+	_, err := post[api.None](ctx, d.client, api.FinishPath, api.OnDelivery{
+		At:    api.At{Once: api.NewOnce()},
+		ID:    string(d.ID),
+		Taken: d.bounds.Taken,
+	})
 	return err
 }

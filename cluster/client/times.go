@@ -19,7 +19,10 @@ func (c *Client) PositionAt(ctx context.Context, id RecordingID, t time.Time) (P
 }
 
 func (c *Client) locate(ctx context.Context, id RecordingID, t batch.Time, allowPurged bool) (api.Located, error) {
-	query := url.Values{"time": {t.Std().UTC().Format(time.RFC3339Nano)}, "allow_purged": {strconv.FormatBool(allowPurged)}}
+	query := url.Values{
+		"time":         {t.Std().UTC().Format(time.RFC3339Nano)},
+		"allow_purged": {strconv.FormatBool(allowPurged)},
+	}
 	return get[api.Located](ctx, c, api.For(api.PositionPath, id)+"?"+query.Encode())
 }
 
@@ -30,7 +33,8 @@ func (r *Reader) applyPending(h batch.Header) {
 	case pending.Before != nil && h.Time >= *pending.Before:
 		r.endAt(r.cursor.Position)
 	case pending.Since != nil && h.Time < *pending.Since:
-		r.cursor, r.body = Cursor{Position: min(h.End(), r.piece.End), Span: r.piece.Span}, nil
+		r.cursor = Cursor{Position: min(h.End(), r.piece.End), Span: r.piece.Span}
+		r.body = nil
 	case pending.Since != nil:
 		if pending.Length != nil && *pending.Length < uint64(r.bounds.Until-r.cursor.Position) {
 			r.endAt(r.cursor.Position + Position(*pending.Length))

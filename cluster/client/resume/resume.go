@@ -43,7 +43,8 @@ func (r *Reader) Next(ctx context.Context) (client.Message, error) {
 
 func (r *Reader) nextOfAnyone(ctx context.Context) (_ client.Message, err error) {
 	if r.replay == nil {
-		if r.replay, err = r.client.Replay(ctx, r.recording, client.ReplayOptions{From: &client.Cursor{Position: r.from}}); err != nil {
+		r.replay, err = r.client.Replay(ctx, r.recording, client.ReplayOptions{From: &client.Cursor{Position: r.from}})
+		if err != nil {
 			return client.Message{}, err
 		}
 	}
@@ -124,7 +125,8 @@ func (c *Check) Skip(ctx context.Context, data []byte) error {
 	comparison, err := c.Compare(ctx, data)
 	if comparison == Differs {
 		return fault.New(fault.Conflict, "producer %q has stored a different message under number %d, at position %d; "+
-			"send the same input again, or new input under the producer's next numbers", c.stored.producer, c.next-1, c.ahead.Position).At(c.ahead.Position)
+			"send the same input again, or new input under the producer's next numbers",
+			c.stored.producer, c.next-1, c.ahead.Position).At(c.ahead.Position)
 	}
 	c.skipped++
 	if comparison == Same {
@@ -139,8 +141,10 @@ func (c *Check) Conclusive() error {
 	if c == nil || c.skipped == 0 || c.matched > 0 {
 		return nil
 	}
-	return fault.New(fault.Purged, "producer %q has used the numbers below %d, but those messages are purged and cannot be compared with the input; "+
-		"if it is the same, leave them out and send the rest as new input", c.stored.producer, c.next)
+	return fault.New(fault.Purged,
+		"producer %q has used the numbers below %d, but those messages are purged and cannot be compared with "+
+			"the input; "+
+			"if it is the same, leave them out and send the rest as new input", c.stored.producer, c.next)
 }
 
 // Close ends the reading.

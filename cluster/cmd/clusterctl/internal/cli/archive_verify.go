@@ -62,8 +62,8 @@ func (o *offline) scan(
 			return context.Cause(ctx)
 		}
 		result.End = stored.End
-		result.Batches = result.Batches + 1
-		result.Bytes = result.Bytes + int64(len(stored.Batch))
+		result.Batches++
+		result.Bytes += int64(len(stored.Batch))
 		return visit(stored)
 	})
 	for _, finding := range findings {

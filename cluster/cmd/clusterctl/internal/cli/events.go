@@ -44,7 +44,7 @@ Every event but progress has a number, and comes once and in order. The cluster 
 			for printed := uint64(0); count.value == nil || printed < *count.value; {
 				event, err := events.Next(ctx)
 				if err == nil && (*channel == "" || event.Channel == *channel) {
-					printed = printed + 1
+					printed++
 					err = report(a, event, func(p page) { p.linef("%s", eventLine(event)) })
 				}
 				if err != nil {

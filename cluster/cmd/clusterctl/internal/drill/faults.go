@@ -40,7 +40,8 @@ func (d *drill) depose(ctx context.Context, number int, round *Round) error {
 	if err != nil {
 		return err
 	}
-	if round.NewLeader, err = d.awaitSuccessor(ctx, victim, term); err == nil {
+	round.NewLeader, err = d.awaitSuccessor(ctx, victim, term)
+	if err == nil {
 		err = d.awaitService(ctx, round)
 	}
 	if err == nil {
@@ -58,7 +59,8 @@ func (d *drill) findLeader(ctx context.Context) (leader *scratch.Member, term ra
 		}
 		leader = d.local.Member(d.status.Leader)
 		hello, err := leader.Hello(ctx, 0)
-		if term = hello.Term; err == nil && hello.Leader != hello.Member {
+		term = hello.Term
+		if err == nil && hello.Leader != hello.Member {
 			return fmt.Errorf("%s no longer leads", leader.Name)
 		}
 		return err
@@ -66,15 +68,22 @@ func (d *drill) findLeader(ctx context.Context) (leader *scratch.Member, term ra
 	return leader, term, err
 }
 
-func (d *drill) awaitSuccessor(ctx context.Context, victim *scratch.Member, term raftstate.Term) (name string, err error) {
+func (d *drill) awaitSuccessor(
+	ctx context.Context, victim *scratch.Member, term raftstate.Term,
+) (name string, err error) {
 	members := d.local.Members()
 	witness := members[slices.IndexFunc(members, func(m *scratch.Member) bool { return m != victim })]
 	err = d.await(ctx, "a new leader", func(ctx context.Context) error {
 		hello, err := witness.Hello(ctx, term)
-		if name = hello.Leader.Name(); err == nil && (hello.Term <= term || name == "" || name == victim.Name) {
-			name, err = "", fmt.Errorf("%s knows of no successor to %s", witness.Name, victim.Name)
+		if err != nil {
+			return err
 		}
-		return err
+		leader := hello.Leader.Name()
+		if hello.Term <= term || leader == "" || leader == victim.Name {
+			return fmt.Errorf("%s knows of no successor to %s", witness.Name, victim.Name)
+		}
+		name = leader
+		return nil
 	})
 	return name, err
 }
