@@ -99,7 +99,8 @@ func TestEveryFieldIsASetting(t *testing.T) {
 		}
 	}
 	for field, value := range reflect.ValueOf(s.Config).Fields() {
-		if field.Name != "Log" && value.IsZero() {
+		onlyForPrograms := field.Name == "Log" || field.Name == "Env"
+		if !onlyForPrograms && value.IsZero() {
 			t.Errorf("no setting sets Config.%s", field.Name)
 		}
 	}
