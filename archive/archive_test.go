@@ -123,7 +123,10 @@ func wantFault(t *testing.T, err error, code fault.Code, at ...batch.Position) {
 func TestEmbeddedLifeCycle(t *testing.T) {
 	d, all := newDeck(t, catalog.SyncNone, Options{}), kiloMessages("a", 300)
 	d.append(all...)
-	got, err := drain(t.Context(), d.replay(ReplayOptions{From: &catalog.Cursor{Position: 60}, Length: new(uint64(80))}))
+	got, err := drain(t.Context(), d.replay(ReplayOptions{
+		From:   &catalog.Cursor{Position: 60},
+		Length: new(uint64(80)),
+	}))
 	if err != nil || !slices.Equal(got, all[60:140]) {
 		t.Fatalf("the range has %d messages, %v", len(got), err)
 	}

@@ -26,7 +26,17 @@ func TestGoldenBytes(t *testing.T) {
 	if got := hex.EncodeToString(sample()); got != golden {
 		t.Errorf("the batch is now %s", got)
 	}
-	want := Header{First: 100, Span: 2, Tag: 7, Time: 1000, Producer: 5, Sequence: 40, StartsSegment: true, Count: 3, Size: 74}
+	want := Header{
+		First:         100,
+		Span:          2,
+		Tag:           7,
+		Time:          1000,
+		Producer:      5,
+		Sequence:      40,
+		StartsSegment: true,
+		Count:         3,
+		Size:          74,
+	}
 	if got, err := ReadHeader(sample()); got != want || err != nil {
 		t.Errorf("got %+v, %v", got, err)
 	}

@@ -62,31 +62,45 @@ func TestRefusalsChangeNothing(t *testing.T) {
 		want  fault.Code
 		after []Mutation
 	}{
-		"no operation":            {m: Mutation{Recording: 1}, want: fault.Invalid},
-		"unknown recording":       {m: Mutation{Recording: 9, Purge: true}, want: fault.NotFound},
-		"purged recording":        {m: Mutation{Recording: 4, Purge: true}, want: fault.NotFound},
-		"empty channel":           {m: creation("", nil), want: fault.Invalid},
-		"sync level":              {m: creation("c", func(c *Create) { c.SyncLevel = 3 }), want: fault.Invalid},
-		"small segments":          {m: creation("c", func(c *Create) { c.SegmentSize-- }), want: fault.Invalid},
-		"large segments":          {m: creation("c", func(c *Create) { c.SegmentSize = MaxSegmentSize + 1 }), want: fault.Invalid},
+		"no operation":      {m: Mutation{Recording: 1}, want: fault.Invalid},
+		"unknown recording": {m: Mutation{Recording: 9, Purge: true}, want: fault.NotFound},
+		"purged recording":  {m: Mutation{Recording: 4, Purge: true}, want: fault.NotFound},
+		"empty channel":     {m: creation("", nil), want: fault.Invalid},
+		"sync level":        {m: creation("c", func(c *Create) { c.SyncLevel = 3 }), want: fault.Invalid},
+		"small segments":    {m: creation("c", func(c *Create) { c.SegmentSize-- }), want: fault.Invalid},
+		"large segments": {
+			m:    creation("c", func(c *Create) { c.SegmentSize = MaxSegmentSize + 1 }),
+			want: fault.Invalid,
+		},
 		"active at a lower level": {m: creation("a", func(c *Create) { c.SyncLevel = SyncData }), want: fault.Conflict},
 		"exclusive":               {m: creation("a", func(c *Create) { c.Exclusive = true }), want: fault.Conflict},
 		"too many":                {m: creation("c", func(c *Create) { c.MaxActive = 2 }), want: fault.Limit},
 		"span when stopped":       {m: start(StartSpan{Recording: 2, First: 100, After: 3}), want: fault.Unavailable},
 		"span after an old one":   {m: start(StartSpan{Recording: 1, First: 60, After: 2}), want: fault.Unavailable},
 		"span below the last":     {m: start(StartSpan{Recording: 1, First: 49, After: 9}), want: fault.Unavailable},
-		"loss below the start":    {m: start(StartSpan{Recording: 1, First: 9, After: 9, AcceptLoss: true}), want: fault.Unavailable},
-		"one span of two":         {m: start(StartSpan{Recording: 3, After: 5}, StartSpan{Recording: 4}), want: fault.NotFound},
-		"stop when fenced":        {m: Mutation{Recording: 3, Stop: &Stop{Span: 5}}, want: fault.Unavailable},
-		"stop of an old span":     {m: Mutation{Recording: 1, Stop: &Stop{Span: 2, At: 60}}, want: fault.Unavailable},
-		"stop below the span":     {m: Mutation{Recording: 1, Stop: &Stop{Span: 9, At: 49}}, want: fault.Unavailable},
-		"stop twice":              {m: Mutation{Recording: 2, Stop: &Stop{Span: 3, At: 100}}, want: fault.Unavailable},
-		"extend when active":      {m: Mutation{Recording: 1, Extend: &Extend{}}, want: fault.Conflict},
-		"extend from elsewhere":   {m: Mutation{Recording: 2, Extend: &Extend{From: 99}}, want: fault.Unavailable},
-		"extend past the limit":   {m: Mutation{Recording: 2, Extend: &Extend{From: 100, MaxActive: 2}}, want: fault.Limit},
-		"extend beside another":   {Mutation{Recording: 2, Extend: &Extend{From: 100}}, fault.Conflict, []Mutation{creation("b", nil)}},
-		"truncate when active":    {m: Mutation{Recording: 1, Truncate: &Truncate{At: 20}}, want: fault.Conflict},
-		"truncate past the stop":  {m: Mutation{Recording: 2, Truncate: &Truncate{At: 101}}, want: fault.OutOfRange},
+		"loss below the start": {
+			m:    start(StartSpan{Recording: 1, First: 9, After: 9, AcceptLoss: true}),
+			want: fault.Unavailable,
+		},
+		"one span of two": {
+			m:    start(StartSpan{Recording: 3, After: 5}, StartSpan{Recording: 4}),
+			want: fault.NotFound,
+		},
+		"stop when fenced":      {m: Mutation{Recording: 3, Stop: &Stop{Span: 5}}, want: fault.Unavailable},
+		"stop of an old span":   {m: Mutation{Recording: 1, Stop: &Stop{Span: 2, At: 60}}, want: fault.Unavailable},
+		"stop below the span":   {m: Mutation{Recording: 1, Stop: &Stop{Span: 9, At: 49}}, want: fault.Unavailable},
+		"stop twice":            {m: Mutation{Recording: 2, Stop: &Stop{Span: 3, At: 100}}, want: fault.Unavailable},
+		"extend when active":    {m: Mutation{Recording: 1, Extend: &Extend{}}, want: fault.Conflict},
+		"extend from elsewhere": {m: Mutation{Recording: 2, Extend: &Extend{From: 99}}, want: fault.Unavailable},
+		"extend past the limit": {
+			m:    Mutation{Recording: 2, Extend: &Extend{From: 100, MaxActive: 2}},
+			want: fault.Limit,
+		},
+		"extend beside another": {
+			Mutation{Recording: 2, Extend: &Extend{From: 100}}, fault.Conflict, []Mutation{creation("b", nil)},
+		},
+		"truncate when active":   {m: Mutation{Recording: 1, Truncate: &Truncate{At: 20}}, want: fault.Conflict},
+		"truncate past the stop": {m: Mutation{Recording: 2, Truncate: &Truncate{At: 101}}, want: fault.OutOfRange},
 		"truncate below the start": {Mutation{Recording: 1, Truncate: &Truncate{At: 9}}, fault.OutOfRange,
 			[]Mutation{{Recording: 1, Stop: &Stop{Span: 9, At: 60}}}},
 		"purge when active":  {m: Mutation{Recording: 1, Purge: true}, want: fault.Conflict},
@@ -118,7 +132,9 @@ func TestEffects(t *testing.T) {
 			r := c.Active("p", 0)
 			return r.ID == 5 && r.Settled() == 5 && c.Running(r) && c.Deleted(4) && !c.Deleted(6)
 		}},
-		"create again": {creation("a", nil), func(c *Catalog) bool { return c.LastRecording == 4 && c.Outcomes[1].Recording == 1 }},
+		"create again": {
+			creation("a", nil), func(c *Catalog) bool { return c.LastRecording == 4 && c.Outcomes[1].Recording == 1 },
+		},
 		"open epoch": {Mutation{OpenEpoch: &OpenEpoch{Leader: "n2.y"}}, func(c *Catalog) bool {
 			return c.Epoch.Number == 14 && c.Epoch.Leader.Name() == "n2" && !c.Running(first(c))
 		}},
@@ -129,24 +145,46 @@ func TestEffects(t *testing.T) {
 		"span over an empty one": {Mutation{StartSpans: []StartSpan{{Recording: 3, After: 5}}}, func(c *Catalog) bool {
 			return len(c.Recordings[2].Spans) == 1 && c.Running(c.Recordings[2])
 		}},
-		"loss": {Mutation{StartSpans: []StartSpan{{Recording: 1, First: 30, After: 9, AcceptLoss: true}}}, func(c *Catalog) bool {
-			return len(first(c).Spans) == 2 && slices.Equal(first(c).Cuts, []Cut{{Index: 14, Position: 30, Lost: true}})
-		}},
-		"stop":   {Mutation{Recording: 1, Stop: &Stop{Span: 9, At: 60}}, func(c *Catalog) bool { return first(c).Settled() == 60 && c.Active("a", 0) == nil }},
-		"extend": {Mutation{Recording: 2, Extend: &Extend{From: 100}}, func(c *Catalog) bool { return c.Active("b", 0).LastSpan().First == 100 }},
+		"loss": {
+			Mutation{StartSpans: []StartSpan{{Recording: 1, First: 30, After: 9, AcceptLoss: true}}},
+			func(c *Catalog) bool {
+				return len(first(c).Spans) == 2 && slices.Equal(first(c).Cuts, []Cut{
+					{Index: 14, Position: 30, Lost: true},
+				})
+			},
+		},
+		"stop": {
+			Mutation{Recording: 1, Stop: &Stop{Span: 9, At: 60}},
+			func(c *Catalog) bool { return first(c).Settled() == 60 && c.Active("a", 0) == nil },
+		},
+		"extend": {
+			Mutation{Recording: 2, Extend: &Extend{From: 100}},
+			func(c *Catalog) bool { return c.Active("b", 0).LastSpan().First == 100 },
+		},
 		"truncate": {Mutation{Recording: 2, Truncate: &Truncate{At: 40}}, func(c *Catalog) bool {
 			end, owned := c.Recordings[1].Owns(batch.Header{First: 38, Count: 5, Span: 3, Tag: 7})
 			return owned && end == 40 && len(c.Recordings[1].Cuts) == 1
 		}},
-		"truncate nothing": {Mutation{Recording: 2, Truncate: &Truncate{At: 100}}, func(c *Catalog) bool { return c.Recordings[1].Cuts == nil }},
-		"purge":            {Mutation{Recording: 2, Purge: true}, func(c *Catalog) bool { return c.Deleted(2) }},
+		"truncate nothing": {
+			Mutation{Recording: 2, Truncate: &Truncate{At: 100}},
+			func(c *Catalog) bool { return c.Recordings[1].Cuts == nil },
+		},
+		"purge": {Mutation{Recording: 2, Purge: true}, func(c *Catalog) bool { return c.Deleted(2) }},
 		"detach": {Mutation{Recording: 1, Detach: &Detach{To: Cursor{20, 2}, Delete: true}}, func(c *Catalog) bool {
 			return first(c).Start == 20 && first(c).DeletedBelow == 20 && first(c).ProducersAt == 20
 		}},
-		"detach less":     {Mutation{Recording: 1, Detach: &Detach{To: Cursor{5, 2}}}, func(c *Catalog) bool { return first(c).Start == 10 }},
-		"delete detached": {Mutation{Recording: 1, DeleteDetached: true}, func(c *Catalog) bool { return first(c).DeletedBelow == 10 }},
-		"claim again":     {Mutation{Recording: 1, Claim: "gateway"}, func(c *Catalog) bool { return first(c).Claims["gateway"] == Claim{11, 14} }},
-		"end change":      {Mutation{EndChange: true}, func(c *Catalog) bool { return c.Change == nil }},
+		"detach less": {
+			Mutation{Recording: 1, Detach: &Detach{To: Cursor{5, 2}}},
+			func(c *Catalog) bool { return first(c).Start == 10 },
+		},
+		"delete detached": {
+			Mutation{Recording: 1, DeleteDetached: true}, func(c *Catalog) bool { return first(c).DeletedBelow == 10 },
+		},
+		"claim again": {
+			Mutation{Recording: 1, Claim: "gateway"},
+			func(c *Catalog) bool { return first(c).Claims["gateway"] == Claim{11, 14} },
+		},
+		"end change": {Mutation{EndChange: true}, func(c *Catalog) bool { return c.Change == nil }},
 	} {
 		before := fixture(t)
 		encoded := string(before.Encode())
@@ -184,7 +222,9 @@ func TestOnlyRecentRequestsAreRemembered(t *testing.T) {
 }
 
 func TestCursors(t *testing.T) {
-	c := advance(t, fixture(t), Mutation{StartSpans: []StartSpan{{Recording: 1, First: 40, After: 9, AcceptLoss: true}}},
+	c := advance(t, fixture(t), Mutation{
+		StartSpans: []StartSpan{{Recording: 1, First: 40, After: 9, AcceptLoss: true}},
+	},
 		Mutation{Recording: 1, Stop: &Stop{Span: 14, At: 90}}, Mutation{Recording: 1, Truncate: &Truncate{At: 70}},
 		Mutation{Recording: 1, Extend: &Extend{From: 70}})
 	for cursor, want := range map[Cursor]string{
@@ -208,7 +248,12 @@ func TestDetachStaysWithinTheRecording(t *testing.T) {
 }
 
 func TestLossThatBeganASpanIsNotHeldAgainstIt(t *testing.T) {
-	r := Recording{Spans: []Span{{ID: 5}}, Stopped: true, Stop: 7, Cuts: []Cut{{Index: 5, Lost: true}, {Index: 9, Position: 7}}}
+	r := Recording{
+		Spans:   []Span{{ID: 5}},
+		Stopped: true,
+		Stop:    7,
+		Cuts:    []Cut{{Index: 5, Lost: true}, {Index: 9, Position: 7}},
+	}
 	if err := r.CheckCursor(Cursor{8, 5}); !errors.Is(err, fault.Truncated) {
 		t.Errorf("got %v", err)
 	}

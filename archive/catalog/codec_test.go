@@ -14,8 +14,17 @@ var everyOperation = Mutation{
 	OpenEpoch:   &OpenEpoch{Leader: "a.1", Voters: []MemberID{"a.1"}},
 	StartSpans:  []StartSpan{{Recording: 4, First: 5, After: 6, AcceptLoss: true}},
 	BeginChange: &Change{Add: "b.2", Address: "b:1", Remove: "c.3"}, EndChange: true,
-	Create: &Create{Channel: "orders", Stream: 7, SyncLevel: 1, SegmentSize: 8, Tag: 9, Start: 10, Exclusive: true, MaxActive: 11},
-	Stop:   &Stop{Span: 12, At: 13}, Extend: &Extend{From: 14, MaxActive: 15}, Truncate: &Truncate{At: 16}, Purge: true,
+	Create: &Create{
+		Channel:     "orders",
+		Stream:      7,
+		SyncLevel:   1,
+		SegmentSize: 8,
+		Tag:         9,
+		Start:       10,
+		Exclusive:   true,
+		MaxActive:   11,
+	},
+	Stop: &Stop{Span: 12, At: 13}, Extend: &Extend{From: 14, MaxActive: 15}, Truncate: &Truncate{At: 16}, Purge: true,
 	Detach: &Detach{To: Cursor{17, 18}, Producers: []byte{1}, Delete: true}, DeleteDetached: true, Claim: "gateway",
 }
 
@@ -27,7 +36,12 @@ const goldenMutation = "\x01" + `{"request":"r","epoch":1,"time":2,"recording":3
 	`"detach":{"to":{"position":17,"span":18},"producers":"AQ==","delete":true},"delete_detached":true,"claim":"gateway"}`
 
 var everyField = &Catalog{
-	Head: Head{Index: 1, Epoch: Epoch{Number: 2, Leader: "a.1", Voters: []MemberID{"a.1"}, Opened: 3}, LastRecording: 4, Change: &Change{Remove: "c.3"}},
+	Head: Head{
+		Index:         1,
+		Epoch:         Epoch{Number: 2, Leader: "a.1", Voters: []MemberID{"a.1"}, Opened: 3},
+		LastRecording: 4,
+		Change:        &Change{Remove: "c.3"},
+	},
 	Recordings: []*Recording{{
 		ID: 4, Channel: "orders", Stream: 5, SyncLevel: 2, SegmentSize: 6, Tag: 7, Created: 8,
 		DeletedBelow: 9, Start: 10, Stopped: true, Stop: 11, StoppedAt: 12,

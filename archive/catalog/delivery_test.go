@@ -10,7 +10,9 @@ import (
 )
 
 func TestDeliveriesAreLimitedAndSurviveASnapshot(t *testing.T) {
-	add := Mutation{Delivery: &DeliveryChange{Limit: 2, Add: &Delivery{Subscription: "audit", Recording: 2, Until: 100, Bound: 10}}}
+	add := Mutation{
+		Delivery: &DeliveryChange{Limit: 2, Add: &Delivery{Subscription: "audit", Recording: 2, Until: 100, Bound: 10}},
+	}
 	added := advance(t, fixture(t), add, add)
 	add.Epoch = added.Epoch.Number
 	if _, _, err := added.Apply(added.Index+1, add); !errors.Is(err, fault.Limit) {
@@ -18,7 +20,9 @@ func TestDeliveriesAreLimitedAndSurviveASnapshot(t *testing.T) {
 	}
 	before, first, second := string(added.Encode()), added.Index-1, added.Index
 	changed := advance(t, added, Mutation{Delivery: &DeliveryChange{ID: first, End: true}},
-		Mutation{Delivery: &DeliveryChange{ID: second, Bound: new(batch.Position(20))}}, Mutation{Delivery: &DeliveryChange{ID: second, Take: true}})
+		Mutation{
+			Delivery: &DeliveryChange{ID: second, Bound: new(batch.Position(20))},
+		}, Mutation{Delivery: &DeliveryChange{ID: second, Take: true}})
 	if string(added.Encode()) != before {
 		t.Error("an earlier catalog was changed")
 	}

@@ -13,7 +13,14 @@ import (
 
 func TestFormatOneTakesNothingNewer(t *testing.T) {
 	c := fixture(t)
-	detailed := Mutation{Request: "r", Digest: "d", Caller: "ops", Authority: AsAdmin, Recording: 1, Hold: &Hold{Name: "legal", Position: 20}}
+	detailed := Mutation{
+		Request:   "r",
+		Digest:    "d",
+		Caller:    "ops",
+		Authority: AsAdmin,
+		Recording: 1,
+		Hold:      &Hold{Name: "legal", Position: 20},
+	}
 	plain, err := detailed.Within(Format1)
 	if want := `{"request":"r","epoch":0,"time":0,"recording":1,"hold":{"name":"legal","position":20}}`; err != nil || string(plain.Encode()) != "\x01"+want {
 		t.Errorf("got %q, %v", plain.Encode(), err)
@@ -33,8 +40,13 @@ func raised(t *testing.T) *Catalog {
 
 func TestFormatTwoSurvivesASnapshot(t *testing.T) {
 	c := advance(t, raised(t),
-		Mutation{Enrol: &Enrolment{Member: "n1.a", Start: Start{1, "t"}, Key: "k1"}}, Mutation{Revoke: &Revocation{Key: "k2", Name: "app"}},
-		Mutation{Recording: 1, Lease: &Lease{Name: "l", Lapses: math.MaxInt64}}, Mutation{Recording: 1, NoteLoss: &Loss{Span: 2, Position: 30, End: 40}})
+		Mutation{
+			Enrol: &Enrolment{Member: "n1.a", Start: Start{1, "t"}, Key: "k1"},
+		}, Mutation{Revoke: &Revocation{Key: "k2", Name: "app"}},
+		Mutation{
+			Recording: 1,
+			Lease:     &Lease{Name: "l", Lapses: math.MaxInt64},
+		}, Mutation{Recording: 1, NoteLoss: &Loss{Span: 2, Position: 30, End: 40}})
 	decoded, err := Decode(c.Encode())
 	if err != nil || !reflect.DeepEqual(decoded, c) || c.Encode()[0] != 2 {
 		t.Errorf("got %+v, %v", decoded, err)
@@ -43,7 +55,10 @@ func TestFormatTwoSurvivesASnapshot(t *testing.T) {
 
 func TestARemovalRevokesOnlyAKeyThatNobodyElseUses(t *testing.T) {
 	enrol := func(id MemberID, key KeyID) Mutation { return Mutation{Enrol: &Enrolment{Member: id, Key: key}} }
-	c := advance(t, raised(t), enrol("n1.a", "own"), enrol("n2.a", "kept"), enrol("n2.b", "kept"), Mutation{EndChange: true, Seated: []MemberID{"n2.b"}})
+	c := advance(t, raised(t), enrol("n1.a", "own"), enrol("n2.a", "kept"), enrol("n2.b", "kept"), Mutation{
+		EndChange: true,
+		Seated:    []MemberID{"n2.b"},
+	})
 	if want := []Revocation{{Key: "own", Name: "n1", Removed: true}}; !slices.Equal(c.Revoked, want) || len(c.Members) != 1 {
 		t.Errorf("revoked are %v, and the members %v", c.Revoked, c.Members)
 	}
@@ -93,9 +108,14 @@ func TestTombstonesMergeOnlyWhereNoRecordingLiesBetween(t *testing.T) {
 }
 
 func TestPurgesBeforeTheRaiseGetTombstones(t *testing.T) {
-	c := advance(t, fixture(t), Mutation{EndChange: true}, Mutation{Create: &Create{Channel: "days", SegmentSize: MinSegmentSize}})
+	c := advance(t, fixture(t), Mutation{EndChange: true}, Mutation{
+		Create: &Create{Channel: "days", SegmentSize: MinSegmentSize},
+	})
 	id := c.LastRecording
-	c = advance(t, c, Mutation{Recording: id, Stop: &Stop{Span: c.NewestSpan(), At: 5}}, Mutation{Recording: id, Purge: true})
+	c = advance(t, c, Mutation{
+		Recording: id,
+		Stop:      &Stop{Span: c.NewestSpan(), At: 5},
+	}, Mutation{Recording: id, Purge: true})
 	firstEntry := c.Recordings[0].FirstEntry()
 	for _, c := range []*Catalog{c, advance(t, c, Mutation{RaiseFormat: Format2, SpanJump: 1000})} {
 		if !slices.ContainsFunc(c.Buried(), func(s *Tombstone) bool { return s.Channel == "days" && s.Last == id }) {

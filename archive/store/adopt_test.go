@@ -13,11 +13,15 @@ import (
 func (r *rig) migrateOut() *Log {
 	r.truncate(r.log.End())
 	source := r.recording()
-	r.apply(catalog.Mutation{Create: &catalog.Create{Channel: "orders", SegmentSize: catalog.MinSegmentSize, Tag: 8, Start: source.Stop}})
+	r.apply(catalog.Mutation{
+		Create: &catalog.Create{Channel: "orders", SegmentSize: catalog.MinSegmentSize, Tag: 8, Start: source.Stop},
+	})
 	log, err := r.store.OpenLog(r.second(), 0, r)
 	must(r.t, err)
 	r.t.Cleanup(func() { _ = log.Close() })
-	r.applyToSecond(catalog.Mutation{Migrate: &catalog.Migrate{Source: source.ID, SourceChecked: source.Extent(), Checked: r.second().Extent()}})
+	r.applyToSecond(catalog.Mutation{
+		Migrate: &catalog.Migrate{Source: source.ID, SourceChecked: source.Extent(), Checked: r.second().Extent()},
+	})
 	return log
 }
 

@@ -159,7 +159,9 @@ func TestDetachAndAttachSurviveEveryInterruption(t *testing.T) {
 			c.decideDetach, c.follow, c.decideDelete, c.follow,
 			c.fetch, c.unstage, c.stage, c.strandIndex, c.stage, c.decideAttach, c.follow,
 		},
-		calls: []crashfs.Op{crashfs.Mkdir, crashfs.Write, crashfs.Sync, crashfs.SyncDir, crashfs.Rename, crashfs.Remove},
+		calls: []crashfs.Op{
+			crashfs.Mkdir, crashfs.Write, crashfs.Sync, crashfs.SyncDir, crashfs.Rename, crashfs.Remove,
+		},
 	}.run(t)
 }
 

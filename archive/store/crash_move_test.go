@@ -24,7 +24,15 @@ func newJoining(t *testing.T, level catalog.SyncLevel, ontoEnd bool) *joining {
 	var logs []*Log
 	for r.subject = range 2 {
 		if r.subject > 0 {
-			r.apply(catalog.Mutation{Create: &catalog.Create{Channel: "orders", SyncLevel: level, SegmentSize: catalog.MinSegmentSize, Tag: 8, Start: r.mark}})
+			r.apply(catalog.Mutation{
+				Create: &catalog.Create{
+					Channel:     "orders",
+					SyncLevel:   level,
+					SegmentSize: catalog.MinSegmentSize,
+					Tag:         8,
+					Start:       r.mark,
+				},
+			})
 			r.recording().SegmentSize, r.log = smallSegment, nil
 			must(t, r.open())
 		}
@@ -38,7 +46,9 @@ func newJoining(t *testing.T, level catalog.SyncLevel, ontoEnd bool) *joining {
 	}
 	r.log, r.mark = logs[r.subject], r.recording().Stop
 	source := r.catalog.Recordings[1-r.subject]
-	r.apply(catalog.Mutation{Migrate: &catalog.Migrate{Source: source.ID, SourceChecked: source.Extent(), Checked: r.recording().Extent()}})
+	r.apply(catalog.Mutation{
+		Migrate: &catalog.Migrate{Source: source.ID, SourceChecked: source.Extent(), Checked: r.recording().Extent()},
+	})
 	r.store.catalog.Store(r.catalog)
 	return &joining{rig: r, sourceID: source.ID, source: logs[1-r.subject]}
 }

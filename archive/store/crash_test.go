@@ -172,7 +172,8 @@ func failCall(t *testing.T, level catalog.SyncLevel, call int) bool {
 		if call--; call != -1 {
 			return nil
 		}
-		failed, when, wasIndex = op, fmt.Sprintf("after failing %s of %s", op, path), strings.Contains(path, sidecarSuffix)
+		failed, when, wasIndex = op, fmt.Sprintf("after failing %s of %s",
+			op, path), strings.Contains(path, sidecarSuffix)
 		if op == crashfs.Write || op == crashfs.Create || op == crashfs.Mkdir {
 			return syscall.ENOSPC
 		}
@@ -186,7 +187,8 @@ func failCall(t *testing.T, level catalog.SyncLevel, call int) bool {
 			continue
 		}
 		// An index file that a reader rebuilds is only a cache, and so is its sync.
-		synced := wasSound && (failed == crashfs.Sync || failed == crashfs.SyncDir) && !wasIndex && (err != nil || !s.damaged)
+		synced := wasSound && (failed == crashfs.Sync || failed == crashfs.SyncDir) && !wasIndex &&
+			(err != nil || !s.damaged)
 		full := failed == crashfs.Write || failed == crashfs.Create || failed == crashfs.Mkdir
 		switch {
 		case synced && (err == nil || len(s.failures) == 0):

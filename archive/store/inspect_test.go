@@ -42,7 +42,9 @@ func inspectAll(t *testing.T, image crashfs.Image, visit func(*catalog.Recording
 		})
 		must(t, err)
 		for _, f := range findings {
-			found = append(found, fmt.Sprintf("%s %d..%d %s+%d harmless=%t", f.Kind, f.Position, f.End, strings.TrimLeft(filepath.Base(f.File), "0"), f.Offset, f.Harmless))
+			found = append(found,
+				fmt.Sprintf("%s %d..%d %s+%d harmless=%t",
+					f.Kind, f.Position, f.End, strings.TrimLeft(filepath.Base(f.File), "0"), f.Offset, f.Harmless))
 		}
 	}
 	if _, err := os.Stat(filepath.Join(dir, "LOCK")); err == nil || !maps.Equal(filesIn(t, dir), image) {
@@ -88,17 +90,48 @@ func TestScanTellsATornTailFromDamage(t *testing.T) {
 	}{
 		{"a body and a header", func(i crashfs.Image) { i[first] = flipped(flipped(i[first], 100), 24974+30) },
 			[]string{"damaged 504..665 504.seg+0 harmless=false", "damaged 750..751 504.seg+24974 harmless=false"}},
-		{"a segment", func(i crashfs.Image) { delete(i, second) }, []string{"missing 1004..1504 1004.seg+0 harmless=false"}},
-		{"an emptied segment", func(i crashfs.Image) { i[second] = "" }, []string{"damaged 1004..1504 1004.seg+0 harmless=false"}},
-		{"a stopped recording's end", func(i crashfs.Image) { i[last] = i[last][:500] }, []string{"damaged 2004..2100 2004.seg+0 harmless=false"}},
-		{"an index", func(i crashfs.Image) { i[file(1, 504, ".idx")] = "x" }, []string{"stale_index 504..504 504.idx+0 harmless=true"}},
-		{"a synced tail", func(i crashfs.Image) { i[tail] = i[tail][:len(i[tail])-5] }, []string{lastAt("damaged", 1800, false)}},
-		{"an unsynced tail", func(i crashfs.Image) { unsynced(i); i[tail] = i[tail][:len(i[tail])-5] }, []string{lastAt("torn_tail", one.End, true)}},
-		{"a bit in an unsynced tail", func(i crashfs.Image) { unsynced(i); i[tail] = flipped(i[tail], len(i[tail])-5) }, []string{lastAt("damaged", one.End, false)}},
+		{
+			"a segment",
+			func(i crashfs.Image) { delete(i, second) },
+			[]string{"missing 1004..1504 1004.seg+0 harmless=false"},
+		},
+		{
+			"an emptied segment",
+			func(i crashfs.Image) { i[second] = "" },
+			[]string{"damaged 1004..1504 1004.seg+0 harmless=false"},
+		},
+		{
+			"a stopped recording's end",
+			func(i crashfs.Image) { i[last] = i[last][:500] },
+			[]string{"damaged 2004..2100 2004.seg+0 harmless=false"},
+		},
+		{
+			"an index",
+			func(i crashfs.Image) { i[file(1, 504, ".idx")] = "x" },
+			[]string{"stale_index 504..504 504.idx+0 harmless=true"},
+		},
+		{
+			"a synced tail",
+			func(i crashfs.Image) { i[tail] = i[tail][:len(i[tail])-5] },
+			[]string{lastAt("damaged", 1800, false)},
+		},
+		{
+			"an unsynced tail",
+			func(i crashfs.Image) { unsynced(i); i[tail] = i[tail][:len(i[tail])-5] },
+			[]string{lastAt("torn_tail", one.End, true)},
+		},
+		{
+			"a bit in an unsynced tail",
+			func(i crashfs.Image) { unsynced(i); i[tail] = flipped(i[tail], len(i[tail])-5) },
+			[]string{lastAt("damaged", one.End, false)},
+		},
 		{"a hole before good data", func(i crashfs.Image) {
 			unsynced(i)
 			i[tail] = i[tail][:one.Offset] + string(make([]byte, 64)) + i[tail][one.Offset+64:]
-		}, []string{fmt.Sprintf("damaged %d..%d 1404.seg+%d harmless=false", one.Batch.Header().First, one.End, one.Offset)}},
+		},
+			[]string{
+				fmt.Sprintf("damaged %d..%d 1404.seg+%d harmless=false", one.Batch.Header().First, one.End, one.Offset),
+			}},
 		{"a truncation that is yet to be made", func(i crashfs.Image) {
 			b := batch.Batch(i[last])
 			h := b.Header()

@@ -234,7 +234,12 @@ func FuzzSegmentRecovery(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, segment, index string) {
 		r := newRig(t, catalog.SyncNone, smallSegment)
-		r.restartOn(crashfs.Image{"recordings/": "", "recordings/1/": "", name(0, segmentSuffix): segment, name(0, sidecarSuffix): index})
+		r.restartOn(crashfs.Image{
+			"recordings/":          "",
+			"recordings/1/":        "",
+			name(0, segmentSuffix): segment,
+			name(0, sidecarSuffix): index,
+		})
 		end := r.log.End()
 		if !strings.HasPrefix(segment, r.image()[name(0, segmentSuffix)]) {
 			t.Error("recovery rewrote the segment")

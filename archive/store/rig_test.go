@@ -55,7 +55,9 @@ func must(t testing.TB, err error) {
 
 func newRig(t testing.TB, level catalog.SyncLevel, segmentSize int64) *rig {
 	r := &rig{t: t, catalog: &catalog.Catalog{}, width: 20, random: rand.New(rand.NewPCG(1, 2))}
-	r.apply(catalog.Mutation{Create: &catalog.Create{Channel: "orders", SyncLevel: level, SegmentSize: catalog.MinSegmentSize, Tag: 7}})
+	r.apply(catalog.Mutation{
+		Create: &catalog.Create{Channel: "orders", SyncLevel: level, SegmentSize: catalog.MinSegmentSize, Tag: 7},
+	})
 	r.recording().SegmentSize = segmentSize
 	r.mount(crashfs.Image{recordingsDir + "/": ""})
 	must(t, r.open())
@@ -149,7 +151,9 @@ func (r *rig) forgetFrom(end batch.Position) {
 }
 
 func (r *rig) newSpan(first batch.Position) {
-	r.apply(catalog.Mutation{StartSpans: []catalog.StartSpan{{Recording: 1, First: first, After: r.recording().LastSpan().ID}}})
+	r.apply(catalog.Mutation{
+		StartSpans: []catalog.StartSpan{{Recording: 1, First: first, After: r.recording().LastSpan().ID}},
+	})
 	r.forgetFrom(first)
 }
 
@@ -167,7 +171,9 @@ func (r *rig) detach(to batch.Position, remove bool) error {
 	if err != nil {
 		return err
 	}
-	r.apply(catalog.Mutation{Detach: &catalog.Detach{To: r.recording().CursorAt(to), Producers: producers, Delete: remove}})
+	r.apply(catalog.Mutation{
+		Detach: &catalog.Detach{To: r.recording().CursorAt(to), Producers: producers, Delete: remove},
+	})
 	if err := r.reconcile(); err != nil {
 		return err
 	}
@@ -236,7 +242,8 @@ func messagesOf(chunk Chunk) (messages []string, err error) {
 		}
 		h, body := b.Header(), b.Body()
 		if h.Span != cmp.Or(chunk.Stamped, chunk.Span) || h.End() <= chunk.From || h.First >= chunk.End {
-			return nil, fmt.Errorf("batch %+v has no place in the chunk from %d to %d of span %d", h, chunk.From, chunk.End, chunk.Span)
+			return nil, fmt.Errorf("batch %+v has no place in the chunk from %d to %d of span %d",
+				h, chunk.From, chunk.End, chunk.Span)
 		}
 		for position := h.First; position < min(h.End(), chunk.End); position++ {
 			var message []byte
@@ -248,7 +255,9 @@ func messagesOf(chunk Chunk) (messages []string, err error) {
 	return messages, nil
 }
 
-func (r *rig) read(from, limit batch.Position, next func(*Reader, batch.Position) (Chunk, error)) (all []string, err error) {
+func (r *rig) read(
+	from, limit batch.Position, next func(*Reader, batch.Position) (Chunk, error),
+) (all []string, err error) {
 	reader := r.log.NewReader(catalog.Cursor{Position: from})
 	defer reader.Close()
 	for {
@@ -284,7 +293,9 @@ func (r *rig) heal() error {
 			return err
 		}
 		for damage := r.log.Damage(); len(damage) > 0; damage = r.log.Damage() {
-			at := slices.IndexFunc(r.batches, func(b batch.Batch) bool { return b.Header().First == damage[0].Position })
+			at := slices.IndexFunc(r.batches, func(b batch.Batch) bool {
+				return b.Header().First == damage[0].Position
+			})
 			if at < 0 {
 				r.t.Fatalf("no batch begins at the damage %+v", damage[0])
 			}

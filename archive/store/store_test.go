@@ -21,7 +21,10 @@ import (
 )
 
 func create(channel string) catalog.Mutation {
-	return catalog.Mutation{Request: catalog.RequestID(channel), Create: &catalog.Create{Channel: channel, SegmentSize: catalog.MinSegmentSize}}
+	return catalog.Mutation{
+		Request: catalog.RequestID(channel),
+		Create:  &catalog.Create{Channel: channel, SegmentSize: catalog.MinSegmentSize},
+	}
 }
 
 // filledStore returns the files of a closed store with twelve recordings and one segment.
@@ -83,8 +86,11 @@ func TestNewerDirectoryIsRefusedUntouched(t *testing.T) {
 		return func(dir string) error {
 			db, err := bbolt.Open(filepath.Join(dir, catalogFile), 0o640, nil)
 			must(t, err)
-			value := append(binary.LittleEndian.AppendUint32(nil, crc32.Checksum([]byte(head), crc32.MakeTable(crc32.Castagnoli))), head...)
-			return errors.Join(db.Update(func(tx *bbolt.Tx) error { return tx.Bucket([]byte("head")).Put([]byte("head"), value) }), db.Close())
+			value := append(binary.LittleEndian.AppendUint32(nil,
+				crc32.Checksum([]byte(head), crc32.MakeTable(crc32.Castagnoli))), head...)
+			return errors.Join(db.Update(func(tx *bbolt.Tx) error {
+				return tx.Bucket([]byte("head")).Put([]byte("head"), value)
+			}), db.Close())
 		}
 	}
 	for what, change := range map[string]func(string) error{

@@ -21,7 +21,9 @@ func fresh(t *testing.T, messages ...string) (*client.Client, client.RecordingID
 	return c, id
 }
 
-func publisherOf(t *testing.T, c *client.Client, id client.RecordingID, options client.PublisherOptions) *client.Publisher {
+func publisherOf(
+	t *testing.T, c *client.Client, id client.RecordingID, options client.PublisherOptions,
+) *client.Publisher {
 	publisher := must(c.Publisher(t.Context(), id, options))
 	t.Cleanup(func() { _ = publisher.Close(t.Context()) })
 	return publisher
@@ -126,13 +128,17 @@ func TestEveryRangeReadsExactlyItsMessages(t *testing.T) {
 	must(0, publisher.Flush(t.Context()))
 	for from := range len(all) + 1 {
 		for length := range len(all) + 2 - from {
-			got := readAll(t, c, id, client.ReplayOptions{From: &client.Cursor{Position: client.Position(from)}, Length: new(uint64(length))})
+			got := readAll(t, c, id, client.ReplayOptions{
+				From:   &client.Cursor{Position: client.Position(from)},
+				Length: new(uint64(length)),
+			})
 			if want := all[from:min(from+length, len(all))]; !slices.Equal(got, want) {
 				t.Errorf("%d from %d gave %q", length, from, got)
 			}
 		}
 	}
-	wantRefusalAt(t, errorOf(c.Replay(t.Context(), id, client.ReplayOptions{From: &client.Cursor{Position: 11}})), client.ErrOutOfRange, 10)
+	wantRefusalAt(t, errorOf(c.Replay(t.Context(), id, client.ReplayOptions{From: &client.Cursor{Position: 11}})),
+		client.ErrOutOfRange, 10)
 }
 
 func TestWhatDoesNotExistIsNotFound(t *testing.T) {
@@ -261,7 +267,8 @@ func TestPublishersAndReadersRideOutARestart(t *testing.T) {
 	defer os.RemoveAll(dir)
 	own, stop := serve(dir)
 	defer func() { must(0, stop()) }()
-	c, impatient := must(client.New(own, client.Options{})), must(client.New(own, client.Options{Timeout: 100 * time.Millisecond}))
+	c, impatient := must(client.New(own, client.Options{})), must(client.New(own,
+		client.Options{Timeout: 100 * time.Millisecond}))
 	defer c.Close()
 	defer impatient.Close()
 	id := must(c.Start(ctx, "orders", 1, client.StartOptions{})).ID

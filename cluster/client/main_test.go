@@ -45,7 +45,8 @@ func withSharedMember(m *testing.M) error {
 func serve(dir string) (addresses []string, stop func() error) {
 	config := cluster.DefaultConfig()
 	config.Name, config.Listen, config.MaxMessageSize = "n1", "127.0.0.1:0", maxMessageSize
-	config.DataDir, config.RunDir, config.Socket = filepath.Join(dir, "data"), filepath.Join(dir, "run"), filepath.Join(dir, "socket")
+	config.DataDir, config.RunDir, config.Socket = filepath.Join(dir, "data"), filepath.Join(dir,
+		"run"), filepath.Join(dir, "socket")
 	ctx, cancel := context.WithCancel(context.Background())
 	ended := make(chan error, 1)
 	go func() { ended <- cluster.Run(ctx, config) }()

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 )
 
@@ -40,8 +39,7 @@ func (c *Client) Release(ctx context.Context, id RecordingID, name string) (Reco
 // WouldExpire returns the positions that some limits would delete at once, and changes nothing.
 func (c *Client) WouldExpire(ctx context.Context, id RecordingID, limits Retention) (Range, error) {
 	path := fmt.Sprintf("%s?max_bytes=%d&max_age_ns=%d", api.For(api.RetentionPath, id), limits.MaxBytes, limits.MaxAge)
-	expiry, err := get[catalog.Range](ctx, c, path)
-	return Range(expiry), err
+	return get[Range](ctx, c, path)
 }
 
 // Lease sets or renews the caller's lease of that name, and returns how long it lasts. It needs only

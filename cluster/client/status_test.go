@@ -15,7 +15,9 @@ import (
 
 // standIn serves as a member of the cluster "c".
 func standIn(t *testing.T, id catalog.MemberID, answer http.HandlerFunc) (address string) {
-	member := httptest.NewServer(transport.Guard(func() transport.Identity { return transport.Identity{Cluster: "c", Member: id} }, answer))
+	member := httptest.NewServer(transport.Guard(func() transport.Identity {
+		return transport.Identity{Cluster: "c", Member: id}
+	}, answer))
 	t.Cleanup(member.Close)
 	return member.Listener.Addr().String()
 }
@@ -29,7 +31,13 @@ func TestStatusOutlivesTheMemberThatAnsweredFirst(t *testing.T) {
 			panic(http.ErrAbortHandler)
 		}
 		members := []raftstate.Server{{ID: "n1.a", Address: r.Host}, {ID: "n2.a", Address: staying}}
-		_ = json.NewEncoder(w).Encode(api.Hello{Cluster: "c", Member: "n1.a", Term: 1, Leader: "n2.a", Members: members})
+		_ = json.NewEncoder(w).Encode(api.Hello{
+			Cluster: "c",
+			Member:  "n1.a",
+			Term:    1,
+			Leader:  "n2.a",
+			Members: members,
+		})
 	})
 	c := must(client.New([]string{leaving}, client.Options{}))
 	defer c.Close()

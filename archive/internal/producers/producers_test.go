@@ -10,7 +10,12 @@ import (
 // interleaved has two producers that take turns, with batches of two messages.
 func interleaved(turns int) (table Table) {
 	for i := range 2 * turns {
-		h := batch.Header{Producer: batch.ProducerID(1 + i%2), Sequence: batch.Sequence(i / 2 * 2), First: batch.Position(2 * i), Count: 2}
+		h := batch.Header{
+			Producer: batch.ProducerID(1 + i%2),
+			Sequence: batch.Sequence(i / 2 * 2),
+			First:    batch.Position(2 * i),
+			Count:    2,
+		}
 		table.Add(h, h.End())
 	}
 	return table

@@ -39,7 +39,15 @@ func wantError(t *testing.T, err error, words string) {
 func savedForms(text string) []string {
 	crlf := strings.ReplaceAll(text, "\n", "\r\n")
 	utf16 := must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(crlf))
-	return []string{text, crlf, strings.ReplaceAll(text, "\n", "\r"), "\uFEFF" + crlf, utf16, strings.TrimSpace(text), "\n" + text + "\n\n"}
+	return []string{
+		text,
+		crlf,
+		strings.ReplaceAll(text, "\n", "\r"),
+		"\uFEFF" + crlf,
+		utf16,
+		strings.TrimSpace(text),
+		"\n" + text + "\n\n",
+	}
 }
 
 func newFolder(t *testing.T) Folder {
@@ -158,7 +166,10 @@ func TestAPeerMustBeAMemberAtThatHost(t *testing.T) {
 		{f, "n1", "n2.example", false}, {f, "n1", "127.0.0.2", false}, {f, "n1", "", false},
 		{f, "ops", "localhost", false}, {f, "old", "localhost", false}, {newFolder(t), "n1", "n1.example", false},
 	} {
-		err := config.VerifyConnection(tls.ConnectionState{ServerName: c.host, PeerCertificates: []*x509.Certificate{must(c.from.read(c.name))}})
+		err := config.VerifyConnection(tls.ConnectionState{
+			ServerName:       c.host,
+			PeerCertificates: []*x509.Certificate{must(c.from.read(c.name))},
+		})
 		if _, refused := errors.AsType[*tls.CertificateVerificationError](err); refused == c.trusted {
 			t.Errorf("%s at %q: %v", c.name, c.host, err)
 		}

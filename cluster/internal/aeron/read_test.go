@@ -39,8 +39,10 @@ func TestReadsWhatAeronWouldReplay(t *testing.T) {
 			f.Fill(100)
 		},
 		"stray fragments": func(f *aerontest.Recording) {
-			f.Frame(typeData, flagLast, "end").Frame(typeData, flagFirst, "abandoned").Add("a").Frame(typeData, flagFirst, "split")
-			f.Frame(typePadding, 0, "odd").Frame(typeData, flagLast, "by padding").Add("b").Frame(typeData, flagFirst, "unfinished")
+			f.Frame(typeData, flagLast, "end").Frame(typeData, flagFirst, "abandoned").Add("a").Frame(typeData,
+				flagFirst, "split")
+			f.Frame(typePadding, 0, "odd").Frame(typeData, flagLast, "by padding").Add("b").Frame(typeData, flagFirst,
+				"unfinished")
 		},
 		"sessions of one frame without checksums": func(f *aerontest.Recording) {
 			for f.Session = range int32(3) {
@@ -63,7 +65,8 @@ func TestReadsWhatAeronWouldReplay(t *testing.T) {
 			dir := aerontest.Directory(f, invalid, deleted)
 			dir["3-1310720.rec.del"] = &fstest.MapFile{}
 			if got, warnings, err := readAll(dir); err != nil || warnings > 0 || !slices.Equal(got, f.Want) {
-				t.Errorf("%s, unstopped %t: %d of %d messages, %d warnings, %v", name, unstopped, len(got), len(f.Want), warnings, err)
+				t.Errorf("%s, unstopped %t: %d of %d messages, %d warnings, %v",
+					name, unstopped, len(got), len(f.Want), warnings, err)
 			}
 		}
 	}

@@ -35,7 +35,13 @@ func TestDoubtfulTailIsRefusedUntilItIsKeptOrDropped(t *testing.T) {
 		build         func(*aerontest.Recording)
 		kept, dropped int // how many messages are left
 	}{
-		{"a message that ends in zeros", "all zeros in a page", func(f *aerontest.Recording) { f.Add("a", withZeros) }, 2, 1},
+		{
+			"a message that ends in zeros",
+			"all zeros in a page",
+			func(f *aerontest.Recording) { f.Add("a", withZeros) },
+			2,
+			1,
+		},
 		{"zeros at the end of a full segment", "all zeros in a page", func(f *aerontest.Recording) {
 			fillSegment(f)
 			clear(f.At(f.Stop - pageSize))

@@ -43,14 +43,35 @@ func TestReading(t *testing.T) {
 		{"as long as the buffer", Lines, bufferSize, long + "\n" + long, []string{long, long}, ""},
 		{"longer than the buffer", Lines, 1 << 20, long + "y\nz\n", []string{long + "y", "z"}, ""},
 		{"empty and not", LengthPrefixed, 9, "\x00\x00\x00\x00\x02\x00\x00\x00a\n", []string{"", "a\n"}, ""},
-		{"cut length", LengthPrefixed, 9, "\x01\x00\x00\x00a\x01\x00", []string{"a"}, "message 2, at byte 5, has 2 of the 4 bytes of its length"},
+		{
+			"cut length",
+			LengthPrefixed,
+			9,
+			"\x01\x00\x00\x00a\x01\x00",
+			[]string{"a"},
+			"message 2, at byte 5, has 2 of the 4 bytes of its length",
+		},
 		{"no payload", LengthPrefixed, 9, "\x03\x00\x00\x00", nil, "has 0 of the 3 bytes of its payload"},
 		{"huge length", LengthPrefixed, 9, "\xff\xff\xff\xff", nil, "length of 4294967295"},
-		{"as saved on Windows", NDJSON, 9, "\uFEFF{\"Data\":\"a\"}\r\n\r\n{\"data_base64\":\"/w==\"}\r\n{\"data\":\"\"}", []string{"a", "\xff", ""}, ""},
+		{
+			"as saved on Windows",
+			NDJSON,
+			9,
+			"\uFEFF{\"Data\":\"a\"}\r\n\r\n{\"data_base64\":\"/w==\"}\r\n{\"data\":\"\"}",
+			[]string{"a", "\xff", ""},
+			"",
+		},
 		{"real replacement character", NDJSON, 9, `{"data":"\uFFFD"}`, []string{"\uFFFD"}, ""},
 		{"lone surrogate", NDJSON, 9, `{"data":"\ud800"}`, nil, "surrogate"},
 		{"not UTF-8", NDJSON, 9, "{\"data\":\"\xe9\"}", nil, "line 1: it is not UTF-8"},
-		{"no payload field", NDJSON, 9, "{\"data\":\"a\"}\n\n{\"price\":1}\n", []string{"a"}, "line 3: each line must be"},
+		{
+			"no payload field",
+			NDJSON,
+			9,
+			"{\"data\":\"a\"}\n\n{\"price\":1}\n",
+			[]string{"a"},
+			"line 3: each line must be",
+		},
 		{"both fields", NDJSON, 9, `{"data":"a","data_base64":"YQ=="}`, nil, "either"},
 		{"nested payload", NDJSON, 9, `{"data":{"a":1}}`, nil, "either"},
 		{"bad base64", NDJSON, 9, `{"data_base64":"*"}`, nil, "base64"},
@@ -87,7 +108,8 @@ func TestEndlessLineIsRefusedAtTheLimit(t *testing.T) {
 }
 
 func TestFailedReadYieldsNoPartOfALine(t *testing.T) {
-	got, err := readAll(io.MultiReader(strings.NewReader("whole\npart"), iotest.ErrReader(iotest.ErrTimeout)), Lines, 99)
+	got, err := readAll(io.MultiReader(strings.NewReader("whole\npart"), iotest.ErrReader(iotest.ErrTimeout)), Lines,
+		99)
 	if !slices.Equal(got, []string{"whole"}) || !errors.Is(err, iotest.ErrTimeout) {
 		t.Fatalf("got %q, %v", got, err)
 	}

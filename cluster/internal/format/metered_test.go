@@ -24,7 +24,10 @@ func TestMeteredAsksOnceForEachLargeMessage(t *testing.T) {
 		_ = w.Flush()
 
 		var asked []int64
-		r := NewMetered(bytes.NewReader(input.Bytes()), format, limit, func(n int64) error { asked = append(asked, n); return nil })
+		r := NewMetered(bytes.NewReader(input.Bytes()), format, limit, func(n int64) error {
+			asked = append(asked, n)
+			return nil
+		})
 		for _, size := range sizes {
 			if message, err := r.Next(); err != nil || len(message) != size {
 				t.Fatalf("%s: got %d bytes (%v), want %d", format, len(message), err, size)

@@ -64,7 +64,8 @@ func TestLocalDrills(t *testing.T) {
 		}
 	})
 	t.Run("power-loss", func(t *testing.T) {
-		result := expectPassed(t, local(t, "power-loss", "--rounds", "1"), 1, "fault new_leader first_ack repair suspect healthy")
+		result := expectPassed(t, local(t, "power-loss", "--rounds", "1"), 1,
+			"fault new_leader first_ack repair suspect healthy")
 		if d := result.Rounds[0].Dropped; d.AcknowledgedMessages == 0 || d.AcknowledgedBytes == 0 || d.Bytes < d.AcknowledgedBytes {
 			t.Errorf("dropped %+v", d)
 		}
@@ -114,7 +115,9 @@ func TestDrillOnRunningCluster(t *testing.T) {
 	// A drill whose producer is stopped under it fails, and still cleans up.
 	j := c.startDrill("--rounds", "1000", "--json")
 	recordings := decode[[]client.Recording](t, c.ok("list", "--json"))
-	c.ok("stop", recordings[slices.IndexFunc(recordings, func(r client.Recording) bool { return r.Channel != "orders" })].Channel)
+	c.ok("stop", recordings[slices.IndexFunc(recordings, func(r client.Recording) bool {
+		return r.Channel != "orders"
+	})].Channel)
 	if result := decode[drill.Report](t, j.expect(1, "the producer failed")); result.Passed || result.Lost != 0 || len(result.Members) != 3 {
 		t.Errorf("got %+v", result)
 	}

@@ -39,7 +39,9 @@ func freeAddresses(t *testing.T, n int) []string {
 // single starts a single node in this process.
 func single(t *testing.T, flags ...string) ctl {
 	c := ctl{t, freeAddresses(t, 1)[0]}
-	member := c.start(nil, append([]string{"serve", "--data", t.TempDir(), "--run-dir", t.TempDir(), "--listen", c.cluster}, flags...)...)
+	member := c.start(nil, append([]string{
+		"serve", "--data", t.TempDir(), "--run-dir", t.TempDir(), "--listen", c.cluster,
+	}, flags...)...)
 	t.Cleanup(func() { member.interrupt().expect(0, "") })
 	c.ok("status", "--wait", "30s")
 	return c
@@ -113,7 +115,8 @@ func (j *job) expect(code int, words string) string {
 	select {
 	case got := <-j.code:
 		if got != code || !strings.Contains(j.stderr.String(), words) {
-			j.Fatalf("%q exited %d, want %d and %q\nstdout: %.2000s\nstderr: %s", j.args, got, code, words, &j.stdout, &j.stderr)
+			j.Fatalf("%q exited %d, want %d and %q\nstdout: %.2000s\nstderr: %s",
+				j.args, got, code, words, &j.stdout, &j.stderr)
 		}
 	case <-time.After(time.Minute):
 		j.Fatalf("%q did not exit\nstderr: %s", j.args, &j.stderr)

@@ -66,7 +66,8 @@ func TestMemberCommands(t *testing.T) {
 func TestBenchCountsAndCleansUp(t *testing.T) {
 	c := single(t)
 	for _, kind := range []string{"record", "replay"} {
-		got := decode[map[string]float64](t, c.ok("bench", kind, "--size", "5", "--bytes", "50kB", "--sync", "1", "--json"))
+		got := decode[map[string]float64](t,
+			c.ok("bench", kind, "--size", "5", "--bytes", "50kB", "--sync", "1", "--json"))
 		if got["messages"] != 10_000 || got["sync_level"] != 1 || got["msgs_per_s"] <= 0 || got["mb_per_s"] != got["msgs_per_s"]*5/1e6 {
 			t.Errorf("%s: got %v", kind, got)
 		}

@@ -47,8 +47,10 @@ func TestBadInputKeepsWhatCameBefore(t *testing.T) {
 	c.run("record", "a", t.TempDir()).expect(1, "is a directory")
 	c.prints("[]\n", "list", "--json")
 
-	c.feed("one\n12345678\n123456789\nfour\n", "record", "a", "--stop").expect(1, "message 3 is over the limit of 8 bytes")
-	c.feed("\x01\x00\x00\x00x\x05\x00\x00\x00ab", "record", "a", "--format", "length-prefixed").expect(1, "of its payload; 1 message acknowledged, and the rest were refused")
+	c.feed("one\n12345678\n123456789\nfour\n", "record", "a", "--stop").expect(1,
+		"message 3 is over the limit of 8 bytes")
+	c.feed("\x01\x00\x00\x00x\x05\x00\x00\x00ab", "record", "a", "--format", "length-prefixed").expect(1,
+		"of its payload; 1 message acknowledged, and the rest were refused")
 	c.prints("one\n12345678\nx\n", "replay", "a")
 }
 
@@ -67,7 +69,8 @@ func TestStartOptionsOnAnActiveRecording(t *testing.T) {
 func TestResumeSkipsWhatIsStored(t *testing.T) {
 	c := single(t)
 	c.feed("a\nb\n", "record", "x", "--producer", "p").expect(0, "")
-	got := decode[recorded](t, c.feed("a\nb\nc\n", "record", "x", "--producer", "p", "--resume", "--json").expect(0, ""))
+	got := decode[recorded](t,
+		c.feed("a\nb\nc\n", "record", "x", "--producer", "p", "--resume", "--json").expect(0, ""))
 	if got.Skipped != 2 || got.Acknowledged != 1 || got.End != 3 {
 		t.Fatalf("got %+v", got)
 	}
@@ -82,7 +85,8 @@ func TestLiveInputAndOutput(t *testing.T) {
 	producer := c.start(input, "record", "a", "--print-acks", "--timeout", "1s")
 	fmt.Fprint(typing, "one\ntw")
 	producer.stdout.await(t, "0\n")
-	follower, patient := c.run("replay", "a", "--follow", "--timeout", "1s"), c.run("replay", "a", "--follow", "--through-stops")
+	follower, patient := c.run("replay", "a", "--follow", "--timeout", "1s"), c.run("replay", "a", "--follow",
+		"--through-stops")
 	follower.stdout.await(t, "one\n")
 	time.Sleep(1500 * time.Millisecond) // silence for longer than --timeout is what is under test
 	fmt.Fprint(typing, "o\n")

@@ -142,12 +142,14 @@ func TestImportCarriesOnFromEveryStateThatAKillCanLeave(t *testing.T) {
 func TestImportSkipsWhatWasCommittedAfterItLooked(t *testing.T) {
 	c, f := newTarget(t), aerontest.New(0, 0).Fill(20)
 	id := c.write(f, c.producerOf(f), f.Want[:5]...)
-	_, err := Import(t.Context(), c.Client, aerontest.Directory(f), Options{Progress: func(stage string, _ int64) (func(int64), func()) {
-		if stage == "importing" {
-			c.write(f, c.producerOf(f), f.Want[5:9]...)
-		}
-		return func(int64) {}, func() {}
-	}})
+	_, err := Import(t.Context(), c.Client, aerontest.Directory(f), Options{
+		Progress: func(stage string, _ int64) (func(int64), func()) {
+			if stage == "importing" {
+				c.write(f, c.producerOf(f), f.Want[5:9]...)
+			}
+			return func(int64) {}, func() {}
+		},
+	})
 	if must(t, err); !slices.Equal(c.replay(id), f.Want) {
 		t.Fatal("the copy differs")
 	}
@@ -155,7 +157,8 @@ func TestImportSkipsWhatWasCommittedAfterItLooked(t *testing.T) {
 
 func TestImportLeavesOthersRecordingsAlone(t *testing.T) {
 	c := newTarget(t)
-	fine, f, damaged := aerontest.New(0, 0).Add("a"), aerontest.New(1, 0).Add("a", "b", "c"), aerontest.New(2, 0).Add("a")
+	fine, f, damaged := aerontest.New(0, 0).Add("a"), aerontest.New(1, 0).Add("a", "b",
+		"c"), aerontest.New(2, 0).Add("a")
 	fine.Channel = "aeron:udp"
 	clear(damaged.At(0))
 	c.refuses(client.ErrDamaged, fine, damaged)
@@ -180,13 +183,16 @@ func TestImportLeavesOthersRecordingsAlone(t *testing.T) {
 func TestImportGivesWayToARunThatOvertakesIt(t *testing.T) {
 	c, f := newTarget(t), aerontest.New(0, 0).Fill(20)
 	overtaken := false
-	imported, err := Import(t.Context(), c.Client, aerontest.Directory(f), Options{Options: aeron.Options{Warn: t.Logf}, Progress: func(stage string, _ int64) (func(int64), func()) {
-		if stage == "importing" && !overtaken {
-			overtaken = true
-			c.imports(20, f)
-		}
-		return func(int64) {}, func() {}
-	}})
+	imported, err := Import(t.Context(), c.Client, aerontest.Directory(f), Options{
+		Options: aeron.Options{Warn: t.Logf},
+		Progress: func(stage string, _ int64) (func(int64), func()) {
+			if stage == "importing" && !overtaken {
+				overtaken = true
+				c.imports(20, f)
+			}
+			return func(int64) {}, func() {}
+		},
+	})
 	if must(t, err); imported[0].ID != 1 || imported[0].Added != 0 {
 		t.Fatalf("the slower run gave %+v", imported)
 	}

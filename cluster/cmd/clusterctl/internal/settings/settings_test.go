@@ -45,15 +45,18 @@ func TestFlagsBeatVariablesBeatTheFile(t *testing.T) {
 }
 
 func TestFileAsPeopleSaveIt(t *testing.T) {
-	const clean = "name = \"n2\"\npeers = [\n \"n1=a:1\", # first\n \"n2=b:2\",\n]\nmax_message_size = \"1MiB\"\non_possible_loss = \"continue\"\n"
+	const clean = "name = \"n2\"\n" +
+		"peers = [\n \"n1=a:1\", # first\n" +
+		" \"n2=b:2\",\n]\nmax_message_size = \"1MiB\"\non_possible_loss = \"continue\"\n"
 	want := cluster.DefaultConfig()
 	want.Name, want.MaxMessageSize, want.OnPossibleLoss = "n2", 1<<20, cluster.ContinueOnLoss
 	want.Peers = []cluster.Peer{{Name: "n1", Address: "a:1"}, {Name: "n2", Address: "b:2"}}
 	for name, file := range map[string]string{
-		"clean":      clean,
-		"Notepad":    "\uFEFF" + strings.ReplaceAll(clean, "\n", "\r\n"),
-		"UTF-16":     "\xff\xfe" + strings.Join(strings.Split(clean, ""), "\x00") + "\x00",
-		"other case": strings.NewReplacer("name", "Name", "max_message_size", "MAX-MESSAGE-SIZE", "continue", "Continue", "MiB", " mib").Replace(clean),
+		"clean":   clean,
+		"Notepad": "\uFEFF" + strings.ReplaceAll(clean, "\n", "\r\n"),
+		"UTF-16":  "\xff\xfe" + strings.Join(strings.Split(clean, ""), "\x00") + "\x00",
+		"other case": strings.NewReplacer("name", "Name", "max_message_size", "MAX-MESSAGE-SIZE", "continue",
+			"Continue", "MiB", " mib").Replace(clean),
 	} {
 		if s, err := load(t, file); err != nil || !reflect.DeepEqual(s.Config, want) {
 			t.Errorf("%s: got %+v, %v", name, s, err)

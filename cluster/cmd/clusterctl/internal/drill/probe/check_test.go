@@ -35,13 +35,19 @@ func TestCheckerReportsEachDefect(t *testing.T) {
 	}{
 		"intact":                    {[]int{0, 1, 2, 3, 4}, Defects{}, ""},
 		"stored but unacknowledged": {[]int{0, 1, 2, 3, 4, 5}, Defects{}, ""},
-		"one lost and one repeated": {[]int{0, 1, 1, 3, 4}, Defects{Lost: 1, Duplicated: 1}, "n1 has 1 lost, 1 duplicated"},
-		"the last one lost":         {[]int{0, 1, 2, 3}, Defects{Lost: 1}, "order 4, acknowledged at position 4, is missing"},
-		"empty":                     {nil, Defects{Lost: 5}, "5 lost"},
-		"unacknowledged, thrice":    {[]int{0, 1, 2, 3, 4, 5, 5, 5}, Defects{Duplicated: 1}, "again at position 6"},
-		"swapped":                   {[]int{0, 2, 1, 3, 4}, Defects{Moved: 2, Reordered: 1}, "acknowledged at position 2, but is at 1"},
-		"one bit changed":           {[]int{0, 1, -2, 3, 4}, Defects{Lost: 1, Altered: 1}, "position 2 holds"},
-		"never sent":                {[]int{0, 1, 2, 3, 4, 6}, Defects{Altered: 1}, "never sent"},
+		"one lost and one repeated": {
+			[]int{0, 1, 1, 3, 4}, Defects{Lost: 1, Duplicated: 1}, "n1 has 1 lost, 1 duplicated",
+		},
+		"the last one lost": {
+			[]int{0, 1, 2, 3}, Defects{Lost: 1}, "order 4, acknowledged at position 4, is missing",
+		},
+		"empty":                  {nil, Defects{Lost: 5}, "5 lost"},
+		"unacknowledged, thrice": {[]int{0, 1, 2, 3, 4, 5, 5, 5}, Defects{Duplicated: 1}, "again at position 6"},
+		"swapped": {
+			[]int{0, 2, 1, 3, 4}, Defects{Moved: 2, Reordered: 1}, "acknowledged at position 2, but is at 1",
+		},
+		"one bit changed": {[]int{0, 1, -2, 3, 4}, Defects{Lost: 1, Altered: 1}, "position 2 holds"},
+		"never sent":      {[]int{0, 1, 2, 3, 4, 6}, Defects{Altered: 1}, "never sent"},
 	} {
 		checker := NewChecker(history)
 		found, err := checker.check("n1", stored(test.stored...))
