@@ -58,7 +58,8 @@ func (c *Catalog) NeededFrom(r *Recording) batch.Position {
 	for _, d := range c.Deliveries {
 		from := d.From.Position
 		if d.Follow && d.Taken != 0 {
-			from = d.Bound // it never finishes, so keeping what it has been sent would fill the disk
+			// Such a replay never finishes, so keeping all that it has been sent would fill the disk.
+			from = d.Bound
 		}
 		// One that a purge has overtaken can only fail, and needs nothing.
 		if d.Recording == r.ID && from >= r.Start {
@@ -154,7 +155,8 @@ func release(r *Recording, name string, by Authority) error {
 	return nil
 }
 
-// lease takes a position below the start for the start, since a reader wants whatever is left.
+// lease sets, renews or removes a lease. A position below the recording's start counts as the start,
+// since the reader wants whatever is left.
 func lease(r *Recording, l Lease, now batch.Time) error {
 	r.dropLease(l.Name)
 	if l.Lapses <= now {

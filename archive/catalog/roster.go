@@ -114,7 +114,8 @@ func (c *Catalog) endChange(seated []MemberID) {
 	}
 }
 
-// noteReplacement forgets the opposite one, so that two names can take turns at a seat.
+// noteReplacement remembers that one member has replaced another. It forgets any replacement the other
+// way round, so that two names can take turns at a seat.
 func (c *Catalog) noteReplacement(done Replacement) {
 	if done.Newcomer == done.Replaced {
 		return

@@ -241,7 +241,7 @@ func poolOf(certificates []*x509.Certificate) *x509.CertPool {
 // parseCertificates refuses a file that is cut short, where the standard library would use its start.
 func parseCertificates(path, text string) (certificates []*x509.Certificate, err error) {
 	// Joining files leaves their byte-order marks in the middle.
-	unmarked := []byte(strings.ReplaceAll(text, "\uFEFF", "")) // some editors write a byte order mark
+	unmarked := []byte(strings.ReplaceAll(text, "\uFEFF", ""))
 	for block, rest := pem.Decode(unmarked); block != nil; block, rest = pem.Decode(rest) {
 		if block.Type != "CERTIFICATE" {
 			continue

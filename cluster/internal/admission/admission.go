@@ -20,7 +20,8 @@ import (
 
 const (
 	minLobby = 256
-	// seatWait covers a seat that is on its way back from a client that has just hung up.
+	// seatWait is how long a request waits for a seat before it is refused. A client that has just
+	// hung up may still have one, until its handler returns.
 	seatWait      = 50 * time.Millisecond
 	answerTimeout = time.Minute
 )
@@ -37,8 +38,9 @@ type door struct {
 	lobby  *lobby
 	// Requests have seats of their own, so that a member full of streams can still be operated.
 	streams, requests, memory *pool
-	// An upload keeps its memory until the stream that it feeds has had some. From one pool, uploads
-	// could take all of it and then wait for themselves.
+	// Uploads over HTTP have a pool of their own. Each passes its messages to a stream, which takes from
+	// memory, and keeps its own share meanwhile. With one pool, uploads could take all of it and then
+	// wait for ever on their own streams.
 	uploads *pool
 }
 

@@ -47,7 +47,7 @@ func (l *lobby) leave(socket net.Conn) (back func()) {
 	}
 }
 
-// enter needs mu.
+// enter adds a socket, and closes the one that has waited longest if the lobby is full. The caller holds mu.
 func (l *lobby) enter(socket net.Conn) {
 	l.places[socket] = l.waiting.PushBack(socket)
 	if l.waiting.Len() <= l.size {
@@ -55,7 +55,7 @@ func (l *lobby) enter(socket net.Conn) {
 	}
 	oldest := l.waiting.Remove(l.waiting.Front()).(net.Conn)
 	if secure, ok := oldest.(*tls.Conn); ok {
-		oldest = secure.NetConn() // the TLS farewell could block
+		oldest = secure.NetConn() // closing a TLS connection writes to it, which could block
 	}
 	_ = oldest.Close()
 }

@@ -23,7 +23,7 @@ type Slots struct {
 
 // NewSlots shares out the capacity of common, whose length is then how many of those are taken.
 func NewSlots(common chan struct{}) *Slots {
-	few := min(fewSlots, cap(common)) // or a host that is alone would get past the limit
+	few := min(fewSlots, cap(common)) // without the cap, one host could use the reserve to exceed a small limit
 	return &Slots{
 		common:  common,
 		reserve: make(chan struct{}, max(cap(common)/reserveRatio, few)),

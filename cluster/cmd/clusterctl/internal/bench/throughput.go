@@ -88,7 +88,8 @@ func check(
 		message, err := reader.Next(ctx)
 		switch {
 		case err == nil && bytes.Equal(message.Data, sent.number(read)):
-			if !reader.Buffered() { // for every message, it would show in the result
+			// Doing this for every message would slow the replay that is being measured.
+			if !reader.Buffered() {
 				reached.Store(read)
 			}
 		case err == nil:

@@ -129,7 +129,8 @@ func (d *drill) run(ctx context.Context, channel string) (Report, error) {
 
 func (d *drill) readBack(ctx context.Context, history probe.History, report *Report) {
 	if status, err := d.client.Status(ctx); err == nil && len(report.Problems) > 0 {
-		d.status = status // or each member that has died since would use up the timeout
+		// With an older status, the check would wait out the timeout for each member that has died since.
+		d.status = status
 	}
 	checker := probe.NewChecker(history)
 	for _, member := range d.status.Members {
