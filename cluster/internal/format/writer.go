@@ -11,7 +11,6 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/fault"
-	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/model"
 )
 
@@ -52,9 +51,16 @@ func (w *Writer) Write(message model.Message) error {
 	return w.write(message, Place{Position: message.Position})
 }
 
+// Replay says where the message that was just read lies. The client's Reader is one.
+type Replay interface {
+	Recordings() []model.RecordingID
+	Recording() model.RecordingID
+	Cursor() model.Cursor
+}
+
 // WriteFrom is Write for the message that a reader has just returned. NDJSON names its recording if
 // the replay has several, and its span if asked to.
-func (w *Writer) WriteFrom(reader *client.Reader, message model.Message, withSpan bool) error {
+func (w *Writer) WriteFrom(reader Replay, message model.Message, withSpan bool) error {
 	place := Place{Position: message.Position}
 	if len(reader.Recordings()) > 1 {
 		place.Recording = reader.Recording()
