@@ -143,7 +143,7 @@ func (e *epoch) producers(r *http.Request, _ api.None) ([]model.Producer, error)
 	}
 	all := []model.Producer{}
 	for _, p := range e.member.activity.producers.all() {
-		if s, err := e.plane.Stream(p.Recording); err == nil {
+		if s, err := e.plane.Replica(p.Recording); err == nil {
 			p.Next = s.Log().NextSequence(p.id)
 			all = append(all, p.Producer)
 		}

@@ -47,7 +47,7 @@ func (m *member) logAsOf(ctx context.Context, index catalog.Index, id catalog.Re
 	if _, err := m.plane.Await(ctx, index); err != nil {
 		return nil, err
 	}
-	s, err := m.plane.Stream(id)
+	s, err := m.plane.Replica(id)
 	if err != nil {
 		return nil, err
 	}

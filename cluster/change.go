@@ -22,7 +22,7 @@ func (e *epoch) driveMembership() {
 	var liveSince time.Time
 	var lastCopy *ownCheck
 	for wait := time.Millisecond; e.changeBell.Wait(e.ctx, wait); {
-		c := e.plane.Catalog()
+		c := e.plane.Reconciled()
 		if wait = 0; c.Change == nil {
 			lastCopy = nil
 			continue
@@ -87,7 +87,7 @@ func (e *epoch) stepChange(c *catalog.Catalog, found reports, newcomerReady bool
 		return heldUp, nil
 	}
 	// Until the last step's spans have started, the next takeover still needs the former voters.
-	if len(fenced(e.plane.Catalog())) > 0 {
+	if len(fenced(e.plane.Reconciled())) > 0 {
 		return "every active recording to start", nil
 	}
 	for _, s := range e.raft.Servers() {

@@ -31,7 +31,7 @@ func (e *epoch) runReplications() {
 	var copiers sync.WaitGroup
 	defer copiers.Wait()
 	for e.ctx.Err() == nil {
-		changed, c := e.plane.Changed.Next(), e.plane.Catalog()
+		changed, c := e.plane.Changed.Next(), e.plane.Reconciled()
 		for id, k := range running {
 			if r, err := c.Recording(id); err != nil || !r.Replicating() || r.Replication.ID != k.terms.ID {
 				k.cancel()
@@ -214,7 +214,7 @@ func (k *copier) describeSource(ctx context.Context, s *source, copied batch.Pos
 }
 
 // watchSource keeps the lag and the lease current. A replay says nothing of how many messages lie ahead.
-func (k *copier) watchSource(ctx context.Context, s *source, ours *plane.Stream) {
+func (k *copier) watchSource(ctx context.Context, s *source, ours *plane.Replica) {
 	for wait.Sleep(ctx, sourceAskedEvery) {
 		asking, cancel := context.WithTimeoutCause(ctx, sourceSilence, errSourceSilent)
 		theirs, err := k.describeSource(asking, s, ours.Log().End())

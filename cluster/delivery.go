@@ -69,7 +69,7 @@ func (e *epoch) deliver(r *http.Request, request api.Deliver) (model.Replay, err
 	if err != nil {
 		return model.Replay{}, err
 	}
-	if stored, err := e.plane.Catalog().Delivery(outcome.Index, 0); err == nil {
+	if stored, err := e.plane.Reconciled().Delivery(outcome.Index, 0); err == nil {
 		return describeDelivery(stored), nil
 	}
 	d.ID, d.Added = outcome.Index, e.clock.Now() // it has been received already
@@ -93,7 +93,7 @@ func (e *epoch) takeDelivery(r *http.Request, request api.Take) (out api.Taken, 
 	mutation.Delivery = &catalog.DeliveryChange{ID: d.ID, Take: true}
 	outcome, err := e.propose(r.Context(), mutation)
 	if err == nil {
-		d, err = e.plane.Catalog().Delivery(d.ID, outcome.Index)
+		d, err = e.plane.Reconciled().Delivery(d.ID, outcome.Index)
 	}
 	switch {
 	case errors.Is(err, fault.Stopped) || errors.Is(err, fault.Fenced):

@@ -22,7 +22,7 @@ const recountEvery = time.Minute
 func (m *member) keepCatalogInformed() {
 	for counted := time.Now(); m.ctx.Err() == nil; {
 		changed, wait := m.plane.Changed.Next(), time.Second
-		switch c := m.plane.Catalog(); {
+		switch c := m.plane.Reconciled(); {
 		case c == nil || c.Format() < catalog.Format2:
 		case m.inform(c) != nil:
 			changed, wait = nil, 100*time.Millisecond

@@ -177,7 +177,7 @@ func (e *epoch) awaitTakeover(ctx context.Context, ids ...catalog.RecordingID) (
 	ctx, cancel := context.WithTimeout(ctx, leaderWait)
 	defer cancel()
 	err = e.plane.Changed.Await(ctx, func() bool {
-		c = e.plane.Catalog()
+		c = e.plane.Reconciled()
 		return !slices.ContainsFunc(ids, func(id catalog.RecordingID) bool {
 			r, err := c.Recording(id)
 			return err == nil && !r.Stopped && !c.Running(r) && e.whyBlocked(id) == ""

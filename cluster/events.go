@@ -27,7 +27,7 @@ func (e *epoch) events(r *http.Request, _ api.None) (out api.Events, err error) 
 	if err != nil || wait < 0 || wait > maxEventWait {
 		return out, fault.New(fault.Invalid, "wait=%q is not a duration from 0s to %v", query.Get("wait"), maxEventWait)
 	}
-	after, c := catalog.EventNumber(number), e.plane.Catalog()
+	after, c := catalog.EventNumber(number), e.plane.Reconciled()
 	if c == nil || !query.Has("after") || after > c.LastEvent {
 		if c, err = e.confirm(r.Context()); err != nil {
 			return out, err
@@ -41,11 +41,11 @@ func (e *epoch) events(r *http.Request, _ api.None) (out api.Events, err error) 
 	}
 	waiting, cancel := context.WithTimeout(r.Context(), wait)
 	defer cancel()
-	_ = e.plane.Changed.Await(waiting, func() bool { return e.plane.Catalog().LastEvent > after })
+	_ = e.plane.Changed.Await(waiting, func() bool { return e.plane.Reconciled().LastEvent > after })
 	if e.ctx.Err() != nil {
 		return out, errEpochEnded
 	}
-	c = e.plane.Catalog()
+	c = e.plane.Reconciled()
 	events, complete := c.EventsAfter(after)
 	if !complete {
 		return out, fault.New(fault.Purged, "the events after %d are forgotten up to %d; list the recordings to catch up, and subscribe afresh",
@@ -68,7 +68,7 @@ func (e *epoch) events(r *http.Request, _ api.None) (out api.Events, err error) 
 func (e *epoch) progress(c *catalog.Catalog) (all []model.Event) {
 	now := time.Now().UTC()
 	for _, r := range c.Recordings {
-		s, err := e.plane.Stream(r.ID)
+		s, err := e.plane.Replica(r.ID)
 		if err != nil {
 			continue
 		}

@@ -29,7 +29,7 @@ func (m *member) keepFollowing() {
 		ctx, cancel := context.WithCancel(m.ctx)
 		m.workers.Go(func() {
 			defer cancel()
-			_ = m.plane.Changed.Await(ctx, func() bool { return m.plane.Catalog().Epoch.Number != c.Epoch.Number })
+			_ = m.plane.Changed.Await(ctx, func() bool { return m.plane.Reconciled().Epoch.Number != c.Epoch.Number })
 		})
 		if c.Epoch.Number != 0 && c.Epoch.Leader != m.id() {
 			m.followEpoch(ctx, c.Epoch)

@@ -48,7 +48,7 @@ func (e *epoch) handOver(ctx context.Context, to raftstate.Server) error {
 
 // bestSuccessor picks the voter that is up, has room, is staying, and is furthest along.
 func (e *epoch) bestSuccessor(ctx context.Context) (raftstate.Server, error) {
-	c := e.plane.Catalog()
+	c := e.plane.Reconciled()
 	others := slices.DeleteFunc(slices.Clone(e.quorum), func(s raftstate.Server) bool {
 		return s.ID == e.id() || c.Change != nil && c.Change.Remove == s.ID
 	})
@@ -131,7 +131,7 @@ func (m *member) stepDown() {
 	ctx, cancel = context.WithTimeout(ctx, time.Second)
 	defer cancel()
 	_ = m.plane.Changed.Await(ctx, func() bool {
-		c := m.plane.Catalog()
+		c := m.plane.Reconciled()
 		return c.Epoch.Number > e.number && len(fenced(c)) == 0
 	})
 }

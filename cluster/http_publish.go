@@ -220,7 +220,7 @@ func (e *epoch) findStored(r *http.Request, query storedQuery) (found ranges, er
 	if err != nil {
 		return nil, err
 	}
-	s, err := e.plane.Stream(recording.ID)
+	s, err := e.plane.Replica(recording.ID)
 	if err != nil {
 		return nil, err
 	}

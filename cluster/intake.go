@@ -19,7 +19,7 @@ const intakeWindow = 4 << 20
 // a cut or a bound may lie inside one, and its producers have other ids here.
 type intake struct {
 	*copier
-	stream *plane.Stream
+	stream *plane.Replica
 	names  []string // that the source's producers had when the replay began
 
 	span    batch.SpanID // the source's, as last noted
@@ -33,7 +33,7 @@ type intake struct {
 	awaitNext batch.Position
 }
 
-func newIntake(k *copier, stream *plane.Stream, theirs model.Recording) *intake {
+func newIntake(k *copier, stream *plane.Replica, theirs model.Recording) *intake {
 	in := &intake{copier: k, stream: stream, names: theirs.ProducerNames}
 	if spans := stream.View().Recording.Replication.Spans; len(spans) > 0 && spans[len(spans)-1].First <= stream.Log().End() {
 		in.span = spans[len(spans)-1].ID

@@ -128,7 +128,7 @@ func (e *epoch) stop(r *http.Request, once api.Once) (model.Recording, error) {
 // stopRecording ceases appending, has a majority sync everything, and commits the stop position. It
 // does not heed the caller's context: a sealed span never resumes, so it must stop or the epoch end.
 func (e *epoch) stopRecording(mutation catalog.Mutation) error {
-	s, err := e.plane.Stream(mutation.Recording)
+	s, err := e.plane.Replica(mutation.Recording)
 	if err != nil {
 		return err
 	}
@@ -247,7 +247,7 @@ func (e *epoch) claim(r *http.Request, request api.Claim) (api.Claimed, error) {
 	if err != nil {
 		return api.Claimed{}, err
 	}
-	s, err := e.plane.Stream(id)
+	s, err := e.plane.Replica(id)
 	if err != nil {
 		return api.Claimed{}, err
 	}

@@ -61,7 +61,7 @@ func (e *epoch) locate(ctx context.Context, id catalog.RecordingID, t batch.Time
 
 // locateAlone is locate for a member without a leader, which is sure only of what it has.
 func (m *member) locateAlone(r *catalog.Recording, t batch.Time) (api.Located, error) {
-	s, err := m.plane.Stream(r.ID)
+	s, err := m.plane.Replica(r.ID)
 	if err != nil {
 		return api.Located{}, err
 	}

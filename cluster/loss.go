@@ -28,7 +28,7 @@ func (e *epoch) acceptLoss(r *http.Request, _ api.Once) ([]model.Recording, erro
 	slices.Sort(ids)
 	resumed := []model.Recording{}
 	for _, id := range slices.Compact(ids) {
-		if recording, err := e.plane.Catalog().Recording(id); err == nil {
+		if recording, err := e.plane.Reconciled().Recording(id); err == nil {
 			resumed = append(resumed, e.present(recording, ""))
 		}
 	}
@@ -38,7 +38,7 @@ func (e *epoch) acceptLoss(r *http.Request, _ api.Once) ([]model.Recording, erro
 func unacknowledged(loss catalog.Loss) bool { return !loss.Acknowledged }
 
 func (e *epoch) acknowledgeLosses(ctx context.Context) (ids []catalog.RecordingID, err error) {
-	c := e.plane.Catalog()
+	c := e.plane.Reconciled()
 	mutation := mutationFor(ctx, api.Once{})
 	mutation.AcknowledgeLosses = true
 	if len(c.LostEntriesOn) > 0 {
@@ -60,7 +60,7 @@ func (e *epoch) acknowledgeLosses(ctx context.Context) (ids []catalog.RecordingI
 }
 
 func (e *epoch) unblock(ctx context.Context) (ids []catalog.RecordingID, err error) {
-	for _, recording := range fenced(e.plane.Catalog()) {
+	for _, recording := range fenced(e.plane.Reconciled()) {
 		ids = append(ids, recording.ID)
 	}
 	if _, err := e.awaitTakeover(ctx, ids...); err != nil {

@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -23,6 +24,7 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/clock"
 	"github.com/tapedeck/tapedeck/cluster/internal/ledger"
 	"github.com/tapedeck/tapedeck/cluster/internal/plane"
+	"github.com/tapedeck/tapedeck/cluster/internal/space"
 	"github.com/tapedeck/tapedeck/cluster/internal/systemd"
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 	"github.com/tapedeck/tapedeck/consensus"
@@ -176,7 +178,7 @@ func (m *member) close(server *server, clean bool) (err error) {
 	if m.plane != nil {
 		err = errors.Join(err, m.plane.Close(clean))
 	}
-	if clean && m.plane != nil && m.plane.Catalog() != nil {
+	if clean && m.plane != nil && m.plane.Reconciled() != nil {
 		err = errors.Join(err, m.lineage.CountStart()) // a backup from this run then names another file
 	}
 	return err
@@ -287,4 +289,10 @@ func (m *member) awaitLeadersCatalog(ctx context.Context) error {
 	}
 	index, err := askLeader[catalog.Index](ctx, m, api.IndexPath, api.None{})
 	return cmp.Or(err, m.applied.Await(ctx, func() bool { return m.store.Applied().Index >= index }))
+}
+
+func (m *member) keepHeadroom() {
+	catalogFile := filepath.Join(m.config.DataDir, "catalog.db")
+	raftLog := filepath.Join(raftDir(m.config.DataDir), "raft.db")
+	space.KeepHeadroom(m.ctx, m.config.Env.fs(), catalogFile, raftLog)
 }

@@ -54,7 +54,7 @@ func describeLoss(loss catalog.Loss) model.PossibleLoss {
 // present describes a recording as this member sees it.
 func (m *member) present(r *catalog.Recording, blocked string) model.Recording {
 	out := describeCatalog(r)
-	if s, err := m.plane.Stream(r.ID); err == nil {
+	if s, err := m.plane.Replica(r.ID); err == nil {
 		if out.Bytes = s.Log().BytesFrom(0); !r.Stopped {
 			out.End = max(out.End, s.View().Commit)
 		}

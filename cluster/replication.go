@@ -86,7 +86,7 @@ func (e *epoch) planReplication(ctx context.Context, request api.Replicate) (mut
 	mutation = mutationFor(ctx, request.Once)
 	mutation.Recording = request.Into
 	if request.Into == 0 && !request.New {
-		mutation.Recording = counterpart(e.plane.Catalog(), e.self().Cluster, s.cluster, theirs)
+		mutation.Recording = counterpart(e.plane.Reconciled(), e.self().Cluster, s.cluster, theirs)
 	}
 	if mutation.Recording != 0 {
 		mutation.Replicate = terms
@@ -95,7 +95,7 @@ func (e *epoch) planReplication(ctx context.Context, request api.Replicate) (mut
 	if err := e.checkChannel(theirs.Channel); err != nil {
 		return mutation, 0, err
 	}
-	if theirs.Retention != (model.Retention{}) && e.plane.Catalog().Active(theirs.Channel, theirs.Stream) == nil {
+	if theirs.Retention != (model.Retention{}) && e.plane.Reconciled().Active(theirs.Channel, theirs.Stream) == nil {
 		if theirs.Start, err = e.leaseForNewCopy(ctx, s, theirs); err != nil {
 			return mutation, 0, err
 		}
@@ -129,7 +129,7 @@ func (e *epoch) checkDestination(ctx context.Context, s *source, theirs model.Re
 		return err // the catalog judges those
 	}
 	r := v.Recording
-	if active := e.plane.Catalog().Active(r.Channel, r.Stream); active != nil && theirs.End > r.Stop {
+	if active := e.plane.Reconciled().Active(r.Channel, r.Stream); active != nil && theirs.End > r.Stop {
 		return fault.New(fault.Conflict, "recording %d is active on %q, stream %d, which recording %d needs to be copied into; stop it first", active.ID, r.Channel, r.Stream, id)
 	}
 	_, err = s.cursorAfter(ctx, theirs, ours, r.Stop)

@@ -34,10 +34,10 @@ func (m *member) resolveQuery(ctx context.Context, query api.ReplayQuery) (plan 
 			return known, nil
 		}
 	}
-	if !query.Stale || m.plane.Catalog() == nil {
+	if !query.Stale || m.plane.Reconciled() == nil {
 		return plan, fmt.Errorf("%w; --stale reads what a member has, which may be out of date", err)
 	}
-	plan, err = m.planAlone(m.plane.Catalog(), query)
+	plan, err = m.planAlone(m.plane.Reconciled(), query)
 	plan.Unconfirmed = true
 	return plan, err
 }
@@ -83,7 +83,7 @@ func (m *member) resolveBlocked(ctx context.Context, query api.ReplayQuery) (pla
 // planAlone answers a query from this member's own files.
 func (m *member) planAlone(c *catalog.Catalog, query api.ReplayQuery) (api.ReplayPlan, error) {
 	return planReplay(c, query, func(r *catalog.Recording) (subject, error) {
-		s, err := m.plane.Stream(r.ID)
+		s, err := m.plane.Replica(r.ID)
 		if err != nil {
 			return subject{}, err
 		}
@@ -110,12 +110,12 @@ func (e *epoch) subject(ctx context.Context, id catalog.RecordingID, byTime bool
 	if err != nil {
 		return subject{}, err
 	}
-	s, err := e.plane.Stream(id)
+	s, err := e.plane.Replica(id)
 	if err != nil {
 		return subject{}, err
 	}
 	// The catalog first: a cut after it then shows as one that the reader has yet to meet.
-	c, v := e.plane.Catalog(), s.View()
+	c, v := e.plane.Reconciled(), s.View()
 	if !v.Leading && !v.Recording.Stopped {
 		return subject{}, errEpochEnded
 	}

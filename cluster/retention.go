@@ -67,7 +67,7 @@ func (e *epoch) enforceRetention() {
 		if byAge {
 			agesChecked = time.Now()
 		}
-		for _, r := range e.plane.Catalog().Recordings {
+		for _, r := range e.plane.Reconciled().Recordings {
 			if r.Retention == (catalog.Retention{}) && r.Leases == nil {
 				continue
 			}
@@ -88,7 +88,7 @@ func (e *epoch) enforceRetention() {
 }
 
 func (e *epoch) expire(id catalog.RecordingID, byAge bool) error {
-	s, err := e.plane.Stream(id)
+	s, err := e.plane.Replica(id)
 	if err != nil {
 		return err
 	}
@@ -129,7 +129,7 @@ func retentionPaused(c *catalog.Catalog, r *catalog.Recording) bool {
 
 // retainedFrom returns the position from which the limits keep a recording. A size limit always keeps
 // the newest segment. After an error, that is as far as it got.
-func (e *epoch) retainedFrom(s *plane.Stream, v *plane.View, limits catalog.Retention) (batch.Position, error) {
+func (e *epoch) retainedFrom(s *plane.Replica, v *plane.View, limits catalog.Retention) (batch.Position, error) {
 	start, bytes := v.Recording.Start, s.Log().BytesFrom(0)
 	tooLarge := func() bool { return limits.MaxBytes > 0 && bytes > limits.MaxBytes }
 	if limits.MaxAge == 0 && !tooLarge() {

@@ -16,11 +16,11 @@ import (
 
 // whole returns a recording's stream once this leader holds all of it. It may have been elected
 // while still copying a stopped recording.
-func (e *epoch) whole(ctx context.Context, id catalog.RecordingID) (*plane.Stream, *plane.View, error) {
+func (e *epoch) whole(ctx context.Context, id catalog.RecordingID) (*plane.Replica, *plane.View, error) {
 	if _, err := e.usable(ctx, id); err != nil {
 		return nil, nil, err
 	}
-	s, err := e.plane.Stream(id)
+	s, err := e.plane.Replica(id)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -31,7 +31,7 @@ func (e *epoch) whole(ctx context.Context, id catalog.RecordingID) (*plane.Strea
 }
 
 // committedSegments lists the segments that hold committed messages.
-func committedSegments(s *plane.Stream, v *plane.View) []model.Segment {
+func committedSegments(s *plane.Replica, v *plane.View) []model.Segment {
 	segments := []model.Segment{}
 	for _, file := range s.Log().Segments() {
 		if file.First >= v.Commit {

@@ -101,7 +101,7 @@ func explain(err error, id catalog.RecordingID) error {
 // cursorAfter returns where in the source a copy that ends at end goes on, or why it cannot. The
 // source's spans tell that exactly. Where they were not noted, as when restoring, the last message
 // must be the same on both sides, down to the nanosecond of its time.
-func (s *source) cursorAfter(ctx context.Context, theirs model.Recording, ours *plane.Stream, end batch.Position) (catalog.Cursor, error) {
+func (s *source) cursorAfter(ctx context.Context, theirs model.Recording, ours *plane.Replica, end batch.Position) (catalog.Cursor, error) {
 	r, cursor := ours.View().Recording, catalog.Cursor{Position: end}
 	if r.IsCopyOf(s.cluster, theirs.ID) {
 		cursor = r.Replication.SourceCursor(end)
@@ -132,7 +132,7 @@ func (s *source) cursorAfter(ctx context.Context, theirs model.Recording, ours *
 	return reader.Cursor(), err
 }
 
-func holds(s *plane.Stream, message model.Message) (bool, error) {
+func holds(s *plane.Replica, message model.Message) (bool, error) {
 	reader := s.Log().NewReader(catalog.Cursor{Position: message.Position})
 	defer reader.Close()
 	chunk, err := reader.Next(message.Position + 1)

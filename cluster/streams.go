@@ -79,8 +79,8 @@ func (m *member) servePublisher(ctx context.Context, conn *transport.Conn) error
 		return fault.New(fault.Unavailable, "%s does not lead; %s does", m.config.Name, leader.Member.Name())
 	}
 	if _, err = e.usable(ctx, open.Recording); err == nil {
-		var s *plane.Stream
-		if s, err = m.plane.Stream(open.Recording); err == nil {
+		var s *plane.Replica
+		if s, err = m.plane.Replica(open.Recording); err == nil {
 			leave := m.enterProducer(ctx, open)
 			err = s.Publish(ctx, conn, open)
 			leave()
@@ -130,7 +130,7 @@ func (m *member) servePeerReader(ctx context.Context, conn *transport.Conn) erro
 
 // openReplay is a replay that has been accepted.
 type openReplay struct {
-	stream  *plane.Stream
+	stream  *plane.Replica
 	want    api.ReplayRange
 	verify  bool
 	release func() // gives its slot back early
@@ -166,7 +166,7 @@ func (m *member) serveReplay(ctx context.Context, conn *transport.Conn, slots *a
 	return err
 }
 
-func (m *member) prepareReplay(ctx context.Context, open wire.ReplayOpen) (plan api.ReplayPlan, s *plane.Stream, err error) {
+func (m *member) prepareReplay(ctx context.Context, open wire.ReplayOpen) (plan api.ReplayPlan, s *plane.Replica, err error) {
 	switch {
 	case open.Query != nil:
 		plan, err = m.resolveQuery(ctx, *open.Query)
@@ -192,7 +192,7 @@ func (m *member) prepareReplay(ctx context.Context, open wire.ReplayOpen) (plan 
 		err = r.CheckTag(plan.Tag)
 	}
 	if err == nil {
-		s, err = m.plane.Stream(plan.Recording)
+		s, err = m.plane.Replica(plan.Recording)
 	}
 	return plan, s, err
 }
@@ -203,7 +203,7 @@ func (m *member) awaitHistoryOf(ctx context.Context, want api.ReplayRange) (*cat
 	const lagsAtMost = 100 * time.Millisecond
 	entry := max(want.AsOf, want.Taken)
 	knowsOfIt := func() bool {
-		c := m.plane.Catalog()
+		c := m.plane.Reconciled()
 		return c != nil && c.Index >= entry && c.NewestSpan() >= want.From.Span
 	}
 	ctx, cancel := context.WithTimeout(ctx, leaderWait)
@@ -211,7 +211,7 @@ func (m *member) awaitHistoryOf(ctx context.Context, want api.ReplayRange) (*cat
 	briefly, cancel := context.WithTimeout(ctx, lagsAtMost)
 	defer cancel()
 	if m.plane.Changed.Await(briefly, knowsOfIt) == nil {
-		return m.plane.Catalog(), nil
+		return m.plane.Reconciled(), nil
 	}
 	// Either this member lags, or the cluster has gone back to before the range. The leader knows which.
 	newest, err := askLeader[catalog.Index](ctx, m, api.IndexPath, api.None{})

@@ -104,7 +104,7 @@ func (m *member) hold(ctx context.Context, request holdRequest) ([]batch.Positio
 	if _, err := m.plane.Await(waiting, request.Index); err != nil {
 		return nil, err
 	}
-	return m.plane.Hold(ctx, request.Wants, holdTurn), nil
+	return m.plane.CopyUpTo(ctx, request.Wants, holdTurn), nil
 }
 
 // bringToMajority gives the members one turn to meet the wants. reached is how far each is known to

@@ -44,7 +44,7 @@ type copyProgress struct {
 func (e *epoch) takeOver() {
 	progress := map[catalog.RecordingID]copyProgress{}
 	for e.ctx.Err() == nil {
-		pending := fenced(e.plane.Catalog())
+		pending := fenced(e.plane.Reconciled())
 		if len(pending) == 0 {
 			e.changeBell.Ring()
 			return
@@ -205,5 +205,5 @@ func (e *epoch) startSpans(choices []choice, found findings) bool {
 }
 
 func (m *member) awaitAllStarted(ctx context.Context) error {
-	return m.plane.Changed.Await(ctx, func() bool { return len(fenced(m.plane.Catalog())) == 0 })
+	return m.plane.Changed.Await(ctx, func() bool { return len(fenced(m.plane.Reconciled())) == 0 })
 }

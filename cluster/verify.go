@@ -43,7 +43,7 @@ func (m *member) digest(ctx context.Context, request digestRequest) (out digest,
 	if _, err := m.plane.Await(waiting, request.Index); err != nil {
 		return out, err
 	}
-	s, err := m.plane.Stream(request.Recording)
+	s, err := m.plane.Replica(request.Recording)
 	if err != nil {
 		return out, err
 	}
@@ -71,12 +71,12 @@ func (e *epoch) verify(r *http.Request, request api.Verify) (api.Verified, error
 	if err != nil {
 		return api.Verified{}, err
 	}
-	s, err := e.plane.Stream(id)
+	s, err := e.plane.Replica(id)
 	if err != nil {
 		return api.Verified{}, err
 	}
 	v := s.View()
-	step := digestRequest{asOf{e.plane.Catalog().Index}, id, max(request.From, v.Recording.Start), min(request.Until, v.Commit)}
+	step := digestRequest{asOf{e.plane.Reconciled().Index}, id, max(request.From, v.Recording.Start), min(request.Until, v.Commit)}
 	if step.From >= step.Until {
 		return api.Verified{Next: request.Until}, nil
 	}

@@ -79,18 +79,18 @@ func (p *progress) finish() {
 func (p *Plane) keepCaughtUp(ctx context.Context) {
 	log := p.Log.Sample(&zerolog.BurstSampler{Burst: 1, Period: 10 * time.Second})
 	for ctx.Err() == nil {
-		work := slices.DeleteFunc(p.all(), func(s *Stream) bool { return s.catchUpTarget() == 0 })
+		work := slices.DeleteFunc(p.all(), func(s *Replica) bool { return s.catchUpTarget() == 0 })
 		if len(work) == 0 {
 			// A stream that was just told to attach may be sent back at once.
-			if p.catchUpBell.Wait(ctx, retryCopyAfter); !slices.ContainsFunc(p.all(), func(s *Stream) bool { return s.catchUpTarget() != 0 }) {
+			if p.catchUpBell.Wait(ctx, retryCopyAfter); !slices.ContainsFunc(p.all(), func(s *Replica) bool { return s.catchUpTarget() != 0 }) {
 				p.finishCatchUp()
 				p.catchUpBell.Wait(ctx, 0)
 			}
 			continue
 		}
 		// Active recordings count towards commits, so they go first and never wait long for stopped ones.
-		active := slices.DeleteFunc(slices.Clone(work), func(s *Stream) bool { return s.View().Recording.Stopped })
-		work = append(active, slices.DeleteFunc(work, func(s *Stream) bool { return !s.View().Recording.Stopped })...)
+		active := slices.DeleteFunc(slices.Clone(work), func(s *Replica) bool { return s.View().Recording.Stopped })
+		work = append(active, slices.DeleteFunc(work, func(s *Replica) bool { return !s.View().Recording.Stopped })...)
 		var turns errgroup.Group
 		var succeeded atomic.Bool
 		turns.SetLimit(parallelCatchUp)
@@ -124,7 +124,7 @@ func (p *Plane) finishCatchUp() {
 
 // catchUpTarget is the position to reach by replay, or 0 if there is nothing to do. A stopped
 // recording is not done until it is synced.
-func (s *Stream) catchUpTarget() batch.Position {
+func (s *Replica) catchUpTarget() batch.Position {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch r := s.recording; {
@@ -136,7 +136,7 @@ func (s *Stream) catchUpTarget() batch.Position {
 	return s.follow.replayTo
 }
 
-func (s *Stream) catchUp(ctx context.Context) error {
+func (s *Replica) catchUp(ctx context.Context) error {
 	p, target, stopped := s.plane, s.catchUpTarget(), s.View().Recording.Stopped
 	f := fetch{from: s.log.End(), until: catalog.Unbounded}
 	if stopped {

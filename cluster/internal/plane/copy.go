@@ -62,9 +62,9 @@ type fetch struct {
 }
 
 // replayFromPeers passes each piece's batches to take, until it says that it has enough or the range ends.
-func (s *Stream) replayFromPeers(ctx context.Context, f fetch, take func(*replay.Merge, []batch.Batch) (enough bool, err error)) error {
+func (s *Replica) replayFromPeers(ctx context.Context, f fetch, take func(*replay.Merge, []batch.Batch) (enough bool, err error)) error {
 	p := s.plane
-	want := api.ReplayRange{Recording: s.id, Until: f.until, AsOf: p.Catalog().Index}
+	want := api.ReplayRange{Recording: s.id, Until: f.until, AsOf: p.Reconciled().Index}
 	merge := replay.New(replay.Config{
 		From: catalog.Cursor{Position: f.from},
 		Sources: func(context.Context) (sources []replay.Source, _ error) {
@@ -105,7 +105,7 @@ func (p *Plane) source(peer transport.Target, want api.ReplayRange, alwaysVerify
 	}}
 }
 
-func (s *Stream) lockAndAbsorb(batches []batch.Batch) error {
+func (s *Replica) lockAndAbsorb(batches []batch.Batch) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.absorb(batches)
@@ -118,9 +118,9 @@ func totalSize(batches []batch.Batch) (size int) {
 	return size
 }
 
-// Hold copies what is missing, at full speed, until all is held or the turn is over. A turn ends
+// CopyUpTo copies what is missing, at full speed, until all is held or the turn is over. A turn ends
 // between batches, so that even the largest gets through. It returns how far each want is met.
-func (p *Plane) Hold(ctx context.Context, wants []api.Want, turn time.Duration) []batch.Position {
+func (p *Plane) CopyUpTo(ctx context.Context, wants []api.Want, turn time.Duration) []batch.Position {
 	over := time.Now().Add(turn)
 	reached := make([]batch.Position, len(wants))
 	var copies errgroup.Group
@@ -138,7 +138,7 @@ func (p *Plane) Hold(ctx context.Context, wants []api.Want, turn time.Duration) 
 }
 
 func (p *Plane) hold(ctx context.Context, want api.Want, over time.Time) (batch.Position, error) {
-	s, err := p.Stream(want.Recording)
+	s, err := p.Replica(want.Recording)
 	if err != nil {
 		return 0, err
 	}

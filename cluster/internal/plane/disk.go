@@ -79,7 +79,7 @@ func (d *disk) takeInFlight(bytes int) bool {
 
 // countRoom notes how many of the following voters have room.
 func (p *Plane) countRoom() {
-	voters := p.Catalog().Epoch.Voters
+	voters := p.Reconciled().Epoch.Voters
 	var full, roomy int32
 	p.mu.RLock()
 	for member, l := range p.links {

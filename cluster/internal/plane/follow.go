@@ -53,7 +53,7 @@ func (p *Plane) Follow(ctx context.Context, conn *transport.Conn, epoch catalog.
 	var beating sync.WaitGroup
 	beating.Go(func() { u.beat(ctx) })
 	p.upstream.Store(u)
-	p.eachLocked((*Stream).attach)
+	p.eachLocked((*Replica).attach)
 
 	var err error
 	for err == nil {
@@ -62,14 +62,14 @@ func (p *Plane) Follow(ctx context.Context, conn *transport.Conn, epoch catalog.
 	cancel()
 	beating.Wait()
 	p.upstream.Store(nil)
-	p.eachLocked(func(s *Stream) {
+	p.eachLocked(func(s *Replica) {
 		s.follow = follow{replayTo: s.follow.replayTo}
 		s.show()
 	})
 	return err
 }
 
-func (p *Plane) eachLocked(do func(*Stream)) {
+func (p *Plane) eachLocked(do func(*Replica)) {
 	for _, s := range p.all() {
 		s.mu.Lock()
 		if s.recording != nil {
@@ -118,14 +118,14 @@ func (u *upstream) receive() error {
 	case wire.Data:
 		u.gather(frame, data)
 	case wire.Attached:
-		u.with(frame, func(s *Stream) {
+		u.with(frame, func(s *Replica) {
 			// All that the leader has appended or sent, not merely what it has committed.
 			s.follow.attached, s.follow.liveAt, s.trustAt = true, frame.Position, min(s.trustAt, frame.Position)
 			s.acknowledge(true)
 			s.advance()
 		})
 	case wire.Detached:
-		u.with(frame, func(s *Stream) { s.fallBack(frame.Position) })
+		u.with(frame, func(s *Replica) { s.fallBack(frame.Position) })
 	default:
 		return wire.Unexpected(t)
 	}
@@ -133,8 +133,8 @@ func (u *upstream) receive() error {
 }
 
 // with runs do on a frame's stream, locked, unless the frame is from behind the fence.
-func (u *upstream) with(frame wire.Link, do func(*Stream)) {
-	s, err := u.plane.Stream(frame.Recording)
+func (u *upstream) with(frame wire.Link, do func(*Replica)) {
+	s, err := u.plane.Replica(frame.Recording)
 	if err != nil {
 		return
 	}
@@ -152,7 +152,7 @@ func (u *upstream) gather(frame wire.Link, data []byte) {
 		b, rest, err := batch.Next(data)
 		if err != nil {
 			u.flush()
-			u.with(frame, func(s *Stream) { s.refuseLive(err) })
+			u.with(frame, func(s *Replica) { s.refuseLive(err) })
 			return
 		}
 		u.batches, data = append(u.batches, b), rest
@@ -165,7 +165,7 @@ func (u *upstream) flush() {
 	if u.pending.Recording == 0 {
 		return
 	}
-	u.with(u.pending, func(s *Stream) {
+	u.with(u.pending, func(s *Replica) {
 		s.commit = max(s.commit, u.pending.Position)
 		err := errNoRoom
 		if u.plane.disk.takeInFlight(u.bytes) {
@@ -179,7 +179,7 @@ func (u *upstream) flush() {
 	u.pending, u.batches, u.bytes = wire.Link{}, u.batches[:0], 0
 }
 
-func (s *Stream) frame(position batch.Position) wire.Link {
+func (s *Replica) frame(position batch.Position) wire.Link {
 	frame := wire.Link{Recording: s.id, Span: s.recording.LastSpan().ID, Position: position}
 	if s.watchers.Load() > 0 {
 		s.interest.Store(interestFrames)
@@ -192,7 +192,7 @@ func (s *Stream) frame(position batch.Position) wire.Link {
 }
 
 // attach asks the leader for the live stream from exactly where the log ends, if the time has come.
-func (s *Stream) attach() {
+func (s *Replica) attach() {
 	u := s.plane.upstream.Load()
 	if u == nil || !s.running || s.recording.LastSpan().Epoch != u.epoch || s.follow.upstream == u || s.follow.replayTo != 0 {
 		return
@@ -202,7 +202,7 @@ func (s *Stream) attach() {
 }
 
 // acknowledge tells the leader what is held, if the span is still the newest epoch's.
-func (s *Stream) acknowledge(always bool) {
+func (s *Replica) acknowledge(always bool) {
 	if f := &s.follow; s.running && f.attached && (always || s.held > f.acked) {
 		f.acked = s.held
 		s.frame(s.held).Post(f.upstream.conn, wire.Held)
@@ -211,13 +211,13 @@ func (s *Stream) acknowledge(always bool) {
 
 // refuseLive leaves the live stream over data that could not be stored. A replay gets past that
 // point later, checked at its source.
-func (s *Stream) refuseLive(cause error) {
+func (s *Replica) refuseLive(cause error) {
 	s.plane.Log.Warn().Err(cause).Uint64("recording", uint64(s.id)).Msg("left the live stream")
 	s.frame(0).Post(s.follow.upstream.conn, wire.Detached)
 	s.fallBack(s.log.End() + 1)
 }
 
-func (s *Stream) fallBack(replayTo batch.Position) {
+func (s *Replica) fallBack(replayTo batch.Position) {
 	s.follow = follow{replayTo: max(replayTo, 1)}
 	s.plane.catchUpBell.Ring()
 	s.show()
@@ -225,7 +225,7 @@ func (s *Stream) fallBack(replayTo batch.Position) {
 
 // watch has the leader send each commit position at once, while a reader waits and a little longer.
 // A reader that has stalled no longer waits, and so soon costs the leader nothing.
-func (s *Stream) watch() {
+func (s *Replica) watch() {
 	s.watchers.Add(1)
 	if s.interest.Swap(interestFrames) == 0 && !s.View().Leading {
 		s.mu.Lock()
@@ -234,7 +234,7 @@ func (s *Stream) watch() {
 	}
 }
 
-func (s *Stream) unwatch() { s.watchers.Add(-1) }
+func (s *Replica) unwatch() { s.watchers.Add(-1) }
 
 // inTouch reports whether new messages would reach this member.
 func (p *Plane) inTouch(v *View) bool {

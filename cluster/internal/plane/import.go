@@ -9,7 +9,7 @@ import (
 
 // Import appends batches from another cluster, which keep their positions and times. It returns
 // before they are committed.
-func (s *Stream) Import(group []batch.Batch) error {
+func (s *Replica) Import(group []batch.Batch) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	size := 0
@@ -31,8 +31,8 @@ func (s *Stream) Import(group []batch.Batch) error {
 }
 
 // spread sends freshly stamped batches to the followers, and writes them.
-func (s *Stream) spread(group []batch.Batch, size int) error {
-	for _, r := range s.lead.replicas {
+func (s *Replica) spread(group []batch.Batch, size int) error {
+	for _, r := range s.lead.followers {
 		r.offer(group, size, group[0].Header().First, group[len(group)-1].Header().End())
 	}
 	if err := s.append(group); err != nil {

@@ -19,10 +19,10 @@ type lead struct {
 	sealed bool // appends have ceased, but commits go on
 	done   chan struct{}
 
-	self     int              // index in span.Voters
-	matched  []batch.Position // what each voter has acknowledged
-	sorted   []batch.Position // scratch
-	replicas []*replica
+	self      int              // index in span.Voters
+	matched   []batch.Position // what each voter has acknowledged
+	sorted    []batch.Position // scratch
+	followers []*follower
 
 	sessions map[*session]struct{}
 	unacked  []unacked // in the order in which they must be acknowledged
@@ -68,7 +68,7 @@ func (p *Plane) Resign() {
 // Drain ceases all appends and waits until what was appended has committed, so that a planned
 // handover leaves nothing to resend or cut.
 func (p *Plane) Drain(ctx context.Context) {
-	ends := map[*Stream]batch.Position{}
+	ends := map[*Replica]batch.Position{}
 	for _, s := range p.all() {
 		if _, end, err := s.Seal(); err == nil {
 			ends[s] = end
@@ -80,7 +80,7 @@ func (p *Plane) Drain(ctx context.Context) {
 }
 
 // Seal ceases appending to the span for good, and returns it with its end.
-func (s *Stream) Seal() (batch.SpanID, batch.Position, error) {
+func (s *Replica) Seal() (batch.SpanID, batch.Position, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.lead == nil {
@@ -91,7 +91,7 @@ func (s *Stream) Seal() (batch.SpanID, batch.Position, error) {
 }
 
 // AwaitCommit returns once this member, as leader, has committed up to end.
-func (s *Stream) AwaitCommit(ctx context.Context, end batch.Position) error {
+func (s *Replica) AwaitCommit(ctx context.Context, end batch.Position) error {
 	span := s.View().Recording.LastSpan().ID
 	v, err := s.Await(ctx, func(v *View) bool { return !v.Leading || v.Commit >= end })
 	if err == nil && (!v.Leading || v.Recording.LastSpan().ID != span) {
@@ -100,14 +100,14 @@ func (s *Stream) AwaitCommit(ctx context.Context, end batch.Position) error {
 	return err
 }
 
-func (s *Stream) endLead() {
+func (s *Replica) endLead() {
 	if s.lead == nil {
 		return
 	}
 	for session := range s.lead.sessions {
 		session.interrupt()
 	}
-	for _, r := range s.lead.replicas {
+	for _, r := range s.lead.followers {
 		r.attached = false
 	}
 	close(s.lead.done)
@@ -116,7 +116,7 @@ func (s *Stream) endLead() {
 
 // advanceCommit acknowledges what a majority holds. The leader must be among them: that is what
 // lets its word alone settle the span's end at the next takeover.
-func (s *Stream) advanceCommit() {
+func (s *Replica) advanceCommit() {
 	l := s.lead
 	if l.self >= 0 {
 		l.matched[l.self] = s.held
@@ -143,7 +143,7 @@ func (s *Stream) advanceCommit() {
 	}
 	l.unacked = slices.Delete(l.unacked, 0, due)
 
-	for _, r := range l.replicas {
+	for _, r := range l.followers {
 		if r.watched {
 			r.tellCommit()
 		}
@@ -155,7 +155,7 @@ func (u unacked) continuedBy(next unacked) bool {
 }
 
 // EndSegment makes the next batch begin a segment if the log still ends at end, and reports whether it does.
-func (s *Stream) EndSegment(end batch.Position) bool {
+func (s *Replica) EndSegment(end batch.Position) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.log.End() == end && s.log.EndSegment() == end

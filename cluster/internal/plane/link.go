@@ -32,15 +32,15 @@ type link struct {
 	conn   *transport.Conn
 	full   atomic.Bool
 
-	mu       sync.Mutex // may be taken while a stream is locked
-	replicas map[catalog.RecordingID]*replica
-	behind   []*replica // to be fed from the files, in turn
-	feedBell wait.Bell
+	mu        sync.Mutex // may be taken while a stream is locked
+	followers map[catalog.RecordingID]*follower
+	behind    []*follower // to be fed from the files, in turn
+	feedBell  wait.Bell
 }
 
 // ServeFollower sends live data to a member until its connection fails or this member resigns.
 func (p *Plane) ServeFollower(ctx context.Context, conn *transport.Conn, open wire.FollowOpen) error {
-	l := &link{plane: p, member: open.Member, conn: conn, replicas: map[catalog.RecordingID]*replica{}, feedBell: wait.NewBell()}
+	l := &link{plane: p, member: open.Member, conn: conn, followers: map[catalog.RecordingID]*follower{}, feedBell: wait.NewBell()}
 	if !p.addLink(l, open.Epoch) {
 		return fault.New(fault.Unavailable, "%s does not lead epoch %d", p.Self.Name(), open.Epoch)
 	}
@@ -87,14 +87,14 @@ func (p *Plane) removeLink(l *link) {
 }
 
 // all lists the replicas that are or were attached.
-func (l *link) all() []*replica {
+func (l *link) all() []*follower {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	replicas := make([]*replica, 0, len(l.replicas))
-	for _, r := range l.replicas {
-		replicas = append(replicas, r)
+	followers := make([]*follower, 0, len(l.followers))
+	for _, r := range l.followers {
+		followers = append(followers, r)
 	}
-	return replicas
+	return followers
 }
 
 func (l *link) receive(ctx context.Context) error {
@@ -115,7 +115,7 @@ func (l *link) receive(ctx context.Context) error {
 		return l.attach(ctx, frame)
 	case wire.Held, wire.Detached:
 		l.mu.Lock()
-		r := l.replicas[frame.Recording]
+		r := l.followers[frame.Recording]
 		l.mu.Unlock()
 		if r != nil {
 			r.hear(t, frame)
@@ -127,10 +127,10 @@ func (l *link) receive(ctx context.Context) error {
 
 func (l *link) attach(ctx context.Context, frame wire.Link) error {
 	// The follower may have applied the span first.
-	if err := l.plane.Changed.Await(ctx, func() bool { return l.plane.Catalog().NewestSpan() >= frame.Span }); err != nil {
+	if err := l.plane.Changed.Await(ctx, func() bool { return l.plane.Reconciled().NewestSpan() >= frame.Span }); err != nil {
 		return err
 	}
-	s, err := l.plane.Stream(frame.Recording)
+	s, err := l.plane.Replica(frame.Recording)
 	if err != nil {
 		return nil // purged, as the follower will learn
 	}
@@ -139,13 +139,13 @@ func (l *link) attach(ctx context.Context, frame wire.Link) error {
 	if s.lead == nil || s.lead.span.ID != frame.Span {
 		return nil
 	}
-	for _, earlier := range slices.Clone(s.lead.replicas) {
+	for _, earlier := range slices.Clone(s.lead.followers) {
 		if earlier.link.member == l.member {
 			earlier.detach()
 		}
 	}
 	end := s.log.End()
-	r := &replica{link: l, stream: s, lead: s.lead, voter: slices.Index(s.lead.span.Voters, l.member), sent: frame.Position}
+	r := &follower{link: l, stream: s, lead: s.lead, voter: slices.Index(s.lead.span.Voters, l.member), sent: frame.Position}
 	// Many short histories add up, so a newcomer replays even those from a peer.
 	newcomer := r.voter < 0 && frame.Position == s.recording.Start && frame.Position < s.commit
 	switch {
@@ -155,9 +155,9 @@ func (l *link) attach(ctx context.Context, frame wire.Link) error {
 		r.frame(s.commit).Post(l.conn, wire.Detached)
 		return nil
 	}
-	r.attached, s.lead.replicas = true, append(s.lead.replicas, r)
+	r.attached, s.lead.followers = true, append(s.lead.followers, r)
 	l.mu.Lock()
-	l.replicas[s.id] = r
+	l.followers[s.id] = r
 	l.mu.Unlock()
 	r.frame(end).Post(l.conn, wire.Attached)
 	if r.sent < end {
@@ -185,10 +185,10 @@ func (l *link) beat(ctx context.Context) {
 	}
 }
 
-func (l *link) forget(r *replica) {
+func (l *link) forget(r *follower) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.replicas[r.stream.id] == r {
-		delete(l.replicas, r.stream.id)
+	if l.followers[r.stream.id] == r {
+		delete(l.followers, r.stream.id)
 	}
 }

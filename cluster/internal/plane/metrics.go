@@ -59,7 +59,7 @@ func (m *Meters) committed(group arrival, messages int, now time.Time) {
 // those committed in this epoch each other voter has not acknowledged.
 func (p *Plane) Lags() (own uint64, peers map[catalog.MemberID]uint64) {
 	peers = map[catalog.MemberID]uint64{}
-	p.eachLocked(func(s *Stream) {
+	p.eachLocked(func(s *Replica) {
 		own += uint64(max(s.commit, s.follow.replayTo, s.held) - max(s.held, min(s.recording.Start, s.commit)))
 		if l := s.lead; l != nil {
 			for i, voter := range l.span.Voters {

@@ -16,7 +16,7 @@ func TestAReaderGetsNoMessageBeforeItsProducersName(t *testing.T) {
 	r, leader := followerAt(t, 0)
 	b := leader.batchAt(0)
 	h := b.Header()
-	h.Producer = batch.ProducerID(r.Catalog().Index + 1)
+	h.Producer = batch.ProducerID(r.Reconciled().Index + 1)
 	b.Stamp(h)
 	leader.say(wire.Data, 1, b)
 

@@ -61,7 +61,7 @@ type Plane struct {
 	Changed wait.Broadcast
 
 	mu      sync.RWMutex // never held while a stream is locked
-	streams map[catalog.RecordingID]*Stream
+	streams map[catalog.RecordingID]*Replica
 	links   map[catalog.MemberID]*link
 
 	leading  atomic.Uint64            // the epoch that this process opened and still leads, or 0
@@ -84,7 +84,7 @@ type Plane struct {
 func New(config Config) *Plane {
 	return &Plane{
 		Config: config, disk: disk{fs: config.FS, dir: config.DataDir, reserve: config.DiskReserve},
-		streams: map[catalog.RecordingID]*Stream{}, links: map[catalog.MemberID]*link{},
+		streams: map[catalog.RecordingID]*Replica{}, links: map[catalog.MemberID]*link{},
 		reconcileBell: wait.NewBell(), catchUpBell: wait.NewBell(), repairBell: wait.NewBell(),
 		sweepBell: wait.NewBell(), trustBell: wait.NewBell(),
 		catchUpLimit: newLimiter(config.CatchUpRate), Meters: newMeters(),
@@ -141,7 +141,7 @@ func (p *Plane) Close(clean bool) error {
 		s.retire()
 	}
 	p.workers.Wait()
-	clean = clean && p.Catalog() != nil
+	clean = clean && p.Reconciled() != nil
 	var err error
 	ends := ledger.Ends{}
 	for _, s := range p.all() {
@@ -160,20 +160,20 @@ func (p *Plane) Close(clean bool) error {
 	return errors.Join(err, p.ledger.Close())
 }
 
-// Catalog is the newest catalog that the files match, or nil before Start has finished.
-func (p *Plane) Catalog() *catalog.Catalog { return p.reconciled.Load() }
+// Reconciled is the newest catalog that the files match, or nil before Start has finished.
+func (p *Plane) Reconciled() *catalog.Catalog { return p.reconciled.Load() }
 
 // Await returns a reconciled catalog that reflects index.
 func (p *Plane) Await(ctx context.Context, index catalog.Index) (*catalog.Catalog, error) {
-	err := p.Changed.Await(ctx, func() bool { return p.Catalog() != nil && p.Catalog().Index >= index })
+	err := p.Changed.Await(ctx, func() bool { return p.Reconciled() != nil && p.Reconciled().Index >= index })
 	if err != nil {
 		return nil, fault.New(fault.Unavailable, "%s has not yet applied catalog entry %d", p.Self.Name(), index)
 	}
-	return p.Catalog(), nil
+	return p.Reconciled(), nil
 }
 
-// Stream returns a recording's stream.
-func (p *Plane) Stream(id catalog.RecordingID) (*Stream, error) {
+// Replica returns a recording's stream.
+func (p *Plane) Replica(id catalog.RecordingID) (*Replica, error) {
 	p.mu.RLock()
 	s := p.streams[id]
 	p.mu.RUnlock()
@@ -186,14 +186,14 @@ func (p *Plane) Stream(id catalog.RecordingID) (*Stream, error) {
 	return nil, fault.New(fault.Unavailable, "%s has not opened recording %d yet", p.Self.Name(), id)
 }
 
-func (p *Plane) all() []*Stream {
+func (p *Plane) all() []*Replica {
 	p.mu.RLock()
 	defer p.mu.RUnlock()
 	return slices.Collect(maps.Values(p.streams))
 }
 
-func (p *Plane) openStream(r *catalog.Recording, acknowledged batch.Position) (*Stream, error) {
-	s := &Stream{plane: p, id: r.ID, trustAt: catalog.Unbounded, standing: p.ledger.Standing(r.ID)}
+func (p *Plane) openStream(r *catalog.Recording, acknowledged batch.Position) (*Replica, error) {
+	s := &Replica{plane: p, id: r.ID, trustAt: catalog.Unbounded, standing: p.ledger.Standing(r.ID)}
 	var err error
 	if s.log, err = p.Store.OpenLog(r, acknowledged, openingWitness{(*witness)(s), r}); err != nil {
 		return nil, err

@@ -20,7 +20,7 @@ const maxAckBacklog = 64 << 10
 
 // session is one connection of one producer.
 type session struct {
-	stream *Stream
+	stream *Replica
 	conn   *transport.Conn
 	open   wire.PublishOpen
 	lead   *lead // nil on a stopped recording, where only resends are answered
@@ -35,7 +35,7 @@ type session struct {
 
 // Publish serves a producer until its connection or the span ends. A refusal is returned only after
 // all that came before it was acknowledged, so the producer knows that nothing after that is stored.
-func (s *Stream) Publish(ctx context.Context, conn *transport.Conn, open wire.PublishOpen) error {
+func (s *Replica) Publish(ctx context.Context, conn *transport.Conn, open wire.PublishOpen) error {
 	p := &session{stream: s, conn: conn, open: open, settled: wait.NewBell()}
 	opened, err := p.begin()
 	if err != nil {

@@ -23,7 +23,7 @@ func (p *Plane) keepReconciled(ctx context.Context) {
 
 // reconcile brings every stream to c. Whoever then sees c in Catalog knows that its fence is up.
 func (p *Plane) reconcile(c *catalog.Catalog) error {
-	previous := p.Catalog()
+	previous := p.Reconciled()
 	newEpoch := previous == nil || previous.Epoch.Number != c.Epoch.Number
 	for _, r := range c.Recordings {
 		p.mu.RLock()
@@ -56,7 +56,7 @@ func (p *Plane) reconcile(c *catalog.Catalog) error {
 	return nil
 }
 
-func (p *Plane) drop(s *Stream) {
+func (p *Plane) drop(s *Replica) {
 	p.mu.Lock()
 	delete(p.streams, s.id)
 	p.mu.Unlock()
@@ -85,13 +85,13 @@ func (p *Plane) keepSwept(ctx context.Context) {
 func (p *Plane) Sweep() error {
 	p.sweeping.Lock()
 	defer p.sweeping.Unlock()
-	c := p.Catalog()
+	c := p.Reconciled()
 	stored, firstErr := p.Store.StoredRecordings()
 	for _, id := range stored {
 		var err error
 		if c.Deleted(id) {
 			err = p.Store.RemoveRecording(id)
-		} else if s, _ := p.Stream(id); s != nil && s.unswept.Swap(false) {
+		} else if s, _ := p.Replica(id); s != nil && s.unswept.Swap(false) {
 			if err = s.log.Sweep(); err != nil {
 				s.unswept.Store(true)
 			}

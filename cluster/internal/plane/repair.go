@@ -30,7 +30,7 @@ func (p *Plane) keepRepaired(ctx context.Context) {
 	}
 }
 
-func (s *Stream) repairAll(ctx context.Context) (err error) {
+func (s *Replica) repairAll(ctx context.Context) (err error) {
 	damage := s.log.Damage()
 	if len(damage) == 0 {
 		return nil
@@ -51,7 +51,7 @@ func (s *Stream) repairAll(ctx context.Context) (err error) {
 
 // repairFor spends the rest of a turn on known damage in what a leader is about to count on. Damage
 // that outlasts it is passed over, or the recording could never again be started, stopped or purged.
-func (s *Stream) repairFor(ctx context.Context, want api.Want, over time.Time) {
+func (s *Replica) repairFor(ctx context.Context, want api.Want, over time.Time) {
 	ctx, cancel := context.WithDeadline(ctx, over)
 	defer cancel()
 	wanted := func(d store.Damage) bool {
@@ -64,7 +64,7 @@ func (s *Stream) repairFor(ctx context.Context, want api.Want, over time.Time) {
 	}
 }
 
-func (s *Stream) lockAndNoticeDamage() {
+func (s *Replica) lockAndNoticeDamage() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err := s.noticeDamage(); err != nil {
@@ -72,7 +72,7 @@ func (s *Stream) lockAndNoticeDamage() {
 	}
 }
 
-func (s *Stream) repair(ctx context.Context, from batch.Position) error {
+func (s *Replica) repair(ctx context.Context, from batch.Position) error {
 	return s.replayFromPeers(ctx, fetch{from: from, until: s.log.End(), verify: true}, func(_ *replay.Merge, batches []batch.Batch) (bool, error) {
 		s.mu.Lock()
 		defer s.mu.Unlock()

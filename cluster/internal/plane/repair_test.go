@@ -54,7 +54,7 @@ func TestAMemberRepairsWhatALeaderIsAboutToCountOn(t *testing.T) {
 				t.Errorf("a new leader would count on it up to %d without asking", end)
 			}
 
-			reached := r.Hold(t.Context(), []api.Want{{Recording: orders, End: 3, Synced: true}}, time.Minute)
+			reached := r.CopyUpTo(t.Context(), []api.Want{{Recording: orders, End: 3, Synced: true}}, time.Minute)
 			if damage := r.stream().log.Damage(); reached[0] != 3 || (len(damage) == 0) != (peers != nil) {
 				t.Errorf("it holds up to %d, with the damage %v", reached[0], damage)
 			}

@@ -3,176 +3,233 @@ package plane
 import (
 	"context"
 	"errors"
-	"slices"
+	"fmt"
+	"sync"
+	"sync/atomic"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/archive/store"
-	"github.com/tapedeck/tapedeck/cluster/internal/wire"
-	"github.com/tapedeck/tapedeck/transport"
+	"github.com/tapedeck/tapedeck/cluster/internal/ledger"
+	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 )
 
-const (
-	// queueBytes is how much may be queued for a follower. Past it the follower is fed from the
-	// page cache, so a slow one costs the leader neither memory nor time.
-	queueBytes = 256 << 10
-	// sendfileBytes is the size from which even a follower that keeps up is fed from the page cache,
-	// since sendfile then saves more than the hand-over to the feeder costs.
-	sendfileBytes = 96 << 10
-	// feedTurn is how much one recording sends before the next gets the link.
-	feedTurn = 2 << 20
-)
+// Replica is one recording on this member. Every append, acknowledgement and report happens under
+// its lock, which is what lets a new catalog fence them all at once.
+type Replica struct {
+	plane *Plane
+	id    catalog.RecordingID
+	log   *store.Log
 
-// replica is one follower of one span, as the leader sees it. The stream's lock guards it.
-type replica struct {
-	link   *link
-	stream *Stream
-	lead   *lead
-	voter  int // index in the span's voters, or -1
+	mu        sync.Mutex
+	recording *catalog.Recording // nil until first reconciled
+	running   bool               // the last span belongs to the newest epoch
+	retired   bool
+	mark      ledger.Mark
+	// held is written at the sync level and entered in the mark file. commit may be ahead of it.
+	held, commit batch.Position
+	syncer       bool // a goroutine is syncing
 
-	attached bool
-	feeding  bool // the feeder owns sent
-	watched  bool
-	sent     batch.Position
-	told     batch.Position // the commit position
-	parts    [][]byte
-	fields   wire.Fields
+	standing ledger.Standing
+	trustAt  batch.Position   // holding this much lifts the suspicion; Unbounded until a leader says
+	damage   []batch.Position // what has already made this member suspect
+
+	lead   *lead // set while this process leads the last span
+	follow follow
+
+	// Readers look at these without the lock, so that they never hold up a producer.
+	shown    atomic.Pointer[View]
+	moved    wait.Broadcast
+	watchers atomic.Int32
+	interest atomic.Int32 // what is left of interestFrames; it falls only under the lock
+	unswept  atomic.Bool
+
+	writing, syncing stopwatch
 }
 
-func (r *replica) frame(position batch.Position) wire.Link {
-	return wire.Link{Recording: r.stream.id, Span: r.lead.span.ID, Position: position}
+// View is a stream's state at one moment.
+type View struct {
+	Recording    *catalog.Recording
+	Held, Commit batch.Position
+	// Leading is true while this member leads the last span, and Live while it leads or follows it.
+	Leading, Live bool
+	Retired       bool
 }
 
-// offer sends small batches straight from the producer's buffer if the follower is keeping up.
-func (r *replica) offer(group []batch.Batch, size int, first, end batch.Position) {
-	if r.feeding {
-		return
+// Readable is the end of what this member may show to readers.
+func (v *View) Readable() batch.Position { return min(v.Held, v.Commit) }
+
+// View returns the latest state.
+func (s *Replica) View() *View { return s.shown.Load() }
+
+// Log gives access to the files, for reading.
+func (s *Replica) Log() *store.Log { return s.log }
+
+// Await returns the first view that satisfies done.
+func (s *Replica) Await(ctx context.Context, done func(*View) bool) (v *View, err error) {
+	err = s.moved.Await(ctx, func() bool {
+		v = s.View()
+		return v.Retired || done(v)
+	})
+	if err != nil || v.Retired {
+		return v, fault.New(fault.Unavailable, "recording %d is not ready on %s", s.id, s.plane.Self.Name())
 	}
-	if backlog := r.link.conn.Backlog(); r.sent != first || size >= sendfileBytes || backlog > 0 && backlog+size > queueBytes {
-		r.fallBehind()
-		return
-	}
-	r.fields = r.frame(r.stream.commit).Fields()
-	r.parts = append(r.parts[:0], r.fields[:])
-	for _, b := range group {
-		r.parts = append(r.parts, b)
-	}
-	_ = r.link.conn.Post(wire.Data, r.parts...) // a failure shows on the link's next read
-	clear(r.parts)
-	r.sent, r.told = end, r.stream.commit
+	return v, nil
 }
 
-func (r *replica) tellCommit() {
-	if r.attached && r.told < r.stream.commit && r.link.conn.Backlog() < queueBytes {
-		r.told = r.stream.commit
-		r.frame(r.told).Post(r.link.conn, wire.Data)
+// show publishes the state. The caller holds the lock.
+func (s *Replica) show() {
+	next := View{s.recording, s.held, s.commit, s.lead != nil, s.lead != nil || s.follow.live(s.held), s.retired}
+	if next != *s.shown.Load() {
+		shown := next
+		s.shown.Store(&shown)
+		s.moved.Notify()
 	}
 }
 
-func (r *replica) fallBehind() {
-	r.feeding = true
-	r.link.mu.Lock()
-	r.link.behind = append(r.link.behind, r)
-	r.link.mu.Unlock()
-	r.link.feedBell.Ring()
-}
-
-func (r *replica) detach() {
-	r.attached = false
-	r.lead.replicas = slices.DeleteFunc(r.lead.replicas, func(other *replica) bool { return other == r })
-}
-
-// hear takes the lock and handles what the follower says.
-func (r *replica) hear(t transport.FrameType, frame wire.Link) {
-	s := r.stream
+// reconcile applies a newer state of the recording: the cut, the fence and the new span in one step.
+func (s *Replica) reconcile(r *catalog.Recording, running bool) (err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	switch {
-	case !r.attached || frame.Span != r.lead.span.ID:
-		return
-	case t == wire.Detached:
-		r.detach()
-		return
-	case r.voter >= 0:
-		r.lead.matched[r.voter] = max(r.lead.matched[r.voter], frame.Position)
+	previous := s.recording
+	if s.retired {
+		return nil
 	}
-	r.watched = frame.Flags&wire.Watched != 0
-	s.advanceCommit()
+	if previous == nil {
+		if s.mark, err = s.plane.ledger.Mark(s.id); err != nil {
+			return err
+		}
+	}
+	newSpan := previous == nil || previous.LastSpan().ID != r.LastSpan().ID
+	if newSpan || !running {
+		s.endLead()
+		s.follow, s.trustAt = follow{}, catalog.Unbounded
+	}
+	end := s.log.End()
+	if err := s.log.Reconcile(r, (*witness)(s)); err != nil {
+		return err
+	}
+	if s.log.End() < end {
+		// Within a span, this is a lost tail, or an empty log whose new front is not here yet.
+		if s.lead != nil {
+			s.plane.WriteFailed(fmt.Errorf("recording %d ended here at position %d, and now ends at %d", s.id, end, s.log.End()))
+		}
+		s.endLead()
+		s.follow, s.trustAt = follow{}, catalog.Unbounded
+	}
+	if previous == nil || previous.Start != r.Start || previous.DeletedBelow != r.DeletedBelow {
+		s.unswept.Store(true)
+		s.plane.sweepBell.Ring()
+	}
+	s.recording, s.running = r, running
+	if s.commit = max(s.commit, r.Settled()); newSpan || r.Stopped {
+		s.commit = r.Settled()
+	}
+	if span := r.LastSpan(); running && newSpan && span.Leader == s.plane.Self && uint64(span.Epoch) == s.plane.leading.Load() {
+		if end := s.log.End(); end == span.First {
+			s.lead, s.trustAt = newLead(span, s.plane.Self), span.First
+		} else {
+			s.plane.WriteFailed(fmt.Errorf("recording %d ends here at position %d, but its span begins at %d", s.id, end, span.First))
+		}
+	}
+	if r.Stopped {
+		s.trustAt = r.Stop
+		s.plane.catchUpBell.Ring()
+	}
+	if err := s.noticeDamage(); err != nil {
+		return err
+	}
+	s.advance()
+	s.attach()
+	return nil
+}
+
+// retire ends all work on the stream, because it was purged or the member is stopping.
+func (s *Replica) retire() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.endLead()
+	s.retired, s.running, s.follow = true, false, follow{}
+	if s.recording != nil {
+		s.show()
+	}
+}
+
+var errRetired = fault.New(fault.Unavailable, "the recording is closed")
+
+// append writes checked batches and, at level 0, holds them.
+func (s *Replica) append(batches []batch.Batch) error {
+	s.writing.start()
+	err := s.log.Append(batches)
+	s.writing.stop()
+	if s.recording.SyncLevel != catalog.SyncNone && !s.syncer {
+		s.syncer = true
+		s.plane.workers.Go(s.syncUntilIdle)
+	}
+	return err
+}
+
+// absorb appends batches that another member sent, skipping those that are already here.
+func (s *Replica) absorb(batches []batch.Batch) error {
+	if s.retired {
+		return errRetired
+	}
+	for end := s.log.End(); len(batches) > 0 && batches[0].Header().First < end; {
+		batches = batches[1:]
+	}
+	var err error
+	if len(batches) > 0 {
+		if s.lead != nil {
+			return fault.New(fault.Conflict, "a leader takes no batches from others")
+		}
+		err = s.append(batches)
+	}
+	if _, refused := errors.AsType[*fault.Error](err); err != nil && !refused && s.plane.leading.Load() != 0 {
+		s.plane.WriteFailed(fmt.Errorf("copy recording %d: %w", s.id, err))
+	}
+	s.advance()
+	return err
+}
+
+// syncUntilIdle is the group commit: one sync covers whatever was written during the one before.
+func (s *Replica) syncUntilIdle() {
+	for again := true; again; {
+		s.syncing.start()
+		err := s.log.Sync() // a failure has stopped the member
+		s.plane.Meters.SyncTime.Observe(s.syncing.elapsed().Seconds())
+		s.syncing.stop()
+		s.mu.Lock()
+		s.advance()
+		again = err == nil && !s.retired && s.held < s.log.End()
+		s.syncer = again
+		s.mu.Unlock()
+	}
+}
+
+// advance works out what is held, marks it, and only then tells anyone.
+func (s *Replica) advance() {
+	if s.retired {
+		return
+	}
+	if s.held = s.log.End(); s.recording.SyncLevel != catalog.SyncNone {
+		s.held = s.log.Synced()
+	}
+	s.mark.SetCommitted(s.held, s.commit)
+	if s.standing != ledger.Trusted {
+		s.considerTrust()
+	}
+	if s.lead != nil {
+		s.advanceCommit()
+	} else {
+		s.acknowledge(false)
+	}
 	s.show()
 }
 
-// feed serves the replicas that are behind, from the files.
-func (l *link) feed(ctx context.Context) {
-	for l.feedBell.Wait(ctx, 0) {
-		for r := l.nextBehind(nil); r != nil && ctx.Err() == nil; {
-			if !r.feedFromFiles() {
-				r = nil
-			}
-			r = l.nextBehind(r)
-		}
-	}
-}
-
-// nextBehind puts back a replica that has had its turn, and takes the next.
-func (l *link) nextBehind(unfinished *replica) *replica {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if unfinished != nil {
-		l.behind = append(l.behind, unfinished)
-	}
-	if len(l.behind) == 0 {
-		return nil
-	}
-	next := l.behind[0]
-	l.behind = slices.Delete(l.behind, 0, 1)
-	return next
-}
-
-// feedFromFiles sends one turn's worth, and reports whether the replica is still behind.
-func (r *replica) feedFromFiles() bool {
-	s := r.stream
-	reader := s.log.NewReader(catalog.Cursor{Position: r.sent})
-	defer reader.Close()
-	var chunk store.Chunk
-	var err error
-	for budget := int64(feedTurn); ; budget -= sizeOf(chunk) {
-		s.mu.Lock()
-		r.sent = reader.Cursor().Position
-		if r.attached && (err != nil || bytesBehind(chunk, s.commit) > detachBytes) {
-			r.frame(max(s.commit, r.sent+1)).Post(r.link.conn, wire.Detached)
-			r.detach()
-		}
-		r.feeding = r.attached && r.sent < s.log.End()
-		fields, behind := r.frame(s.commit).Fields(), r.feeding
-		s.mu.Unlock()
-		if !behind || budget <= 0 {
-			return behind
-		}
-		if chunk, err = reader.NextUnchecked(catalog.Unbounded); errors.Is(err, fault.Damaged) {
-			s.plane.repairBell.Ring()
-		} else if err == nil {
-			err = sendChunk(r.link.conn, wire.Data, fields, chunk)
-		}
-		if chunk.From < r.lead.span.First || bytesBehind(chunk, s.View().Commit) > 0 {
-			s.plane.historySent.Add(sizeOf(chunk))
-		}
-	}
-}
-
-func sizeOf(chunk store.Chunk) int64 { return int64(len(chunk.Data)) + chunk.Length }
-
-// bytesBehind estimates what lies between a chunk and head, from the size of the chunk's messages.
-func bytesBehind(chunk store.Chunk, head batch.Position) int64 {
-	if chunk.End >= head || chunk.End == chunk.From {
-		return 0
-	}
-	return int64(min(float64(head-chunk.End)*float64(sizeOf(chunk))/float64(chunk.End-chunk.From), 1<<62)) + 1
-}
-
-func sendChunk(conn *transport.Conn, t transport.FrameType, fields wire.Fields, chunk store.Chunk) error {
-	if chunk.File != nil {
-		return conn.SendFile(t, fields[:], chunk.File, chunk.Offset, chunk.Length)
-	}
-	return conn.Send(t, fields[:], chunk.Data)
+// refresh takes the lock and advances, after the log was synced or repaired from outside it.
+func (s *Replica) refresh() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.advance()
 }

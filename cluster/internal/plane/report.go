@@ -16,7 +16,7 @@ func (p *Plane) Survey(c *catalog.Catalog) ([]api.Holding, error) {
 		if r.Stopped || c.Running(r) {
 			continue
 		}
-		s, err := p.Stream(r.ID)
+		s, err := p.Replica(r.ID)
 		if err == nil && r.SyncLevel != catalog.SyncNone {
 			err = s.log.Sync()
 		}
@@ -28,7 +28,7 @@ func (p *Plane) Survey(c *catalog.Catalog) ([]api.Holding, error) {
 	return holdings, nil
 }
 
-func (s *Stream) holding() api.Holding {
+func (s *Replica) holding() api.Holding {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.recording == nil {
@@ -57,7 +57,7 @@ func (p *Plane) Report() api.PlaneReport {
 		CatchUp: p.catchUp.current(), HistorySent: p.historySent.Load(),
 		DiskFree: p.disk.free.Load(), DiskTotal: p.disk.total.Load(), DiskFull: p.disk.full(),
 	}
-	c, u := p.Catalog(), p.upstream.Load()
+	c, u := p.Reconciled(), p.upstream.Load()
 	if c == nil {
 		return report
 	}
@@ -70,7 +70,7 @@ func (p *Plane) Report() api.PlaneReport {
 	}
 	report.Following = c.Epoch.Number != 0 && (p.leading.Load() == uint64(c.Epoch.Number) || u != nil && u.epoch == c.Epoch.Number)
 	for _, r := range c.Recordings {
-		s, err := p.Stream(r.ID)
+		s, err := p.Replica(r.ID)
 		if err != nil {
 			continue
 		}

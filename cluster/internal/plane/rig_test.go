@@ -96,8 +96,8 @@ func (r *rig) startSpan(first batch.Position) {
 	r.apply(catalog.Mutation{StartSpans: []catalog.StartSpan{{Recording: orders, First: first, After: r.span()}}})
 }
 
-func (r *rig) stream() *Stream {
-	s, err := r.Stream(orders)
+func (r *rig) stream() *Replica {
+	s, err := r.Replica(orders)
 	must(r.t, err)
 	return s
 }
@@ -157,9 +157,9 @@ type fakeLeader struct {
 
 func (r *rig) follow() *fakeLeader {
 	l := &fakeLeader{pipe: newPipe(r.t), span: r.span()}
-	l.upstream = &upstream{plane: r.Plane, conn: l.plane, epoch: r.Catalog().Epoch.Number}
+	l.upstream = &upstream{plane: r.Plane, conn: l.plane, epoch: r.Reconciled().Epoch.Number}
 	r.upstream.Store(l.upstream)
-	r.eachLocked((*Stream).attach)
+	r.eachLocked((*Replica).attach)
 	return l
 }
 
@@ -218,6 +218,6 @@ func (p fakeProducer) send(sequence batch.Sequence) error {
 // hearHeld is a follower's acknowledgement to a plane that leads.
 func (r *rig) hearHeld(voter int, end batch.Position) {
 	s := r.stream()
-	follower := &replica{stream: s, lead: s.lead, voter: voter, attached: true}
-	follower.hear(wire.Held, follower.frame(end))
+	f := &follower{stream: s, lead: s.lead, voter: voter, attached: true}
+	f.hear(wire.Held, f.frame(end))
 }

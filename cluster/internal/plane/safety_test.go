@@ -156,7 +156,7 @@ func TestALeaderTellsAnAttachingFollowerAllThatItHasAppended(t *testing.T) {
 	r := newRig(t, self)
 	must(t, r.connect(wire.PublishOpen{Producer: anonymous}).send(0))
 	p := newPipe(t)
-	l := &link{plane: r.Plane, member: other, conn: p.plane, replicas: map[catalog.RecordingID]*replica{}, feedBell: wait.NewBell()}
+	l := &link{plane: r.Plane, member: other, conn: p.plane, followers: map[catalog.RecordingID]*follower{}, feedBell: wait.NewBell()}
 	must(t, l.attach(t.Context(), wire.Link{Recording: orders, Span: r.span()}))
 	kind, payload, err := p.remote.Read()
 	must(t, err)

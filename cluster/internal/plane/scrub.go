@@ -60,7 +60,7 @@ func (p *Plane) CheckEverything(ctx context.Context) {
 // reread checks the recordings in order of id from a place on, and says how far it is after each segment.
 func (p *Plane) reread(ctx context.Context, from ledger.ScrubPlace, visit func([]byte) error, reached func(ledger.ScrubPlace)) {
 	streams := p.all()
-	slices.SortFunc(streams, func(a, b *Stream) int { return cmp.Compare(a.id, b.id) })
+	slices.SortFunc(streams, func(a, b *Replica) int { return cmp.Compare(a.id, b.id) })
 	for _, s := range streams {
 		if s.id < from.Recording {
 			continue
@@ -86,7 +86,7 @@ func (p *Plane) reread(ctx context.Context, from ledger.ScrubPlace, visit func([
 
 // Check reads a range with every checksum verified, and passes its batches to visit. It gives damage
 // a moment to be repaired, and returns the positions where it was.
-func (s *Stream) Check(ctx context.Context, from, until batch.Position, visit func(data []byte) error) (repaired []batch.Position, err error) {
+func (s *Replica) Check(ctx context.Context, from, until batch.Position, visit func(data []byte) error) (repaired []batch.Position, err error) {
 	const repairTime, pollEvery = 5 * time.Second, 20 * time.Millisecond
 	reader := s.log.NewReader(catalog.Cursor{Position: from})
 	defer reader.Close()

@@ -22,7 +22,7 @@ const readerHeartbeat = 200 * time.Millisecond
 
 // outlet sends one reader its pieces.
 type outlet struct {
-	stream *Stream
+	stream *Replica
 	conn   *transport.Conn
 	reader *store.Reader
 	verify bool
@@ -48,7 +48,7 @@ func (o *outlet) send(chunk store.Chunk, head batch.Position) error {
 // Replay sends a reader the committed messages of a range, and returns nil after the last. History
 // and the live stream come from the same files, so there is no seam between them. It keeps
 // reached at the position that it has sent up to.
-func (s *Stream) Replay(ctx context.Context, conn *transport.Conn, want api.ReplayRange, verify bool, reached *atomic.Uint64) error {
+func (s *Replica) Replay(ctx context.Context, conn *transport.Conn, want api.ReplayRange, verify bool, reached *atomic.Uint64) error {
 	o := &outlet{stream: s, conn: conn, reader: s.log.NewReader(want.From), verify: verify}
 	defer func() { o.reader.Close() }()
 	ticker := time.NewTicker(readerHeartbeat)
@@ -109,7 +109,7 @@ func (o *outlet) heartbeat(v *View) error {
 }
 
 // orPurged explains the failure of a read whose recording has been purged meanwhile.
-func (s *Stream) orPurged(err error) error {
+func (s *Replica) orPurged(err error) error {
 	if s.plane.Store.Applied().Deleted(s.id) {
 		return fault.New(fault.Purged, "recording %d was purged during the replay", s.id)
 	}
@@ -130,7 +130,7 @@ func (o *outlet) sendNext(v *View, want api.ReplayRange) (sent bool, err error) 
 		return false, cut
 	}
 	if want.Delivery != 0 {
-		d, err := o.stream.plane.Catalog().Delivery(want.Delivery, want.Taken)
+		d, err := o.stream.plane.Reconciled().Delivery(want.Delivery, want.Taken)
 		if err != nil {
 			return false, err
 		}
@@ -173,7 +173,7 @@ func intactUntil(r *catalog.Recording, want api.ReplayRange) (limit batch.Positi
 
 // ReplayToMember sends another member the valid batches of a range, committed or not. It fails
 // rather than waits if this member holds less.
-func (s *Stream) ReplayToMember(ctx context.Context, conn *transport.Conn, want api.ReplayRange, verify bool) error {
+func (s *Replica) ReplayToMember(ctx context.Context, conn *transport.Conn, want api.ReplayRange, verify bool) error {
 	o := &outlet{stream: s, conn: conn, reader: s.log.NewReader(want.From), verify: verify}
 	defer o.reader.Close()
 	for ctx.Err() == nil && o.reader.Cursor().Position < want.Until {
@@ -197,7 +197,7 @@ func (s *Stream) ReplayToMember(ctx context.Context, conn *transport.Conn, want 
 
 // Clock returns the time and the log's end. Whatever a producer adds after that end is stamped no
 // earlier.
-func (s *Stream) Clock() (now batch.Time, end batch.Position) {
+func (s *Replica) Clock() (now batch.Time, end batch.Position) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.plane.Clock.Now(), s.log.End()

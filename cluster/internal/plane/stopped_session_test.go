@@ -21,7 +21,7 @@ func TestAProducerOnAStoppedRecordingHearsOfALaterCut(t *testing.T) {
 	r.hearHeld(1, 3)
 	acked := catalog.Cursor{Position: 3, Span: r.span()}
 	r.apply(catalog.Mutation{Recording: orders, Stop: &catalog.Stop{Span: r.span(), At: 3}})
-	r.Hold(t.Context(), []api.Want{{Recording: orders, End: 3, Synced: true}}, time.Minute)
+	r.CopyUpTo(t.Context(), []api.Want{{Recording: orders, End: 3, Synced: true}}, time.Minute)
 
 	again := r.connect(wire.PublishOpen{Producer: anonymous, Acked: acked, ResendBelow: 4})
 	r.apply(catalog.Mutation{Recording: orders, Truncate: &catalog.Truncate{At: 2}})

@@ -34,7 +34,7 @@ func (p *Plane) lowerStandings(c *catalog.Catalog, atBest ledger.Standing) error
 }
 
 // considerTrust lifts the suspicion once the member holds all that it may have lost. It needs the lock.
-func (s *Stream) considerTrust() {
+func (s *Replica) considerTrust() {
 	r := s.recording
 	if s.held < s.trustAt || r.Stopped && s.log.Synced() < r.Stop {
 		return
@@ -49,14 +49,14 @@ func (s *Stream) considerTrust() {
 }
 
 // lower returns once the standing is synced. It needs the lock.
-func (s *Stream) lower(to ledger.Standing) error {
+func (s *Replica) lower(to ledger.Standing) error {
 	s.standing = max(s.standing, to)
 	return s.plane.ledger.Lower(to, s.id)
 }
 
 // noticeDamage makes the member suspect for damage that the log has found since the last call. It
 // needs the lock.
-func (s *Stream) noticeDamage() error {
+func (s *Replica) noticeDamage() error {
 	known := s.damage
 	s.damage = nil
 	fresh := false
@@ -72,12 +72,12 @@ func (s *Stream) noticeDamage() error {
 }
 
 // witness is a stream as its log sees it during recovery, when the stream is locked or not yet shared.
-type witness Stream
+type witness Replica
 
 func (w *witness) Lost(end batch.Position) error {
 	w.plane.Log.Warn().Uint64("recording", uint64(w.id)).Uint64("end", uint64(end)).
 		Msg("the recording ends short of what this member had acknowledged; it is suspect until it has caught up")
-	return (*Stream)(w).lower(ledger.Suspect)
+	return (*Replica)(w).lower(ledger.Suspect)
 }
 
 // Torn has nothing to add while the process runs, since it knows what it has written.
@@ -126,12 +126,12 @@ func (w openingWitness) Torn(end batch.Position, how store.Tear) error {
 		return w.Lost(end)
 	}
 	w.plane.Log.Info().Uint64("recording", uint64(w.id)).Uint64("end", uint64(end)).Msg("cutting a torn tail")
-	return (*Stream)(w.witness).lower(ledger.Unsure)
+	return (*Replica)(w.witness).lower(ledger.Unsure)
 }
 
 // Losses lists the losses that this member has found and the catalog does not have yet.
 func (p *Plane) Losses() (news []api.FoundLoss) {
-	c := p.Catalog()
+	c := p.Reconciled()
 	if c == nil {
 		return nil
 	}
