@@ -27,9 +27,9 @@ type epoch struct {
 	ctx context.Context
 	end context.CancelFunc
 
-	changing   sync.Mutex // held while a membership change is judged and proposed
-	moving     sync.Mutex // held while segments are attached or migrated
-	detaching  sync.Mutex // held while a recording's start is raised
+	changing   turn // held while a membership change is judged and proposed
+	moving     turn // held while segments are attached or migrated
+	detaching  turn // held while a recording's start is raised
 	changeBell wait.Bell
 	surveyBell wait.Bell
 
@@ -68,6 +68,7 @@ func (m *member) keepLeading() {
 func (m *member) runEpoch(ctx context.Context, end context.CancelFunc, term raftstate.Term) error {
 	e := &epoch{
 		member: m, term: term, quorum: m.voters(), ctx: ctx, end: end,
+		changing: make(turn, 1), moving: make(turn, 1), detaching: make(turn, 1),
 		changeBell: wait.NewBell(), surveyBell: wait.NewBell(),
 		blocked: map[catalog.RecordingID]string{}, accepting: map[catalog.RecordingID]string{},
 		copies: map[catalog.Index]sourceView{},
@@ -205,4 +206,20 @@ func (e *epoch) usable(ctx context.Context, id catalog.RecordingID) (*catalog.Re
 // fenced lists the active recordings that have not started in the catalog's epoch.
 func fenced(c *catalog.Catalog) []*catalog.Recording {
 	return slices.DeleteFunc(slices.Clone(c.Recordings), func(r *catalog.Recording) bool { return r.Stopped || c.Running(r) })
+}
+
+// turn is a lock that may be held over a wait for the network. Waiting for a sync.Mutex would stop
+// the clock of testing/synctest.
+type turn chan struct{}
+
+func (t turn) Lock()   { t <- struct{}{} }
+func (t turn) Unlock() { <-t }
+
+func (t turn) TryLock() bool {
+	select {
+	case t <- struct{}{}:
+		return true
+	default:
+		return false
+	}
 }

@@ -25,8 +25,10 @@ import (
 // server is the member's one port, and its Unix socket.
 type server struct {
 	http *http.Server
-	// busy is read-locked by each handler. net/http does not wait for upgraded connections.
-	busy sync.RWMutex
+	// handlers counts those that run. net/http does not wait for upgraded connections.
+	handlers sync.WaitGroup
+	mu       sync.Mutex
+	closed   bool
 }
 
 // tlsReuse is how long a TLS connection takes further requests. A busy caller would otherwise go on
@@ -82,10 +84,10 @@ func (m *member) newServer(routes http.Handler) *server {
 	s := &server{}
 	s.http = &http.Server{
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			if !s.busy.TryRLock() {
+			if !s.admit() {
 				panic(http.ErrAbortHandler)
 			}
-			defer s.busy.RUnlock()
+			defer s.handlers.Done()
 			if accepted, _ := r.Context().Value(acceptedKey{}).(time.Time); r.TLS != nil && time.Since(accepted) > tlsReuse {
 				w.Header().Set("Connection", "close")
 			}
@@ -149,5 +151,17 @@ func listenUnix(path string) (net.Listener, error) {
 // close returns once no handler is running. The member's context must have ended.
 func (s *server) close() {
 	_ = s.http.Close()
-	s.busy.Lock()
+	s.mu.Lock()
+	s.closed = true
+	s.mu.Unlock()
+	s.handlers.Wait()
+}
+
+func (s *server) admit() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.closed {
+		s.handlers.Add(1)
+	}
+	return !s.closed
 }
