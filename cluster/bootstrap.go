@@ -166,6 +166,7 @@ func (m *member) enterRunning(running []greeting) (err error) {
 			m.log.Info().Str("cluster", string(cluster)).Msg("joining as a learner")
 			return m.takeSeat(cluster, nil)
 		case !answered || refusal.Code == fault.Unavailable || refusal.Code == fault.OutcomeUnknown:
+		case refusal.Code == fault.WrongTarget: // forwarded to a leader that has been wiped, perhaps this one
 		case len(m.config.Join) > 0 && !m.identity.Load().Joining:
 			return fmt.Errorf("the cluster refuses this member: %w", err)
 		}
