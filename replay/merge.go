@@ -109,7 +109,7 @@ func (m *Merge) Next(ctx context.Context) (Piece, error) {
 		if m.feed == nil && len(m.untried) == 0 {
 			if rounds++; rounds > 1 {
 				if m.exhausted(cause, time.Since(began)) {
-					return Piece{}, fault.From(cause, fault.Unavailable)
+					return Piece{}, gaveUp(cause)
 				}
 				pause(ctx)
 			}
@@ -141,6 +141,15 @@ func (m *Merge) Next(ctx context.Context) (Piece, error) {
 
 func (m *Merge) exhausted(cause error, waited time.Duration) bool {
 	return waited >= m.config.Timeout || errors.Is(cause, fault.Damaged) && waited >= repairTime
+}
+
+// gaveUp is the error once no source is worth waiting for. That one of them has been wiped or moved
+// is no mistake of the caller's, who may try again.
+func gaveUp(cause error) error {
+	if errors.Is(cause, fault.WrongTarget) {
+		return fault.New(fault.Unavailable, "%v", cause)
+	}
+	return fault.From(cause, fault.Unavailable)
 }
 
 // telling keeps the error that says most. Damage outranks a member that is merely down.

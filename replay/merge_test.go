@@ -262,3 +262,13 @@ func TestHangUpWhileOpeningIsNotTheEnd(t *testing.T) {
 		}
 	})
 }
+
+func TestWipedSourceIsUnavailable(t *testing.T) {
+	scripted(t, func(t *testing.T, s *stage) {
+		wiped := s.source("b", fault.New(fault.WrongTarget, "this address belongs to another member"))
+		err := drain(t.Context(), merge(time.Second, s.source("a", errDown), wiped))
+		if !errors.Is(err, fault.Unavailable) || !strings.Contains(err.Error(), "another member") {
+			t.Errorf("got %v, want an unavailable source and why", err)
+		}
+	})
+}
