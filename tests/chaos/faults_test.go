@@ -19,6 +19,7 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/tests/internal/check"
 	"github.com/tapedeck/tapedeck/tests/internal/harness"
+	"github.com/tapedeck/tapedeck/tests/internal/workload"
 )
 
 // kind is one sort of fault.
@@ -108,7 +109,7 @@ func freeze(_ *injection, n *node) func() {
 
 func partition(in *injection) func() {
 	var side []*harness.Member
-	for range 1 + in.random.IntN(in.history.Members/2) {
+	for range 1 + in.random.IntN(in.History().Members/2) {
 		side = append(side, in.choose(anyNode).Member)
 	}
 	return in.cluster.Isolate(side...)
@@ -146,9 +147,9 @@ func (in *injection) background(work func(context.Context)) (undo func()) {
 func slowLink(in *injection) func() {
 	name := in.choose(anyNode).Name
 	return in.background(func(ctx context.Context) {
-		for pause(ctx, in.random, 5*time.Millisecond) {
+		for workload.Pause(ctx, in.random, 5*time.Millisecond) {
 			release := in.cluster.Hold(func(f harness.Flow) bool { return f.From == name || f.To == name })
-			pause(ctx, in.random, 200*time.Millisecond)
+			workload.Pause(ctx, in.random, 200*time.Millisecond)
 			release()
 		}
 	})
@@ -200,9 +201,9 @@ func rotAndLosePower(in *injection, n *node) func() {
 // flipMetadata damages the catalog, the Raft log or an index. The member may have to rejoin.
 func flipMetadata(in *injection, n *node) func() {
 	n.Kill()
-	paths, _ := filepath.Glob(filepath.Join(n.DataDir, pick(in.random, []string{"catalog.db", "raft/*.db", "recordings/*/*.idx"})))
+	paths, _ := filepath.Glob(filepath.Join(n.DataDir, workload.Pick(in.random, []string{"catalog.db", "raft/*.db", "recordings/*/*.idx"})))
 	if len(paths) > 0 {
-		path := pick(in.random, paths)
+		path := workload.Pick(in.random, paths)
 		data, err := os.ReadFile(path)
 		if in.must(err); in.flip(path, data) {
 			return n.revive
@@ -266,7 +267,7 @@ func failingDisk(_ *injection, n *node) func() {
 func failingWrites(in *injection, n *node) func() {
 	pid, before := n.Process().Pid(), unix.Rlimit{}
 	if unix.Prlimit(pid, unix.RLIMIT_FSIZE, nil, &before) != nil ||
-		unix.Prlimit(pid, unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: in.random.Uint64N(segmentSize), Max: before.Max}, nil) != nil {
+		unix.Prlimit(pid, unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: in.random.Uint64N(workload.SegmentSize), Max: before.Max}, nil) != nil {
 		return nil // it was leaving, and has left
 	}
 	return func() {
@@ -285,7 +286,7 @@ func clockJump(in *injection) func() {
 		return nil
 	}
 	in.wrongClock = n
-	skew := pick(in.random, []time.Duration{time.Second, time.Hour, 400 * 24 * time.Hour})
+	skew := workload.Pick(in.random, []time.Duration{time.Second, time.Hour, 400 * 24 * time.Hour})
 	if in.random.IntN(2) == 0 {
 		skew = -skew
 	}
@@ -333,7 +334,7 @@ func (r *round) finishChange() {
 	if r.change == nil || slices.Contains(r.active, r.change) || status.call < r.change.until {
 		return
 	}
-	if status.Changing || status.Leader == "" || len(status.Members) != r.history.Members {
+	if status.Changing || status.Leader == "" || len(status.Members) != r.History().Members {
 		return
 	}
 	for _, n := range r.present() {

@@ -20,17 +20,17 @@ import (
 func (r *round) heal() {
 	const blockedFor = 2 * time.Second
 	r.undoDue(check.Never)
-	healed, unblocked, operator := r.now(), r.now(), r.client()
+	healed, unblocked, operator := r.Now(), r.Now(), r.client()
 	r.eventually("a healthy cluster after the healing", func() error {
 		status := r.status.Load()
 		if status.call > healed && status.Health == client.Healthy && r.change == nil {
 			return nil
 		}
 		if !r.rightlyBlocked(status) && !hasOnlyFoundLosses(status) {
-			unblocked = r.now()
+			unblocked = r.Now()
 		} else if status.call > unblocked+blockedFor {
 			r.acceptLoss(operator)
-			unblocked = r.now()
+			unblocked = r.Now()
 		}
 		return fmt.Errorf("it is %s, led by %q: %q", status.Health, status.Leader, status.Problems)
 	})
@@ -48,7 +48,7 @@ func (r *round) rightlyBlocked(status *sighting) (rightly bool) {
 		if recording.State != client.RecordingBlocked {
 			continue
 		}
-		if r.with(func(h *check.History) { rightly = h.MayHaveLost(recording.Channel, r.since(status.call)) }); !rightly {
+		if r.With(func(h *check.History) { rightly = h.MayHaveLost(recording.Channel, r.Since(status.call)) }); !rightly {
 			return false
 		}
 	}
@@ -66,32 +66,10 @@ func hasOnlyFoundLosses(status *sighting) (found bool) {
 	return found
 }
 
-// acceptLoss learns the positions from the answer, since an operator may purge the recording next.
 func (r *round) acceptLoss(operator *client.Client) {
 	ctx, cancel := context.WithTimeout(r.ctx, harness.Patience)
 	defer cancel()
-	call := r.now()
-	resumed, err := operator.AcceptLoss(ctx)
-	r.must(err)
-	r.accepting = r.since(call)
-	r.noteLosses(resumed)
-}
-
-// noteLosses enters the losses that are new. One that nobody accepted will be found to have no cause.
-func (j *journal) noteLosses(recordings []client.Recording) {
-	j.with(func(h *check.History) {
-		for _, recording := range recordings {
-			for _, possible := range recording.PossibleLosses {
-				loss := check.Loss{Interval: j.accepting, Channel: recording.Channel, Recording: check.Recording(recording.ID), Position: check.Position(possible.Position)}
-				if possible.SetAsideOn != "" {
-					loss.Interval, loss.Found = j.since(time.Duration(j.firstLie.Load())), true
-				}
-				if !slices.ContainsFunc(h.Losses, func(l check.Loss) bool { return l.Recording == loss.Recording && l.Position == loss.Position }) {
-					h.Losses = append(h.Losses, loss)
-				}
-			}
-		}
-	})
+	r.must(r.AcceptLoss(ctx, operator))
 }
 
 // await is the bound on calls that would otherwise try for longer.
@@ -116,13 +94,13 @@ func (r *round) await(what string, group *sync.WaitGroup) {
 func (r *round) audit() {
 	c := r.cluster.Client()
 	for _, l := range r.lanes {
-		r.eventually("a message on "+l.channel, func() error {
+		r.eventually("a message on "+l.Channel, func() error {
 			sent := 0
-			return errors.Join(l.change(c, check.Start, 0, 0), l.publish(c, "gateway", func() bool { sent++; return sent == 1 }))
+			return errors.Join(l.Change(c, check.Start, 0, 0), l.Publish(c, "gateway", func() bool { sent++; return sent == 1 }))
 		})
-		all, err := l.list(c)
+		all, err := l.List(c)
 		r.must(err)
-		r.noteLosses(all)
+		r.NoteLosses(all)
 		for _, recording := range all {
 			r.eventually(fmt.Sprint("intact copies of recording ", recording.ID), func() error {
 				verified, err := c.Verify(r.ctx, recording.ID, nil)
@@ -132,10 +110,10 @@ func (r *round) audit() {
 				return err
 			})
 			for _, n := range r.present() {
-				l.read(c, recording.ID, client.ReplayOptions{Member: n.Name})
+				l.Read(c, recording.ID, client.ReplayOptions{Member: n.Name})
 			}
 		}
-		r.must(l.change(c, check.Stop, l.recording(), 0))
+		r.must(l.Change(c, check.Stop, l.Recording(), 0))
 	}
 	r.await("the following readers to reach the stop", &r.followers)
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/tests/internal/harness"
+	"github.com/tapedeck/tapedeck/tests/internal/workload"
 )
 
 // This file has the faults in which a directory is not what its member left there.
@@ -81,7 +82,7 @@ func dropSyncs(in *injection) func() {
 	if liar == nil {
 		return nil
 	}
-	in.keepHistory()
+	in.KeepHistory()
 	var others []*node
 	for n := in.take(anyNode); n != nil; n = in.take(anyNode) {
 		others = append(others, n)
@@ -97,7 +98,7 @@ func dropSyncs(in *injection) func() {
 			sizes[path] = info.Size()
 		}
 	}
-	pause(in.ctx, in.random, time.Second)
+	workload.Pause(in.ctx, in.random, time.Second)
 	for _, n := range append([]*node{liar}, holders...) {
 		n.Kill()
 	}

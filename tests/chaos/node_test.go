@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/tapedeck/tapedeck/tests/internal/harness"
+	"github.com/tapedeck/tapedeck/tests/internal/workload"
 )
 
 var crashed = regexp.MustCompile(`(?m)^(panic: |fatal error: |WARNING: DATA RACE).*`)
@@ -98,7 +99,7 @@ func (r *round) losePower(n *node) {
 		n.disk.remount()
 		r.must(os.RemoveAll(n.RunDir))
 	} else if n.hasCatalog() {
-		n.PowerLoss(pick(r.random, []harness.Loss{harness.DropUnsynced, harness.ZeroUnsynced}))
+		n.PowerLoss(workload.Pick(r.random, []harness.Loss{harness.DropUnsynced, harness.ZeroUnsynced}))
 	}
 }
 

@@ -18,12 +18,13 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/tests/internal/check"
 	"github.com/tapedeck/tapedeck/tests/internal/harness"
+	"github.com/tapedeck/tapedeck/tests/internal/workload"
 )
 
 // round is one cluster's life: load, faults, healing and the verdict. All but the clients runs on
 // the test's goroutine.
 type round struct {
-	*journal
+	*workload.Journal
 	t      *testing.T
 	ctx    context.Context // ends on an interrupt
 	seed   uint64
@@ -32,7 +33,7 @@ type round struct {
 
 	cluster *harness.Cluster
 	nodes   []*node // every member that it ever had
-	lanes   []*lane
+	lanes   []*workload.Lane
 	active  []*injection
 	// change is the membership change under way, if any. There is one at a time.
 	change *injection
@@ -52,15 +53,15 @@ type sighting struct {
 }
 
 func newRound(ctx context.Context, t *testing.T, seed uint64, total *tally) *round {
-	r := &round{journal: &journal{began: time.Now()}, t: t, ctx: ctx, seed: seed, random: rand.New(rand.NewPCG(seed, 0)), total: total}
-	r.history.Members, r.history.Levels, r.lying = []int{5, 3, 3}[seed%3], map[string]int{}, seed%4 == 0
-	r.history.Began = r.began.UnixNano()
-	r.cluster = harness.New(t, harness.Options{Members: r.history.Members, Proxied: true, Unstarted: true, Flags: []string{
+	journal := workload.NewJournal([]int{5, 3, 3}[seed%3])
+	r := &round{Journal: journal, t: t, ctx: ctx, seed: seed, random: rand.New(rand.NewPCG(seed, 0)), total: total}
+	r.lying = seed%4 == 0
+	r.cluster = harness.New(t, harness.Options{Members: r.History().Members, Proxied: true, Unstarted: true, Flags: []string{
 		"--log-level", "debug", "--snapshot-every", "32", "--disk-reserve", fmt.Sprint(diskReserve),
 		"--disk-timeout", harness.Patience.String(), // a busy machine is no fault
 	}})
-	for i, at := range r.random.Perm(r.history.Members) {
-		r.adopt(r.cluster.Members[at]).expendable = i < r.history.Members/2
+	for i, at := range r.random.Perm(r.History().Members) {
+		r.adopt(r.cluster.Members[at]).expendable = i < r.History().Members/2
 	}
 	return r
 }
@@ -95,19 +96,17 @@ func (r *round) startLoad(load, calls context.Context) {
 		random := fork()
 		group.Go(func() { work(random, c) })
 	}
-	publishers := new(atomic.Int64)
-	open := func(channel string, level int, rest time.Duration, names ...string) *lane {
-		l := &lane{journal: r.journal, channel: channel, level: client.SyncLevel(level), calls: calls, publishers: publishers}
+	open := func(channel string, level int, rest time.Duration, names ...string) *workload.Lane {
+		l := &workload.Lane{Journal: r.Journal, Channel: channel, Level: client.SyncLevel(level), Gap: 80 * time.Millisecond, Calls: calls}
 		r.lanes = append(r.lanes, l)
-		r.with(func(h *check.History) { h.Levels[channel] = level })
 		writer, reader := r.client(), r.client()
-		r.must(l.change(writer, check.Start, 0, 0))
+		r.must(l.Open(writer))
 		for _, name := range names {
-			spawn(&r.workers, writer, func(random *rand.Rand, c *client.Client) { l.produce(load, random, c, name) })
+			spawn(&r.workers, writer, func(random *rand.Rand, c *client.Client) { l.Produce(load, random, c, name) })
 		}
-		spawn(&r.workers, reader, func(random *rand.Rand, c *client.Client) { l.operate(load, random, c, rest) })
-		spawn(&r.workers, reader, func(random *rand.Rand, c *client.Client) { l.consume(load, random, c, false) })
-		spawn(&r.followers, reader, func(random *rand.Rand, c *client.Client) { l.consume(load, random, c, true) })
+		spawn(&r.workers, reader, func(random *rand.Rand, c *client.Client) { l.Operate(load, random, c, rest) })
+		spawn(&r.workers, reader, func(random *rand.Rand, c *client.Client) { l.Consume(load, random, c, false) })
+		spawn(&r.followers, reader, func(random *rand.Rand, c *client.Client) { l.Consume(load, random, c, true) })
 		return l
 	}
 	for level := range 3 {
@@ -116,21 +115,21 @@ func (r *round) startLoad(load, calls context.Context) {
 	// Here two operators race, and one of them and a producer give up early.
 	const rest = 400 * time.Millisecond
 	contended, impatient := open("contended", r.random.IntN(3), rest, "gateway"), r.cluster.ClientWithTimeout(time.Second)
-	spawn(&r.workers, impatient, func(random *rand.Rand, c *client.Client) { contended.operate(load, random, c, rest) })
-	spawn(&r.workers, impatient, func(random *rand.Rand, c *client.Client) { contended.produce(load, random, c, "") })
+	spawn(&r.workers, impatient, func(random *rand.Rand, c *client.Client) { contended.Operate(load, random, c, rest) })
+	spawn(&r.workers, impatient, func(random *rand.Rand, c *client.Client) { contended.Produce(load, random, c, "") })
 	spawn(&r.workers, r.client(), func(random *rand.Rand, c *client.Client) { r.watch(load, random, c) })
 }
 
 func (r *round) watch(ctx context.Context, random *rand.Rand, c *client.Client) {
-	for pause(ctx, random, 300*time.Millisecond) {
-		call := r.now()
+	for workload.Pause(ctx, random, 300*time.Millisecond) {
+		call := r.Now()
 		status, err := c.Status(ctx)
 		if err != nil {
 			continue
 		}
 		r.status.Store(&sighting{status, call})
 		if status.Health == client.Healthy {
-			r.with(func(h *check.History) { h.Healthy = append(h.Healthy, r.since(call)) })
+			r.With(func(h *check.History) { h.Healthy = append(h.Healthy, r.Since(call)) })
 		}
 	}
 }
@@ -158,7 +157,7 @@ func (r *round) judge() {
 	if r.ctx.Err() != nil {
 		return
 	}
-	h := &r.history
+	h := r.History()
 	for _, violation := range h.Check() {
 		r.t.Error(violation)
 	}
@@ -188,13 +187,13 @@ func (r *round) keepEvidence() {
 	dir, err := os.MkdirTemp(os.Getenv(keepVariable), fmt.Sprintf("tapedeck-chaos-seed-%d-", r.seed))
 	harness.Must(r.t, err)
 	keep := func(name string, data []byte) { harness.Must(r.t, os.WriteFile(filepath.Join(dir, name), data, 0o600)) }
-	history, _ := json.Marshal(r.history)
+	history, _ := json.Marshal(r.History())
 	keep("history.json", history)
 	status, _ := json.MarshalIndent(r.status.Load(), "", "  ")
 	keep("status.json", status)
-	timeline := fmt.Appendf(nil, "times count from %s\n", r.began.Format(time.RFC3339Nano))
-	for _, f := range r.history.Faults {
-		timeline = fmt.Appendf(timeline, "%8.3f %8.3f %s %v\n", f.Call.Seconds(), min(f.Return, r.now()).Seconds(), f.Kind, f.Members)
+	timeline := fmt.Appendf(nil, "times count from %s\n", time.Unix(0, r.History().Began).Format(time.RFC3339Nano))
+	for _, f := range r.History().Faults {
+		timeline = fmt.Appendf(timeline, "%8.3f %8.3f %s %v\n", f.Call.Seconds(), min(f.Return, r.Now()).Seconds(), f.Kind, f.Members)
 	}
 	keep("faults.txt", timeline)
 	for _, n := range r.nodes {

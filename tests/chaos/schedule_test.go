@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/tapedeck/tapedeck/tests/internal/check"
+	"github.com/tapedeck/tapedeck/tests/internal/workload"
 )
 
 const mostAtOnce = 3
@@ -36,35 +37,35 @@ func (r *round) injectFor(length time.Duration) {
 			deck = append(deck, slices.Repeat([]kind{k}, k.weight)...)
 		}
 	}
-	for end := r.now() + length; r.now() < end && len(deck) > 0; {
+	for end := r.Now() + length; r.Now() < end && len(deck) > 0; {
 		gap := time.Duration(r.random.Int64N(int64(900 * time.Millisecond)))
 		if r.random.IntN(8) == 0 {
 			gap = 2 * time.Second
 		}
-		for next := r.now() + gap; r.now() < next || len(r.active) >= mostAtOnce; time.Sleep(10 * time.Millisecond) {
+		for next := r.Now() + gap; r.Now() < next || len(r.active) >= mostAtOnce; time.Sleep(10 * time.Millisecond) {
 			r.must(nil)
-			r.undoDue(r.now())
+			r.undoDue(r.Now())
 			r.supervise()
 		}
-		r.inject(pick(r.random, deck))
+		r.inject(workload.Pick(r.random, deck))
 	}
 }
 
 func (r *round) inject(k kind) {
 	in := &injection{round: r, random: rand.New(rand.NewPCG(r.random.Uint64(), 0))}
-	in.fault = check.Fault{Interval: check.Interval{Call: r.now(), Return: check.Never}, Kind: k.name, Harm: k.harm}
+	in.fault = check.Fault{Interval: check.Interval{Call: r.Now(), Return: check.Never}, Kind: k.name, Harm: k.harm}
 	if k.mounts && !mayMount() {
 		r.total.skipped[k.name]++
 		return
 	}
-	lasts := time.Duration(in.random.Int64N(int64(pick(in.random, []time.Duration{300 * time.Millisecond, 1500 * time.Millisecond, 3 * time.Second}))))
+	lasts := time.Duration(in.random.Int64N(int64(workload.Pick(in.random, []time.Duration{300 * time.Millisecond, 1500 * time.Millisecond, 3 * time.Second}))))
 	if in.undo = k.inject(in); in.undo == nil {
 		in.release()
 		return
 	}
 	r.total.injected[k.name]++
-	r.with(func(h *check.History) { in.entry, h.Faults = len(h.Faults), append(h.Faults, in.fault) })
-	in.until, r.active = r.now()+lasts, append(r.active, in)
+	r.With(func(h *check.History) { in.entry, h.Faults = len(h.Faults), append(h.Faults, in.fault) })
+	in.until, r.active = r.Now()+lasts, append(r.active, in)
 }
 
 func (r *round) undoDue(by time.Duration) {
@@ -81,7 +82,7 @@ func (r *round) undoDue(by time.Duration) {
 }
 
 func (in *injection) ended() {
-	in.with(func(h *check.History) { h.Faults[in.entry].Return = in.now() })
+	in.With(func(h *check.History) { h.Faults[in.entry].Return = in.Now() })
 }
 
 func (in *injection) release() {

@@ -1,6 +1,4 @@
-//go:build linux
-
-package chaos
+package workload
 
 import (
 	"context"
@@ -13,35 +11,35 @@ import (
 	"github.com/tapedeck/tapedeck/tests/internal/check"
 )
 
-// operate takes the lane's recordings through their life cycle. It leaves an active one alone for up
+// Operate takes the lane's recordings through their life cycle. It leaves an active one alone for up
 // to rest.
-func (l *lane) operate(ctx context.Context, random *rand.Rand, c *client.Client, rest time.Duration) {
-	for wait := rest; pause(ctx, random, wait); {
-		all, err := l.list(c)
+func (l *Lane) Operate(ctx context.Context, random *rand.Rand, c *client.Client, rest time.Duration) {
+	for wait := rest; Pause(ctx, random, wait); {
+		all, err := l.List(c)
 		if err != nil {
 			continue
 		}
 		verb, subject := check.Start, client.Recording{}
 		if len(all) > 0 {
-			subject = pick(random, all)
-			if verb = pick(random, onActive); subject.State == client.RecordingStopped {
-				verb = pick(random, onStopped)
+			subject = Pick(random, all)
+			if verb = Pick(random, onActive); subject.State == client.RecordingStopped {
+				verb = Pick(random, onStopped)
 			}
 		}
 		if rest < time.Second && len(all) > 0 && random.IntN(5) == 0 {
-			verb = pick(random, slices.Concat(onActive, onStopped)) // likely to be refused
+			verb = Pick(random, slices.Concat(onActive, onStopped)) // likely to be refused
 		}
 		position := subject.Start + client.Position(random.Uint64N(uint64(subject.End-subject.Start)+2))
 		if verb == check.Truncate && random.IntN(2) == 0 {
 			position = subject.End - min(subject.End, client.Position(random.IntN(8)))
 		}
 		if verb == check.Purge || verb == check.PurgeSegments || verb == check.Truncate {
-			l.read(c, subject.ID, client.ReplayOptions{}) // the evidence is about to go
+			l.Read(c, subject.ID, client.ReplayOptions{}) // the evidence is about to go
 			if l.firstLie.Load() != 0 {
 				verb = check.Start
 			}
 		}
-		_ = l.change(c, verb, subject.ID, position)
+		_ = l.Change(c, verb, subject.ID, position)
 		if wait = rest; verb == check.Stop || !slices.ContainsFunc(all, isActive) {
 			wait = 150 * time.Millisecond
 		}
@@ -56,48 +54,51 @@ var (
 	}
 )
 
-func pick[T any](random *rand.Rand, from []T) T { return from[random.IntN(len(from))] }
+// Pick returns one of a list.
+func Pick[T any](random *rand.Rand, from []T) T { return from[random.IntN(len(from))] }
 
 func isActive(r client.Recording) bool { return r.State != client.RecordingStopped }
 
-func (l *lane) list(c *client.Client) ([]client.Recording, error) {
-	call := l.now()
-	all, err := c.List(l.calls, client.Filter{Channel: l.channel})
+// List returns the channel's recordings.
+func (l *Lane) List(c *client.Client) ([]client.Recording, error) {
+	call := l.Now()
+	all, err := c.List(l.Calls, client.Filter{Channel: l.Channel})
 	l.note(check.Operation{Verb: check.List}, call, err, all...)
 	return all, err
 }
 
-func (l *lane) change(c *client.Client, verb check.Verb, id client.RecordingID, position client.Position) (err error) {
+// Change makes one call on the catalog. Only a truncation and a purge of segments use the position.
+func (l *Lane) Change(c *client.Client, verb check.Verb, id client.RecordingID, position client.Position) (err error) {
 	var answer client.Recording
-	call := l.now()
+	call := l.Now()
 	switch verb {
 	case check.Start, check.StartExclusive:
-		answer, err = c.Start(l.calls, l.channel, 1, client.StartOptions{SyncLevel: l.level, SegmentSize: segmentSize, Exclusive: verb == check.StartExclusive})
+		answer, err = c.Start(l.Calls, l.Channel, 1, client.StartOptions{SyncLevel: l.Level, SegmentSize: SegmentSize, Exclusive: verb == check.StartExclusive})
 		id = answer.ID
 	case check.Stop:
-		answer, err = c.Stop(l.calls, id)
+		answer, err = c.Stop(l.Calls, id)
 	case check.Extend:
-		answer, err = c.Extend(l.calls, id)
+		answer, err = c.Extend(l.Calls, id)
 	case check.Truncate:
-		answer, err = c.Truncate(l.calls, id, position)
+		answer, err = c.Truncate(l.Calls, id, position)
 	case check.PurgeSegments:
-		answer, err = c.PurgeSegments(l.calls, id, position)
+		answer, err = c.PurgeSegments(l.Calls, id, position)
 	case check.Purge:
-		err = c.Purge(l.calls, id)
+		err = c.Purge(l.Calls, id)
 	}
 	l.note(check.Operation{Verb: verb, Recording: check.Recording(id), Position: check.Position(position)}, call, err, answer)
 	if err == nil && verb == check.Start && answer.Retention.MaxAge == 0 {
 		// Only a wrong clock can make this limit delete anything. The next start makes up for a failure.
-		_, _ = c.SetRetention(l.calls, id, client.Retention{MaxAge: 30 * time.Minute})
+		_, _ = c.SetRetention(l.Calls, id, client.Retention{MaxAge: 30 * time.Minute})
 	}
 	return err
 }
 
 // note enters an operation that has just returned in the history.
-func (l *lane) note(o check.Operation, call time.Duration, err error, answer ...client.Recording) {
-	o.Channel, o.Interval = l.channel, l.since(call)
+func (l *Lane) note(o check.Operation, call time.Duration, err error, answer ...client.Recording) {
+	o.Channel, o.Interval = l.Channel, l.Since(call)
 	o.Outcome, o.Error = outcomeOf(err)
-	l.with(func(h *check.History) {
+	l.With(func(h *check.History) {
 		for _, r := range answer {
 			if r.Channel == "" { // refused, or purged before it could be described
 				continue
@@ -106,7 +107,7 @@ func (l *lane) note(o check.Operation, call time.Duration, err error, answer ...
 				l.current.Store(uint64(r.ID))
 			}
 			if strings.HasPrefix(r.Blocked, "possible loss") {
-				h.Blocks = append(h.Blocks, check.Block{Interval: o.Interval, Channel: l.channel, Reason: r.Blocked})
+				h.Blocks = append(h.Blocks, check.Block{Interval: o.Interval, Channel: l.Channel, Reason: r.Blocked})
 			}
 			o.Answer = append(o.Answer, check.Description{
 				ID: check.Recording(r.ID), Stopped: !isActive(r), Blocked: r.State == client.RecordingBlocked,

@@ -1,0 +1,144 @@
+package workload
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/tests/internal/check"
+)
+
+// SegmentSize is that of every recording, and the least there is.
+const SegmentSize = 64 << 10
+
+// lane is one channel and the clients that use it.
+type Lane struct {
+	*Journal
+	Channel string
+	Level   client.SyncLevel
+	// Gap is the longest that a producer rests between two bursts of messages.
+	Gap time.Duration
+	// Calls ends only with the round, so that a call under way can finish after the healing.
+	Calls context.Context
+
+	current    atomic.Uint64 // see Recording
+	newestSent time.Duration // of the acknowledged messages; guarded by the journal's lock
+}
+
+// Open enters the lane in the history, and starts its first recording.
+func (l *Lane) Open(c *client.Client) error {
+	l.With(func(h *check.History) { h.Levels[l.Channel] = int(l.Level) })
+	return l.Change(c, check.Start, 0, 0)
+}
+
+// TookSince reports whether a message that was sent after a time has been acknowledged.
+func (l *Lane) TookSince(sent time.Duration) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.newestSent > sent
+}
+
+func (l *Lane) noteSend(send check.Send) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.history.Sends = append(l.history.Sends, send)
+	if send.Outcome == check.OK {
+		l.newestSent = max(l.newestSent, send.Call)
+	}
+}
+
+// Recording is the one that was last seen active.
+func (l *Lane) Recording() client.RecordingID { return client.RecordingID(l.current.Load()) }
+
+// Pause waits for up to most, and reports whether to go on.
+func Pause(ctx context.Context, random *rand.Rand, most time.Duration) bool {
+	select {
+	case <-ctx.Done():
+	case <-time.After(time.Duration(random.Int64N(int64(most)))):
+	}
+	return ctx.Err() == nil
+}
+
+// Produce publishes through one publisher after another. Two that share a name fence each other.
+func (l *Lane) Produce(ctx context.Context, random *rand.Rand, c *client.Client, name string) {
+	for Pause(ctx, random, 200*time.Millisecond) {
+		left := 50 + random.IntN(600)
+		err := l.Publish(c, name, func() bool {
+			left--
+			return left > 0 && (random.IntN(3) > 0 || Pause(ctx, random, l.Gap))
+		})
+		if errors.Is(err, client.ErrFenced) {
+			Pause(ctx, random, 4*time.Second)
+		}
+	}
+}
+
+// Publish sends messages through a new publisher while more allows it, and awaits every outcome.
+func (l *Lane) Publish(c *client.Client, name string, more func() bool) error {
+	id, call := l.Recording(), l.Now()
+	publisher, err := c.Publisher(l.Calls, id, client.PublisherOptions{Name: name})
+	if name != "" {
+		l.note(check.Operation{Verb: check.Claim, Recording: check.Recording(id)}, call, err)
+	}
+	if err != nil {
+		return err
+	}
+	type flight struct {
+		send    check.Send
+		receipt client.Receipt
+	}
+	flights := make(chan flight, 256)
+	var waiting sync.WaitGroup
+	waiting.Go(func() {
+		for f := range flights {
+			position, err := f.receipt.Wait(l.Calls)
+			f.send.Return, f.send.Position = l.Now(), check.Position(position)
+			f.send.Outcome, f.send.Error = outcomeOf(err)
+			l.noteSend(f.send)
+		}
+	})
+	send := check.Send{Recording: check.Recording(id), Name: name, Sequence: uint64(publisher.Next())}
+	for send.Publisher = int(l.publishers.Add(1)); err == nil && more(); send.Number, send.Sequence = send.Number+1, send.Sequence+1 {
+		var receipt client.Receipt
+		send.Call = l.Now()
+		if receipt, err = publisher.PublishAsync(l.Calls, payload(send.Message)); err == nil {
+			flights <- flight{send, receipt}
+		}
+	}
+	close(flights)
+	waiting.Wait()
+	return errors.Join(err, publisher.Close(l.Calls))
+}
+
+// Consume reads the current recording again and again.
+func (l *Lane) Consume(ctx context.Context, random *rand.Rand, c *client.Client, follow bool) {
+	rest := 3 * time.Second
+	if follow {
+		rest = 500 * time.Millisecond
+	}
+	for Pause(ctx, random, rest) {
+		l.Read(c, l.Recording(), client.ReplayOptions{Follow: follow})
+	}
+}
+
+// Read replays to the end. Only the final reads name a member.
+func (l *Lane) Read(c *client.Client, id client.RecordingID, options client.ReplayOptions) {
+	read, call := check.Read{Recording: check.Recording(id), Member: options.Member, Final: options.Member != ""}, l.Now()
+	reader, err := c.Replay(l.Calls, id, options)
+	if err == nil {
+		defer reader.Close()
+		read.From = check.Position(reader.Cursor().Position)
+		for message, failure := range reader.Messages(l.Calls) {
+			if err = failure; err == nil {
+				read.Seen = append(read.Seen, l.seen(message))
+			}
+		}
+	}
+	read.Interval = l.Since(call)
+	read.Outcome, read.Error = outcomeOf(err)
+	l.With(func(h *check.History) { h.Reads = append(h.Reads, read) })
+}
