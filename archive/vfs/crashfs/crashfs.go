@@ -1,5 +1,8 @@
-// Package crashfs is a filesystem for tests. It works on real files, remembers what a disk would
-// have been made to keep, and can fail any call or copy itself as a crash could leave it.
+// Package crashfs has filesystems for tests, which remember what a disk would have been made to keep.
+// FS works on real files, and can fail any call or copy itself as a crash could leave it. Disk lives
+// in memory, and outlasts the processes that run on it and its own power losses.
+//
+// The package carries no promise of compatibility.
 package crashfs
 
 import (
@@ -49,17 +52,6 @@ type FS struct {
 	top  *node
 }
 
-// node is a file or a directory: as it is, and as it was when last synced.
-type node struct {
-	data, syncedData       []byte
-	entries, syncedEntries map[string]*node // nil for a file
-	moved                  bool             // from one directory to another
-}
-
-func newDirectory() *node {
-	return &node{entries: map[string]*node{}, syncedEntries: map[string]*node{}}
-}
-
 // New takes over a directory. What is in it counts as synced.
 func New(root string) (*FS, error) {
 	f := &FS{root: root, FS: vfs.OS(), top: newDirectory()}
@@ -71,7 +63,7 @@ func New(root string) (*FS, error) {
 		if !entry.IsDir() {
 			n = &node{}
 			n.data, err = os.ReadFile(path)
-			n.syncedData = slices.Clone(n.data)
+			n.sync()
 		}
 		parent := f.find(filepath.Dir(path))
 		parent.entries[entry.Name()], parent.syncedEntries[entry.Name()] = n, n
@@ -130,7 +122,7 @@ func (f *FS) OpenFile(name string, flag int) (vfs.File, error) {
 			f.siblings(name)[filepath.Base(name)] = opened.node
 		}
 		if flag&os.O_TRUNC != 0 {
-			opened.node.data = nil
+			opened.node.resize(0)
 		}
 	})
 	if err != nil {
@@ -185,11 +177,7 @@ func (f *FS) SyncDir(name string) error {
 		if !strings.HasPrefix(name, f.root) {
 			return
 		}
-		dir := f.find(name)
-		clear(dir.syncedEntries)
-		for name, n := range dir.entries {
-			dir.syncedEntries[name] = n
-		}
+		f.find(name).sync()
 	})
 }
 
@@ -218,13 +206,8 @@ func (f *file) WriteAll(offset int64, parts ...[]byte) error {
 	if err := f.File.WriteAll(offset, data); err != nil || len(data) == 0 {
 		return errors.Join(failure, err)
 	}
-	f.node.resize(max(len(f.node.data), int(offset)+len(data)))
-	copy(f.node.data[offset:], data)
+	f.node.write(int(offset), data)
 	return failure
-}
-
-func (n *node) resize(size int) {
-	n.data = append(n.data, make([]byte, max(size-len(n.data), 0))...)[:size]
 }
 
 func (f *file) Truncate(size int64) error {
@@ -235,7 +218,7 @@ func (f *file) Sync() error {
 	return f.fs.do(Sync, f.path, func() error {
 		_, err := f.Stat() // a closed file must say so
 		return err
-	}, func() { f.node.syncedData = slices.Clone(f.node.data) })
+	}, f.node.sync)
 }
 
 func (f *file) SyncData() error { return f.Sync() }

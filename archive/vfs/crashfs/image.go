@@ -28,7 +28,7 @@ func (f *FS) Crash(loss Loss, random *rand.Rand) Image {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	image := Image{}
-	image.add("", f.top, loss, random, &fates{})
+	image.add("", f.top.crashed(loss, random, &fates{}))
 	return image
 }
 
@@ -47,27 +47,41 @@ func (f *fates) undoes(is, was *node, random *rand.Rand) bool {
 	return f.undone
 }
 
-func (image Image) add(prefix string, dir *node, loss Loss, random *rand.Rand, moves *fates) {
-	names := maps.Clone(dir.entries)
-	maps.Copy(names, dir.syncedEntries)
+// crashed returns a copy of the node as a crash could leave it, with all that is left synced.
+func (n *node) crashed(loss Loss, random *rand.Rand, moves *fates) *node {
+	if !n.isDir() {
+		left := n.after(loss, random)
+		return &node{data: left, syncedData: left, shared: len(left), id: n.id, realPath: n.realPath}
+	}
+	names := maps.Clone(n.entries)
+	maps.Copy(names, n.syncedEntries)
+	dir := newDirectory()
 	for _, name := range slices.Sorted(maps.Keys(names)) {
-		n := dir.entries[name]
-		if loss == Everything || loss == Some && moves.undoes(n, dir.syncedEntries[name], random) {
-			n = dir.syncedEntries[name]
+		entry := n.entries[name]
+		if loss == Everything || loss == Some && moves.undoes(entry, n.syncedEntries[name], random) {
+			entry = n.syncedEntries[name]
 		}
-		switch {
-		case n == nil:
-		case n.entries != nil:
+		if entry != nil {
+			dir.entries[name] = entry.crashed(loss, random, moves)
+		}
+	}
+	dir.sync()
+	return dir
+}
+
+func (image Image) add(prefix string, dir *node) {
+	for name, n := range dir.entries {
+		if n.isDir() {
 			image[prefix+name+"/"] = ""
-			image.add(prefix+name+"/", n, loss, random, moves)
-		default:
-			image[prefix+name] = string(n.after(loss, random))
+			image.add(prefix+name+"/", n)
+		} else {
+			image[prefix+name] = string(n.data)
 		}
 	}
 }
 
 func (n *node) after(loss Loss, random *rand.Rand) []byte {
-	same := 0
+	same := n.shared
 	for same < min(len(n.data), len(n.syncedData)) && n.data[same] == n.syncedData[same] {
 		same++
 	}
@@ -76,9 +90,9 @@ func (n *node) after(loss Loss, random *rand.Rand) []byte {
 	}
 	switch {
 	case loss == Everything:
-		return n.syncedData
+		return slices.Clip(n.syncedData)
 	case loss == Nothing || same == len(n.data):
-		return n.data
+		return slices.Clip(n.data)
 	}
 	from := same + random.IntN(len(n.data)-same)
 	if loss == Some { // a torn tail
