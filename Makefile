@@ -8,7 +8,7 @@ VERSION := $(shell sed -n 's/^const Version = "\(.*\)"/\1/p' cluster/*.go)
 RELEASES := $(foreach arch,amd64 arm64,tapedeck-$(VERSION)-linux-$(arch))
 LIST_RELEASE_FILES := git ls-files README.md docs deploy/config deploy/systemd deploy/monitoring ':!*.go'
 
-.PHONY: build demo matching test test-long test-deploy chaos fuzz lint bench image image-context release clean
+.PHONY: build demo matching test test-long test-deploy chaos simulate fuzz lint bench image image-context release clean
 
 build:
 	CGO_ENABLED=0 go build -o bin/clusterctl ./cluster/cmd/clusterctl
@@ -36,6 +36,10 @@ test-deploy: image-context
 # The campaign of random faults. Pass options like this: make chaos CHAOS="-duration 1h -seed 7"
 chaos:
 	cd tests/chaos && go test -v -timeout 0 -run TestCampaign -duration 10m $(CHAOS)
+
+# Whole clusters on simulated time. Pass options like this: make simulate SIMULATE="-faults 5000 -seed 7"
+simulate:
+	cd tests/sim && go test -timeout 0 -run TestCampaign -faults 100000 $(SIMULATE)
 
 # Go fuzzes one target at a time. It lists a package's targets and then names the package.
 fuzz:

@@ -1,16 +1,16 @@
 package check
 
-import "slices"
+import (
+	"slices"
+	"strings"
+)
 
 // harmed counts the members that may have lacked some of a channel's acknowledged messages at some
 // time in the interval. A healthy cluster has made good all but rot.
 func (h *History) harmed(channel string, during Interval) int {
 	members, onlyTorn := map[string]bool{}, true
 	for _, f := range h.Faults {
-		madeGood := f.Harm != Rots && slices.ContainsFunc(h.Healthy, func(status Interval) bool {
-			return f.Return < status.Call && status.Return < during.Call
-		})
-		if f.Harm == "" || f.Call > during.Return || madeGood {
+		if !h.mayShow(f, during) {
 			continue
 		}
 		onlyTorn = onlyTorn && f.Harm == LosesUnsynced && h.Levels[channel] > 0
@@ -25,6 +25,21 @@ func (h *History) harmed(channel string, during Interval) int {
 	return len(members)
 }
 
+// mayShow reports whether a fault's harm may have been there at some time in the interval.
+func (h *History) mayShow(f Fault, during Interval) bool {
+	madeGood := f.Harm != Rots && slices.ContainsFunc(h.Healthy, func(status Interval) bool {
+		return f.Return < status.Call && status.Return < during.Call
+	})
+	return f.Harm != "" && f.Call <= during.Return && !madeGood
+}
+
+// awaitsVoterAfterTear reports whether a block only waits for a silent voter, while a member may
+// have cut a torn tail. The word of such a member counts once every voter has answered.
+func (h *History) awaitsVoterAfterTear(block Block) bool {
+	torn := slices.ContainsFunc(h.Faults, func(f Fault) bool { return f.Tears && h.mayShow(f, block.Interval) })
+	return torn && strings.Contains(block.Reason, "waiting for")
+}
+
 // MayHaveLost reports whether the faults could have taken an acknowledged message of the channel
 // from a majority. Nothing less may keep a recording blocked once all members are back.
 func (h *History) MayHaveLost(channel string, during Interval) bool {
@@ -33,7 +48,7 @@ func (h *History) MayHaveLost(channel string, during Interval) bool {
 
 func (h *History) checkCauses(v *verdict) {
 	for _, block := range h.Blocks {
-		if h.harmed(block.Channel, block.Interval) == 0 {
+		if h.harmed(block.Channel, block.Interval) == 0 && !h.awaitsVoterAfterTear(block) {
 			v.add(Causeless, "%s was blocked after %v, when no member had lost anything: %s", block.Channel, block.Call, block.Reason)
 		}
 	}

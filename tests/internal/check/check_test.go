@@ -53,6 +53,14 @@ func (h *History) harm(at time.Duration, harm Harm, members ...string) {
 
 func (h *History) block() { h.Blocks = []Block{{Interval: during(50, 51), Channel: "orders"}} }
 
+// blockAfterTear blocks a recording of level 1 after a power loss that may have torn its tail.
+func (h *History) blockAfterTear(reason string) {
+	h.Levels["orders"] = 1
+	h.harm(30, LosesUnsynced, "n1")
+	h.block()
+	h.Faults[0].Tears, h.Blocks[0].Reason = true, reason
+}
+
 func (h *History) acceptLoss(position Position) {
 	h.Losses = []Loss{{during(50, 51), "orders", 1, position, false}}
 }
@@ -119,9 +127,10 @@ func TestViolationsAreCaught(t *testing.T) {
 		"one member's own stamp": {Disagreement, func(h *History) { h.Reads[1].Seen[2].Stamp = 1 }},
 		"an unreadable copy":     {Disagreement, func(h *History) { h.Reads[1].Outcome = Unavailable }},
 
-		"a block after a kill": {Causeless, func(h *History) { h.harm(30, "", "n1", "n2"); h.block() }},
-		"a block at level 1":   {Causeless, func(h *History) { h.Levels["orders"] = 1; h.harm(30, LosesUnsynced, "n1", "n2"); h.block() }},
-		"a block before harm":  {Causeless, func(h *History) { h.harm(60, LosesAll, "n1"); h.block() }},
+		"a block after a kill":         {Causeless, func(h *History) { h.harm(30, "", "n1", "n2"); h.block() }},
+		"a block at level 1":           {Causeless, func(h *History) { h.Levels["orders"] = 1; h.harm(30, LosesUnsynced, "n1", "n2"); h.block() }},
+		"a block before harm":          {Causeless, func(h *History) { h.harm(60, LosesAll, "n1"); h.block() }},
+		"a lasting block after a tear": {Causeless, func(h *History) { h.blockAfterTear("accept the loss") }},
 		"a block after recovery": {Causeless, func(h *History) {
 			h.harm(30, LosesUnsynced, "n1", "n2")
 			h.Healthy = []Interval{during(40, 41)}
@@ -174,6 +183,7 @@ func TestWhatIsAllowedPasses(t *testing.T) {
 		"a reported lie":        func(h *History) { h.harm(30, DropsSyncs, "n1"); h.findLoss(2); h.finally(0, 1) },
 		"a blocked end":         func(h *History) { h.do(20, List, 0, OK, Description{ID: 1, Blocked: true}) },
 		"a block after old rot": func(h *History) { h.harm(30, Rots, "n1"); h.Healthy = []Interval{during(40, 41)}; h.block() },
+		"a wait after a tear":   func(h *History) { h.blockAfterTear("waiting for n2") },
 		"a loss on a majority":  func(h *History) { h.harm(30, LosesUnsynced, "n1", "n2"); h.block(); h.acceptLoss(2); h.finally(0, 1) },
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -1,0 +1,156 @@
+package sim
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"runtime"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/rs/zerolog"
+)
+
+var (
+	faultsFlag     = flag.Int("faults", 0, "begin rounds until so many faults were injected (default: a few short rounds)")
+	seedFlag       = flag.Uint64("seed", 0, "the first round's seed; each later round takes the next (default: random)")
+	repeatFlag     = flag.Bool("repeat", false, "give every round the same seed")
+	kindsFlag      = flag.String("kinds", "", "inject only the kinds of fault that match this regular expression")
+	processesFlag  = flag.Int("processes", runtime.NumCPU(), "how many rounds run at once; 0 runs them in this process")
+	failuresFlag   = flag.Int("failures", 1, "stop after so many rounds have failed")
+	debugFlag      = flag.Bool("debug", false, "keep the members' debug lines too")
+	standstillFlag = flag.Duration("standstill", 5*time.Minute, "how much real time one round may take")
+	workerFlag     = flag.Bool("worker", false, "run the rounds that another process names")
+)
+
+// faultsInRound is enough for faults to pile up, and leaves a history that is quick to check.
+const faultsInRound = 120
+
+func logLevel() zerolog.Level {
+	if *debugFlag {
+		return zerolog.DebugLevel
+	}
+	return zerolog.InfoLevel
+}
+
+func TestCampaign(t *testing.T) {
+	switch {
+	case *workerFlag:
+		serveRounds(t)
+	case *faultsFlag == 0:
+		for seed := range uint64(4) {
+			runRound(t, 1+seed, 30)
+		}
+	default:
+		runCampaign(t)
+	}
+}
+
+// campaign hands out seeds, and adds up what their rounds did.
+type campaign struct {
+	mu       sync.Mutex
+	nextSeed uint64
+	total    tally
+}
+
+func runCampaign(t *testing.T) {
+	c := &campaign{nextSeed: cmp.Or(*seedFlag, uint64(rand.Uint32())), total: newTally()}
+	fmt.Printf("%d faults, from seed %d\n", *faultsFlag, c.nextSeed)
+	began := time.Now()
+	if *processesFlag == 0 {
+		for seed, more := c.next(); more; seed, more = c.next() {
+			c.add(runRound(t, seed, faultsInRound))
+		}
+	}
+	var workers sync.WaitGroup
+	for range *processesFlag {
+		workers.Go(func() {
+			if err := c.driveWorker(); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	workers.Wait()
+	c.total.print(time.Since(began))
+	if len(c.total.Failed) > 0 {
+		t.Fail()
+	}
+}
+
+func (c *campaign) next() (seed uint64, more bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	seed = c.nextSeed
+	if !*repeatFlag {
+		c.nextSeed++
+	}
+	return seed, c.total.faults() < *faultsFlag && len(c.total.Failed) < *failuresFlag
+}
+
+func (c *campaign) add(round tally) {
+	const reportEvery = 10_000
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	before := c.total.faults()
+	c.total.add(round)
+	if now := c.total.faults(); now/reportEvery > before/reportEvery {
+		fmt.Printf("%d faults so far\n", now)
+	}
+}
+
+// driveWorker runs rounds in a process that has one core. A bubble's goroutines mostly take turns,
+// so handing them between cores would cost more than it gains.
+func (c *campaign) driveWorker() error {
+	results, resultsEnd, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	defer results.Close()
+	worker := exec.Command(os.Args[0], append(os.Args[1:], "-worker", "-test.v=false", "-test.run=^TestCampaign$")...)
+	worker.Env = append([]string{"GOMAXPROCS=1", "GOGC=800"}, os.Environ()...)
+	worker.Stdout, worker.Stderr, worker.ExtraFiles = os.Stdout, os.Stderr, []*os.File{resultsEnd}
+	seeds, err := worker.StdinPipe()
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(worker.Start(), resultsEnd.Close()); err != nil {
+		return err
+	}
+
+	decoder := json.NewDecoder(results)
+	for seed, more := c.next(); more; seed, more = c.next() {
+		var round tally
+		_, sendErr := fmt.Fprintln(seeds, seed)
+		if errors.Join(sendErr, decoder.Decode(&round)) != nil {
+			c.add(tally{Failed: []uint64{seed}})
+			return fmt.Errorf("the process that ran seed %d has ended (%w); %s", seed, worker.Wait(), rerun(seed))
+		}
+		c.add(round)
+	}
+	return errors.Join(seeds.Close(), worker.Wait())
+}
+
+// serveRounds is the other end of driveWorker.
+func serveRounds(t *testing.T) {
+	results := json.NewEncoder(os.NewFile(3, "results"))
+	for {
+		var seed uint64
+		_, err := fmt.Fscanln(os.Stdin, &seed)
+		if errors.Is(err, io.EOF) {
+			return
+		}
+		if err == nil {
+			err = results.Encode(runRound(t, seed, faultsInRound))
+		}
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+}

@@ -1,0 +1,30 @@
+// Package sim runs whole clusters in one test process, and injects faults into them.
+//
+// The members are the real ones, started with cluster.Run, and so are Raft and the Go client. Only
+// their machine is simulated. Time is that of testing/synctest: it stands still while anything runs,
+// and jumps when everything waits. The network (package memnet) behaves like TCP. Each member has a
+// disk in memory (crashfs.Disk) that keeps unsynced data through a kill, and loses any part of it in
+// a power loss. The two bbolt files are real files, and every commit to them survives.
+//
+// A round is the life of one cluster of three or five, under the load of package workload: producers
+// at each sync level, readers, and operators who stop, extend, truncate and purge. Its seed picks
+// some kinds of fault, and then the faults, their timing and the load. It does not fix the order in
+// which goroutines run, and so neither who leads: a failure may take several runs to come back.
+//
+// A round is a series of episodes. In each, faults overlap. Some are aimed at a takeover in
+// progress, some strike just before a call to the disk, and some follow a script in which the only
+// members that hold a message fail one after another. Then all is healed. Synced data is only ever
+// damaged or lost on a fixed minority of the members.
+//
+// The simulation demands that:
+//
+//   - every channel takes messages while faults last, if they touch only a minority and leave each
+//     of those dead, out of space or cut off from all the others;
+//   - no member exits without a cause;
+//   - the cluster is healthy after each healing, helped only by accepting a loss that the faults explain;
+//   - package check finds no broken promise in all that the clients were told, or in each member's
+//     final copy;
+//   - nothing is left running at the end.
+//
+// A pause of a process, a slow disk and a disk that lies are left to the campaign in tests/chaos.
+package sim

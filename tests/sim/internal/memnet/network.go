@@ -1,0 +1,110 @@
+// Package memnet is a network in memory that behaves like TCP, for use under testing/synctest. It
+// has latency, bounded buffers, deadlines, half-closes, refusals and resets, and can hold or delay
+// the traffic from any host to any other.
+package memnet
+
+import (
+	"math/rand/v2"
+	"sync"
+	"time"
+)
+
+// Host is a machine's IP address.
+type Host string
+
+// Flow is one direction between two hosts.
+type Flow struct{ From, To Host }
+
+// Network connects any number of processes. It is safe for concurrent use.
+type Network struct {
+	// Tap, if set before the first use, sees every write. It must not block or use the network.
+	Tap func(Flow, []byte)
+
+	mu        sync.Mutex // guards all of the network, its processes and their connections
+	random    *rand.Rand
+	listeners map[string]*listener
+	conns     map[*conn]struct{} // the ends that are open
+	faults    map[*fault]struct{}
+	released  chan struct{} // closed when a hold ends
+	lastPort  int
+}
+
+// fault holds or delays some flows.
+type fault struct {
+	matches func(Flow) bool
+	holds   bool
+	delay   time.Duration
+}
+
+// New returns a network whose latencies follow from the seed.
+func New(seed uint64) *Network {
+	return &Network{
+		random: rand.New(rand.NewPCG(seed, 0)), released: make(chan struct{}),
+		listeners: map[string]*listener{}, conns: map[*conn]struct{}{}, faults: map[*fault]struct{}{},
+	}
+}
+
+// Hold stops the matching flows as a partition does: nothing is refused, and what is sent meanwhile
+// arrives after the release, as TCP would send it again. A dial needs both directions.
+func (n *Network) Hold(matches func(Flow) bool) (release func()) {
+	return n.add(&fault{matches: matches, holds: true})
+}
+
+// Delay adds up to so much to the latency of each write in the matching flows.
+func (n *Network) Delay(matches func(Flow) bool, most time.Duration) (undo func()) {
+	return n.add(&fault{matches: matches, delay: most})
+}
+
+func (n *Network) add(f *fault) (undo func()) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.faults[f] = struct{}{}
+	return func() {
+		n.mu.Lock()
+		defer n.mu.Unlock()
+		delete(n.faults, f)
+		for c := range n.conns {
+			c.in.resend()
+		}
+		close(n.released)
+		n.released = make(chan struct{})
+	}
+}
+
+// Reset breaks the connections that were dialled along the matching flows, as a firewall that
+// forgets them does. What is on its way is lost. It returns how many there were.
+func (n *Network) Reset(matches func(Flow) bool) (broken int) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for c := range n.conns {
+		if c.dialled && matches(c.out.flow) && !c.in.isReset() {
+			c.in.resetNow()
+			c.out.resetNow()
+			broken++
+		}
+	}
+	return broken
+}
+
+// never is the arrival of what is held.
+var never = time.Unix(1<<33, 0)
+
+// arrival is when something that is sent now gets there. It needs mu.
+func (n *Network) arrival(flow Flow) time.Time {
+	const least, jitter = 100 * time.Microsecond, 900 * time.Microsecond
+	latency := least + n.upTo(jitter)
+	for f := range n.faults {
+		switch {
+		case flow.From == flow.To || !f.matches(flow):
+		case f.holds:
+			return never
+		default:
+			latency += n.upTo(f.delay)
+		}
+	}
+	return time.Now().Add(latency)
+}
+
+func (n *Network) upTo(most time.Duration) time.Duration {
+	return time.Duration(n.random.Int64N(int64(most)))
+}
