@@ -69,7 +69,9 @@ type AttachTurn struct {
 }
 
 // NextAttach judges a turn by what the members had staged before and after it.
-func NextAttach(r *catalog.Recording, quorum Quorum, to batch.Position, before, after StageReports) (AttachTurn, error) {
+func NextAttach(
+	r *catalog.Recording, quorum Quorum, to batch.Position, before, after StageReports,
+) (AttachTurn, error) {
 	ready := func(id catalog.MemberID) bool { return after.Answered(id) && after[id].Reached <= to }
 	progressed := false
 	allReady := true

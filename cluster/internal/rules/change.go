@@ -49,13 +49,14 @@ func NextChange(m Members, progress ChangeProgress) Step {
 	change := *m.Catalog.Change
 	newcomer, seated := m.Seats.Find(change.Add)
 	detachedAdvice := m.adviseOnDetached(change.Remove)
+	leavingStillServes := m.Reports.Up(change.Remove) && slices.Contains(m.voters(), change.Remove)
 
 	switch {
 	case !slices.Equal(m.voters(), progress.Quorum.Voters):
 		return Step{Action: Reopen}
 	case change.Add != "" && !seated:
 		return Step{Action: Add, Member: raftstate.Server{ID: change.Add, Address: change.Address}}
-	case detachedAdvice != "" && m.Reports.Up(change.Remove):
+	case detachedAdvice != "" && leavingStillServes:
 		return waitForOperator(detachedAdvice)
 	case progress.CheckingOwnCopy:
 		return waitFor(progress.Quorum.Leader.Name() + " to check its copy, which will be the only one")
@@ -74,8 +75,8 @@ func NextChange(m Members, progress ChangeProgress) Step {
 	if step, needed := m.nextVote(change, newcomer, progress); needed {
 		return step
 	}
-	// A member that is down has lost its vote by now, so the cluster is as safe as before. It keeps
-	// its seat, and with it the way back for its files.
+	// The newcomer has the leaving member's vote by now, so the cluster is as safe as before. That
+	// member keeps its seat, and with it the way back for its files.
 	if detachedAdvice != "" && m.Seats.Has(change.Remove) {
 		return waitForOperator(detachedAdvice)
 	}
@@ -84,7 +85,10 @@ func NextChange(m Members, progress ChangeProgress) Step {
 
 func waitFor(what string) Step { return Step{Action: Wait, WaitingFor: what} }
 
-func waitForOperator(advice string) Step { return waitFor("an operator, since " + advice) }
+// anOperator begins what a change waits for when time alone will not finish it.
+const anOperator = "an operator, since "
+
+func waitForOperator(advice string) Step { return waitFor(anOperator + advice) }
 
 func (m Members) removeLearner(learner raftstate.Server) Step {
 	// A recording may have stopped, synced on the former voters, since this one's vote was taken away.

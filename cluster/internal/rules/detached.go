@@ -47,6 +47,16 @@ func (m Members) adviseOnDetached(leaving catalog.MemberID) string {
 	return ""
 }
 
+// adviseOnKeptSeat is empty unless a change's leaving member has lost its vote, and keeps its seat only
+// for its detached segments. No other change can begin until an operator has followed the advice.
+func (m Members) adviseOnKeptSeat(change *catalog.Change) string {
+	seat, seated := m.Seats.Find(change.Remove)
+	if !seated || seat.Voter {
+		return ""
+	}
+	return m.adviseOnDetached(change.Remove)
+}
+
 func (files DetachedFiles) heldByOthers(leaving catalog.MemberID, id catalog.RecordingID) map[batch.Position]bool {
 	held := map[batch.Position]bool{}
 	for member, theirs := range files {

@@ -28,7 +28,8 @@ func JudgeJoin(m Members, request api.Join) (*catalog.Change, error) {
 		return nil, err
 	}
 	if earlier != nil && !m.startsOver(*earlier, request) {
-		return nil, fault.New(fault.Unavailable, "it is not this member's turn yet: %s", DescribeChange(earlier))
+		return nil, fault.New(fault.Unavailable, "it is not this member's turn yet: %s%s",
+			DescribeChange(earlier), prefixed("; that waits for "+anOperator, m.adviseOnKeptSeat(earlier)))
 	}
 
 	replaced, err := m.replacedBy(request, earlier)

@@ -16,7 +16,9 @@ func JudgeRemoval(m Members, leaving catalog.MemberID) (*catalog.Change, error) 
 	case earlier.Remove == leaving:
 		return nil, nil
 	case earlier.Add != leaving: // removing a newcomer calls its change off
-		return nil, errChanging(earlier)
+		return nil, m.errChanging(earlier)
+	case m.adviseOnKeptSeat(earlier) != "": // the next change would clear that seat away
+		return nil, m.errChanging(earlier)
 	}
 	return m.allow(catalog.Change{Remove: leaving})
 }
@@ -38,15 +40,17 @@ func JudgeReplacement(m Members, leaving catalog.MemberID, heirName string) (*ca
 	case earlier == nil: // the heir has its vote already
 		return m.allow(catalog.Change{Remove: leaving})
 	case earlier.Add != heir.ID || earlier.Remove != "":
-		return nil, errChanging(earlier)
+		return nil, m.errChanging(earlier)
 	}
 	return m.allow(catalog.Change{Add: heir.ID, Address: heir.Address, Remove: leaving})
 }
 
-func errChanging(change *catalog.Change) error {
-	return fault.New(fault.Conflict,
-		"another membership change is under way: %s; wait for it with \"clusterctl status --wait 10m\"",
-		DescribeChange(change))
+func (m Members) errChanging(change *catalog.Change) error {
+	wayOn := "wait for it with \"clusterctl status --wait 10m\""
+	if advice := m.adviseOnKeptSeat(change); advice != "" {
+		wayOn = "that waits for " + anOperator + advice
+	}
+	return fault.New(fault.Conflict, "another membership change is under way: %s; %s", DescribeChange(change), wayOn)
 }
 
 // allow refuses a change that could never finish. One that only has to wait for a copy goes ahead.
@@ -66,7 +70,8 @@ func (m Members) allow(change catalog.Change) (*catalog.Change, error) {
 	if !m.Reports.Up(change.Remove) {
 		if id, lacking := m.firstLacking(up); lacking {
 			return nil, fault.New(fault.Conflict,
-				"%s may have the only copy of recording %d; bring it back, or first give that recording up", leaving, id)
+				"%s may have the only copy of recording %d; bring it back, or first give that recording up",
+				leaving, id)
 		}
 	}
 	// A replacement is not refused for this. It waits later on, and its newcomer catches up meanwhile.

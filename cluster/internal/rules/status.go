@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
@@ -69,9 +70,7 @@ func Status(in StatusInput) model.Status {
 	// The order matters: the first problem that suggests a command decides the next step.
 	available := s.checkAvailable()
 	able := s.describeMembers()
-	if change := in.Catalog.Change; change != nil {
-		s.problem(nextWait, "%s%s", DescribeChange(change), prefixed("; waiting for ", s.leaderReport.ChangeWaiting))
-	}
+	s.describeChange()
 	s.describeLosses()
 	s.describeReplications()
 	s.describePausedRetention()
@@ -134,6 +133,19 @@ func (s *statusMaker) checkAvailable() bool {
 		return false
 	}
 	return len(fenced) == 0
+}
+
+func (s *statusMaker) describeChange() {
+	change := s.in.Catalog.Change
+	if change == nil {
+		return
+	}
+	waitingFor := s.leaderReport.ChangeWaiting
+	next := nextWait
+	if strings.HasPrefix(waitingFor, anOperator) {
+		next = "clusterctl segments delete-detached ID, once you have copied them or can do without"
+	}
+	s.problem(next, "%s%s", DescribeChange(change), prefixed("; waiting for ", waitingFor))
 }
 
 // judgeHealth is given the number of voters that are live and have room.

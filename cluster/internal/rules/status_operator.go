@@ -109,6 +109,7 @@ func (s *statusMaker) describePausedRetention() {
 			continue
 		}
 		s.problemForOperator(fmt.Sprintf("clusterctl segments delete-detached %d, once you have copied them", r.ID),
-			"the limits of recording %d are not applied, since cluster format 1 cannot spare its detached segments", r.ID)
+			"the limits of recording %d are not applied, since cluster format 1 cannot spare its detached segments",
+			r.ID)
 	}
 }

@@ -44,7 +44,9 @@ func (s Survey) Answered(member catalog.MemberID) bool { return s[member] != nil
 func (s Survey) Tails(id catalog.RecordingID) (tails []Tail) {
 	for _, member := range slices.Sorted(maps.Keys(s)) {
 		if h, reported := s[member][id]; reported {
-			tails = append(tails, Tail{Member: member, End: h.Held, Suspect: h.Suspect, Unsure: h.Unsure, Damage: h.Damage})
+			tails = append(tails, Tail{
+				Member: member, End: h.Held, Suspect: h.Suspect, Unsure: h.Unsure, Damage: h.Damage,
+			})
 		}
 	}
 	return tails
