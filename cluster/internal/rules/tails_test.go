@@ -2,24 +2,16 @@ package rules
 
 import (
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 )
 
-// members turns "abc" into three ids.
-func members(letters string) (ids []catalog.MemberID) {
-	for letter := range strings.SplitSeq(letters, "") {
-		ids = append(ids, catalog.MemberID(letter))
-	}
-	return ids
-}
-
 // ledByA is a recording whose last span began at position 100.
 func ledByA(voters string) *catalog.Recording {
-	return &catalog.Recording{Start: 10, Spans: []catalog.Span{{ID: 1}, {ID: 2, First: 100, Leader: "a", Voters: members(voters)}}}
+	last := catalog.Span{ID: 2, First: 100, Leader: "a", Voters: members(voters)}
+	return &catalog.Recording{Start: 10, Spans: []catalog.Span{{ID: 1}, last}}
 }
 
 func trusted(member catalog.MemberID, end batch.Position) Tail { return Tail{Member: member, End: end} }
@@ -46,25 +38,30 @@ func TestTarget(t *testing.T) {
 		{"the leader alone", "abc", []Tail{trusted("a", 150)}, 150, true},
 		{"a suspect follower is no witness", "abc", []Tail{suspect("b", 110), trusted("c", 120)}, 120, false},
 		{"a suspect leader is no witness", "abc", []Tail{suspect("a", 150), trusted("c", 120)}, 150, false},
-		{"two followers make up for a suspect leader", "abc", []Tail{suspect("a", 0), trusted("b", 150), trusted("c", 120)}, 150, true},
+		{"two followers make up for a suspect leader", "abc",
+			[]Tail{suspect("a", 0), trusted("b", 150), trusted("c", 120)}, 150, true},
 		{"a suspect's longer tail is kept", "abc", []Tail{trusted("a", 150), suspect("b", 170)}, 170, true},
 		{"all lost power", "abc", []Tail{suspect("a", 150), suspect("b", 150), suspect("c", 150)}, 150, false},
 		{"never below the span's first position", "abc", []Tail{trusted("b", 40), trusted("c", 60)}, 100, true},
-		{"a newcomer's tail counts, and its word does not", "abc", []Tail{trusted("b", 120), trusted("d", 150)}, 150, false},
+		{"a newcomer's tail counts, and its word does not", "abc",
+			[]Tail{trusted("b", 120), trusted("d", 150)}, 150, false},
 		{"the follower of two", "ab", []Tail{trusted("b", 120)}, 120, true},
 		{"two followers of four", "abcd", []Tail{trusted("b", 120), trusted("c", 130)}, 130, true},
 		{"one follower of four", "abcd", []Tail{trusted("b", 120), suspect("c", 130)}, 130, false},
-		{"three followers of five", "abcde", []Tail{trusted("b", 120), trusted("c", 130), trusted("d", 110)}, 130, true},
+		{"three followers of five", "abcde",
+			[]Tail{trusted("b", 120), trusted("c", 130), trusted("d", 110)}, 130, true},
 		{"two followers of five", "abcde", []Tail{trusted("b", 120), trusted("c", 130)}, 130, false},
 		{"all have torn tails", "abc", []Tail{unsure("a", 150), unsure("b", 140), unsure("c", 160)}, 160, true},
-		{"an unsure member is no witness while one is silent", "abc", []Tail{unsure("b", 110), trusted("c", 120)}, 120, false},
+		{"an unsure member is no witness while one is silent", "abc",
+			[]Tail{unsure("b", 110), trusted("c", 120)}, 120, false},
 		{"nor beside a suspect one", "abc", []Tail{suspect("a", 110), unsure("b", 110), trusted("c", 120)}, 120, false},
 		{"a single node with a torn tail", "a", []Tail{unsure("a", 120)}, 120, true},
 		{"a single node", "a", []Tail{trusted("a", 120)}, 120, true},
 		{"a single node that lost power", "a", []Tail{suspect("a", 120)}, 120, false},
 	} {
 		t.Run(test.name, func(t *testing.T) {
-			if target, certain := Target(ledByA(test.voters), test.tails); target != test.target || certain != test.certain {
+			target, certain := Target(ledByA(test.voters), test.tails)
+			if target != test.target || certain != test.certain {
 				t.Errorf("got %d, certain %v; want %d, certain %v", target, certain, test.target, test.certain)
 			}
 		})
@@ -79,7 +76,8 @@ func TestACertainChoiceNeverDropsACommit(t *testing.T) {
 		var fates func(tails []Tail, next, holders int)
 		fates = func(tails []Tail, next, holders int) {
 			if next == size {
-				if target, certain := Target(r, tails); holders >= Majority(size) && certain && target < committed {
+				target, certain := Target(r, tails)
+				if holders >= Majority(size) && certain && target < committed {
 					t.Fatalf("of %d voters, %v gave a certain %d", size, tails, target)
 				}
 				return
@@ -98,7 +96,8 @@ func TestACertainChoiceNeverDropsACommit(t *testing.T) {
 
 func TestUnheardNamesTheSilentAndTheSuspect(t *testing.T) {
 	r := ledByA("abc")
-	if got := Unheard(r, []Tail{trusted("b", 120), suspect("c", 120), trusted("d", 120)}); !slices.Equal(got, members("ac")) {
+	got := Unheard(r, []Tail{trusted("b", 120), suspect("c", 120), trusted("d", 120)})
+	if !slices.Equal(got, members("ac")) {
 		t.Errorf("got %v", got)
 	}
 	if voters := r.LastSpan().Voters; !slices.Equal(voters, members("abc")) {
@@ -119,8 +118,10 @@ func TestSalvage(t *testing.T) {
 		{"damage in the only copy ends it", []Tail{suspect("a", 120), suspect("b", 150, 130, 140)}, 130},
 		{"damage just where the copy would begin", []Tail{suspect("a", 120), suspect("b", 150, 120)}, 120},
 		{"damage in what needs no copy is passed over", []Tail{suspect("a", 120), suspect("b", 150, 50)}, 150},
-		{"damage in every copy costs nothing more", []Tail{suspect("a", 150, 130), suspect("b", 150, 130), suspect("c", 150, 130)}, 150},
-		{"an intact shorter tail beats a damaged longer one", []Tail{suspect("a", 110), suspect("b", 150, 120), suspect("c", 140)}, 140},
+		{"damage in every copy costs nothing more",
+			[]Tail{suspect("a", 150, 130), suspect("b", 150, 130), suspect("c", 150, 130)}, 150},
+		{"an intact shorter tail beats a damaged longer one",
+			[]Tail{suspect("a", 110), suspect("b", 150, 120), suspect("c", 140)}, 140},
 		{"the leader's damage stands in the way of a majority", []Tail{suspect("a", 150, 130), suspect("b", 120)}, 130},
 	} {
 		t.Run(test.name, func(t *testing.T) {
@@ -128,25 +129,5 @@ func TestSalvage(t *testing.T) {
 				t.Errorf("got %d, want %d", got, test.want)
 			}
 		})
-	}
-}
-
-func TestHeldByMajority(t *testing.T) {
-	for _, test := range []struct {
-		ends   []batch.Position
-		voters int
-		want   batch.Position
-	}{
-		{[]batch.Position{7}, 1, 7},
-		{[]batch.Position{7, 5}, 2, 5},
-		{[]batch.Position{7}, 3, 0},
-		{[]batch.Position{7, 5}, 3, 5},
-		{[]batch.Position{3, 7, 5}, 3, 5},
-		{[]batch.Position{3, 9, 7, 5}, 4, 5},
-		{[]batch.Position{9, 3, 7}, 5, 3},
-	} {
-		if got := HeldByMajority(slices.Clone(test.ends), test.voters); got != test.want {
-			t.Errorf("%v of %d voters: got %d, want %d", test.ends, test.voters, got, test.want)
-		}
 	}
 }
