@@ -66,7 +66,7 @@ func (h *History) checkCauses(v *verdict) {
 		}
 	}
 	for _, send := range h.Sends {
-		expect("a publisher", send.Outcome, send.Error, Unknown, Stopped, DiskFull, Fenced, Truncated, Lost)
+		expect("a publisher", send.Outcome, send.Error, Unknown, Conflict, Stopped, DiskFull, Fenced, Truncated, Lost)
 	}
 	for _, read := range h.Reads {
 		rotten := slices.ContainsFunc(h.Faults, func(f Fault) bool { return f.Harm == Rots && f.Call <= read.Return })

@@ -47,6 +47,13 @@ func (h *History) another(at time.Duration, position Position, name string, sequ
 	}
 }
 
+// conflict has publisher 3 give up on one message, and be refused the next.
+func (h *History) conflict() {
+	for number, outcome := range []Outcome{Unknown, Conflict} {
+		h.Sends = append(h.Sends, Send{Interval: during(15, 40), Message: Message{3, number}, Recording: 1, Outcome: outcome})
+	}
+}
+
 func (h *History) harm(at time.Duration, harm Harm, members ...string) {
 	h.Faults = append(h.Faults, Fault{Interval: during(at, at+1), Members: members, Harm: harm})
 }
@@ -131,6 +138,7 @@ func TestViolationsAreCaught(t *testing.T) {
 		"a block at level 1":           {Causeless, func(h *History) { h.Levels["orders"] = 1; h.harm(30, LosesUnsynced, "n1", "n2"); h.block() }},
 		"a block before harm":          {Causeless, func(h *History) { h.harm(60, LosesAll, "n1"); h.block() }},
 		"a lasting block after a tear": {Causeless, func(h *History) { h.blockAfterTear("accept the loss") }},
+		"a conflict without a cut":     {Causeless, (*History).conflict},
 		"a block after recovery": {Causeless, func(h *History) {
 			h.harm(30, LosesUnsynced, "n1", "n2")
 			h.Healthy = []Interval{during(40, 41)}
@@ -180,11 +188,12 @@ func TestWhatIsAllowedPasses(t *testing.T) {
 			h.do(30, List, 0, OK, active)
 			h.do(40, List, 0, OK, stopped)
 		},
-		"a reported lie":        func(h *History) { h.harm(30, DropsSyncs, "n1"); h.findLoss(2); h.finally(0, 1) },
-		"a blocked end":         func(h *History) { h.do(20, List, 0, OK, Description{ID: 1, Blocked: true}) },
-		"a block after old rot": func(h *History) { h.harm(30, Rots, "n1"); h.Healthy = []Interval{during(40, 41)}; h.block() },
-		"a wait after a tear":   func(h *History) { h.blockAfterTear("waiting for n2") },
-		"a loss on a majority":  func(h *History) { h.harm(30, LosesUnsynced, "n1", "n2"); h.block(); h.acceptLoss(2); h.finally(0, 1) },
+		"a reported lie":         func(h *History) { h.harm(30, DropsSyncs, "n1"); h.findLoss(2); h.finally(0, 1) },
+		"a blocked end":          func(h *History) { h.do(20, List, 0, OK, Description{ID: 1, Blocked: true}) },
+		"a block after old rot":  func(h *History) { h.harm(30, Rots, "n1"); h.Healthy = []Interval{during(40, 41)}; h.block() },
+		"a wait after a tear":    func(h *History) { h.blockAfterTear("waiting for n2") },
+		"a conflict after a cut": func(h *History) { h.conflict(); h.truncate(20, 2, OK); h.finally(0, 1) },
+		"a loss on a majority":   func(h *History) { h.harm(30, LosesUnsynced, "n1", "n2"); h.block(); h.acceptLoss(2); h.finally(0, 1) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			h := sound()

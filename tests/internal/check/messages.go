@@ -266,6 +266,9 @@ func (t *tape) checkErrors() {
 	}
 	for _, send := range t.sends {
 		explain(send.Outcome, send.Error, send.Return)
+		if send.Outcome == Conflict && !t.mayHaveSplitBatch(send) {
+			t.report(Causeless, "a publisher got a conflict after %v: %s", send.Return, send.Error)
+		}
 	}
 	for _, read := range t.reads {
 		explain(read.Outcome, read.Error, read.Return)
@@ -273,4 +276,17 @@ func (t *tape) checkErrors() {
 	for _, o := range t.operations {
 		explain(o.Outcome, o.Error, o.Return)
 	}
+}
+
+// mayHaveSplitBatch reports whether a cut came while an earlier message of the same publisher was
+// unacknowledged. If it left half of a batch, that batch can neither be found nor stored again.
+func (t *tape) mayHaveSplitBatch(refused Send) bool {
+	for number := refused.Number - 1; number >= 0; number-- {
+		earlier := t.sends[Message{refused.Publisher, number}]
+		cutMeanwhile := func(c cut) bool { return earlier.Call <= c.Return && c.Call <= refused.Return }
+		if earlier.Outcome == Unknown && slices.ContainsFunc(t.cuts, cutMeanwhile) {
+			return true
+		}
+	}
+	return false
 }
