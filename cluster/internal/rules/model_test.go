@@ -25,7 +25,7 @@ import (
 // The model has no damage, detached segments, truncation or producers.
 
 var (
-	modelRuns = flag.Uint64("model.runs", 500, "how many seeds the model runs")
+	modelRuns = flag.Uint64("model.runs", 1000, "how many seeds the model runs")
 	modelSeed = flag.Uint64("model.seed", 0, "the one seed that the model runs, with its trace printed")
 )
 
@@ -97,6 +97,8 @@ func TestASeedReplaysExactly(t *testing.T) {
 type world struct {
 	random *rand.Rand
 	step   int
+	// weights says how often each of the events happens.
+	weights []int
 	// healing means that the faults are over: every call is answered and every copy completes.
 	healing bool
 	// continueOnLoss is the cluster's loss policy.
@@ -166,6 +168,10 @@ func runModel(seed uint64) *world {
 func newWorld(seed uint64) *world {
 	w := &world{random: rand.New(rand.NewPCG(seed, 0)), catalog: &catalog.Catalog{}, reached: map[string]int{}}
 	w.continueOnLoss = w.oneIn(3)
+	// Each seed has a mix of its own, since some mistakes show only if one event is rare and another common.
+	for _, e := range events {
+		w.weights = append(w.weights, e.inStorm*pick(w, []int{1, 4, 4, 16}))
+	}
 	for range pick(w, []int{3, 3, 5}) {
 		m := w.addMember(w.newID(""))
 		w.seats = append(w.seats, raftstate.Server{ID: m.id, Address: string(m.id), Voter: true})
@@ -181,21 +187,15 @@ func newWorld(seed uint64) *world {
 
 func (w *world) takeStep() {
 	w.step++
-	weightOf := func(e event) int {
-		if w.healing {
-			return e.inHealing
-		}
-		return e.inStorm
-	}
 	total := 0
-	for _, e := range events {
-		total += weightOf(e)
+	for _, weight := range w.weights {
+		total += weight
 	}
 	lot := w.random.IntN(total)
-	for _, e := range events {
-		lot -= weightOf(e)
+	for i, weight := range w.weights {
+		lot -= weight
 		if lot < 0 {
-			e.happen(w)
+			events[i].happen(w)
 			return
 		}
 	}
@@ -204,6 +204,9 @@ func (w *world) takeStep() {
 // heal ends the faults, and gives the cluster a while to finish all that it has begun.
 func (w *world) heal() {
 	w.healing = true
+	for i, e := range events {
+		w.weights[i] = e.inHealing
+	}
 	w.promises.sentBeforeHealing = w.sent
 	w.mendNetwork()
 	for _, m := range w.members {
