@@ -85,7 +85,7 @@ func (w *writer) post(h *header, parts [][]byte) error {
 	}
 	written := 0
 	if w.raw != nil && !w.busy && w.queue.empty() {
-		written = tryWrite(w.raw, h, parts)
+		written = tryWrite(w.stream, h, parts)
 	}
 	left := headerSize + h.length() - int64(written)
 	if left == 0 {

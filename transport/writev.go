@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"net"
 	"syscall"
 	"unsafe"
 )
@@ -8,11 +9,12 @@ import (
 // inlineParts is how many parts one inline write takes. The rest of a frame is queued.
 const inlineParts = 31
 
-// tryWrite makes one writev that cannot block, and returns how many bytes the socket took. Errors
-// are left for the blocking write of the remainder to find.
+// tryWrite makes one writev that cannot block, and returns how many bytes the socket took. It takes
+// none from a stream that has TLS or is no socket. Errors are left for the blocking write of the
+// remainder to find.
 //
 // It builds its own vector because unix.Writev and net.Buffers move their arguments to the heap.
-func tryWrite(socket syscall.RawConn, h *header, parts [][]byte) (written int) {
+func tryWrite(stream net.Conn, h *header, parts [][]byte) (written int) {
 	var vector [1 + inlineParts]syscall.Iovec
 	vector[0].Base = &h[0]
 	vector[0].SetLen(headerSize)
@@ -24,26 +26,26 @@ func tryWrite(socket syscall.RawConn, h *header, parts [][]byte) (written int) {
 			count++
 		}
 	}
-	attempt := func(fd uintptr) bool {
+	writev := func(fd uintptr) (done bool) {
 		n, _, errno := syscall.RawSyscall(syscall.SYS_WRITEV, fd, uintptr(unsafe.Pointer(&vector)), uintptr(count))
 		if errno == 0 {
 			written = int(n)
 		}
 		return true
 	}
-	_ = socket.Write(borrowed(&attempt))
-	return written
-}
 
-// borrowed hides f from escape analysis, as the standard library does for itself. RawConn.Write
-// only calls f and never keeps it, but the compiler cannot see that through an interface, and would
-// allocate f and every buffer that it mentions. The directives keep the stack from moving while the
-// address is a mere number.
-//
-//go:nosplit
-//go:nocheckptr
-//go:norace
-func borrowed(f *func(uintptr) bool) func(uintptr) bool {
-	address := uintptr(unsafe.Pointer(f))
-	return **(**func(uintptr) bool)(unsafe.Pointer(&address))
+	// Each case asks its own type for the RawConn. The compiler then knows which Write is called, sees
+	// that it does not keep writev, and leaves the vector and the caller's buffers on the stack. Through
+	// a stored RawConn, every frame would allocate. TestPostAndReadDoNotAllocate guards this.
+	switch socket := stream.(type) {
+	case *net.TCPConn:
+		if raw, err := socket.SyscallConn(); err == nil {
+			_ = raw.Write(writev)
+		}
+	case *net.UnixConn:
+		if raw, err := socket.SyscallConn(); err == nil {
+			_ = raw.Write(writev)
+		}
+	}
+	return written
 }
