@@ -4,175 +4,171 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
 	"golang.org/x/sync/errgroup"
-	"golang.org/x/time/rate"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
-	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 	"github.com/tapedeck/tapedeck/replay"
 )
 
 const (
 	// catchUpTurn is how long one recording replays before newer work is looked at.
-	catchUpTurn     = 2 * time.Second
-	parallelCatchUp = 4
-	retryCopyAfter  = 100 * time.Millisecond
-	limiterBurst    = 256 << 10
+	catchUpTurn       = 2 * time.Second
+	parallelCatchUp   = 4
+	retryCatchUpAfter = 100 * time.Millisecond
 )
 
-func newLimiter(bytesPerSecond int64) *rate.Limiter {
-	if bytesPerSecond == 0 {
-		return rate.NewLimiter(rate.Inf, limiterBurst)
-	}
-	return rate.NewLimiter(rate.Limit(bytesPerSecond), limiterBurst)
-}
-
-func pay(ctx context.Context, limiter *rate.Limiter, bytes int) (err error) {
-	for ; bytes > 0 && err == nil; bytes -= limiterBurst {
-		err = limiter.WaitN(ctx, min(bytes, limiterBurst))
-	}
-	return err
-}
-
-type progress struct {
-	mu    sync.Mutex
-	began time.Time // zero while there is nothing to catch up
-	now   api.CatchUp
-}
-
-func (p *progress) update(change func(*api.CatchUp)) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.began.IsZero() {
-		p.began = time.Now()
-	}
-	change(&p.now)
-}
-
-func (p *progress) current() *api.CatchUp {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.began.IsZero() {
-		return nil
-	}
-	now := p.now
-	now.Seconds = time.Since(p.began).Seconds()
-	return &now
-}
-
-func (p *progress) finish() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.began, p.now = time.Time{}, api.CatchUp{}
-}
-
-// keepCaughtUp is the member's half of replay-merge. It replays from peers whatever the live stream
-// will not bring: stopped recordings, and the history of active ones until they are near enough to
-// attach. It keeps no state of its own, so after any failure it resumes from where the files end.
+// keepCaughtUp is the member's half of replay-merge. It replays from peers whatever the leader will not
+// send live: stopped recordings, and the history of active ones until they are near enough to attach.
+// It keeps no state of its own, so after any failure it resumes from where the files end.
 func (p *Plane) keepCaughtUp(ctx context.Context) {
-	log := p.Log.Sample(&zerolog.BurstSampler{Burst: 1, Period: 10 * time.Second})
+	log := p.log.Sample(&zerolog.BurstSampler{Burst: 1, Period: 10 * time.Second})
 	for ctx.Err() == nil {
-		work := slices.DeleteFunc(p.all(), func(s *Replica) bool { return s.catchUpTarget() == 0 })
-		if len(work) == 0 {
-			// A stream that was just told to attach may be sent back at once.
-			if p.catchUpBell.Wait(ctx, retryCopyAfter); !slices.ContainsFunc(p.all(), func(s *Replica) bool { return s.catchUpTarget() != 0 }) {
-				p.finishCatchUp()
-				p.catchUpBell.Wait(ctx, 0)
-			}
+		active, stopped := p.replicasBehind()
+		if len(active)+len(stopped) == 0 {
+			p.awaitCatchUpWork(ctx)
 			continue
 		}
-		// Active recordings count towards commits, so they go first and never wait long for stopped ones.
-		active := slices.DeleteFunc(slices.Clone(work), func(s *Replica) bool { return s.View().Recording.Stopped })
-		work = append(active, slices.DeleteFunc(work, func(s *Replica) bool { return !s.View().Recording.Stopped })...)
-		var turns errgroup.Group
-		var succeeded atomic.Bool
-		turns.SetLimit(parallelCatchUp)
-		began := time.Now()
-		for i, s := range work {
-			if i >= len(active)+parallelCatchUp && time.Since(began) > catchUpTurn {
-				break
-			}
-			turns.Go(func() error {
-				err := s.catchUp(ctx)
-				succeeded.CompareAndSwap(false, err == nil)
-				return err
-			})
-		}
-		if err := turns.Wait(); err != nil && ctx.Err() == nil {
-			p.catchUp.update(func(now *api.CatchUp) { now.Error = err.Error() })
+		anySucceeded, err := catchUpRound(ctx, active, stopped)
+		if err != nil && ctx.Err() == nil {
+			p.catchUp.failed(err)
 			log.Warn().Err(err).Msg("cannot catch up yet")
 		}
-		if !succeeded.Load() {
-			wait.Sleep(ctx, retryCopyAfter)
+		if !anySucceeded {
+			wait.Sleep(ctx, retryCatchUpAfter)
 		}
 	}
 }
 
-func (p *Plane) finishCatchUp() {
+// replicasBehind lists the replicas that have something to replay. It takes each one's lock.
+func (p *Plane) replicasBehind() (active, stopped []*Replica) {
+	for _, r := range p.allReplicas() {
+		if r.catchUpTarget() == 0 {
+			continue
+		}
+		if r.View().Recording.Stopped {
+			stopped = append(stopped, r)
+		} else {
+			active = append(active, r)
+		}
+	}
+	return active, stopped
+}
+
+// awaitCatchUpWork ends the present catch-up, and waits until there may be more to do.
+func (p *Plane) awaitCatchUpWork(ctx context.Context) {
+	// A replica that has just asked to attach may be sent back at once. That is still the same catch-up.
+	p.catchUpBell.Wait(ctx, retryCatchUpAfter)
+	active, stopped := p.replicasBehind()
+	if len(active)+len(stopped) > 0 {
+		return
+	}
 	if done := p.catchUp.current(); done != nil && done.Bytes > attachBytes {
-		p.Log.Info().Int64("bytes", done.Bytes).Str("source", done.Source).Float64("seconds", done.Seconds).Msg("caught up")
+		p.log.Info().Int64("bytes", done.Bytes).Str("source", done.Source).Float64("seconds", done.Seconds).
+			Msg("caught up")
 	}
 	p.catchUp.finish()
+	p.catchUpBell.Wait(ctx, 0)
+}
+
+// catchUpRound gives replicas a turn each, and returns the first failure. Active recordings count towards
+// commits, so they go first. The round ends early among the stopped ones, so that the active ones never
+// wait long for their next turn.
+func catchUpRound(ctx context.Context, active, stopped []*Replica) (anySucceeded bool, err error) {
+	var turns errgroup.Group
+	var succeeded atomic.Bool
+	turns.SetLimit(parallelCatchUp)
+	began := time.Now()
+	assured := len(active) + parallelCatchUp // so many get a turn however long the round takes
+	for i, r := range slices.Concat(active, stopped) {
+		if i >= assured && time.Since(began) > catchUpTurn {
+			break
+		}
+		turns.Go(func() error {
+			err := r.catchUp(ctx)
+			if err == nil {
+				succeeded.Store(true)
+			}
+			return err
+		})
+	}
+	err = turns.Wait()
+	return succeeded.Load(), err
 }
 
 // catchUpTarget is the position to reach by replay, or 0 if there is nothing to do. A stopped
-// recording is not done until it is synced.
-func (s *Replica) catchUpTarget() batch.Position {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	switch r := s.recording; {
-	case r == nil || s.retired:
+// recording is not done until it is synced. It takes r.mu.
+func (r *Replica) catchUpTarget() batch.Position {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch {
+	case r.recording == nil || r.retired:
 		return 0
-	case r.Stopped && s.log.Synced() < r.Stop:
-		return r.Stop
+	case r.recording.Stopped && r.log.Synced() < r.recording.Stop:
+		return r.recording.Stop
 	}
-	return s.follow.replayTo
+	return r.following.replayTo
 }
 
-func (s *Replica) catchUp(ctx context.Context) error {
-	p, target, stopped := s.plane, s.catchUpTarget(), s.View().Recording.Stopped
-	f := fetch{from: s.log.End(), until: catalog.Unbounded}
-	if stopped {
-		f.until = target
-	}
-	var err error
-	if began := time.Now(); f.from < target {
-		err = s.replayFromPeers(ctx, f, func(merge *replay.Merge, batches []batch.Batch) (bool, error) {
-			size := totalSize(batches)
-			if !p.disk.take(size) {
-				return false, errNoRoom
-			}
-			p.catchUp.update(func(now *api.CatchUp) { *now = api.CatchUp{Source: merge.Source(), Bytes: now.Bytes + int64(size)} })
-			p.Meters.CatchUpBytes.Add(float64(size))
-			err := cmp.Or(s.lockAndAbsorb(batches), pay(ctx, p.catchUpLimit, size))
-			near := merge.Cursor().Position >= target && merge.State() >= replay.CatchingUp
-			return near || time.Since(began) > catchUpTurn, err
-		})
-	}
-	if s.log.End() < target {
+// catchUp is one turn of one replica. It takes r.mu for each step, and never while it waits for a peer.
+func (r *Replica) catchUp(ctx context.Context) error {
+	target := r.catchUpTarget()
+	stopped := r.View().Recording.Stopped
+	err := r.replayTowards(ctx, target, stopped)
+	if r.log.End() < target {
 		return err
 	}
 	if stopped {
-		if err := s.log.Sync(); err != nil {
+		if err := r.log.Sync(); err != nil {
 			return err
 		}
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.follow.replayTo <= s.log.End() {
-		s.follow.replayTo = 0
+	return r.finishCatchUp()
+}
+
+// replayTowards replays for one turn at the catch-up rate. An active recording goes on past the target
+// until it is near enough to the source's end to attach.
+func (r *Replica) replayTowards(ctx context.Context, target batch.Position, stopped bool) error {
+	p := r.plane
+	missing := fetch{from: r.log.End(), until: catalog.Unbounded}
+	if missing.from >= target {
+		return nil
 	}
-	s.advance()
-	s.attach()
-	if s.recording.Stopped && !s.retired {
-		return s.log.Reconcile(s.recording, (*witness)(s)) // closes the file that the copy opened
+	if stopped {
+		missing.until = target
+	}
+	began := time.Now()
+	return r.replayFromPeers(ctx, missing, func(merge *replay.Merge, batches []batch.Batch) (enough bool, err error) {
+		size := totalSize(batches)
+		if !p.disk.Take(size) {
+			return false, errNoRoom
+		}
+		p.catchUp.received(merge.Source(), size)
+		p.Meters.CatchUpBytes.Add(float64(size))
+		absorbErr := r.lockAndAbsorb(batches)
+		payErr := pay(ctx, p.catchUpLimit, size) // after a failure too, since the bytes have crossed the network
+		near := merge.Cursor().Position >= target && merge.State() >= replay.CatchingUp
+		turnOver := time.Since(began) > catchUpTurn
+		return near || turnOver, cmp.Or(absorbErr, payErr)
+	})
+}
+
+// finishCatchUp asks for live data again, or closes a stopped recording's file. It takes r.mu.
+func (r *Replica) finishCatchUp() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.following.replayTo <= r.log.End() {
+		r.following.replayTo = 0
+	}
+	r.advance()
+	r.attach()
+	if r.recording.Stopped && !r.retired {
+		return r.log.Reconcile(r.recording, witness{replica: r}) // closes the file that the replay opened
 	}
 	return nil
 }

@@ -2,6 +2,7 @@ package plane
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -27,76 +28,85 @@ const (
 
 // link is the leader's end of one member's follow stream, which carries every recording.
 type link struct {
-	plane  *Plane
-	member catalog.MemberID
-	conn   *transport.Conn
-	full   atomic.Bool
+	plane    *Plane
+	member   catalog.MemberID
+	conn     *transport.Conn
+	full     atomic.Bool // the member's last heartbeat said that its disk is full
+	feedBell wait.Bell
 
-	mu        sync.Mutex // may be taken while a stream is locked
+	mu        sync.Mutex // guards the map and the slice, but not the followers in them
 	followers map[catalog.RecordingID]*follower
 	behind    []*follower // to be fed from the files, in turn
-	feedBell  wait.Bell
 }
 
 // ServeFollower sends live data to a member until its connection fails or this member resigns.
 func (p *Plane) ServeFollower(ctx context.Context, conn *transport.Conn, open wire.FollowOpen) error {
-	l := &link{plane: p, member: open.Member, conn: conn, followers: map[catalog.RecordingID]*follower{}, feedBell: wait.NewBell()}
-	if !p.addLink(l, open.Epoch) {
-		return fault.New(fault.Unavailable, "%s does not lead epoch %d", p.Self.Name(), open.Epoch)
+	l := &link{
+		plane:     p,
+		member:    open.Member,
+		conn:      conn,
+		feedBell:  wait.NewBell(),
+		followers: map[catalog.RecordingID]*follower{},
 	}
+	replaced, err := p.addLink(l, open.Epoch)
+	if err != nil {
+		return err
+	}
+	if replaced != nil {
+		_ = replaced.conn.Close()
+	}
+
 	ctx, cancel := context.WithCancel(ctx)
 	var helpers sync.WaitGroup
-	err := wire.Send(conn, wire.Opened, wire.FollowOpened{})
+	err = wire.Send(conn, wire.Opened, wire.FollowOpened{})
 	helpers.Go(func() { l.beat(ctx) })
 	helpers.Go(func() { l.feed(ctx) })
 	for err == nil {
 		err = l.receive(ctx)
 	}
+
 	cancel()
 	_ = conn.Close()
 	helpers.Wait()
-	for _, r := range l.all() {
-		r.stream.mu.Lock()
-		r.detach()
-		r.stream.mu.Unlock()
+	for _, f := range l.allFollowers() {
+		f.replica.mu.Lock()
+		f.detach()
+		f.replica.mu.Unlock()
 	}
 	p.removeLink(l)
+	p.countRoom()
 	return err
 }
 
-func (p *Plane) addLink(l *link, epoch catalog.Index) bool {
+// addLink returns the member's earlier link, if it had one. It takes p.mu.
+func (p *Plane) addLink(l *link, epoch catalog.Index) (replaced *link, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if epoch == 0 || p.leading.Load() != uint64(epoch) {
-		return false
+	if epoch == 0 || !p.leads(epoch) {
+		return nil, fault.New(fault.Unavailable, "%s does not lead epoch %d", p.self.Name(), epoch)
 	}
-	if earlier := p.links[l.member]; earlier != nil {
-		_ = earlier.conn.Close()
-	}
+	replaced = p.links[l.member]
 	p.links[l.member] = l
-	return true
+	return replaced, nil
 }
 
+// removeLink leaves a later link of the same member alone. It takes p.mu.
 func (p *Plane) removeLink(l *link) {
 	p.mu.Lock()
+	defer p.mu.Unlock()
 	if p.links[l.member] == l {
 		delete(p.links, l.member)
 	}
-	p.mu.Unlock()
-	p.countRoom()
 }
 
-// all lists the replicas that are or were attached.
-func (l *link) all() []*follower {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	followers := make([]*follower, 0, len(l.followers))
-	for _, r := range l.followers {
-		followers = append(followers, r)
-	}
-	return followers
+// allLinks lists the links, in no order. It takes p.mu.
+func (p *Plane) allLinks() []*link {
+	p.mu.RLock()
+	defer p.mu.RUnlock()
+	return slices.Collect(maps.Values(p.links))
 }
 
+// receive waits for one frame and handles it.
 func (l *link) receive(ctx context.Context) error {
 	t, payload, err := l.conn.Read()
 	if err != nil {
@@ -114,81 +124,112 @@ func (l *link) receive(ctx context.Context) error {
 	case wire.Attach:
 		return l.attach(ctx, frame)
 	case wire.Held, wire.Detached:
-		l.mu.Lock()
-		r := l.followers[frame.Recording]
-		l.mu.Unlock()
-		if r != nil {
-			r.hear(t, frame)
+		if f := l.findFollower(frame.Recording); f != nil {
+			f.hear(t, frame)
 		}
 		return nil
 	}
 	return wire.Unexpected(t)
 }
 
+// attach answers a member that asks for a span's live data from a position on. It takes the replica's lock.
 func (l *link) attach(ctx context.Context, frame wire.Link) error {
-	// The follower may have applied the span first.
-	if err := l.plane.Changed.Await(ctx, func() bool { return l.plane.Reconciled().NewestSpan() >= frame.Span }); err != nil {
+	// The member may have applied the span before its leader has.
+	spanKnown := func() bool { return l.plane.Reconciled().NewestSpan() >= frame.Span }
+	if err := l.plane.Changed.Await(ctx, spanKnown); err != nil {
 		return err
 	}
-	s, err := l.plane.Replica(frame.Recording)
-	if err != nil {
-		return nil // purged, as the follower will learn
+	r := l.plane.findReplica(frame.Recording)
+	if r == nil {
+		return nil // purged, as the member will learn
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.lead == nil || s.lead.span.ID != frame.Span {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.lead == nil || r.lead.span.ID != frame.Span {
 		return nil
 	}
-	for _, earlier := range slices.Clone(s.lead.followers) {
+	for _, earlier := range slices.Clone(r.lead.followers) {
 		if earlier.link.member == l.member {
 			earlier.detach()
 		}
 	}
-	end := s.log.End()
-	r := &follower{link: l, stream: s, lead: s.lead, voter: slices.Index(s.lead.span.Voters, l.member), sent: frame.Position}
-	// Many short histories add up, so a newcomer replays even those from a peer.
-	newcomer := r.voter < 0 && frame.Position == s.recording.Start && frame.Position < s.commit
-	switch {
-	case frame.Position > end:
-		return fault.New(fault.Conflict, "%s holds recording %d up to %d, beyond its leader's %d", l.member.Name(), s.id, frame.Position, end)
-	case newcomer || frame.Position < s.recording.Start || s.log.BytesFrom(frame.Position)-s.log.BytesFrom(s.commit) > attachBytes:
-		r.frame(s.commit).Post(l.conn, wire.Detached)
+
+	end := r.log.End()
+	if frame.Position > end {
+		return fault.New(fault.Conflict, "%s holds recording %d up to %d, beyond its leader's %d",
+			l.member.Name(), r.id, frame.Position, end)
+	}
+	f := &follower{
+		link:    l,
+		replica: r,
+		lead:    r.lead,
+		voter:   slices.Index(r.lead.span.Voters, l.member),
+		sent:    frame.Position,
+	}
+	if f.mustReplayFirst() {
+		f.frame(r.commit).Post(l.conn, wire.Detached)
 		return nil
 	}
-	r.attached, s.lead.followers = true, append(s.lead.followers, r)
-	l.mu.Lock()
-	l.followers[s.id] = r
-	l.mu.Unlock()
-	r.frame(end).Post(l.conn, wire.Attached)
-	if r.sent < end {
-		r.fallBehind()
+	f.attached = true
+	r.lead.followers = append(r.lead.followers, f)
+	l.addFollower(f)
+	f.frame(end).Post(l.conn, wire.Attached)
+	if f.sent < end {
+		f.fallBehind()
 	}
 	return nil
 }
 
-// beat sends heartbeats, and the commit positions that no data has carried.
+// beat sends heartbeats, and the commit positions that no data has carried. It takes each replica's lock.
 func (l *link) beat(ctx context.Context) {
 	_ = l.conn.SetReadDeadline(time.Now().Add(linkTimeout))
 	for ok := true; ok; ok = wait.Sleep(ctx, heartbeatEvery) {
 		if l.conn.Backlog() > 0 {
 			continue // what is queued will do as a sign of life
 		}
-		for _, r := range l.all() {
-			r.stream.mu.Lock()
-			r.tellCommit()
-			if !r.attached {
-				l.forget(r)
+		for _, f := range l.allFollowers() {
+			f.replica.mu.Lock()
+			f.tellCommit()
+			if !f.attached {
+				l.removeFollower(f)
 			}
-			r.stream.mu.Unlock()
+			f.replica.mu.Unlock()
 		}
 		wire.Link{}.Post(l.conn, wire.Heartbeat)
 	}
 }
 
-func (l *link) forget(r *follower) {
+// addFollower takes l.mu, and may be called with the replica's lock held.
+func (l *link) addFollower(f *follower) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.followers[r.stream.id] == r {
-		delete(l.followers, r.stream.id)
+	l.followers[f.replica.id] = f
+}
+
+// removeFollower leaves a later follower of the same recording alone. It takes l.mu, and may be called
+// with the replica's lock held.
+func (l *link) removeFollower(f *follower) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.followers[f.replica.id] == f {
+		delete(l.followers, f.replica.id)
 	}
+}
+
+// findFollower returns nil if the member has not attached to the recording. It takes l.mu.
+func (l *link) findFollower(id catalog.RecordingID) *follower {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.followers[id]
+}
+
+// allFollowers lists the followers that are attached, or lately were. It takes l.mu.
+func (l *link) allFollowers() []*follower {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	followers := make([]*follower, 0, len(l.followers))
+	for _, f := range l.followers {
+		followers = append(followers, f)
+	}
+	return followers
 }

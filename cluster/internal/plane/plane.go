@@ -1,6 +1,3 @@
-// Package plane is a member's data plane: it keeps each recording's files in step with the catalog,
-// and moves batches between producers, members and readers. Who leads, and where a recording goes
-// on after a failover, is decided above it.
 package plane
 
 import (
@@ -22,6 +19,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/vfs"
 	"github.com/tapedeck/tapedeck/cluster/internal/clock"
 	"github.com/tapedeck/tapedeck/cluster/internal/ledger"
+	"github.com/tapedeck/tapedeck/cluster/internal/space"
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 	"github.com/tapedeck/tapedeck/transport"
 )
@@ -44,6 +42,7 @@ type Config struct {
 	ScrubRate      int64
 
 	// Fatal stops the member. WriteFailed says that a span has ended because its leader could not write.
+	// Both may be called with a replica locked, so they must neither block nor call the plane.
 	Fatal       func(error)
 	WriteFailed func(error)
 	Log         zerolog.Logger
@@ -51,72 +50,115 @@ type Config struct {
 
 // Plane is safe for concurrent use.
 type Plane struct {
-	Config
-	ledger *ledger.Ledger
-	disk   disk
 	Meters Meters
-
-	reconciled atomic.Pointer[catalog.Catalog] // what every stream reflects; nil until Start
 	// Changed is notified after each new catalog is reconciled.
 	Changed wait.Broadcast
 
-	mu      sync.RWMutex // never held while a stream is locked
-	streams map[catalog.RecordingID]*Replica
-	links   map[catalog.MemberID]*link
+	self           catalog.MemberID
+	fs             vfs.FS
+	dataDir        string
+	runDir         string
+	maxMessageSize int
+	scrubRate      int64
 
-	leading  atomic.Uint64            // the epoch that this process opened and still leads, or 0
-	upstream atomic.Pointer[upstream] // the connection to the leader
+	store       *store.Store
+	dialer      *transport.Dialer
+	clock       *clock.Clock
+	ledger      *ledger.Ledger // nil until Start
+	disk        *space.Disk
+	peers       func() []transport.Target
+	fatal       func(error)
+	writeFailed func(error)
+	log         zerolog.Logger
 
-	reconcileBell, catchUpBell, repairBell, sweepBell, trustBell wait.Bell
+	mu       sync.RWMutex // guards the two maps
+	replicas map[catalog.RecordingID]*Replica
+	links    map[catalog.MemberID]*link
 
-	sweeping     sync.Mutex
+	reconciled atomic.Pointer[catalog.Catalog] // what every replica reflects; nil until Start
+	leading    atomic.Uint64                   // the epoch that this process opened and still leads, or 0
+	upstream   atomic.Pointer[upstream]        // the connection to the leader, or nil
+	room       roomCount
+
+	// Each bell wakes one of the workers.
+	reconcileBell wait.Bell
+	catchUpBell   wait.Bell
+	repairBell    wait.Bell
+	sweepBell     wait.Bell
+	trustBell     wait.Bell
+	workers       sync.WaitGroup
+
+	sweeping     sync.Mutex // lets one Sweep run at a time
 	catchUpLimit *rate.Limiter
 	catchUp      progress
 	shunned      shunned
-	historySent  atomic.Int64
-	// What keeps failing in the background, for status. Each is nil while all is well.
-	sweepFailure, markFailure atomic.Pointer[error]
-
-	workers sync.WaitGroup
+	historySent  atomic.Int64 // bytes
+	sweepTrouble trouble
+	markTrouble  trouble
 }
 
 // New returns a plane that does nothing until Start.
 func New(config Config) *Plane {
 	return &Plane{
-		Config: config, disk: disk{fs: config.FS, dir: config.DataDir, reserve: config.DiskReserve},
-		streams: map[catalog.RecordingID]*Replica{}, links: map[catalog.MemberID]*link{},
-		reconcileBell: wait.NewBell(), catchUpBell: wait.NewBell(), repairBell: wait.NewBell(),
-		sweepBell: wait.NewBell(), trustBell: wait.NewBell(),
-		catchUpLimit: newLimiter(config.CatchUpRate), Meters: newMeters(),
+		Meters: newMeters(),
+
+		self:           config.Self,
+		fs:             config.FS,
+		dataDir:        config.DataDir,
+		runDir:         config.RunDir,
+		maxMessageSize: config.MaxMessageSize,
+		scrubRate:      config.ScrubRate,
+
+		store:       config.Store,
+		dialer:      config.Dialer,
+		clock:       config.Clock,
+		disk:        space.NewDisk(config.FS, config.DataDir, config.DiskReserve),
+		peers:       config.Peers,
+		fatal:       config.Fatal,
+		writeFailed: config.WriteFailed,
+		log:         config.Log,
+
+		replicas: map[catalog.RecordingID]*Replica{},
+		links:    map[catalog.MemberID]*link{},
+
+		reconcileBell: wait.NewBell(),
+		catchUpBell:   wait.NewBell(),
+		repairBell:    wait.NewBell(),
+		sweepBell:     wait.NewBell(),
+		trustBell:     wait.NewBell(),
+
+		catchUpLimit: newLimiter(config.CatchUpRate),
 	}
 }
 
 // Start recovers every log and settles, durably, where this member is suspect. Only then does the
 // plane answer anyone. It works until ctx ends. No recording starts with a better standing than atBest.
 func (p *Plane) Start(ctx context.Context, atBest ledger.Standing) (err error) {
-	if p.ledger, err = ledger.Open(p.FS, p.DataDir, p.RunDir, p.Self); err != nil {
+	p.ledger, err = ledger.Open(p.fs, p.dataDir, p.runDir, p.self)
+	if err != nil {
 		return err
 	}
 	if atBest != ledger.Trusted {
 		p.ledger.ForgetMarkedCommits()
 	}
-	c := p.Store.Applied()
+	c := p.store.Applied()
 	if err := p.lowerStandings(c, atBest); err != nil {
 		return err
 	}
-	if p.Store.Rebuilding() {
-		if err := p.Store.FinishRebuild(); err != nil {
+	if p.store.Rebuilding() {
+		if err := p.store.FinishRebuild(); err != nil {
 			return err
 		}
 	}
+
 	ends := ledger.Ends{}
-	for _, r := range c.Recordings {
-		acknowledged, _ := p.ledger.Acknowledged(r)
-		s, err := p.openStream(r, acknowledged)
+	for _, recording := range c.Recordings {
+		acknowledged, _ := p.ledger.Acknowledged(recording)
+		r, err := p.openReplica(recording, acknowledged)
 		if err != nil {
 			return err
 		}
-		ends[r.ID] = s.log.End()
+		ends[recording.ID] = r.log.End()
 	}
 	if err := p.ledger.Activate(ends); err != nil {
 		return err
@@ -124,6 +166,7 @@ func (p *Plane) Start(ctx context.Context, atBest ledger.Standing) (err error) {
 	if err := p.reconcile(c); err != nil {
 		return err
 	}
+
 	p.sweepBell.Ring()
 	for _, work := range []func(context.Context){
 		p.keepReconciled, p.keepCaughtUp, p.keepRepaired, p.keepSwept, p.keepTrustSaved, p.keepMarks, p.scrub,
@@ -136,20 +179,21 @@ func (p *Plane) Start(ctx context.Context, atBest ledger.Standing) (err error) {
 // Close waits for the plane's work, whose context must have ended, and releases the files. If clean,
 // it first syncs everything and records that.
 func (p *Plane) Close(clean bool) error {
-	streams := p.all()
-	for _, s := range streams {
-		s.retire()
+	for _, r := range p.allReplicas() {
+		r.retire()
 	}
 	p.workers.Wait()
-	clean = clean && p.Reconciled() != nil
+
+	started := p.Reconciled() != nil
+	clean = clean && started
 	var err error
 	ends := ledger.Ends{}
-	for _, s := range p.all() {
+	for _, r := range p.allReplicas() {
 		if clean {
-			err = errors.Join(err, s.log.Checkpoint())
+			err = errors.Join(err, r.log.Checkpoint())
 		}
-		ends[s.id] = s.log.End()
-		err = errors.Join(err, s.log.Close())
+		ends[r.id] = r.log.End()
+		err = errors.Join(err, r.log.Close())
 	}
 	switch {
 	case p.ledger == nil:
@@ -160,72 +204,85 @@ func (p *Plane) Close(clean bool) error {
 	return errors.Join(err, p.ledger.Close())
 }
 
-// Reconciled is the newest catalog that the files match, or nil before Start has finished.
+// Reconciled is the newest catalog that the files match, or nil before Start has finished. Unlike the
+// store's newest catalog, it has its fence up.
 func (p *Plane) Reconciled() *catalog.Catalog { return p.reconciled.Load() }
 
 // Await returns a reconciled catalog that reflects index.
 func (p *Plane) Await(ctx context.Context, index catalog.Index) (*catalog.Catalog, error) {
-	err := p.Changed.Await(ctx, func() bool { return p.Reconciled() != nil && p.Reconciled().Index >= index })
+	err := p.Changed.Await(ctx, func() bool {
+		c := p.Reconciled()
+		return c != nil && c.Index >= index
+	})
 	if err != nil {
-		return nil, fault.New(fault.Unavailable, "%s has not yet applied catalog entry %d", p.Self.Name(), index)
+		return nil, fault.New(fault.Unavailable, "%s has not yet applied catalog entry %d", p.self.Name(), index)
 	}
 	return p.Reconciled(), nil
 }
 
-// Replica returns a recording's stream.
+// Replica returns this member's copy of a recording.
 func (p *Plane) Replica(id catalog.RecordingID) (*Replica, error) {
-	p.mu.RLock()
-	s := p.streams[id]
-	p.mu.RUnlock()
-	if s != nil {
-		return s, nil
+	if r := p.findReplica(id); r != nil {
+		return r, nil
 	}
-	if _, err := p.Store.Applied().Recording(id); err != nil {
+	if _, err := p.store.Applied().Recording(id); err != nil {
 		return nil, err
 	}
-	return nil, fault.New(fault.Unavailable, "%s has not opened recording %d yet", p.Self.Name(), id)
+	return nil, fault.New(fault.Unavailable, "%s has not opened recording %d yet", p.self.Name(), id)
 }
 
-func (p *Plane) all() []*Replica {
+// findReplica returns nil for a recording that is not open. It takes p.mu.
+func (p *Plane) findReplica(id catalog.RecordingID) *Replica {
 	p.mu.RLock()
 	defer p.mu.RUnlock()
-	return slices.Collect(maps.Values(p.streams))
+	return p.replicas[id]
 }
 
-func (p *Plane) openStream(r *catalog.Recording, acknowledged batch.Position) (*Replica, error) {
-	s := &Replica{plane: p, id: r.ID, trustAt: catalog.Unbounded, standing: p.ledger.Standing(r.ID)}
-	var err error
-	if s.log, err = p.Store.OpenLog(r, acknowledged, openingWitness{(*witness)(s), r}); err != nil {
+// allReplicas lists the open replicas, in no order. It takes p.mu.
+func (p *Plane) allReplicas() []*Replica {
+	p.mu.RLock()
+	defer p.mu.RUnlock()
+	return slices.Collect(maps.Values(p.replicas))
+}
+
+// eachLocked calls do for every replica that has been reconciled. It takes each one's lock for the call.
+func (p *Plane) eachLocked(do func(*Replica)) {
+	for _, r := range p.allReplicas() {
+		r.mu.Lock()
+		if r.recording != nil {
+			do(r)
+		}
+		r.mu.Unlock()
+	}
+}
+
+// openReplica recovers a recording's log, of which this member had acknowledged so much. It takes p.mu.
+func (p *Plane) openReplica(recording *catalog.Recording, acknowledged batch.Position) (*Replica, error) {
+	r := &Replica{
+		plane:     p,
+		id:        recording.ID,
+		standing:  p.ledger.Standing(recording.ID),
+		leaderEnd: catalog.Unbounded,
+	}
+	log, err := p.store.OpenLog(recording, acknowledged, witness{replica: r, opening: recording})
+	if err != nil {
 		return nil, err
 	}
-	s.shown.Store(&View{Recording: r})
+	r.log = log
+	r.shown.Store(&View{Recording: recording})
+
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.streams[r.ID] = s
-	return s, nil
+	p.replicas[recording.ID] = r
+	return r, nil
 }
 
 // Stalled is how long the oldest unfinished write or sync of a segment has been running.
 func (p *Plane) Stalled() (longest time.Duration) {
 	p.mu.RLock()
 	defer p.mu.RUnlock()
-	for _, s := range p.streams {
-		longest = max(longest, s.writing.elapsed(), s.syncing.elapsed())
+	for _, r := range p.replicas {
+		longest = max(longest, r.writing.Elapsed(), r.syncing.Elapsed())
 	}
 	return longest
-}
-
-// stopwatch times an operation that may hang, for a reader that must not.
-type stopwatch struct{ began atomic.Int64 }
-
-var processStart = time.Now()
-
-func (w *stopwatch) start() { w.began.Store(int64(time.Since(processStart)) | 1) }
-func (w *stopwatch) stop()  { w.began.Store(0) }
-
-func (w *stopwatch) elapsed() time.Duration {
-	if began := w.began.Load(); began != 0 {
-		return time.Since(processStart) - time.Duration(began)
-	}
-	return 0
 }

@@ -1,12 +1,11 @@
 package plane
 
 import (
-	"cmp"
 	"context"
-	"sync/atomic"
-	"time"
+	"fmt"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/cluster/internal/rules"
 )
 
 // CatalogChanged tells the plane that the store has a newer catalog.
@@ -14,37 +13,41 @@ func (p *Plane) CatalogChanged() { p.reconcileBell.Ring() }
 
 func (p *Plane) keepReconciled(ctx context.Context) {
 	for p.reconcileBell.Wait(ctx, 0) {
-		if err := p.reconcile(p.Store.Applied()); err != nil {
-			p.Fatal(err)
+		if err := p.reconcile(p.store.Applied()); err != nil {
+			p.fatal(err)
 			return
 		}
 	}
 }
 
-// reconcile brings every stream to c. Whoever then sees c in Catalog knows that its fence is up.
+// reconcile brings every replica to c, and only then publishes c. So whoever gets c from Reconciled
+// knows that its fence is up. One goroutine at a time calls it.
 func (p *Plane) reconcile(c *catalog.Catalog) error {
 	previous := p.Reconciled()
 	newEpoch := previous == nil || previous.Epoch.Number != c.Epoch.Number
-	for _, r := range c.Recordings {
-		p.mu.RLock()
-		s := p.streams[r.ID]
-		p.mu.RUnlock()
-		var err error
-		if s == nil {
-			s, err = p.openStream(r, 0)
+	for _, recording := range c.Recordings {
+		r := p.findReplica(recording.ID)
+		if r == nil {
+			var err error
+			r, err = p.openReplica(recording, 0)
+			if err != nil {
+				return err
+			}
 		}
-		// Only this goroutine writes s.recording.
-		if err == nil && (s.recording != r || newEpoch && !r.Stopped) {
-			err = s.reconcile(r, c.Running(r))
+		changed := r.recording != recording // only this goroutine writes r.recording, so it may read it unlocked
+		fenced := newEpoch && !recording.Stopped
+		if !changed && !fenced {
+			continue
 		}
-		if err != nil {
+		if err := r.reconcile(recording, c.Running(recording)); err != nil {
 			return err
 		}
 	}
+
 	dropped := false
-	for _, s := range p.all() {
-		if c.Deleted(s.id) {
-			p.drop(s)
+	for _, r := range p.allReplicas() {
+		if c.Deleted(r.id) {
+			p.drop(r)
 			dropped = true
 		}
 	}
@@ -56,69 +59,88 @@ func (p *Plane) reconcile(c *catalog.Catalog) error {
 	return nil
 }
 
-func (p *Plane) drop(s *Replica) {
+// drop closes the replica of a purged recording. It takes p.mu, and afterwards r.mu.
+func (p *Plane) drop(r *Replica) {
 	p.mu.Lock()
-	delete(p.streams, s.id)
+	delete(p.replicas, r.id)
 	p.mu.Unlock()
-	s.retire()
-	_ = s.log.Close() // its files are about to go
-	p.ledger.Forget(s.id)
+	r.retire()
+	_ = r.log.Close() // its files are about to go
+	p.ledger.Forget(r.id)
 }
 
-// keepSwept deletes files apart from the reconciler, so that a large purge delays no failover.
-func (p *Plane) keepSwept(ctx context.Context) {
-	const retry = 5 * time.Second
-	for wait := time.Duration(0); p.sweepBell.Wait(ctx, wait); {
-		wait = 0
-		err := p.Sweep()
-		noteFailure(&p.sweepFailure, err)
+// reconcile applies a newer state of the recording: the fence, the cut and the new span in one step.
+// It takes r.mu.
+func (r *Replica) reconcile(next *catalog.Recording, running bool) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.retired {
+		return nil
+	}
+	previous := r.recording
+	if previous == nil {
+		mark, err := r.plane.ledger.Mark(r.id)
 		if err != nil {
-			p.Log.Error().Err(err).Msg("could not delete purged files, or move detached ones")
-			wait = retry
+			return err
 		}
-		p.disk.measure()
+		r.mark = mark
 	}
+
+	span := next.LastSpan()
+	newSpan := previous == nil || previous.LastSpan().ID != span.ID
+	if newSpan || !running {
+		r.fence()
+	}
+	if err := r.reconcileLog(next); err != nil {
+		return err
+	}
+	frontMoved := previous == nil || previous.Start != next.Start || previous.DeletedBelow != next.DeletedBelow
+	if frontMoved {
+		r.unswept.Store(true)
+		r.plane.sweepBell.Ring()
+	}
+
+	r.recording = next
+	r.running = running
+	r.commit = rules.CommitAfterCatalog(r.commit, next, newSpan)
+	ours := span.Leader == r.plane.self && r.plane.leads(span.Epoch)
+	if running && newSpan && ours {
+		r.beginLead(span)
+	}
+	if next.Stopped {
+		r.plane.catchUpBell.Ring()
+	}
+	if err := r.noticeDamage(); err != nil {
+		return err
+	}
+	r.advance()
+	r.attach()
+	return nil
 }
 
-// Sweep deletes or moves the files that the catalog has let go. It goes on past a recording that
-// fails, so that one bad folder does not let the disk fill up.
-func (p *Plane) Sweep() error {
-	p.sweeping.Lock()
-	defer p.sweeping.Unlock()
-	c := p.Reconciled()
-	stored, firstErr := p.Store.StoredRecordings()
-	for _, id := range stored {
-		var err error
-		if c.Deleted(id) {
-			err = p.Store.RemoveRecording(id)
-		} else if s, _ := p.Replica(id); s != nil && s.unswept.Swap(false) {
-			if err = s.log.Sweep(); err != nil {
-				s.unswept.Store(true)
-			}
-		}
-		// A recording that was purged meanwhile has a closed log, and the next sweep removes it.
-		if !p.Store.Applied().Deleted(id) || c.Deleted(id) {
-			firstErr = cmp.Or(firstErr, err)
-		}
+// reconcileLog cuts the log to match next. It needs r.mu.
+func (r *Replica) reconcileLog(next *catalog.Recording) error {
+	before := r.log.End()
+	if err := r.log.Reconcile(next, witness{replica: r}); err != nil {
+		return err
 	}
-	return firstErr
+	after := r.log.End()
+	if after >= before {
+		return nil
+	}
+	// A log can shrink within a span too: its tail was found to be lost, or it was empty and has gained a
+	// front that is not here yet. A leader would give out positions again, and a follower would miss some.
+	if r.lead != nil {
+		r.plane.writeFailed(
+			fmt.Errorf("recording %d ended here at position %d, and now ends at %d", r.id, before, after))
+	}
+	r.fence()
+	return nil
 }
 
-func noteFailure(failure *atomic.Pointer[error], err error) {
-	if err == nil {
-		failure.Store(nil)
-	} else {
-		failure.Store(&err)
-	}
-}
-
-// keepTrustSaved writes lifted suspicions in groups, off the path of any acknowledgement.
-func (p *Plane) keepTrustSaved(ctx context.Context) {
-	for wait := time.Duration(0); p.trustBell.Wait(ctx, wait); {
-		wait = 0
-		if err := p.ledger.Save(); err != nil {
-			p.Log.Error().Err(err).Msg("could not record that this member is trusted again")
-			wait = 5 * time.Second
-		}
-	}
+// fence stops leading or following the span, and forgets what its leader has said. It needs r.mu.
+func (r *Replica) fence() {
+	r.endLead()
+	r.following = following{}
+	r.leaderEnd = catalog.Unbounded
 }

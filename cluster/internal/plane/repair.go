@@ -18,66 +18,67 @@ const retryRepairAfter = 500 * time.Millisecond
 
 // keepRepaired overwrites damaged batches with a peer's copies.
 func (p *Plane) keepRepaired(ctx context.Context) {
-	log := p.Log.Sample(&zerolog.BurstSampler{Burst: 1, Period: time.Minute})
-	for wait := time.Duration(0); p.repairBell.Wait(ctx, wait); {
-		wait = 0
-		for _, s := range p.all() {
-			if err := s.repairAll(ctx); err != nil && ctx.Err() == nil {
-				log.Error().Err(err).Uint64("recording", uint64(s.id)).Msg("cannot repair the damage yet")
-				wait = retryRepairAfter
+	log := p.log.Sample(&zerolog.BurstSampler{Burst: 1, Period: time.Minute})
+	var retryAfter time.Duration // 0 waits for the bell alone
+	for p.repairBell.Wait(ctx, retryAfter) {
+		retryAfter = 0
+		for _, r := range p.allReplicas() {
+			err := r.repairAll(ctx)
+			if err != nil && ctx.Err() == nil {
+				log.Error().Err(err).Uint64("recording", uint64(r.id)).Msg("cannot repair the damage yet")
+				retryAfter = retryRepairAfter
 			}
 		}
 	}
 }
 
-func (s *Replica) repairAll(ctx context.Context) (err error) {
-	damage := s.log.Damage()
-	if len(damage) == 0 {
+// repairAll tries once to repair each known damage. It takes r.mu for each step.
+func (r *Replica) repairAll(ctx context.Context) error {
+	known := r.log.Damage()
+	if len(known) == 0 {
 		return nil
 	}
-	s.lockAndNoticeDamage()
-	for _, d := range damage {
-		failure := s.repair(ctx, d.Position)
-		if failure == nil {
-			s.plane.Meters.Repairs.Inc()
-			s.plane.Log.Info().Uint64("recording", uint64(s.id)).Uint64("position", uint64(d.Position)).Msg("repaired")
+	r.lockAndNoticeDamage()
+	var failures error
+	for _, damage := range known {
+		if err := r.repair(ctx, damage.Position); err != nil {
+			failures = errors.Join(failures, err)
+			continue
 		}
-		err = errors.Join(err, failure)
+		r.plane.Meters.Repairs.Inc()
+		r.plane.log.Info().Uint64("recording", uint64(r.id)).Uint64("position", uint64(damage.Position)).Msg("repaired")
 	}
-	s.lockAndNoticeDamage()
-	s.refresh()
-	return err
+	r.lockAndNoticeDamage()
+	r.lockAndAdvance()
+	return failures
 }
 
 // repairFor spends the rest of a turn on known damage in what a leader is about to count on. Damage
 // that outlasts it is passed over, or the recording could never again be started, stopped or purged.
-func (s *Replica) repairFor(ctx context.Context, want api.Want, over time.Time) {
-	ctx, cancel := context.WithDeadline(ctx, over)
+func (r *Replica) repairFor(ctx context.Context, want api.Want, turnEnd time.Time) {
+	ctx, cancel := context.WithDeadline(ctx, turnEnd)
 	defer cancel()
-	wanted := func(d store.Damage) bool {
-		return d.Position < want.End && (want.Synced || d.Position >= s.View().Recording.LastSpan().First)
+	matters := func(damage store.Damage) bool {
+		inLastSpan := damage.Position >= r.View().Recording.LastSpan().First
+		return damage.Position < want.End && (want.Synced || inLastSpan)
 	}
-	for ctx.Err() == nil && slices.ContainsFunc(s.log.Damage(), wanted) {
-		if s.repairAll(ctx) != nil {
+	for ctx.Err() == nil && slices.ContainsFunc(r.log.Damage(), matters) {
+		if err := r.repairAll(ctx); err != nil {
 			return
 		}
 	}
 }
 
-func (s *Replica) lockAndNoticeDamage() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if err := s.noticeDamage(); err != nil {
-		s.plane.Fatal(err)
-	}
-}
-
-func (s *Replica) repair(ctx context.Context, from batch.Position) error {
-	return s.replayFromPeers(ctx, fetch{from: from, until: s.log.End(), verify: true}, func(_ *replay.Merge, batches []batch.Batch) (bool, error) {
-		s.mu.Lock()
-		defer s.mu.Unlock()
+// repair fetches batches from a position on, for as long as the log finds them damaged. It takes r.mu
+// for each piece.
+func (r *Replica) repair(ctx context.Context, from batch.Position) error {
+	rest := fetch{from: from, until: r.log.End(), verify: true}
+	return r.replayFromPeers(ctx, rest, func(_ *replay.Merge, batches []batch.Batch) (enough bool, err error) {
+		r.mu.Lock()
+		defer r.mu.Unlock()
 		for _, b := range batches {
-			if more, err := s.log.Repair(b); !more || err != nil {
+			more, err := r.log.Repair(b)
+			if !more || err != nil {
 				return true, err
 			}
 		}

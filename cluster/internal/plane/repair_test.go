@@ -26,7 +26,7 @@ func (r *rig) asPeer() transport.Target {
 		}
 		defer conn.Finish()
 		if open, err := wire.Accept[wire.ReplayOpen](conn); err == nil && wire.Send(conn, wire.Opened, wire.ReplayOpened{}) == nil {
-			_ = r.stream().ReplayToMember(request.Context(), conn, *open.Resume, open.Verify)
+			_ = r.replica().ReplayToMember(request.Context(), conn, *open.Resume, open.Verify)
 		}
 	}))
 	r.t.Cleanup(server.Close)
@@ -45,17 +45,17 @@ func TestAMemberRepairsWhatALeaderIsAboutToCountOn(t *testing.T) {
 			must(t, err)
 			data[batch.HeaderSize+1] ^= 1
 			must(t, os.WriteFile(r.firstSegment(), data, 0o600))
-			reader := r.stream().log.NewReader(catalog.Cursor{})
+			reader := r.replica().log.NewReader(catalog.Cursor{})
 			defer reader.Close()
 			if _, err := reader.Next(3); !errors.Is(err, fault.Damaged) {
 				t.Fatal(err)
 			}
-			if end := (rules.Tail{End: 3, Damage: []batch.Position{0}}).IntactEnd(r.stream().View().Recording); end != 0 {
+			if end := (rules.Tail{End: 3, Damage: []batch.Position{0}}).IntactEnd(r.replica().View().Recording); end != 0 {
 				t.Errorf("a new leader would count on it up to %d without asking", end)
 			}
 
 			reached := r.CopyUpTo(t.Context(), []api.Want{{Recording: orders, End: 3, Synced: true}}, time.Minute)
-			if damage := r.stream().log.Damage(); reached[0] != 3 || (len(damage) == 0) != (peers != nil) {
+			if damage := r.replica().log.Damage(); reached[0] != 3 || (len(damage) == 0) != (peers != nil) {
 				t.Errorf("it holds up to %d, with the damage %v", reached[0], damage)
 			}
 		})

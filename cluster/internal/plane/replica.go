@@ -15,40 +15,52 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 )
 
-// Replica is one recording on this member. Every append, acknowledgement and report happens under
-// its lock, which is what lets a new catalog fence them all at once.
+var errRetired = fault.New(fault.Unavailable, "the recording is closed")
+
+// Replica is this member's copy of one recording. Every append, acknowledgement and report happens
+// under its lock, which is what lets a new catalog fence them all at once.
 type Replica struct {
 	plane *Plane
 	id    catalog.RecordingID
 	log   *store.Log
 
+	// mu guards the fields down to following, and the lead with its followers and sessions.
 	mu        sync.Mutex
 	recording *catalog.Recording // nil until first reconciled
-	running   bool               // the last span belongs to the newest epoch
-	retired   bool
+	running   bool               // the recording is active, and its last span belongs to the newest epoch
+	retired   bool               // the recording was purged, or the member is stopping
 	mark      ledger.Mark
-	// held is written at the sync level and entered in the mark file. commit may be ahead of it.
-	held, commit batch.Position
-	syncer       bool // a goroutine is syncing
+	hasSyncer bool // a goroutine runs syncUntilIdle
 
-	standing ledger.Standing
-	trustAt  batch.Position   // holding this much lifts the suspicion; Unbounded until a leader says
-	damage   []batch.Position // what has already made this member suspect
+	// held is the end of what is written at the sync level and entered in the mark file.
+	held batch.Position
+	// commit never goes back while the recording is active in one span, which show asserts. A leader never
+	// raises it past held, which advanceCommit asserts. But it may be past held on any member, because a
+	// leader or the catalog can say that messages are committed before they are held here.
+	commit batch.Position
 
-	lead   *lead // set while this process leads the last span
-	follow follow
+	standing  ledger.Standing
+	leaderEnd batch.Position   // see rules.Suspicion
+	damage    []batch.Position // what has already made this member suspect
 
-	// Readers look at these without the lock, so that they never hold up a producer.
+	// lead is set while this process leads the last span. The replica is then running, and what it appends
+	// names that span, which spread asserts.
+	lead *lead
+	// lastLed only rises, so no span is led twice, which beginLead asserts.
+	lastLed   batch.SpanID
+	following following
+
+	// The rest is used without the lock, so that a reader never delays a producer.
 	shown    atomic.Pointer[View]
-	moved    wait.Broadcast
-	watchers atomic.Int32
-	interest atomic.Int32 // what is left of interestFrames; it falls only under the lock
-	unswept  atomic.Bool
-
-	writing, syncing stopwatch
+	moved    wait.Broadcast // notified when shown changes
+	watchers atomic.Int32   // readers that are waiting for a commit
+	interest atomic.Int32   // what is left of interestFrames; it falls only under the lock
+	unswept  atomic.Bool    // the log may have files to delete or move
+	writing  wait.Stopwatch
+	syncing  wait.Stopwatch
 }
 
-// View is a stream's state at one moment.
+// View is a replica's state at one moment.
 type View struct {
 	Recording    *catalog.Recording
 	Held, Commit batch.Position
@@ -60,176 +72,172 @@ type View struct {
 // Readable is the end of what this member may show to readers.
 func (v *View) Readable() batch.Position { return min(v.Held, v.Commit) }
 
-// View returns the latest state.
-func (s *Replica) View() *View { return s.shown.Load() }
+// View returns the latest state. It takes no lock, and may be called with any held.
+func (r *Replica) View() *View { return r.shown.Load() }
 
 // Log gives access to the files, for reading.
-func (s *Replica) Log() *store.Log { return s.log }
+func (r *Replica) Log() *store.Log { return r.log }
 
 // Await returns the first view that satisfies done.
-func (s *Replica) Await(ctx context.Context, done func(*View) bool) (v *View, err error) {
-	err = s.moved.Await(ctx, func() bool {
-		v = s.View()
+func (r *Replica) Await(ctx context.Context, done func(*View) bool) (v *View, err error) {
+	err = r.moved.Await(ctx, func() bool {
+		v = r.View()
 		return v.Retired || done(v)
 	})
 	if err != nil || v.Retired {
-		return v, fault.New(fault.Unavailable, "recording %d is not ready on %s", s.id, s.plane.Self.Name())
+		return v, fault.New(fault.Unavailable, "recording %d is not ready on %s", r.id, r.plane.self.Name())
 	}
 	return v, nil
 }
 
-// show publishes the state. The caller holds the lock.
-func (s *Replica) show() {
-	next := View{s.recording, s.held, s.commit, s.lead != nil, s.lead != nil || s.follow.live(s.held), s.retired}
-	if next != *s.shown.Load() {
-		shown := next
-		s.shown.Store(&shown)
-		s.moved.Notify()
+// Clock returns the time and the log's end. Whatever a producer adds after that end is stamped no
+// earlier. It takes r.mu.
+func (r *Replica) Clock() (now batch.Time, end batch.Position) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.plane.clock.Now(), r.log.End()
+}
+
+// show publishes the state, and wakes those who wait for it to change. It needs r.mu.
+func (r *Replica) show() {
+	leading := r.lead != nil
+	next := View{
+		Recording: r.recording,
+		Held:      r.held,
+		Commit:    r.commit,
+		Leading:   leading,
+		Live:      leading || r.following.live(r.held),
+		Retired:   r.retired,
+	}
+	last := r.shown.Load()
+	if next == *last {
+		return
+	}
+	if next.Commit < last.Commit {
+		span := next.Recording.LastSpan().ID
+		if !next.Recording.Stopped && span == last.Recording.LastSpan().ID {
+			panic(fmt.Sprintf("plane: the commit position of recording %d went back from %d to %d in span %d",
+				r.id, last.Commit, next.Commit, span))
+		}
+	}
+	changed := next // a copy, so that only a change allocates
+	r.shown.Store(&changed)
+	r.moved.Notify()
+}
+
+// retire ends all work on the replica, because it was purged or the member is stopping. It takes r.mu.
+func (r *Replica) retire() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.endLead()
+	r.following = following{}
+	r.running = false
+	r.retired = true
+	if r.recording != nil {
+		r.show()
 	}
 }
 
-// reconcile applies a newer state of the recording: the cut, the fence and the new span in one step.
-func (s *Replica) reconcile(r *catalog.Recording, running bool) (err error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	previous := s.recording
-	if s.retired {
-		return nil
-	}
-	if previous == nil {
-		if s.mark, err = s.plane.ledger.Mark(s.id); err != nil {
-			return err
-		}
-	}
-	newSpan := previous == nil || previous.LastSpan().ID != r.LastSpan().ID
-	if newSpan || !running {
-		s.endLead()
-		s.follow, s.trustAt = follow{}, catalog.Unbounded
-	}
-	end := s.log.End()
-	if err := s.log.Reconcile(r, (*witness)(s)); err != nil {
-		return err
-	}
-	if s.log.End() < end {
-		// Within a span, this is a lost tail, or an empty log whose new front is not here yet.
-		if s.lead != nil {
-			s.plane.WriteFailed(fmt.Errorf("recording %d ended here at position %d, and now ends at %d", s.id, end, s.log.End()))
-		}
-		s.endLead()
-		s.follow, s.trustAt = follow{}, catalog.Unbounded
-	}
-	if previous == nil || previous.Start != r.Start || previous.DeletedBelow != r.DeletedBelow {
-		s.unswept.Store(true)
-		s.plane.sweepBell.Ring()
-	}
-	s.recording, s.running = r, running
-	if s.commit = max(s.commit, r.Settled()); newSpan || r.Stopped {
-		s.commit = r.Settled()
-	}
-	if span := r.LastSpan(); running && newSpan && span.Leader == s.plane.Self && uint64(span.Epoch) == s.plane.leading.Load() {
-		if end := s.log.End(); end == span.First {
-			s.lead, s.trustAt = newLead(span, s.plane.Self), span.First
-		} else {
-			s.plane.WriteFailed(fmt.Errorf("recording %d ends here at position %d, but its span begins at %d", s.id, end, span.First))
-		}
-	}
-	if r.Stopped {
-		s.trustAt = r.Stop
-		s.plane.catchUpBell.Ring()
-	}
-	if err := s.noticeDamage(); err != nil {
-		return err
-	}
-	s.advance()
-	s.attach()
-	return nil
-}
-
-// retire ends all work on the stream, because it was purged or the member is stopping.
-func (s *Replica) retire() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.endLead()
-	s.retired, s.running, s.follow = true, false, follow{}
-	if s.recording != nil {
-		s.show()
-	}
-}
-
-var errRetired = fault.New(fault.Unavailable, "the recording is closed")
-
-// append writes checked batches and, at level 0, holds them.
-func (s *Replica) append(batches []batch.Batch) error {
-	s.writing.start()
-	err := s.log.Append(batches)
-	s.writing.stop()
-	if s.recording.SyncLevel != catalog.SyncNone && !s.syncer {
-		s.syncer = true
-		s.plane.workers.Go(s.syncUntilIdle)
+// append writes checked batches, and starts a sync if the recording's level asks for one. They are not
+// held until the next advance. It needs r.mu.
+func (r *Replica) append(batches []batch.Batch) error {
+	r.writing.Start()
+	err := r.log.Append(batches)
+	r.writing.Stop()
+	if r.recording.SyncLevel != catalog.SyncNone && !r.hasSyncer {
+		r.hasSyncer = true
+		r.plane.workers.Go(r.syncUntilIdle)
 	}
 	return err
 }
 
-// absorb appends batches that another member sent, skipping those that are already here.
-func (s *Replica) absorb(batches []batch.Batch) error {
-	if s.retired {
+// absorb appends batches that another member sent, skipping those that are already here. It needs r.mu.
+func (r *Replica) absorb(batches []batch.Batch) error {
+	if r.retired {
 		return errRetired
 	}
-	for end := s.log.End(); len(batches) > 0 && batches[0].Header().First < end; {
+	end := r.log.End()
+	for len(batches) > 0 && batches[0].Header().First < end {
 		batches = batches[1:]
 	}
 	var err error
 	if len(batches) > 0 {
-		if s.lead != nil {
+		if r.lead != nil {
 			return fault.New(fault.Conflict, "a leader takes no batches from others")
 		}
-		err = s.append(batches)
+		err = r.append(batches)
 	}
-	if _, refused := errors.AsType[*fault.Error](err); err != nil && !refused && s.plane.leading.Load() != 0 {
-		s.plane.WriteFailed(fmt.Errorf("copy recording %d: %w", s.id, err))
+	// A refusal blames the batches. Any other error blames the disk, and a leader must then make way.
+	diskFailed := err != nil && !isRefusal(err)
+	if diskFailed && r.plane.leadsAnEpoch() {
+		r.plane.writeFailed(fmt.Errorf("copy recording %d: %w", r.id, err))
 	}
-	s.advance()
+	r.advance()
 	return err
 }
 
-// syncUntilIdle is the group commit: one sync covers whatever was written during the one before.
-func (s *Replica) syncUntilIdle() {
+// lockAndAbsorb is absorb for a caller without the lock. It takes r.mu.
+func (r *Replica) lockAndAbsorb(batches []batch.Batch) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.absorb(batches)
+}
+
+// syncUntilIdle is the group commit: one sync covers whatever was written during the one before. It
+// takes r.mu between syncs.
+func (r *Replica) syncUntilIdle() {
 	for again := true; again; {
-		s.syncing.start()
-		err := s.log.Sync() // a failure has stopped the member
-		s.plane.Meters.SyncTime.Observe(s.syncing.elapsed().Seconds())
-		s.syncing.stop()
-		s.mu.Lock()
-		s.advance()
-		again = err == nil && !s.retired && s.held < s.log.End()
-		s.syncer = again
-		s.mu.Unlock()
+		r.syncing.Start()
+		err := r.log.Sync() // a failure has stopped the member
+		r.plane.Meters.SyncTime.Observe(r.syncing.Elapsed().Seconds())
+		r.syncing.Stop()
+
+		r.mu.Lock()
+		r.advance()
+		again = err == nil && !r.retired && r.held < r.log.End()
+		r.hasSyncer = again
+		r.mu.Unlock()
 	}
 }
 
-// advance works out what is held, marks it, and only then tells anyone.
-func (s *Replica) advance() {
-	if s.retired {
+// advance works out what is held, enters it in the mark file, and only then tells anyone. It needs r.mu.
+func (r *Replica) advance() {
+	if r.retired {
 		return
 	}
-	if s.held = s.log.End(); s.recording.SyncLevel != catalog.SyncNone {
-		s.held = s.log.Synced()
-	}
-	s.mark.SetCommitted(s.held, s.commit)
-	if s.standing != ledger.Trusted {
-		s.considerTrust()
-	}
-	if s.lead != nil {
-		s.advanceCommit()
+	if r.recording.SyncLevel == catalog.SyncNone {
+		r.held = r.log.End()
 	} else {
-		s.acknowledge(false)
+		r.held = r.log.Synced()
 	}
-	s.show()
+	r.mark.SetCommitted(r.held, r.commit)
+	if r.standing != ledger.Trusted {
+		r.considerTrust()
+	}
+	if r.lead != nil {
+		r.advanceCommit()
+	} else if r.held > r.following.acknowledged {
+		r.acknowledge()
+	}
+	r.show()
 }
 
-// refresh takes the lock and advances, after the log was synced or repaired from outside it.
-func (s *Replica) refresh() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.advance()
+// lockAndAdvance is for after the log was synced or repaired without the lock. It takes r.mu.
+func (r *Replica) lockAndAdvance() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.advance()
+}
+
+// isRefusal tells an error that this program has worded from one of the disk or the network.
+func isRefusal(err error) bool {
+	_, refusal := errors.AsType[*fault.Error](err)
+	return refusal
+}
+
+func totalSize(batches []batch.Batch) (size int) {
+	for _, b := range batches {
+		size += len(b)
+	}
+	return size
 }

@@ -2,6 +2,7 @@ package plane
 
 import (
 	"fmt"
+	"sync/atomic"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
@@ -12,74 +13,140 @@ import (
 // that no live append can come after the report.
 func (p *Plane) Survey(c *catalog.Catalog) ([]api.Holding, error) {
 	holdings := []api.Holding{}
-	for _, r := range c.Recordings {
-		if r.Stopped || c.Running(r) {
+	for _, recording := range c.Recordings {
+		if recording.Stopped || c.Running(recording) {
 			continue
 		}
-		s, err := p.Replica(r.ID)
-		if err == nil && r.SyncLevel != catalog.SyncNone {
-			err = s.log.Sync()
-		}
+		r, err := p.Replica(recording.ID)
 		if err != nil {
 			return nil, err
 		}
-		holdings = append(holdings, s.holding())
+		if recording.SyncLevel != catalog.SyncNone {
+			if err := r.log.Sync(); err != nil {
+				return nil, err
+			}
+		}
+		holdings = append(holdings, r.holding())
 	}
 	return holdings, nil
 }
 
-func (s *Replica) holding() api.Holding {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.recording == nil {
-		return api.Holding{Recording: s.id}
+// holding brings the replica's state up to date with its log, and describes it. It takes r.mu.
+func (r *Replica) holding() api.Holding {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.recording == nil {
+		return api.Holding{Recording: r.id}
 	}
-	if err := s.noticeDamage(); err != nil {
-		s.plane.Fatal(err)
+	if err := r.noticeDamage(); err != nil {
+		r.plane.fatal(err)
 	}
-	s.advance()
-	r := s.recording
+	r.advance()
 	h := api.Holding{
-		Recording: s.id, Start: r.Start, Held: s.held, Commit: s.commit, Bytes: s.log.BytesFrom(0),
-		Suspect: s.standing != ledger.Trusted, Unsure: s.standing == ledger.Unsure,
-		Damage: s.damage, Current: s.View().Live, Replaying: s.follow.replayTo != 0,
+		Recording: r.id,
+		Start:     r.recording.Start,
+		Held:      r.held,
+		Commit:    r.commit,
+		Bytes:     r.log.BytesFrom(0),
+		Suspect:   r.standing != ledger.Trusted,
+		Unsure:    r.standing == ledger.Unsure,
+		Damage:    r.damage,
+		Current:   r.View().Live,
+		Replaying: r.following.replayTo != 0,
 	}
-	if r.Stopped {
-		h.Current, h.Replaying = s.log.Synced() >= r.Stop, s.held < r.Stop
+	if r.recording.Stopped {
+		h.Current = r.log.Synced() >= r.recording.Stop
+		h.Replaying = r.held < r.recording.Stop
 	}
 	return h
 }
 
-// Report describes the plane as it is now.
+// Report describes the plane as it is now. It leaves out stopped recordings with which all is well.
 func (p *Plane) Report() api.PlaneReport {
-	p.disk.measure()
+	p.disk.Measure()
 	report := api.PlaneReport{
-		CatchUp: p.catchUp.current(), HistorySent: p.historySent.Load(),
-		DiskFree: p.disk.free.Load(), DiskTotal: p.disk.total.Load(), DiskFull: p.disk.full(),
+		CatchUp:     p.catchUp.current(),
+		HistorySent: p.historySent.Load(),
+		DiskFree:    p.disk.Free(),
+		DiskTotal:   p.disk.Total(),
+		DiskFull:    p.disk.Full(),
 	}
-	c, u := p.Reconciled(), p.upstream.Load()
+	c := p.Reconciled()
 	if c == nil {
 		return report
 	}
-	report.Index, report.Losses = c.Index, p.Losses()
-	if err := p.sweepFailure.Load(); err != nil {
-		report.Troubles = append(report.Troubles, fmt.Sprintf("cannot delete purged files, or move detached ones: %v", *err))
-	}
-	if err := p.markFailure.Load(); err != nil {
-		report.Troubles = append(report.Troubles, fmt.Sprintf("has no mark file, so a crash would count as a power loss: %v", *err))
-	}
-	report.Following = c.Epoch.Number != 0 && (p.leading.Load() == uint64(c.Epoch.Number) || u != nil && u.epoch == c.Epoch.Number)
-	for _, r := range c.Recordings {
-		s, err := p.Replica(r.ID)
-		if err != nil {
+	report.Index = c.Index
+	report.Losses = p.Losses()
+	report.Troubles = p.troubles()
+	report.Following = p.takesPartIn(c.Epoch.Number)
+	for _, recording := range c.Recordings {
+		r := p.findReplica(recording.ID)
+		if r == nil {
 			continue
 		}
-		h := s.holding()
+		h := r.holding()
 		// Status must not call a member trusted that a restart would find suspect.
-		h.Suspect = h.Suspect || p.ledger.Suspected(r.ID)
-		if report.Bytes += h.Bytes; !r.Stopped || !h.Current || h.Suspect || len(h.Damage) > 0 {
+		h.Suspect = h.Suspect || p.ledger.Suspected(recording.ID)
+		report.Bytes += h.Bytes
+		sound := h.Current && !h.Suspect && len(h.Damage) == 0
+		if !recording.Stopped || !sound {
 			report.Holdings = append(report.Holdings, h)
 		}
 	}
 	return report
+}
+
+// takesPartIn reports whether this member leads an epoch, or is connected to its leader.
+func (p *Plane) takesPartIn(epoch catalog.Index) bool {
+	if epoch == 0 {
+		return false
+	}
+	u := p.upstream.Load()
+	follows := u != nil && u.epoch == epoch
+	return follows || p.leads(epoch)
+}
+
+// troubles words what keeps failing in the background.
+func (p *Plane) troubles() (troubles []string) {
+	if err := p.sweepTrouble.get(); err != nil {
+		troubles = append(troubles, fmt.Sprintf("cannot delete purged files, or move detached ones: %v", err))
+	}
+	if err := p.markTrouble.get(); err != nil {
+		troubles = append(troubles, fmt.Sprintf("has no mark file, so a crash would count as a power loss: %v", err))
+	}
+	return troubles
+}
+
+// trouble is the outcome of a background job's last try. It takes no lock.
+type trouble struct{ last atomic.Pointer[error] }
+
+func (t *trouble) set(err error) { t.last.Store(&err) }
+
+func (t *trouble) get() error {
+	if last := t.last.Load(); last != nil {
+		return *last
+	}
+	return nil
+}
+
+// Lags returns how many messages this member knows itself to lack and, if it leads, how many of
+// those committed in this epoch each other voter has not acknowledged.
+func (p *Plane) Lags() (own uint64, peers map[catalog.MemberID]uint64) {
+	peers = map[catalog.MemberID]uint64{}
+	p.eachLocked(func(r *Replica) {
+		needs := max(r.commit, r.following.replayTo, r.held)
+		has := max(r.held, min(r.recording.Start, r.commit)) // what was purged from the front is not lacking
+		own += uint64(needs - has)
+		if r.lead == nil {
+			return
+		}
+		for i, voter := range r.lead.span.Voters {
+			if i == r.lead.self {
+				continue
+			}
+			acknowledged := max(r.lead.matched[i], r.lead.span.First)
+			peers[voter] += uint64(r.commit - min(r.commit, acknowledged))
+		}
+	})
+	return own, peers
 }

@@ -75,9 +75,9 @@ func (r *rig) start(rebuilt bool) {
 
 func (r *rig) apply(m catalog.Mutation) catalog.Index {
 	r.t.Helper()
-	index := r.Store.Applied().Index + 1
-	m.Epoch = r.Store.Applied().Epoch.Number
-	_, err := r.Store.Apply(index, m)
+	index := r.config.Store.Applied().Index + 1
+	m.Epoch = r.config.Store.Applied().Epoch.Number
+	_, err := r.config.Store.Apply(index, m)
 	must(r.t, err)
 	r.CatalogChanged()
 	_, err = r.Await(r.t.Context(), index)
@@ -96,15 +96,15 @@ func (r *rig) startSpan(first batch.Position) {
 	r.apply(catalog.Mutation{StartSpans: []catalog.StartSpan{{Recording: orders, First: first, After: r.span()}}})
 }
 
-func (r *rig) stream() *Replica {
+func (r *rig) replica() *Replica {
 	s, err := r.Replica(orders)
 	must(r.t, err)
 	return s
 }
 
-func (r *rig) span() batch.SpanID { return r.stream().View().Recording.LastSpan().ID }
+func (r *rig) span() batch.SpanID { return r.replica().View().Recording.LastSpan().ID }
 
-func (r *rig) suspect() bool { return r.stream().holding().Suspect }
+func (r *rig) suspect() bool { return r.replica().holding().Suspect }
 
 // pipe is a connection between the plane and the test.
 type pipe struct {
@@ -191,8 +191,8 @@ func followerAt(t *testing.T, end batch.Position) (*rig, *fakeLeader) {
 	r := newRig(t, other)
 	l := r.follow()
 	l.say(wire.Attached, 0)
-	if l.send(0, end, 0); l.count(wire.Held) == 0 || r.stream().View().Held != end {
-		t.Fatalf("the follower holds up to %d, or said nothing", r.stream().View().Held)
+	if l.send(0, end, 0); l.count(wire.Held) == 0 || r.replica().View().Held != end {
+		t.Fatalf("the follower holds up to %d, or said nothing", r.replica().View().Held)
 	}
 	return r, l
 }
@@ -205,7 +205,7 @@ type fakeProducer struct {
 
 func (r *rig) connect(open wire.PublishOpen) fakeProducer {
 	p := fakeProducer{pipe: newPipe(r.t)}
-	p.session = &session{stream: r.stream(), conn: p.plane, open: open, settled: wait.NewBell()}
+	p.session = &session{replica: r.replica(), conn: p.plane, open: open, settled: wait.NewBell()}
 	_, err := p.session.begin()
 	must(r.t, err)
 	return p
@@ -217,7 +217,7 @@ func (p fakeProducer) send(sequence batch.Sequence) error {
 
 // hearHeld is a follower's acknowledgement to a plane that leads.
 func (r *rig) hearHeld(voter int, end batch.Position) {
-	s := r.stream()
-	f := &follower{stream: s, lead: s.lead, voter: voter, attached: true}
+	s := r.replica()
+	f := &follower{replica: s, lead: s.lead, voter: voter, attached: true}
 	f.hear(wire.Held, f.frame(end))
 }

@@ -22,7 +22,7 @@ func TestAResentMessageWaitsForItsFirstCopyToCommit(t *testing.T) {
 		t.Fatal("it was acknowledged while only the leader held it")
 	}
 	r.hearHeld(1, 1)
-	if acks, end := again.count(wire.Acked), r.stream().log.End(); acks != 1 || end != 1 {
+	if acks, end := again.count(wire.Acked), r.replica().log.End(); acks != 1 || end != 1 {
 		t.Errorf("there are %d acknowledgements and %d copies", acks, end)
 	}
 }
@@ -32,7 +32,7 @@ func TestALeaderCommitsOnlyWhatItHoldsItself(t *testing.T) {
 	must(t, r.connect(wire.PublishOpen{Producer: anonymous}).send(0))
 	r.hearHeld(1, 5)
 	r.hearHeld(2, 5)
-	if v := r.stream().View(); v.Commit != 1 {
+	if v := r.replica().View(); v.Commit != 1 {
 		t.Errorf("it holds up to %d, and has committed up to %d", v.Held, v.Commit)
 	}
 }
@@ -43,8 +43,8 @@ func TestAClaimFencesAConnectedHolder(t *testing.T) {
 	former := r.connect(wire.PublishOpen{Producer: batch.ProducerID(index), Name: "gateway", Generation: index})
 	must(t, former.send(0))
 	r.apply(catalog.Mutation{Recording: orders, Claim: "gateway"})
-	if err := former.send(1); !errors.Is(err, fault.Fenced) || r.stream().log.End() != 1 {
-		t.Errorf("the former holder got %v, and the log ends at %d", err, r.stream().log.End())
+	if err := former.send(1); !errors.Is(err, fault.Fenced) || r.replica().log.End() != 1 {
+		t.Errorf("the former holder got %v, and the log ends at %d", err, r.replica().log.End())
 	}
 }
 
@@ -52,19 +52,19 @@ func TestAFencedLeaderAppendsNothing(t *testing.T) {
 	r := newRig(t, self)
 	p := r.connect(wire.PublishOpen{Producer: anonymous})
 	r.openEpoch(other)
-	if err := p.send(0); !errors.Is(err, fault.Unavailable) || r.stream().log.End() != 0 {
-		t.Errorf("the producer got %v, and the log ends at %d", err, r.stream().log.End())
+	if err := p.send(0); !errors.Is(err, fault.Unavailable) || r.replica().log.End() != 0 {
+		t.Errorf("the producer got %v, and the log ends at %d", err, r.replica().log.End())
 	}
 }
 
 func TestAFencedFollowerTakesNoLiveDataAndAcknowledgesNoCopy(t *testing.T) {
 	r, old := followerAt(t, 3)
 	r.openEpoch(third)
-	if old.send(3, 4, 0); r.stream().log.End() != 3 {
+	if old.send(3, 4, 0); r.replica().log.End() != 3 {
 		t.Error("it appended live data")
 	}
-	must(t, r.stream().lockAndAbsorb([]batch.Batch{old.batchAt(3)}))
-	if acks, held := old.count(wire.Held), r.stream().View().Held; acks != 0 || held != 4 {
+	must(t, r.replica().lockAndAbsorb([]batch.Batch{old.batchAt(3)}))
+	if acks, held := old.count(wire.Held), r.replica().View().Held; acks != 0 || held != 4 {
 		t.Errorf("it holds up to %d after a copy, and sent the old leader %d acknowledgements", held, acks)
 	}
 }
@@ -72,18 +72,18 @@ func TestAFencedFollowerTakesNoLiveDataAndAcknowledgesNoCopy(t *testing.T) {
 func TestACommitPositionCountsOnlyInItsOwnSpan(t *testing.T) {
 	r, old := followerAt(t, 3)
 	old.span += 2 // a span that this member has yet to apply, and that will cut its tail
-	if old.say(wire.Data, 3); r.stream().View().Readable() != 0 {
+	if old.say(wire.Data, 3); r.replica().View().Readable() != 0 {
 		t.Fatal("readers may see a tail that was never committed")
 	}
 	r.openEpoch(third)
 	r.startSpan(1)
-	if v := r.stream().View(); r.stream().log.End() != 1 || v.Held != 1 || v.Commit != 1 {
-		t.Errorf("after a span from 1 on, the log ends at %d, with %d held and %d committed", r.stream().log.End(), v.Held, v.Commit)
+	if v := r.replica().View(); r.replica().log.End() != 1 || v.Held != 1 || v.Commit != 1 {
+		t.Errorf("after a span from 1 on, the log ends at %d, with %d held and %d committed", r.replica().log.End(), v.Held, v.Commit)
 	}
 }
 
 func (r *rig) firstSegment() string {
-	return filepath.Join(r.DataDir, "recordings", "1", "00000000000000000000.seg")
+	return filepath.Join(r.config.DataDir, "recordings", "1", "00000000000000000000.seg")
 }
 
 func TestWhatMakesAMemberSuspectAtStartUp(t *testing.T) {
@@ -100,7 +100,7 @@ func TestWhatMakesAMemberSuspectAtStartUp(t *testing.T) {
 		"an orderly stop":           {clean: true},
 		"short of the mark":         {meanwhile: shorten, suspect: true},
 		"short of the clean record": {clean: true, meanwhile: shorten, suspect: true},
-		"no mark":                   {meanwhile: func(r *rig) { must(r.t, os.RemoveAll(r.RunDir)) }, suspect: true},
+		"no mark":                   {meanwhile: func(r *rig) { must(r.t, os.RemoveAll(r.config.RunDir)) }, suspect: true},
 		"a rebuilt catalog":         {clean: true, rebuilt: true, suspect: true},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -110,7 +110,7 @@ func TestWhatMakesAMemberSuspectAtStartUp(t *testing.T) {
 			}
 			r.start(c.rebuilt)
 			// The old evidence is gone by now, so a crash would leave only this.
-			onDisk, err := ledger.Open(r.FS, r.DataDir, r.RunDir, self)
+			onDisk, err := ledger.Open(r.config.FS, r.config.DataDir, r.config.RunDir, self)
 			must(t, err)
 			if r.suspect() != c.suspect || onDisk.Suspected(orders) != c.suspect {
 				t.Errorf("suspect: %v, and on disk: %v", r.suspect(), onDisk.Suspected(orders))
@@ -125,7 +125,7 @@ func TestDamageFoundLaterMakesAMemberSuspect(t *testing.T) {
 	must(t, err)
 	data[batch.HeaderSize+1] ^= 1
 	must(t, os.WriteFile(r.firstSegment(), data, 0o600))
-	reader := r.stream().log.NewReader(catalog.Cursor{})
+	reader := r.replica().log.NewReader(catalog.Cursor{})
 	defer reader.Close()
 	if _, err := reader.Next(3); !errors.Is(err, fault.Damaged) || !r.suspect() || !r.ledger.Suspected(orders) {
 		t.Errorf("the read got %v; suspect: %v", err, r.suspect())
@@ -142,7 +142,7 @@ func TestASuspectIsTrustedOnlyAtTheEndThatItsNewestLeaderNames(t *testing.T) {
 		t.Fatal("it is trusted at the commit position, short of what the leader had sent")
 	}
 	r.openEpoch(third)
-	must(t, r.stream().lockAndAbsorb([]batch.Batch{old.batchAt(2)}))
+	must(t, r.replica().lockAndAbsorb([]batch.Batch{old.batchAt(2)}))
 	if old.say(wire.Attached, 3); !r.suspect() {
 		t.Fatal("it is trusted on the word of a fenced leader")
 	}

@@ -2,7 +2,6 @@ package plane
 
 import (
 	"context"
-	"errors"
 	"sync/atomic"
 	"time"
 
@@ -12,7 +11,6 @@ import (
 	"github.com/tapedeck/tapedeck/archive/store"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/wire"
-	"github.com/tapedeck/tapedeck/replay"
 	"github.com/tapedeck/tapedeck/transport"
 )
 
@@ -20,185 +18,183 @@ import (
 // the silence sends the reader to another.
 const readerHeartbeat = 200 * time.Millisecond
 
-// outlet sends one reader its pieces.
-type outlet struct {
-	stream *Replica
-	conn   *transport.Conn
-	reader *store.Reader
-	verify bool
-	names  int // how many producer names the reader has been told
-}
+// playback is one reader's replay. It is for one goroutine, and takes the replica's lock only in watch.
+type playback struct {
+	replica *Replica
+	out     *outlet
+	want    api.ReplayRange
+	ticker  *time.Ticker
 
-func (o *outlet) read(limit batch.Position) (chunk store.Chunk, err error) {
-	if o.verify {
-		chunk, err = o.reader.Next(limit)
-	} else {
-		chunk, err = o.reader.NextUnchecked(limit)
-	}
-	if errors.Is(err, fault.Damaged) {
-		o.stream.plane.repairBell.Ring()
-	}
-	return chunk, err
-}
-
-func (o *outlet) send(chunk store.Chunk, head batch.Position) error {
-	return sendChunk(o.conn, wire.Piece, wire.PieceFields(replay.Piece{Span: chunk.Span, Stamped: chunk.Stamped, End: chunk.End, Behind: bytesBehind(chunk, head)}), chunk)
+	greeted bool // the reader has been told once that there is nothing more for now
+	idle    bool // no message was sent since the last tick, or since the greeting
+	names   int  // how many producer names the reader has been told
 }
 
 // Replay sends a reader the committed messages of a range, and returns nil after the last. History
-// and the live stream come from the same files, so there is no seam between them. It keeps
-// reached at the position that it has sent up to.
-func (s *Replica) Replay(ctx context.Context, conn *transport.Conn, want api.ReplayRange, verify bool, reached *atomic.Uint64) error {
-	o := &outlet{stream: s, conn: conn, reader: s.log.NewReader(want.From), verify: verify}
-	defer func() { o.reader.Close() }()
-	ticker := time.NewTicker(readerHeartbeat)
-	defer ticker.Stop()
-	for greeted, idle := false, false; ctx.Err() == nil; {
-		v := s.View()
+// and live messages come from the same files, so there is no seam between them. It keeps reached at
+// the position that it has sent up to.
+func (r *Replica) Replay(
+	ctx context.Context, conn *transport.Conn, want api.ReplayRange, verify bool, reached *atomic.Uint64,
+) error {
+	p := &playback{
+		replica: r,
+		out:     r.newOutlet(conn, want.From, verify),
+		want:    want,
+		ticker:  time.NewTicker(readerHeartbeat),
+	}
+	defer p.out.close()
+	defer p.ticker.Stop()
+	for ctx.Err() == nil {
+		v := r.View()
 		if v.Readable() > v.Recording.Settled() {
 			// A producer's first messages can reach a follower before the claim that gives its name.
-			if _, err := s.plane.Await(ctx, s.log.NewestClaim()); err != nil {
+			if _, err := r.plane.Await(ctx, r.log.NewestClaim()); err != nil {
 				return err
 			}
 		}
-		var rebound <-chan struct{}
+		// A delivery's bound is in the catalog, and can move while the replica stays as it is.
+		var boundMoved <-chan struct{}
 		if want.Delivery != 0 {
-			rebound = s.plane.Changed.Next()
+			boundMoved = r.plane.Changed.Next()
 		}
-		sent, err := o.sendNext(v, want)
+
+		sent, err := p.sendNext(v)
 		switch {
 		case err != nil:
-			return s.orPurged(err)
+			return r.explainPurge(err)
 		case sent:
-			reached.Store(uint64(o.reader.Cursor().Position))
-			idle = false
-			continue
-		case complete(v, want, o.reader.Cursor().Position):
+			reached.Store(uint64(p.out.position()))
+			p.idle = false
+		case p.complete(v):
 			return conn.Send(wire.End)
-		case !greeted:
-			greeted, idle = true, true
-			err = o.heartbeat(v)
-		}
-		if moved := s.moved.Next(); err == nil && s.View() == v {
-			ticked := false
-			s.watch()
-			select {
-			case <-moved:
-			case <-rebound:
-			case <-ctx.Done():
-			case <-ticker.C:
-				ticked = true
+		default:
+			if err := p.awaitNews(ctx, v, boundMoved); err != nil {
+				return err
 			}
-			if s.unwatch(); ticked && idle {
-				err = o.heartbeat(v)
-			}
-			idle = idle || ticked
-		}
-		if err != nil {
-			return err
 		}
 	}
 	return errRetired
 }
 
-func (o *outlet) heartbeat(v *View) error {
-	if !o.stream.plane.inTouch(v) {
-		return nil
+// sendNext sends one piece of what v shows as readable, if there is any.
+func (p *playback) sendNext(v *View) (sent bool, err error) {
+	if v.Retired {
+		return false, errRetired
 	}
-	return o.send(store.Chunk{}, 0)
+	from := p.out.reader.Cursor()
+	limit, cutErr := intactUntil(v.Recording, p.want)
+	if cutErr != nil && from.Position >= limit {
+		return false, cutErr
+	}
+	if p.want.Delivery != 0 {
+		delivery, err := p.replica.plane.Reconciled().Delivery(p.want.Delivery, p.want.Taken)
+		if err != nil {
+			return false, err
+		}
+		limit = min(limit, delivery.Bound)
+	}
+	chunk, err := p.out.read(min(limit, v.Readable()))
+	if err != nil || isEmpty(chunk) {
+		return false, err
+	}
+	if span, _ := v.Recording.SpanAt(chunk.From); span.ID != chunk.Span {
+		// The recording was cut and written again after v was taken. So these are other messages than those
+		// that v calls committed.
+		p.out.rewind(from)
+		return false, nil
+	}
+	if err := p.sendNewNames(); err != nil {
+		return false, err
+	}
+	return true, p.out.send(chunk, v.Readable())
 }
 
-// orPurged explains the failure of a read whose recording has been purged meanwhile.
-func (s *Replica) orPurged(err error) error {
-	if s.plane.Store.Applied().Deleted(s.id) {
-		return fault.New(fault.Purged, "recording %d was purged during the replay", s.id)
+// sendNewNames sends the producers' names, if there are any that the reader does not have.
+func (p *playback) sendNewNames() error {
+	claims := p.replica.View().Recording.Claims
+	if len(claims) == p.names {
+		return nil
+	}
+	names := wire.ProducerNames{}
+	for name, claim := range claims {
+		names[claim.Producer] = name
+	}
+	p.names = len(claims)
+	return wire.Send(p.out.conn, wire.Names, names)
+}
+
+// complete reports whether the reader has all that it asked for.
+func (p *playback) complete(v *View) bool {
+	reached := p.out.position()
+	endsAtStop := p.want.Follow && !p.want.ThroughStops
+	atStop := v.Recording.Stopped && reached >= v.Recording.Stop
+	return reached >= p.want.Until || endsAtStop && atStop
+}
+
+// awaitNews returns when there may be more to send than v showed, or after a tick. A reader that gets no
+// messages gets heartbeats, the first of them at once.
+func (p *playback) awaitNews(ctx context.Context, v *View, boundMoved <-chan struct{}) error {
+	r := p.replica
+	if !p.greeted {
+		p.greeted = true
+		p.idle = true
+		if err := p.heartbeat(v); err != nil {
+			return err
+		}
+	}
+	moved := r.moved.Next()
+	if r.View() != v {
+		return nil
+	}
+
+	ticked := false
+	r.watch()
+	select {
+	case <-moved:
+	case <-boundMoved:
+	case <-ctx.Done():
+	case <-p.ticker.C:
+		ticked = true
+	}
+	r.unwatch()
+
+	switch {
+	case ticked && p.idle:
+		return p.heartbeat(v)
+	case ticked:
+		p.idle = true
+	}
+	return nil
+}
+
+// heartbeat sends an empty piece, unless this member is out of touch.
+func (p *playback) heartbeat(v *View) error {
+	if !p.replica.plane.inTouch(v) {
+		return nil
+	}
+	return p.out.send(store.Chunk{}, 0)
+}
+
+// explainPurge replaces the error of a read whose recording has been purged meanwhile.
+func (r *Replica) explainPurge(err error) error {
+	if r.plane.store.Applied().Deleted(r.id) {
+		return fault.New(fault.Purged, "recording %d was purged during the replay", r.id)
 	}
 	return err
 }
 
-func complete(v *View, want api.ReplayRange, reached batch.Position) bool {
-	return reached >= want.Until || want.Follow && !want.ThroughStops && v.Recording.Stopped && reached >= v.Recording.Stop
-}
-
-func (o *outlet) sendNext(v *View, want api.ReplayRange) (sent bool, err error) {
-	if v.Retired {
-		return false, errRetired
-	}
-	from := o.reader.Cursor()
-	limit, cut := intactUntil(v.Recording, want)
-	if cut != nil && from.Position >= limit {
-		return false, cut
-	}
-	if want.Delivery != 0 {
-		d, err := o.stream.plane.Reconciled().Delivery(want.Delivery, want.Taken)
-		if err != nil {
-			return false, err
-		}
-		limit = min(limit, d.Bound)
-	}
-	chunk, err := o.read(min(limit, v.Readable()))
-	if err != nil || chunk.End == chunk.From {
-		return false, err
-	}
-	if span, _ := v.Recording.SpanAt(chunk.From); span.ID != chunk.Span {
-		// The recording was cut and written again after v, whose commit position says nothing of that.
-		o.reader.Close()
-		o.reader = o.stream.log.NewReader(from)
-		return false, nil
-	}
-	if claims := o.stream.View().Recording.Claims; len(claims) != o.names {
-		names := wire.ProducerNames{}
-		for name, claim := range claims {
-			names[claim.Producer] = name
-		}
-		if err := wire.Send(o.conn, wire.Names, names); err != nil {
-			return false, err
-		}
-		o.names = len(claims)
-	}
-	return true, o.send(chunk, v.Readable())
-}
-
-// intactUntil returns how much of a range still holds what it held when it was asked for, and the
-// error for a reader that gets there. A following reader takes whatever history comes next.
-func intactUntil(r *catalog.Recording, want api.ReplayRange) (limit batch.Position, err error) {
+// intactUntil returns how much of a range still has the messages that it had when it was asked for, and
+// the error for a reader that gets there. A following reader takes whatever history comes next.
+func intactUntil(recording *catalog.Recording, want api.ReplayRange) (limit batch.Position, err error) {
 	limit = want.Until
-	for _, cut := range r.Cuts {
-		if !want.Follow && cut.Index > want.AsOf && cut.Position < limit {
-			limit, err = cut.Position, cut.Err(r.ID)
+	if want.Follow {
+		return limit, nil
+	}
+	for _, cut := range recording.Cuts {
+		if cut.Index > want.AsOf && cut.Position < limit {
+			limit = cut.Position
+			err = cut.Err(recording.ID)
 		}
 	}
 	return limit, err
-}
-
-// ReplayToMember sends another member the valid batches of a range, committed or not. It fails
-// rather than waits if this member holds less.
-func (s *Replica) ReplayToMember(ctx context.Context, conn *transport.Conn, want api.ReplayRange, verify bool) error {
-	o := &outlet{stream: s, conn: conn, reader: s.log.NewReader(want.From), verify: verify}
-	defer o.reader.Close()
-	for ctx.Err() == nil && o.reader.Cursor().Position < want.Until {
-		chunk, err := o.read(want.Until)
-		if err == nil && chunk.End == chunk.From {
-			err = fault.New(fault.Unavailable, "recording %d ends here at position %d", s.id, chunk.End)
-		}
-		if err == nil {
-			err = o.send(chunk, s.log.End())
-		}
-		if err != nil {
-			return err
-		}
-		s.plane.historySent.Add(sizeOf(chunk))
-	}
-	if ctx.Err() != nil {
-		return errRetired
-	}
-	return conn.Send(wire.End)
-}
-
-// Clock returns the time and the log's end. Whatever a producer adds after that end is stamped no
-// earlier.
-func (s *Replica) Clock() (now batch.Time, end batch.Position) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.plane.Clock.Now(), s.log.End()
 }

@@ -13,7 +13,7 @@ import (
 
 // moveStart detaches up to a position or attaches down to it, whatever the files hold.
 func (r *rig) moveStart(to batch.Position) {
-	m, recording := catalog.Mutation{Recording: orders}, r.stream().View().Recording
+	m, recording := catalog.Mutation{Recording: orders}, r.replica().View().Recording
 	if to > recording.Start {
 		m.Detach = &catalog.Detach{To: recording.CursorAt(to)}
 	} else {
@@ -26,7 +26,7 @@ func TestAFollowerWhoseLogFallsBackAttachesAgain(t *testing.T) {
 	r, leader := followerAt(t, 0)
 	r.moveStart(5)
 	r.moveStart(0)
-	if attaches, end := leader.count(wire.Attach), r.stream().log.End(); attaches != 1 || end != 0 {
+	if attaches, end := leader.count(wire.Attach), r.replica().log.End(); attaches != 1 || end != 0 {
 		t.Errorf("its log went from 5 to %d, and it asked for the live stream %d times", end, attaches)
 	}
 }
@@ -42,7 +42,7 @@ func TestALeaderWhoseLogFallsBackEndsItsSpan(t *testing.T) {
 	r.moveStart(5)
 	producer := r.connect(wire.PublishOpen{Producer: anonymous})
 	must(t, producer.send(0))
-	must(t, r.stream().log.Checkpoint())
+	must(t, r.replica().log.Checkpoint())
 	must(t, os.Truncate(filepath.Join(filepath.Dir(r.firstSegment()), "00000000000000000005.seg"), 1))
 	r.moveStart(0)
 	if err := producer.send(1); err == nil || !failed.Load() {

@@ -5,144 +5,107 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
-	"github.com/tapedeck/tapedeck/archive/store"
-	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/ledger"
+	"github.com/tapedeck/tapedeck/cluster/internal/rules"
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 )
+
+const retrySaveAfter = 5 * time.Second
 
 // lowerStandings gives each recording the standing that start-up's evidence allows, before any file is read.
 func (p *Plane) lowerStandings(c *catalog.Catalog, atBest ledger.Standing) error {
 	var suspect, unsure []catalog.RecordingID
-	for _, r := range c.Recordings {
-		if _, doubtful := p.ledger.Acknowledged(r); doubtful || atBest == ledger.Suspect {
-			suspect = append(suspect, r.ID)
-		} else if atBest == ledger.Unsure {
-			unsure = append(unsure, r.ID)
+	for _, recording := range c.Recordings {
+		_, doubtful := p.ledger.Acknowledged(recording)
+		switch {
+		case doubtful || atBest == ledger.Suspect:
+			suspect = append(suspect, recording.ID)
+		case atBest == ledger.Unsure:
+			unsure = append(unsure, recording.ID)
 		}
 	}
 	if len(suspect) > 0 {
-		p.Log.Warn().Int("recordings", len(suspect)).
-			Msg("nothing shows what this member had acknowledged, as after a power loss; it is suspect until it has caught up")
+		p.log.Warn().Int("recordings", len(suspect)).
+			Msg("nothing shows what this member had acknowledged, as after a power loss; " +
+				"it is suspect until it has caught up")
 	}
-	if err := p.ledger.Suspect(suspect...); err != nil || len(unsure) == 0 {
+	if err := p.ledger.Suspect(suspect...); err != nil {
 		return err
+	}
+	if len(unsure) == 0 {
+		return nil
 	}
 	return p.ledger.Lower(ledger.Unsure, unsure...)
 }
 
-// considerTrust lifts the suspicion once the member holds all that it may have lost. It needs the lock.
-func (s *Replica) considerTrust() {
-	r := s.recording
-	if s.held < s.trustAt || r.Stopped && s.log.Synced() < r.Stop {
+// considerTrust lifts the suspicion if rules.TrustedAgain allows it. It needs r.mu.
+func (r *Replica) considerTrust() {
+	if r.held < rules.TrustAt(r.recording, r.leaderEnd) {
+		return // this spares each append of a catch-up the questions to the log below
+	}
+	suspicion := rules.Suspicion{Recording: r.recording, LeaderEnd: r.leaderEnd, Held: r.held}
+	if r.recording.Stopped {
+		suspicion.Synced = r.log.Synced()
+	}
+	if damage := r.log.Damage(); len(damage) > 0 {
+		suspicion.Damaged = true
+		suspicion.LastDamage = damage[len(damage)-1].Position
+	}
+	if !rules.TrustedAgain(suspicion) {
 		return
 	}
-	// Damage in earlier spans has no bearing on where the last one ends.
-	if slices.ContainsFunc(s.log.Damage(), func(d store.Damage) bool { return d.Position >= r.LastSpan().First }) {
-		return
-	}
-	s.standing = ledger.Trusted
-	s.plane.ledger.Trust(s.id)
-	s.plane.trustBell.Ring()
+	r.standing = ledger.Trusted
+	r.plane.ledger.Trust(r.id)
+	r.plane.trustBell.Ring()
 }
 
-// lower returns once the standing is synced. It needs the lock.
-func (s *Replica) lower(to ledger.Standing) error {
-	s.standing = max(s.standing, to)
-	return s.plane.ledger.Lower(to, s.id)
+// lowerStanding returns once the standing is synced. It needs r.mu.
+func (r *Replica) lowerStanding(to ledger.Standing) error {
+	r.standing = max(r.standing, to)
+	return r.plane.ledger.Lower(to, r.id)
 }
 
 // noticeDamage makes the member suspect for damage that the log has found since the last call. It
-// needs the lock.
-func (s *Replica) noticeDamage() error {
-	known := s.damage
-	s.damage = nil
+// needs r.mu.
+func (r *Replica) noticeDamage() error {
+	known := r.damage
+	r.damage = nil // a new slice, since reports share the old one
 	fresh := false
-	for _, d := range s.log.Damage() {
-		s.damage, fresh = append(s.damage, d.Position), fresh || !slices.Contains(known, d.Position)
-	}
-	if !fresh || s.retired {
-		return nil
-	}
-	s.plane.Log.Warn().Uint64("recording", uint64(s.id)).Uint64("position", uint64(s.damage[0])).Msg("found damage; repairing it from a peer")
-	s.plane.repairBell.Ring()
-	return s.lower(ledger.Suspect)
-}
-
-// witness is a stream as its log sees it during recovery, when the stream is locked or not yet shared.
-type witness Replica
-
-func (w *witness) Lost(end batch.Position) error {
-	w.plane.Log.Warn().Uint64("recording", uint64(w.id)).Uint64("end", uint64(end)).
-		Msg("the recording ends short of what this member had acknowledged; it is suspect until it has caught up")
-	return (*Replica)(w).lower(ledger.Suspect)
-}
-
-// Torn has nothing to add while the process runs, since it knows what it has written.
-func (*witness) Torn(batch.Position, store.Tear) error { return nil }
-
-func (w *witness) Disowned(end batch.Position, orphaned batch.SpanID) error {
-	marked := w.mark != ledger.Mark{}
-	committed := w.plane.ledger.Committed(w.id)
-	if marked {
-		committed = w.mark.Committed()
-	}
-	if orphaned != 0 && committed > end {
-		if err := w.noteLoss(catalog.Loss{Span: orphaned, Position: end, End: committed, Member: w.plane.Self}); err != nil {
-			return err
+	for _, damage := range r.log.Damage() {
+		r.damage = append(r.damage, damage.Position)
+		if !slices.Contains(known, damage.Position) {
+			fresh = true
 		}
 	}
-	if !marked {
-		return w.plane.ledger.LowerOldMark(w.id, end)
-	}
-	w.mark.Set(min(w.held, end))
-	return nil
-}
-
-// noteLoss is the last defence. The others have gone on without committed messages, which takes a
-// disk that lied in a way that nobody could see.
-func (w *witness) noteLoss(loss catalog.Loss) error {
-	w.plane.Log.Error().Uint64("recording", uint64(w.id)).Uint64("position", uint64(loss.Position)).Uint64("end", uint64(loss.End)).
-		Msg("the recording has gone on without acknowledged messages; this member's copy of them is in the set-aside folder")
-	return w.plane.ledger.NoteLoss(api.FoundLoss{Recording: w.id, Loss: loss})
-}
-
-// openingWitness is the witness of a log's first recovery.
-type openingWitness struct {
-	*witness
-	recording *catalog.Recording
-}
-
-// Torn decides what bad bytes mean where no mark says whether they were acknowledged.
-func (w openingWitness) Torn(end batch.Position, how store.Tear) error {
-	if w.plane.ledger.HasEvidence() {
+	if !fresh || r.retired {
 		return nil
 	}
-	// A power loss leaves holes too. Only the other voters' tails can show that this was one.
-	alone := len(w.recording.LastSpan().Voters) == 1
-	if how == store.Rotten || how == store.Holed && alone {
-		return w.Lost(end)
-	}
-	w.plane.Log.Info().Uint64("recording", uint64(w.id)).Uint64("end", uint64(end)).Msg("cutting a torn tail")
-	return (*Replica)(w.witness).lower(ledger.Unsure)
+	r.plane.log.Warn().Uint64("recording", uint64(r.id)).Uint64("position", uint64(r.damage[0])).
+		Msg("found damage; repairing it from a peer")
+	r.plane.repairBell.Ring()
+	return r.lowerStanding(ledger.Suspect)
 }
 
-// Losses lists the losses that this member has found and the catalog does not have yet.
-func (p *Plane) Losses() (news []api.FoundLoss) {
-	c := p.Reconciled()
-	if c == nil {
-		return nil
+// lockAndNoticeDamage stops the member if the suspicion cannot be synced. It takes r.mu.
+func (r *Replica) lockAndNoticeDamage() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if err := r.noticeDamage(); err != nil {
+		r.plane.fatal(err)
 	}
-	for _, found := range p.ledger.Losses() {
-		if r, purged := c.Recording(found.Recording); purged == nil && !r.HasLoss(found.Loss) {
-			news = append(news, found)
-		} else if err := p.ledger.DropLoss(found); err != nil {
-			p.Log.Debug().Err(err).Msg("could not drop a loss that the catalog has noted")
+}
+
+// keepTrustSaved writes lifted suspicions in groups, off the path of any acknowledgement.
+func (p *Plane) keepTrustSaved(ctx context.Context) {
+	var retryAfter time.Duration // 0 waits for the bell alone
+	for p.trustBell.Wait(ctx, retryAfter) {
+		retryAfter = 0
+		if err := p.ledger.Save(); err != nil {
+			p.log.Error().Err(err).Msg("could not record that this member is trusted again")
+			retryAfter = retrySaveAfter
 		}
 	}
-	return news
 }
 
 // keepMarks makes the mark file again when something deletes it, as logind does when its user logs
@@ -150,9 +113,9 @@ func (p *Plane) Losses() (news []api.FoundLoss) {
 func (p *Plane) keepMarks(ctx context.Context) {
 	for wait.Sleep(ctx, time.Second) {
 		restored, err := p.ledger.RestoreMarks()
-		noteFailure(&p.markFailure, err)
+		p.markTrouble.set(err)
 		if restored && err == nil {
-			p.Log.Warn().Msg("something has deleted the mark file; made it again")
+			p.log.Warn().Msg("something has deleted the mark file; made it again")
 		}
 	}
 }

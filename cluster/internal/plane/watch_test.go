@@ -8,7 +8,7 @@ import (
 
 func TestAFollowerAsksForCommitsOnlyWhileItsReadersKeepUp(t *testing.T) {
 	r, leader := followerAt(t, 1)
-	s := r.stream()
+	s := r.replica()
 	watched := func() bool { return s.frame(0).Flags&wire.Watched != 0 }
 	for range 2 {
 		if s.watch(); leader.count(wire.Held) != 1 {

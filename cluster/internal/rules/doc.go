@@ -3,6 +3,9 @@
 //
 //   - Leaders: [Candidate] stands for election, [Successor] is handed leadership, and [PlanTakeover]
 //     says where each recording goes on.
+//   - Messages: [Commit] says what is acknowledged, and [CommitAfterCatalog] what a new span leaves of that.
+//   - Trust: [TrustedAgain] lifts a suspicion, and [JudgeTear] says whether a torn tail raises one.
+//   - Full disks: [Admit] lets a leader take an append, and [GivesWay] makes it hand leadership over.
 //   - Members: [Enter] finds a seat, [JudgeJoin] and [JudgeRemoval] begin a change, [NextChange] carries
 //     it out, and [JudgeMemories] lets a restored directory vote again.
 //   - Files: [RetainFrom] says what retention deletes, and [NextAttach] how an attach goes on.

@@ -1,0 +1,82 @@
+package plane
+
+import (
+	"context"
+	"errors"
+
+	"github.com/tapedeck/tapedeck/archive/batch"
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/archive/store"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/cluster/internal/wire"
+	"github.com/tapedeck/tapedeck/replay"
+	"github.com/tapedeck/tapedeck/transport"
+)
+
+// outlet sends pieces of a replica's files on a replay stream, to a reader or to another member. It is
+// for one goroutine.
+type outlet struct {
+	replica *Replica
+	conn    *transport.Conn
+	reader  *store.Reader
+	verify  bool // check the batches here, rather than leave that to the receiver
+}
+
+func (r *Replica) newOutlet(conn *transport.Conn, from catalog.Cursor, verify bool) *outlet {
+	return &outlet{replica: r, conn: conn, reader: r.log.NewReader(from), verify: verify}
+}
+
+func (o *outlet) close() { o.reader.Close() }
+
+// position is the end of what has been read.
+func (o *outlet) position() batch.Position { return o.reader.Cursor().Position }
+
+// rewind forgets what has been read since a cursor.
+func (o *outlet) rewind(to catalog.Cursor) {
+	o.reader.Close()
+	o.reader = o.replica.log.NewReader(to)
+}
+
+// read returns the next chunk below limit, which is empty if there is none.
+func (o *outlet) read(limit batch.Position) (chunk store.Chunk, err error) {
+	if o.verify {
+		chunk, err = o.reader.Next(limit)
+	} else {
+		chunk, err = o.reader.NextUnchecked(limit)
+	}
+	if errors.Is(err, fault.Damaged) {
+		o.replica.plane.repairBell.Ring()
+	}
+	return chunk, err
+}
+
+// send sends a chunk, and says about how much more there is up to head.
+func (o *outlet) send(chunk store.Chunk, head batch.Position) error {
+	piece := replay.Piece{Span: chunk.Span, Stamped: chunk.Stamped, End: chunk.End, Behind: bytesBehind(chunk, head)}
+	return sendChunk(o.conn, wire.Piece, wire.PieceFields(piece), chunk)
+}
+
+// ReplayToMember sends another member the valid batches of a range, committed or not. It fails
+// rather than waits if this member holds less.
+func (r *Replica) ReplayToMember(ctx context.Context, conn *transport.Conn, want api.ReplayRange, verify bool) error {
+	out := r.newOutlet(conn, want.From, verify)
+	defer out.close()
+	for ctx.Err() == nil && out.position() < want.Until {
+		chunk, err := out.read(want.Until)
+		if err != nil {
+			return err
+		}
+		if isEmpty(chunk) {
+			return fault.New(fault.Unavailable, "recording %d ends here at position %d", r.id, chunk.End)
+		}
+		if err := out.send(chunk, r.log.End()); err != nil {
+			return err
+		}
+		r.plane.historySent.Add(sizeOf(chunk))
+	}
+	if ctx.Err() != nil {
+		return errRetired
+	}
+	return conn.Send(wire.End)
+}

@@ -1,0 +1,93 @@
+package plane
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/cluster/internal/rules"
+	"github.com/tapedeck/tapedeck/cluster/internal/wait"
+)
+
+const (
+	// roomNewsAge is how long a leader's knowledge of its followers' disks may be out of date.
+	roomNewsAge = 3 * heartbeatEvery
+	// A producer that finds no room is tried again every roomPollEvery, for roomPatience.
+	roomPollEvery = 20 * time.Millisecond
+	roomPatience  = 2 * roomNewsAge
+)
+
+// roomCount is a rules.Room that each append can read without a lock.
+type roomCount struct{ voters, roomy, full atomic.Int32 }
+
+func (c *roomCount) load() rules.Room {
+	return rules.Room{Voters: int(c.voters.Load()), Roomy: int(c.roomy.Load()), Full: int(c.full.Load())}
+}
+
+func (c *roomCount) store(room rules.Room) {
+	c.full.Store(int32(room.Full))
+	c.roomy.Store(int32(room.Roomy))
+	c.voters.Store(int32(room.Voters))
+}
+
+// countRoom notes how many of the following voters have room. It takes p.mu.
+func (p *Plane) countRoom() {
+	voters := p.Reconciled().Epoch.Voters
+	room := rules.Room{Voters: len(voters)}
+	p.mu.RLock()
+	for member, l := range p.links {
+		if !slices.Contains(voters, member) {
+			continue
+		}
+		if l.full.Load() {
+			room.Full++
+		} else {
+			room.Roomy++
+		}
+	}
+	p.mu.RUnlock()
+	p.room.store(room)
+}
+
+// ShouldYield reports whether this leader's disk is full while the others could go on without it.
+func (p *Plane) ShouldYield() bool {
+	p.disk.Measure()
+	return rules.GivesWay(p.disk.FullFor(), roomNewsAge, p.room.load())
+}
+
+// awaitRoom is admit with a moment's patience, so that a refusal rests on fresh news: a purge may just
+// have made room, or the followers that seem able to take over may be as full.
+func (p *Plane) awaitRoom(ctx context.Context, bytes int) error {
+	for waited := time.Duration(0); ; waited += roomPollEvery {
+		err := p.admit(bytes)
+		if err == nil || waited >= roomPatience || !p.leadsAnEpoch() {
+			return err
+		}
+		if !wait.Sleep(ctx, roomPollEvery) {
+			return err
+		}
+	}
+}
+
+// admit returns the refusal for so many bytes of new messages, or nil if this leader takes them. It takes
+// no lock, and may be called with a replica's held.
+func (p *Plane) admit(bytes int) error {
+	const advice = "purge a recording or its old segments"
+	hasRoom := p.disk.Take(bytes)
+	switch rules.Admit(hasRoom, p.room.load()) {
+	case rules.Admitted:
+		return nil
+	case rules.FollowersFull:
+		return fault.New(fault.DiskFull, "too many members have less than their reserve of disk space; "+advice)
+	case rules.LeaderGivingWay:
+		return fault.New(fault.Unavailable, "the disk of %s is full, and it is handing leadership over", p.self.Name())
+	}
+	free := humanize.IBytes(uint64(p.disk.Free()))
+	reserve := humanize.IBytes(uint64(p.disk.Reserve()))
+	return fault.New(fault.DiskFull, "%s has %s of disk space left, and keeps %s in reserve; "+advice,
+		p.self.Name(), free, reserve)
+}

@@ -1,0 +1,166 @@
+package plane
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/tapedeck/tapedeck/archive/batch"
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/cluster/internal/wait"
+	"github.com/tapedeck/tapedeck/cluster/internal/wire"
+	"github.com/tapedeck/tapedeck/transport"
+)
+
+// inTouchFor is how long after the leader's last word a follower still tells readers that it is live.
+const inTouchFor = 500 * time.Millisecond
+
+var errNoRoom = errors.New("the disk is nearly full")
+
+// upstream is a follower's end of the follow stream.
+type upstream struct {
+	plane *Plane
+	conn  *transport.Conn
+	epoch catalog.Index
+	heard wait.Stopwatch // runs from the leader's last frame
+
+	// Data frames of one span that have piled up are written and acknowledged together. Only the goroutine
+	// that receives uses these.
+	pending wire.Link // their recording and span, with the highest commit position; zero if there are none
+	batches []batch.Batch
+	bytes   int
+}
+
+// Follow takes live data from the leader of an epoch until the connection fails or ctx ends.
+func (p *Plane) Follow(ctx context.Context, conn *transport.Conn, epoch catalog.Index) error {
+	conn.SetLimit(wire.MaxData)
+	u := &upstream{plane: p, conn: conn, epoch: epoch}
+	u.heard.Start()
+	ctx, cancel := context.WithCancel(ctx)
+	var beating sync.WaitGroup
+	beating.Go(func() { u.beat(ctx) })
+	p.upstream.Store(u)
+	p.eachLocked((*Replica).attach)
+
+	var err error
+	for err == nil {
+		err = u.receive()
+	}
+
+	cancel()
+	beating.Wait()
+	p.upstream.Store(nil)
+	p.eachLocked((*Replica).loseUpstream)
+	return err
+}
+
+// inTouch reports whether new messages of a recording would reach this member.
+func (p *Plane) inTouch(v *View) bool {
+	if v.Leading {
+		return true
+	}
+	complete := v.Recording.Stopped && v.Held >= v.Recording.Stop
+	if !v.Live && !complete {
+		return false
+	}
+	u := p.upstream.Load()
+	hearsLeader := u != nil && u.heard.Elapsed() < inTouchFor
+	return hearsLeader || p.leadsAnEpoch()
+}
+
+// beat tells the leader that this member is there, and closes the connection if the leader is not.
+func (u *upstream) beat(ctx context.Context) {
+	defer u.conn.Close()
+	var receivedBefore int64
+	for ok := true; ok; ok = wait.Sleep(ctx, 2*heartbeatEvery) {
+		// On a slow link one large frame may take longer than the timeout, so any byte is a sign of life.
+		received := u.conn.Received()
+		if received == receivedBefore && u.heard.Elapsed() > linkTimeout {
+			return
+		}
+		receivedBefore = received
+
+		var heartbeat wire.Link
+		u.plane.disk.Measure()
+		if u.plane.disk.Full() {
+			heartbeat.Flags = wire.Full
+		}
+		heartbeat.Post(u.conn, wire.Heartbeat)
+	}
+}
+
+// receive waits for one frame and handles it.
+func (u *upstream) receive() error {
+	if !u.conn.Buffered() {
+		u.flush() // the next read may block, and may overwrite the pending batches
+	}
+	t, payload, err := wire.Read(u.conn)
+	if err != nil {
+		return err
+	}
+	u.heard.Start()
+	frame, data, err := wire.ParseLink(payload)
+	if err != nil {
+		return err
+	}
+	joinsPending := t == wire.Data && frame.Recording == u.pending.Recording && frame.Span == u.pending.Span
+	if !joinsPending {
+		u.flush()
+	}
+	switch t {
+	case wire.Heartbeat:
+	case wire.Data:
+		u.gather(frame, data)
+	case wire.Attached:
+		u.unlessFenced(frame, func(r *Replica) { r.goLive(frame.Position) })
+	case wire.Detached:
+		u.unlessFenced(frame, func(r *Replica) { r.fallBack(frame.Position) })
+	default:
+		return wire.Unexpected(t)
+	}
+	return nil
+}
+
+// unlessFenced calls do for a frame's replica, if the frame is of the running span and the replica has
+// asked for it on this connection. It takes the replica's lock for the call.
+func (u *upstream) unlessFenced(frame wire.Link, do func(*Replica)) {
+	r := u.plane.findReplica(frame.Recording)
+	if r == nil {
+		return
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.running && r.following.upstream == u && r.recording.LastSpan().ID == frame.Span {
+		do(r)
+	}
+}
+
+// gather checks a Data frame's batches, and adds them to the pending ones.
+func (u *upstream) gather(frame wire.Link, data []byte) {
+	frame.Position = max(frame.Position, u.pending.Position)
+	u.pending = frame
+	u.bytes += len(data)
+	for len(data) > 0 {
+		b, rest, err := batch.Next(data)
+		if err != nil {
+			u.flush()
+			u.unlessFenced(frame, func(r *Replica) { r.refuseLive(err) })
+			return
+		}
+		u.batches = append(u.batches, b)
+		data = rest
+	}
+}
+
+// flush stores the pending batches and their commit position. It takes the replica's lock.
+func (u *upstream) flush() {
+	if u.pending.Recording == 0 {
+		return
+	}
+	u.unlessFenced(u.pending, func(r *Replica) { r.takeLive(u.batches, u.bytes, u.pending.Position) })
+	clear(u.batches)
+	u.batches = u.batches[:0]
+	u.bytes = 0
+	u.pending = wire.Link{}
+}
