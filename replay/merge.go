@@ -18,33 +18,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 )
-
-const (
-	// patience is how long one source may be silent before the next is tried. It doubles while no
-	// source makes progress, so that a slow link still gets a large batch through.
-	patience    = 750 * time.Millisecond
-	maxPatience = 12 * time.Second
-	// repairTime is how long sources that report damage are given to repair it.
-	repairTime = 5 * time.Second
-	roundPause = 20 * time.Millisecond
-)
-
-// Piece is what a source sends: whole batches of one span that take the reader up to End. The first
-// and last batch may hold other messages too. A piece without data says that the source is in touch
-// with the live stream and has nothing new.
-type Piece struct {
-	Span batch.SpanID
-	// Stamped is the span that the batches name, if they were migrated from another recording.
-	Stamped batch.SpanID
-	End     batch.Position
-	// Behind is about how many bytes the source has beyond End.
-	Behind int64
-	Data   []byte
-}
 
 // Feed is an open replay on one source.
 type Feed interface {
@@ -80,10 +56,10 @@ type Merge struct {
 	cursor catalog.Cursor
 	state  State
 
-	feed    Feed
-	source  string
-	untried []Source
-	verify  bool
+	feed    Feed     // nil between sources
+	source  string   // the name of the feed's source
+	untried []Source // what is left of this round
+	verify  bool     // a source has sent damage, so all are asked to check what they send
 }
 
 // New returns a merge that opens its first source when Next is called.
@@ -103,26 +79,18 @@ func (m *Merge) Source() string { return m.source }
 // Next returns the next checked piece, or io.EOF at the end of the range. It may be one without
 // data. After a cancelled ctx or a timeout it may be called again.
 func (m *Merge) Next(ctx context.Context) (Piece, error) {
-	var cause error
-	began, wait, stalled := time.Now(), patience, false
-	for rounds := 0; ctx.Err() == nil; {
+	s := search{began: time.Now(), patience: firstPatience}
+	for ctx.Err() == nil {
 		if m.feed == nil && len(m.untried) == 0 {
-			if rounds++; rounds > 1 {
-				if m.exhausted(cause, time.Since(began)) {
-					return Piece{}, gaveUp(cause)
-				}
-				pause(ctx)
+			if err := m.beginRound(ctx, &s); err != nil {
+				return Piece{}, err
 			}
-			var err error
-			if m.untried, err = m.config.Sources(ctx); len(m.untried) == 0 {
-				if cause = telling(cause, err); final(err) {
-					return Piece{}, err
-				}
+			if len(m.untried) == 0 {
 				continue
 			}
 		}
 		tried := time.Now()
-		piece, err := m.read(ctx, wait)
+		piece, err := m.read(ctx, s.patience)
 		if err == nil {
 			m.untried = nil // the next failure starts from the best source again
 			return piece, nil
@@ -131,84 +99,75 @@ func (m *Merge) Next(ctx context.Context) (Piece, error) {
 		if errors.Is(err, io.EOF) || final(err) {
 			return Piece{}, err
 		}
-		cause = telling(cause, fmt.Errorf("%s: %w", m.source, err))
-		if stalled = stalled || rounds > 0 && time.Since(tried) >= wait; stalled && len(m.untried) == 0 {
-			wait, stalled = min(2*wait, maxPatience, max(m.config.Timeout-time.Since(began), patience)), false
+		s.noteFailure(fmt.Errorf("%s: %w", m.source, err), time.Since(tried))
+		if len(m.untried) == 0 {
+			s.endRound(m.config.Timeout)
 		}
 	}
 	return Piece{}, context.Cause(ctx)
 }
 
-func (m *Merge) exhausted(cause error, waited time.Duration) bool {
-	return waited >= m.config.Timeout || errors.Is(cause, fault.Damaged) && waited >= repairTime
+// beginRound asks for the sources afresh, of which there may be none. It fails if it is time to give up.
+func (m *Merge) beginRound(ctx context.Context, s *search) error {
+	if s.rounds > 0 {
+		if s.exhausted(m.config.Timeout) {
+			return gaveUp(s.cause)
+		}
+		pause(ctx)
+	}
+	s.rounds++
+	sources, err := m.config.Sources(ctx)
+	m.untried = sources
+	if len(sources) > 0 {
+		return nil
+	}
+	if final(err) {
+		return err
+	}
+	s.cause = telling(s.cause, err)
+	return nil
 }
 
-// gaveUp is the error once no source is worth waiting for. That one of them has been wiped or moved
-// is no mistake of the caller's, who may try again.
-func gaveUp(cause error) error {
-	if errors.Is(cause, fault.WrongTarget) {
-		return fault.New(fault.Unavailable, "%v", cause)
+// open starts a feed on the first untried source.
+func (m *Merge) open(ctx context.Context, patience time.Duration) error {
+	source := m.untried[0]
+	m.untried = m.untried[1:]
+	m.source = source.Name
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	feed, err := source.Open(ctx, m.cursor, m.verify)
+	if errors.Is(err, io.EOF) { // only a feed can say that the range is complete
+		return fault.From(err, fault.Unavailable)
 	}
-	return fault.From(cause, fault.Unavailable)
+	if err != nil {
+		return err
+	}
+	m.feed = feed
+	return nil
 }
 
-// telling keeps the error that says most. Damage outranks a member that is merely down.
-func telling(earlier, latest error) error {
-	switch {
-	case earlier == nil && latest == nil:
-		return errors.New("no member has the recording")
-	case latest == nil || errors.Is(earlier, fault.Damaged):
-		return earlier
-	}
-	return latest
-}
-
-// final reports whether every other source would give the same answer.
-func final(err error) bool {
-	refusal, ok := errors.AsType[*fault.Error](err)
-	if !ok {
-		return false
-	}
-	switch refusal.Code {
-	case fault.Unavailable, fault.OutcomeUnknown, fault.Blocked, fault.Damaged, fault.WrongTarget, fault.Limit:
-		return false
-	}
-	return true
-}
-
-func pause(ctx context.Context) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(roundPause):
-	}
-}
-
-func (m *Merge) read(ctx context.Context, wait time.Duration) (Piece, error) {
+// read gets one piece from the present source, or else from the first untried one, and moves the cursor.
+func (m *Merge) read(ctx context.Context, patience time.Duration) (Piece, error) {
 	if m.feed == nil {
-		source := m.untried[0]
-		m.untried, m.source = m.untried[1:], source.Name
-		opening, cancel := context.WithTimeout(ctx, wait)
-		feed, err := source.Open(opening, m.cursor, m.verify)
-		cancel()
-		if errors.Is(err, io.EOF) { // only a feed can say that the range is complete
-			return Piece{}, fault.From(err, fault.Unavailable)
-		} else if err != nil {
+		if err := m.open(ctx, patience); err != nil {
 			return Piece{}, err
 		}
-		m.feed = feed
 	}
 	if ctx.Done() != nil {
-		defer context.AfterFunc(ctx, m.feed.Close)()
+		disarm := context.AfterFunc(ctx, m.feed.Close)
+		defer disarm()
 	}
-	piece, err := m.feed.Next(time.Now().Add(wait))
+	piece, err := m.feed.Next(time.Now().Add(patience))
 	if err != nil {
 		return Piece{}, err
 	}
 	if len(piece.Data) == 0 {
-		piece.Span, piece.End = m.cursor.Span, m.cursor.Position
+		piece.Span = m.cursor.Span
+		piece.End = m.cursor.Position
 	} else if err := check(piece, m.cursor.Position); err != nil {
 		if !m.verify {
-			m.verify, m.untried = true, slices.Insert(m.untried, 0, m.again(m.source))
+			m.verify = true
+			m.untried = slices.Insert(m.untried, 0, m.again(m.source))
 		}
 		return Piece{}, err
 	}
@@ -229,33 +188,11 @@ func (m *Merge) again(name string) Source {
 	}}
 }
 
-// check insists that a piece is intact and runs without a gap from a position to its end. A source
-// that sends a range of a file has not looked at it, and it may even have been cut meanwhile.
-func check(piece Piece, from batch.Position) error {
-	next, first := from, true
-	for data := piece.Data; len(data) > 0; first = false {
-		b, rest, err := batch.Next(data)
-		if errors.Is(err, batch.ErrNewer) {
-			return fault.New(fault.NewerFormat, "position %d: %v; upgrade this program", next, err)
-		} else if err != nil {
-			return fault.New(fault.Unavailable, "position %d: %v", next, err)
-		}
-		h := b.Header()
-		if h.Span != cmp.Or(piece.Stamped, piece.Span) || h.First > next || h.First < next && !first || h.End() <= next || next >= piece.End {
-			return fault.New(fault.Unavailable, "position %d: the source sent position %d of span %d", next, h.First, h.Span)
-		}
-		next, data = h.End(), rest
-	}
-	if next < piece.End {
-		return fault.New(fault.Unavailable, "position %d: the source left out the messages up to %d", next, piece.End)
-	}
-	return nil
-}
-
 // Close drops the present source. Next would open another.
 func (m *Merge) Close() {
 	if m.feed != nil {
 		m.feed.Close()
 	}
-	m.feed, m.state = nil, Replaying
+	m.feed = nil
+	m.state = Replaying
 }

@@ -125,7 +125,8 @@ func TestStates(t *testing.T) {
 		}
 		m := merge(0, s.source("a", nil, steps...))
 		for _, want := range strings.Fields("replay replay catch-up catch-up live live live replay live") {
-			if _, err := m.Next(t.Context()); err != nil || m.State().String() != want || m.Cursor() != (catalog.Cursor{}) {
+			_, err := m.Next(t.Context())
+			if err != nil || m.State().String() != want || m.Cursor() != (catalog.Cursor{}) {
 				t.Errorf("%s at %+v (%v), want %s", m.State(), m.Cursor(), err, want)
 			}
 		}
@@ -160,7 +161,8 @@ func TestBadSourceIsLeftForTheNext(t *testing.T) {
 			m := New(Config{Feed: feed, Name: "a", Sources: rest})
 			err := drain(t.Context(), m)
 			want := map[bool]string{false: "[a0 b2 c2]", true: "[a0 b2 verified c2 verified]"}[c.verify]
-			if !errors.Is(err, io.EOF) || m.Cursor() != (catalog.Cursor{Position: 6, Span: 1}) || m.Source() != "c" || fmt.Sprint(s.opened) != want {
+			if !errors.Is(err, io.EOF) || m.Cursor() != (catalog.Cursor{Position: 6, Span: 1}) ||
+				m.Source() != "c" || fmt.Sprint(s.opened) != want {
 				t.Errorf("%s: %v at %+v after %v", what, err, m.Cursor(), s.opened)
 			}
 		})
@@ -181,9 +183,12 @@ func TestRangeMayBeginAndEndInsideABatch(t *testing.T) {
 func TestFinalErrorsAskNobodyElse(t *testing.T) {
 	newer := batches(0).with(func(s *step) {
 		s.piece.Data[6]++
-		binary.LittleEndian.PutUint32(s.piece.Data, crc32.Checksum(s.piece.Data[4:batch.HeaderSize], crc32.MakeTable(crc32.Castagnoli)))
+		sum := crc32.Checksum(s.piece.Data[4:batch.HeaderSize], crc32.MakeTable(crc32.Castagnoli))
+		binary.LittleEndian.PutUint32(s.piece.Data, sum)
 	})
-	for _, code := range []fault.Code{fault.Purged, fault.Truncated, fault.Lost, fault.NotFound, fault.Forbidden, fault.NewerFormat} {
+	for _, code := range []fault.Code{
+		fault.Purged, fault.Truncated, fault.Lost, fault.NotFound, fault.Forbidden, fault.NewerFormat,
+	} {
 		scripted(t, func(t *testing.T, s *stage) {
 			refusal, other := fault.New(code, "no"), s.source("other", nil, end)
 			answer := step{err: refusal}
@@ -193,7 +198,9 @@ func TestFinalErrorsAskNobodyElse(t *testing.T) {
 			for _, m := range []*Merge{
 				merge(time.Minute, s.source("a", refusal), other),
 				merge(time.Minute, s.source("a", nil, answer), other),
-				New(Config{Timeout: time.Minute, Sources: func(context.Context) ([]Source, error) { return nil, refusal }}),
+				New(Config{Timeout: time.Minute, Sources: func(context.Context) ([]Source, error) {
+					return nil, refusal
+				}}),
 			} {
 				if err := drain(t.Context(), m); !errors.Is(err, code) {
 					t.Errorf("got %v, want %s", err, code)
@@ -223,7 +230,7 @@ func TestGivingUp(t *testing.T) {
 		} {
 			began := time.Now()
 			err := drain(t.Context(), c.m)
-			if took := time.Since(began); err.Error() != want || took < c.after || took > c.after+patience {
+			if took := time.Since(began); err.Error() != want || took < c.after || took > c.after+firstPatience {
 				t.Errorf("got %v after %v, want %s after %v", err, took, want, c.after)
 			}
 		}
@@ -232,7 +239,8 @@ func TestGivingUp(t *testing.T) {
 
 func TestCancelledMergeCanGoOn(t *testing.T) {
 	scripted(t, func(t *testing.T, s *stage) {
-		m := merge(time.Hour, s.source("a", nil, batches(0).with(func(s *step) { s.delay = 100 * time.Millisecond }), end))
+		slow := batches(0).with(func(s *step) { s.delay = 100 * time.Millisecond })
+		m := merge(time.Hour, s.source("a", nil, slow, end))
 		ctx, cancel := context.WithCancel(t.Context())
 		time.AfterFunc(time.Millisecond, cancel)
 		began := time.Now()
@@ -257,7 +265,8 @@ func TestSlowSourceGetsThroughBesideADeadOne(t *testing.T) {
 
 func TestHangUpWhileOpeningIsNotTheEnd(t *testing.T) {
 	scripted(t, func(t *testing.T, s *stage) {
-		if err := drain(t.Context(), merge(0, s.source("a", fmt.Errorf("dial: %w", io.EOF)))); !errors.Is(err, fault.Unavailable) || errors.Is(err, io.EOF) {
+		err := drain(t.Context(), merge(0, s.source("a", fmt.Errorf("dial: %w", io.EOF))))
+		if !errors.Is(err, fault.Unavailable) || errors.Is(err, io.EOF) {
 			t.Errorf("got %v", err)
 		}
 	})

@@ -16,6 +16,7 @@ const (
 	behindBytes = 16 << 20
 )
 
+// after returns the state after a piece whose source has so many more bytes.
 func (s State) after(behind int64) State {
 	switch {
 	case behind == 0:

@@ -1,5 +1,7 @@
 // Package transport carries everything over a member's one port: JSON requests, and connections
 // that are upgraded from HTTP to binary frames. Both check that they reached whom they meant to.
+//
+// This package carries no promise: any release may change it.
 package transport
 
 import (
@@ -18,8 +20,9 @@ type Conn struct {
 	in     reader
 	out    writer
 
-	hold    func(bytes int64) error // nil without a budget
-	holding bool                    // the last frame is counted in it
+	// Only the reading goroutine uses these.
+	reserve  func(bytes int64) error // nil without a budget
+	reserved bool                    // the last frame is counted in the budget
 }
 
 // newConn takes over stream. Early is what the handshake read beyond its own end.
@@ -41,7 +44,7 @@ func (c *Conn) SetLimit(payloadBytes int) { c.in.limit.Store(int64(payloadBytes)
 // place, and stays valid until a Read that is made while Buffered is false. A deadline error leaves
 // the stream intact, so Read may be called again.
 func (c *Conn) Read() (FrameType, []byte, error) {
-	if c.hold != nil && !c.in.buffered() {
+	if c.reserve != nil && !c.in.buffered() {
 		return c.readWithinBudget()
 	}
 	return c.in.next()
@@ -70,13 +73,19 @@ func (c *Conn) Close() error {
 func (c *Conn) Finish() {
 	limit := time.AfterFunc(finishTimeout, func() { _ = c.Close() })
 	defer limit.Stop()
-	if c.out.flushAndSeal() == nil {
-		if half, ok := c.stream.(interface{ CloseWrite() error }); ok && half.CloseWrite() == nil {
-			_ = c.stream.SetReadDeadline(time.Time{})
-			_, _ = io.Copy(io.Discard, c.stream)
-		}
+	defer c.Close()
+	if err := c.out.flushAndSeal(); err != nil {
+		return
 	}
-	_ = c.Close()
+	half, canHalfClose := c.stream.(interface{ CloseWrite() error })
+	if !canHalfClose {
+		return
+	}
+	if err := half.CloseWrite(); err != nil {
+		return
+	}
+	_ = c.stream.SetReadDeadline(time.Time{})
+	_, _ = io.Copy(io.Discard, c.stream)
 }
 
 // Raw returns the byte stream, bytes already buffered included, for a protocol with its own

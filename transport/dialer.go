@@ -2,11 +2,9 @@ package transport
 
 import (
 	"bufio"
-	"bytes"
 	"context"
 	"crypto/tls"
 	"encoding/hex"
-	"encoding/json"
 	"fmt"
 	"io"
 	"maps"
@@ -28,7 +26,6 @@ const (
 	dialerHeader = "Sec-Tapedeck"
 
 	maxHandshake = 128 << 10
-	maxAnswer    = 256 << 20
 	dialTimeout  = 10 * time.Second
 )
 
@@ -57,7 +54,8 @@ func (d *Dialer) Open(ctx context.Context, to Target, path string) (*Conn, error
 	if err != nil {
 		return nil, err
 	}
-	if request, err = d.addressed(to, request); err != nil {
+	request, err = d.addressed(to, request)
+	if err != nil {
 		return nil, err
 	}
 	request.Header.Set("Connection", "Upgrade")
@@ -69,7 +67,8 @@ func (d *Dialer) Open(ctx context.Context, to Target, path string) (*Conn, error
 	}
 	disarm := context.AfterFunc(ctx, func() { _ = socket.Close() })
 	conn, err := d.handshake(socket, to, request)
-	if !disarm() {
+	inTime := disarm()
+	if !inTime {
 		err = fmt.Errorf("%s did not answer: %w", to.Address, ctx.Err())
 	}
 	if err != nil {
@@ -91,11 +90,13 @@ func (d *Dialer) handshake(stream net.Conn, to Target, request *http.Request) (*
 		return nil, exchangeError(to, err)
 	}
 	buffered := bufio.NewReader(io.LimitReader(stream, maxHandshake))
-	response, err := http.ReadResponse(buffered, request) //nolint:bodyclose // closing would drain it; the socket is closed instead
+	//nolint:bodyclose // closing would drain it; the socket is closed instead
+	response, err := http.ReadResponse(buffered, request)
 	if err != nil {
 		return nil, exchangeError(to, err)
 	}
-	if response.StatusCode != http.StatusSwitchingProtocols || !strings.EqualFold(response.Header.Get("Upgrade"), protocol) {
+	switched := response.StatusCode == http.StatusSwitchingProtocols
+	if !switched || !strings.EqualFold(response.Header.Get("Upgrade"), protocol) {
 		return nil, refusal(to, response)
 	}
 	early, _ := buffered.Peek(buffered.Buffered())
@@ -119,57 +120,23 @@ func (d *Dialer) Do(to Target, r *http.Request) (*http.Response, error) {
 // CloseIdle closes the connections that Do and Call keep for reuse.
 func (d *Dialer) CloseIdle() { d.transport().CloseIdleConnections() }
 
-// Call sends in as JSON, unless the method is GET, and decodes the answer. A member's refusal is a
-// *fault.Error, and so is an answer from something that is no member. A network error is not.
-func Call[Out, In any](ctx context.Context, d *Dialer, to Target, method, path string, in In) (out Out, err error) {
-	var body []byte
-	if method != http.MethodGet {
-		if body, err = json.Marshal(in); err != nil {
-			return out, fault.New(fault.Invalid, "encode the request for %s: %v", path, err)
-		}
-	}
-	request, err := http.NewRequestWithContext(ctx, method, path, bytes.NewReader(body))
-	if err != nil {
-		return out, fault.New(fault.Invalid, "make a request: %v", err)
-	}
-	if body != nil {
-		request.Header.Set("Content-Type", "application/json")
-	}
-	response, err := d.Do(to, request)
-	if err != nil {
-		return out, err
-	}
-	defer func() { _ = response.Body.Close() }()
-	if response.StatusCode/100 != 2 || !marked(response.Header) {
-		return out, refusal(to, response)
-	}
-	answer, err := io.ReadAll(io.LimitReader(response.Body, maxAnswer+1))
-	switch {
-	case err != nil:
-	case len(answer) > maxAnswer:
-		err = fmt.Errorf("it is over %d MiB", maxAnswer>>20)
-	case len(answer) > 0:
-		err = json.Unmarshal(answer, &out)
-	}
-	if err != nil {
-		return out, fmt.Errorf("read the answer of %s to %s: %w", to.Address, path, err)
-	}
-	return out, nil
-}
-
 // addressed returns a copy of r that is aimed at the target.
 func (d *Dialer) addressed(to Target, r *http.Request) (*http.Request, error) {
 	r = r.Clone(r.Context())
 	r.RequestURI = ""
-	r.URL.Scheme, r.URL.Host, r.Host = "http", to.Address, to.Address
+	r.URL.Scheme = "http"
+	r.URL.Host = to.Address
+	r.Host = to.Address
 	path, unix := strings.CutPrefix(to.Address, unixPrefix)
-	switch host := r.URL.Hostname(); {
+	switch {
 	case unix:
-		r.URL.Host, r.Host = hex.EncodeToString([]byte(path))+unixDomain, "localhost"
+		r.URL.Host = hex.EncodeToString([]byte(path)) + unixDomain
+		r.Host = "localhost"
 	case d.TLS != nil:
 		r.URL.Scheme = "https"
-	case d.Token != "" && !strings.EqualFold(host, "localhost") && !net.ParseIP(host).IsLoopback():
-		return nil, fault.New(fault.Unauthorized, "a token is not sent to %s without TLS; name the cluster's CA (--tls-ca)", to.Address)
+	case d.Token != "" && !isLoopback(r.URL.Hostname()):
+		return nil, fault.New(fault.Unauthorized,
+			"a token is not sent to %s without TLS; name the cluster's CA (--tls-ca)", to.Address)
 	}
 	if r.Header == nil {
 		r.Header = http.Header{}
@@ -187,6 +154,10 @@ func (d *Dialer) addressed(to Target, r *http.Request) (*http.Request, error) {
 		r.Header.Set("Authorization", "Bearer "+d.Token)
 	}
 	return r, nil
+}
+
+func isLoopback(host string) bool {
+	return strings.EqualFold(host, "localhost") || net.ParseIP(host).IsLoopback()
 }
 
 type headerKey struct{}

@@ -79,7 +79,8 @@ func refusal(to Target, response *http.Response) error {
 	if !marked(response.Header) {
 		hint := "check the address"
 		if response.StatusCode == http.StatusBadRequest {
-			if text, _ := io.ReadAll(io.LimitReader(response.Body, int64(len(plainToTLS)))); string(text) == plainToTLS {
+			text, _ := io.ReadAll(io.LimitReader(response.Body, int64(len(plainToTLS))))
+			if string(text) == plainToTLS {
 				return fault.New(fault.WrongTarget, "%s needs TLS: name the cluster's CA (--tls-ca)", to.Address)
 			}
 			hint += ", and whether it needs TLS"
@@ -110,14 +111,16 @@ func refusal(to Target, response *http.Response) error {
 // exchangeError tells a peer that speaks another protocol from a network that failed.
 func exchangeError(to Target, err error) error {
 	if _, ok := errors.AsType[tls.RecordHeaderError](err); ok {
-		return fault.New(fault.WrongTarget, "%s does not speak TLS: check the address and the TLS settings", to.Address)
+		return fault.New(fault.WrongTarget,
+			"%s does not speak TLS: check the address and the TLS settings", to.Address)
 	}
 	if untrusted, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		return fmt.Errorf("%s is not trusted: %w; %s", to.Address, err, adviceOn(untrusted.Err))
 	}
 	// net/http has no type for this error.
 	if text := err.Error(); strings.Contains(text, "malformed HTTP") || strings.Contains(text, "malformed MIME") {
-		return fault.New(fault.WrongTarget, "%s does not speak HTTP, so it is not a Tapedeck member: check the address", to.Address)
+		return fault.New(fault.WrongTarget,
+			"%s does not speak HTTP, so it is not a Tapedeck member: check the address", to.Address)
 	}
 	return fmt.Errorf("reach %s: %w", to.Address, err)
 }

@@ -62,7 +62,8 @@ func TestCall(t *testing.T) {
 		call := func(method, path, text string) (note, error) {
 			return Call[note](t.Context(), dialer, to, method, path, note{text})
 		}
-		for method, want := range map[string]string{http.MethodPost: "hi Bearer secret", http.MethodGet: "Bearer secret"} {
+		answers := map[string]string{http.MethodPost: "hi Bearer secret", http.MethodGet: "Bearer secret"}
+		for method, want := range answers {
 			if got, err := call(method, "/echo?x=1", "hi "); got.Text != want {
 				t.Errorf("%s: got %q, %v", method, got.Text, err)
 			}
@@ -89,7 +90,10 @@ func TestHandleChecksTheBody(t *testing.T) {
 	}{
 		{strings.NewReader(""), 200, `{"text":""}`},
 		{strings.NewReader(byteOrderMark + "{\"text\":\"a\"}\r\n"), 200, `{"text":"a"}`},
-		{strings.NewReader(`{"text":"purged"}`), 410, `{"error":{"code":"purged","message":"replay: gone","position":7}}`},
+		{
+			strings.NewReader(`{"text":"purged"}`), 410,
+			`{"error":{"code":"purged","message":"replay: gone","position":7}}`,
+		},
 		{strings.NewReader(`{"txet":"a"}`), 400, "txet"},
 		{strings.NewReader(`{"text":"a"}}`), 400, `"invalid"`},
 		{strings.NewReader(`{"text":`), 400, `"invalid"`},
@@ -129,14 +133,17 @@ func TestDoForwardsAReceivedRequest(t *testing.T) {
 func TestGuard(t *testing.T) {
 	dialer, to := serve(t, "tcp", guarded(echo))
 	wantRefused(t, dialer, Target{to.Address, Identity{Cluster: "c2"}}, fault.WrongTarget, "c1", "c2")
-	wantRefused(t, dialer, Target{to.Address, Identity{"c1", "n1.bb"}}, fault.WrongTarget, string(member.Member), "n1.bb")
+	wantRefused(t, dialer, Target{to.Address, Identity{"c1", "n1.bb"}}, fault.WrongTarget,
+		string(member.Member), "n1.bb")
 
 	dialer, to = serve(t, "tcp", Guard(func() Identity { return Identity{Member: member.Member} }, echo))
 	wantRefused(t, dialer, Target{to.Address, member}, fault.Unavailable)
 }
 
 func TestStrangers(t *testing.T) {
-	dialer, to := serve(t, "tcp", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "{}") }))
+	dialer, to := serve(t, "tcp", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = io.WriteString(w, "{}")
+	}))
 	wantRefused(t, dialer, to, fault.WrongTarget, to.Address)
 	wantRefused(t, &Dialer{TLS: &tls.Config{}}, to, fault.WrongTarget, "TLS")
 
@@ -206,7 +213,8 @@ func TestOnlyAPeerMaySendUnknownFields(t *testing.T) {
 	peer := HandlePeer(64, func(_ *http.Request, in note) (note, error) { return in, nil })
 	for want, handler := range map[int]http.Handler{http.StatusOK: peer, http.StatusBadRequest: echo} {
 		routes := httptest.NewServer(handler)
-		response, err := routes.Client().Post(routes.URL, "application/json", strings.NewReader(`{"text":"hi","later":1}`))
+		response, err := routes.Client().Post(routes.URL, "application/json",
+			strings.NewReader(`{"text":"hi","later":1}`))
 		if err != nil {
 			t.Fatal(err)
 		}

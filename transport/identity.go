@@ -44,7 +44,10 @@ func Guard(self func() Identity, next http.Handler) http.Handler {
 
 // MeantFor returns whom a request's headers name.
 func MeantFor(h http.Header) Identity {
-	return Identity{catalog.ClusterID(escapedHeader(h, clusterHeader)), catalog.MemberID(escapedHeader(h, memberHeader))}
+	return Identity{
+		Cluster: catalog.ClusterID(escapedHeader(h, clusterHeader)),
+		Member:  catalog.MemberID(escapedHeader(h, memberHeader)),
+	}
 }
 
 // From returns the address that a calling member gives as its own, if it gives one.

@@ -53,7 +53,8 @@ func (q *queue) take() *chunk {
 func recycle(first, stop *chunk) {
 	for first != stop {
 		next := first.next
-		first.next, first.used = nil, 0
+		first.next = nil
+		first.used = 0
 		chunks.Put(first)
 		first = next
 	}

@@ -20,7 +20,8 @@ const (
 // reader splits a stream into frames in place.
 //
 // It reads ahead into the first half of its buffer only. The second half is for finishing a frame
-// that began in the first, so large partial frames seldom have to be moved.
+// that began in the first, so large partial frames seldom have to be moved. It is for one goroutine,
+// except for limit and received.
 type reader struct {
 	source     io.Reader
 	limit      atomic.Int64
@@ -42,9 +43,16 @@ func (r *reader) init(source io.Reader, early []byte) {
 	r.end = copy(r.buffer, early)
 }
 
+// unread is how many bytes have arrived and were not yet returned.
+func (r *reader) unread() int { return r.end - r.start }
+
+// header returns the next frame's header, all of which must have arrived.
+func (r *reader) header() *header { return (*header)(r.buffer[r.start:]) }
+
+// buffered reports whether a whole frame has arrived.
 func (r *reader) buffered() bool {
-	have := r.end - r.start
-	return have >= headerSize && (*header)(r.buffer[r.start:]).length() <= int64(have-headerSize)
+	have := r.unread()
+	return have >= headerSize && r.header().length() <= int64(have-headerSize)
 }
 
 // take removes and returns the bytes that have arrived.
@@ -57,8 +65,8 @@ func (r *reader) take() []byte {
 func (r *reader) next() (FrameType, []byte, error) {
 	for {
 		need := headerSize
-		if r.end-r.start >= headerSize {
-			h := (*header)(r.buffer[r.start:])
+		if r.unread() >= headerSize {
+			h := r.header()
 			if err := h.check(r.limit.Load()); err != nil {
 				return 0, nil, err
 			}
@@ -95,31 +103,42 @@ func (r *reader) fill(need int) error {
 
 // makeRoom grows the buffer only in step with bytes that have really arrived.
 func (r *reader) makeRoom(need int) {
-	have, size := r.end-r.start, len(r.buffer)
+	have := r.unread()
+	size := len(r.buffer)
+	pastOversized := size > fullBuffer && need <= fullBuffer
+	worthMoving := have <= cheapMove || r.start+need > size
 	switch {
-	case size > fullBuffer && need <= fullBuffer:
+	case pastOversized:
 		large := r.buffer
 		r.oversized = weak.Make(&large)
 		r.moveTo(r.regular) // at most a header was read past the oversized frame
 	case size < fullBuffer && r.saturated:
 		r.swapTo(max(min(2*size, fullBuffer), r.rested))
 	case have == size:
-		if size <= fullBuffer {
-			r.regular = r.buffer
-		}
-		if spare := r.oversized.Value(); spare != nil && len(*spare) >= need {
-			r.moveTo(*spare)
-		} else {
-			r.moveTo(make([]byte, min(4*size, need+headerSize)))
-		}
-	case r.start > 0 && (have <= cheapMove || r.start+need > size):
+		r.growForOversized(need)
+	case r.start > 0 && worthMoving:
 		r.moveTo(r.buffer)
 	}
 }
 
+// growForOversized replaces a buffer that a part of one frame of need bytes has filled.
+func (r *reader) growForOversized(need int) {
+	size := len(r.buffer)
+	if size <= fullBuffer {
+		r.regular = r.buffer
+	}
+	if spare := r.oversized.Value(); spare != nil && len(*spare) >= need {
+		r.moveTo(*spare)
+		return
+	}
+	r.moveTo(make([]byte, min(4*size, need+headerSize)))
+}
+
+// moveTo puts the unread bytes at the front of a buffer, which may be the present one.
 func (r *reader) moveTo(buffer []byte) {
 	r.end = copy(buffer, r.buffer[r.start:r.end])
-	r.buffer, r.start = buffer, 0
+	r.buffer = buffer
+	r.start = 0
 }
 
 // spareBuffers holds buffers by the bit length of their size, which is a power of two up to fullBuffer.
@@ -128,7 +147,8 @@ var spareBuffers [21]sync.Pool
 // swapTo is moveTo for a buffer that other connections may have had, and may have later.
 func (r *reader) swapTo(size int) {
 	old := r.buffer
-	if spare, found := spareBuffers[bits.Len(uint(size))].Get().(*[]byte); found {
+	spare, found := spareBuffers[bits.Len(uint(size))].Get().(*[]byte)
+	if found {
 		r.moveTo(*spare)
 	} else {
 		r.moveTo(make([]byte, size))
@@ -139,7 +159,10 @@ func (r *reader) swapTo(size int) {
 // rest gives up a large buffer if the next read is likely to wait, so that a member's memory grows
 // with the connections that are sending, not with all that ever have.
 func (r *reader) rest() {
-	if size := len(r.buffer); r.start == r.end && !r.saturated && size > firstBuffer && size <= fullBuffer {
+	size := len(r.buffer)
+	likelyToWait := r.unread() == 0 && !r.saturated
+	grown := firstBuffer < size && size <= fullBuffer
+	if likelyToWait && grown {
 		r.rested = size
 		r.swapTo(firstBuffer)
 	}

@@ -25,22 +25,25 @@ func (c *Conn) SendFile(t FrameType, head []byte, f *os.File, offset, length int
 		return err
 	}
 	return c.out.inTurn(func() error {
-		c.out.staged = append(append(c.out.staged[:0], h[:]...), head...)
+		c.out.staged = append(c.out.staged[:0], h[:]...)
+		c.out.staged = append(c.out.staged, head...)
 		sent, err := c.out.writeFile(c.out.staged, f, offset, length)
 		if err == nil && sent < length {
 			err = io.ErrUnexpectedEOF
 		}
-		if err != nil {
-			err = fmt.Errorf("send %d bytes at offset %d of %s: %w", length, offset, f.Name(), err)
-			if !errors.Is(err, syscall.EPIPE) && !errors.Is(err, syscall.ECONNRESET) {
-				c.out.abort(err) // or the peer would wait for the rest of the frame
-			}
+		if err == nil {
+			return nil
+		}
+		err = fmt.Errorf("send %d bytes at offset %d of %s: %w", length, offset, f.Name(), err)
+		peerHungUp := errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ECONNRESET)
+		if !peerHungUp {
+			c.out.abort(err) // or the peer would wait for the rest of the frame
 		}
 		return err
 	})
 }
 
-// writeFile sends front and then a range of f, and returns how much of the range there was.
+// writeFile sends front and then a range of f, and returns how much of the range there was. It needs the turn.
 func (w *writer) writeFile(front []byte, f *os.File, offset, length int64) (sent int64, err error) {
 	if w.raw == nil || runtime.GOOS != "linux" || length == 0 {
 		if _, err := w.stream.Write(front); err != nil {

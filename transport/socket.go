@@ -27,7 +27,10 @@ func quietly(stream io.ReadWriter) io.ReadWriter {
 	if socket == nil {
 		return stream
 	}
-	return &quietSocket{newSocketCall("read", syscall.SYS_READ, socket.Read), newSocketCall("write", syscall.SYS_WRITE, socket.Write)}
+	return &quietSocket{
+		read:  newSocketCall("read", syscall.SYS_READ, socket.Read),
+		write: newSocketCall("write", syscall.SYS_WRITE, socket.Write),
+	}
 }
 
 type quietSocket struct{ read, write *socketCall }
@@ -67,13 +70,18 @@ func newSocketCall(name string, trap uintptr, whenReady func(func(uintptr) bool)
 	return c
 }
 
+// try makes the system call, and reports false if the socket was not ready.
 func (c *socketCall) try(fd uintptr) (done bool) {
-	for c.errno = syscall.EINTR; c.errno == syscall.EINTR; {
-		c.count, _, c.errno = syscall.RawSyscall(c.trap, fd, uintptr(unsafe.Pointer(unsafe.SliceData(c.buffer))), uintptr(len(c.buffer)))
+	data := unsafe.Pointer(unsafe.SliceData(c.buffer))
+	for {
+		c.count, _, c.errno = syscall.RawSyscall(c.trap, fd, uintptr(data), uintptr(len(c.buffer)))
+		if c.errno != syscall.EINTR {
+			return c.errno != syscall.EAGAIN
+		}
 	}
-	return c.errno != syscall.EAGAIN
 }
 
+// on reads into buffer or writes from it, once the socket is ready.
 func (c *socketCall) on(buffer []byte) (int, error) {
 	c.buffer = buffer
 	err := c.whenReady(c.attempt)

@@ -45,8 +45,9 @@ func (c *Conn) Send(t FrameType, parts ...[]byte) error {
 	return c.out.inTurn(func() error { return c.out.writeFrame(h, parts) })
 }
 
-// writer lets one goroutine at a time make blocking writes: a sender, or the drainer, which runs
-// only while the queue is not empty. No blocking write is made under mu.
+// writer gives one goroutine at a time the turn to make blocking writes: a sender, or the drainer, which
+// runs only while the queue is not empty. No blocking write is made under mu, and no other lock of this
+// module is taken under it.
 //
 // A failed write leaves the socket open, since the peer's last frame may say why it hung up.
 type writer struct {
@@ -56,14 +57,14 @@ type writer struct {
 	backlog atomic.Int64
 	drainer func() // w.drain, bound once so that starting it allocates nothing
 
-	mu   sync.Mutex
-	idle sync.Cond // busy became false
-	busy bool      // a goroutine has the turn
+	mu   sync.Mutex // guards the fields down to err
+	idle sync.Cond  // busy became false
+	busy bool       // a goroutine has the turn
 	// Senders line up by ticket. They do not wait on a mutex, which would stop the clock of
 	// testing/synctest while the one in front waits for the peer.
-	issued, served uint64
+	issued, served uint64 // served <= issued
 	queue          queue
-	err            error
+	err            error // the first failure; the queue stays empty after it
 
 	// Owned by whoever has the turn.
 	staged    []byte
@@ -72,11 +73,14 @@ type writer struct {
 }
 
 func (w *writer) init(stream net.Conn, socket io.Closer) {
-	w.stream, w.socket, w.drainer = stream, socket, w.drain
+	w.stream = stream
+	w.socket = socket
+	w.drainer = w.drain
 	w.idle.L = &w.mu
 	w.raw = bareSocket(stream)
 }
 
+// post writes what it can of a frame without blocking, and queues the rest. It takes mu.
 func (w *writer) post(h *header, parts [][]byte) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -107,7 +111,7 @@ func (w *writer) post(h *header, parts [][]byte) error {
 // senderWaits reports whether a sender wants the turn, and so will write the queue first. It needs mu.
 func (w *writer) senderWaits() bool { return w.served < w.issued }
 
-// startDrainer needs mu.
+// startDrainer has the queue written, unless somebody is about to write it anyway. It needs mu.
 func (w *writer) startDrainer() {
 	if !w.busy && !w.senderWaits() && !w.queue.empty() {
 		w.busy = true
@@ -115,6 +119,8 @@ func (w *writer) startDrainer() {
 	}
 }
 
+// drain writes the queue until it is empty or a sender waits. It is started with the turn, and takes mu
+// between writes.
 func (w *writer) drain() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -129,9 +135,9 @@ func (w *writer) drain() {
 	w.idle.Broadcast()
 }
 
-// inTurn writes what was posted so far, then calls write with the stream to itself.
+// inTurn writes what was posted so far, then calls write with the stream to itself. It takes mu, but
+// not over the writes or while it waits for the turn.
 func (w *writer) inTurn(write func() error) error {
-
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	ticket := w.issued
@@ -161,7 +167,7 @@ func (w *writer) inTurn(write func() error) error {
 	return err
 }
 
-// flushAndSeal writes the queue and refuses all later frames.
+// flushAndSeal writes the queue and refuses all later frames. It takes mu.
 func (w *writer) flushAndSeal() error {
 	return w.inTurn(func() error {
 		w.mu.Lock()
@@ -181,6 +187,7 @@ func (w *writer) fail(err error) {
 	w.discard(w.queue.take())
 }
 
+// discard drops chunks that were taken from the queue. It may be called with or without mu.
 func (w *writer) discard(first *chunk) {
 	for c := first; c != nil; c = c.next {
 		w.backlog.Add(-int64(c.used))
@@ -188,6 +195,7 @@ func (w *writer) discard(first *chunk) {
 	recycle(first, nil)
 }
 
+// abort fails the connection and closes its socket, which ends any blocked write. It takes mu.
 func (w *writer) abort(err error) {
 	w.mu.Lock()
 	w.fail(err)
@@ -195,6 +203,7 @@ func (w *writer) abort(err error) {
 	_ = w.socket.Close()
 }
 
+// waitIdle returns once nobody has the turn. It takes mu, but not while it waits.
 func (w *writer) waitIdle() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -203,9 +212,11 @@ func (w *writer) waitIdle() {
 	}
 }
 
+// writeChunks writes and recycles chunks that were taken from the queue. It needs the turn, and not mu.
 func (w *writer) writeChunks(first *chunk) error {
 	for first != nil {
-		stop, size := first, 0
+		stop := first
+		size := 0
 		for ; stop != nil && len(w.vector) < chunksPerWrite; stop = stop.next {
 			w.vector = append(w.vector, stop.data[:stop.used])
 			size += stop.used
@@ -221,16 +232,19 @@ func (w *writer) writeChunks(first *chunk) error {
 	return nil
 }
 
+// writeFrame needs the turn, and not mu.
 func (w *writer) writeFrame(h header, parts [][]byte) error {
 	w.staged = append(w.staged[:0], h[:]...)
 	for len(parts) > 0 && len(w.staged)+len(parts[0]) <= smallParts {
 		w.staged = append(w.staged, parts[0]...)
 		parts = parts[1:]
 	}
-	w.vector = append(append(w.vector, w.staged), parts...)
+	w.vector = append(w.vector, w.staged)
+	w.vector = append(w.vector, parts...)
 	return w.writeVector()
 }
 
+// writeVector writes and empties w.vector. It needs the turn, and not mu.
 func (w *writer) writeVector() error {
 	w.unwritten = w.vector
 	_, err := w.unwritten.WriteTo(w.stream)

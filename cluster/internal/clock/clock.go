@@ -17,6 +17,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/cluster/internal/rules"
 )
 
 const (
@@ -32,22 +33,26 @@ const (
 // offset is what to add to the monotonic clock to get a wall clock's time.
 type offset time.Duration
 
+func distance(a, b offset) time.Duration { return time.Duration(a - b).Abs() }
+
+// sample is what another voter last said.
 type sample struct {
-	wall   offset
-	agreed *offset
+	wall   offset  // its own clock
+	agreed *offset // the time that it takes to be agreed, if any
 	taken  time.Time
 }
 
-// Clock is safe for concurrent use.
+// Clock is safe for concurrent use. ForAges, Hear and Update take its lock, and take no other under it.
+// The rest need none, so that stamping a batch never waits.
 type Clock struct {
 	base time.Time
 	wall func(now time.Time) batch.Time
 
 	agreed atomic.Pointer[offset] // nil until there has been a majority
 
-	mu      sync.Mutex
+	mu      sync.Mutex // guards the rest
 	samples map[catalog.MemberID]sample
-	alone   bool
+	alone   bool   // this member is the only voter
 	slowest offset // the least agreed offset so far
 }
 
@@ -74,7 +79,8 @@ func (c *Clock) Now() batch.Time { return c.At(time.Now()) }
 
 // At is Now for a caller that has just called time.Now.
 func (c *Clock) At(now time.Time) batch.Time {
-	own, agreed := c.wall(now), c.agreed.Load()
+	own := c.wall(now)
+	agreed := c.agreed.Load()
 	if agreed == nil {
 		return own
 	}
@@ -116,7 +122,11 @@ func (c *Clock) Read() api.ClockReading {
 func (c *Clock) Hear(voter catalog.MemberID, reading api.ClockReading, asked, answered time.Time) {
 	// Of all that the reading may mean, this takes what is closest to the present belief.
 	believed := c.offsetOf(c.At(answered), answered)
-	closest := func(t batch.Time) offset { return min(max(believed, c.offsetOf(t, answered)), c.offsetOf(t, asked)) }
+	closest := func(t batch.Time) offset {
+		least := c.offsetOf(t, answered)
+		most := c.offsetOf(t, asked)
+		return min(max(believed, least), most)
+	}
 	heard := sample{wall: c.offsetOf(c.wall(answered), answered), taken: answered}
 	if reading.Wall != 0 {
 		heard.wall = closest(reading.Wall)
@@ -135,32 +145,43 @@ func (c *Clock) Update(others []catalog.MemberID) {
 	defer c.mu.Unlock()
 	now := time.Now()
 	maps.DeleteFunc(c.samples, func(_ catalog.MemberID, s sample) bool { return now.Sub(s.taken) > freshFor })
-	walls, last := []offset{c.offsetOf(c.wall(now), now)}, c.agreed.Load()
+	walls := []offset{c.offsetOf(c.wall(now), now)}
+	last := c.agreed.Load()
 	for _, voter := range others {
-		if heard, fresh := c.samples[voter]; fresh {
-			walls, last = append(walls, heard.wall), cmp.Or(last, heard.agreed)
+		heard, fresh := c.samples[voter]
+		if !fresh {
+			continue
 		}
+		walls = append(walls, heard.wall)
+		last = cmp.Or(last, heard.agreed) // a member that has just started takes another's word for it
 	}
-	if agreed := agree(walls, len(others)+1, last); agreed != nil {
-		c.agreed.Store(agreed)
-		c.alone, c.slowest = len(others) == 0, min(c.slowest, *agreed)
+	agreed := agree(walls, len(others)+1, last)
+	if agreed == nil {
+		return
 	}
+	c.agreed.Store(agreed)
+	c.alone = len(others) == 0
+	c.slowest = min(c.slowest, *agreed)
 }
 
 // agree returns the time that a majority stands behind, or else the last one that did, which may be
 // nil. walls holds the voters' clocks that were heard, this member's first.
 func agree(walls []offset, voters int, last *offset) *offset {
-	distance := func(a, b offset) time.Duration { return time.Duration(a - b).Abs() }
-	switch {
-	case len(walls) <= voters/2:
+	if !rules.IsMajority(len(walls), voters) {
 		return last
-	case len(walls) != 2:
-		// One wrong clock is at one end or the other, so it is never the median.
-		return &slices.Sorted(slices.Values(walls))[(len(walls)-1)/2]
-	case distance(walls[0], walls[1]) > Tolerance:
-		return last
-	case last != nil && distance(walls[1], *last) < distance(walls[0], *last):
-		return &walls[1]
 	}
-	return &walls[0]
+	if len(walls) != 2 {
+		// One wrong clock is at one end or the other, so it is never the median.
+		sorted := slices.Sorted(slices.Values(walls))
+		return &sorted[(len(sorted)-1)/2]
+	}
+	// Of two clocks either may be the wrong one, so they count only if they agree.
+	own, other := walls[0], walls[1]
+	switch {
+	case distance(own, other) > Tolerance:
+		return last
+	case last != nil && distance(other, *last) < distance(own, *last):
+		return &other
+	}
+	return &own
 }

@@ -7,6 +7,10 @@
 //
 // Beside those it keeps what else a member must remember about itself: its directory's lineage, the
 // losses that it has found, and the scrub's place.
+//
+// Its locks come in three orders that never meet: Ledger.saving before Ledger.mu, markFile.mu before a
+// mark's own lock, and Lineage.mu alone. Every exported method takes what it needs, and calls nothing
+// outside this package but the filesystem and the source of ids.
 package ledger
 
 import (
@@ -14,7 +18,6 @@ import (
 	"io/fs"
 	"maps"
 	"path/filepath"
-	"slices"
 	"sync"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
@@ -31,35 +34,27 @@ const (
 // Ends is a position for each recording.
 type Ends map[catalog.RecordingID]batch.Position
 
-// Standing is how far a member's word on the end of a recording counts.
-type Standing uint8
-
-// The standings, from best to worst.
-const (
-	Trusted Standing = iota
-	// Unsure means that nothing shows a loss and nothing rules one out. Its word counts only once
-	// every voter has given theirs, and none is suspect.
-	Unsure
-	Suspect
-)
-
-// Ledger is safe for concurrent use.
+// Ledger is safe for concurrent use once Activate has returned, and until it is closed.
 type Ledger struct {
 	fs      vfs.FS
 	dataDir string
 	marks   *markFile
 
-	acknowledged Ends // before this start; nil if nothing says
+	// What earlier runs left. It does not change after Activate.
+	acknowledged Ends // nil if nothing says
 	committed    Ends // of that, what the member knew to be committed
 	clean        Ends // the clean record alone
 	forgetful    bool // the list of suspects was missing or damaged
 
-	saving sync.Mutex // comes before mu
-	listed bool       // there is a list on disk; guarded by saving
-	mu     sync.Mutex
-	// saved is the list on disk. A recording leaves suspects first, and saved at the next Save.
-	suspects, saved map[catalog.RecordingID]Standing
-	losses          []api.FoundLoss
+	// saving lets one goroutine at a time write the list of suspects or of losses, and guards listed.
+	saving sync.Mutex
+	listed bool // there is a list of suspects on the disk, and it says what saved does
+
+	// mu guards the rest, and is never held over a write to the disk.
+	mu       sync.Mutex
+	suspects map[catalog.RecordingID]Standing // the present standings, less those that are Trusted
+	saved    map[catalog.RecordingID]Standing // the same as of the last Save
+	losses   []api.FoundLoss
 }
 
 // Open reads what earlier runs left, and changes nothing. An empty runDir means the default.
@@ -70,8 +65,12 @@ func Open(fsys vfs.FS, dataDir, runDir string, member catalog.MemberID) (*Ledger
 		return nil, err
 	}
 	l.suspects = decodeSuspects(suspects)
-	l.forgetful, l.listed, l.saved = !intact, intact, maps.Clone(l.suspects)
-	if l.losses, _, err = readRecord[[]api.FoundLoss](fsys, filepath.Join(dataDir, lossesFile)); err != nil {
+	l.saved = maps.Clone(l.suspects)
+	l.listed = intact
+	l.forgetful = !intact
+
+	l.losses, _, err = readRecord[[]api.FoundLoss](fsys, filepath.Join(dataDir, lossesFile))
+	if err != nil {
 		return nil, err
 	}
 	clean, stoppedCleanly, err := readRecord[Ends](fsys, filepath.Join(dataDir, cleanFile))
@@ -85,7 +84,8 @@ func Open(fsys vfs.FS, dataDir, runDir string, member catalog.MemberID) (*Ledger
 	}
 	for _, evidence := range []Ends{marked, clean} {
 		for key, end := range evidence {
-			if id := key &^ commitKey; key == id {
+			id := key &^ commitKey
+			if key == id {
 				l.acknowledged[id] = max(l.acknowledged[id], end)
 			} else {
 				l.committed[id] = max(l.committed[id], end)
@@ -93,30 +93,6 @@ func Open(fsys vfs.FS, dataDir, runDir string, member catalog.MemberID) (*Ledger
 		}
 	}
 	return l, err
-}
-
-// The list of suspects names a recording twice if the member is only unsure of it. A release that
-// does not know the difference then reads it as suspect, which is the safe side.
-func encodeSuspects(standings map[catalog.RecordingID]Standing) (list []catalog.RecordingID) {
-	for _, id := range slices.Sorted(maps.Keys(standings)) {
-		list = append(list, id)
-		if standings[id] == Unsure {
-			list = append(list, id)
-		}
-	}
-	return list
-}
-
-func decodeSuspects(list []catalog.RecordingID) map[catalog.RecordingID]Standing {
-	standings := map[catalog.RecordingID]Standing{}
-	for _, id := range list {
-		if standings[id] == Trusted {
-			standings[id] = Suspect
-		} else {
-			standings[id] = Unsure
-		}
-	}
-	return standings
 }
 
 // HasEvidence reports whether a mark file or a clean record says what was acknowledged before this start.
@@ -136,7 +112,9 @@ func (l *Ledger) ForgetMarkedCommits() {
 // Acknowledged returns how far the member had acknowledged a recording before this start, as far as
 // anything says, and whether it must be suspect whatever its files hold.
 func (l *Ledger) Acknowledged(r *catalog.Recording) (end batch.Position, doubtful bool) {
-	return l.acknowledged[r.ID], l.forgetful || l.acknowledged == nil && r.SyncLevel == catalog.SyncNone
+	// Without a mark or a clean record there may have been a power loss, which only level 0 does not survive.
+	mayHaveLost := !l.HasEvidence() && r.SyncLevel == catalog.SyncNone
+	return l.acknowledged[r.ID], l.forgetful || mayHaveLost
 }
 
 // LowerOldMark is Mark.Set for a cut that the catalog orders before Activate.
@@ -182,76 +160,13 @@ func (l *Ledger) Forget(id catalog.RecordingID) {
 	l.Trust(id)
 }
 
-// Suspect returns once the suspicion is synced.
-func (l *Ledger) Suspect(ids ...catalog.RecordingID) error { return l.Lower(Suspect, ids...) }
-
-// Lower makes the member's standing no better than the given one, and returns once that is synced.
-func (l *Ledger) Lower(to Standing, ids ...catalog.RecordingID) error {
-	l.mu.Lock()
-	for _, id := range ids {
-		l.suspects[id] = max(l.suspects[id], to)
-	}
-	l.mu.Unlock()
-	if err := l.Save(); !vfs.OutOfSpace(err) {
-		return err
-	}
-	return l.dropList()
-}
-
-// dropList records a suspicion on a full disk: without a list, a restart is suspect everywhere.
-func (l *Ledger) dropList() error {
-	l.saving.Lock()
-	defer l.saving.Unlock()
-	l.listed = false
-	return errors.Join(l.fs.RemoveAll(filepath.Join(l.dataDir, suspectFile)), l.fs.SyncDir(l.dataDir))
-}
-
-// Trust lifts a suspicion. It would come back with a restart until Save has been called.
-func (l *Ledger) Trust(id catalog.RecordingID) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	delete(l.suspects, id)
-}
-
-// Suspected reports whether a restart would find the member less than trusted for a recording.
-func (l *Ledger) Suspected(id catalog.RecordingID) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.saved[id] != Trusted || l.suspects[id] != Trusted
-}
-
-// Standing returns the member's present standing in a recording.
-func (l *Ledger) Standing(id catalog.RecordingID) Standing {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.suspects[id]
-}
-
-// Save syncs the list of suspects if it has changed.
-func (l *Ledger) Save() error {
-	l.saving.Lock()
-	defer l.saving.Unlock()
-	l.mu.Lock()
-	next, unchanged := maps.Clone(l.suspects), maps.Equal(l.suspects, l.saved)
-	l.mu.Unlock()
-	if unchanged && l.listed {
-		return nil
-	}
-	if err := writeRecord(l.fs, filepath.Join(l.dataDir, suspectFile), encodeSuspects(next)); err != nil {
-		l.listed = false // the file may hold either list
-		return err
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.saved, l.listed = next, true
-	return nil
-}
-
 // CloseClean records ends that are all synced, after which the mark file is not needed.
 func (l *Ledger) CloseClean(ends Ends) error {
 	clean := l.marks.commits()
 	maps.Copy(clean, ends)
-	if err := errors.Join(l.Save(), writeRecord(l.fs, filepath.Join(l.dataDir, cleanFile), clean)); err != nil {
+	saveErr := l.Save()
+	writeErr := writeRecord(l.fs, filepath.Join(l.dataDir, cleanFile), clean)
+	if err := errors.Join(saveErr, writeErr); err != nil {
 		return errors.Join(err, l.Close())
 	}
 	return errors.Join(l.Close(), l.marks.remove())

@@ -33,7 +33,8 @@ func FuzzLedgerFiles(f *testing.F) {
 			if !checksummed {
 				sum++
 			}
-			h.must(os.WriteFile(filepath.Join(h.data, name), append(binary.LittleEndian.AppendUint32(nil, sum), body...), 0o600))
+			sealed := append(binary.LittleEndian.AppendUint32(nil, sum), body...)
+			h.must(os.WriteFile(filepath.Join(h.data, name), sealed, 0o600))
 		}
 
 		l, err := Open(vfs.OS(), h.data, h.run, self)
@@ -55,7 +56,8 @@ func FuzzLedgerFiles(f *testing.F) {
 		// Suspicions outlive the start that replaces the files.
 		h.must(errors.Join(l.Activate(Ends{1: end}), l.Close()))
 		next := h.open()
-		if again, doubtful := next.Acknowledged(&catalog.Recording{ID: 1}); again != end || doubtful || !maps.Equal(next.suspects, l.suspects) {
+		again, doubtful := next.Acknowledged(&catalog.Recording{ID: 1})
+		if again != end || doubtful || !maps.Equal(next.suspects, l.suspects) {
 			t.Fatalf("the end %d and the suspects %v became %d and %v", end, l.suspects, again, next.suspects)
 		}
 	})

@@ -121,9 +121,11 @@ func TestMarksThatDoNotCount(t *testing.T) {
 		"another member": ownedBy(func(o *owner) { o.Member = "n1.ffffffffffff" }),
 		"empty":          func(h host) { h.must(os.Truncate(h.markPath(), 0)) },
 		"cut short":      func(h host) { h.must(os.Truncate(h.markPath(), headerSize)) },
-		"zeroed":         func(h host) { h.edit(h.markPath(), func(data []byte) []byte { return make([]byte, len(data)) }) },
-		"garbled owner":  func(h host) { h.edit(h.markPath(), func(data []byte) []byte { data[5] ^= 1; return data }) },
-		"unfinished":     func(h host) { h.must(os.Rename(h.markPath(), h.markPath()+".tmp")) },
+		"zeroed": func(h host) {
+			h.edit(h.markPath(), func(data []byte) []byte { return make([]byte, len(data)) })
+		},
+		"garbled owner": func(h host) { h.edit(h.markPath(), func(data []byte) []byte { data[5] ^= 1; return data }) },
+		"unfinished":    func(h host) { h.must(os.Rename(h.markPath(), h.markPath()+".tmp")) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			h := newHost(t)
@@ -227,7 +229,8 @@ func TestANewerVersionIsRefusedByName(t *testing.T) {
 				}
 				return data
 			})
-			if _, err := Open(vfs.OS(), h.data, h.run, self); !errors.Is(err, fault.NewerFormat) || !strings.Contains(err.Error(), path) {
+			_, err := Open(vfs.OS(), h.data, h.run, self)
+			if !errors.Is(err, fault.NewerFormat) || !strings.Contains(err.Error(), path) {
 				t.Errorf("got %v", err)
 			}
 		})
@@ -262,12 +265,15 @@ func TestGoldenBytes(t *testing.T) {
 	l := h.start(Ends{7: 5000})
 	golden := func(file, checksum, body string) {
 		t.Helper()
-		if got, want := hex.EncodeToString(h.read(filepath.Join(h.data, file))), checksum+hex.EncodeToString([]byte(body)); got != want {
+		got := hex.EncodeToString(h.read(filepath.Join(h.data, file)))
+		want := checksum + hex.EncodeToString([]byte(body))
+		if got != want {
 			t.Errorf("%s is %s, want %s", file, got, want)
 		}
 	}
 	want := make([]byte, 64<<10)
-	copy(want, fmt.Sprintf("TDMK\x01"+`{"member":"n1.0123456789ab","boot":%q,"mount":%q}`, vfs.OS().BootID(), vfs.OS().MountID(h.run)))
+	copy(want, fmt.Sprintf("TDMK\x01"+`{"member":"n1.0123456789ab","boot":%q,"mount":%q}`,
+		vfs.OS().BootID(), vfs.OS().MountID(h.run)))
 	binary.NativeEndian.PutUint64(want[512:], 7)
 	binary.NativeEndian.PutUint64(want[520:], 5000)
 	binary.NativeEndian.PutUint64(want[528:], 1<<63|7) // nothing is known to be committed

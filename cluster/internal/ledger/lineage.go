@@ -33,8 +33,9 @@ type Starts []catalog.Start
 
 // Lack reports whether the cluster's record of a start proves that the directory has missed one.
 func (s Starts) Lack(known catalog.Start) bool {
-	beforeThese := known.Number == 0 || len(s) > 0 && known.Number < s[0].Number
-	return !beforeThese && !slices.Contains(s, known)
+	neverHeard := known.Number == 0
+	tooOldToTell := len(s) > 0 && known.Number < s[0].Number
+	return !neverHeard && !tooOldToTell && !slices.Contains(s, known)
 }
 
 // Lineage tells whether a data directory is the one that its member last ran in. A copy may be a
@@ -44,25 +45,35 @@ type Lineage struct {
 	ids  ids.Source
 	path string
 
-	mu     sync.Mutex
+	mu     sync.Mutex // guards record, and is held while it is written
 	record lineageRecord
 }
 
 // OpenLineage reads a directory's lineage, and changes nothing.
 func OpenLineage(fsys vfs.FS, source ids.Source, dataDir string, member catalog.MemberID) (*Lineage, error) {
-	l := &Lineage{fs: fsys, ids: source, path: filepath.Join(dataDir, lineageFile), record: lineageRecord{Member: member}}
+	l := &Lineage{
+		fs:     fsys,
+		ids:    source,
+		path:   filepath.Join(dataDir, lineageFile),
+		record: lineageRecord{Member: member},
+	}
 	file, err := l.fs.Identify(l.path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return l, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	record, intact, err := readRecord[lineageRecord](fsys, l.path)
-	if err != nil || intact && record.Member != member {
-		return l, err // a new id has no past to forget
+	if err != nil {
+		return l, err
 	}
-	l.record.Starts, l.record.Standing = record.Starts, record.Standing
-	if record.File != file {
+	if intact && record.Member != member {
+		return l, nil // a new id has no past to forget
+	}
+	l.record.Starts = record.Starts
+	l.record.Standing = record.Standing
+	if record.File != file { // the record was copied, or is damaged
 		l.record.Standing = max(record.Standing, Unsure)
 	}
 	return l, nil
@@ -87,12 +98,14 @@ func (l *Lineage) Starts() Starts {
 func (l *Lineage) CountStart() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	next, starts := l.record, l.record.Starts
+	starts := l.record.Starts
 	var last catalog.Start
 	if len(starts) > 0 {
 		last = starts[len(starts)-1]
 	}
-	next.Starts = append(slices.Clone(starts[max(0, len(starts)-rememberedStarts+1):]), l.startAfter(last.Number))
+	kept := starts[max(0, len(starts)-rememberedStarts+1):]
+	next := l.record
+	next.Starts = append(slices.Clone(kept), l.startAfter(last.Number))
 	if err := l.save(next); !vfs.OutOfSpace(err) {
 		return err
 	}
@@ -104,7 +117,8 @@ func (l *Lineage) WentBack(knownNumber uint64) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	next := l.record
-	next.Standing, next.Starts = Suspect, Starts{l.startAfter(knownNumber)}
+	next.Standing = Suspect
+	next.Starts = Starts{l.startAfter(knownNumber)}
 	return l.save(next)
 }
 
@@ -127,7 +141,8 @@ func (l *Lineage) startAfter(number uint64) catalog.Start {
 	return catalog.Start{Number: number + 1, Token: l.ids.StartToken()}
 }
 
-// save always makes a new file. So even a backup that is restored over it, in place, names another.
+// save always makes a new file, and writes that file's identity into it. So a backup is told from the
+// original even if it is restored in place: it names an earlier file. It needs l.mu.
 func (l *Lineage) save(next lineageRecord) error {
 	temporary := l.path + ".tmp"
 	if err := l.fs.RemoveAll(temporary); err != nil {
@@ -137,7 +152,8 @@ func (l *Lineage) save(next lineageRecord) error {
 	if err != nil {
 		return err
 	}
-	if next.File, err = l.fs.Identify(temporary); err == nil {
+	next.File, err = l.fs.Identify(temporary)
+	if err == nil {
 		err = file.WriteAll(0, encodeRecord(next))
 	}
 	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {

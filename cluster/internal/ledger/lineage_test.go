@@ -60,8 +60,10 @@ func TestAMildDoubtAndTheCommitPositionOutlastARestart(t *testing.T) {
 		h.must(end())
 		next, err := Open(vfs.OS(), h.data, h.run, self)
 		h.must(err)
-		if next.Standing(1) != Unsure || next.Standing(2) != Suspect || next.Committed(7) != 45 || next.acknowledged[7] != 60 {
-			t.Errorf("got the standings %v, %v committed and %v acknowledged", next.suspects, next.committed, next.acknowledged)
+		if next.Standing(1) != Unsure || next.Standing(2) != Suspect ||
+			next.Committed(7) != 45 || next.acknowledged[7] != 60 {
+			t.Errorf("got the standings %v, %v committed and %v acknowledged",
+				next.suspects, next.committed, next.acknowledged)
 		}
 	}
 }

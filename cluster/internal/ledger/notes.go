@@ -39,6 +39,7 @@ func (l *Ledger) DropLoss(loss api.FoundLoss) error {
 	})
 }
 
+// changeLosses changes the list, and writes it unless the disk is full. It takes l.saving, and l.mu under that.
 func (l *Ledger) changeLosses(change func([]api.FoundLoss) []api.FoundLoss) error {
 	l.saving.Lock()
 	defer l.saving.Unlock()

@@ -14,7 +14,11 @@ import (
 )
 
 // A record is a little-endian CRC-32C of the rest, a version byte, and JSON.
-const version = 1
+const (
+	version   = 1
+	versionAt = 4
+	jsonAt    = 5
+)
 
 var (
 	castagnoli = crc32.MakeTable(crc32.Castagnoli)
@@ -31,20 +35,23 @@ func readRecord[T record](fsys vfs.FS, path string) (value T, intact bool, err e
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return value, false, nil
-	case err != nil || len(data) < 5 || le.Uint32(data) != crc32.Checksum(data[4:], castagnoli):
+	case err != nil:
 		return value, false, err
-	case data[4] > version:
-		return value, false, newerFormat(path, data[4])
+	case len(data) < jsonAt || le.Uint32(data) != crc32.Checksum(data[versionAt:], castagnoli):
+		return value, false, nil
+	case data[versionAt] > version:
+		return value, false, newerFormat(path, data[versionAt])
 	}
 	var decoded T
-	if json.Unmarshal(data[5:], &decoded) != nil {
+	if json.Unmarshal(data[jsonAt:], &decoded) != nil {
 		return value, false, nil
 	}
 	return decoded, true, nil
 }
 
 func newerFormat(path string, found byte) error {
-	return fault.New(fault.NewerFormat, "%s has format version %d and this release reads %d; run a later release", path, found, version)
+	return fault.New(fault.NewerFormat, "%s has format version %d and this release reads %d; run a later release",
+		path, found, version)
 }
 
 func writeRecord[T record](fsys vfs.FS, path string, value T) error {

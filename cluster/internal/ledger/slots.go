@@ -3,6 +3,7 @@ package ledger
 import (
 	"encoding/json"
 	"errors"
+	"slices"
 	"sync/atomic"
 	"unsafe"
 
@@ -14,7 +15,7 @@ import (
 // slot is one entry of the mark file: a key, which is 0 while the slot is free, and a position.
 type slot struct{ key, end atomic.Uint64 }
 
-// slotTable is a mark file, mapped into memory. Its owner orders the calls.
+// slotTable is a mark file, mapped into memory. Once it is shared, its methods need markFile.mu.
 type slotTable struct {
 	file     vfs.SharedFile
 	mappings [][]byte
@@ -34,7 +35,7 @@ func createTable(fsys vfs.FS, path string, owner owner) (*slotTable, error) {
 	if err := t.grow(); err != nil {
 		return nil, errors.Join(err, t.close())
 	}
-	copy(t.mappings[0][:headerSize], append(append([]byte(markMagic), version), header...))
+	copy(t.mappings[0][:headerSize], slices.Concat([]byte(markMagic), []byte{version}, header))
 	return t, nil
 }
 
@@ -48,14 +49,18 @@ func (t *slotTable) reserve(slots int) error {
 	return nil
 }
 
+// grow maps more of the file, and frees its slots in such an order that the first is taken first.
 func (t *slotTable) grow() error {
-	offset := int64(len(t.mappings)) * growBy
+	firstSlot := 0
+	if len(t.mappings) == 0 {
+		firstSlot = headerSize
+	}
 	mapping, err := t.file.Grow(growBy)
 	if err != nil {
 		return err
 	}
 	t.mappings = append(t.mappings, mapping)
-	for at := growBy - slotSize; at >= 0 && offset+int64(at) >= headerSize; at -= slotSize {
+	for at := growBy - slotSize; at >= firstSlot; at -= slotSize {
 		t.free = append(t.free, (*slot)(unsafe.Pointer(&mapping[at])))
 	}
 	return nil

@@ -18,7 +18,7 @@
 // A goroutine that holds a lock takes only those on later lines:
 //
 //  1. Plane.sweeping or Replica.mu, and never those of two replicas.
-//  2. The locks inside the store and its logs. A log calls its witness with some of them held.
+//  2. The locks inside the store and its logs. A log may call its witness with some of them held.
 //  3. The locks inside the ledger, whose order is given there.
 //  4. Plane.mu, link.mu, progress.mu, shunned.mu, and the locks inside a transport.Conn or a
 //     wait.Broadcast. Nothing is taken under any of these.

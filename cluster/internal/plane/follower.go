@@ -113,7 +113,8 @@ func (f *follower) hear(t transport.FrameType, frame wire.Link) {
 		return
 	}
 	if f.lead != r.lead {
-		panic(fmt.Sprintf("plane: a follower of recording %d is attached to span %d, which has ended", r.id, frame.Span))
+		panic(fmt.Sprintf("plane: a follower of recording %d is attached to span %d, which has ended",
+			r.id, frame.Span))
 	}
 	if t == wire.Detached {
 		f.detach()

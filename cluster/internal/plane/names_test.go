@@ -22,7 +22,8 @@ func TestAReaderGetsNoMessageBeforeItsProducersName(t *testing.T) {
 
 	reader := newPipe(t)
 	replay := func(ctx context.Context) error {
-		return r.replica().Replay(ctx, reader.plane, api.ReplayRange{Recording: orders, Until: 1}, false, new(atomic.Uint64))
+		want := api.ReplayRange{Recording: orders, Until: 1}
+		return r.replica().Replay(ctx, reader.plane, want, false, new(atomic.Uint64))
 	}
 	brief, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
 	defer cancel()

@@ -25,7 +25,8 @@ func (r *rig) asPeer() transport.Target {
 			return
 		}
 		defer conn.Finish()
-		if open, err := wire.Accept[wire.ReplayOpen](conn); err == nil && wire.Send(conn, wire.Opened, wire.ReplayOpened{}) == nil {
+		open, err := wire.Accept[wire.ReplayOpen](conn)
+		if err == nil && wire.Send(conn, wire.Opened, wire.ReplayOpened{}) == nil {
 			_ = r.replica().ReplayToMember(request.Context(), conn, *open.Resume, open.Verify)
 		}
 	}))
@@ -35,7 +36,8 @@ func (r *rig) asPeer() transport.Target {
 
 func TestAMemberRepairsWhatALeaderIsAboutToCountOn(t *testing.T) {
 	good, _ := followerAt(t, 3)
-	for name, peers := range map[string][]transport.Target{"from a peer": {good.asPeer()}, "unless no peer can help": nil} {
+	cases := map[string][]transport.Target{"from a peer": {good.asPeer()}, "unless no peer can help": nil}
+	for name, peers := range cases {
 		t.Run(name, func(t *testing.T) {
 			r, _ := followerAt(t, 3)
 			r.halt(true)
@@ -50,7 +52,8 @@ func TestAMemberRepairsWhatALeaderIsAboutToCountOn(t *testing.T) {
 			if _, err := reader.Next(3); !errors.Is(err, fault.Damaged) {
 				t.Fatal(err)
 			}
-			if end := (rules.Tail{End: 3, Damage: []batch.Position{0}}).IntactEnd(r.replica().View().Recording); end != 0 {
+			tail := rules.Tail{End: 3, Damage: []batch.Position{0}}
+			if end := tail.IntactEnd(r.replica().View().Recording); end != 0 {
 				t.Errorf("a new leader would count on it up to %d without asking", end)
 			}
 

@@ -41,7 +41,8 @@ type rig struct {
 
 func newRig(t *testing.T, leader catalog.MemberID) *rig {
 	r := &rig{t: t, config: Config{
-		Self: self, FS: vfs.OS(), DataDir: t.TempDir(), RunDir: t.TempDir(), Clock: clock.New(nil), MaxMessageSize: 1 << 10,
+		Self: self, FS: vfs.OS(), DataDir: t.TempDir(), RunDir: t.TempDir(),
+		Clock: clock.New(nil), MaxMessageSize: 1 << 10,
 		Peers: func() []transport.Target { return nil },
 		Fatal: func(err error) { t.Error(err) }, WriteFailed: func(err error) { t.Error(err) },
 	}}
@@ -86,7 +87,8 @@ func (r *rig) apply(m catalog.Mutation) catalog.Index {
 }
 
 func (r *rig) openEpoch(leader catalog.MemberID) {
-	epoch := r.apply(catalog.Mutation{OpenEpoch: &catalog.OpenEpoch{Leader: leader, Voters: []catalog.MemberID{self, other, third}}})
+	voters := []catalog.MemberID{self, other, third}
+	epoch := r.apply(catalog.Mutation{OpenEpoch: &catalog.OpenEpoch{Leader: leader, Voters: voters}})
 	if leader == self {
 		r.Lead(epoch)
 	}
@@ -120,7 +122,8 @@ func newPipe(t *testing.T) pipe {
 		}
 	}))
 	defer server.Close()
-	near, err := new(transport.Dialer).Open(t.Context(), transport.Target{Address: server.Listener.Addr().String()}, "/")
+	target := transport.Target{Address: server.Listener.Addr().String()}
+	near, err := new(transport.Dialer).Open(t.Context(), target, "/")
 	must(t, err)
 	p := pipe{t, near, <-accepted}
 	t.Cleanup(func() { _, _ = p.plane.Close(), p.remote.Close() })

@@ -78,7 +78,8 @@ func TestACommitPositionCountsOnlyInItsOwnSpan(t *testing.T) {
 	r.openEpoch(third)
 	r.startSpan(1)
 	if v := r.replica().View(); r.replica().log.End() != 1 || v.Held != 1 || v.Commit != 1 {
-		t.Errorf("after a span from 1 on, the log ends at %d, with %d held and %d committed", r.replica().log.End(), v.Held, v.Commit)
+		t.Errorf("after a span from 1 on, the log ends at %d, with %d held and %d committed",
+			r.replica().log.End(), v.Held, v.Commit)
 	}
 }
 
@@ -92,6 +93,7 @@ func TestWhatMakesAMemberSuspectAtStartUp(t *testing.T) {
 		must(r.t, os.RemoveAll(filepath.Join(filepath.Dir(r.firstSegment()), "00000000000000000000.idx")))
 		must(r.t, os.Truncate(r.firstSegment(), int64(len(oneMessage(anonymous, 0)))))
 	}
+	dropMark := func(r *rig) { must(r.t, os.RemoveAll(r.config.RunDir)) }
 	for name, c := range map[string]struct {
 		clean, rebuilt, suspect bool
 		meanwhile               func(*rig)
@@ -100,7 +102,7 @@ func TestWhatMakesAMemberSuspectAtStartUp(t *testing.T) {
 		"an orderly stop":           {clean: true},
 		"short of the mark":         {meanwhile: shorten, suspect: true},
 		"short of the clean record": {clean: true, meanwhile: shorten, suspect: true},
-		"no mark":                   {meanwhile: func(r *rig) { must(r.t, os.RemoveAll(r.config.RunDir)) }, suspect: true},
+		"no mark":                   {meanwhile: dropMark, suspect: true},
 		"a rebuilt catalog":         {clean: true, rebuilt: true, suspect: true},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -156,7 +158,10 @@ func TestALeaderTellsAnAttachingFollowerAllThatItHasAppended(t *testing.T) {
 	r := newRig(t, self)
 	must(t, r.connect(wire.PublishOpen{Producer: anonymous}).send(0))
 	p := newPipe(t)
-	l := &link{plane: r.Plane, member: other, conn: p.plane, followers: map[catalog.RecordingID]*follower{}, feedBell: wait.NewBell()}
+	l := &link{
+		plane: r.Plane, member: other, conn: p.plane,
+		followers: map[catalog.RecordingID]*follower{}, feedBell: wait.NewBell(),
+	}
 	must(t, l.attach(t.Context(), wire.Link{Recording: orders, Span: r.span()}))
 	kind, payload, err := p.remote.Read()
 	must(t, err)

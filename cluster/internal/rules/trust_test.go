@@ -36,7 +36,7 @@ func TestWhenASuspectIsTrustedAgain(t *testing.T) {
 			"damage in an earlier span",
 			Suspicion{Recording: active, LeaderEnd: 150, Held: 150, Damaged: true, LastDamage: 99}, true,
 		},
-		{"stopped, and short of the stop", Suspicion{Recording: stopped, LeaderEnd: 150, Held: 199, Synced: 199}, false},
+		{"stopped, short of the stop", Suspicion{Recording: stopped, LeaderEnd: 150, Held: 199, Synced: 199}, false},
 		{"stopped, and not synced", Suspicion{Recording: stopped, LeaderEnd: unsaid, Held: 200, Synced: 199}, false},
 		{"stopped, it needs no leader", Suspicion{Recording: stopped, LeaderEnd: unsaid, Held: 200, Synced: 200}, true},
 		{

@@ -51,5 +51,11 @@ func (a Ack) Fields() Fields {
 // ParseAck decodes an Acked frame.
 func ParseAck(payload []byte) (Ack, error) {
 	f, _, err := parse(payload)
-	return Ack{batch.Sequence(f[0]), batch.Position(f[1]), int(f[2]), batch.SpanID(f[3])}, err
+	ack := Ack{
+		Sequence: batch.Sequence(f[0]),
+		Position: batch.Position(f[1]),
+		Count:    int(f[2]),
+		Span:     batch.SpanID(f[3]),
+	}
+	return ack, err
 }

@@ -34,6 +34,18 @@ func PieceFields(p replay.Piece) Fields {
 	return fields(uint64(p.Span), uint64(p.End), uint64(p.Behind), uint64(p.Stamped))
 }
 
+func parsePiece(payload []byte) (replay.Piece, error) {
+	f, data, err := parse(payload)
+	piece := replay.Piece{
+		Span:    batch.SpanID(f[0]),
+		End:     batch.Position(f[1]),
+		Behind:  int64(f[2]),
+		Stamped: batch.SpanID(f[3]),
+		Data:    data,
+	}
+	return piece, err
+}
+
 // Feed is the reading end of a replay stream.
 type Feed struct {
 	Conn    *transport.Conn
@@ -43,53 +55,49 @@ type Feed struct {
 // NewFeed takes over a connection on which a replay was opened.
 func NewFeed(conn *transport.Conn, onNames func(ProducerNames)) *Feed {
 	conn.SetLimit(MaxData)
-	return &Feed{conn, onNames}
+	return &Feed{Conn: conn, OnNames: onNames}
 }
 
 // Next implements replay.Feed.
 func (f *Feed) Next(deadline time.Time) (replay.Piece, error) {
 	_ = f.Conn.SetReadDeadline(deadline) // a closed connection fails the read anyway
-	for patience := time.Until(deadline); ; {
+	patience := time.Until(deadline)
+	for {
 		received := f.Conn.Received()
 		t, payload, err := Read(f.Conn)
-		switch {
-		case errors.Is(err, os.ErrDeadlineExceeded) && f.Conn.Received() > received:
-			// A large batch is still arriving over a slow link.
+		stillArriving := errors.Is(err, os.ErrDeadlineExceeded) && f.Conn.Received() > received
+		if stillArriving { // a large batch on a slow link
 			_ = f.Conn.SetReadDeadline(time.Now().Add(patience))
 			continue
-		case err != nil:
-			return replay.Piece{}, err
-		case t == End:
-			return replay.Piece{}, io.EOF
-		case t == Piece:
-			fields, data, err := parse(payload)
-			return replay.Piece{
-				Span: batch.SpanID(fields[0]), End: batch.Position(fields[1]), Behind: int64(fields[2]), Stamped: batch.SpanID(fields[3]), Data: data,
-			}, err
-		case t != Names:
-			return replay.Piece{}, Unexpected(t)
 		}
-		names, err := Decode[ProducerNames](payload)
 		if err != nil {
 			return replay.Piece{}, err
 		}
-		if f.OnNames != nil {
-			f.OnNames(names)
+		switch t {
+		case Piece:
+			return parsePiece(payload)
+		case End:
+			return replay.Piece{}, io.EOF
+		case Names:
+			if err := f.takeNames(payload); err != nil {
+				return replay.Piece{}, err
+			}
+		default:
+			return replay.Piece{}, Unexpected(t)
 		}
 	}
+}
+
+func (f *Feed) takeNames(payload []byte) error {
+	names, err := Decode[ProducerNames](payload)
+	if err == nil && f.OnNames != nil {
+		f.OnNames(names)
+	}
+	return err
 }
 
 // Close implements replay.Feed.
 func (f *Feed) Close() { _ = f.Conn.Close() }
-
-var errHungUp = errors.New("the connection was closed")
-
-func broken(err error) error {
-	if errors.Is(err, io.EOF) {
-		return errHungUp
-	}
-	return err
-}
 
 // TimeOf converts a time, taking one that a batch cannot carry for the nearest that it can.
 func TimeOf(t time.Time) batch.Time { return batch.Time(t.Sub(time.Unix(0, 0))) }

@@ -14,19 +14,23 @@ func FuzzMessages(f *testing.F) {
 	link := Link{Recording: 1, Span: 2, Position: 3, Flags: Full}.Fields()
 	f.Add(append(link[:], "batches"...))
 	f.Add([]byte(`{"recording":1,"producer":5,"name":"gateway","acked":{"position":8,"span":9},"exact":true}`))
-	f.Add([]byte(`{"query":{"channel":"orders","length":0,"since":-1,"follow":true},"resume":{"pending":{"before":4}}}`))
+	f.Add([]byte(`{"query":{"channel":"orders","length":0,"since":-1,"follow":true},` +
+		`"resume":{"pending":{"before":4}}}`))
 	f.Add([]byte(`{"code":"purged","message":"gone","position":3}`))
 	f.Add([]byte(`{"5":"gateway"}`))
 	f.Fuzz(func(t *testing.T, payload []byte) {
 		link, rest, linkErr := ParseLink(payload)
 		ack, ackErr := ParseAck(payload)
-		if short := len(payload) < FieldsSize; errors.Is(linkErr, fault.Invalid) != short || errors.Is(ackErr, fault.Invalid) != short {
+		short := len(payload) < FieldsSize
+		if errors.Is(linkErr, fault.Invalid) != short || errors.Is(ackErr, fault.Invalid) != short {
 			t.Fatalf("%d bytes gave %v and %v", len(payload), linkErr, ackErr)
-		} else if front := link.Fields(); !short && (ack.Fields() != front || !bytes.Equal(append(front[:], rest...), payload)) {
+		} else if front := link.Fields(); !short && (ack.Fields() != front ||
+			!bytes.Equal(append(front[:], rest...), payload)) {
 			t.Fatalf("%+v and %+v are not what the payload holds", link, ack)
 		}
 		for _, check := range []func(*testing.T, []byte){
-			stable[PublishOpen], stable[PublishOpened], stable[ReplayOpen], stable[ReplayOpened], stable[FollowOpen], stable[ProducerNames], stable[*fault.Error],
+			stable[PublishOpen], stable[PublishOpened], stable[ReplayOpen], stable[ReplayOpened],
+			stable[FollowOpen], stable[ProducerNames], stable[*fault.Error],
 		} {
 			check(t, payload)
 		}

@@ -15,7 +15,9 @@ import (
 )
 
 func TestFrameTypesKeepTheirNumbers(t *testing.T) {
-	for i, frame := range []transport.FrameType{Open, Opened, Error, Batch, Acked, Piece, Names, End, Attach, Attached, Detached, Data, Held, Heartbeat} {
+	for i, frame := range []transport.FrameType{
+		Open, Opened, Error, Batch, Acked, Piece, Names, End, Attach, Attached, Detached, Data, Held, Heartbeat,
+	} {
 		if int(frame) != i+1 {
 			t.Errorf("type %d is now %d", i+1, frame)
 		}
@@ -61,11 +63,17 @@ func golden[T document](t *testing.T, value T, want string) {
 
 func TestGoldenDocuments(t *testing.T) {
 	cursor, mode := catalog.Cursor{Position: 8, Span: 9}, api.Mode{Follow: true, ThroughStops: true}
-	golden(t, PublishOpen{Recording: 1, Producer: 1 << 63, Name: "gateway", Generation: 3, Acked: cursor, ResendBelow: 4, Exact: true},
-		`{"recording":1,"producer":9223372036854775808,"name":"gateway","generation":3,"acked":{"position":8,"span":9},"resend_below":4,"exact":true}`)
-	golden(t, PublishOpened{Commit: 1, MaxMessageSize: 2, BatchSize: 3}, `{"commit":1,"max_message_size":2,"batch_size":3}`)
-	golden(t, ReplayOpen{Query: &api.ReplayQuery{Recording: 1, Channel: "orders", From: &cursor, Length: new(uint64(2)), Mode: mode}, Verify: true},
-		`{"query":{"recording":1,"channel":"orders","from":{"position":8,"span":9},"length":2,"follow":true,"through_stops":true},"verify":true}`)
+	golden(t, PublishOpen{
+		Recording: 1, Producer: 1 << 63, Name: "gateway", Generation: 3, Acked: cursor, ResendBelow: 4, Exact: true,
+	},
+		`{"recording":1,"producer":9223372036854775808,"name":"gateway","generation":3,`+
+			`"acked":{"position":8,"span":9},"resend_below":4,"exact":true}`)
+	golden(t, PublishOpened{Commit: 1, MaxMessageSize: 2, BatchSize: 3},
+		`{"commit":1,"max_message_size":2,"batch_size":3}`)
+	query := &api.ReplayQuery{Recording: 1, Channel: "orders", From: &cursor, Length: new(uint64(2)), Mode: mode}
+	golden(t, ReplayOpen{Query: query, Verify: true},
+		`{"query":{"recording":1,"channel":"orders","from":{"position":8,"span":9},"length":2,`+
+			`"follow":true,"through_stops":true},"verify":true}`)
 	const exact = `{"recording":1,"from":{"position":8,"span":9},"until":10,"as_of":2}`
 	resume := api.ReplayRange{Recording: 1, From: cursor, Until: 10, AsOf: 2}
 	golden(t, ReplayOpen{Resume: &resume}, `{"resume":`+exact+`}`)

@@ -4,25 +4,15 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"net/http"
 	"os"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/tapedeck/tapedeck/archive/fault"
 )
 
 const (
-	protocolPrefix = "tapedeck/"
-	protocol       = protocolPrefix + "1"
-	switching      = "HTTP/1.1 101 Switching Protocols\r\n" +
-		"Connection: Upgrade\r\n" +
-		"Upgrade: " + protocol + "\r\n" +
-		versionHeader + ": 1\r\n\r\n"
-
 	requestTimeout = 10 * time.Second
 	byteOrderMark  = "\xef\xbb\xbf"
 )
@@ -81,7 +71,8 @@ func readBody(w http.ResponseWriter, r *http.Request, limit int64) ([]byte, erro
 		return nil, fault.New(fault.TooLarge, "the request is over the limit of %d bytes", limit)
 	}
 	if errors.Is(err, os.ErrDeadlineExceeded) {
-		return nil, fault.New(fault.Unavailable, "the request's body did not arrive within %s: send it again", requestTimeout)
+		return nil, fault.New(fault.Unavailable,
+			"the request's body did not arrive within %s: send it again", requestTimeout)
 	}
 	if err != nil {
 		return nil, fault.New(fault.Invalid, "the request's body is incomplete: %v", err)
@@ -93,57 +84,15 @@ func readBody(w http.ResponseWriter, r *http.Request, limit int64) ([]byte, erro
 func decodeBody[In any](body []byte, adjust func(*json.Decoder)) (in In, err error) {
 	decoder := json.NewDecoder(bytes.NewReader(bytes.TrimPrefix(body, []byte(byteOrderMark))))
 	adjust(decoder)
-	if err := decoder.Decode(&in); errors.Is(err, io.EOF) {
+	err = decoder.Decode(&in)
+	if errors.Is(err, io.EOF) {
 		return in, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return in, fault.New(fault.Invalid, "the request's body is not the JSON that this route takes: %v", err)
 	}
 	if _, err := decoder.Token(); !errors.Is(err, io.EOF) {
 		return in, fault.New(fault.Invalid, "the request's body goes on after its JSON value: send one value")
 	}
 	return in, nil
-}
-
-// Upgrade turns a request made by Dialer.Open into a Conn. If it returns an error, it has already
-// answered the request.
-func Upgrade(w http.ResponseWriter, r *http.Request) (*Conn, error) {
-	if err := checkUpgrade(r); err != nil {
-		WriteError(w, err)
-		return nil, err
-	}
-	stream, buffers, err := http.NewResponseController(w).Hijack()
-	if err != nil {
-		err := fault.New(fault.Invalid, "this connection cannot be upgraded (%v): use HTTP/1.1", err)
-		WriteError(w, err)
-		return nil, err
-	}
-	_ = stream.SetDeadline(time.Now().Add(requestTimeout))
-	if _, err := io.WriteString(stream, switching); err != nil {
-		_ = stream.Close()
-		return nil, fmt.Errorf("answer an upgrade: %w", err)
-	}
-	_ = stream.SetDeadline(time.Time{})
-	early, _ := buffers.Peek(buffers.Reader.Buffered())
-	return newConn(stream, early), nil
-}
-
-// checkUpgrade accepts a list of offers, so that a later client can name this version beside its own.
-func checkUpgrade(r *http.Request) error {
-	refused := fault.New(fault.Invalid, "this route takes only a GET with the header \"Upgrade: %s\"", protocol)
-	if r.Method != http.MethodGet {
-		return refused
-	}
-	for offer := range strings.SplitSeq(strings.ToLower(r.Header.Get("Upgrade")), ",") {
-		number, ours := strings.CutPrefix(strings.TrimSpace(offer), protocolPrefix)
-		offered, err := strconv.Atoi(number)
-		switch {
-		case !ours || err != nil:
-		case offered == version:
-			return nil
-		case offered > version:
-			refused = fault.New(fault.NewerFormat,
-				"the caller speaks %s%d and this member only %s: upgrade the member", protocolPrefix, offered, protocol)
-		}
-	}
-	return refused
 }

@@ -1,0 +1,52 @@
+package replay
+
+import (
+	"cmp"
+	"errors"
+
+	"github.com/tapedeck/tapedeck/archive/batch"
+	"github.com/tapedeck/tapedeck/archive/fault"
+)
+
+// Piece is what a source sends: whole batches of one span that take the reader up to End. The first
+// and last batch may hold other messages too. A piece without data says that the source is in touch
+// with the live stream and has nothing new.
+type Piece struct {
+	Span batch.SpanID
+	// Stamped is the span that the batches name, if they were migrated from another recording.
+	Stamped batch.SpanID
+	End     batch.Position
+	// Behind is about how many bytes the source has beyond End.
+	Behind int64
+	Data   []byte
+}
+
+// check insists that a piece is intact and runs without a gap from a position to its end. A source
+// that sends a range of a file has not looked at it, and it may even have been cut meanwhile.
+func check(piece Piece, from batch.Position) error {
+	span := cmp.Or(piece.Stamped, piece.Span)
+	next := from
+	for data := piece.Data; len(data) > 0; {
+		b, rest, err := batch.Next(data)
+		if errors.Is(err, batch.ErrNewer) {
+			return fault.New(fault.NewerFormat, "position %d: %v; upgrade this program", next, err)
+		}
+		if err != nil {
+			return fault.New(fault.Unavailable, "position %d: %v", next, err)
+		}
+		h := b.Header()
+		holdsNext := h.First <= next && next < h.End()
+		repeats := h.First < next && next != from // only the first batch may begin before the cursor
+		surplus := next >= piece.End
+		if h.Span != span || !holdsNext || repeats || surplus {
+			return fault.New(fault.Unavailable, "position %d: the source sent position %d of span %d",
+				next, h.First, h.Span)
+		}
+		next = h.End()
+		data = rest
+	}
+	if next < piece.End {
+		return fault.New(fault.Unavailable, "position %d: the source left out the messages up to %d", next, piece.End)
+	}
+	return nil
+}
