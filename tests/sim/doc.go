@@ -12,19 +12,20 @@
 // which goroutines run, and so neither who leads: a failure may take several runs to come back.
 //
 // A round is a series of episodes. In each, faults overlap. Some are aimed at a takeover in
-// progress, some strike just before a call to the disk, and some follow a script in which the only
-// members that hold a message fail one after another. Then all is healed. Synced data is only ever
+// progress, some strike just before a call to the disk, and some follow a script, such as one in which the
+// only members that hold a message fail one after another. Then all is healed. Synced data is only ever
 // damaged or lost on a fixed minority of the members.
 //
 // The simulation demands that:
 //
-//   - every channel takes messages while faults last, if they touch only a minority and leave each
-//     of those dead, out of space or cut off from all the others;
+//   - every channel takes messages and every recording can be read while faults last, if they touch
+//     only a minority and leave each of those dead, out of space or cut off from all the others;
 //   - no member exits without a cause;
 //   - the cluster is healthy after each healing, helped only by accepting a loss that the faults explain;
 //   - package check finds no broken promise in all that the clients were told, or in each member's
 //     final copy;
 //   - nothing is left running at the end.
 //
-// A pause of a process, a slow disk and a disk that lies are left to the campaign in tests/chaos.
+// A pause of a process, a failing disk and a disk that lies are left to the campaign in tests/chaos.
+// In place of a pause, one member may have slower timers, and so lead on after it has been replaced.
 package sim

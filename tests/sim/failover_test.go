@@ -15,6 +15,7 @@ import (
 func TestFailover(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w, ctx := newWorld(t, 1, 3), t.Context()
+		w.startAll()
 		c := w.client(patience)
 		recording, err := c.Start(ctx, "orders", 1, client.StartOptions{})
 		w.must(err)

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/tapedeck/tapedeck/tests/internal/workload"
@@ -50,10 +51,17 @@ func cutLink(in *injection) func() {
 
 // cutClients keeps a member's answers from the clients, and half the time their requests from it.
 func cutClients(in *injection, s *seat) func() {
-	answers := memnet.Flow{From: s.host, To: clientHost}
-	requests := memnet.Flow{From: clientHost, To: s.host}
-	both := in.random.IntN(2) == 0
-	return in.hold(func(f memnet.Flow) bool { return f == answers || both && f == requests })
+	own, both := touching(s.node), in.random.IntN(2) == 0
+	return in.hold(func(f memnet.Flow) bool { return own(f) && (f.To == clientHost || both && f.From == clientHost) })
+}
+
+// stalling holds only those of a member's connections that were upgraded on one path.
+func stalling(path string) func(*injection, *seat) func() {
+	request := "GET " + path
+	return func(in *injection, s *seat) func() {
+		own := touching(s.node)
+		return in.hold(func(f memnet.Flow) bool { return own(f) && strings.HasPrefix(f.Opening, request) })
+	}
 }
 
 func delay(in *injection, s *seat) func() {

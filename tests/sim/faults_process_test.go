@@ -85,14 +85,14 @@ func (in *injection) startHeld() {
 	}
 }
 
-// haltAtCall halts a process just before one of its next changes to the disk, or half the time one
+// haltAtCall halts a process just before one of its next changes to the disk, most often one
 // of its next syncs. Any other fault finds a member waiting, never between two such steps. If the
 // member is too idle for that, it returns with the process still running.
 func (in *injection) haltAtCall(s *seat, silently bool) {
 	p, halted := s.process, make(chan crashfs.Op, 1)
-	onlySyncs := in.random.IntN(2) == 0
+	onlySyncs := in.random.IntN(3) > 0
 	var left atomic.Int32
-	left.Store(1 + in.random.Int32N(6))
+	left.Store(1 + in.random.Int32N(4))
 	p.onDiskCall.Store(new(func(op crashfs.Op) {
 		counts := op == crashfs.Sync || op.Changes() && !onlySyncs
 		if !counts || left.Add(-1) != 0 {
@@ -108,7 +108,7 @@ func (in *injection) haltAtCall(s *seat, silently bool) {
 	select {
 	case op := <-halted:
 		in.detail = " before " + string(op)
-	case <-time.After(200 * time.Millisecond):
+	case <-time.After(400 * ms):
 		in.detail = " while idle"
 	}
 }

@@ -36,6 +36,8 @@ var kinds = []kind{
 	{name: "one-way", weight: 4, inject: choosing(oneWay)},
 	{name: "cut-link", weight: 3, grey: true, inject: cutLink},
 	{name: "cut-clients", weight: 2, grey: true, inject: choosing(cutClients)},
+	{name: "stall-raft", weight: 2, grey: true, inject: choosing(stalling("/v1/peer/raft"))},
+	{name: "stall-live-data", weight: 2, grey: true, inject: choosing(stalling("/v1/peer/follow"))},
 	{name: "delay", weight: 4, grey: true, inject: choosing(delay)},
 	{name: "reset", weight: 5, instant: true, inject: choosing(reset)},
 

@@ -1,12 +1,15 @@
 package sim
 
 import (
+	"errors"
 	"fmt"
 	"time"
+
+	"github.com/tapedeck/tapedeck/cluster/client"
 )
 
-// demandProgress keeps the present faults going until every channel has taken a new message. It
-// demands nothing unless they leave a sound majority.
+// demandProgress keeps the present faults going until every channel has taken a new message, and
+// every recording can be read. It demands nothing unless they leave a sound majority.
 func (r *round) demandProgress() {
 	if !r.majorityIsSound() {
 		return
@@ -22,7 +25,29 @@ func (r *round) demandProgress() {
 		}
 		return nil
 	})
+	all, err := r.operator.List(r.calls, client.Filter{})
+	r.world.must(err)
+	for _, recording := range all {
+		if err := r.readLast(recording); errors.Is(err, client.ErrUnavailable) {
+			r.t.Fatalf("recording %d cannot be read while a minority's faults last: %v", recording.ID, err)
+		}
+	}
 	r.tally.Progress++
+}
+
+// readLast may meet any refusal that an operator can cause meanwhile.
+func (r *round) readLast(recording client.Recording) error {
+	if recording.End == recording.Start {
+		return nil
+	}
+	options := client.ReplayOptions{From: &client.Cursor{Position: recording.End - 1}, Length: new(uint64(1))}
+	reader, err := r.operator.Replay(r.calls, recording.ID, options)
+	if err != nil {
+		return err
+	}
+	defer reader.Close()
+	_, err = reader.Next(r.calls)
+	return err
 }
 
 // majorityIsSound reports whether there are faults, none of them grey, and only a minority of the

@@ -33,6 +33,7 @@ func (w *world) awaitHealthy(c *client.Client) (leader *node) {
 func TestWipedLeaderJoinsAgain(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := newWorld(t, 1, 3)
+		w.startAll()
 		c := w.client(patience)
 		leader := w.awaitHealthy(c)
 		leader.config.Peers = nil

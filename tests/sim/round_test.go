@@ -37,7 +37,10 @@ type round struct {
 	// changing is set from a fault that may change the membership until the next healing.
 	changing   bool
 	wrongClock *seat
+	// slowTimers, if set, goes on leading for a while after the others have replaced it, as after a pause.
+	slowTimers *seat
 
+	calls              context.Context // ends with the round
 	workers, followers sync.WaitGroup
 	stacks             []byte // at the moment of a failure
 }
@@ -58,9 +61,15 @@ func (r *round) run(t *testing.T, faults int) {
 	for i, at := range r.random.Perm(r.size) {
 		r.seats = append(r.seats, &seat{node: r.world.nodes[at], expendable: i < r.size/2})
 	}
+	if r.random.IntN(2) == 0 {
+		r.slowTimers = workload.Pick(r.random, r.seats)
+		r.slowTimers.config.ElectionTimeout = 700 * time.Millisecond
+	}
+	r.world.startAll()
 	r.operator = r.world.client(patience)
 
 	calls, hangUp := context.WithCancel(context.Background())
+	r.calls = calls
 	load, quit := context.WithCancel(calls)
 	defer func() {
 		if t.Failed() {
@@ -74,7 +83,7 @@ func (r *round) run(t *testing.T, faults int) {
 	}()
 
 	r.heal()
-	r.startLoad(load, calls)
+	r.startLoad(load)
 	r.dealFaults()
 	for episode := 0; episode < faults && r.tally.faults() < faults; episode++ {
 		r.episode()
@@ -87,7 +96,7 @@ func (r *round) run(t *testing.T, faults int) {
 
 func (r *round) fork() *rand.Rand { return rand.New(rand.NewPCG(r.random.Uint64(), 0)) }
 
-func (r *round) startLoad(load, calls context.Context) {
+func (r *round) startLoad(load context.Context) {
 	// This client outwaits every fault, so that few outcomes stay unknown.
 	patient, impatient := r.world.client(4*patience), r.world.client(300*time.Millisecond)
 	spawn := func(group *sync.WaitGroup, work func(*rand.Rand)) {
@@ -98,7 +107,7 @@ func (r *round) startLoad(load, calls context.Context) {
 	for level := range 3 {
 		l := &workload.Lane{
 			Journal: r.Journal, Channel: fmt.Sprint("level", level), Level: client.SyncLevel(level),
-			Gap: 200 * time.Millisecond, Calls: calls,
+			Gap: 200 * time.Millisecond, Calls: r.calls,
 		}
 		r.lanes = append(r.lanes, l)
 		r.world.must(l.Open(patient))

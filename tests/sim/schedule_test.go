@@ -10,7 +10,10 @@ import (
 	"github.com/tapedeck/tapedeck/tests/internal/workload"
 )
 
-const mostAtOnce = 4
+const (
+	mostAtOnce = 4
+	ms         = time.Millisecond
+)
 
 // injection is one fault while it lasts.
 type injection struct {
@@ -54,12 +57,13 @@ func upTo(random *rand.Rand, limits ...time.Duration) time.Duration {
 
 // episode overlaps some faults on a healthy cluster.
 func (r *round) episode() {
-	const ms = time.Millisecond
-	if script := r.fork(); script.IntN(2) == 0 && *kindsFlag == "" {
-		r.loseTheHolders(script)
+	steps, random := 4+r.random.IntN(16), r.fork()
+	if random.IntN(4) > 0 && *kindsFlag == "" {
+		workload.Pick(random, scripts)(script{r, random})
+		steps -= 4
 	}
 	hitLeader := false
-	for range 4 + r.random.IntN(16) {
+	for range steps {
 		// Every step draws the same, whatever the cluster does.
 		k, random := workload.Pick(r.random, r.deck), r.fork()
 		gap, aim, demand := upTo(r.random, 5*ms, 30*ms, 100*ms, 400*ms), r.random.IntN(2) == 0, r.random.IntN(2) == 0
@@ -118,7 +122,6 @@ func (r *round) awaitTakeover() bool {
 
 // inject returns nil if the cluster's state leaves the fault no target.
 func (r *round) inject(in *injection) *injection {
-	const ms = time.Millisecond
 	k := in.kind
 	in.round = r
 	call, lasts := r.Now(), upTo(in.random, 20*ms, 300*ms, 1000*ms, 2000*ms)

@@ -39,7 +39,7 @@ type world struct {
 	surveyed chan struct{}
 }
 
-// newWorld starts a cluster's founders, and ends all that it has started when the test ends.
+// newWorld makes the machines of a cluster's founders, and ends all that runs on them when the test ends.
 func newWorld(t *testing.T, seed uint64, members int) *world {
 	w := &world{
 		t: t, network: memnet.New(seed), ids: newSeededBytes(seed), log: &timedLog{began: time.Now()},
@@ -60,9 +60,14 @@ func newWorld(t *testing.T, seed uint64, members int) *world {
 	}
 	for _, n := range w.nodes {
 		n.config.Peers = peers
-		n.start()
 	}
 	return w
+}
+
+func (w *world) startAll() {
+	for _, n := range w.nodes {
+		n.start()
+	}
 }
 
 // addNode makes a machine with an empty disk.

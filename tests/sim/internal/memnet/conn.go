@@ -9,6 +9,9 @@ import (
 	"time"
 )
 
+// openingSize is enough for the path of an HTTP request.
+const openingSize = 64
+
 // conn is one end of a connection. One goroutine at a time may read it.
 type conn struct {
 	process       *Process
@@ -49,6 +52,10 @@ func (c *conn) Read(buffer []byte) (int, error) {
 func (c *conn) Write(data []byte) (written int, err error) {
 	c.lock()
 	defer c.unlock()
+	if c.dialled && c.out.flow.Opening == "" {
+		opening := string(data[:min(len(data), openingSize)])
+		c.out.flow.Opening, c.in.flow.Opening = opening, opening
+	}
 	if tap := c.process.network.Tap; tap != nil && !c.in.deaf {
 		tap(c.out.flow, data)
 	}

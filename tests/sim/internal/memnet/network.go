@@ -12,8 +12,12 @@ import (
 // Host is a machine's IP address.
 type Host string
 
-// Flow is one direction between two hosts.
-type Flow struct{ From, To Host }
+// Flow is one direction of a connection.
+type Flow struct {
+	From, To Host
+	// Opening is the beginning of what the dialling end has sent, which tells what the connection is for.
+	Opening string
+}
 
 // Network connects any number of processes. It is safe for concurrent use.
 type Network struct {

@@ -86,7 +86,7 @@ func (p *Process) Dial(ctx context.Context, address string) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	flow := Flow{p.host, Host(to.Addr().String())}
+	flow := Flow{From: p.host, To: Host(to.Addr().String())}
 	for _, leg := range []Flow{flow, flow.reverse()} {
 		if err := p.travel(ctx, leg); err != nil {
 			return nil, opError("dial", err)
@@ -135,7 +135,7 @@ func (p *Process) travel(ctx context.Context, flow Flow) error {
 	}
 }
 
-func (f Flow) reverse() Flow { return Flow{f.To, f.From} }
+func (f Flow) reverse() Flow { return Flow{From: f.To, To: f.From} }
 
 func opError(op string, err error) error { return &net.OpError{Op: op, Net: "tcp", Err: err} }
 
