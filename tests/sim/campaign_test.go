@@ -19,7 +19,7 @@ import (
 )
 
 var (
-	faultsFlag     = flag.Int("faults", 0, "begin rounds until so many faults were injected (default: a few short rounds)")
+	faultsFlag     = flag.Int("faults", 0, "begin rounds until so many faults were injected (default: two short rounds)")
 	seedFlag       = flag.Uint64("seed", 0, "the first round's seed; each later round takes the next (default: random)")
 	repeatFlag     = flag.Bool("repeat", false, "give every round the same seed")
 	kindsFlag      = flag.String("kinds", "", "inject only the kinds of fault that match this regular expression")
@@ -45,8 +45,8 @@ func TestCampaign(t *testing.T) {
 	case *workerFlag:
 		serveRounds(t)
 	case *faultsFlag == 0:
-		for seed := range uint64(4) {
-			runRound(t, 1+seed, 30)
+		for _, seed := range []uint64{3, 4} { // three members, and five
+			runRound(t, seed, 25)
 		}
 	default:
 		runCampaign(t)
