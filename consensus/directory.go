@@ -239,5 +239,6 @@ func unreadable(path string, cause error) error {
 		return cause
 	}
 	return fault.New(fault.Damaged,
-		"%s is damaged (%v): move this member's data directory aside and start it again, to join as a new member", path, cause)
+		"%s is damaged (%v): move this member's data directory aside and start it again, to join as a new member",
+		path, cause)
 }

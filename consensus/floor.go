@@ -24,7 +24,12 @@ func Inspect(fsys vfs.FS, dir string) (Stored, error) {
 		return Stored{}, err
 	}
 	index, term := s.last()
-	return Stored{raftstate.Memory{Term: raftstate.Term(s.term.Load()), Log: raftstate.LogEnd{Term: raftstate.Term(term), Index: catalog.Index(index)}}, s.servers()}, nil
+	memory := raftstate.Memory{Term: raftstate.Term(s.term.Load()), Log: logEnd(index, term)}
+	return Stored{memory, s.servers()}, nil
+}
+
+func logEnd(index, term uint64) raftstate.LogEnd {
+	return raftstate.LogEnd{Term: raftstate.Term(term), Index: catalog.Index(index)}
 }
 
 // forfeitVotes makes the store say that this member has voted in every term up to this one, for nobody.
@@ -43,7 +48,7 @@ var errBelowFloor = errors.New("the candidate lacks entries that this member may
 
 // checkFloor refuses a candidate, this member included, whose log is behind Config.Floor.
 func (t *network) checkFloor(lastIndex, lastTerm uint64) error {
-	if (raftstate.LogEnd{Term: raftstate.Term(lastTerm), Index: catalog.Index(lastIndex)}).Before(t.node.config.Floor.Log) {
+	if logEnd(lastIndex, lastTerm).Before(t.node.config.Floor.Log) {
 		return errBelowFloor
 	}
 	return nil
@@ -66,7 +71,8 @@ func (t *network) checkOverwrite(request *raft.AppendEntriesRequest) error {
 		var own raft.Log
 		if store.readEntry(entry.Index, &own) == nil && own.Term != entry.Term {
 			return fmt.Errorf("%w from entry %d on, so another member's disk has lost synced data; "+
-				"keep this directory, which has what was lost, and start with an empty one", ErrOverwritten, entry.Index)
+				"keep this directory, which has what was lost, and start with an empty one",
+				ErrOverwritten, entry.Index)
 		}
 	}
 	return nil

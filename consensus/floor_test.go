@@ -29,7 +29,8 @@ func TestAMemberWithAFloorVotesForNoShorterLog(t *testing.T) {
 	r.start(restored)
 	r.start(laggard)
 	short := laggard.State()
-	wantError(t, (&network{node: restored.Node}).checkFloor(uint64(short.LastIndex), uint64(short.LastTerm)), errBelowFloor)
+	wantError(t, (&network{node: restored.Node}).checkFloor(uint64(short.LastIndex), uint64(short.LastTerm)),
+		errBelowFloor)
 	if term := restored.State().Term; term < floor.Term {
 		t.Errorf("it is in term %d, and may have voted up to %d", term, floor.Term)
 	}

@@ -55,7 +55,8 @@ func unseal(label, sealed []byte) ([]byte, error) {
 		return nil, errChecksum
 	}
 	if version := sealed[4]; version != formatVersion {
-		return nil, fault.New(fault.NewerFormat, "it has format version %d and this release knows version %d", version, formatVersion)
+		return nil, fault.New(fault.NewerFormat, "it has format version %d and this release knows version %d",
+			version, formatVersion)
 	}
 	return sealed[envelopeSize:], nil
 }

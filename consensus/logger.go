@@ -24,7 +24,9 @@ type logger struct {
 }
 
 func newLogger(out zerolog.Logger) *logger {
-	return &logger{Logger: hclog.NewNullLogger(), out: out, lines: make(chan func(), 256), lastSaid: map[string]time.Time{}}
+	return &logger{
+		Logger: hclog.NewNullLogger(), out: out, lines: make(chan func(), 256), lastSaid: map[string]time.Time{},
+	}
 }
 
 func (l *logger) run(ctx context.Context) {

@@ -113,7 +113,8 @@ func (n *Node) Transfer(ctx context.Context, to raftstate.Server) error {
 		if leader := n.State().Leader.ID; leader == to.ID {
 			return nil
 		} else if leader != "" {
-			return fault.New(fault.Unavailable, "leadership went to %s instead of %s: try again", leader.Name(), to.ID.Name())
+			return fault.New(fault.Unavailable, "leadership went to %s instead of %s: try again",
+				leader.Name(), to.ID.Name())
 		}
 		select {
 		case <-changed:

@@ -54,7 +54,10 @@ func newNetwork(n *Node) *network {
 	}
 }
 
-func (t *network) AppendEntries(id raft.ServerID, to raft.ServerAddress, request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse) error {
+func (t *network) AppendEntries(
+	id raft.ServerID, to raft.ServerAddress, request *raft.AppendEntriesRequest,
+	response *raft.AppendEntriesResponse,
+) error {
 	send := func() error { return t.NetworkTransport.AppendEntries(id, to, request, response) }
 	if request.PrevLogEntry == 0 && len(request.Entries) == 0 && request.LeaderCommitIndex == 0 {
 		// Heartbeats are most of an idle member's work. This makes them three to five per timeout
@@ -101,7 +104,10 @@ func (t *network) awaitCommitForLearner(id catalog.MemberID, request *raft.Appen
 	return raft.ErrNotLeader
 }
 
-func (t *network) InstallSnapshot(id raft.ServerID, to raft.ServerAddress, request *raft.InstallSnapshotRequest, response *raft.InstallSnapshotResponse, source io.Reader) error {
+func (t *network) InstallSnapshot(
+	id raft.ServerID, to raft.ServerAddress, request *raft.InstallSnapshotRequest,
+	response *raft.InstallSnapshotResponse, source io.Reader,
+) error {
 	state, err := io.ReadAll(source)
 	if err != nil {
 		return err
@@ -111,21 +117,28 @@ func (t *network) InstallSnapshot(id raft.ServerID, to raft.ServerAddress, reque
 	})
 }
 
-func (t *network) RequestVote(id raft.ServerID, to raft.ServerAddress, request *raft.RequestVoteRequest, response *raft.RequestVoteResponse) error {
+func (t *network) RequestVote(
+	id raft.ServerID, to raft.ServerAddress, request *raft.RequestVoteRequest, response *raft.RequestVoteResponse,
+) error {
 	if err := t.checkFloor(request.LastLogIndex, request.LastLogTerm); err != nil {
 		return err
 	}
 	return t.pastStaleConns(func() error { return t.NetworkTransport.RequestVote(id, to, request, response) })
 }
 
-func (t *network) RequestPreVote(id raft.ServerID, to raft.ServerAddress, request *raft.RequestPreVoteRequest, response *raft.RequestPreVoteResponse) error {
+func (t *network) RequestPreVote(
+	id raft.ServerID, to raft.ServerAddress, request *raft.RequestPreVoteRequest,
+	response *raft.RequestPreVoteResponse,
+) error {
 	if err := t.checkFloor(request.LastLogIndex, request.LastLogTerm); err != nil {
 		return err
 	}
 	return t.pastStaleConns(func() error { return t.NetworkTransport.RequestPreVote(id, to, request, response) })
 }
 
-func (t *network) TimeoutNow(id raft.ServerID, to raft.ServerAddress, request *raft.TimeoutNowRequest, response *raft.TimeoutNowResponse) error {
+func (t *network) TimeoutNow(
+	id raft.ServerID, to raft.ServerAddress, request *raft.TimeoutNowRequest, response *raft.TimeoutNowResponse,
+) error {
 	return t.pastStaleConns(func() error { return t.NetworkTransport.TimeoutNow(id, to, request, response) })
 }
 
@@ -135,7 +148,9 @@ func (t *network) pastStaleConns(send func() error) error {
 	began := time.Now()
 	for stale := 0; ; stale++ {
 		err := send()
-		if _, fresh := errors.AsType[dialError](err); err == nil || fresh || stale == pooledConns || time.Since(began) >= t.rpcTimeout {
+		_, fresh := errors.AsType[dialError](err)
+		mayBeStale := err != nil && !fresh && stale < pooledConns
+		if !mayBeStale || time.Since(began) >= t.rpcTimeout {
 			return err
 		}
 	}

@@ -85,10 +85,13 @@ func Open(config Config) (*Node, error) {
 	if err := checkServer(config.Self); err != nil {
 		return nil, err
 	}
-	n := &Node{config: config, log: newLogger(config.Log), stopped: make(chan struct{}), committed: make(chan struct{}, 1)}
+	n := &Node{
+		config: config, log: newLogger(config.Log), stopped: make(chan struct{}), committed: make(chan struct{}, 1),
+	}
 	settings := n.raftConfig()
 	if err := raft.ValidateConfig(settings); err != nil || config.SnapshotEvery < 0 {
-		return nil, fault.New(fault.Invalid, "Raft needs a timeout of 5ms or more and a positive snapshot interval, not %s and %d",
+		return nil, fault.New(fault.Invalid,
+			"Raft needs a timeout of 5ms or more and a positive snapshot interval, not %s and %d",
 			config.Timeout, config.SnapshotEvery)
 	}
 	var err error

@@ -29,7 +29,8 @@ func TestElectionAndRestart(t *testing.T) {
 	r.converge()
 	first := r.leader()
 	follower := r.others(first)[0]
-	if state := follower.State(); state.Leading || state.Leader != (raftstate.Server{ID: first.ID, Address: first.Address, Voter: true}) ||
+	state, leader := follower.State(), raftstate.Server{ID: first.ID, Address: first.Address, Voter: true}
+	if state.Leading || state.Leader != leader ||
 		state.Term != first.State().Term || state.LastTerm != state.Term || state.LastIndex < 5 {
 		t.Fatalf("a follower's state is %+v", state)
 	}
@@ -69,7 +70,9 @@ func TestCampaign(t *testing.T) {
 	wantError(t, b.Campaign(), fault.Conflict)
 	r.settle()
 	must(t, a.Campaign())
-	eventually(t, "the second candidate leads", func() bool { return c.State().Leader.ID == a.ID && !b.State().Leading })
+	eventually(t, "the second candidate leads", func() bool {
+		return c.State().Leader.ID == a.ID && !b.State().Leading
+	})
 	r.commit(1)
 	r.settle()
 
@@ -101,7 +104,8 @@ func TestAReturningFollowerInstallsASnapshot(t *testing.T) {
 }
 
 func TestACutOffLeaderConverges(t *testing.T) {
-	for name, pastSnapshot := range map[string]int{"short tail": -20, "tail level with the snapshot": 0, "long tail": 30} {
+	tails := map[string]int{"short tail": -20, "tail level with the snapshot": 0, "long tail": 30}
+	for name, pastSnapshot := range tails {
 		t.Run(name, func(t *testing.T) {
 			const snapshot = 40
 			r := newRig(t, 3, func(c *Config) { patient(c); c.SnapshotEvery = 8 })
@@ -119,7 +123,9 @@ func TestACutOffLeaderConverges(t *testing.T) {
 					}
 				})
 			}
-			eventually(t, "the tail is stored", func() bool { return old.State().LastIndex == catalog.Index(snapshot+pastSnapshot) })
+			eventually(t, "the tail is stored", func() bool {
+				return old.State().LastIndex == catalog.Index(snapshot+pastSnapshot)
+			})
 
 			must(t, successor.Campaign())
 			r.commit(1)

@@ -57,7 +57,9 @@ func (n *Node) announceCommits() {
 
 // await submits a leader's request and waits for it, for no longer than ctx. Raft's own timeout
 // covers only the submitting. An error that has no meaning of its own gets the fallback code.
-func (n *Node) await(ctx context.Context, fallback fault.Code, submit func(*raft.Raft, time.Duration) raft.Future) (raft.Future, error) {
+func (n *Node) await(
+	ctx context.Context, fallback fault.Code, submit func(*raft.Raft, time.Duration) raft.Future,
+) (raft.Future, error) {
 	if err := n.mustLead(); err != nil {
 		return nil, err
 	}
@@ -120,7 +122,8 @@ func (n *Node) explain(err error, fallback fault.Code) error {
 }
 
 func gaveUp(ctx context.Context) error {
-	return fault.New(fault.OutcomeUnknown, "gave up waiting for the cluster (%v): the request may yet take effect", ctx.Err())
+	return fault.New(fault.OutcomeUnknown, "gave up waiting for the cluster (%v): the request may yet take effect",
+		ctx.Err())
 }
 
 func (n *Node) name() string { return n.config.Self.ID.Name() }

@@ -120,7 +120,9 @@ func (s *store) Open(string) (*raft.SnapshotMeta, io.ReadCloser, error) {
 	return s.snapshot.meta(len(s.snapshotState)), io.NopCloser(bytes.NewReader(s.snapshotState)), nil
 }
 
-func (s *store) Create(_ raft.SnapshotVersion, index, term uint64, c raft.Configuration, since uint64, _ raft.Transport) (raft.SnapshotSink, error) {
+func (s *store) Create(
+	_ raft.SnapshotVersion, index, term uint64, c raft.Configuration, since uint64, _ raft.Transport,
+) (raft.SnapshotSink, error) {
 	return &snapshotSink{store: s, head: snapshotHead{index, term, membership{since, serversOf(c)}}}, nil
 }
 

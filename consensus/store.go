@@ -188,7 +188,9 @@ func (s *store) DeleteRange(first, last uint64) error {
 	before := s.servers()
 	s.mu.Lock()
 	s.lastIndex, s.lastTerm = newest.Index, newest.Term
-	s.memberships = slices.DeleteFunc(s.memberships, func(m membership) bool { return first <= m.since && m.since <= last })
+	s.memberships = slices.DeleteFunc(s.memberships, func(m membership) bool {
+		return first <= m.since && m.since <= last
+	})
 	s.mu.Unlock()
 	if !slices.Equal(before, s.servers()) {
 		s.changed()

@@ -40,7 +40,8 @@ func FuzzRaftFiles(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if again, same, err := decodeSnapshot(encodeSnapshot(head, state)); err != nil || !reflect.DeepEqual(again, head) || !slices.Equal(same, state) {
+		again, same, err := decodeSnapshot(encodeSnapshot(head, state))
+		if err != nil || !reflect.DeepEqual(again, head) || !slices.Equal(same, state) {
 			t.Fatalf("the snapshot %+v became %+v, %v", head, again, err)
 		}
 	})

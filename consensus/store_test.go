@@ -37,7 +37,9 @@ func filled(t testing.TB) *store {
 	must(t, s.SetUint64([]byte(voteTermKey), 3))
 	must(t, s.Set([]byte(voteKey), []byte("candidate")))
 	for index := uint64(2); index <= 60; index++ {
-		must(t, s.StoreLog(&raft.Log{Index: index, Term: 3, Type: raft.LogType(index % 2), Data: bytes.Repeat([]byte("x"), int(index))}))
+		must(t, s.StoreLog(&raft.Log{
+			Index: index, Term: 3, Type: raft.LogType(index % 2), Data: bytes.Repeat([]byte("x"), int(index)),
+		}))
 	}
 	must(t, s.saveSnapshot(snapshotHead{10, 3, membership{1, raftstate.Servers{lone}}}, []byte("{}")))
 	must(t, s.DeleteRange(1, 4))
@@ -112,9 +114,11 @@ func TestGoldenBytes(t *testing.T) {
 	head := snapshotHead{7, 3, membership{1, raftstate.Servers{lone}}}
 	snapshot := encodeSnapshot(head, []byte("state"))
 	for want, got := range map[string][]byte{
-		"d353ad4b01636d64":           sealEntry(&raft.Log{Index: 7, Term: 3, Type: raft.LogCommand, Data: []byte("cmd")}).Data,
+		"d353ad4b01636d64": sealEntry(&raft.Log{Index: 7, Term: 3, Type: raft.LogCommand,
+			Data: []byte("cmd")}).Data,
 		"bb4ee34c010300000000000000": term,
-		"5444534e450d5ae1010700000000000000030000000000000001000000000000002d0000005b7b226964223a226e312e6162222c2261646472657373223a22683a31222c22766f746572223a747275657d5d7374617465": snapshot,
+		"5444534e450d5ae1010700000000000000030000000000000001000000000000002d000000" +
+			"5b7b226964223a226e312e6162222c2261646472657373223a22683a31222c22766f746572223a747275657d5d7374617465": snapshot,
 	} {
 		if hex.EncodeToString(got) != want {
 			t.Errorf("got %x, want %s", got, want)
@@ -149,9 +153,11 @@ func TestDamagedFilesAreRefusedByName(t *testing.T) {
 
 func TestAShortageIsNotDamage(t *testing.T) {
 	for errno, damage := range map[syscall.Errno]bool{
-		syscall.EMFILE: false, syscall.ENFILE: false, syscall.ENOMEM: false, syscall.EACCES: false, syscall.EIO: true, syscall.ENOENT: true,
+		syscall.EMFILE: false, syscall.ENFILE: false, syscall.ENOMEM: false, syscall.EACCES: false, syscall.EIO: true,
+		syscall.ENOENT: true,
 	} {
-		if err := unreadable("raft.db", &os.PathError{Op: "open", Path: "raft.db", Err: errno}); errors.Is(err, fault.Damaged) != damage {
+		err := unreadable("raft.db", &os.PathError{Op: "open", Path: "raft.db", Err: errno})
+		if errors.Is(err, fault.Damaged) != damage {
 			t.Errorf("%v is reported as: %v", errno, err)
 		}
 	}
@@ -208,7 +214,8 @@ func TestNoFlippedBitGoesUnnoticed(t *testing.T) {
 	random, noticed := rand.New(rand.NewPCG(1, 2)), 0
 	for offset, b := range sound {
 		// The structure is at the start of each page; the rest is sampled.
-		if inPage := offset % os.Getpagesize(); inPage >= 96 && (b == 0 || random.IntN(24) != 0) || offset >= 12*os.Getpagesize() {
+		inPage := offset % os.Getpagesize()
+		if inPage >= 96 && (b == 0 || random.IntN(24) != 0) || offset >= 12*os.Getpagesize() {
 			continue
 		}
 		flipped := b ^ 1<<random.IntN(8)
@@ -255,7 +262,9 @@ func TestASoundStoreIsNeverCalledDamaged(t *testing.T) {
 			var entries []*raft.Log
 			for range random.IntN(300) {
 				last++
-				entries = append(entries, &raft.Log{Index: last, Term: 3, Data: make([]byte, random.IntN(1<<random.IntN(15)))})
+				entries = append(entries, &raft.Log{
+					Index: last, Term: 3, Data: make([]byte, random.IntN(1<<random.IntN(15))),
+				})
 			}
 			must(t, s.StoreLogs(entries))
 		}
@@ -276,7 +285,8 @@ func TestOpenFinishesAnInterruptedInstall(t *testing.T) {
 	for _, index := range []uint64{30, 60, 90} {
 		s := filled(t)
 		must(t, s.bolt.Close())
-		must(t, vfs.ReplaceFile(vfs.OS(), snapshotPath(s.dir), encodeSnapshot(snapshotHead{index, 4, s.snapshot.membership}, nil)))
+		must(t, vfs.ReplaceFile(vfs.OS(), snapshotPath(s.dir),
+			encodeSnapshot(snapshotHead{index, 4, s.snapshot.membership}, nil)))
 		s, err := openStore(vfs.OS(), s.dir, acceptSnapshot)
 		must(t, err)
 		if last, err := s.LastIndex(); last != 0 || err != nil {

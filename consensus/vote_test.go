@@ -100,18 +100,24 @@ func TestAMemberThatMovedIsAskedForItsVote(t *testing.T) {
 }
 
 func headerOf(m *member) raft.RPCHeader {
-	return raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax, ID: []byte(m.ID), Addr: []byte(raftAddress(m.Server))}
+	return raft.RPCHeader{
+		ProtocolVersion: raft.ProtocolVersionMax, ID: []byte(m.ID), Addr: []byte(raftAddress(m.Server)),
+	}
 }
 
 // solicit asks a voter on a candidate's behalf, through a member that only carries the requests.
-func solicit(t *testing.T, carrier, voter *member, candidate raft.RPCHeader, term, lastIndex, lastTerm uint64) (preVote, vote bool) {
+func solicit(
+	t *testing.T, carrier, voter *member, candidate raft.RPCHeader, term, lastIndex, lastTerm uint64,
+) (preVote, vote bool) {
 	t.Helper()
 	var first raft.RequestPreVoteResponse
 	must(t, carrier.network.RequestPreVote(raft.ServerID(voter.ID), raftAddress(voter.Server),
-		&raft.RequestPreVoteRequest{RPCHeader: candidate, Term: term, LastLogIndex: lastIndex, LastLogTerm: lastTerm}, &first))
+		&raft.RequestPreVoteRequest{RPCHeader: candidate, Term: term, LastLogIndex: lastIndex, LastLogTerm: lastTerm},
+		&first))
 	var second raft.RequestVoteResponse
 	must(t, carrier.network.RequestVote(raft.ServerID(voter.ID), raftAddress(voter.Server),
-		&raft.RequestVoteRequest{RPCHeader: candidate, Term: term, LastLogIndex: lastIndex, LastLogTerm: lastTerm}, &second))
+		&raft.RequestVoteRequest{RPCHeader: candidate, Term: term, LastLogIndex: lastIndex, LastLogTerm: lastTerm},
+		&second))
 	return first.Granted, second.Granted
 }
 
@@ -120,7 +126,8 @@ func TestStrangersNeedANewerLogAndShareTheOneVote(t *testing.T) {
 	carrier, voter := r.members[0], r.members[1]
 	first, second := headerOf(r.add()), headerOf(r.add())
 	if preVote, vote := solicit(t, carrier, voter, first, 5, 1, 1); preVote || vote || voter.State().Term != 1 {
-		t.Errorf("a stranger with the same log got %v and %v, and left the term at %d", preVote, vote, voter.State().Term)
+		t.Errorf("a stranger with the same log got %v and %v, and left the term at %d",
+			preVote, vote, voter.State().Term)
 	}
 	if preVote, vote := solicit(t, carrier, voter, first, 5, 2, 1); !preVote || !vote {
 		t.Errorf("a stranger with a longer log got %v and %v", preVote, vote)

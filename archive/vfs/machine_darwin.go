@@ -18,7 +18,8 @@ func (osFS) BootID() string {
 // MountID vouches only for the system's own data volume, which stays mounted for a whole boot.
 func (osFS) MountID(dir string) string {
 	var filesystem unix.Statfs_t
-	if unix.Statfs(dir, &filesystem) == nil && unix.ByteSliceToString(filesystem.Mntonname[:]) == "/System/Volumes/Data" {
+	err := unix.Statfs(dir, &filesystem)
+	if err == nil && unix.ByteSliceToString(filesystem.Mntonname[:]) == "/System/Volumes/Data" {
 		return "system"
 	}
 	return ""

@@ -25,7 +25,8 @@ func (osFS) MountID(dir string) string {
 		return "tmpfs"
 	}
 	var stat unix.Statx_t
-	if unix.Statx(unix.AT_FDCWD, dir, 0, unix.STATX_MNT_ID_UNIQUE, &stat) != nil || stat.Mask&unix.STATX_MNT_ID_UNIQUE == 0 {
+	err := unix.Statx(unix.AT_FDCWD, dir, 0, unix.STATX_MNT_ID_UNIQUE, &stat)
+	if err != nil || stat.Mask&unix.STATX_MNT_ID_UNIQUE == 0 {
 		return ""
 	}
 	return strconv.FormatUint(stat.Mnt_id, 10)

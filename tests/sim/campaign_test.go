@@ -19,7 +19,7 @@ import (
 )
 
 var (
-	faultsFlag     = flag.Int("faults", 0, "begin rounds until so many faults were injected (default: two short rounds)")
+	faultsFlag     = flag.Int("faults", 0, "how many faults to inject (default: two short rounds)")
 	seedFlag       = flag.Uint64("seed", 0, "the first round's seed; each later round takes the next (default: random)")
 	repeatFlag     = flag.Bool("repeat", false, "give every round the same seed")
 	kindsFlag      = flag.String("kinds", "", "inject only the kinds of fault that match this regular expression")

@@ -22,7 +22,8 @@ func (r *round) heal() {
 	r.world.eventually("a healthy cluster after the healing", lookEvery, func() (err error) {
 		r.supervise()
 		call := r.Now()
-		if r.status, err = r.operator.Status(r.t.Context()); err != nil {
+		r.status, err = r.operator.Status(r.t.Context())
+		if err != nil {
 			return err
 		}
 		if r.status.Health == client.Healthy && r.membershipSettled() {

@@ -128,13 +128,16 @@ func (r *round) inject(in *injection) *injection {
 	if k.changes && r.changing {
 		return nil
 	}
-	if in.undo = k.inject(in); in.undo == nil {
+	in.undo = k.inject(in)
+	if in.undo == nil {
 		in.release()
 		return nil
 	}
 
-	fault := check.Fault{Interval: check.Interval{Call: call, Return: check.Never}, Kind: k.name + in.detail, Harm: k.harm}
-	fault.Tears = k.harm == check.LosesUnsynced
+	fault := check.Fault{
+		Interval: check.Interval{Call: call, Return: check.Never},
+		Kind:     k.name + in.detail, Harm: k.harm, Tears: k.harm == check.LosesUnsynced,
+	}
 	for _, s := range in.targets {
 		fault.Members = append(fault.Members, s.name)
 		s.harmed = s.harmed || k.harm != ""

@@ -117,7 +117,8 @@ func (f *FS) OpenFile(name string, flag int) (vfs.File, error) {
 		opened.File, err = f.FS.OpenFile(name, flag)
 		return err
 	}, func() {
-		if opened.node = f.find(name); opened.node == nil {
+		opened.node = f.find(name)
+		if opened.node == nil {
 			opened.node = &node{}
 			f.siblings(name)[filepath.Base(name)] = opened.node
 		}

@@ -49,11 +49,13 @@ func (h *History) checkCatalog(v *verdict) {
 	byChannel := map[string][]porcupine.Operation{}
 	add := func(o Operation) {
 		during := o.effective()
-		byChannel[o.Channel] = append(byChannel[o.Channel], porcupine.Operation{Input: o, Call: int64(during.Call), Return: int64(during.Return)})
+		timed := porcupine.Operation{Input: o, Call: int64(during.Call), Return: int64(during.Return)}
+		byChannel[o.Channel] = append(byChannel[o.Channel], timed)
 	}
 	for _, o := range h.Operations {
 		// Any other refusal says nothing of the state. Leaving it out checks that it changed none.
-		if slices.Contains([]Outcome{OK, NotFound, Conflict, Stopped, OutOfRange}, o.Outcome) || o.Outcome == Unknown && o.Verb != Claim {
+		telling := slices.Contains([]Outcome{OK, NotFound, Conflict, Stopped, OutOfRange}, o.Outcome)
+		if telling || o.Outcome == Unknown && o.Verb != Claim {
 			add(o)
 		}
 		if o.Verb != List && len(o.Answer) == 1 {
@@ -64,7 +66,8 @@ func (h *History) checkCatalog(v *verdict) {
 	for _, name := range slices.Sorted(maps.Keys(byChannel)) {
 		switch result, info := porcupine.CheckOperationsVerbose(model, byChannel[name], limit); result {
 		case porcupine.Illegal:
-			v.add(NotLinearizable, "no order of the operations on %s explains %+v", name, firstUnexplained(byChannel[name], info))
+			v.add(NotLinearizable, "no order of the operations on %s explains %+v",
+				name, firstUnexplained(byChannel[name], info))
 		case porcupine.Unknown:
 			v.add(Undecided, "on the %d operations on %s", len(byChannel[name]), name)
 		}
@@ -168,7 +171,8 @@ func (c *channel) list(answer []Description) bool {
 // observe leaves the end of an active recording to the checks on messages.
 func (e *entry) observe(d Description) bool {
 	legal := e.stopped == d.Stopped && e.start.allow(d.Start) && (!e.stopped || e.end.allow(d.End))
-	if e.start = (bounds{d.Start, d.Start}); e.stopped {
+	e.start = bounds{d.Start, d.Start}
+	if e.stopped {
 		e.end = bounds{d.End, d.End}
 	}
 	return legal

@@ -49,15 +49,18 @@ func (h *History) MayHaveLost(channel string, during Interval) bool {
 func (h *History) checkCauses(v *verdict) {
 	for _, block := range h.Blocks {
 		if h.harmed(block.Channel, block.Interval) == 0 && !h.awaitsVoterAfterTear(block) {
-			v.add(Causeless, "%s was blocked after %v, when no member had lost anything: %s", block.Channel, block.Call, block.Reason)
+			v.add(Causeless, "%s was blocked after %v, when no member had lost anything: %s",
+				block.Channel, block.Call, block.Reason)
 		}
 	}
 	for _, loss := range h.Losses {
 		switch {
 		case loss.Found && !slices.ContainsFunc(h.Faults, func(f Fault) bool { return f.Harm == DropsSyncs }):
-			v.add(Causeless, "a member has found a loss at %d of recording %d, but no disk had lied", loss.Position, loss.Recording)
+			v.add(Causeless, "a member has found a loss at %d of recording %d, but no disk had lied",
+				loss.Position, loss.Recording)
 		case !loss.Found && !h.MayHaveLost(loss.Channel, loss.Interval):
-			v.add(Causeless, "recording %d notes a loss at %d, but no majority had lost anything", loss.Recording, loss.Position)
+			v.add(Causeless, "recording %d notes a loss at %d, but no majority had lost anything",
+				loss.Recording, loss.Position)
 		}
 	}
 	expect := func(who string, outcome Outcome, text string, others ...Outcome) {
@@ -75,6 +78,7 @@ func (h *History) checkCauses(v *verdict) {
 		}
 	}
 	for _, o := range h.Operations {
-		expect(string(o.Verb), o.Outcome, o.Error, Unknown, Abandoned, Conflict, Stopped, OutOfRange, DiskFull, Fenced, Truncated, Lost)
+		expect(string(o.Verb), o.Outcome, o.Error, Unknown, Abandoned, Conflict, Stopped, OutOfRange, DiskFull, Fenced,
+			Truncated, Lost)
 	}
 }

@@ -54,7 +54,8 @@ func (f fact) broken() Rule {
 func (h *History) tape(id Recording, v *verdict) *tape {
 	t := &tape{verdict: v, id: id, began: h.Began, sends: map[Message]Send{}}
 	for _, send := range filter(h.Sends, func(s Send) bool { return s.Recording == id }) {
-		if t.sends[send.Message] = send; send.Outcome == OK {
+		t.sends[send.Message] = send
+		if send.Outcome == OK {
 			t.acked = append(t.acked, send)
 		}
 	}
@@ -87,7 +88,9 @@ func (t *tape) report(rule Rule, format string, args ...any) {
 
 // mayBeCut reports whether a cut could have taken the fact's message by the given time.
 func (t *tape) mayBeCut(f fact, by time.Duration) bool {
-	return slices.ContainsFunc(t.cuts, func(c cut) bool { return c.at <= f.position && f.sent <= c.Return && c.Call <= by })
+	return slices.ContainsFunc(t.cuts, func(c cut) bool {
+		return c.at <= f.position && f.sent <= c.Return && c.Call <= by
+	})
 }
 
 func (t *tape) check() {
@@ -148,7 +151,8 @@ func (t *tape) checkFactsAgree() {
 				t.report(Moved, "%v is also %v", other, f)
 			}
 		}
-		byPosition[f.position], byMessage[f.Message] = append(byPosition[f.position], f), append(byMessage[f.Message], f)
+		byPosition[f.position] = append(byPosition[f.position], f)
+		byMessage[f.Message] = append(byMessage[f.Message], f)
 	}
 }
 
@@ -163,7 +167,8 @@ func (t *tape) checkAckOrder() {
 	for _, send := range t.acked {
 		next, sent := t.sends[Message{send.Publisher, send.Number + 1}]
 		if sent && next.Outcome == OK && next.Position <= send.Position {
-			t.report(Reordered, "message %v was acknowledged at %d, and the next at %d", send.Message, send.Position, next.Position)
+			t.report(Reordered, "message %v was acknowledged at %d, and the next at %d",
+				send.Message, send.Position, next.Position)
 		}
 	}
 }
@@ -181,7 +186,8 @@ func (t *tape) checkOrder(read Read) {
 			return
 		}
 		if i > 0 && seen.Stamp < read.Seen[i-1].Stamp {
-			t.report(TimeWentBack, "by %v at position %d", time.Duration(read.Seen[i-1].Stamp-seen.Stamp), seen.Position)
+			t.report(TimeWentBack, "by %v at position %d",
+				time.Duration(read.Seen[i-1].Stamp-seen.Stamp), seen.Position)
 		}
 		who := producer{name: t.sends[seen.Message].Name}
 		if who.name == "" {
@@ -190,7 +196,8 @@ func (t *tape) checkOrder(read Read) {
 		if want, begun := due[who]; met[seen.Message] {
 			t.report(Repeated, "message %v is at position %d again", seen.Message, seen.Position)
 		} else if (begun || read.From == 0) && seen.Sequence != want {
-			t.report(Reordered, "position %d has number %d of producer %v, where %d was due", seen.Position, seen.Sequence, who, want)
+			t.report(Reordered, "position %d has number %d of producer %v, where %d was due",
+				seen.Position, seen.Sequence, who, want)
 		}
 		due[who], met[seen.Message] = seen.Sequence+1, true
 	}
@@ -202,7 +209,8 @@ func (t *tape) checkStamps(read Read) {
 	for _, seen := range read.Seen {
 		stamped, sent := time.Duration(seen.Stamp-t.began), t.sends[seen.Message].Call
 		if stamped < sent-tolerance || stamped > seen.At+tolerance {
-			t.report(Misdated, "position %d was sent after %v and read after %v, and is stamped %v", seen.Position, sent, seen.At, stamped)
+			t.report(Misdated, "position %d was sent after %v and read after %v, and is stamped %v",
+				seen.Position, sent, seen.At, stamped)
 		}
 	}
 }
@@ -236,7 +244,8 @@ func (t *tape) checkFinalCopies() {
 		if first := copies[0]; read.Outcome != OK {
 			t.report(Disagreement, "%s cannot serve its copy: %s", read.Member, read.Error)
 		} else if read.From != first.From || !slices.EqualFunc(read.Seen, first.Seen, same) {
-			t.report(Disagreement, "%s's %d..%d is not %s's %d..%d", read.Member, read.From, read.end(), first.Member, first.From, first.end())
+			t.report(Disagreement, "%s's %d..%d is not %s's %d..%d",
+				read.Member, read.From, read.end(), first.Member, first.From, first.end())
 		}
 		if read.From > 0 && !slices.ContainsFunc(t.operations, func(o Operation) bool {
 			return o.Verb == PurgeSegments && o.Position >= read.From && (o.Outcome == OK || o.Outcome == Unknown)
@@ -245,7 +254,8 @@ func (t *tape) checkFinalCopies() {
 		}
 		for _, seen := range read.Seen {
 			send := t.sends[seen.Message]
-			if send.Outcome == OK && slices.ContainsFunc(t.cuts, func(c cut) bool { return c.certain && c.at <= send.Position && send.Return < c.Call }) {
+			tookIt := func(c cut) bool { return c.certain && c.at <= send.Position && send.Return < c.Call }
+			if send.Outcome == OK && slices.ContainsFunc(t.cuts, tookIt) {
 				t.report(Resurrected, "%s has message %v at position %d", read.Member, seen.Message, seen.Position)
 			}
 		}

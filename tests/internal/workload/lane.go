@@ -102,12 +102,16 @@ func (l *Lane) Publish(c *client.Client, name string, more func() bool) error {
 		}
 	})
 	send := check.Send{Recording: check.Recording(id), Name: name, Sequence: uint64(publisher.Next())}
-	for send.Publisher = int(l.publishers.Add(1)); err == nil && more(); send.Number, send.Sequence = send.Number+1, send.Sequence+1 {
+	send.Publisher = int(l.publishers.Add(1))
+	for err == nil && more() {
 		var receipt client.Receipt
 		send.Call = l.Now()
-		if receipt, err = publisher.PublishAsync(l.Calls, payload(send.Message)); err == nil {
+		receipt, err = publisher.PublishAsync(l.Calls, payload(send.Message))
+		if err == nil {
 			flights <- flight{send, receipt}
 		}
+		send.Number++
+		send.Sequence++
 	}
 	close(flights)
 	waiting.Wait()
@@ -127,13 +131,15 @@ func (l *Lane) Consume(ctx context.Context, random *rand.Rand, c *client.Client,
 
 // Read replays to the end. Only the final reads name a member.
 func (l *Lane) Read(c *client.Client, id client.RecordingID, options client.ReplayOptions) {
-	read, call := check.Read{Recording: check.Recording(id), Member: options.Member, Final: options.Member != ""}, l.Now()
+	read := check.Read{Recording: check.Recording(id), Member: options.Member, Final: options.Member != ""}
+	call := l.Now()
 	reader, err := c.Replay(l.Calls, id, options)
 	if err == nil {
 		defer reader.Close()
 		read.From = check.Position(reader.Cursor().Position)
 		for message, failure := range reader.Messages(l.Calls) {
-			if err = failure; err == nil {
+			err = failure
+			if err == nil {
 				read.Seen = append(read.Seen, l.seen(message))
 			}
 		}

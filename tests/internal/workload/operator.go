@@ -22,7 +22,8 @@ func (l *Lane) Operate(ctx context.Context, random *rand.Rand, c *client.Client,
 		verb, subject := check.Start, client.Recording{}
 		if len(all) > 0 {
 			subject = Pick(random, all)
-			if verb = Pick(random, onActive); subject.State == client.RecordingStopped {
+			verb = Pick(random, onActive)
+			if subject.State == client.RecordingStopped {
 				verb = Pick(random, onStopped)
 			}
 		}
@@ -40,7 +41,8 @@ func (l *Lane) Operate(ctx context.Context, random *rand.Rand, c *client.Client,
 			}
 		}
 		_ = l.Change(c, verb, subject.ID, position)
-		if wait = rest; verb == check.Stop || !slices.ContainsFunc(all, isActive) {
+		wait = rest
+		if verb == check.Stop || !slices.ContainsFunc(all, isActive) {
 			wait = 150 * time.Millisecond
 		}
 	}
@@ -73,7 +75,9 @@ func (l *Lane) Change(c *client.Client, verb check.Verb, id client.RecordingID, 
 	call := l.Now()
 	switch verb {
 	case check.Start, check.StartExclusive:
-		answer, err = c.Start(l.Calls, l.Channel, 1, client.StartOptions{SyncLevel: l.Level, SegmentSize: SegmentSize, Exclusive: verb == check.StartExclusive})
+		options := client.StartOptions{SyncLevel: l.Level, SegmentSize: SegmentSize}
+		options.Exclusive = verb == check.StartExclusive
+		answer, err = c.Start(l.Calls, l.Channel, 1, options)
 		id = answer.ID
 	case check.Stop:
 		answer, err = c.Stop(l.Calls, id)
@@ -86,7 +90,8 @@ func (l *Lane) Change(c *client.Client, verb check.Verb, id client.RecordingID, 
 	case check.Purge:
 		err = c.Purge(l.Calls, id)
 	}
-	l.note(check.Operation{Verb: verb, Recording: check.Recording(id), Position: check.Position(position)}, call, err, answer)
+	operation := check.Operation{Verb: verb, Recording: check.Recording(id), Position: check.Position(position)}
+	l.note(operation, call, err, answer)
 	if err == nil && verb == check.Start && answer.Retention.MaxAge == 0 {
 		// Only a wrong clock can make this limit delete anything. The next start makes up for a failure.
 		_, _ = c.SetRetention(l.Calls, id, client.Retention{MaxAge: 30 * time.Minute})

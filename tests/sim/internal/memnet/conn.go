@@ -127,7 +127,7 @@ func (c *conn) close() {
 // vanish needs the lock.
 func (c *conn) vanish() {
 	for i, sent := range c.out.packets {
-		if sent.arrival == never {
+		if sent.arrival.Equal(never) {
 			c.out.packets = c.out.packets[:i] // nobody is left to send these again
 			break
 		}

@@ -63,7 +63,7 @@ func (p *pipe) sendEnd() {
 // sendReset has a reset follow the packets that are on their way.
 func (p *pipe) sendReset() {
 	arrival := p.network.arrival(p.flow)
-	p.resetHeld = arrival == never
+	p.resetHeld = arrival.Equal(never)
 	p.resetAt = earlier(p.resetAt, arrival)
 	p.changed()
 }
@@ -74,12 +74,12 @@ func (p *pipe) resetNow() {
 	p.room.Broadcast()
 }
 
-func (p *pipe) isReset() bool { return p.resetAt != never && !time.Now().Before(p.resetAt) }
+func (p *pipe) isReset() bool { return !p.resetAt.Equal(never) && !time.Now().Before(p.resetAt) }
 
 // resend sends what was held, if it no longer is.
 func (p *pipe) resend() {
 	for i := range p.packets {
-		if p.packets[i].arrival == never {
+		if p.packets[i].arrival.Equal(never) {
 			p.packets[i].arrival = p.network.arrival(p.flow)
 			p.changed()
 		}
@@ -137,7 +137,7 @@ func (p *pipe) changed() {
 		case p.nudge <- struct{}{}:
 		default:
 		}
-	case next != never:
+	case !next.Equal(never):
 		p.alarm.Reset(wait)
 	}
 }

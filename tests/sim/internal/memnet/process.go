@@ -120,7 +120,7 @@ func (p *Process) travel(ctx context.Context, flow Flow) error {
 		arrival, released := p.network.arrival(flow), p.network.released
 		p.network.mu.Unlock()
 		var arrived <-chan time.Time
-		if arrival != never {
+		if !arrival.Equal(never) {
 			arrived, released = time.After(time.Until(arrival)), nil
 		}
 		select {
