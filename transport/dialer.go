@@ -186,6 +186,9 @@ func (d *Dialer) transport() *http.Transport {
 }
 
 func (d *Dialer) secure(ctx context.Context, socket net.Conn, address string) (net.Conn, error) {
+	if InProcess(socket) {
+		return socket, nil
+	}
 	config := d.TLS.Clone()
 	config.NextProtos = []string{"http/1.1"} // the only version that can be upgraded
 	if config.ServerName == "" {

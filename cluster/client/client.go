@@ -39,9 +39,14 @@ type Options struct {
 	// Token is the secret of one line of the members' tokens file. It decides the role if there is a
 	// certificate too, and without TLS it is sent only to loopback. Space around it is ignored.
 	Token string
-	// Dial, if set, makes every connection in place of the machine's network. The address is
-	// HOST:PORT or unix:PATH. TLS is added on top of what it returns.
-	Dial func(ctx context.Context, address string) (net.Conn, error)
+	// Dialer, if set, makes every connection in place of the machine's network.
+	Dialer Dialer
+}
+
+// Dialer makes a client's connections.
+type Dialer interface {
+	// Dial connects to HOST:PORT or unix:PATH. TLS is added on top of what it returns.
+	Dial(ctx context.Context, address string) (net.Conn, error)
 }
 
 // Client is a handle on one cluster. It is safe for concurrent use.
@@ -65,7 +70,10 @@ func New(addresses []string, options Options) (*Client, error) {
 	if options.Timeout <= 0 {
 		options.Timeout = defaultTimeout
 	}
-	dialer := &transport.Dialer{TLS: options.TLS, Token: strings.TrimSpace(options.Token), Dial: options.Dial}
+	dialer := &transport.Dialer{TLS: options.TLS, Token: strings.TrimSpace(options.Token)}
+	if options.Dialer != nil {
+		dialer.Dial = options.Dialer.Dial
+	}
 	if strings.ContainsFunc(dialer.Token, func(r rune) bool { return r <= ' ' || r > '~' }) {
 		return nil, fault.New(fault.Invalid, "a token is one word of ASCII characters; give only the secret")
 	}

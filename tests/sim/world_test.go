@@ -93,7 +93,7 @@ func (w *world) client(timeout time.Duration) *client.Client {
 	for _, n := range w.nodes {
 		addresses = append(addresses, n.address())
 	}
-	c, err := client.New(addresses, client.Options{Timeout: timeout, Dial: w.network.Start(clientHost).Dial})
+	c, err := client.New(addresses, client.Options{Timeout: timeout, Dialer: w.network.Start(clientHost)})
 	w.must(err)
 	w.clients = append(w.clients, c)
 	return c

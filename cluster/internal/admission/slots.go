@@ -21,12 +21,12 @@ type Slots struct {
 	hosts map[string]int // slots held or awaited
 }
 
-// NewSlots shares out the capacity of common, whose length is then how many of those are taken.
-func NewSlots(common chan struct{}) *Slots {
-	few := min(fewSlots, cap(common)) // without the cap, one host could use the reserve to exceed a small limit
+// NewSlots returns so many common slots, and their reserve.
+func NewSlots(limit int) *Slots {
+	few := min(fewSlots, limit) // without the cap, one host could use the reserve to exceed a small limit
 	return &Slots{
-		common:  common,
-		reserve: make(chan struct{}, max(cap(common)/reserveRatio, few)),
+		common:  make(chan struct{}, limit),
+		reserve: make(chan struct{}, max(limit/reserveRatio, few)),
 		few:     few,
 		hosts:   map[string]int{},
 	}
@@ -34,6 +34,9 @@ func NewSlots(common chan struct{}) *Slots {
 
 // Limit is the number of common slots.
 func (s *Slots) Limit() int { return cap(s.common) }
+
+// Taken is how many of the common slots are in use.
+func (s *Slots) Taken() int { return len(s.common) }
 
 // Take gets a slot for a host, or gives up after a moment. Calling release again does nothing.
 func (s *Slots) Take(host string) (release func(), ok bool) {

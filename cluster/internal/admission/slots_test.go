@@ -9,7 +9,7 @@ import (
 func TestSlotsKeepAReserveForHostsThatHoldFew(t *testing.T) {
 	for _, c := range []struct{ limit, few, reserve int }{{1, 1, 1}, {2, 2, 2}, {16, 4, 4}, {256, 4, 32}} {
 		synctest.Test(t, func(t *testing.T) {
-			s := NewSlots(make(chan struct{}, c.limit))
+			s := NewSlots(c.limit)
 			var held []func()
 			gets := func(host string, want int) {
 				t.Helper()

@@ -15,14 +15,14 @@ import (
 // openTimeout is how long a member waits for the first frame of a stream.
 const openTimeout = 10 * time.Second
 
-// document is what a JSON frame can hold.
-type document interface {
+// Document is what a JSON frame can hold.
+type Document interface {
 	PublishOpen | PublishOpened | ReplayOpen | ReplayOpened | FollowOpen | FollowOpened |
 		ProducerNames | *fault.Error
 }
 
 // Send queues a JSON frame, and never blocks.
-func Send[T document](conn *transport.Conn, t transport.FrameType, value T) error {
+func Send[T Document](conn *transport.Conn, t transport.FrameType, value T) error {
 	data, err := json.Marshal(value)
 	if err != nil {
 		return err
@@ -31,7 +31,7 @@ func Send[T document](conn *transport.Conn, t transport.FrameType, value T) erro
 }
 
 // Decode reads a JSON frame's payload.
-func Decode[T document](payload []byte) (value T, err error) {
+func Decode[T Document](payload []byte) (value T, err error) {
 	if err := json.Unmarshal(payload, &value); err != nil {
 		return value, fault.New(fault.Invalid, "a frame holds malformed JSON: %v", err)
 	}
@@ -62,7 +62,7 @@ func Refuse(conn *transport.Conn, err error) {
 }
 
 // Dial opens a stream and exchanges its first frames. ctx bounds only that.
-func Dial[Answer, Request document](
+func Dial[Answer, Request Document](
 	ctx context.Context, dialer *transport.Dialer, to transport.Target, path string, request Request,
 ) (*transport.Conn, Answer, error) {
 	var answer Answer
@@ -87,14 +87,14 @@ func Dial[Answer, Request document](
 }
 
 // Accept reads the Open frame of a stream.
-func Accept[Request document](conn *transport.Conn) (Request, error) {
+func Accept[Request Document](conn *transport.Conn) (Request, error) {
 	_ = conn.SetReadDeadline(time.Now().Add(openTimeout)) // a closed connection fails the read anyway
 	request, err := expect[Request](conn, Open)
 	_ = conn.SetReadDeadline(time.Time{})
 	return request, err
 }
 
-func expect[T document](conn *transport.Conn, want transport.FrameType) (value T, err error) {
+func expect[T Document](conn *transport.Conn, want transport.FrameType) (value T, err error) {
 	t, payload, err := Read(conn)
 	if err != nil {
 		return value, err

@@ -37,7 +37,7 @@ func FuzzMessages(f *testing.F) {
 	})
 }
 
-func stable[T document](t *testing.T, payload []byte) {
+func stable[T Document](t *testing.T, payload []byte) {
 	value, err := Decode[T](payload)
 	if err != nil {
 		if !errors.Is(err, fault.Invalid) {

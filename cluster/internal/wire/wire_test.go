@@ -51,7 +51,7 @@ func TestGoldenFields(t *testing.T) {
 	}
 }
 
-func golden[T document](t *testing.T, value T, want string) {
+func golden[T Document](t *testing.T, value T, want string) {
 	t.Helper()
 	if got, err := json.Marshal(value); string(got) != want || err != nil {
 		t.Errorf("got %s, %v, want %s", got, err, want)

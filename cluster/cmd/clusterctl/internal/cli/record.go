@@ -86,7 +86,7 @@ func (r *recorder) run(ctx context.Context, c *client.Client, args []string) err
 		return err
 	}
 	defer release()
-	open := func(maxMessageSize int) (messageSource, func()) {
+	open := func(maxMessageSize int) (resume.Input, func()) {
 		finish := func() {}
 		if !r.printAcks { // which may go to the same screen
 			input, finish = r.inputProgress("recording", input)
@@ -106,17 +106,14 @@ func (r *recorder) run(ctx context.Context, c *client.Client, args []string) err
 			if rest == nil {
 				return r.summarize(earlier)
 			}
-			open = func(int) (messageSource, func()) { return rest, func() {} }
+			open = func(int) (resume.Input, func()) { return rest, func() {} }
 		}
 	}
 	return r.record(ctx, c, args[0], open)
 }
 
-// messageSource is an input, split into messages. Its end is io.EOF.
-type messageSource interface{ Next() ([]byte, error) }
-
 // opener begins reading the input, once the cluster's limit is known. Call finish afterwards.
-type opener func(maxMessageSize int) (_ messageSource, finish func())
+type opener func(maxMessageSize int) (_ resume.Input, finish func())
 
 func (r *recorder) record(ctx context.Context, c *client.Client, channel string, open opener) error {
 	options := client.StartOptions{
@@ -203,7 +200,7 @@ func (r *recorder) publish(ctx context.Context, c *client.Client, open opener) e
 	return r.failure(cmp.Or(closed, fed), unsettled, closed == nil || errors.Is(closed, client.ErrOutcomeUnknown))
 }
 
-func feed(ctx context.Context, messages messageSource, publisher *client.Publisher) error {
+func feed(ctx context.Context, messages resume.Input, publisher *client.Publisher) error {
 	for {
 		message, err := messages.Next()
 		switch {

@@ -1,0 +1,114 @@
+package access
+
+import (
+	"context"
+	"crypto/x509"
+	"slices"
+	"time"
+
+	"github.com/tapedeck/tapedeck/archive/fault"
+)
+
+// Proof is what a request offers to show who is calling.
+type Proof struct {
+	// Own is the member's name if the request comes from within its own process.
+	Own string
+	// Socket means that it came through the Unix socket, which only its owner's group can open.
+	Socket   bool
+	HasToken bool
+	Secret   string
+	Chain    []*x509.Certificate
+}
+
+// Needs refuses a caller whose role is below the given one.
+func (c Caller) Needs(role Role) error {
+	switch {
+	case c.Role >= role:
+		return nil
+	case role == Member:
+		return fault.New(fault.Forbidden, "only members may use this route, and %.64q has the role %s", c.Name, c.Role)
+	}
+	return fault.New(fault.Forbidden,
+		"this needs the role %s, and %.64q has the role %s; use another credential", role, c.Name, c.Role)
+}
+
+// Authorize says whom a proof stands for, and refuses it unless that caller has the role. If the caller
+// loses the role or its certificate runs out before ctx ends, it calls cancel with the reason.
+func (c *Credentials) Authorize(
+	ctx context.Context, cancel context.CancelCauseFunc, proof Proof, needed Role,
+) (Caller, error) {
+	caller, err := c.authorizeForNow(ctx, cancel, proof, needed)
+	if err == nil && !proof.HasToken && len(proof.Chain) > 0 {
+		endAtExpiry(ctx, cancel, proof.Chain)
+	}
+	return caller, err
+}
+
+// authorizeForNow judges the proof, and has it judged again after the next reload or revocation.
+func (c *Credentials) authorizeForNow(
+	ctx context.Context, cancel context.CancelCauseFunc, proof Proof, needed Role,
+) (Caller, error) {
+	asOf := c.generation.Load() // first, so that a change during the judgement is not missed
+	caller, err := c.identify(proof)
+	if err != nil {
+		return Caller{}, err
+	}
+	if err := caller.Needs(needed); err != nil || !c.Required() {
+		return caller, err
+	}
+	stop := context.AfterFunc(asOf.ctx, func() {
+		if _, err := c.authorizeForNow(ctx, cancel, proof, needed); err != nil {
+			cancel(err)
+		}
+	})
+	context.AfterFunc(ctx, func() { stop() })
+	return caller, nil
+}
+
+// identify lets a token decide where there is also a certificate.
+func (c *Credentials) identify(proof Proof) (Caller, error) {
+	switch {
+	case !c.Required():
+		return Caller{Name: "anonymous", Role: Member}, nil
+	case proof.Own != "":
+		return Caller{Name: proof.Own, Role: Member}, nil
+	case proof.Socket:
+		return Caller{Name: "unix socket", Role: Admin}, nil
+	case proof.HasToken:
+		return c.identifyToken(proof.Secret)
+	case len(proof.Chain) > 0:
+		caller, err := c.keys.Current().Identify(proof.Chain)
+		if err != nil {
+			return Caller{}, fault.From(err, fault.Unauthorized)
+		}
+		return caller, c.checkNotRevoked(proof.Chain[0])
+	}
+	return Caller{}, fault.New(fault.Unauthorized,
+		"this member needs a credential; give a token (--token-file) or a certificate (--tls-cert and --tls-key)")
+}
+
+func (c *Credentials) identifyToken(secret string) (Caller, error) {
+	if c.tokens == nil {
+		return Caller{}, fault.New(fault.Unauthorized,
+			"this member takes no tokens; use a certificate, or give it the setting tokens")
+	}
+	caller, found := c.tokens.Current().Find(secret)
+	if !found {
+		return Caller{}, fault.New(fault.Unauthorized,
+			"the token is not in this member's tokens file; check it, and that every member has the same file")
+	}
+	return caller, nil
+}
+
+// endAtExpiry ends a request that is still running when its certificate runs out.
+func endAtExpiry(ctx context.Context, cancel context.CancelCauseFunc, chain []*x509.Certificate) {
+	soonest := slices.MinFunc(chain, func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) })
+	expires := soonest.NotAfter
+	if time.Now().After(expires) {
+		expires = chain[0].NotAfter // the chain was good without the one that has expired
+	}
+	timer := time.AfterFunc(time.Until(expires), func() {
+		cancel(fault.New(fault.Unauthorized, "the certificate has expired; renew it with \"clusterctl certs renew\""))
+	})
+	context.AfterFunc(ctx, func() { timer.Stop() })
+}

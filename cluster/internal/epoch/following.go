@@ -1,0 +1,121 @@
+package epoch
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/cluster/internal/peer"
+	"github.com/tapedeck/tapedeck/cluster/internal/rules"
+	"github.com/tapedeck/tapedeck/cluster/internal/wait"
+	"github.com/tapedeck/tapedeck/cluster/internal/wire"
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
+	"github.com/tapedeck/tapedeck/transport"
+)
+
+// KeepFollowing keeps a stream open to the leader of the newest epoch, until the member stops.
+func (l *Leadership) KeepFollowing() {
+	life := l.Self.Life
+	var next catalog.Index
+	for {
+		c, err := l.Plane.Await(life.Context(), next)
+		if err != nil || life.Ended() {
+			return
+		}
+		inEpoch, cancel := context.WithCancel(life.Context())
+		life.Go(func() {
+			defer cancel()
+			_ = l.Plane.Changed.Await(inEpoch, func() bool { return l.Plane.Reconciled().Epoch.Number != c.Epoch.Number })
+		})
+		if c.Epoch.Number != 0 && c.Epoch.Leader != l.Self.ID() {
+			l.follow(inEpoch, c.Epoch)
+		}
+		<-inEpoch.Done()
+		next = c.Index + 1
+	}
+}
+
+// follow dials an epoch's leader again whenever the stream breaks, until ctx ends.
+func (l *Leadership) follow(ctx context.Context, followed catalog.Epoch) {
+	const firstPause, longestPause = time.Millisecond, 100 * time.Millisecond
+	log := l.Log.Sample(&zerolog.BurstSampler{Burst: 1, Period: 30 * time.Second})
+	pause := firstPause
+	var leadersTerm raftstate.Term // 0 until the leader has been reached
+	for ctx.Err() == nil {
+		leader, seated := l.Raft.Servers().Find(followed.Leader)
+		if seated {
+			conn, err := l.dialLeader(ctx, leader, followed.Number)
+			if err == nil {
+				log.Info().Str("leader", leader.ID.Name()).Uint64("epoch", uint64(followed.Number)).Msg("following")
+				leadersTerm = l.Raft.State().Term
+				_ = l.Plane.Follow(ctx, conn, followed.Number) // whatever went wrong, the next dial tells more
+				pause = firstPause
+				continue
+			}
+			if peer.Gone(err) && leadersTerm != 0 {
+				l.electAtOnce(ctx, leader, leadersTerm)
+			}
+		}
+		wait.Sleep(ctx, pause)
+		pause = min(2*pause, longestPause)
+	}
+}
+
+func (l *Leadership) dialLeader(ctx context.Context, leader raftstate.Server, number catalog.Index) (*transport.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, peer.Timeout)
+	defer cancel()
+	open := wire.FollowOpen{Member: l.Self.ID(), Epoch: number}
+	conn, _, err := wire.Dial[wire.FollowOpened](ctx, l.Self.Dialer, l.Self.Target(leader), api.FollowPath, open)
+	return conn, err
+}
+
+// electAtOnce asks the other voters whether they too find the leader's port closed, and stands for
+// election if rules.Candidate picks this member.
+func (l *Leadership) electAtOnce(ctx context.Context, leader raftstate.Server, term raftstate.Term) {
+	const limit = 100 * time.Millisecond
+	inTerm := func() bool { return l.Raft.State().Term == term }
+	if !inTerm() {
+		return
+	}
+	voters := l.Raft.Servers().Voters()
+	pongs := map[catalog.MemberID]api.Pong{}
+	for reply := range l.Calls.Ping.Poll(ctx, voters.Without(leader.ID), limit, api.Ping{Probe: &leader}) {
+		if reply.Err == nil {
+			pongs[reply.From.ID] = reply.Out
+		}
+	}
+	if rules.Candidate(len(voters), term, pongs) != l.Self.ID() || !inTerm() {
+		return
+	}
+	if l.Raft.Campaign() == nil {
+		l.Log.Info().Str("leader", leader.ID.Name()).Msg("the leader's port is closed; standing for election")
+	}
+}
+
+// AnswerPing gives this member's term, log and clock, and tries another member's port if asked to.
+func (l *Leadership) AnswerPing(ctx context.Context, request api.Ping) (api.Pong, error) {
+	pong := api.Pong{Stopping: l.Self.Stopping()}
+	if request.Probe != nil {
+		// The address is taken from this member's own configuration, so no caller can make it dial elsewhere.
+		if probed, seated := l.Raft.Servers().Find(request.Probe.ID); seated {
+			_, err := l.Self.Greet(ctx, l.Self.Target(probed))
+			pong.Gone = peer.Gone(err)
+		}
+	}
+	pong.State = l.Raft.State()
+	pong.Clock = l.Clock.Read()
+	return pong, nil
+}
+
+// Sources lists the other members in the order in which to ask them for history.
+func (l *Leadership) Sources() []transport.Target {
+	c := l.Store.Applied()
+	// Just after a start, the stream from the leader is up before Raft has heard from it.
+	leader := cmp.Or(l.Raft.State().Leader.ID, c.Epoch.Leader)
+	others := l.Raft.Servers().Without(l.Self.ID())
+	return l.Self.Targets(rules.Sources(others, leader, c.Change))
+}

@@ -1,0 +1,106 @@
+package epoch
+
+import (
+	"context"
+
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/cluster/internal/plane"
+	"github.com/tapedeck/tapedeck/cluster/internal/rules"
+)
+
+// Usable returns a recording once it is stopped or has started in this epoch. A blocked one is an error.
+func (e *Epoch) Usable(ctx context.Context, id catalog.RecordingID) (*catalog.Recording, error) {
+	c, err := e.AwaitTakeover(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	r, err := c.Recording(id)
+	if err != nil {
+		return nil, err
+	}
+	if rules.IsFenced(c, r) {
+		return nil, fault.New(fault.Blocked, "recording %d is blocked: %s", id, e.WhyBlocked(id))
+	}
+	return r, nil
+}
+
+// Replica returns this member's copy of a usable recording.
+func (e *Epoch) Replica(ctx context.Context, id catalog.RecordingID) (*plane.Replica, error) {
+	if _, err := e.Usable(ctx, id); err != nil {
+		return nil, err
+	}
+	return e.plane.Replica(id)
+}
+
+// Whole is Replica once this leader holds all that is committed, with a view that shows so. It may
+// have been elected while it was still copying a stopped recording.
+func (e *Epoch) Whole(ctx context.Context, id catalog.RecordingID) (*plane.Replica, *plane.View, error) {
+	replica, err := e.Replica(ctx, id)
+	if err != nil {
+		return nil, nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, LeaderWait)
+	defer cancel()
+	view, err := replica.Await(ctx, func(v *plane.View) bool { return v.Held >= v.Commit })
+	return replica, view, err
+}
+
+// Stop ceases appending to the mutation's recording, has a majority sync all of it, and commits the
+// mutation with the stop position. It takes no context, since a sealed span never resumes: whatever
+// becomes of the caller, the recording must stop or the epoch end.
+func (e *Epoch) Stop(mutation catalog.Mutation) error {
+	replica, err := e.plane.Replica(mutation.Recording)
+	if err != nil {
+		return err
+	}
+	span, end, err := replica.Seal()
+	sealed := err == nil
+	if sealed {
+		mutation.Stop = &catalog.Stop{Span: span, At: end}
+		err = e.stopSealed(replica, mutation)
+	}
+
+	// Another request may have stopped it meanwhile, and then extended or purged it.
+	c := e.store.Applied()
+	now, purged := c.Recording(mutation.Recording)
+	switch {
+	case purged != nil:
+	case now.Stopped:
+		if _, err := e.plane.Await(e.ctx, c.Index); err != nil {
+			return ErrCommittedUnseen
+		}
+		return nil
+	case sealed && now.LastSpan().ID == span:
+		e.End("a sealed recording could not be stopped")
+	}
+	return err
+}
+
+func (e *Epoch) stopSealed(replica *plane.Replica, mutation catalog.Mutation) error {
+	// This lets producers get their last acknowledgements before they hear of the stop.
+	acknowledging, cancel := context.WithTimeout(e.ctx, CopyTurn)
+	_ = replica.AwaitCommit(acknowledging, mutation.Stop.At)
+	cancel()
+	if err := e.SyncOnMajority(e.ctx, mutation.Recording, mutation.Stop.At); err != nil {
+		return err
+	}
+	return e.Commit(e.ctx, mutation)
+}
+
+// Extend makes a stopped recording active again, once a majority of today's voters has all of it.
+// replication is the id of the one that will write to it, or 0.
+func (e *Epoch) Extend(
+	ctx context.Context, r *catalog.Recording, mutation catalog.Mutation, replication catalog.Index,
+) error {
+	if err := e.SyncOnMajority(ctx, r.ID, r.Stop); err != nil {
+		return err
+	}
+	mutation.Extend = &catalog.Extend{
+		From:        r.Stop,
+		After:       r.LastSpan().ID,
+		MaxActive:   e.owner.MaxRecordings,
+		Replication: replication,
+	}
+	return e.Commit(ctx, mutation)
+}

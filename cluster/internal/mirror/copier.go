@@ -1,0 +1,246 @@
+package mirror
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/tapedeck/tapedeck/archive/batch"
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/cluster/internal/epoch"
+	"github.com/tapedeck/tapedeck/cluster/internal/plane"
+	"github.com/tapedeck/tapedeck/cluster/internal/wait"
+	"github.com/tapedeck/tapedeck/cluster/model"
+	"github.com/tapedeck/tapedeck/replay"
+)
+
+const (
+	firstCopierPause = 5 * time.Millisecond
+	maxCopierPause   = time.Second
+)
+
+// copier is the only writer of a recording that is being replicated into.
+type copier struct {
+	mirror *Mirror
+	epoch  *epoch.Epoch
+	id     catalog.RecordingID
+	terms  catalog.Replication
+	lease  sourceLease
+}
+
+// startCopier returns a function that stops the copier and waits for it.
+func (m *Mirror) startCopier(e *epoch.Epoch, r *catalog.Recording) (stop func()) {
+	k := &copier{mirror: m, epoch: e, id: r.ID, terms: *r.Replication, lease: sourceLease{name: m.leaseName(r.ID)}}
+	ctx, cancel := context.WithCancel(e.Context())
+	var running sync.WaitGroup
+	running.Go(func() {
+		k.run(ctx)
+		m.dropView(k.terms.ID)
+		k.endLease()
+	})
+	return func() {
+		cancel()
+		running.Wait()
+	}
+}
+
+func (k *copier) see(update func(*api.SourceView)) { k.mirror.updateView(k.terms.ID, update) }
+
+// run makes one attempt after another, until the replication is over or ctx ends.
+func (k *copier) run(ctx context.Context) {
+	log := k.mirror.Log.With().Uint64("recording", uint64(k.id)).Str("source", string(k.terms.Cluster)).Logger()
+	seldom := log.Sample(&zerolog.BurstSampler{Burst: 1, Period: time.Minute})
+	pause := firstCopierPause
+	for {
+		began := time.Now()
+		err := k.attempt(ctx)
+		switch {
+		case ctx.Err() != nil:
+			return
+		case err == nil:
+			err = k.finish(ctx, catalog.ReplicationNote{End: catalog.ReplicationSynced})
+		case hopeless(err):
+			log.Error().Err(err).Msg("the replication has failed")
+			problem := fmt.Sprintf("%.1000s", err)
+			err = k.finish(ctx, catalog.ReplicationNote{End: catalog.ReplicationFailed, Problem: problem})
+		}
+		if err == nil || ctx.Err() != nil {
+			return
+		}
+
+		if !errors.Is(err, errAskAgain) {
+			seldom.Warn().Err(err).Msg("the replication is held up")
+			k.see(func(v *api.SourceView) {
+				v.Live = false
+				v.Problem = err.Error()
+			})
+		}
+		if time.Since(began) > maxCopierPause {
+			pause = firstCopierPause // it worked for a while, so this is a new failure
+		}
+		if !wait.Sleep(ctx, pause) {
+			return
+		}
+		pause = min(2*pause, maxCopierPause)
+	}
+}
+
+// finish ends the replication, and stops the copy if it is active.
+func (k *copier) finish(ctx context.Context, note catalog.ReplicationNote) error {
+	r, err := k.epoch.Usable(ctx, k.id)
+	if err != nil {
+		return err
+	}
+	if r.Stopped {
+		return k.note(ctx, note)
+	}
+	return k.epoch.Stop(k.mutationFor(note))
+}
+
+func (k *copier) note(ctx context.Context, note catalog.ReplicationNote) error {
+	return k.epoch.Commit(ctx, k.mutationFor(note))
+}
+
+func (k *copier) mutationFor(note catalog.ReplicationNote) catalog.Mutation {
+	note.ID = k.terms.ID
+	return catalog.Mutation{Recording: k.id, Note: &note}
+}
+
+// attempt returns nil once the copy has all that was asked for.
+func (k *copier) attempt(ctx context.Context) error {
+	ours, view, err := k.epoch.Whole(ctx, k.id)
+	if err != nil {
+		return err
+	}
+	end := ours.Log().End()
+	if end >= k.terms.Until {
+		return nil
+	}
+	s, err := k.dial(ctx)
+	if err != nil {
+		return err
+	}
+	defer s.close()
+	theirs, err := k.describeSource(ctx, s, end)
+	if err != nil {
+		return err
+	}
+	if err := k.takeLease(ctx, s, theirs, view.Commit); err != nil {
+		return err
+	}
+	cursor, err := s.cursorAfter(ctx, theirs, ours, end)
+	if err != nil {
+		return err
+	}
+
+	nothingMore := theirs.State == model.RecordingStopped && theirs.End == end
+	switch {
+	case nothingMore && !k.terms.Follow:
+		return historyChanged("it was cut back to position %d before all up to %d was copied", end, k.terms.Until)
+	case nothingMore && !k.terms.ThroughStops:
+		return nil
+	}
+	if view.Recording.Stopped {
+		if err := k.epoch.Extend(ctx, view.Recording, catalog.Mutation{Recording: k.id}, k.terms.ID); err != nil {
+			return err
+		}
+	}
+	return k.replay(ctx, s, theirs, ours, cursor)
+}
+
+func (k *copier) dial(ctx context.Context) (*source, error) {
+	s, err := k.mirror.dialSource(ctx, k.terms.Addresses)
+	if err != nil {
+		return nil, err
+	}
+	if s.cluster != k.terms.Cluster {
+		s.close()
+		// Only one address may have changed hands, so this is no reason to give up.
+		return nil, fault.New(fault.Unavailable,
+			"cluster %q answers at the addresses of the source, %s; stop the replication if that is gone",
+			s.cluster, k.terms.Cluster)
+	}
+	k.terms.Addresses = s.addresses
+	return s, nil
+}
+
+// replay copies from a cursor at the copy's end, until the source's replay ends or something fails.
+func (k *copier) replay(
+	ctx context.Context, s *source, theirs model.Recording, ours *plane.Replica, from catalog.Cursor,
+) error {
+	options := client.ReplayOptions{From: &from, Follow: true, ThroughStops: k.terms.ThroughStops}
+	if k.terms.Until != catalog.Unbounded {
+		options.Length = new(uint64(k.terms.Until - from.Position))
+	}
+	reader, err := s.client.Replay(ctx, theirs.ID, options)
+	if err != nil {
+		return explain(err, k.id)
+	}
+	defer reader.Close()
+	k.see(func(v *api.SourceView) { v.Problem = "" })
+
+	ctx, cancel := context.WithCancel(ctx)
+	var watching sync.WaitGroup
+	defer watching.Wait()
+	defer cancel()
+	watching.Go(func() { k.watchSource(ctx, s, ours) })
+
+	if theirs.End == from.Position {
+		if err := k.noteLive(ctx, from.Position); err != nil {
+			return err
+		}
+	}
+	return k.copyFrom(ctx, reader, newIntake(k, ours, theirs))
+}
+
+func (k *copier) copyFrom(ctx context.Context, reader *client.Reader, in *intake) error {
+	for {
+		message, err := reader.Next(ctx)
+		if errors.Is(err, io.EOF) {
+			return errAskAgain
+		}
+		if err != nil {
+			return explain(err, k.id)
+		}
+		if err := in.add(ctx, message, reader.Cursor().Span); err != nil {
+			return err
+		}
+		if reader.Buffered() {
+			continue
+		}
+		if err := in.flush(ctx); err != nil {
+			return err
+		}
+		if reader.State() != replay.Live {
+			k.see(func(v *api.SourceView) { v.Live = false })
+			continue
+		}
+		if err := k.noteLive(ctx, message.Position+1); err != nil {
+			return err
+		}
+	}
+}
+
+// noteLive shows that the copy has merged with the source's live stream. The first time, that is an event.
+func (k *copier) noteLive(ctx context.Context, at batch.Position) error {
+	if !k.terms.Follow {
+		return nil
+	}
+	k.see(func(v *api.SourceView) { v.Live = true })
+	if k.terms.WasLive {
+		return nil
+	}
+	if err := k.note(ctx, catalog.ReplicationNote{LiveAt: &at}); err != nil {
+		return err
+	}
+	k.terms.WasLive = true
+	return nil
+}

@@ -1,0 +1,59 @@
+package mirror
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/cluster/internal/access"
+)
+
+var (
+	// errAskAgain ends an attempt whose source has stopped sending. What it then says of itself tells why.
+	errAskAgain     = fault.New(fault.Unavailable, "the source's replay has ended")
+	errSourceSilent = fault.New(fault.Unavailable, "no leader has answered for %v", sourceSilence)
+)
+
+// hopeless is false for all that time or an operator can mend, such as a full disk or a credential.
+func hopeless(err error) bool {
+	return errors.Is(err, fault.Conflict) || errors.Is(err, fault.Purged) || errors.Is(err, fault.NotFound)
+}
+
+// fromSource keeps the source's errors from passing for this cluster's.
+func fromSource(err error) error {
+	if err == nil {
+		return nil
+	}
+	out := fault.From(fmt.Errorf("the source: %w", err), fault.Unavailable)
+	switch {
+	case access.Mismatch(err):
+		out.Code = fault.Invalid
+		out.Message += " (a member shows a source the credentials in its own source_ settings, not the caller's)"
+	case out.Code == fault.WrongTarget:
+		out.Code = fault.Invalid
+	}
+	return out
+}
+
+func historyChanged(format string, args ...any) *fault.Error {
+	return fault.New(fault.Conflict, "the source's history has changed: %s", fmt.Sprintf(format, args...))
+}
+
+// explain says what an error from reading the source means for the copy.
+func explain(err error, id catalog.RecordingID) error {
+	refusal, answered := errors.AsType[*fault.Error](err)
+	if !answered || refusal.Position == nil {
+		return fromSource(err)
+	}
+	at := *refusal.Position
+	switch refusal.Code {
+	case fault.Truncated, fault.Lost, fault.OutOfRange:
+		return historyChanged("it no longer has what recording %d holds from position %d on; "+
+			"truncate the copy there to carry on, or replicate with --new", id, at).At(at)
+	case fault.Purged:
+		return fault.New(fault.Purged,
+			"the source now starts at position %d, beyond the end of recording %d; replicate with --new", at, id).At(at)
+	}
+	return fromSource(err)
+}

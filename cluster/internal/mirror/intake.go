@@ -1,0 +1,147 @@
+package mirror
+
+import (
+	"context"
+	"slices"
+	"strconv"
+
+	"github.com/tapedeck/tapedeck/archive/batch"
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/cluster/internal/plane"
+	"github.com/tapedeck/tapedeck/cluster/internal/wire"
+	"github.com/tapedeck/tapedeck/cluster/model"
+)
+
+// intakeWindow is half of the bytes that a copier may have written and not committed.
+const intakeWindow = 4 << 20
+
+// intake turns a source's messages into batches of the copy. The source's own batches will not do:
+// a cut or a bound may lie inside one, and its producers have other ids here.
+type intake struct {
+	copier  *copier
+	replica *plane.Replica
+	names   []string     // that the source's producers had when the replay began
+	span    batch.SpanID // the source's, as last noted in the catalog
+
+	// The batch being built, its first message, and the id here of that message's producer.
+	builder  batch.Builder
+	first    client.Message
+	producer batch.ProducerID
+
+	sealed []batch.Batch // not yet written
+	spare  [][]byte      // buffers of batches that have been written
+
+	windowBytes int            // sealed since the present window began
+	windowStart batch.Position // where it began
+}
+
+func newIntake(k *copier, replica *plane.Replica, theirs model.Recording) *intake {
+	in := &intake{copier: k, replica: replica, names: theirs.ProducerNames}
+	if spans := replica.View().Recording.Replication.Spans; len(spans) > 0 {
+		last := spans[len(spans)-1]
+		if last.First <= replica.Log().End() {
+			in.span = last.ID
+		}
+	}
+	return in
+}
+
+func (in *intake) add(ctx context.Context, message client.Message, span batch.SpanID) error {
+	if span != in.span {
+		note := catalog.ReplicationNote{Span: &catalog.SourceSpan{ID: span, First: message.Position}}
+		if err := in.copier.note(ctx, note); err != nil {
+			return err
+		}
+		in.span = span
+	}
+	if !in.continues(message) {
+		in.seal()
+		if err := in.begin(ctx, message); err != nil {
+			return err
+		}
+	}
+	in.builder.Add(message.Data)
+	return nil
+}
+
+// continues reports whether a message can go into the batch being built.
+func (in *intake) continues(message client.Message) bool {
+	count := in.builder.Count()
+	sameBatch := message.Time.Equal(in.first.Time) && message.Producer == in.first.Producer
+	nextNumber := message.Sequence == in.first.Sequence+batch.Sequence(count)
+	maxSize := min(wire.BatchSize, int(in.replica.View().Recording.SegmentSize/4))
+	return count > 0 && sameBatch && nextNumber && in.builder.Fits(message.Data, maxSize)
+}
+
+func (in *intake) begin(ctx context.Context, first client.Message) error {
+	if first.Producer != in.first.Producer {
+		producer, err := in.producerID(ctx, first.Producer)
+		if err != nil {
+			return err
+		}
+		in.producer = producer
+	}
+	var buffer []byte
+	if last := len(in.spare) - 1; last >= 0 {
+		buffer = in.spare[last]
+		in.spare = in.spare[:last]
+	}
+	in.builder.Reset(buffer)
+	in.first = first
+	return nil
+}
+
+func (in *intake) seal() {
+	if in.builder.Count() == 0 {
+		return
+	}
+	b := in.builder.Finish(in.producer, in.first.Sequence)
+	header := b.Header()
+	header.First = in.first.Position
+	header.Time = batch.Time(in.first.Time.UnixNano())
+	b.Stamp(header)
+	in.sealed = append(in.sealed, b)
+	in.windowBytes += len(b)
+	in.builder.Reset(nil)
+}
+
+// producerID claims each name here too, so that a producer can resume on the copy. A producer without a
+// name comes as its id in 16 hexadecimal digits.
+func (in *intake) producerID(ctx context.Context, name string) (batch.ProducerID, error) {
+	number, err := strconv.ParseUint(name, 16, 64)
+	unnamed := err == nil && len(name) == 16 && !slices.Contains(in.names, name)
+	if unnamed {
+		if batch.ProducerID(number).Named() {
+			number |= 1 << 63 // it came with migrated segments, and must not pass for a claim here
+		}
+		return batch.ProducerID(number), nil
+	}
+	if _, claimed := in.replica.View().Recording.Claims[name]; !claimed {
+		if err := in.copier.epoch.Commit(ctx, catalog.Mutation{Recording: in.copier.id, Claim: name}); err != nil {
+			return 0, err
+		}
+	}
+	return in.replica.View().Recording.Claims[name].Producer, nil
+}
+
+// flush writes all that was added. At the end of a window it waits for the window before to commit.
+func (in *intake) flush(ctx context.Context) error {
+	in.seal()
+	if err := in.replica.Import(in.sealed); err != nil {
+		return err
+	}
+	for _, b := range in.sealed {
+		in.spare = append(in.spare, b)
+	}
+	in.sealed = in.sealed[:0]
+	if in.windowBytes < intakeWindow {
+		return nil
+	}
+
+	endOfWindowBefore := in.windowStart
+	in.windowStart = in.replica.Log().End()
+	in.windowBytes = 0
+	in.spare = nil // if they were kept for ever, each would grow to the size of the largest batch
+	return in.replica.AwaitCommit(ctx, endOfWindowBefore)
+}

@@ -1,0 +1,132 @@
+package mirror
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/tapedeck/tapedeck/archive/batch"
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/archive/store"
+	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/cluster/internal/plane"
+	"github.com/tapedeck/tapedeck/cluster/model"
+)
+
+const (
+	// sourceTimeout outlasts a failover of the source.
+	sourceTimeout      = 5 * time.Second
+	maxSourceAddresses = 16
+	maxAddressLength   = 300
+)
+
+// source is another cluster, as this one's leader reads it. To that cluster it is a client like any other.
+type source struct {
+	client  *client.Client
+	cluster catalog.ClusterID
+	// addresses are those that were given, and then the other members'.
+	addresses []string
+}
+
+func tooLong(address string) bool { return len(address) > maxAddressLength }
+
+func (m *Mirror) dialSource(ctx context.Context, addresses []string) (*source, error) {
+	if len(addresses) > maxSourceAddresses || slices.ContainsFunc(addresses, tooLong) {
+		return nil, fault.New(fault.TooLarge, "a source may have %d addresses of %d bytes; name a few of its members",
+			maxSourceAddresses, maxAddressLength)
+	}
+	options, err := m.Credentials.options(addresses)
+	if err != nil {
+		return nil, err
+	}
+	c, err := client.New(addresses, options)
+	if err != nil {
+		return nil, fromSource(err)
+	}
+	status, err := c.Status(ctx)
+	if err != nil {
+		c.Close()
+		return nil, fromSource(err)
+	}
+
+	s := &source{client: c, cluster: status.ClusterID, addresses: slices.Clone(addresses)}
+	for _, member := range status.Members {
+		usable := !isSocket(member.Address) && !tooLong(member.Address)
+		if usable && !slices.Contains(s.addresses, member.Address) && len(s.addresses) < maxSourceAddresses {
+			s.addresses = append(s.addresses, member.Address)
+		}
+	}
+	return s, nil
+}
+
+func (s *source) close() { s.client.Close() }
+
+// cursorAfter returns where in the source a copy that ends at end goes on, or why it cannot. The
+// source's spans tell that exactly. Where they were not noted, as when restoring, the last message
+// must be the same on both sides, down to the nanosecond of its time.
+func (s *source) cursorAfter(
+	ctx context.Context, theirs model.Recording, ours *plane.Replica, end batch.Position,
+) (catalog.Cursor, error) {
+	r := ours.View().Recording
+	cursor := catalog.Cursor{Position: end}
+	if r.IsCopyOf(s.cluster, theirs.ID) {
+		cursor = r.Replication.SourceCursor(end)
+	}
+	bothHaveTheLast := end > max(r.Start, theirs.Start)
+	mustCompare := cursor.Span == 0 && bothHaveTheLast
+	var length uint64
+	if mustCompare {
+		cursor.Position = end - 1
+		length = 1
+	}
+
+	reader, err := s.client.Replay(ctx, theirs.ID, client.ReplayOptions{From: &cursor, Length: &length})
+	if err != nil {
+		return catalog.Cursor{}, explain(err, r.ID)
+	}
+	defer reader.Close()
+	if mustCompare {
+		if err := compareLast(ctx, reader, ours, cursor.Position); err != nil {
+			return catalog.Cursor{}, err
+		}
+	}
+	return reader.Cursor(), nil
+}
+
+// compareLast reads the source's message at the copy's last position, and insists that it is the copy's.
+func compareLast(ctx context.Context, reader *client.Reader, ours *plane.Replica, last batch.Position) error {
+	id := ours.View().Recording.ID
+	message, err := reader.Next(ctx)
+	if errors.Is(err, io.EOF) {
+		err = fault.New(fault.OutOfRange, "it ends earlier").At(last)
+	}
+	if err != nil {
+		return explain(err, id)
+	}
+	same, err := hasMessage(ours.Log(), message)
+	if err != nil || same {
+		return err
+	}
+	return fault.New(fault.Conflict, "recording %d differs from the source's at position %d; "+
+		"truncate it to where they agree, or replicate with --new", id, last).At(last)
+}
+
+func hasMessage(log *store.Log, message client.Message) (bool, error) {
+	reader := log.NewReader(catalog.Cursor{Position: message.Position})
+	defer reader.Close()
+	chunk, err := reader.Next(message.Position + 1)
+	if err != nil || len(chunk.Data) == 0 {
+		return false, fault.New(fault.Unavailable, "position %d of the copy cannot be read yet: %v", message.Position, err)
+	}
+	stored := batch.Batch(chunk.Data)
+	header, body := stored.Header(), stored.Body()
+	var data []byte
+	for position := header.First; position <= message.Position; position++ {
+		data, body, _ = body.Next()
+	}
+	return header.Time.Std().Equal(message.Time) && bytes.Equal(data, message.Data), nil
+}

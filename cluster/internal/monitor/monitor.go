@@ -1,0 +1,117 @@
+// Package monitor says how this member and its cluster are: in reports to other members, in a status,
+// in probes and in metrics. It changes nothing.
+package monitor
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/store"
+	"github.com/tapedeck/tapedeck/cluster/internal/access"
+	"github.com/tapedeck/tapedeck/cluster/internal/admission"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/cluster/internal/bootstrap"
+	"github.com/tapedeck/tapedeck/cluster/internal/clock"
+	"github.com/tapedeck/tapedeck/cluster/internal/epoch"
+	"github.com/tapedeck/tapedeck/cluster/internal/membership"
+	"github.com/tapedeck/tapedeck/cluster/internal/mirror"
+	"github.com/tapedeck/tapedeck/cluster/internal/peer"
+	"github.com/tapedeck/tapedeck/cluster/internal/plane"
+	"github.com/tapedeck/tapedeck/cluster/internal/rules"
+	"github.com/tapedeck/tapedeck/cluster/internal/wait"
+	"github.com/tapedeck/tapedeck/cluster/model"
+	"github.com/tapedeck/tapedeck/consensus"
+)
+
+// Monitor watches a member that has started. Its exported fields are set before any method is called,
+// and not changed afterwards.
+type Monitor struct {
+	Self        *peer.Self
+	Calls       *peer.Calls
+	Seat        *bootstrap.Seat
+	Credentials *access.Credentials
+	Raft        *consensus.Node
+	Store       *store.Store
+	// Applied is notified whenever Store has a newer catalog.
+	Applied    *wait.Broadcast
+	Plane      *plane.Plane
+	Clock      *clock.Clock
+	Leadership *epoch.Leadership
+	Membership *membership.Membership
+	Mirror     *mirror.Mirror
+	// Replays are the slots of the readers that this member serves.
+	Replays *admission.Slots
+
+	// DiskTimeout and DiskReserve are the settings of those names.
+	DiskTimeout time.Duration
+	DiskReserve int64
+
+	examiner examiner
+}
+
+// AnswerReport says how this member is.
+func (m *Monitor) AnswerReport(ctx context.Context, request api.AskReport) (api.Report, error) {
+	var out api.Report
+	out.PlaneReport, out.Waited = m.settledReport(ctx, request.Settle)
+	out.Troubles = append(out.Troubles, m.troubles()...)
+
+	state := m.Raft.State()
+	out.Term = state.Term
+	out.Stopping = m.Self.Stopping()
+	out.Version = m.Self.Version
+	out.MaxFormat = m.Self.MaxFormat
+	out.Skew = m.Clock.Skew()
+	if e := m.Leadership.Current(); e != nil && state.Leading {
+		out.Epoch = e.Number
+		out.Blocked = e.Blocked()
+		out.ChangeWaiting = m.Membership.WaitingFor()
+	}
+	return out, nil
+}
+
+// settledReport gives the plane a moment to reach a catalog entry and get past a passing state, unless
+// the entry is 0. It also returns how long that took.
+func (m *Monitor) settledReport(ctx context.Context, entry catalog.Index) (report api.PlaneReport, waited time.Duration) {
+	began := time.Now()
+	pause := time.Millisecond
+	for {
+		report = m.Plane.Report()
+		settled := report.Index >= entry && !report.Settling()
+		if entry == 0 || settled || time.Since(began) >= api.SettleLimit || !wait.Sleep(ctx, pause) {
+			return report, waited
+		}
+		waited = time.Since(began)
+		pause = min(2*pause, 50*time.Millisecond)
+	}
+}
+
+// troubles lists what is wrong outside the data plane. Each goes after the member's name in a sentence.
+func (m *Monitor) troubles() []string {
+	troubles := slices.Concat(m.Credentials.Troubles(), m.Seat.Troubles())
+	if m.Raft.State().Leading && !m.Clock.Known() {
+		troubles = append(troubles, epoch.NoAgreedTime)
+	}
+	return troubles
+}
+
+// Describe adds what this member sees of a recording to what the catalog says. blocked is the leader's
+// reason, if it has blocked the recording.
+func (m *Monitor) Describe(r *catalog.Recording, blocked string) model.Recording {
+	out := rules.Describe(r)
+	if replica, err := m.Plane.Replica(r.ID); err == nil {
+		out.Bytes = replica.Log().BytesFrom(0)
+		if !r.Stopped {
+			out.End = max(out.End, replica.View().Commit)
+		}
+	}
+	if r.Replicating() {
+		rules.AddSourceView(&out, r.Replication, m.Mirror.View(r.Replication.ID))
+	}
+	if blocked != "" {
+		out.State = model.RecordingBlocked
+		out.Blocked = blocked
+	}
+	return out
+}

@@ -1,0 +1,112 @@
+package peer
+
+import (
+	"fmt"
+	"net/http"
+	"net/url"
+	"strconv"
+
+	"github.com/tapedeck/tapedeck/archive/batch"
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/cluster/model"
+)
+
+// Calls has every call that one member makes to another. The member that builds it sets each Answer.
+type Calls struct {
+	// Any member answers these.
+	Ping             *Call[api.Ping, api.Pong]
+	Report           *Call[api.AskReport, api.Report]
+	Memory           *Call[api.None, api.Memory]
+	Moved            *Call[api.Join, api.None]
+	ExpectLeadership *Call[api.None, api.None]
+	Survey           *Call[api.AsOf, []api.Holding]
+	CopyUpTo         *Call[api.CopyUpTo, []batch.Position]
+	Digest           *Call[api.AskDigest, api.Digest]
+	Stage            *Call[api.Stage, api.Staged]
+	PrepareMove      *Call[api.PrepareMove, api.None]
+	Detached         *Call[api.AsOf, api.Detached]
+	Readers          *Call[api.None, []model.Replay]
+	StopReaders      *Call[[]model.ReplayID, api.None]
+	SourceViews      *Call[api.None, api.SourceViews]
+
+	// The leader answers these, and any other member passes them on to it.
+	Index   *Call[api.None, catalog.Index]
+	Resolve *Call[api.ReplayQuery, api.ReplayPlan]
+	Stored  *Call[api.FindStored, []api.Run]
+	Join    *Call[api.Join, api.None]
+	Enrol   *Call[catalog.Enrolment, catalog.Index]
+	Loss    *Call[api.FoundLoss, catalog.Index]
+
+	// Transfer is the users' route, with which a leader that has handed over waits for its successor.
+	Transfer *Call[api.Named, api.Named]
+
+	self      *Self
+	endpoints []Endpoint
+}
+
+// Answerer says which members answer a call.
+type Answerer int
+
+// The answerers.
+const (
+	// AnyMember answers once it has entered its cluster.
+	AnyMember Answerer = iota
+	// EvenWhileStarting is for a question that members which are all starting must ask each other.
+	EvenWhileStarting
+	// TheLeader alone answers.
+	TheLeader
+)
+
+// Endpoint is the receiving end of a call, for a member's port to serve.
+type Endpoint struct {
+	Path       string
+	AnsweredBy Answerer
+	Handler    http.Handler
+}
+
+// NewCalls returns a member's calls, with no answers yet.
+func NewCalls(self *Self) *Calls {
+	c := &Calls{self: self}
+	declare(c, &c.Ping, api.PingPath, AnyMember)
+	declare(c, &c.Report, api.ReportPath, AnyMember)
+	declare(c, &c.Memory, api.MemoryPath, EvenWhileStarting)
+	declare(c, &c.Moved, api.MovedPath, AnyMember)
+	declare(c, &c.ExpectLeadership, api.ExpectPath, AnyMember)
+	declare(c, &c.Survey, api.SurveyPath, AnyMember)
+	declare(c, &c.CopyUpTo, api.CopyUpToPath, AnyMember)
+	declare(c, &c.Digest, api.DigestPath, AnyMember)
+	declare(c, &c.Stage, api.StagePath, AnyMember)
+	declare(c, &c.PrepareMove, api.PrepareMovePath, AnyMember)
+	declare(c, &c.Detached, api.DetachedPath, AnyMember)
+	declare(c, &c.Readers, api.ActivityPath, AnyMember)
+	declare(c, &c.StopReaders, api.StopReadersPath, AnyMember)
+	declare(c, &c.SourceViews, api.SourceViewsPath, AnyMember)
+
+	declare(c, &c.Index, api.IndexPath, TheLeader)
+	declare(c, &c.Resolve, api.ResolvePath, TheLeader)
+	declare(c, &c.Stored, api.StoredPath, TheLeader)
+	declare(c, &c.Join, api.JoinPath, TheLeader)
+	declare(c, &c.Enrol, api.EnrolPath, TheLeader)
+	declare(c, &c.Loss, api.LossPath, TheLeader)
+
+	c.Transfer = &Call[api.Named, api.Named]{self: self, path: api.TransferPath}
+	c.Join.writeQuery = writeJoinQuery
+	c.Join.readQuery = readJoinQuery
+	return c
+}
+
+// Endpoints returns the receiving end of every call.
+func (c *Calls) Endpoints() []Endpoint { return c.endpoints }
+
+// readsParameter carries api.Join.Reads.
+const readsParameter = "reads"
+
+func writeJoinQuery(request api.Join) url.Values {
+	return url.Values{readsParameter: {fmt.Sprint(uint8(request.Reads))}}
+}
+
+func readJoinQuery(request *api.Join, query url.Values) {
+	reads, _ := strconv.ParseUint(query.Get(readsParameter), 10, 8) // none means format 1
+	request.Reads = catalog.Format(reads)
+}

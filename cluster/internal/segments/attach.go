@@ -1,0 +1,92 @@
+package segments
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/tapedeck/tapedeck/archive/batch"
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/cluster/internal/epoch"
+	"github.com/tapedeck/tapedeck/cluster/internal/peer"
+	"github.com/tapedeck/tapedeck/cluster/internal/rules"
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
+)
+
+// stageLimit is how long one turn may take. A member finishes the segment that it has begun.
+const stageLimit = 20 * time.Second
+
+// AttachTurn does one turn of an attach, so that a client sees progress however much there is. While
+// the attach is unfinished the catalog has not changed. to is the position to get down to, or nil for
+// all that any member has.
+func (f *Files) AttachTurn(
+	ctx context.Context, e *epoch.Epoch, r *catalog.Recording, mutation catalog.Mutation, to *batch.Position,
+) (unfinished bool, err error) {
+	asOf := f.asOfNow()
+	seats := f.Raft.Servers()
+	before := f.askToStage(ctx, seats, 2*peer.Timeout, api.Stage{AsOf: asOf, Recording: r.ID})
+	goal, err := rules.PlanAttach(r, e.Quorum, before, to)
+	if err != nil {
+		return false, err
+	}
+
+	members := seats.Where(func(s raftstate.Server) bool { return before.Answered(s.ID) })
+	request := api.Stage{AsOf: asOf, Recording: r.ID, To: &goal.To, Holder: goal.Holder, Held: goal.Held}
+	after := f.askToStage(ctx, members, stageLimit, request)
+	turn, refusal := rules.NextAttach(r, e.Quorum, goal.To, before, after)
+	if turn.Unfinished {
+		return true, nil
+	}
+	if refusal == nil {
+		refusal = f.checkOutlastsLimits(r, turn.Start)
+	}
+	if refusal == nil {
+		mutation.Attach = &catalog.Attach{To: turn.Start, Checked: r.Extent()}
+		return false, e.Commit(ctx, mutation)
+	}
+	// What is staged is kept only for a client that will try again.
+	if !errors.Is(refusal, fault.Unavailable) {
+		f.askToStage(ctx, members, 2*peer.Timeout, api.Stage{AsOf: asOf, Recording: r.ID, Discard: true})
+	}
+	return false, refusal
+}
+
+func (f *Files) askToStage(
+	ctx context.Context, members raftstate.Servers, limit time.Duration, request api.Stage,
+) rules.StageReports {
+	found := rules.StageReports{}
+	for reply := range f.Calls.Stage.Poll(ctx, members, limit, request) {
+		if reply.Err == nil {
+			found[reply.From.ID] = reply.Out
+		}
+	}
+	return found
+}
+
+// checkOutlastsLimits refuses to attach the staged segments from first on if retention would delete
+// them again, and with them what may be their last copy.
+func (f *Files) checkOutlastsLimits(r *catalog.Recording, first batch.Position) error {
+	limits := r.Retention
+	if limits == (catalog.Retention{}) {
+		return nil
+	}
+	log, err := f.logOf(r.ID)
+	if err != nil {
+		return err
+	}
+	staging, err := log.Staging()
+	if err != nil {
+		return err
+	}
+	bytes, oldest, err := staging.Measure(first)
+	if err != nil {
+		return fault.New(fault.Unavailable, "%v", err)
+	}
+	if rules.TooLarge(limits, bytes+log.BytesFrom(0)) || rules.TooOld(limits, oldest, f.Clock.ForAges()) {
+		return fault.New(fault.Conflict, "the limits of recording %d would delete the attached segments at once; "+
+			"raise or remove them with \"clusterctl retain\", or attach less with --from", r.ID)
+	}
+	return nil
+}

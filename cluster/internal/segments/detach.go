@@ -1,0 +1,108 @@
+package segments
+
+import (
+	"context"
+
+	"github.com/tapedeck/tapedeck/archive/batch"
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/archive/store"
+	"github.com/tapedeck/tapedeck/archive/vfs"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/cluster/internal/epoch"
+	"github.com/tapedeck/tapedeck/cluster/internal/rules"
+)
+
+// Detach raises the start of the mutation's recording to the segment that holds a position. It returns
+// once the members that are up have moved the files below that into their detached folders.
+func (f *Files) Detach(ctx context.Context, e *epoch.Epoch, mutation catalog.Mutation, before batch.Position) error {
+	const deleteFiles = false
+	if err := f.raiseStart(ctx, e, mutation, before, deleteFiles); err != nil {
+		return err
+	}
+	// The caller will copy the files next. The leader moves all of its own first, and the others
+	// answer the question only once they have moved theirs. A failure shows in status.
+	_ = f.Plane.Sweep()
+	f.Calls.GatherDetached(ctx, f.Raft.Servers(), f.Store.Applied())
+	return nil
+}
+
+// Purge is Detach, except that the files are deleted.
+func (f *Files) Purge(ctx context.Context, e *epoch.Epoch, mutation catalog.Mutation, before batch.Position) error {
+	const deleteFiles = true
+	return f.raiseStart(ctx, e, mutation, before, deleteFiles)
+}
+
+func (f *Files) raiseStart(
+	ctx context.Context, e *epoch.Epoch, mutation catalog.Mutation, before batch.Position, deleteFiles bool,
+) error {
+	if !f.detaching.Take(ctx) {
+		return f.Self.CutShort(ctx)
+	}
+	defer f.detaching.Release()
+
+	replica, view, err := e.Whole(ctx, mutation.Recording)
+	if err != nil {
+		return err
+	}
+	r, log := view.Recording, replica.Log()
+	start, err := rules.DetachUpTo(r, committed(log, view.Commit), before, view.Commit)
+	if err != nil {
+		return err
+	}
+	if !deleteFiles && start > r.Start {
+		if err := f.checkDetachable(log, r.ID); err != nil {
+			return err
+		}
+	}
+	mutation.Detach, err = detachTo(log, r, start)
+	if err != nil {
+		return err
+	}
+	mutation.Detach.Delete = deleteFiles
+	return e.Commit(ctx, mutation)
+}
+
+// checkDetachable lets a full disk pass, since detaching is one way to make room on it.
+func (f *Files) checkDetachable(log *store.Log, id catalog.RecordingID) error {
+	err := log.CheckDetachable()
+	if err == nil || vfs.OutOfSpace(err) {
+		return nil
+	}
+	return fault.New(fault.Conflict, "%s cannot move segments into the detached folder of recording %d (%v); "+
+		"keep that folder on the data directory's filesystem, and copy from it", f.Self.Name, id, err)
+}
+
+// detachTo gathers what the catalog must remember of the messages below a new start.
+func detachTo(log *store.Log, r *catalog.Recording, start batch.Position) (*catalog.Detach, error) {
+	producers, err := log.ProducersAt(start)
+	if err != nil {
+		return nil, err
+	}
+	newest, err := log.TimeBefore(start)
+	if err != nil {
+		return nil, err
+	}
+	return &catalog.Detach{To: r.CursorAt(start), Producers: producers, Newest: newest}, nil
+}
+
+// AnswerDetached says which detached segments this member has, once it has moved them.
+func (f *Files) AnswerDetached(ctx context.Context, request api.AsOf) (api.Detached, error) {
+	c, err := f.Plane.Await(ctx, request.Index)
+	if err != nil {
+		return nil, err
+	}
+	_ = f.Plane.Sweep() // the plane tries again, and reports a failure
+	files := api.Detached{}
+	for _, r := range rules.WithDetached(c) {
+		log, err := f.logOf(r.ID)
+		if err != nil {
+			return nil, err
+		}
+		files[r.ID], err = log.Detached()
+		if err != nil {
+			return nil, err
+		}
+	}
+	return files, nil
+}

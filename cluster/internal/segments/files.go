@@ -1,0 +1,89 @@
+// Package segments changes and checks which files a recording has: it detaches, attaches, migrates,
+// expires and verifies segments. The leader decides and commits, and every member does its share when
+// the leader asks.
+package segments
+
+import (
+	"context"
+
+	"github.com/rs/zerolog"
+
+	"github.com/tapedeck/tapedeck/archive/batch"
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/store"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/cluster/internal/clock"
+	"github.com/tapedeck/tapedeck/cluster/internal/epoch"
+	"github.com/tapedeck/tapedeck/cluster/internal/peer"
+	"github.com/tapedeck/tapedeck/cluster/internal/plane"
+	"github.com/tapedeck/tapedeck/cluster/internal/wait"
+	"github.com/tapedeck/tapedeck/cluster/model"
+	"github.com/tapedeck/tapedeck/consensus"
+)
+
+// Files is this member's part in that work. Its exported fields are set before any method is called,
+// and not changed afterwards. A method that takes an epoch is for the leader.
+type Files struct {
+	Self  *peer.Self
+	Calls *peer.Calls
+	Raft  *consensus.Node
+	Store *store.Store
+	Plane *plane.Plane
+	Clock *clock.Clock
+	Log   zerolog.Logger
+
+	moving    wait.Turn // taken while segments are attached or migrated
+	detaching wait.Turn // taken while a recording's start is raised
+}
+
+// AwaitTurnToMove comes before AttachTurn and Migrate, and before the recordings that they are given
+// are looked up, since another move may change those. The caller calls done afterwards.
+func (f *Files) AwaitTurnToMove(ctx context.Context) (done func(), err error) {
+	if !f.moving.Take(ctx) {
+		return nil, f.Self.CutShort(ctx)
+	}
+	return f.moving.Release, nil
+}
+
+// asOfNow makes the other members wait until their files reflect all that this one has applied.
+func (f *Files) asOfNow() api.AsOf { return api.AsOf{Index: f.Store.Applied().Index} }
+
+// logOf returns this member's files of a recording.
+func (f *Files) logOf(id catalog.RecordingID) (*store.Log, error) {
+	replica, err := f.Plane.Replica(id)
+	if err != nil {
+		return nil, err
+	}
+	return replica.Log(), nil
+}
+
+// logAsOf is logOf once the files reflect a catalog entry.
+func (f *Files) logAsOf(ctx context.Context, asOf api.AsOf, id catalog.RecordingID) (*store.Log, error) {
+	if _, err := f.Plane.Await(ctx, asOf.Index); err != nil {
+		return nil, err
+	}
+	return f.logOf(id)
+}
+
+// List returns a recording's segments that hold committed messages.
+func List(ctx context.Context, e *epoch.Epoch, id catalog.RecordingID) ([]model.Segment, error) {
+	replica, view, err := e.Whole(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	return committed(replica.Log(), view.Commit), nil
+}
+
+func committed(log *store.Log, commit batch.Position) []model.Segment {
+	segments := []model.Segment{}
+	for _, file := range log.Segments() {
+		if file.First >= commit {
+			break
+		}
+		if len(segments) > 0 {
+			segments[len(segments)-1].End = file.First
+		}
+		segments = append(segments, model.Segment{First: file.First, End: commit, Bytes: file.Size})
+	}
+	return segments
+}

@@ -1,0 +1,148 @@
+package segments
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/tapedeck/tapedeck/archive/batch"
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/archive/store"
+	"github.com/tapedeck/tapedeck/cluster/internal/epoch"
+	"github.com/tapedeck/tapedeck/cluster/internal/plane"
+	"github.com/tapedeck/tapedeck/cluster/internal/rules"
+	"github.com/tapedeck/tapedeck/cluster/internal/wait"
+)
+
+const (
+	// sizeCheckEvery bounds by how much a fast producer overshoots a size limit.
+	sizeCheckEvery = 25 * time.Millisecond
+	// ageCheckEvery is longer, since that check reads index files.
+	ageCheckEvery = time.Second
+)
+
+// PreviewRetention returns the positions that some limits would delete if they were set now.
+func (f *Files) PreviewRetention(
+	ctx context.Context, e *epoch.Epoch, id catalog.RecordingID, limits catalog.Retention,
+) (catalog.Range, error) {
+	replica, view, err := e.Whole(ctx, id)
+	if err != nil {
+		return catalog.Range{}, err
+	}
+	start, err := f.retainFrom(replica.Log(), view, limits)
+	if err != nil {
+		return catalog.Range{}, fault.New(fault.Unavailable, "%v", err)
+	}
+	return catalog.Range{First: view.Recording.Start, End: start}, nil
+}
+
+// EnforceRetention is a leader's duty. It purges the segments that rules.RetainFrom lets go, and ends
+// lapsed leases. A hold that is set meanwhile is safe, since the catalog judges each purge again.
+func (f *Files) EnforceRetention(e *epoch.Epoch) {
+	ctx := e.Context()
+	log := f.Log.Sample(&zerolog.BurstSampler{Burst: 1, Period: time.Minute})
+	var agesChecked time.Time
+	for wait.Sleep(ctx, sizeCheckEvery) {
+		changed := f.Plane.Changed.Next()
+		byAge := time.Since(agesChecked) >= ageCheckEvery
+		if byAge {
+			agesChecked = time.Now()
+		}
+		idle := true
+		for _, r := range f.Plane.Reconciled().Recordings {
+			if r.Retention == (catalog.Retention{}) && r.Leases == nil {
+				continue
+			}
+			idle = false
+			err := errors.Join(f.endLapsedLeases(e, r), f.expire(e, r.ID, byAge))
+			if err != nil && !e.Ended() && !overtaken(err) {
+				log.Warn().Err(err).Uint64("recording", uint64(r.ID)).Msg("cannot apply the retention limits yet")
+			}
+		}
+		if idle {
+			select {
+			case <-changed:
+			case <-ctx.Done():
+			}
+		}
+	}
+}
+
+// overtaken reports whether a purge failed only because something else happened first.
+func overtaken(err error) bool {
+	return errors.Is(err, fault.Unavailable) || errors.Is(err, fault.Conflict) || errors.Is(err, fault.NotFound)
+}
+
+func (f *Files) expire(e *epoch.Epoch, id catalog.RecordingID, byAge bool) error {
+	replica, err := f.Plane.Replica(id)
+	if err != nil {
+		return err
+	}
+	// A catalog of format 1 would delete whatever a detach put aside between this look and the purge.
+	if !f.detaching.TryTake() {
+		return nil
+	}
+	defer f.detaching.Release()
+
+	view := replica.View()
+	r := view.Recording
+	endKnown := view.Leading || r.Stopped
+	if !endKnown || view.Held < view.Commit || rules.RetentionPaused(f.Store.Applied(), r) {
+		return nil
+	}
+	limits := r.Retention
+	if !byAge {
+		limits.MaxAge = 0
+	}
+	// Whatever a failed search did find to delete goes now, and the next look meets the failure again.
+	start, err := f.retainFrom(replica.Log(), view, limits)
+	if start == r.Start {
+		return err
+	}
+	// The newest segment can go only once it is certain that no message will be added to it.
+	if start == view.Commit && !replica.EndSegment(start) {
+		return nil
+	}
+	detach, err := detachTo(replica.Log(), r, start)
+	if err != nil {
+		return err
+	}
+	detach.Delete = true
+	detach.Expire = true
+	return e.Commit(e.Context(), catalog.Mutation{Recording: id, Detach: detach})
+}
+
+func (f *Files) retainFrom(log *store.Log, view *plane.View, limits catalog.Retention) (batch.Position, error) {
+	bytes := log.BytesFrom(0)
+	// Most looks end here, which spares them a list of the segments.
+	if limits.MaxAge == 0 && !rules.TooLarge(limits, bytes) {
+		return view.Recording.Start, nil
+	}
+	aging := rules.Aging{
+		Start:      view.Recording.Start,
+		Segments:   committed(log, view.Commit),
+		Bytes:      bytes,
+		End:        log.End(),
+		NeededFrom: f.Store.Applied().NeededFrom(view.Recording),
+		TimeBefore: log.TimeBefore,
+	}
+	return rules.RetainFrom(aging, limits, f.Clock.ForAges())
+}
+
+func (f *Files) endLapsedLeases(e *epoch.Epoch, r *catalog.Recording) error {
+	for _, lease := range r.Leases {
+		if lease.Lapses > f.Clock.ForAges() {
+			continue
+		}
+		f.Log.Warn().Uint64("recording", uint64(r.ID)).Str("lease", lease.Name).
+			Msg("a replication has been away too long; retention no longer waits for it")
+		ending := catalog.Mutation{Recording: r.ID, Lease: &catalog.Lease{Name: lease.Name}}
+		if err := e.Commit(e.Context(), ending); err != nil {
+			return err
+		}
+	}
+	return nil
+}

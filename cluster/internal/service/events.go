@@ -1,0 +1,118 @@
+package service
+
+import (
+	"context"
+	"time"
+
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/cluster/internal/access"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/cluster/internal/epoch"
+	"github.com/tapedeck/tapedeck/cluster/model"
+)
+
+// MaxEventWait bounds EventQuery.Wait.
+const MaxEventWait = time.Minute
+
+// EventQuery asks what has happened in the catalog.
+type EventQuery struct {
+	// After is the last event that the caller has seen. Without it, the answer only says which is the newest.
+	After *catalog.EventNumber
+	// Wait is how long to wait for there to be a later one.
+	Wait time.Duration
+	// Progress also asks for the commit position of each active recording.
+	Progress bool
+}
+
+// Events keeps nothing for a subscriber. The catalog numbers its events, so any leader can go on from
+// the last one that was seen.
+func (s *Service) Events(ctx context.Context, caller Caller, query EventQuery) (api.Events, error) {
+	if err := caller.Needs(access.Read); err != nil {
+		return api.Events{}, err
+	}
+	if query.Wait < 0 || query.Wait > MaxEventWait {
+		return api.Events{}, fault.New(fault.Invalid, "wait=%q is not a duration from 0s to %v", query.Wait, MaxEventWait)
+	}
+	return lead(ctx, s, caller, func(ctx context.Context, e *epoch.Epoch) (api.Events, error) {
+		after, err := s.awaitEvents(ctx, e, query)
+		if err != nil {
+			return api.Events{}, err
+		}
+		c := s.Plane.Reconciled()
+		events, complete := c.EventsAfter(after)
+		if !complete {
+			return api.Events{}, fault.New(fault.Purged,
+				"the events after %d are forgotten up to %d; list the recordings to catch up, and subscribe afresh",
+				after, c.LastEvent-catalog.EventNumber(len(events)))
+		}
+		out := api.Events{Events: []model.Event{}, Last: c.LastEvent}
+		for _, event := range events {
+			out.Events = append(out.Events, describeEvent(event))
+		}
+		if query.Progress {
+			out.Progress = s.progress(c)
+		}
+		return out, nil
+	})
+}
+
+// awaitEvents returns the event after which to answer, once there is a later one or the wait is over.
+func (s *Service) awaitEvents(ctx context.Context, e *epoch.Epoch, query EventQuery) (catalog.EventNumber, error) {
+	// Only a confirmed leader may say which event is the newest, or that there is none of some number.
+	c := s.Plane.Reconciled()
+	if c == nil || query.After == nil || *query.After > c.LastEvent {
+		confirmed, err := e.Confirm(ctx)
+		if err != nil {
+			return 0, err
+		}
+		c = confirmed
+	}
+	if query.After == nil {
+		return c.LastEvent, nil
+	}
+	after := *query.After
+	if after > c.LastEvent {
+		return 0, fault.New(fault.OutOfRange, "there is no event %d; the newest is %d", after, c.LastEvent)
+	}
+
+	waiting, cancel := context.WithTimeout(ctx, query.Wait)
+	defer cancel()
+	_ = s.Plane.Changed.Await(waiting, func() bool { return s.Plane.Reconciled().LastEvent > after })
+	if e.Ended() {
+		return 0, epoch.ErrEnded
+	}
+	return after, nil
+}
+
+func describeEvent(event *catalog.Event) model.Event {
+	return model.Event{
+		Number:    event.Number,
+		Kind:      event.Kind,
+		Time:      event.Time.Std().UTC(),
+		Recording: event.Recording,
+		Channel:   event.Channel,
+		Stream:    event.Stream,
+		Position:  event.Position,
+		Detail:    event.Detail,
+	}
+}
+
+// progress leaves out a recording that has changed since c, or its position could overtake an event.
+func (s *Service) progress(c *catalog.Catalog) (all []model.Event) {
+	now := time.Now().UTC()
+	for _, r := range c.Recordings {
+		replica, err := s.Plane.Replica(r.ID)
+		if err != nil {
+			continue
+		}
+		view := replica.View()
+		if !view.Leading || view.Recording.LastSpan().ID != r.LastSpan().ID {
+			continue
+		}
+		all = append(all, model.Event{
+			Kind: model.EventProgress, Time: now, Recording: r.ID, Channel: r.Channel, Stream: r.Stream, Position: view.Commit,
+		})
+	}
+	return all
+}

@@ -1,0 +1,143 @@
+package service
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/tapedeck/tapedeck/archive/batch"
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/cluster/internal/access"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/cluster/internal/epoch"
+	"github.com/tapedeck/tapedeck/cluster/internal/wire"
+	"github.com/tapedeck/tapedeck/cluster/model"
+	"github.com/tapedeck/tapedeck/transport"
+)
+
+const maxProducerName = 255
+
+func checkProducerName(name string) error { return checkName("a producer's", name, maxProducerName) }
+
+// Claim fences a name's former holder, waits until what that one appended has committed, and only
+// then says where the numbering stands.
+func (s *Service) Claim(ctx context.Context, caller Caller, id catalog.RecordingID, request api.Claim) (api.Claimed, error) {
+	if err := cmp.Or(caller.Needs(access.Write), checkProducerName(request.Name)); err != nil {
+		return api.Claimed{}, err
+	}
+	return lead(ctx, s, caller, func(ctx context.Context, e *epoch.Epoch) (api.Claimed, error) {
+		r, err := e.Usable(ctx, id)
+		if err != nil {
+			return api.Claimed{}, err
+		}
+		if err := r.CheckNotReplicating(); err != nil {
+			return api.Claimed{}, err
+		}
+		mutation := mutationFor(caller, "claim", id, request)
+		mutation.Claim = request.Name
+		outcome, err := e.Propose(ctx, mutation)
+		if err != nil {
+			return api.Claimed{}, err
+		}
+		return s.numberingOf(ctx, e, id, request.Name, outcome.Index)
+	})
+}
+
+// numberingOf says where a producer goes on whose name was claimed in a catalog entry.
+func (s *Service) numberingOf(
+	ctx context.Context, e *epoch.Epoch, id catalog.RecordingID, name string, claimedIn catalog.Index,
+) (api.Claimed, error) {
+	replica, err := s.Plane.Replica(id)
+	if err != nil {
+		return api.Claimed{}, err
+	}
+	r := replica.View().Recording
+	claim := r.Claims[name]
+	switch {
+	case claim.Generation != claimedIn:
+		return api.Claimed{}, fault.New(fault.Fenced, "another producer has just claimed the name %q", name)
+	case r.Stopped:
+		return api.Claimed{}, fault.New(fault.Stopped, "recording %d is stopped; extend it or start a new one", id)
+	}
+	next := replica.Log().NextSequence(claim.Producer)
+	end := replica.Log().End()
+	if err := replica.AwaitCommit(ctx, end); err != nil || e.Ended() {
+		return api.Claimed{}, epoch.ErrCommittedUnseen
+	}
+	return api.Claimed{Claim: claim, Next: next, AsOf: r.CursorAt(end)}, nil
+}
+
+// Publish serves a producer's stream until the connection or the recording's span ends.
+func (s *Service) Publish(ctx context.Context, caller Caller, conn *transport.Conn, open wire.PublishOpen) error {
+	if err := caller.Needs(access.Write); err != nil {
+		return err
+	}
+	e, leader, err := s.Leadership.Find(ctx)
+	if err != nil {
+		return err
+	}
+	if e == nil {
+		return fault.New(fault.Unavailable, "%s does not lead; %s does", s.Self.Name, leader.ID.Name())
+	}
+	err = s.serveProducer(ctx, e, caller, conn, open)
+	// A producer with a tag has written to the recording, so the cluster has gone back to before it.
+	if open.Tag != 0 && open.Recording > s.Store.Applied().LastRecording {
+		err = catalog.ErrUndone(open.Recording)
+	}
+	// A deposed leader's catalog is stale, and must not turn a producer away for good.
+	refusal, refused := errors.AsType[*fault.Error](err)
+	if refused && refusal.Code != fault.Unavailable {
+		if _, unconfirmed := e.Confirm(ctx); unconfirmed != nil {
+			return unconfirmed
+		}
+	}
+	return err
+}
+
+type servedProducer struct {
+	described model.Producer
+	id        batch.ProducerID
+}
+
+func (s *Service) serveProducer(
+	ctx context.Context, e *epoch.Epoch, caller Caller, conn *transport.Conn, open wire.PublishOpen,
+) error {
+	replica, err := e.Replica(ctx, open.Recording)
+	if err != nil {
+		return err
+	}
+	described := model.Producer{
+		Recording: open.Recording,
+		Name:      cmp.Or(open.Name, fmt.Sprintf("%016x", uint64(open.Producer))),
+		Address:   caller.Address,
+		Since:     time.Now().UTC(),
+	}
+	leave := s.producers.enter(func(uint64) servedProducer { return servedProducer{described, open.Producer} })
+	defer leave()
+	return replica.Publish(ctx, conn, open)
+}
+
+// Producers lists those that are connected, oldest first.
+func (s *Service) Producers(ctx context.Context, caller Caller) ([]model.Producer, error) {
+	if err := caller.Needs(access.Read); err != nil {
+		return nil, err
+	}
+	return leadConfirmed(ctx, s, caller, func(context.Context, *epoch.Epoch, *catalog.Catalog) ([]model.Producer, error) {
+		all := []model.Producer{}
+		for _, served := range s.producers.all() {
+			producer := served.described
+			replica, err := s.Plane.Replica(producer.Recording)
+			if err != nil {
+				continue
+			}
+			producer.Next = replica.Log().NextSequence(served.id)
+			all = append(all, producer)
+		}
+		slices.SortStableFunc(all, func(a, b model.Producer) int { return a.Since.Compare(b.Since) })
+		return all, nil
+	})
+}

@@ -1,0 +1,146 @@
+package service
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/cluster/internal/access"
+	"github.com/tapedeck/tapedeck/cluster/internal/admission"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/cluster/internal/peer"
+	"github.com/tapedeck/tapedeck/cluster/internal/plane"
+	"github.com/tapedeck/tapedeck/cluster/internal/wire"
+	"github.com/tapedeck/tapedeck/transport"
+)
+
+// errReplayStopped is final, so the reader does not carry on at another member.
+var errReplayStopped = fault.New(fault.Stopped, "the replay was stopped")
+
+// Replay serves a reader's stream until its range is sent or the reader goes. Any member serves one.
+func (s *Service) Replay(ctx context.Context, caller Caller, conn *transport.Conn, open wire.ReplayOpen) error {
+	if err := caller.Needs(access.Read); err != nil {
+		return err
+	}
+	release, err := s.takeSlot(s.Readers, admission.Host(caller.Address))
+	if err != nil {
+		return err
+	}
+	defer release()
+
+	return s.serveReplay(ctx, conn, open, func(ctx context.Context, replica *plane.Replica, want api.ReplayRange) error {
+		ctx, cancel := context.WithCancelCause(ctx)
+		defer cancel(nil)
+		reader := &servedReader{stop: func() { cancel(errReplayStopped) }}
+		leave := s.enterReader(caller, want, reader)
+		defer leave()
+		// A stopped reader that has stalled gives its slot back now, and hears why when it wakes.
+		stopWatching := context.AfterFunc(ctx, func() {
+			leave()
+			release()
+		})
+		defer stopWatching()
+
+		err := replica.Replay(ctx, conn, want, open.Verify, &reader.sent)
+		if err != nil && errors.Is(context.Cause(ctx), errReplayStopped) {
+			return errReplayStopped
+		}
+		return err
+	})
+}
+
+// ReplayToMember is Replay for a member that is catching up, which also gets what is not committed.
+func (s *Service) ReplayToMember(ctx context.Context, caller Caller, conn *transport.Conn, open wire.ReplayOpen) error {
+	if err := caller.Needs(access.Member); err != nil {
+		return err
+	}
+	// Counted as one host, the members get no reserve beyond the limit.
+	release, err := s.takeSlot(s.PeerReaders, "members")
+	if err != nil {
+		return err
+	}
+	defer release()
+	return s.serveReplay(ctx, conn, open, func(ctx context.Context, replica *plane.Replica, want api.ReplayRange) error {
+		return replica.ReplayToMember(ctx, conn, want, open.Verify)
+	})
+}
+
+// Lead serves a follower's stream of live batches, for as long as this member's epoch lasts.
+func (s *Service) Lead(ctx context.Context, caller Caller, conn *transport.Conn, open wire.FollowOpen) error {
+	if err := caller.Needs(access.Member); err != nil {
+		return err
+	}
+	// The follower may have applied the epoch before this member has finished opening it.
+	if _, _, err := s.Leadership.Find(ctx); err != nil {
+		return err
+	}
+	return s.Plane.ServeFollower(ctx, conn, open)
+}
+
+func (s *Service) takeSlot(slots *admission.Slots, host string) (release func(), err error) {
+	release, taken := slots.Take(host)
+	if !taken {
+		return nil, fault.New(fault.Limit,
+			"%s is serving %d replays, which is its limit; close one or raise max_replays", s.Self.Name, slots.Limit())
+	}
+	return release, nil
+}
+
+// serveReplay accepts a replay, and calls send with a context that also ends when the reader hangs up.
+func (s *Service) serveReplay(
+	ctx context.Context, conn *transport.Conn, open wire.ReplayOpen,
+	send func(context.Context, *plane.Replica, api.ReplayRange) error,
+) error {
+	plan, err := s.planOf(ctx, open)
+	if err != nil {
+		return err
+	}
+	if err := s.Resolver.AwaitHistoryOf(ctx, plan.ReplayRange); err != nil {
+		return err
+	}
+	replica, err := s.Plane.Replica(plan.Recording)
+	if err != nil {
+		return err
+	}
+	if err := wire.Send(conn, wire.Opened, wire.ReplayOpened{Range: plan}); err != nil {
+		return err
+	}
+
+	// A reader says nothing more, so whatever ends this read ends the replay.
+	ctx, cancel := context.WithCancel(ctx)
+	go func() {
+		defer cancel()
+		_, _, _ = conn.Read()
+	}()
+	err = send(ctx, replica, plan.ReplayRange)
+	_ = conn.SetReadDeadline(time.Now())
+	<-ctx.Done()
+	return err
+}
+
+func (s *Service) planOf(ctx context.Context, open wire.ReplayOpen) (api.ReplayPlan, error) {
+	switch {
+	case open.Query != nil:
+		return s.Resolver.Resolve(ctx, *open.Query)
+	case open.Resume != nil:
+		return api.ReplayPlan{ReplayRange: *open.Resume}, nil
+	}
+	return api.ReplayPlan{}, fault.New(fault.Invalid, "a replay needs a query, or a range to resume")
+}
+
+// OpenReader is Replay for a caller that cannot go on at another member by itself. The reader does that
+// for it, and the caller must close it. Any member answers.
+func (s *Service) OpenReader(
+	ctx context.Context, caller Caller, name client.Name, options client.ReplayOptions,
+) (*client.Reader, error) {
+	if err := caller.Needs(access.Read); err != nil {
+		return nil, err
+	}
+	reader, err := s.Own.ReplayName(peer.OnBehalfOf(ctx, caller.Caller), name, options)
+	if err != nil {
+		return nil, fault.From(err, fault.Unavailable)
+	}
+	return reader, nil
+}
