@@ -65,6 +65,52 @@ func TestDetachedSegmentsOutlastRetentionAndReplacements(t *testing.T) {
 	waitOnlyVoters(c)
 }
 
+func TestADeadMemberKeepsItsSeatWhileItMayHaveTheOnlyDetachedSegments(t *testing.T) {
+	t.Parallel()
+	c := harness.New(t, harness.Options{})
+	operator, ctx := c.Client(), t.Context()
+	history := recordHistory(c, "orders", 1<<20)
+	c.Intact(history)
+	id := history.Recording
+	succeeds(operator.DetachSegments(ctx, id, history.End()/2))(t)
+	holder := c.Others(c.Leader())[0]
+	for _, other := range c.Others(holder) {
+		harness.Must(t, os.RemoveAll(recordingFolder(other, id, "detached")))
+	}
+	holder.Kill()
+
+	advice := holder.Name + " does not answer, and may be the only member with the detached segments"
+	wantRefusal(t, c.Run("", "member", "remove", holder.Name), advice)
+	c.Join("n4", "--replace", holder.Name)
+	c.WaitStatus("the newcomer to vote, and the holder to keep its seat", func(s client.Status) bool {
+		return namesProblem(s, advice) && s.CanLose == 1 && seatOf(s, holder).Role == client.RoleLearner
+	})
+
+	holder.Start()
+	c.WaitStatus("the holder to answer", func(s client.Status) bool { return namesProblem(s, "only "+holder.Name+" has") })
+	succeeds(operator.AttachSegments(ctx, id, nil))(t)
+	holder.Process().Wait()
+	c.Forget(holder)
+	waitOnlyVoters(c)
+	c.Intact(history)
+}
+
+func TestAWipedMemberRejoinsAlthoughNobodyHasTheDetachedSegments(t *testing.T) {
+	t.Parallel()
+	c := harness.New(t, harness.Options{})
+	history := recordHistory(c, "orders", 1<<20)
+	c.Intact(history)
+	succeeds(c.Client().DetachSegments(t.Context(), history.Recording, history.End()/2))(t)
+	for _, m := range c.Members {
+		harness.Must(t, os.RemoveAll(recordingFolder(m, history.Recording, "detached")))
+	}
+	wiped := c.Others(c.Leader())[0]
+	wiped.Kill()
+	wiped.Wipe()
+	wiped.Start()
+	c.WaitHealthy()
+}
+
 func TestADetachThatCannotMoveItsFilesSaysSo(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t, harness.Options{})

@@ -146,6 +146,38 @@ func TestHTTPRetriesStoreEachMessageOnce(t *testing.T) {
 	cut.exits(t, curlPartialFile)
 }
 
+func TestAnHTTPRetryByNameIsNotStoredInTheNextRecording(t *testing.T) {
+	t.Parallel()
+	c := harness.New(t, harness.Options{Members: 1})
+	post := func(name, body string) webAnswer {
+		return webAsk(t, http.MethodPost, c.Members[0], "/v1/recordings/"+name+"/messages?producer=gw&first=0", body)
+	}
+	stored := func(recording, count int) string {
+		const answer = `{"recording":%d,"count":%d,"duplicates":0,"positions":[{"first":0,"count":%[2]d}],"next":%[2]d}`
+		return fmt.Sprintf(answer+"\n", recording, count)
+	}
+	nextDay := func() {
+		c.MustRun("", "stop", "orders")
+		c.Record("orders", client.StartOptions{})
+	}
+	c.Record("orders", client.StartOptions{})
+	post("orders", "header\na\n").is(t, stored(1, 2))
+
+	nextDay()
+	post("orders", "header\na\n").refuses(t, http.StatusConflict, "2 messages are stored there")
+	post("orders", "header\n").refuses(t, http.StatusConflict, "1 message is stored there")
+	post("orders", "header\na\nb\n").refuses(t, http.StatusConflict, "send it to recording 2 by id")
+
+	// The refused tries have claimed the name in recording 2, and stored nothing there.
+	nextDay()
+	post("orders", "header\na\n").refuses(t, http.StatusConflict, "began in recording 1")
+	post("orders", "header\nc\nd\n").is(t, stored(3, 3))
+	mustPrint(t, c, "header\nc\nd\n", "replay", "orders")
+
+	nextDay()
+	post("4", "header\nc\nd\n").is(t, stored(4, 3))
+}
+
 func TestHTTPMessages(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t, harness.Options{Members: 1, Flags: []string{"--max-message-size", "64KiB"}})

@@ -27,6 +27,9 @@ type Conn struct {
 
 // newConn takes over stream. Early is what the handshake read beyond its own end.
 func newConn(stream net.Conn, early []byte) *Conn {
+	if own, ok := stream.(inProcess); ok {
+		stream = own.UnixConn // only a bare socket has the fast paths
+	}
 	c := &Conn{stream: stream, socket: stream}
 	if secure, ok := stream.(*tls.Conn); ok {
 		c.socket = secure.NetConn()

@@ -58,18 +58,19 @@ func (m *Metered) largePrefixed() ([]byte, error) {
 }
 
 // lineSource notices a long line when the buffer is refilled, so short ones cost nothing.
-type lineSource struct{ *Metered }
+type lineSource struct{ metered *Metered }
 
 func (s lineSource) Read(into []byte) (int, error) {
-	if !s.asked && len(s.reader.long) >= largeMessage {
-		longest := int64(s.limit)
-		if s.reader.format == NDJSON {
+	m := s.metered
+	if !m.asked && len(m.reader.long) >= largeMessage {
+		longest := int64(m.limit)
+		if m.reader.format == NDJSON {
 			longest = 6*longest + 64<<10 // what Reader.object allows
 		}
-		if err := s.ask(longest); err != nil {
+		if err := m.ask(longest); err != nil {
 			return 0, err
 		}
-		s.asked = true
+		m.asked = true
 	}
-	return s.in.Read(into)
+	return m.in.Read(into)
 }

@@ -26,7 +26,7 @@ func WithDetached(c *catalog.Catalog) (found []*catalog.Recording) {
 // adviseOnDetached is empty unless the leaving member has a detached segment that no other has, or
 // may have one.
 func (m Members) adviseOnDetached(leaving catalog.MemberID) string {
-	if leaving == "" {
+	if leaving == "" || m.wipedInPlace(leaving) {
 		return ""
 	}
 	const command = "clusterctl segments delete-detached"
@@ -45,6 +45,17 @@ func (m Members) adviseOnDetached(leaving catalog.MemberID) string {
 		}
 	}
 	return ""
+}
+
+// wipedInPlace reports whether a member is being replaced by itself, at its own address. Its files are
+// then gone already or are the newcomer's, so keeping its seat would save nothing.
+func (m Members) wipedInPlace(leaving catalog.MemberID) bool {
+	change := m.Catalog.Change
+	if change == nil || change.Remove != leaving {
+		return false
+	}
+	seat, _ := m.Seats.Find(leaving)
+	return change.Add.Name() == leaving.Name() && change.Address == seat.Address
 }
 
 // adviseOnKeptSeat is empty unless a change's leaving member has lost its vote, and keeps its seat only
