@@ -80,6 +80,30 @@ func TestOfflineVerifyAndDumpOfADamagedDirectory(t *testing.T) {
 	}
 }
 
+func TestOfflineVerifyChecksDetachedSegmentsAndTheRaftState(t *testing.T) {
+	t.Parallel()
+	c := harness.New(t, harness.Options{Members: 1})
+	member := c.Members[0]
+	history := recordHistory(c, "orders", 512<<10)
+	succeeds(c.Client().DetachSegments(t.Context(), history.Recording, history.End()/2))(t)
+	member.Stop()
+	verify := []string{"archive", "verify", "--data", member.DataDir}
+	c.MustRun("", verify...)
+
+	detached := succeeds(filepath.Glob(recordingFolder(member, history.Recording, "detached", "*.seg")))(t)[0]
+	content := succeeds(os.ReadFile(detached))(t)
+	content[len(content)/2] ^= 1
+	harness.Must(t, os.WriteFile(detached, content, 0o600))
+	if got := c.Run("", verify...); got.Code != 1 || !strings.Contains(got.Stdout, "of "+detached) {
+		t.Errorf("with a flipped bit in a detached segment: %+v", got)
+	}
+	harness.Must(t, os.Remove(detached))
+	c.MustRun("", verify...)
+
+	harness.Must(t, os.Truncate(filepath.Join(member.DataDir, "raft", "raft.db"), 100))
+	wantRefusal(t, c.Run("", verify...), "the Raft state is damaged")
+}
+
 // writeAeronArchive writes one recording, never stopped, of frames that fill one segment of one term.
 func writeAeronArchive(t *testing.T) (dir, lines string) {
 	const termLength, frameLength = 16 << 20, 4096

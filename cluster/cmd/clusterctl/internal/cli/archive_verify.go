@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -10,6 +11,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/store"
 	"github.com/tapedeck/tapedeck/archive/vfs"
 	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/cluster/internal/bootstrap"
 	"github.com/tapedeck/tapedeck/cluster/internal/ledger"
 )
 
@@ -66,11 +68,15 @@ func (o *offline) scan(
 		result.Bytes += int64(len(stored.Batch))
 		return visit(stored)
 	})
-	for _, finding := range findings {
-		result.Intact = result.Intact && finding.Harmless
-		result.Findings = append(result.Findings, finding)
-	}
+	result.add(findings)
 	return result, err
+}
+
+func (s *scanned) add(findings []store.Finding) {
+	for _, finding := range findings {
+		s.Intact = s.Intact && finding.Harmless
+		s.Findings = append(s.Findings, finding)
+	}
 }
 
 func explainFinding(f store.Finding) string {
@@ -98,8 +104,9 @@ func archiveVerifyCommand(a *app) *cobra.Command {
 	return onDirectory(&cobra.Command{
 		Use: "verify", Short: "Check a data directory's checksums, without changing it",
 		Long: `Check the catalog, and every checksum and the continuity of every recording, in a stopped member's
-data directory or an embedded archive's. Nothing is written. The exit code is 0 if nothing is
-damaged or missing; a torn tail, which the next start cuts, is neither.`,
+data directory or an embedded archive's. Detached segments and a member's Raft state are checked too.
+Nothing is written. The exit code is 0 if nothing is damaged or missing; a torn tail, which the next
+start cuts, is neither.`,
 		Example: "  clusterctl archive verify --data /var/lib/tapedeck",
 	}, func(ctx context.Context, dir string, _ []string) error {
 		directory, err := inspect(dir)
@@ -111,8 +118,19 @@ damaged or missing; a torn tail, which the next start cuts, is neither.`,
 		if err != nil {
 			return err
 		}
-		return a.reportScanned(results)
+		return cmp.Or(a.reportScanned(results), checkMembersOwnFiles(dir))
 	})
+}
+
+// checkMembersOwnFiles passes an embedded archive, which has none.
+func checkMembersOwnFiles(dir string) error {
+	if _, isMembers := store.MemberOf(dir); !isMembers {
+		return nil
+	}
+	if err := bootstrap.CheckStopped(vfs.OS(), dir); err != nil {
+		return fmt.Errorf("%w; start the member, which mends that from its peers or says what to do", err)
+	}
+	return nil
 }
 
 func (a *app) scanAll(ctx context.Context, directory *offline) ([]scanned, error) {
@@ -125,6 +143,11 @@ func (a *app) scanAll(ctx context.Context, directory *offline) ([]scanned, error
 		if err != nil {
 			return nil, err
 		}
+		inDetached, err := directory.ScanDetached(ctx, r)
+		if err != nil {
+			return nil, err
+		}
+		result.add(inDetached)
 		results = append(results, result)
 		advance(int64(len(results)))
 	}

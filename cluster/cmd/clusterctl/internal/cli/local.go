@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"regexp"
+	"runtime"
 	"slices"
 	"strings"
 	"time"
@@ -27,18 +28,27 @@ commands look by default. Without --data, all that is recorded is deleted at the
 		Example: "  clusterctl local\n  clusterctl local --data ./tapedeck-data",
 	}
 	dir := cmd.Flags().String("data", "", "keep data and logs in `DIR`, and carry on from what is there")
+	insecure := cmd.Flags().Bool("insecure", false, "serve every user of this host, not only your own and root")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		return a.local(cmd.Context(), *dir, strings.Split(localCluster, ","))
+		var flags []string
+		switch {
+		case *insecure:
+			flags = []string{"--insecure"}
+		case runtime.GOOS != "linux":
+			return usagef("only Linux tells a member which user is calling, so here every user of this host " +
+				"could read and delete its recordings; accept that with --insecure")
+		}
+		return a.local(cmd.Context(), *dir, strings.Split(localCluster, ","), flags...)
 	}
 	return cmd
 }
 
-func (a *app) local(ctx context.Context, dir string, addresses []string) (err error) {
+func (a *app) local(ctx context.Context, dir string, addresses []string, flags ...string) (err error) {
 	executable, err := os.Executable()
 	if err != nil {
 		return err
 	}
-	members, err := scratch.Start(scratch.Config{Executable: executable, Dir: dir, Addresses: addresses})
+	members, err := scratch.Start(scratch.Config{Executable: executable, Dir: dir, Addresses: addresses, Flags: flags})
 	if err != nil {
 		return err
 	}
