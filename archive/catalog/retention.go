@@ -27,8 +27,8 @@ type Hold struct {
 	Position batch.Position `json:"position"`
 }
 
-// Lease keeps a reader's messages from retention, from Position on, until it lapses. Unlike a hold,
-// it does not stand in the way of an operator's purge.
+// Lease keeps retention from deleting the messages from Position on, which a replication has yet to copy.
+// The leader removes it once it has lapsed. Unlike a hold, it does not prevent an operator's purge.
 type Lease struct {
 	Name     string         `json:"name"`
 	Position batch.Position `json:"position"`
@@ -58,7 +58,8 @@ func (c *Catalog) NeededFrom(r *Recording) batch.Position {
 	for _, d := range c.Deliveries {
 		from := d.From.Position
 		if d.Follow && d.Taken != 0 {
-			// Such a replay never finishes, so keeping all that it has been sent would fill the disk.
+			// A replay that follows never finishes, so keeping its whole range would fill the disk. Once it
+			// has a receiver, only what lies past the bound at which it pauses is kept.
 			from = d.Bound
 		}
 		// One that a purge has overtaken can only fail, and needs nothing.

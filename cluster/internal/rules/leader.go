@@ -18,8 +18,9 @@ func Heirs(voters raftstate.Servers, leader catalog.MemberID, change *catalog.Ch
 	return heirs
 }
 
-// Successor picks, from the heirs' reports, the one to hand leadership to. It must be staying up and
-// have room. One that is current is as good as any can be; otherwise the one that holds most is best.
+// Successor picks, from the heirs' reports, the one to hand leadership to. It must not be stopping, and must
+// have room. The best is one that is current, which means that it holds every recording and follows the
+// live ones. Failing that, it is the one that holds the most bytes.
 func Successor(heirs Reports) (best catalog.MemberID, current bool) {
 	for _, id := range slices.Sorted(maps.Keys(heirs)) {
 		report := heirs[id]

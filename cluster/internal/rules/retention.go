@@ -16,15 +16,15 @@ type Aging struct {
 	// Bytes and End are those of the leader's whole log, with what has yet to be committed.
 	Bytes int64
 	End   batch.Position
-	// NeededFrom is the lowest position that a hold, a lease or a waiting replay still needs.
+	// NeededFrom is the lowest position that a hold, a lease or a replay to a subscription still needs.
 	NeededFrom batch.Position
 	// TimeBefore returns the time of the last message before a position.
 	TimeBefore func(batch.Position) (batch.Time, error)
 }
 
-// RetainFrom returns the position from which limits keep a recording. Only whole segments go, oldest
-// first, and none that is still needed. A size limit always keeps the newest segment. After an error,
-// the position is as far as the search got.
+// RetainFrom returns the position below which retention deletes a recording. Whole segments go, oldest
+// first, up to the first that is within the limits or still needed. A size limit always keeps the newest
+// segment. After an error, the position is as far as the search got.
 func RetainFrom(a Aging, limits catalog.Retention, now batch.Time) (batch.Position, error) {
 	start := a.Start
 	bytes := a.Bytes
@@ -39,7 +39,7 @@ func RetainFrom(a Aging, limits catalog.Retention, now batch.Time) (batch.Positi
 			if limits.MaxAge == 0 {
 				break
 			}
-			// Each segment is judged by its own last message, since a migration may have put them out of order.
+			// Every segment's own time is read, since after a migration an earlier one may be the younger.
 			last, err := a.TimeBefore(segment.End)
 			if err != nil || !TooOld(limits, last, now) {
 				return start, err

@@ -83,7 +83,7 @@ func PlanTakeover(t Takeover) (plan TakeoverPlan, planned bool) {
 
 		salvage := Salvage(r, tails, t.Quorum)
 		operator, operatorAccepts := t.Accepted[r.ID]
-		// Giving up helps a stalled copy only if it leaves less to copy.
+		// Accepting a loss helps a stalled copy only if the recording then starts at a lower position.
 		policyAccepts := unattended && (!certain || salvage < target)
 
 		switch {

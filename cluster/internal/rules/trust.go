@@ -8,10 +8,12 @@ import (
 // Suspicion is what a member knows of its copy of a recording in which it is not trusted.
 type Suspicion struct {
 	Recording *catalog.Recording
-	// LeaderEnd is all that the leader of the running span had appended or sent when this member attached
-	// to it. The commit position would not do: an acknowledgement that the member gave before it lost its
-	// data may still be counted. For that leader itself, it is the span's first position. It is
-	// catalog.Unbounded while no leader of the newest epoch has said.
+	// LeaderEnd is where the leader's log ended at the moment when this member attached to the running
+	// span. The commit position then would be too low, since the leader may still count an acknowledgement
+	// that the member gave before it lost its data.
+	//
+	// On the leader itself, LeaderEnd is the span's first position, so starting a span makes it trusted.
+	// LeaderEnd is catalog.Unbounded until the member has attached in the newest epoch.
 	LeaderEnd batch.Position
 
 	Held batch.Position
@@ -39,7 +41,7 @@ func TrustedAgain(s Suspicion) bool {
 	case r.Stopped && s.Synced < r.Stop:
 		return false // a copy of a stopped recording must survive a power loss
 	case s.Damaged && s.LastDamage >= r.LastSpan().First:
-		return false // only damage in earlier spans has no bearing on where the last one ends
+		return false // damage in the last span may hide where that span ends
 	}
 	return true
 }

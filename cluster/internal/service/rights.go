@@ -13,8 +13,8 @@ import (
 // Most rights follow from the caller's role alone, and each method states its own. This file has the
 // ones that also depend on what is being changed.
 
-// mayPurge lets an admin purge any recording, and the role write only a consumer's snapshot, which that
-// role also makes.
+// mayPurge lets an admin purge any recording. A writer may purge only a consumer's snapshot, since saving
+// one removes older ones. Purge has already refused any caller that is less than a writer.
 func mayPurge(caller Caller, c *catalog.Catalog, id catalog.RecordingID) error {
 	// A recording that is gone passes, so that a retry gets the outcome of its first try.
 	if caller.Role >= access.Admin || c.Deleted(id) {
