@@ -655,6 +655,7 @@ paths:
     get:
       operationId: status
       summary: Ask every member for its state
+      description: A member that has been removed, and has yet to exit, answers 503. Ask another.
       x-role: read
       responses:
         "200":

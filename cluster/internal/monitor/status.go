@@ -6,13 +6,18 @@ import (
 	"time"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/peer"
 	"github.com/tapedeck/tapedeck/cluster/internal/rules"
 	"github.com/tapedeck/tapedeck/cluster/model"
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
 )
 
 // Status asks every member now, and has rules.Status judge their answers. It needs no leader.
+//
+// A member that has been removed runs on until it finds that out. It refuses meanwhile, since it has
+// heard of no change since, and would show the cluster as it was.
 func (m *Monitor) Status(ctx context.Context) (model.Status, error) {
 	in, err := m.gather(ctx)
 	if err != nil {
@@ -41,12 +46,18 @@ func (m *Monitor) gather(ctx context.Context) (rules.StatusInput, error) {
 		if err != nil {
 			return rules.StatusInput{}, err
 		}
-		leadersIndex := found.Reports[rules.ConfirmedLeader(seats, found.Reports)].Index
+		leader, _ := seats.Find(rules.ConfirmedLeader(seats, found.Reports))
+		leadersIndex := found.Reports[leader.ID].Index
 		waiting, cancel := context.WithTimeout(ctx, api.SettleLimit)
 		_ = m.Applied.Await(waiting, func() bool { return m.Store.Applied().Index >= leadersIndex })
 		cancel()
 
 		c := m.Store.Applied()
+		leftBehind := c.Index < leadersIndex
+		if found.Disowned || leftBehind && m.unseatedBy(ctx, leader) {
+			return rules.StatusInput{}, fault.New(fault.Unavailable,
+				"%s has been removed from the cluster; ask another member", m.Self.Name)
+		}
 		if c.Index == askedAt || time.Since(began) > api.SettleLimit {
 			return rules.StatusInput{
 				Cluster:  m.Self.Cluster(),
@@ -58,4 +69,12 @@ func (m *Monitor) gather(ctx context.Context) (rules.StatusInput, error) {
 			}, nil
 		}
 	}
+}
+
+// unseatedBy reports whether the leader lists the members, and this one is not among them.
+func (m *Monitor) unseatedBy(ctx context.Context, leader raftstate.Server) bool {
+	ctx, cancel := context.WithTimeout(ctx, peer.Timeout)
+	defer cancel()
+	hello, err := m.Self.Greet(ctx, m.Self.Target(leader))
+	return err == nil && len(hello.Members) > 0 && !hello.Members.Has(m.Self.ID())
 }

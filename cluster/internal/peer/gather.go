@@ -19,6 +19,8 @@ type Gathered struct {
 	Took map[catalog.MemberID]time.Duration
 	// Refusals is what the members say that run but cannot report yet.
 	Refusals map[catalog.MemberID]error
+	// Disowned means that a member has refused this one's certificate as that of a removed member.
+	Disowned bool
 }
 
 // GatherReports asks the members how they are. If settle is not 0, each first gives itself a moment to
@@ -36,6 +38,8 @@ func (c *Calls) GatherReports(ctx context.Context, members raftstate.Servers, se
 			found.Took[reply.From.ID] = reply.Took
 		case errors.Is(reply.Err, fault.Unavailable):
 			found.Refusals[reply.From.ID] = reply.Err
+		case errors.Is(reply.Err, fault.NotFound):
+			found.Disowned = true
 		}
 	}
 	return found, c.self.CutShort(ctx)
