@@ -152,7 +152,8 @@ func (c Config) loadCredentials() (*access.Credentials, error) {
 		}
 	}
 	host, _, _ := net.SplitHostPort(c.address()) // it matters only with a certificate
-	credentials, err := access.LoadCredentials(access.Files{Cert: c.TLSCert, Key: c.TLSKey, CA: c.TLSCA}, host, c.Tokens)
+	files := access.Files{Cert: c.TLSCert, Key: c.TLSKey, CA: c.TLSCA}
+	credentials, err := access.LoadCredentials(files, host, c.Tokens)
 	if err != nil {
 		return nil, err
 	}

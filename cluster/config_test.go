@@ -34,7 +34,8 @@ func TestListeningBeyondLoopback(t *testing.T) {
 		if c.adjust != nil {
 			c.adjust(&config)
 		}
-		if err := config.check(); (err == nil) != (c.refusal == "") || err != nil && !strings.Contains(err.Error(), c.refusal) {
+		err := config.check()
+		if (err == nil) != (c.refusal == "") || err != nil && !strings.Contains(err.Error(), c.refusal) {
 			t.Errorf("%s: got %v, want %q", c.listen, err, c.refusal)
 		}
 	}

@@ -114,7 +114,8 @@ func (c *Credentials) nextGeneration() {
 // Troubles says which files could not be reloaded. Each goes after the member's name in a sentence.
 func (c *Credentials) Troubles() (troubles []string) {
 	if c.tokens != nil && c.tokens.Problem() != nil {
-		troubles = append(troubles, fmt.Sprintf("takes only the tokens on good lines of its file: %v", c.tokens.Problem()))
+		troubles = append(troubles,
+			fmt.Sprintf("takes only the tokens on good lines of its file: %v", c.tokens.Problem()))
 	}
 	if c.keys != nil && c.keys.Problem() != nil {
 		troubles = append(troubles,

@@ -60,7 +60,8 @@ func readIdentity(fsys vfs.FS, dataDir string) (identity, error) {
 	switch {
 	case id.Version > identityVersion:
 		return identity{}, fault.New(fault.NewerFormat,
-			"%s has format version %d and this release reads %d; run a later release", path, id.Version, identityVersion)
+			"%s has format version %d and this release reads %d; run a later release",
+			path, id.Version, identityVersion)
 	case err != nil || id.Checksum != id.sum():
 		return identity{}, fault.New(fault.Damaged, "%s is damaged", path)
 	}

@@ -157,8 +157,8 @@ func (s *Seat) checkNoOriginalRuns(seats raftstate.Servers, copied bool) error {
 		other, err := rules.Named(seats.Without(s.Self.ID()), founder.Name)
 		listedElsewhere := err == nil && other.Address != founder.Address
 		if listedElsewhere && s.Self.AnswersElsewhere(ctx, other, founder.Address) {
-			cause := fmt.Errorf("peers has %s at %s, but %w", founder.Name, founder.Address, peer.ErrStillAnswers(other))
-			return errCopy(cause)
+			original := peer.ErrStillAnswers(other)
+			return errCopy(fmt.Errorf("peers has %s at %s, but %w", founder.Name, founder.Address, original))
 		}
 	}
 	return nil

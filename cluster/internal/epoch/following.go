@@ -29,7 +29,8 @@ func (l *Leadership) KeepFollowing() {
 		inEpoch, cancel := context.WithCancel(life.Context())
 		life.Go(func() {
 			defer cancel()
-			_ = l.Plane.Changed.Await(inEpoch, func() bool { return l.Plane.Reconciled().Epoch.Number != c.Epoch.Number })
+			superseded := func() bool { return l.Plane.Reconciled().Epoch.Number != c.Epoch.Number }
+			_ = l.Plane.Changed.Await(inEpoch, superseded)
 		})
 		if c.Epoch.Number != 0 && c.Epoch.Leader != l.Self.ID() {
 			l.follow(inEpoch, c.Epoch)
@@ -65,7 +66,9 @@ func (l *Leadership) follow(ctx context.Context, followed catalog.Epoch) {
 	}
 }
 
-func (l *Leadership) dialLeader(ctx context.Context, leader raftstate.Server, number catalog.Index) (*transport.Conn, error) {
+func (l *Leadership) dialLeader(
+	ctx context.Context, leader raftstate.Server, number catalog.Index,
+) (*transport.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, peer.Timeout)
 	defer cancel()
 	open := wire.FollowOpen{Member: l.Self.ID(), Epoch: number}

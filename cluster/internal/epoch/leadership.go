@@ -114,7 +114,9 @@ func (l *Leadership) publish(e *Epoch) {
 func (l *Leadership) Current() *Epoch { return l.current.Load() }
 
 // while returns a context that ends when Raft's state no longer meets a condition.
-func (l *Leadership) while(ctx context.Context, holds func(raftstate.State) bool) (context.Context, context.CancelFunc) {
+func (l *Leadership) while(
+	ctx context.Context, holds func(raftstate.State) bool,
+) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(ctx)
 	go func() {
 		defer cancel()

@@ -30,7 +30,8 @@ func TestASourceIsShownOnlyTheSourceCredentials(t *testing.T) {
 	source := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		fmt.Fprintf(w, "%d certificates, %q", len(r.TLS.PeerCertificates), r.Header.Get("Authorization"))
 	}))
-	source.Listener = tls.NewListener(source.Listener, access.ServerConfig(must(access.WatchKeys(theirs.Files("n1"), "127.0.0.1"))))
+	keys := must(access.WatchKeys(theirs.Files("n1"), "127.0.0.1"))
+	source.Listener = tls.NewListener(source.Listener, access.ServerConfig(keys))
 	source.Start()
 	defer source.Close()
 	address := source.Listener.Addr().String()

@@ -10,12 +10,13 @@ import (
 )
 
 var (
-	// errAskAgain ends an attempt whose source has stopped sending. What it then says of itself tells why.
+	// errAskAgain ends an attempt whose source has stopped sending. The next attempt asks the source why.
 	errAskAgain     = fault.New(fault.Unavailable, "the source's replay has ended")
 	errSourceSilent = fault.New(fault.Unavailable, "no leader has answered for %v", sourceSilence)
 )
 
-// hopeless is false for all that time or an operator can mend, such as a full disk or a credential.
+// hopeless reports whether trying again can never help. It is false for whatever may pass or be mended,
+// such as a full disk or a bad credential.
 func hopeless(err error) bool {
 	return errors.Is(err, fault.Conflict) || errors.Is(err, fault.Purged) || errors.Is(err, fault.NotFound)
 }

@@ -120,7 +120,8 @@ func hasMessage(log *store.Log, message client.Message) (bool, error) {
 	defer reader.Close()
 	chunk, err := reader.Next(message.Position + 1)
 	if err != nil || len(chunk.Data) == 0 {
-		return false, fault.New(fault.Unavailable, "position %d of the copy cannot be read yet: %v", message.Position, err)
+		return false, fault.New(fault.Unavailable,
+			"position %d of the copy cannot be read yet: %v", message.Position, err)
 	}
 	stored := batch.Batch(chunk.Data)
 	header, body := stored.Header(), stored.Body()

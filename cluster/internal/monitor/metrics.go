@@ -29,7 +29,8 @@ func (c Metrics) Collect(out chan<- prometheus.Metric) {
 	s.gauge("build_info", "Always 1. Its labels name the member and its release.", 1,
 		"member", c.Self.Name, "version", c.Self.Version)
 	if expires, has := c.Credentials.Expires(); has {
-		s.gauge("certificate_expiry_timestamp_seconds", "When the member's certificate expires.", float64(expires.Unix()))
+		s.gauge("certificate_expiry_timestamp_seconds", "When the member's certificate expires.",
+			float64(expires.Unix()))
 	}
 	ready := false
 	if m := c.Started(); m != nil {
@@ -133,7 +134,8 @@ func (m *Monitor) collectData(s scrape, v *vitals) {
 			float64(lag), "peer", name)
 	}
 	s.gauge("catching_up", "1 while the member replays history from a peer.", oneIf(report.CatchUp != nil))
-	s.counter("catch_up_sent_bytes_total", "History that the member has sent to its peers.", float64(report.HistorySent))
+	s.counter("catch_up_sent_bytes_total", "History that the member has sent to its peers.",
+		float64(report.HistorySent))
 	s.gauge("stored_bytes", "Size of the member's segments.", float64(report.Bytes))
 	s.gauge("disk_free_bytes", "Free space on the data directory's filesystem.", float64(report.DiskFree))
 	s.gauge("disk_size_bytes", "Size of that filesystem.", float64(report.DiskTotal))

@@ -73,7 +73,9 @@ func (m *Monitor) AnswerReport(ctx context.Context, request api.AskReport) (api.
 
 // settledReport gives the plane a moment to reach a catalog entry and get past a passing state, unless
 // the entry is 0. It also returns how long that took.
-func (m *Monitor) settledReport(ctx context.Context, entry catalog.Index) (report api.PlaneReport, waited time.Duration) {
+func (m *Monitor) settledReport(
+	ctx context.Context, entry catalog.Index,
+) (report api.PlaneReport, waited time.Duration) {
 	began := time.Now()
 	pause := time.Millisecond
 	for {

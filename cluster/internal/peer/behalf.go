@@ -36,7 +36,7 @@ func NamedCaller(header http.Header) (access.Caller, bool) {
 	}
 	role, err := access.ParseRole(header.Get(roleHeader))
 	if err != nil {
-		role = access.Member // or else a member that reads only format 1, which has checked the role itself
+		role = access.Member // a member that reads only format 1 sends none, and has checked the role itself
 	}
 	return access.Caller{Name: name, Role: role}, true
 }

@@ -47,7 +47,9 @@ func (c *Calls) GatherReports(ctx context.Context, members raftstate.Servers, se
 
 // GatherDetached asks the members which detached segments they have, once their files reflect a
 // catalog. It asks nobody if that catalog knows of none.
-func (c *Calls) GatherDetached(ctx context.Context, members raftstate.Servers, asOf *catalog.Catalog) rules.DetachedFiles {
+func (c *Calls) GatherDetached(
+	ctx context.Context, members raftstate.Servers, asOf *catalog.Catalog,
+) rules.DetachedFiles {
 	files := rules.DetachedFiles{}
 	if len(rules.WithDetached(asOf)) == 0 {
 		return files

@@ -56,7 +56,9 @@ func locate(ctx context.Context, e *epoch.Epoch, id catalog.RecordingID, t batch
 }
 
 // locateAlone is locate for a member without a leader, which is sure only of what it has.
-func (r *Resolver) locateAlone(replica *plane.Replica, recording *catalog.Recording, t batch.Time) (api.Located, error) {
+func (r *Resolver) locateAlone(
+	replica *plane.Replica, recording *catalog.Recording, t batch.Time,
+) (api.Located, error) {
 	readable := replica.View().Readable()
 	position, err := replica.Log().PositionAt(t)
 	if err != nil {

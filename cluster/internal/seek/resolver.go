@@ -59,7 +59,8 @@ func (r *Resolver) Resolve(ctx context.Context, query api.ReplayQuery) (api.Repl
 
 // leaderMissing reports whether a query failed for want of a leader, rather than being refused by one.
 func leaderMissing(err error) bool {
-	return errors.Is(err, fault.Unavailable) || errors.Is(err, fault.OutcomeUnknown) || errors.Is(err, fault.WrongTarget)
+	return errors.Is(err, fault.Unavailable) || errors.Is(err, fault.OutcomeUnknown) ||
+		errors.Is(err, fault.WrongTarget)
 }
 
 // askLeader sends a leader that reads only format 1 none of the fields that it would refuse. Its answer

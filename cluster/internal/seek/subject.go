@@ -37,7 +37,8 @@ func (s subject) partOf(query api.ReplayQuery, named bool) (want api.ReplayRange
 	return want, s.checkFrontIsThere(query)
 }
 
-// mayOverlap spares a channel's other days a search.
+// mayOverlap is false for a stopped recording that lies wholly outside the query's times, and so need
+// not be searched.
 func (s subject) mayOverlap(query api.ReplayQuery) bool {
 	perhapsOutOfOrder := len(s.recording.Moves) > 0
 	if !s.recording.Stopped || perhapsOutOfOrder || s.log.End() < s.end {

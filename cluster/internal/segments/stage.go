@@ -38,7 +38,9 @@ func (f *Files) AnswerStage(ctx context.Context, request api.Stage) (api.Staged,
 	if err := f.stageForOneTurn(ctx, request, staging); err != nil {
 		problem = fault.From(fmt.Errorf("%s: %w", f.Self.Name, err), fault.Unavailable)
 	}
-	return api.Staged{Staged: staging.Staged(), Reached: staging.Reached(), Lowest: staging.Lowest(), Problem: problem}, nil
+	return api.Staged{
+		Staged: staging.Staged(), Reached: staging.Reached(), Lowest: staging.Lowest(), Problem: problem,
+	}, nil
 }
 
 func (f *Files) stageForOneTurn(ctx context.Context, request api.Stage, staging *store.Staging) error {

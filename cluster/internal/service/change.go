@@ -65,7 +65,9 @@ func (s *Service) commit(ctx context.Context, caller Caller, mutation catalog.Mu
 }
 
 // describeAfterChange never answers with a refusal, since the change has been made.
-func (s *Service) describeAfterChange(ctx context.Context, e *epoch.Epoch, id catalog.RecordingID) (model.Recording, error) {
+func (s *Service) describeAfterChange(
+	ctx context.Context, e *epoch.Epoch, id catalog.RecordingID,
+) (model.Recording, error) {
 	c, err := e.AwaitTakeover(ctx, id)
 	if err != nil {
 		return model.Recording{}, fault.New(fault.OutcomeUnknown, "%v", err)

@@ -32,7 +32,8 @@ func (s *Service) Events(ctx context.Context, caller Caller, query EventQuery) (
 		return api.Events{}, err
 	}
 	if query.Wait < 0 || query.Wait > MaxEventWait {
-		return api.Events{}, fault.New(fault.Invalid, "wait=%q is not a duration from 0s to %v", query.Wait, MaxEventWait)
+		return api.Events{}, fault.New(fault.Invalid,
+			"wait=%q is not a duration from 0s to %v", query.Wait, MaxEventWait)
 	}
 	return lead(ctx, s, caller, func(ctx context.Context, e *epoch.Epoch) (api.Events, error) {
 		after, err := s.awaitEvents(ctx, e, query)
@@ -111,7 +112,8 @@ func (s *Service) progress(c *catalog.Catalog) (all []model.Event) {
 			continue
 		}
 		all = append(all, model.Event{
-			Kind: model.EventProgress, Time: now, Recording: r.ID, Channel: r.Channel, Stream: r.Stream, Position: view.Commit,
+			Kind: model.EventProgress, Time: now,
+			Recording: r.ID, Channel: r.Channel, Stream: r.Stream, Position: view.Commit,
 		})
 	}
 	return all

@@ -54,7 +54,9 @@ func (s *Service) ReleaseHold(
 
 // Lease sets, renews or ends a hold that lapses by itself. It needs only the role read, so that a copy
 // can be taken without a right to write. Its name ends in the caller's, so nobody can move another's.
-func (s *Service) Lease(ctx context.Context, caller Caller, id catalog.RecordingID, request api.Lease) (api.Leased, error) {
+func (s *Service) Lease(
+	ctx context.Context, caller Caller, id catalog.RecordingID, request api.Lease,
+) (api.Leased, error) {
 	if err := cmp.Or(caller.Needs(access.Read), checkName("a lease's", request.Name, maxLeaseName)); err != nil {
 		return api.Leased{}, err
 	}

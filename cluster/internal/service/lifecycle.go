@@ -70,7 +70,9 @@ func (s *Service) withDefaults(request api.Start) *catalog.Create {
 }
 
 // Stop ends a recording once a majority has synced all of it. Stopping a stopped one does nothing.
-func (s *Service) Stop(ctx context.Context, caller Caller, id catalog.RecordingID, once api.Once) (model.Recording, error) {
+func (s *Service) Stop(
+	ctx context.Context, caller Caller, id catalog.RecordingID, once api.Once,
+) (model.Recording, error) {
 	if err := caller.Needs(access.Write); err != nil {
 		return model.Recording{}, err
 	}
@@ -84,7 +86,9 @@ func (s *Service) Stop(ctx context.Context, caller Caller, id catalog.RecordingI
 }
 
 // Extend makes a stopped recording active again.
-func (s *Service) Extend(ctx context.Context, caller Caller, id catalog.RecordingID, once api.Once) (model.Recording, error) {
+func (s *Service) Extend(
+	ctx context.Context, caller Caller, id catalog.RecordingID, once api.Once,
+) (model.Recording, error) {
 	if err := caller.Needs(access.Write); err != nil {
 		return model.Recording{}, err
 	}

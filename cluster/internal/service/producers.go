@@ -25,7 +25,9 @@ func checkProducerName(name string) error { return checkName("a producer's", nam
 
 // Claim fences a name's former holder, waits until what that one appended has committed, and only
 // then says where the numbering stands.
-func (s *Service) Claim(ctx context.Context, caller Caller, id catalog.RecordingID, request api.Claim) (api.Claimed, error) {
+func (s *Service) Claim(
+	ctx context.Context, caller Caller, id catalog.RecordingID, request api.Claim,
+) (api.Claimed, error) {
 	if err := cmp.Or(caller.Needs(access.Write), checkProducerName(request.Name)); err != nil {
 		return api.Claimed{}, err
 	}
@@ -126,18 +128,19 @@ func (s *Service) Producers(ctx context.Context, caller Caller) ([]model.Produce
 	if err := caller.Needs(access.Read); err != nil {
 		return nil, err
 	}
-	return leadConfirmed(ctx, s, caller, func(context.Context, *epoch.Epoch, *catalog.Catalog) ([]model.Producer, error) {
-		all := []model.Producer{}
-		for _, served := range s.producers.all() {
-			producer := served.described
-			replica, err := s.Plane.Replica(producer.Recording)
-			if err != nil {
-				continue
+	return leadConfirmed(ctx, s, caller,
+		func(context.Context, *epoch.Epoch, *catalog.Catalog) ([]model.Producer, error) {
+			all := []model.Producer{}
+			for _, served := range s.producers.all() {
+				producer := served.described
+				replica, err := s.Plane.Replica(producer.Recording)
+				if err != nil {
+					continue
+				}
+				producer.Next = replica.Log().NextSequence(served.id)
+				all = append(all, producer)
 			}
-			producer.Next = replica.Log().NextSequence(served.id)
-			all = append(all, producer)
-		}
-		slices.SortStableFunc(all, func(a, b model.Producer) int { return a.Since.Compare(b.Since) })
-		return all, nil
-	})
+			slices.SortStableFunc(all, func(a, b model.Producer) int { return a.Since.Compare(b.Since) })
+			return all, nil
+		})
 }

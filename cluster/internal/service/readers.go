@@ -92,7 +92,7 @@ func (s *Service) gatherReplays(ctx context.Context, c *catalog.Catalog) ([]mode
 				all[at].Position = running.Position
 				all[at].Member = running.Member
 				all[at].Address = running.Address
-			case notADelivery != nil: // a delivery that is not in the catalog has just ended
+			case notADelivery != nil: // a delivery that is missing from the catalog has just ended, and is left out
 				all = append(all, running)
 			}
 		}
@@ -145,7 +145,8 @@ func (s *Service) stopOnMembers(ctx context.Context, replays []model.Replay) err
 	}
 	for _, replay := range replays {
 		if replay.Member != "" && !told[replay.Member] {
-			return fault.New(fault.OutcomeUnknown, "%s, which serves replay %s, did not answer", replay.Member, replay.ID)
+			return fault.New(fault.OutcomeUnknown,
+				"%s, which serves replay %s, did not answer", replay.Member, replay.ID)
 		}
 	}
 	return nil

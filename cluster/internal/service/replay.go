@@ -30,7 +30,7 @@ func (s *Service) Replay(ctx context.Context, caller Caller, conn *transport.Con
 	}
 	defer release()
 
-	return s.serveReplay(ctx, conn, open, func(ctx context.Context, replica *plane.Replica, want api.ReplayRange) error {
+	send := func(ctx context.Context, replica *plane.Replica, want api.ReplayRange) error {
 		ctx, cancel := context.WithCancelCause(ctx)
 		defer cancel(nil)
 		reader := &servedReader{stop: func() { cancel(errReplayStopped) }}
@@ -48,7 +48,8 @@ func (s *Service) Replay(ctx context.Context, caller Caller, conn *transport.Con
 			return errReplayStopped
 		}
 		return err
-	})
+	}
+	return s.serveReplay(ctx, conn, open, send)
 }
 
 // ReplayToMember is Replay for a member that is catching up, which also gets what is not committed.
@@ -62,9 +63,10 @@ func (s *Service) ReplayToMember(ctx context.Context, caller Caller, conn *trans
 		return err
 	}
 	defer release()
-	return s.serveReplay(ctx, conn, open, func(ctx context.Context, replica *plane.Replica, want api.ReplayRange) error {
+	send := func(ctx context.Context, replica *plane.Replica, want api.ReplayRange) error {
 		return replica.ReplayToMember(ctx, conn, want, open.Verify)
-	})
+	}
+	return s.serveReplay(ctx, conn, open, send)
 }
 
 // Lead serves a follower's stream of live batches, for as long as this member's epoch lasts.

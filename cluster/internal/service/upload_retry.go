@@ -20,7 +20,8 @@ import (
 // first upload to the new one. Only the messages can tell the two apart.
 
 // sendUnlessRetryElsewhere refuses an input that repeats what the producer first stored in the
-// channel's recording before. It cannot be skipped, since a new day may begin with the same messages.
+// channel's recording before. Such an input is refused rather than taken for a duplicate, since a new
+// recording may rightly begin with the same messages.
 func (u *Upload) sendUnlessRetryElsewhere(ctx context.Context, input resume.Input) error {
 	id, _ := u.request.Name.ID() // the name has been found, so it is valid
 	firstByName := id == 0 && u.request.Producer != "" && u.publisher.Next() == 0
@@ -43,9 +44,11 @@ func (u *Upload) sendUnlessRetryElsewhere(ctx context.Context, input resume.Inpu
 		return err
 	}
 	neverDiffered := tally.InputEnded || tally.StoredEnded
-	if tally.Same > 0 && neverDiffered || tally.Purged > 0 {
-		return fault.New(fault.Conflict, "channel %q has gone on in recording %d, and this input begins as producer %q "+
-			"began in recording %d; if it is a retry, %s stored there, and if it is new, send it to recording %[2]d by id",
+	mayBeRetry := tally.Same > 0 && neverDiffered || tally.Purged > 0
+	if mayBeRetry {
+		return fault.New(fault.Conflict,
+			"channel %q has gone on in recording %d, and this input begins as producer %q began in recording %d; "+
+				"if it is a retry, %s stored there, and if it is new, send it to recording %[2]d by id",
 			u.recording.Channel, u.recording.ID, u.request.Producer, before.recording,
 			english.Plural(int(tally.Same+tally.Purged), "message is", "messages are"))
 	}

@@ -29,30 +29,31 @@ var expectedRoles = map[access.Role][]string{
 	access.Read: {
 		"GET /{$}", "GET /metrics", "GET /v1/hello", "GET /v1/status", "GET /v1/streams/replay", "GET /v1/recordings",
 		"GET /v1/recordings/{id}", "GET /v1/recordings/{id}/position", "GET /v1/recordings/{id}/segments",
-		"GET /v1/recordings/{id}/messages", "GET /v1/events", "GET /v1/producers", "GET /v1/replays", "GET /v1/replications",
-		"GET /v1/recordings/{id}/retention", "POST /v1/recordings/{id}/holds/lease",
+		"GET /v1/recordings/{id}/messages", "GET /v1/events", "GET /v1/producers", "GET /v1/replays",
+		"GET /v1/replications", "GET /v1/recordings/{id}/retention", "POST /v1/recordings/{id}/holds/lease",
 	},
 	access.Write: {
-		"GET /v1/streams/publish", "POST /v1/recordings", "POST /v1/recordings/{id}/stop", "POST /v1/recordings/{id}/extend",
-		"POST /v1/recordings/{id}/claim", "POST /v1/recordings/{id}/messages", "POST /v1/recordings/{id}/holds/set",
-		"POST /v1/recordings/{id}/holds/release", "POST /v1/subscriptions/send", "POST /v1/subscriptions/take",
-		"POST /v1/subscriptions/bound", "POST /v1/subscriptions/finish",
+		"GET /v1/streams/publish", "POST /v1/recordings", "POST /v1/recordings/{id}/stop",
+		"POST /v1/recordings/{id}/extend", "POST /v1/recordings/{id}/claim", "POST /v1/recordings/{id}/messages",
+		"POST /v1/recordings/{id}/holds/set", "POST /v1/recordings/{id}/holds/release", "POST /v1/subscriptions/send",
+		"POST /v1/subscriptions/take", "POST /v1/subscriptions/bound", "POST /v1/subscriptions/finish",
 	},
 	access.Admin: {
 		"POST /v1/recordings/{id}/truncate", "POST /v1/recordings/{id}/purge", "POST /v1/recordings/{id}/verify",
-		"POST /v1/recordings/{id}/rename", "POST /v1/recordings/{id}/retention", "POST /v1/recordings/{id}/segments/detach",
-		"POST /v1/recordings/{id}/segments/purge", "POST /v1/recordings/{id}/segments/delete-detached",
-		"POST /v1/recordings/{id}/segments/attach", "POST /v1/recordings/{id}/segments/migrate",
-		"GET /v1/leader/successor", "POST /v1/leader/transfer", "POST /v1/members/remove", "POST /v1/members/replace",
-		"POST /v1/recover/accept-loss", "GET /debug/pprof/", "POST /v1/replays/stop", "POST /v1/replications",
-		"POST /v1/recordings/{id}/replication/stop", "POST /v1/certificates/revoke",
+		"POST /v1/recordings/{id}/rename", "POST /v1/recordings/{id}/retention",
+		"POST /v1/recordings/{id}/segments/detach", "POST /v1/recordings/{id}/segments/purge",
+		"POST /v1/recordings/{id}/segments/delete-detached", "POST /v1/recordings/{id}/segments/attach",
+		"POST /v1/recordings/{id}/segments/migrate", "GET /v1/leader/successor", "POST /v1/leader/transfer",
+		"POST /v1/members/remove", "POST /v1/members/replace", "POST /v1/recover/accept-loss", "GET /debug/pprof/",
+		"POST /v1/replays/stop", "POST /v1/replications", "POST /v1/recordings/{id}/replication/stop",
+		"POST /v1/certificates/revoke",
 	},
 	access.Member: {
 		"GET PEER/raft", "GET PEER/follow", "GET PEER/replay", "POST PEER/ping", "POST PEER/expect-leadership",
-		"POST PEER/survey", "POST PEER/hold", "POST PEER/report", "POST PEER/digest", "POST PEER/index", "POST PEER/resolve",
-		"POST PEER/join", "POST PEER/moved", "POST PEER/stored", "POST PEER/stage", "GET PEER/staged/{id}", "POST PEER/prepare-move",
-		"POST PEER/memory", "POST PEER/enrol", "POST PEER/loss", "POST PEER/detached",
-		"POST PEER/activity", "POST PEER/stop-readers", "POST PEER/source-views",
+		"POST PEER/survey", "POST PEER/hold", "POST PEER/report", "POST PEER/digest", "POST PEER/index",
+		"POST PEER/resolve", "POST PEER/join", "POST PEER/moved", "POST PEER/stored", "POST PEER/stage",
+		"GET PEER/staged/{id}", "POST PEER/prepare-move", "POST PEER/memory", "POST PEER/enrol", "POST PEER/loss",
+		"POST PEER/detached", "POST PEER/activity", "POST PEER/stop-readers", "POST PEER/source-views",
 	},
 }
 
@@ -169,7 +170,9 @@ func runSingle(t *testing.T, config cluster.Config) (port, socket visitor) {
 	dir := succeed(os.MkdirTemp("", "td")) // a socket's path must be short
 	free := succeed(net.Listen("tcp", "127.0.0.1:0"))
 	config.Name, config.Listen, config.DiskReserve = "n1", free.Addr().String(), 0
-	config.DataDir, config.RunDir, config.Socket = filepath.Join(dir, "data"), filepath.Join(dir, "run"), filepath.Join(dir, "socket")
+	config.DataDir = filepath.Join(dir, "data")
+	config.RunDir = filepath.Join(dir, "run")
+	config.Socket = filepath.Join(dir, "socket")
 	_ = free.Close()
 	ended := make(chan error, 1)
 	go func() { ended <- cluster.Run(t.Context(), config) }()
@@ -248,7 +251,10 @@ func TestEveryRouteWithEveryCredential(t *testing.T) {
 		{"an empty token", bearing(bare, ""), access.Anyone},
 		{"a token cut short", bearing(bare, secrets[access.Admin][:20]), access.Anyone},
 		{"a wrong token beside a good certificate", bearing(admin, "not-one-of-the-secrets"), access.Anyone},
-		{"only a member's headers", bare.with("Tapedeck-Caller", "admin").with("Tapedeck-Forwarded", "n1"), access.Anyone},
+		{
+			"only a member's headers",
+			bare.with("Tapedeck-Caller", "admin").with("Tapedeck-Forwarded", "n1"), access.Anyone,
+		},
 		{"another CA's member", port.showing(foreign.Files("n1"), ca), access.Anyone},
 		{"the CA's own certificate", port.showing(ca.Files("ca"), ca), access.Anyone},
 		{"an expired admin", certified("old-admin", access.Admin, past), access.Anyone},
@@ -267,7 +273,8 @@ func TestEveryRouteWithEveryCredential(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			for pattern, needed := range routes {
 				switch {
-				case c.role >= needed, c.role == access.Write && pattern == "POST "+api.PurgePath: // the leader judges that one
+				case c.role >= needed,
+					c.role == access.Write && pattern == "POST "+api.PurgePath: // the leader judges that one
 					c.expect(t, pattern, 0)
 				case c.role == access.Anyone:
 					c.expect(t, pattern, http.StatusUnauthorized)
@@ -279,17 +286,23 @@ func TestEveryRouteWithEveryCredential(t *testing.T) {
 	}
 
 	t.Run("no TLS", func(t *testing.T) {
-		if status, body := bearing(port, secrets[access.Admin]).ask("GET " + api.StatusPath); !strings.Contains(body, "HTTPS") {
+		plain := bearing(port, secrets[access.Admin])
+		if status, body := plain.ask("GET " + api.StatusPath); !strings.Contains(body, "HTTPS") {
 			t.Errorf("got %d %q", status, body)
 		}
 	})
 	t.Run("other spellings of a path", func(t *testing.T) {
-		for _, pattern := range []string{"POST /v1/recordings/1/%74runcate", "POST /healthz/../v1/recordings/1/truncate", "POST //v1/recordings/1/truncate", "HEAD /debug/pprof/heap"} {
+		for _, pattern := range []string{
+			"POST /v1/recordings/1/%74runcate", "POST /healthz/../v1/recordings/1/truncate",
+			"POST //v1/recordings/1/truncate", "HEAD /debug/pprof/heap",
+		} {
 			bearing(bare, secrets[access.Write]).expect(t, pattern, http.StatusForbidden)
 		}
 	})
 	t.Run("the role write purges snapshots and nothing else", func(t *testing.T) {
-		ctx, writer := t.Context(), succeed(client.New([]string{port.address}, client.Options{TLS: bare.tls, Token: secrets[access.Write]}))
+		ctx := t.Context()
+		options := client.Options{TLS: bare.tls, Token: secrets[access.Write]}
+		writer := succeed(client.New([]string{port.address}, options))
 		defer writer.Close()
 		orders := succeed(writer.Start(ctx, "orders", 1, client.StartOptions{})).ID
 		succeed(writer.Stop(ctx, orders))
@@ -325,12 +338,13 @@ func TestWebPageCannotDriveOpenMember(t *testing.T) {
 	own := port.with("Host", port.address)
 	rebound := port.with("Host", "rebound.example:7101")
 	for name, page := range map[string]visitor{
-		"another site":           own.with("Sec-Fetch-Site", "cross-site").with("Origin", "https://other.example"),
-		"another port":           own.with("Sec-Fetch-Site", "same-site").with("Origin", "http://127.0.0.1:8080"),
-		"an image":               own.with("Sec-Fetch-Site", "cross-site").with("Sec-Fetch-Mode", "no-cors"),
-		"an old browser":         own.with("Origin", "https://other.example"),
-		"a sandbox":              own.with("Origin", "null"),
-		"a rebound name":         rebound.with("Sec-Fetch-Site", "same-origin").with("Origin", "http://rebound.example:7101"),
+		"another site":   own.with("Sec-Fetch-Site", "cross-site").with("Origin", "https://other.example"),
+		"another port":   own.with("Sec-Fetch-Site", "same-site").with("Origin", "http://127.0.0.1:8080"),
+		"an image":       own.with("Sec-Fetch-Site", "cross-site").with("Sec-Fetch-Mode", "no-cors"),
+		"an old browser": own.with("Origin", "https://other.example"),
+		"a sandbox":      own.with("Origin", "null"),
+		"a rebound name": rebound.with("Sec-Fetch-Site", "same-origin").
+			with("Origin", "http://rebound.example:7101"),
 		"a rebound name, bare":   rebound,
 		"a name like localhost":  port.with("Host", "localhost.other.example"),
 		"a name like an address": port.with("Host", "127.0.0.1.other.example"),
@@ -347,7 +361,8 @@ func TestWebPageCannotDriveOpenMember(t *testing.T) {
 	link.expect(t, "GET /{$}", 0)
 	link.expect(t, "GET /debug/pprof/", http.StatusForbidden)
 	link.expect(t, "POST "+api.StopPath, http.StatusForbidden) // a form
-	for _, welcome := range []visitor{port, own, own.with("Sec-Fetch-Site", "same-origin").with("Origin", "http://"+port.address)} {
+	ownPage := own.with("Sec-Fetch-Site", "same-origin").with("Origin", "http://"+port.address)
+	for _, welcome := range []visitor{port, own, ownPage} {
 		welcome.expect(t, "POST "+api.PurgePath, 0)
 	}
 }

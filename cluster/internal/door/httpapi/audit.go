@@ -25,9 +25,11 @@ func audit(log zerolog.Logger, who, via string, next http.Handler, w http.Respon
 			io.Closer
 		}{io.TeeReader(r.Body, &asked), r.Body}
 	}
-	answer, outcome := &auditedAnswer{ResponseWriter: w}, string(fault.OutcomeUnknown) // if the handler aborts
+	answer := &auditedAnswer{ResponseWriter: w}
+	outcome := string(fault.OutcomeUnknown) // this stands if the handler aborts
 	defer func() {
-		event := log.Info().Str("caller", who).Str("from", r.RemoteAddr).Str("action", actionOf(r)).Str("outcome", outcome)
+		event := log.Info().Str("caller", who).Str("from", r.RemoteAddr).
+			Str("action", actionOf(r)).Str("outcome", outcome)
 		if via != "" {
 			event.Str("via", via)
 		}

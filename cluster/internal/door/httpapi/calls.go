@@ -94,7 +94,9 @@ func jsonCall[In, Out any](call func(*service.Service, *http.Request, In) (Out, 
 	}
 }
 
-func answerJSON[In, Out any](d *Door, w http.ResponseWriter, r *http.Request, answer func(*http.Request, In) (Out, error)) {
+func answerJSON[In, Out any](
+	d *Door, w http.ResponseWriter, r *http.Request, answer func(*http.Request, In) (Out, error),
+) {
 	admission.MeterBody(d.MaxRequestSize, transport.Handle(d.MaxRequestSize, answer)).ServeHTTP(w, r)
 }
 

@@ -14,7 +14,8 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 )
 
-// askHalfClosed ends a request's context under its handler, as a stop or an epoch's end does, and still reads the answer.
+// askHalfClosed ends a request's context under its handler, as a stop or an epoch's end does, and
+// still reads the answer.
 func (v visitor) askHalfClosed(method, path, body string) (status int, answer string) {
 	conn := succeed(net.DialUnix("unix", nil, &net.UnixAddr{Name: v.address}))
 	defer conn.Close()
@@ -45,7 +46,8 @@ func TestAQuestionCutShortCallsNoMemberDown(t *testing.T) {
 	} {
 		for range 200 {
 			status, answer := socket.askHalfClosed(question.method, question.path, question.body)
-			if status != http.StatusServiceUnavailable && (status != http.StatusOK || strings.Contains(answer, "down")) {
+			allUp := status == http.StatusOK && !strings.Contains(answer, "down")
+			if status != http.StatusServiceUnavailable && !allUp {
 				t.Errorf("%s: got %d %s", question.path, status, answer)
 				break
 			}

@@ -28,7 +28,10 @@ func TestAFollowerPassesOnTheAnswerToATransfer(t *testing.T) {
 	defer cancel()
 	for i, peer := range config.Peers {
 		own := config
-		own.Name, own.Listen, own.DataDir, own.RunDir = peer.Name, peer.Address, filepath.Join(dir, peer.Name), filepath.Join(dir, "run")
+		own.Name = peer.Name
+		own.Listen = peer.Address
+		own.DataDir = filepath.Join(dir, peer.Name)
+		own.RunDir = filepath.Join(dir, "run")
 		_ = ports[i].Close()
 		members.Go(func() {
 			if err := cluster.Run(ctx, own); err != nil {
@@ -40,8 +43,10 @@ func TestAFollowerPassesOnTheAnswerToATransfer(t *testing.T) {
 	defer dialer.CloseIdle()
 	for _, peer := range append(config.Peers, config.Peers[0]) { // after the first turn, each is a follower
 		visitor{network: "tcp", address: peer.Address}.await(t, "GET "+api.RecordingsPath, http.StatusOK)
-		_, err := transport.Call[api.Named](ctx, dialer, transport.Target{Address: peer.Address}, http.MethodPost, api.TransferPath, api.Named{Name: peer.Name})
-		if err != nil && strings.Contains(err.Error(), "did not answer") { // a busy machine may fail it for other reasons
+		to, request := transport.Target{Address: peer.Address}, api.Named{Name: peer.Name}
+		_, err := transport.Call[api.Named](ctx, dialer, to, http.MethodPost, api.TransferPath, request)
+		// A busy machine may fail it for other reasons.
+		if err != nil && strings.Contains(err.Error(), "did not answer") {
 			t.Errorf("through %s: %v", peer.Name, err)
 		}
 	}

@@ -107,7 +107,8 @@ func (g *gate) admit(
 	if route.path == api.PurgePath && errors.Is(err, fault.Forbidden) && caller.Role == access.Write {
 		caller, err = credentials.Authorize(ctx, cancel, proof, access.Write)
 	}
-	if revoked, is := errors.AsType[access.RevokedError](err); is && revoked.Revocation.Removed && route.betweenMembers() {
+	revoked, isRevoked := errors.AsType[access.RevokedError](err)
+	if isRevoked && revoked.Revocation.Removed && route.betweenMembers() {
 		return caller, fault.New(fault.NotFound, "%v", err) // this is how a removed member finds out
 	}
 	if err != nil || proof.Socket || proof.Own != "" {

@@ -14,7 +14,8 @@ func TestOnlyADeadProcessLosesItsSocket(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if err := errors.Join(syscall.Bind(owner, &syscall.SockaddrUnix{Name: path}), syscall.Listen(owner, 0)); err != nil {
+	address := &syscall.SockaddrUnix{Name: path}
+	if err := errors.Join(syscall.Bind(owner, address), syscall.Listen(owner, 0)); err != nil {
 		t.Fatal(err)
 	}
 	// The first try fills the backlog, so the second is turned away although the owner lives.

@@ -25,7 +25,9 @@ func TestOpenAPIHasExactlyTheRoutesAndTheirRoles(t *testing.T) {
 	}
 	described := map[string]string{}
 	for path, item := range file.Paths {
-		for method, op := range map[string]*operation{"GET": item.Get, "POST": item.Post, "PUT": item.Put, "PATCH": item.Patch, "DELETE": item.Delete} {
+		for method, op := range map[string]*operation{
+			"GET": item.Get, "POST": item.Post, "PUT": item.Put, "PATCH": item.Patch, "DELETE": item.Delete,
+		} {
 			if op != nil {
 				described[method+" "+path] = op.Role
 			}

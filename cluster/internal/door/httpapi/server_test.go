@@ -70,12 +70,17 @@ func TestSlowAndSilentClientsAreDroppedOnTime(t *testing.T) {
 		deaf     bool
 		want     time.Duration
 	}{
-		"sends no request":         {want: 10 * time.Second},
-		"trickles its headers":     {sends: "GET /control" + host + "Name:", trickles: 100, want: 10 * time.Second},
-		"trickles a control body":  {sends: "POST /control" + host + post, trickles: 100, want: 10 * time.Second},
-		"trickles its first frame": {sends: "GET /stream" + host + upgrade + "\xff\x00\x00\x00\x01\x01\x00\x00", trickles: 100, want: 10 * time.Second},
+		"sends no request":        {want: 10 * time.Second},
+		"trickles its headers":    {sends: "GET /control" + host + "Name:", trickles: 100, want: 10 * time.Second},
+		"trickles a control body": {sends: "POST /control" + host + post, trickles: 100, want: 10 * time.Second},
+		"trickles its first frame": {
+			sends:    "GET /stream" + host + upgrade + "\xff\x00\x00\x00\x01\x01\x00\x00",
+			trickles: 100, want: 10 * time.Second,
+		},
 		"is idle between requests": {sends: "GET /control" + host + "\r\n", want: time.Minute},
-		"pauses in an upload":      {sends: "POST /upload" + host + post, trickles: 30, want: 90*time.Second + time.Minute},
+		"pauses in an upload": {
+			sends: "POST /upload" + host + post, trickles: 30, want: 90*time.Second + time.Minute,
+		},
 		"does not read its answer": {sends: "GET /control" + host + "\r\n", deaf: true, want: time.Minute},
 	} {
 		t.Run(name, func(t *testing.T) {

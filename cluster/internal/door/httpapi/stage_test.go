@@ -21,7 +21,8 @@ func TestOnlyTheNewestLeaderDiscardsWhatIsStaged(t *testing.T) {
 	id := succeed(c.Start(t.Context(), "orders", 1, client.StartOptions{})).ID
 	discard := func(index catalog.Index) error {
 		request := api.Stage{AsOf: api.AsOf{Index: index}, Recording: id, Discard: true}
-		_, err := transport.Call[api.Staged](t.Context(), dialer, transport.Target{Address: port.address}, http.MethodPost, api.StagePath, request)
+		to := transport.Target{Address: port.address}
+		_, err := transport.Call[api.Staged](t.Context(), dialer, to, http.MethodPost, api.StagePath, request)
 		return err
 	}
 	epoch := succeed(c.Status(t.Context())).Epoch

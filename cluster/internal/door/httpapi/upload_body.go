@@ -88,7 +88,9 @@ func (b *uploadBody) readAtPace(into []byte) (int, error) {
 	n, err := b.request.Body.Read(into[:min(len(into), b.owed)]) // a chunked body would wait to fill it all
 	b.owed, b.patience = b.owed-n, b.patience-time.Since(began)
 	if errors.Is(err, os.ErrDeadlineExceeded) {
-		err = fault.New(fault.Unavailable, "a large message came at under %d bytes in %s; send it again over a faster link, or split it", paceBytes, paceInterval)
+		err = fault.New(fault.Unavailable,
+			"a large message came at under %d bytes in %s; send it again over a faster link, or split it",
+			paceBytes, paceInterval)
 	}
 	return n, err
 }

@@ -13,7 +13,8 @@ func TestAnUploadWithoutAWideWindowWaitsForAcknowledgements(t *testing.T) {
 	wide := make(chan struct{}, 1)
 	read := func(wantFlushes int) *uploadBody {
 		t.Helper()
-		request := httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/", bytes.NewReader(make([]byte, windows*narrowWindow)))
+		sent := bytes.NewReader(make([]byte, windows*narrowWindow))
+		request := httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/", sent)
 		body, flushes := newUploadBody(httptest.NewRecorder(), request, wide), 0
 		body.flush = func() error { flushes++; return nil }
 		if _, err := io.Copy(io.Discard, body); err != nil || flushes != wantFlushes {
