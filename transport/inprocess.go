@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"net"
 	"os"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 )
@@ -25,7 +26,7 @@ func (a ownAddress) String() string { return string(a) }
 // Pair returns the two ends of a connection from a member to itself. It goes through no port and needs
 // no TLS, and both ends give the member's address as theirs.
 func Pair(address string) (caller, callee net.Conn, err error) {
-	descriptors, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM, 0)
+	descriptors, err := socketPair()
 	if err != nil {
 		return nil, nil, os.NewSyscallError("socketpair", err)
 	}
@@ -40,6 +41,19 @@ func Pair(address string) (caller, callee net.Conn, err error) {
 		_ = callee.Close()
 	}
 	return nil, nil, cmp.Or(callerErr, calleeErr)
+}
+
+// socketPair keeps the descriptors from a child process that another goroutine starts meanwhile. If a
+// child held one, closing that end would never show at the other.
+func socketPair() ([2]int, error) {
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	descriptors, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM, 0)
+	if err == nil {
+		unix.CloseOnExec(descriptors[0])
+		unix.CloseOnExec(descriptors[1])
+	}
+	return descriptors, err
 }
 
 // adopt closes the descriptor, and returns a connection on a copy of it.
