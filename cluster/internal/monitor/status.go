@@ -58,6 +58,10 @@ func (m *Monitor) gather(ctx context.Context) (rules.StatusInput, error) {
 			return rules.StatusInput{}, fault.New(fault.Unavailable,
 				"%s has been removed from the cluster; ask another member", m.Self.Name)
 		}
+		// A removed member may find out and begin to exit just now, which cuts the wait and that check short.
+		if err := m.Self.CutShort(ctx); err != nil {
+			return rules.StatusInput{}, err
+		}
 		if c.Index == askedAt || time.Since(began) > api.SettleLimit {
 			return rules.StatusInput{
 				Cluster:  m.Self.Cluster(),
