@@ -78,8 +78,10 @@ func (u *Upload) firstMessageBefore(ctx context.Context) (at place, found bool, 
 		stored := resume.NewReader(u.own, r.ID, u.request.Producer, r.Start)
 		oldest, err := stored.Next(ctx)
 		stored.Close()
-		if errors.Is(err, io.EOF) {
-			continue // it only claimed its name there
+		onlyClaimed := errors.Is(err, io.EOF)
+		purgedSince := errors.Is(err, fault.NotFound) || errors.Is(err, fault.Purged)
+		if onlyClaimed || purgedSince {
+			continue
 		}
 		if err != nil {
 			return place{}, false, err

@@ -55,6 +55,9 @@ func decodeEventQuery(p *parameters) service.EventQuery {
 		p.refuse("wait=%q is not a duration from 0s to %v", p.Get("wait"), service.MaxEventWait)
 	}
 	query := service.EventQuery{Wait: wait, Progress: p.flag("progress")}
+	if p.Has("after") && p.Get("after") == "" {
+		p.Set("after", "0") // as a script sends it that has seen no event yet
+	}
 	if after := p.number("after"); after != nil {
 		query.After = new(catalog.EventNumber(*after))
 	}
