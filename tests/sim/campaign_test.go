@@ -100,6 +100,9 @@ func (c *campaign) add(round tally) {
 	defer c.mu.Unlock()
 	before := c.total.faults()
 	c.total.add(round)
+	for _, seed := range round.Failed {
+		fmt.Printf("seed %d has failed; the details follow at the end\n", seed)
+	}
 	if now := c.total.faults(); now/reportEvery > before/reportEvery {
 		fmt.Printf("%d faults so far\n", now)
 	}
