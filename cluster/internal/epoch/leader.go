@@ -2,6 +2,7 @@ package epoch
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
@@ -50,7 +51,7 @@ func (l *Leadership) ErrMovedOn() error {
 }
 
 // Within does some work in the epoch that this member leads, or fails if it leads none. The work's
-// context also ends with the epoch.
+// context also ends with the epoch. Only a confirmed leader may say that something does not exist.
 func Within[Out any](ctx context.Context, l *Leadership, work func(context.Context, *Epoch) (Out, error)) (Out, error) {
 	var none Out
 	e, _, err := l.Find(ctx)
@@ -64,7 +65,15 @@ func Within[Out any](ctx context.Context, l *Leadership, work func(context.Conte
 	defer cancel(nil)
 	stopWatching := context.AfterFunc(e.ctx, func() { cancel(ErrEnded) })
 	defer stopWatching()
-	return work(ctx, e)
+
+	out, err := work(ctx, e)
+	// A deposed leader has not heard of the recordings and members that its successor has added.
+	if errors.Is(err, fault.NotFound) {
+		if _, unconfirmed := e.Confirm(ctx); unconfirmed != nil {
+			return none, unconfirmed
+		}
+	}
+	return out, err
 }
 
 // AsLeader makes the answer to a call that only the leader can answer.

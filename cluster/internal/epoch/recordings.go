@@ -17,13 +17,6 @@ func (e *Epoch) Usable(ctx context.Context, id catalog.RecordingID) (*catalog.Re
 	}
 	r, err := c.Recording(id)
 	if err != nil {
-		// A later leader may have made the recording, so only a confirmed one can say that there is none.
-		if c, err = e.Confirm(ctx); err != nil {
-			return nil, err
-		}
-		r, err = c.Recording(id)
-	}
-	if err != nil {
 		return nil, err
 	}
 	if rules.IsFenced(c, r) {
