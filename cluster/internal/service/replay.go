@@ -3,6 +3,7 @@ package service
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"github.com/tapedeck/tapedeck/archive/fault"
@@ -112,13 +113,15 @@ func (s *Service) serveReplay(
 
 	// A reader says nothing more, so whatever ends this read ends the replay.
 	ctx, cancel := context.WithCancel(ctx)
-	go func() {
+	var reading sync.WaitGroup
+	reading.Go(func() {
 		defer cancel()
 		_, _, _ = conn.Read()
-	}()
+	})
 	err = send(ctx, replica, plan.ReplayRange)
+	// The door reads the connection as it closes it, and only one goroutine may.
 	_ = conn.SetReadDeadline(time.Now())
-	<-ctx.Done()
+	reading.Wait()
 	return err
 }
 
