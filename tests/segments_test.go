@@ -1,6 +1,8 @@
 package tests
 
 import (
+	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -10,6 +12,24 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/tests/internal/harness"
 )
+
+func TestAPurgeOfSegmentsIsJudgedAfterATruncationThatCameFirst(t *testing.T) {
+	t.Parallel()
+	c := harness.New(t, harness.Options{Members: 1})
+	operator, ctx := c.Client(), t.Context()
+	for round := range 20 {
+		history := recordHistory(c, fmt.Sprint("orders", round), 640<<10) // several segments, so a purge raises the start
+		id := history.Recording
+		end := succeeds(operator.Stop(ctx, id))(t).End
+		purged := make(chan error, 1)
+		go func() { purged <- failure(operator.PurgeSegments(ctx, id, end)) }()
+		truncated, err := operator.Truncate(ctx, id, end-1)
+		truncatedFirst := err == nil && truncated.Start == 0
+		if err := <-purged; truncatedFirst && !errors.Is(err, client.ErrOutOfRange) {
+			t.Fatalf("a purge up to %d, after a truncation to %d, gave %v", end, end-1, err)
+		}
+	}
+}
 
 func TestSegmentsComeBackFromOneMembersStagingFolder(t *testing.T) {
 	t.Parallel()

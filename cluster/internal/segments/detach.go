@@ -33,13 +33,24 @@ func (f *Files) Purge(ctx context.Context, e *epoch.Epoch, mutation catalog.Muta
 	return f.raiseStart(ctx, e, mutation, before, deleteFiles)
 }
 
+// Truncate commits a truncation, at a moment when no detach is between its look at the recording's end
+// and its commit. That detach would otherwise go through for a position that is no longer there.
+func (f *Files) Truncate(ctx context.Context, e *epoch.Epoch, mutation catalog.Mutation) error {
+	if !f.trimming.Take(ctx) {
+		return f.Self.CutShort(ctx)
+	}
+	defer f.trimming.Release()
+	// The turn is kept until the outcome is known, even if the caller has given up.
+	return e.Commit(e.Context(), mutation)
+}
+
 func (f *Files) raiseStart(
 	ctx context.Context, e *epoch.Epoch, mutation catalog.Mutation, before batch.Position, deleteFiles bool,
 ) error {
-	if !f.detaching.Take(ctx) {
+	if !f.trimming.Take(ctx) {
 		return f.Self.CutShort(ctx)
 	}
-	defer f.detaching.Release()
+	defer f.trimming.Release()
 
 	replica, view, err := e.Whole(ctx, mutation.Recording)
 	if err != nil {

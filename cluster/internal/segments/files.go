@@ -32,8 +32,8 @@ type Files struct {
 	Clock *clock.Clock
 	Log   zerolog.Logger
 
-	moving    wait.Turn // taken while segments are attached or migrated
-	detaching wait.Turn // taken while a recording's start is raised
+	moving   wait.Turn // taken while segments are attached or migrated
+	trimming wait.Turn // taken while a recording's start is raised, or its end is lowered
 }
 
 // AwaitTurnToMove comes before AttachTurn and Migrate, and before the recordings that they are given

@@ -82,10 +82,10 @@ func (f *Files) expire(e *epoch.Epoch, id catalog.RecordingID, byAge bool) error
 		return err
 	}
 	// A catalog of format 1 would delete whatever a detach put aside between this look and the purge.
-	if !f.detaching.TryTake() {
+	if !f.trimming.TryTake() {
 		return nil
 	}
-	defer f.detaching.Release()
+	defer f.trimming.Release()
 
 	view := replica.View()
 	r := view.Recording

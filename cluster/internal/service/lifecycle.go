@@ -123,7 +123,9 @@ func (s *Service) Truncate(
 	}
 	mutation := mutationFor(caller, "truncate", id, request)
 	mutation.Truncate = &catalog.Truncate{At: *request.Position}
-	return s.commit(ctx, caller, mutation)
+	return s.change(ctx, caller, mutation, func(ctx context.Context, e *epoch.Epoch, _ *catalog.Recording) error {
+		return s.Files.Truncate(ctx, e, mutation)
+	})
 }
 
 // Purge deletes a stopped recording. mayPurge says who may.
