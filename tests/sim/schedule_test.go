@@ -136,7 +136,7 @@ func (r *round) inject(in *injection) *injection {
 
 	fault := check.Fault{
 		Interval: check.Interval{Call: call, Return: check.Never},
-		Kind:     k.name + in.detail, Harm: k.harm, Tears: k.harm == check.LosesUnsynced,
+		Kind:     k.name + in.detail, Harm: k.harm,
 	}
 	for _, s := range in.targets {
 		fault.Members = append(fault.Members, s.name)

@@ -36,7 +36,9 @@ func (h *History) mayShow(f Fault, during Interval) bool {
 // awaitsVoterAfterTear reports whether a block only waits for a silent voter, while a member may
 // have cut a torn tail. The word of such a member counts once every voter has answered.
 func (h *History) awaitsVoterAfterTear(block Block) bool {
-	torn := slices.ContainsFunc(h.Faults, func(f Fault) bool { return f.Tears && h.mayShow(f, block.Interval) })
+	torn := slices.ContainsFunc(h.Faults, func(f Fault) bool {
+		return f.Harm == LosesUnsynced && h.mayShow(f, block.Interval)
+	})
 	return torn && strings.Contains(block.Reason, "waiting for")
 }
 

@@ -75,7 +75,7 @@ func (h *History) blockAfterTear(reason string) {
 	h.Levels["orders"] = 1
 	h.harm(30, LosesUnsynced, "n1")
 	h.block()
-	h.Faults[0].Tears, h.Blocks[0].Reason = true, reason
+	h.Blocks[0].Reason = reason
 }
 
 func (h *History) acceptLoss(position Position) {

@@ -157,8 +157,6 @@ type Fault struct {
 	Kind    string
 	Members []string
 	Harm    Harm `json:",omitempty"`
-	// Tears says that it may have left a batch half written, which its member cannot tell from damage.
-	Tears bool `json:",omitempty"`
 }
 
 // Block is a sighting of a recording that was blocked for a possible loss.
