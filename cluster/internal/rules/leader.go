@@ -18,6 +18,11 @@ func Heirs(voters raftstate.Servers, leader catalog.MemberID, change *catalog.Ch
 	return heirs
 }
 
+// Fit reports whether nothing speaks against a member as the next leader.
+func Fit(report api.Report) bool {
+	return !report.Stopping && !report.DiskFull && report.Current()
+}
+
 // Successor picks, from the heirs' reports, the one to hand leadership to. It must not be stopping, and must
 // have room. The best is one that is current, which means that it holds every recording and follows the
 // live ones. Failing that, it is the one that holds the most bytes.
@@ -26,7 +31,7 @@ func Successor(heirs Reports) (best catalog.MemberID, current bool) {
 		report := heirs[id]
 		switch {
 		case report.Stopping || report.DiskFull:
-		case report.Current():
+		case Fit(report):
 			return id, true
 		case best == "" || report.Bytes > heirs[best].Bytes:
 			best = id
