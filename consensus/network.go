@@ -133,6 +133,9 @@ func (t *network) RequestPreVote(
 	if err := t.checkFloor(request.LastLogIndex, request.LastLogTerm); err != nil {
 		return err
 	}
+	if t.node.holdsBack() {
+		return errReluctant
+	}
 	return t.pastStaleConns(func() error { return t.NetworkTransport.RequestPreVote(id, to, request, response) })
 }
 

@@ -49,7 +49,11 @@ type Config struct {
 	Floor raftstate.Memory
 	// Applied, if set, returns the newest entry that the state machine reflects, across restarts.
 	Applied func() catalog.Index
-	Log     zerolog.Logger
+	// Reluctant, if set, must never block. While it returns true, the node lets others stand for election
+	// first: its timer starts one only after four timeouts without a leader. It votes as ever, and it stands
+	// at once for Campaign or a Transfer.
+	Reluctant func() bool
+	Log       zerolog.Logger
 	// Fatal is called at most once, on a goroutine of its own, when the store has failed. The node
 	// has stopped by then, and must still be closed.
 	Fatal func(error)
@@ -58,6 +62,7 @@ type Config struct {
 // Node is a running member of a Raft cluster. Its methods may be called concurrently.
 type Node struct {
 	config  Config
+	opened  time.Time
 	log     *logger
 	store   *store
 	streams *streams
@@ -86,7 +91,8 @@ func Open(config Config) (*Node, error) {
 		return nil, err
 	}
 	n := &Node{
-		config: config, log: newLogger(config.Log), stopped: make(chan struct{}), committed: make(chan struct{}, 1),
+		config: config, opened: time.Now(), log: newLogger(config.Log),
+		stopped: make(chan struct{}), committed: make(chan struct{}, 1),
 	}
 	settings := n.raftConfig()
 	if err := raft.ValidateConfig(settings); err != nil || config.SnapshotEvery < 0 {
