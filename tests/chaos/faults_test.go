@@ -236,9 +236,9 @@ func (in *injection) flip(path string, data []byte) (done bool) {
 // fullDisk leaves less than the reserve, or nothing at all. Only the second may stop the member.
 func fullDisk(in *injection, n *node) func() {
 	if in.random.IntN(2) == 0 {
-		return n.disk.fill(diskReserve * 3 / 4)
+		return n.disk.Fill(harness.DiskReserve * 3 / 4)
 	}
-	free := n.disk.fill(0)
+	free := n.disk.Fill(0)
 	return func() {
 		free()
 		n.excuse()
@@ -254,11 +254,11 @@ func (n *node) excuse() {
 // that races it and lose the data, which is a disk that lies and not one that fails.
 func failingDisk(_ *injection, n *node) func() {
 	n.Freeze()
-	n.disk.fail()
+	n.disk.Fail()
 	n.Thaw()
 	return func() {
 		n.Kill()
-		n.disk.remount()
+		n.disk.Remount()
 		n.revive()
 	}
 }

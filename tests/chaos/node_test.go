@@ -12,8 +12,6 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/tapedeck/tapedeck/tests/internal/harness"
 	"github.com/tapedeck/tapedeck/tests/internal/workload"
 )
@@ -23,7 +21,7 @@ var crashed = regexp.MustCompile(`(?m)^(panic: |fatal error: |WARNING: DATA RACE
 // node is a member and the state of the faults on it.
 type node struct {
 	*harness.Member
-	disk *disk // nil without the right to mount
+	disk *harness.Disk // nil without the right to mount
 	// expendable members, a minority, are the only ones whose synced data is ever damaged or lost.
 	expendable bool
 	// taken is set while a fault has the process or its disk, and answers for its exits.
@@ -38,8 +36,7 @@ type node struct {
 func (r *round) adopt(m *harness.Member) *node {
 	n := &node{Member: m}
 	if mayMount() {
-		n.disk = newDisk(r.t, m.DataDir)
-		m.DataDir = filepath.Join(m.DataDir, "data")
+		n.disk = m.MountDisk()
 	}
 	m.Env = append(m.Env, clockVariable+"="+n.clockFile())
 	r.nodes = append(r.nodes, n)
@@ -57,9 +54,7 @@ func (n *node) segments() []string {
 // syncDisk makes the test's own writes outlast a power loss.
 func (n *node) syncDisk() {
 	if n.disk != nil {
-		root := n.disk.open()
-		defer root.Close()
-		harness.Must(n.disk.t, unix.Syncfs(int(root.Fd())))
+		n.disk.Sync()
 	}
 }
 
@@ -95,8 +90,8 @@ func (r *round) supervise() {
 func (r *round) losePower(n *node) {
 	n.Kill()
 	if n.disk != nil {
-		n.disk.fail()
-		n.disk.remount()
+		n.disk.Fail()
+		n.disk.Remount()
 		r.must(os.RemoveAll(n.RunDir))
 	} else if n.hasCatalog() {
 		n.PowerLoss(workload.Pick(r.random, []harness.Loss{harness.DropUnsynced, harness.ZeroUnsynced}))

@@ -57,7 +57,7 @@ func newRound(ctx context.Context, t *testing.T, seed uint64, total *tally) *rou
 	r := &round{Journal: journal, t: t, ctx: ctx, seed: seed, random: rand.New(rand.NewPCG(seed, 0)), total: total}
 	r.lying = seed%4 == 0
 	r.cluster = harness.New(t, harness.Options{Members: r.History().Members, Proxied: true, Unstarted: true, Flags: []string{
-		"--log-level", "debug", "--snapshot-every", "32", "--disk-reserve", fmt.Sprint(diskReserve),
+		"--log-level", "debug", "--snapshot-every", "32", "--disk-reserve", fmt.Sprint(harness.DiskReserve),
 		"--disk-timeout", harness.Patience.String(), // a busy machine is no fault
 	}})
 	for i, at := range r.random.Perm(r.History().Members) {

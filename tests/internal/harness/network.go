@@ -9,6 +9,8 @@ import (
 	"regexp"
 	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 )
 
 // Clients stands in a Flow for every caller that is no member.
@@ -18,6 +20,9 @@ const Clients = ""
 type Flow struct {
 	From, To string // members' names, or Clients
 	Path     string // of the connection's first request
+	Port     string // the member at whose port the connection was made
+
+	serial int64 // counts the connections in the order of their making
 }
 
 // Hold stalls the matching flows until release or Heal is called. As in a real partition, nothing
@@ -74,11 +79,17 @@ func (c *Cluster) impose(r *rule) (release func()) {
 type rule struct {
 	match func(Flow) bool
 	drop  bool
+	// above, if set, lets a held flow run until it has a piece of more bytes than this.
+	above int
+	// delay, if set, makes the rule slow a flow down, and not stop it. It is asked, with the network
+	// locked, how long a piece of so many bytes must wait. The connection's making has none.
+	delay func(size int) time.Duration
 }
 
 // network is the proxies of one cluster, and the faults that they impose.
 type network struct {
-	running sync.WaitGroup
+	running     sync.WaitGroup
+	connections atomic.Int64 // how many there have been
 
 	mu      sync.Mutex
 	changed *sync.Cond
@@ -98,7 +109,7 @@ func (n *network) change(apply func()) {
 	defer n.mu.Unlock()
 	apply()
 	for conn, flow := range n.gapped {
-		if !n.matches(flow, true) {
+		if !n.drops(flow) {
 			_ = conn.Close()
 			delete(n.gapped, conn)
 		}
@@ -106,8 +117,26 @@ func (n *network) change(apply func()) {
 	n.changed.Broadcast()
 }
 
-func (n *network) matches(flow Flow, drop bool) bool {
-	return slices.ContainsFunc(n.rules, func(r *rule) bool { return r.drop == drop && r.match(flow) })
+func (n *network) drops(flow Flow) bool {
+	return slices.ContainsFunc(n.rules, func(r *rule) bool { return r.drop && r.match(flow) })
+}
+
+func (n *network) holds(flow Flow, size int) bool {
+	return slices.ContainsFunc(n.rules, func(r *rule) bool {
+		tooLarge := r.above == 0 || size > r.above
+		return !r.drop && r.delay == nil && tooLarge && r.match(flow)
+	})
+}
+
+func (n *network) delayOf(flow Flow, size int) (total time.Duration) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for _, r := range n.rules {
+		if r.delay != nil && r.match(flow) {
+			total += r.delay(size)
+		}
+	}
+	return total
 }
 
 func (n *network) close() {
@@ -159,14 +188,15 @@ var memberAgent = regexp.MustCompile(`^tapedeck/\S+ \((.+)\)$`)
 func (n *network) relay(caller net.Conn, name, backend string) {
 	defer n.own(caller)()
 	var head bytes.Buffer
-	in := Flow{From: Clients, To: name}
+	in := Flow{From: Clients, To: name, Port: name, serial: n.connections.Add(1)}
 	if request, err := http.ReadRequest(bufio.NewReader(io.TeeReader(caller, &head))); err == nil {
 		in.Path = request.URL.Path
 		if agent := memberAgent.FindStringSubmatch(request.UserAgent()); agent != nil {
 			in.From = agent[1]
 		}
 	}
-	n.admit(in, caller)
+	time.Sleep(n.delayOf(in, 0))
+	n.admit(in, caller, 0)
 	member, err := net.Dial("tcp", backend)
 	if err != nil {
 		return
@@ -174,7 +204,9 @@ func (n *network) relay(caller net.Conn, name, backend string) {
 	defer n.own(member)()
 	var requests sync.WaitGroup
 	requests.Go(func() { n.forward(in, member, io.MultiReader(&head, caller)) })
-	n.forward(Flow{From: in.To, To: in.From, Path: in.Path}, caller, member)
+	out := in
+	out.From, out.To = in.To, in.From
+	n.forward(out, caller, member)
 	requests.Wait()
 }
 
@@ -184,7 +216,7 @@ func (n *network) forward(flow Flow, to net.Conn, from io.Reader) {
 	chunk := make([]byte, 32<<10)
 	for {
 		size, err := from.Read(chunk)
-		if n.admit(flow, to) && err == nil {
+		if n.admit(flow, to, size) && err == nil {
 			_, err = to.Write(chunk[:size])
 		}
 		if err != nil {
@@ -193,14 +225,18 @@ func (n *network) forward(flow Flow, to net.Conn, from io.Reader) {
 	}
 }
 
-// admit waits while a flow is held, and reports whether its bytes may pass.
-func (n *network) admit(flow Flow, conn net.Conn) bool {
+// admit waits while a flow is slowed or held, and reports whether its next so many bytes may pass.
+func (n *network) admit(flow Flow, conn net.Conn, size int) bool {
+	// A packet at a time, so that a large piece does not keep a slow link from the other flows.
+	for sent := 0; sent < size; sent += packetSize {
+		time.Sleep(n.delayOf(flow, min(size-sent, packetSize)))
+	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	for n.matches(flow, false) {
+	for n.holds(flow, size) {
 		n.changed.Wait()
 	}
-	if n.matches(flow, true) {
+	if n.drops(flow) {
 		n.gapped[conn] = flow
 		return false
 	}
