@@ -6,8 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"slices"
-	"sync"
-	"time"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
@@ -15,15 +13,9 @@ import (
 	"github.com/tapedeck/tapedeck/archive/vfs"
 )
 
-const (
-	// writebackChunk is how much one log sends to the disk at a time. A whole segment at once
-	// would make the catalog's own syncs queue behind it.
-	writebackChunk = 8 << 20
-	// checkpointAge bounds how long a slow recording stays unsynced, and checkpointGap what many
-	// such recordings cost together.
-	checkpointAge = 5 * time.Second
-	checkpointGap = 50 * time.Millisecond
-)
+// writebackChunk is how much one log sends to the disk at a time. A whole segment at once would make
+// the catalog's own syncs queue behind it, and could take so long that the disk seems to have hung.
+const writebackChunk = 8 << 20
 
 // checkpoint is an index file that may be written once its segment is synced.
 type checkpoint struct {
@@ -96,10 +88,38 @@ func (l *Log) Checkpoint() error {
 		return failure
 	}
 	for _, c := range due {
+		for l.owesChunk(c.segment) {
+			if err := l.writeBackChunk(); err != nil {
+				return err
+			}
+		}
 		if err := l.save(c); err != nil {
 			return err
 		}
 	}
+	return nil
+}
+
+// owesChunk reports whether a whole chunk of a segment waits to be written back. The caller holds flushing.
+func (l *Log) owesChunk(segment Segment) bool {
+	if l.paced.first != segment.First {
+		l.paced = pacedRange{first: segment.First}
+	}
+	l.mu.Lock()
+	unsynced := l.recording.SyncLevel == catalog.SyncNone && l.saved < l.tail.End
+	l.mu.Unlock()
+	return unsynced && segment.Size-l.paced.bytes >= writebackChunk
+}
+
+// writeBackChunk sends the chunk that owesChunk has found to the disk. The caller holds flushing.
+func (l *Log) writeBackChunk() error {
+	err := l.withSegment(l.paced.first, func(f vfs.File) error {
+		return f.Writeback(l.paced.bytes, writebackChunk)
+	})
+	if err != nil {
+		return l.fail(err)
+	}
+	l.paced.bytes += writebackChunk
 	return nil
 }
 
@@ -108,9 +128,9 @@ func (l *Log) save(c checkpoint) error {
 	err := l.withSegment(c.segment.First, vfs.File.Sync)
 	if err == nil {
 		// This also syncs the directory, and so the segment's name.
-		err = vfs.ReplaceFile(l.store.fs, l.path(c.segment.First, sidecarSuffix), c.content)
+		err = vfs.ReplaceFile(l.store.watched(), l.path(c.segment.First, sidecarSuffix), c.content)
 		if vfs.OutOfSpace(err) {
-			err = l.store.fs.SyncDir(l.dir) // the index is only a cache, and a full disk must still allow a stop
+			err = l.store.watched().SyncDir(l.dir) // the index is only a cache, and a full disk must still allow a stop
 		}
 	}
 	if err != nil {
@@ -127,7 +147,7 @@ func (l *Log) save(c checkpoint) error {
 }
 
 func (l *Log) withSegment(first batch.Position, use func(vfs.File) error) error {
-	file, err := l.store.fs.OpenFile(l.path(first, segmentSuffix), os.O_WRONLY)
+	file, err := l.store.watched().OpenFile(l.path(first, segmentSuffix), os.O_WRONLY)
 	if err != nil {
 		return err
 	}
@@ -145,115 +165,14 @@ func (l *Log) flushStep() bool {
 		oldest = l.sealed[0]
 	}
 	failed := l.failure != nil
-	unsynced := l.recording.SyncLevel == catalog.SyncNone && l.saved < l.tail.End
 	l.mu.Unlock()
-	if l.paced.first != oldest.segment.First {
-		l.paced = pacedRange{first: oldest.segment.First}
-	}
 	switch {
 	case failed:
 		return false
-	case unsynced && oldest.segment.Size-l.paced.bytes >= writebackChunk:
-		err := l.withSegment(l.paced.first, func(f vfs.File) error {
-			return f.Writeback(l.paced.bytes, writebackChunk)
-		})
-		if err != nil {
-			_ = l.fail(err)
-		}
-		l.paced.bytes += writebackChunk
-		return err == nil
+	case l.owesChunk(oldest.segment):
+		return l.writeBackChunk() == nil
 	}
 	return sealed && l.save(oldest) == nil
-}
-
-// flusher does a store's background syncing, one call at a time.
-type flusher struct {
-	mu     sync.Mutex
-	urgent []*Log // with a chunk or a sealed segment waiting, served in turn
-	aging  []agingLog
-	wake   chan struct{}
-	quit   chan struct{}
-	done   sync.WaitGroup
-}
-
-type agingLog struct {
-	log *Log
-	due time.Time
-}
-
-func startFlusher() *flusher {
-	f := &flusher{wake: make(chan struct{}, 1), quit: make(chan struct{})}
-	f.done.Go(f.run)
-	return f
-}
-
-func (f *flusher) stop() {
-	close(f.quit)
-	f.done.Wait()
-}
-
-// notify says that a log has data that no index file covers yet. If urgent, it has a chunk to write
-// back or a sealed segment to save, which should not wait for checkpointAge.
-func (f *flusher) notify(l *Log, urgent bool) {
-	f.mu.Lock()
-	if urgent && !slices.Contains(f.urgent, l) {
-		f.urgent = append(f.urgent, l)
-	}
-	if !slices.ContainsFunc(f.aging, func(a agingLog) bool { return a.log == l }) {
-		f.aging = append(f.aging, agingLog{l, time.Now().Add(checkpointAge)})
-	}
-	f.mu.Unlock()
-	select {
-	case f.wake <- struct{}{}:
-	default:
-	}
-}
-
-func (f *flusher) run() {
-	var rested time.Time
-	for {
-		l, aged, wait := f.next(rested)
-		switch {
-		case l == nil:
-		case !aged:
-			if l.flushStep() {
-				f.notify(l, true)
-			}
-		case l.flushStep(): // behind on writeback, so a checkpoint now would be one long sync
-			f.notify(l, true)
-		default:
-			if l.Checkpoint() == nil && l.unsaved() {
-				f.notify(l, false)
-			}
-			rested = time.Now().Add(checkpointGap)
-		}
-		select {
-		case <-f.quit:
-			return
-		case <-f.wake:
-		case <-time.After(wait):
-		}
-	}
-}
-
-// next takes the log to work on, or says how long there will be none. aged means that its checkpoint
-// is due. No checkpoint begins before the time rested.
-func (f *flusher) next(rested time.Time) (l *Log, aged bool, wait time.Duration) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	wait = time.Hour
-	if len(f.aging) > 0 {
-		wait = max(time.Until(f.aging[0].due), time.Until(rested))
-	}
-	switch {
-	case wait <= 0:
-		l, f.aging = f.aging[0].log, f.aging[1:]
-		return l, true, 0
-	case len(f.urgent) > 0:
-		l, f.urgent = f.urgent[0], f.urgent[1:]
-		return l, false, 0
-	}
-	return nil, false, wait
 }
 
 func (l *Log) unsaved() bool {

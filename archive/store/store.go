@@ -62,6 +62,7 @@ type Store struct {
 	options StoreOptions
 	lock    io.Closer
 	flusher *flusher
+	running operations
 
 	writing    sync.Mutex
 	db         *catalogdb.DB
@@ -201,7 +202,7 @@ func (s *Store) save(next *catalog.Catalog) error {
 	if s.db == nil {
 		return fault.New(fault.OutcomeUnknown, "the catalog is closed")
 	}
-	if err := s.db.Save(s.Applied(), next); err != nil {
+	if err := s.running.time(func() error { return s.db.Save(s.Applied(), next) }); err != nil {
 		_ = s.db.Close()
 		s.db = nil
 		return s.fail(fmt.Errorf("write the catalog: %w", err))
