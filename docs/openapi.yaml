@@ -714,6 +714,33 @@ paths:
         "200": {$ref: "#/components/responses/Name"}
         default: {$ref: "#/components/responses/Failure"}
 
+  /v1/leader/prefer:
+    get:
+      operationId: preferred
+      summary: Say which member should lead
+      x-role: read
+      responses:
+        "200": {$ref: "#/components/responses/Preference"}
+        default: {$ref: "#/components/responses/Failure"}
+    post:
+      operationId: prefer
+      summary: Keep leadership on a member whenever it is well. It needs cluster format 2
+      x-role: admin
+      requestBody: {$ref: "#/components/requestBodies/Named"}
+      responses:
+        "200": {$ref: "#/components/responses/Preference"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/leader/prefer/clear:
+    post:
+      operationId: clearPreference
+      summary: Prefer no member, and leave leadership where it is
+      x-role: admin
+      requestBody: {$ref: "#/components/requestBodies/Once"}
+      responses:
+        "200": {$ref: "#/components/responses/Preference"}
+        default: {$ref: "#/components/responses/Failure"}
+
   /v1/members/remove:
     post:
       operationId: removeMember
@@ -895,6 +922,9 @@ components:
     Name:
       description: A member's name.
       content: {application/json: {schema: {type: object, required: [name], properties: {name: {type: string}}}}}
+    Preference:
+      description: The preference as it now is. Leadership may have yet to move.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Preference"}}}
     Leaving:
       description: The member that is leaving. The change has begun, and is over when the status has changing false.
       content: {application/json: {schema: {$ref: "#/components/schemas/Seat"}}}
@@ -1041,6 +1071,7 @@ components:
         leader: {type: string, description: Empty if there is none.}
         epoch: {$ref: "#/components/schemas/Count"}
         epoch_opened: {$ref: "#/components/schemas/Time"}
+        preferred_leader: {$ref: "#/components/schemas/Preference"}
         format: {type: integer, description: The cluster's format version.}
         lost_entries_on:
           type: array
@@ -1052,6 +1083,12 @@ components:
         changing: {type: boolean, description: A membership change is under way.}
         problems: {type: array, items: {type: string}}
         next: {type: string, description: The command most likely to help.}
+    Preference:
+      type: object
+      required: [name]
+      properties:
+        name: {type: string, description: Empty if no member is preferred as leader.}
+        wait_s: {type: number, description: How long that member must be well before it takes over. Absent while it leads.}
     Member:
       type: object
       required: [name, id, address, role, state]
@@ -1097,7 +1134,7 @@ components:
         number: {$ref: "#/components/schemas/Count"}
         kind: {type: string}
         time: {$ref: "#/components/schemas/Time"}
-        recording: {$ref: "#/components/schemas/Id"}
+        recording: {type: integer, format: int64, minimum: 0, description: "A recording's id, or 0 for an event of the cluster."}
         channel: {type: string}
         stream: {$ref: "#/components/schemas/Stream"}
         position: {$ref: "#/components/schemas/Position"}

@@ -304,6 +304,11 @@ func TestEveryOpenAPIOperationWorksAsDescribed(t *testing.T) {
 	}
 	ok("hello", "?after=0", "")
 	ok("transfer", "", `"name":"n1"`)
+	ok("prefer", "", `"name":"n2"`)
+	for _, name := range []string{"preferred", "status", "clearPreference"} {
+		ok(name, "", "")
+	}
+	ok("events", "?after=0", "")
 	c.Join("n4")
 	c.WaitHealthy()
 	ok("replaceMember", "", `"name":"n3","with":"n4"`)

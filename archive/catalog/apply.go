@@ -41,6 +41,7 @@ func (c *Catalog) mutate(m Mutation) (RecordingID, error) {
 		return 0, fault.New(fault.Conflict, "the mutation needs format %d, and the catalog is at %d",
 			m.Format(), c.Format())
 	case m.OpenEpoch != nil:
+		c.forgetReturnsIfProven(m.Time)
 		c.Epoch = Epoch{Number: c.Index, Leader: m.OpenEpoch.Leader, Voters: m.OpenEpoch.Voters, Opened: m.Time}
 		return 0, nil
 	case m.Epoch != c.Epoch.Number:
@@ -59,6 +60,11 @@ func (c *Catalog) mutate(m Mutation) (RecordingID, error) {
 		return 0, c.enrol(*m.Enrol)
 	case m.Revoke != nil:
 		return 0, c.revoke(*m.Revoke)
+	case m.Prefer != nil:
+		c.prefer(m.Prefer.Name)
+		return 0, nil
+	case m.ReturnLeader != "":
+		return 0, c.countReturn(m.ReturnLeader)
 	case m.NoteLoss != nil && m.Recording == 0:
 		c.noteLostEntries(m.NoteLoss.Member)
 		return 0, nil

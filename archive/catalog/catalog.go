@@ -45,6 +45,7 @@ type Head struct {
 	// LostEntriesOn lists members that have committed entries which the cluster has gone on without,
 	// until an operator has acknowledged that.
 	LostEntriesOn []MemberID `json:"lost_entries_on,omitempty"`
+	Preferred     Preference `json:"preferred,omitzero"`
 }
 
 // NewestSpan is the id that a span gets from the newest entry. No span in the catalog has a higher one.

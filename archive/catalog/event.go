@@ -35,9 +35,13 @@ const (
 	EventReplicationLive   EventKind = "replication_live"
 	EventReplicationSynced EventKind = "replication_synced"
 	EventReplicationEnded  EventKind = "replication_ended"
+
+	// These two are about no recording. Detail is the member's name.
+	EventLeaderPreferred   EventKind = "leader_preferred"
+	EventPreferenceCleared EventKind = "leader_preference_cleared"
 )
 
-// Event is one change to a recording, for those who watch. Nothing in the catalog depends on it.
+// Event is one change to a recording or the cluster, for those who watch. Nothing in the catalog depends on it.
 type Event struct {
 	Number    EventNumber    `json:"number"`
 	Kind      EventKind      `json:"kind"`

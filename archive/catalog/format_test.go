@@ -25,7 +25,10 @@ func TestFormatOneTakesNothingNewer(t *testing.T) {
 	if want := `{"request":"r","epoch":0,"time":0,"recording":1,"hold":{"name":"legal","position":20}}`; err != nil || string(plain.Encode()) != "\x01"+want {
 		t.Errorf("got %q, %v", plain.Encode(), err)
 	}
-	for _, newer := range []Mutation{{Revoke: &Revocation{Key: "k"}}, {Recording: 1, Lease: &Lease{Name: "l"}}, {Enrol: &Enrolment{}}} {
+	for _, newer := range []Mutation{
+		{Revoke: &Revocation{Key: "k"}}, {Recording: 1, Lease: &Lease{Name: "l"}}, {Enrol: &Enrolment{}},
+		{Prefer: &Prefer{Name: "n1"}}, {ReturnLeader: "n1"},
+	} {
 		newer.Epoch = c.Epoch.Number
 		_, refused := newer.Within(Format1)
 		if _, _, notApplied := c.Apply(c.Index+1, newer); !errors.Is(refused, fault.Conflict) || notApplied == nil || newer.Encode()[0] != 2 {

@@ -71,6 +71,7 @@ func (c *Catalog) Forced(now batch.Time) *Catalog {
 	next.Index += forcedIndexGap
 	next.LastRecording += forcedRecordingGap
 	next.Change, next.Members = nil, nil
+	next.prefer("")
 	next.Recordings = slices.Clone(c.Recordings)
 	for _, shared := range c.Recordings {
 		cut, _ := shared.CutSince(shared.LastSpan().ID)

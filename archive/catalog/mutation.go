@@ -32,6 +32,9 @@ type Mutation struct {
 	RaiseFormat Format          `json:"raise_format,omitempty"`
 	Enrol       *Enrolment      `json:"enrol,omitempty"`
 	Revoke      *Revocation     `json:"revoke,omitempty"`
+	Prefer      *Prefer         `json:"prefer,omitempty"`
+	// ReturnLeader counts a try to return leadership to the preferred member, which it names.
+	ReturnLeader string `json:"return_leader,omitempty"`
 
 	// SpanJump comes with OpenEpoch and RaiseFormat, and is added to the catalog's SpanOffset.
 	SpanJump batch.SpanID `json:"span_jump,omitempty"`

@@ -103,6 +103,7 @@ func (c *Catalog) endChange(seated []MemberID) {
 	if change != nil && change.Add != "" && change.Remove != "" {
 		c.noteReplacement(Replacement{Newcomer: change.Add.Name(), Replaced: change.Remove.Name()})
 	}
+	c.dropPreferenceUnlessSeated(seated)
 	before := c.Members
 	c.Members = maps.Clone(before)
 	maps.DeleteFunc(c.Members, func(id MemberID, _ Enrolment) bool { return !slices.Contains(seated, id) })

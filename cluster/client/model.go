@@ -89,6 +89,8 @@ type (
 	Status = model.Status
 	// Health sums up a cluster.
 	Health = model.Health
+	// Preference says which member should lead.
+	Preference = model.Preference
 	// Member is one member's state. A member that is down has only the fields up to State.
 	Member = model.Member
 	// Role is a member's part in Raft.
@@ -170,6 +172,8 @@ const (
 	EventReplicationLive   = catalog.EventReplicationLive
 	EventReplicationSynced = catalog.EventReplicationSynced
 	EventReplicationEnded  = catalog.EventReplicationEnded
+	EventLeaderPreferred   = catalog.EventLeaderPreferred // none, as for the next; Detail names the member
+	EventPreferenceCleared = catalog.EventPreferenceCleared
 )
 
 // ReaderState says how close a Reader is to the live stream.

@@ -28,6 +28,23 @@ func (c *Client) TransferLeader(ctx context.Context, name string) (string, error
 	return leading.Name, err
 }
 
+// PreferLeader keeps leadership on the named member whenever that is well. It returns once the preference is
+// stored, and leadership moves later; TransferLeader moves it at once. At cluster format 1 it is ErrConflict.
+func (c *Client) PreferLeader(ctx context.Context, name string) (Preference, error) {
+	return post[Preference](ctx, c, api.PreferPath, api.Prefer{Once: api.NewOnce(), Name: name})
+}
+
+// PreferredLeader says which member is preferred, if any.
+func (c *Client) PreferredLeader(ctx context.Context) (Preference, error) {
+	return get[Preference](ctx, c, api.PreferPath)
+}
+
+// ClearPreferredLeader ends the preference, if there is one, and leaves leadership where it is.
+func (c *Client) ClearPreferredLeader(ctx context.Context) error {
+	_, err := post[Preference](ctx, c, api.ClearPreferPath, api.NewOnce())
+	return err
+}
+
 // RemoveMember takes a member out of the cluster, and returns once it is out. It is refused if that
 // would lose a majority or the only copy of anything. Once accepted, it goes on even if ctx ends.
 func (c *Client) RemoveMember(ctx context.Context, name string) error {

@@ -16,7 +16,7 @@ type (
 // EventProgress says that an active recording's commit position has moved. It has no number.
 const EventProgress EventKind = "progress"
 
-// Event is something that happened to a recording.
+// Event is something that happened to a recording, or to the cluster if Recording is 0.
 type Event struct {
 	Number    EventNumber `json:"number,omitempty"`
 	Kind      EventKind   `json:"kind"`

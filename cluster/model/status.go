@@ -46,6 +46,8 @@ type Status struct {
 	Leader      string    `json:"leader"`
 	Epoch       Index     `json:"epoch"`
 	EpochOpened time.Time `json:"epoch_opened,omitzero"`
+	// PreferredLeader is zero if no member is preferred.
+	PreferredLeader Preference `json:"preferred_leader,omitzero"`
 	// Format is the cluster's format version. It rises to the least MaxFormat of all members.
 	Format Format `json:"format,omitempty"`
 	// LostEntriesOn names members that have committed catalog changes which the cluster has gone on

@@ -42,6 +42,8 @@ const (
 
 	SuccessorPath     = "/v1/leader/successor"
 	TransferPath      = "/v1/leader/transfer"
+	PreferPath        = "/v1/leader/prefer"
+	ClearPreferPath   = PreferPath + "/clear"
 	RemoveMemberPath  = "/v1/members/remove"
 	ReplaceMemberPath = "/v1/members/replace"
 	AcceptLossPath    = "/v1/recover/accept-loss"
@@ -189,6 +191,12 @@ type Named struct {
 	Name string `json:"name,omitempty"`
 	// With names the member that takes the seat, for ReplaceMemberPath.
 	With string `json:"with,omitempty"`
+}
+
+// Prefer is the body for PreferPath.
+type Prefer struct {
+	Once
+	Name string `json:"name"`
 }
 
 // Verify is the body for VerifyPath, which checks a bounded stretch from a position on.

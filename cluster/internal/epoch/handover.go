@@ -57,9 +57,14 @@ func (e *Epoch) drain(ctx context.Context) {
 	e.plane.Drain(ctx)
 }
 
-// Successor asks the other voters how they are, and returns the one that rules.Successor picks.
+// Successor asks the other voters how they are. It returns the preferred one if that is well, and otherwise the
+// one that rules.Successor picks.
 func (e *Epoch) Successor(ctx context.Context) (raftstate.Server, error) {
-	heirs := rules.Heirs(e.Voters, e.self.ID(), e.plane.Reconciled().Change)
+	c := e.plane.Reconciled()
+	heirs := rules.Heirs(e.Voters, e.self.ID(), c.Change)
+	if favourite, found := rules.Favourite(c.Preferred, heirs); found && e.isWell(ctx, favourite, favouriteGrace) {
+		return favourite, nil
+	}
 	reports := rules.Reports{}
 	var best catalog.MemberID
 	for reply := range e.calls.Report.Poll(ctx, heirs, peer.Timeout, api.AskReport{}) {

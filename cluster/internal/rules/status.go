@@ -62,6 +62,7 @@ func Status(in StatusInput) model.Status {
 		Recordings: append([]model.Recording{}, in.Recordings...),
 		Problems:   []string{},
 	}
+	s.out.PreferredLeader = DescribePreference(in.Catalog)
 	if s.out.Epoch != 0 {
 		s.out.EpochOpened = in.Catalog.Epoch.Opened.Std().UTC()
 	}

@@ -31,6 +31,7 @@ var expectedRoles = map[access.Role][]string{
 		"GET /v1/recordings/{id}", "GET /v1/recordings/{id}/position", "GET /v1/recordings/{id}/segments",
 		"GET /v1/recordings/{id}/messages", "GET /v1/events", "GET /v1/producers", "GET /v1/replays",
 		"GET /v1/replications", "GET /v1/recordings/{id}/retention", "POST /v1/recordings/{id}/holds/lease",
+		"GET /v1/leader/prefer",
 	},
 	access.Write: {
 		"GET /v1/streams/publish", "POST /v1/recordings", "POST /v1/recordings/{id}/stop",
@@ -46,7 +47,7 @@ var expectedRoles = map[access.Role][]string{
 		"POST /v1/recordings/{id}/segments/migrate", "GET /v1/leader/successor", "POST /v1/leader/transfer",
 		"POST /v1/members/remove", "POST /v1/members/replace", "POST /v1/recover/accept-loss", "GET /debug/pprof/",
 		"POST /v1/replays/stop", "POST /v1/replications", "POST /v1/recordings/{id}/replication/stop",
-		"POST /v1/certificates/revoke",
+		"POST /v1/certificates/revoke", "POST /v1/leader/prefer", "POST /v1/leader/prefer/clear",
 	},
 	access.Member: {
 		"GET PEER/raft", "GET PEER/follow", "GET PEER/replay", "POST PEER/ping", "POST PEER/expect-leadership",

@@ -101,6 +101,9 @@ func (d *Door) routes() []route {
 
 		{get, api.SuccessorPath, admin, leader, plain(on.Successor)},
 		{post, api.TransferPath, admin, leader, withBody(on.Transfer)},
+		{get, api.PreferPath, read, leader, plain(on.Preferred)},
+		{post, api.PreferPath, admin, leader, withBody(on.Prefer)},
+		{post, api.ClearPreferPath, admin, leader, withBody(on.ClearPreference)},
 		{post, api.RemoveMemberPath, admin, leader, withBody(on.RemoveMember)},
 		{post, api.ReplaceMemberPath, admin, leader, withBody(on.ReplaceMember)},
 		{post, api.AcceptLossPath, admin, leader, withBody(on.AcceptLoss)},

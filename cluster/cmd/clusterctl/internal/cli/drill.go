@@ -136,6 +136,9 @@ func renderDrill(p page, result drill.Report) {
 	for _, problem := range result.Problems {
 		p.linef("! %s", problem)
 	}
+	if result.Preferred.Name != "" {
+		p.linef("%s", preferenceLine(result.Preferred))
+	}
 	if result.Evidence != "" {
 		p.linef("The members' logs and data are kept in %s", result.Evidence)
 	}

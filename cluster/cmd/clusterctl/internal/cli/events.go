@@ -62,7 +62,10 @@ func eventLine(e client.Event) string {
 	if e.Number != 0 {
 		number = fmt.Sprint(e.Number)
 	}
-	subject := title(client.Recording{ID: e.Recording, Channel: e.Channel})
-	return strings.TrimSpace(fmt.Sprintf("%s  %4s  %-9s  %s at %s  %s",
-		e.Time.Format(time.RFC3339), number, e.Kind, subject, commas(e.Position), e.Detail))
+	about := e.Detail
+	if e.Recording != 0 {
+		subject := title(client.Recording{ID: e.Recording, Channel: e.Channel})
+		about = fmt.Sprintf("%s at %s  %s", subject, commas(e.Position), e.Detail)
+	}
+	return strings.TrimSpace(fmt.Sprintf("%s  %4s  %-9s  %s", e.Time.Format(time.RFC3339), number, e.Kind, about))
 }

@@ -14,11 +14,8 @@ func init() {
 			Use: "member", GroupID: sectionOperate, Short: "List, remove and replace members",
 			Long: "List, remove and replace members. To add one, start it with \"clusterctl serve --join\".",
 		}
-	}, func(*app) *cobra.Command {
-		return &cobra.Command{Use: "leader", GroupID: sectionOperate, Short: "Hand leadership over"}
 	})
 	register("member", memberListCommand, memberRemoveCommand, memberReplaceCommand)
-	register("leader", transferCommand)
 }
 
 func memberListCommand(a *app) *cobra.Command {
@@ -76,28 +73,6 @@ revoked. "clusterctl serve --join ADDR --replace OLD" does both in one step.`,
 			return report(a, memberChange{args[0], args[1]}, func(p page) {
 				p.linef("%s has replaced %s", args[1], args[0])
 			})
-		}),
-	}
-}
-
-func transferCommand(a *app) *cobra.Command {
-	type transferred struct {
-		Leader string `json:"leader"`
-	}
-	return &cobra.Command{
-		Use: "transfer [NAME]", Args: arguments,
-		Short:   "Make NAME, or the best follower, the leader",
-		Example: "  clusterctl leader transfer\n  clusterctl leader transfer n2",
-		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
-			name := ""
-			if len(args) > 0 {
-				name = args[0]
-			}
-			leader, err := c.TransferLeader(ctx, name)
-			if err != nil {
-				return err
-			}
-			return report(a, transferred{leader}, func(p page) { p.linef("%s is the leader", leader) })
 		}),
 	}
 }

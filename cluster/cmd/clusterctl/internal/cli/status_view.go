@@ -50,6 +50,9 @@ func (v *statusView) render(p page) {
 	default:
 		p.linef("leader %s, epoch %d (%s), %s", v.Leader, v.Epoch, age(v.taken.Sub(v.EpochOpened)), v.format())
 	}
+	if v.PreferredLeader.Name != "" && v.Leader != "" {
+		p.linef("%s", preferenceLine(v.PreferredLeader))
+	}
 	p.row()
 	p.row("MEMBER", "ROLE", "STATE", "LAG", "SEEN", "DISK", "VERSION")
 	for _, member := range v.Members {

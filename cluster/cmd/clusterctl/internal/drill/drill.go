@@ -67,6 +67,7 @@ func Run(ctx context.Context, c *client.Client, options Options) (Report, error)
 	if err != nil {
 		return report, throwaway.Remove(ctx, c, channel, err)
 	}
+	report.Preferred = d.status.PreferredLeader
 	report.problem(throwaway.Remove(ctx, c, channel, nil))
 	report.judge(d.MaxPause)
 	return report, nil

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/cmd/clusterctl/internal/drill/probe"
 	"github.com/tapedeck/tapedeck/cluster/cmd/clusterctl/internal/scratch"
 )
@@ -30,6 +31,8 @@ type Report struct {
 	Rounds   []Round      `json:"rounds"`
 	Members  []probe.Copy `json:"members"`
 	Problems []string     `json:"problems"`
+	// Preferred is where leadership goes after the drill, if the cluster has a preference.
+	Preferred client.Preference `json:"preferred_leader,omitzero"`
 	// Evidence is the folder with the logs and data of a scratch cluster that went wrong.
 	Evidence string `json:"evidence,omitempty"`
 }

@@ -79,10 +79,15 @@ function showHealth(health) {
   document.title = `${health} · Tapedeck`;
 }
 
+function preference({preferred_leader: preferred}) {
+  if (!preferred) return "";
+  return preferred.wait_s ? ` (${preferred.name} is preferred, once well for ${whole(preferred.wait_s)} s)` : " (preferred)";
+}
+
 function showStatus(status) {
   showHealth(status.health);
   const spare = status.health === "unavailable" ? "" : `, can lose ${status.can_lose} more ${status.can_lose === 1 ? "member" : "members"}`;
-  say("summary", status.leader ? `leader ${status.leader}, epoch ${status.epoch}${spare}` : "no leader");
+  say("summary", status.leader ? `leader ${status.leader}${preference(status)}, epoch ${status.epoch}${spare}` : "no leader");
   say("cluster", `cluster ${status.cluster_id}`);
 
   byId("trouble").hidden = status.problems.length === 0;
