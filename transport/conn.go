@@ -8,6 +8,7 @@ import (
 	"crypto/tls"
 	"io"
 	"net"
+	"sync/atomic"
 	"time"
 )
 
@@ -19,6 +20,9 @@ type Conn struct {
 	socket net.Conn // the stream, or what lies below its TLS
 	in     reader
 	out    writer
+
+	route *route                // nil if the other end dialled
+	doubt atomic.Pointer[doubt] // the newest
 
 	// Only the reading goroutine uses these.
 	reserve  func(bytes int64) error // nil without a budget
@@ -66,6 +70,7 @@ func (c *Conn) SetReadDeadline(t time.Time) error { return c.stream.SetReadDeadl
 // Close drops whatever is queued and unblocks every call. It may be called more than once.
 func (c *Conn) Close() error {
 	c.out.abort(net.ErrClosed)
+	c.route.removeStream(c)
 	c.out.waitIdle()
 	return nil
 }
@@ -95,19 +100,21 @@ func (c *Conn) Finish() {
 // framing. The Conn's own reads and writes must not be used afterwards. One goroutine may read
 // the stream, and one write it.
 func (c *Conn) Raw() net.Conn {
-	return &rawConn{Conn: c.stream, quiet: quietly(c.stream), socket: c.socket, early: c.in.take()}
+	return &rawConn{Conn: c.stream, quiet: quietly(c.stream), framed: c, early: c.in.take()}
 }
 
 type rawConn struct {
 	net.Conn
 	quiet  io.ReadWriter
-	socket net.Conn
+	framed *Conn
 	early  []byte
 }
 
 func (c *rawConn) Read(p []byte) (int, error) {
 	if len(c.early) == 0 {
-		return c.quiet.Read(p)
+		n, err := c.quiet.Read(p)
+		c.framed.in.received.Add(int64(n))
+		return n, err
 	}
 	n := copy(p, c.early)
 	c.early = c.early[n:]
@@ -117,4 +124,10 @@ func (c *rawConn) Read(p []byte) (int, error) {
 func (c *rawConn) Write(p []byte) (int, error) { return c.quiet.Write(p) }
 
 // Close skips the TLS farewell, which a frozen peer would hold up for seconds.
-func (c *rawConn) Close() error { return c.socket.Close() }
+func (c *rawConn) Close() error {
+	c.framed.route.removeStream(c.framed)
+	return c.framed.socket.Close()
+}
+
+// Doubt is Conn.Doubt.
+func (c *rawConn) Doubt(silentFor time.Duration) { c.framed.Doubt(silentFor) }

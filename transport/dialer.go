@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"context"
 	"crypto/tls"
-	"encoding/hex"
 	"fmt"
 	"io"
 	"maps"
@@ -19,9 +18,6 @@ import (
 
 const (
 	unixPrefix = "unix:"
-	// net/http pools connections by host name, so a socket's path travels as one, in hexadecimal,
-	// under a domain that never resolves.
-	unixDomain = ".unix.invalid"
 	// Browsers reserve the prefix Sec- for themselves.
 	dialerHeader = "Sec-Tapedeck"
 
@@ -31,6 +27,9 @@ const (
 
 // Dialer reaches members. The zero value is ready to use, and it never goes through a proxy. Its
 // fields must not change, and it must not be copied, after the first use.
+//
+// It finds connections that something on the way has forgotten, and closes them together. It watches those
+// of Do and Call by itself. For a stream from Open, see Conn.Doubt.
 type Dialer struct {
 	// TLS, if set, secures TCP connections. A Unix socket is always plain.
 	TLS *tls.Config
@@ -43,8 +42,8 @@ type Dialer struct {
 	// Dial, if set, makes the connections in place of the machine's network. See Network.Dial.
 	Dial func(ctx context.Context, address string) (net.Conn, error)
 
-	once sync.Once
-	pool *http.Transport
+	mu     sync.Mutex
+	routes map[string]*route // by address
 }
 
 // Open connects to path and upgrades the connection to frames. The context bounds only the dial and
@@ -61,7 +60,8 @@ func (d *Dialer) Open(ctx context.Context, to Target, path string) (*Conn, error
 	request.Header.Set("Connection", "Upgrade")
 	request.Header.Set("Upgrade", protocol)
 
-	socket, err := d.dial(ctx, to.Address)
+	route := d.routeTo(to.Address)
+	socket, err := route.dial(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -75,6 +75,7 @@ func (d *Dialer) Open(ctx context.Context, to Target, path string) (*Conn, error
 		_ = socket.Close()
 		return nil, err
 	}
+	route.addStream(conn)
 	return conn, nil
 }
 
@@ -104,13 +105,14 @@ func (d *Dialer) handshake(stream net.Conn, to Target, request *http.Request) (*
 }
 
 // Do sends r, of whose URL only the path and query count, and returns the response whatever its
-// status. It does not modify r, which may be a request that a server received.
+// status. It does not modify r, which may be a request that a server received. If the connection is
+// found dead before the answer begins, it fails with ErrDead, unless the request is Repeatable.
 func (d *Dialer) Do(to Target, r *http.Request) (*http.Response, error) {
 	r, err := d.addressed(to, r)
 	if err != nil {
 		return nil, err
 	}
-	response, err := d.transport().RoundTrip(r)
+	response, err := d.routeTo(to.Address).send(r)
 	if err != nil {
 		return nil, exchangeError(to, err)
 	}
@@ -118,7 +120,14 @@ func (d *Dialer) Do(to Target, r *http.Request) (*http.Response, error) {
 }
 
 // CloseIdle closes the connections that Do and Call keep for reuse.
-func (d *Dialer) CloseIdle() { d.transport().CloseIdleConnections() }
+func (d *Dialer) CloseIdle() {
+	d.mu.Lock()
+	routes := maps.Clone(d.routes)
+	d.mu.Unlock()
+	for _, r := range routes {
+		r.pool.CloseIdleConnections()
+	}
+}
 
 // addressed returns a copy of r that is aimed at the target.
 func (d *Dialer) addressed(to Target, r *http.Request) (*http.Request, error) {
@@ -127,10 +136,9 @@ func (d *Dialer) addressed(to Target, r *http.Request) (*http.Request, error) {
 	r.URL.Scheme = "http"
 	r.URL.Host = to.Address
 	r.Host = to.Address
-	path, unix := strings.CutPrefix(to.Address, unixPrefix)
 	switch {
-	case unix:
-		r.URL.Host = hex.EncodeToString([]byte(path)) + unixDomain
+	case strings.HasPrefix(to.Address, unixPrefix):
+		r.URL.Host = "localhost"
 		r.Host = "localhost"
 	case d.TLS != nil:
 		r.URL.Scheme = "https"
@@ -171,20 +179,6 @@ func WithHeader(ctx context.Context, extra http.Header) context.Context {
 // program can, so it is no credential.
 func FromDialer(r *http.Request) bool { return r.Header.Get(dialerHeader) != "" }
 
-func (d *Dialer) transport() *http.Transport {
-	d.once.Do(func() {
-		d.pool = &http.Transport{
-			DialContext:            d.dialPooled,
-			DialTLSContext:         d.dialPooledTLS,
-			DisableCompression:     true,
-			MaxIdleConnsPerHost:    8,
-			IdleConnTimeout:        30 * time.Second,
-			MaxResponseHeaderBytes: maxHandshake,
-		}
-	})
-	return d.pool
-}
-
 func (d *Dialer) secure(ctx context.Context, socket net.Conn, address string) (net.Conn, error) {
 	if InProcess(socket) {
 		return socket, nil
@@ -206,34 +200,4 @@ func (d *Dialer) secure(ctx context.Context, socket net.Conn, address string) (n
 		return nil, err
 	}
 	return stream, nil
-}
-
-func (d *Dialer) dialPooledTLS(ctx context.Context, _, address string) (net.Conn, error) {
-	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
-	defer cancel()
-	socket, err := d.dial(ctx, address)
-	if err != nil {
-		return nil, err
-	}
-	return d.secure(ctx, socket, address)
-}
-
-func (d *Dialer) dialPooled(ctx context.Context, _, address string) (net.Conn, error) {
-	if encoded, unix := strings.CutSuffix(address, unixDomain+":80"); unix {
-		path, err := hex.DecodeString(encoded)
-		if err != nil {
-			return nil, err
-		}
-		address = unixPrefix + string(path)
-	}
-	return d.dial(ctx, address)
-}
-
-func (d *Dialer) dial(ctx context.Context, address string) (net.Conn, error) {
-	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
-	defer cancel()
-	if d.Dial != nil {
-		return d.Dial(ctx, address)
-	}
-	return OS().Dial(ctx, address)
 }

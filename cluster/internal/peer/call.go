@@ -48,6 +48,9 @@ func (c *Call[In, Out]) Send(ctx context.Context, to transport.Target, in In) (O
 	if c.writeQuery != nil {
 		path += "?" + c.writeQuery(in).Encode()
 	}
+	if onlyAsks(c.path) {
+		ctx = transport.Repeatable(ctx)
+	}
 	return transport.Call[Out](ctx, c.self.Dialer, to, http.MethodPost, path, in)
 }
 

@@ -63,6 +63,7 @@ func (d *Door) newServer(next http.Handler) *http.Server {
 		ErrorLog:          stdlog.New(complaints, "", 0),
 	}
 	admission.Limit(server, d.Limits)
+	server.Handler = transport.Pulse(server.Handler)
 	return server
 }
 
