@@ -172,6 +172,7 @@ func (m *member) buildLastParts(writeFailed wait.Bell) (httpapi.Parts, error) {
 	m.leadership.Duties = []func(*epoch.Epoch){
 		m.membership.Drive, m.membership.KeepRaisingFormat, files.EnforceRetention, copies.RunCopiers,
 		(*epoch.Epoch).ReturnToPreferred,
+		m.membership.PaceProducers,
 	}
 	m.bindAnswers(offered)
 	return httpapi.Parts{Service: offered, Leadership: m.leadership, Monitor: watcher, Files: files, Raft: m.raft}, nil

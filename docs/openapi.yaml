@@ -1080,6 +1080,13 @@ components:
         can_lose: {type: integer, description: How many more voters may fail before appends stop.}
         members: {type: array, items: {$ref: "#/components/schemas/Member"}}
         recordings: {type: array, items: {$ref: "#/components/schemas/Recording"}}
+        pacing:
+          type: object
+          description: Present while the leader slows its busiest producers, so that a member can catch up.
+          required: [for, bytes_per_s]
+          properties:
+            for: {type: string, description: That member's name.}
+            bytes_per_s: {$ref: "#/components/schemas/Count"}
         changing: {type: boolean, description: A membership change is under way.}
         problems: {type: array, items: {type: string}}
         next: {type: string, description: The command most likely to help.}
@@ -1106,7 +1113,9 @@ components:
           properties:
             percent: {type: number}
             bytes_per_s: {$ref: "#/components/schemas/Count"}
-            seconds_left: {type: number}
+            growth_bytes_per_s: {$ref: "#/components/schemas/Count"}
+            seconds_left: {type: number, description: Counts what producers add meanwhile. At most a year.}
+            not_gaining: {type: boolean, description: The member takes in no more than producers add. seconds_left is then a year.}
         answer_ms: {type: number}
         disk_free_bytes: {$ref: "#/components/schemas/Count"}
         disk_total_bytes: {$ref: "#/components/schemas/Count"}

@@ -99,6 +99,8 @@ type (
 	MemberState = model.MemberState
 	// CatchUp is the progress of a member's replay from a peer.
 	CatchUp = model.CatchUp
+	// Pacing says that the leader slows its busiest producers, so that a member can catch up.
+	Pacing = model.Pacing
 	// ClusterID is a random value made when a cluster is founded.
 	ClusterID = model.ClusterID
 	// MemberID is a member's name, a dot, and a random value made with its data directory.

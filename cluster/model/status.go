@@ -57,6 +57,8 @@ type Status struct {
 	CanLose    int         `json:"can_lose"`
 	Members    []Member    `json:"members"`
 	Recordings []Recording `json:"recordings"`
+	// Pacing is nil unless producers are being slowed.
+	Pacing *Pacing `json:"pacing,omitempty"`
 	// Changing is true during a membership change.
 	Changing bool     `json:"changing"`
 	Problems []string `json:"problems"`
@@ -92,5 +94,18 @@ type Member struct {
 type CatchUp struct {
 	Percent        float64 `json:"percent"`
 	BytesPerSecond int64   `json:"bytes_per_s"`
-	SecondsLeft    float64 `json:"seconds_left"`
+	// GrowthBytesPerSecond is what producers add meanwhile.
+	GrowthBytesPerSecond int64 `json:"growth_bytes_per_s,omitempty"`
+	// SecondsLeft counts that growth. It is at most a year, which is also what NotGaining comes with.
+	SecondsLeft float64 `json:"seconds_left"`
+	// NotGaining means that the member takes in no more than producers add, so that no end is in sight.
+	NotGaining bool `json:"not_gaining,omitempty"`
+}
+
+// Pacing says that the leader slows its busiest producers, so that a member can catch up.
+type Pacing struct {
+	// For is that member's name.
+	For string `json:"for"`
+	// BytesPerSecond is what producers may add in all.
+	BytesPerSecond int64 `json:"bytes_per_s"`
 }

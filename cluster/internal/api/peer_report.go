@@ -32,6 +32,7 @@ type Report struct {
 	Epoch         catalog.Index                  `json:"epoch,omitempty"`
 	Blocked       map[catalog.RecordingID]string `json:"blocked,omitempty"`
 	ChangeWaiting string                         `json:"change_waiting,omitempty"`
+	PaceReport
 }
 
 // PlaneReport is what a member says of its recordings and its disk.
@@ -48,6 +49,8 @@ type PlaneReport struct {
 	DiskFree    int64     `json:"disk_free"`
 	DiskTotal   int64     `json:"disk_total"`
 	DiskFull    bool      `json:"disk_full,omitempty"`
+	// Written counts the bytes that the member has appended since it started. Unlike Bytes, no purge lowers it.
+	Written int64 `json:"written,omitempty"`
 	// Losses are those that the catalog has yet to note.
 	Losses []FoundLoss `json:"losses,omitempty"`
 	// Troubles are what keeps failing in the background. Each goes after the member's name in a sentence.

@@ -44,6 +44,7 @@ type Membership struct {
 	// deciding is taken from when a decision about the members is made until it is committed.
 	deciding wait.Turn
 	waiting  atomic.Pointer[string] // what the change waits for, while this member leads
+	pacer    pacer
 }
 
 // WaitingFor says what the change that this member is carrying out waits for, if anything.

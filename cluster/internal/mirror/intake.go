@@ -32,6 +32,8 @@ type intake struct {
 	sealed []batch.Batch // not yet written
 	spare  [][]byte      // buffers of batches that have been written
 
+	allowance plane.Allowance
+
 	windowBytes int            // sealed since the present window began
 	windowStart batch.Position // where it began
 }
@@ -128,7 +130,7 @@ func (in *intake) producerID(ctx context.Context, name string) (batch.ProducerID
 // flush writes all that was added. At the end of a window it waits for the window before to commit.
 func (in *intake) flush(ctx context.Context) error {
 	in.seal()
-	if err := in.replica.Import(in.sealed); err != nil {
+	if err := in.replica.Import(ctx, &in.allowance, in.sealed); err != nil {
 		return err
 	}
 	for _, b := range in.sealed {

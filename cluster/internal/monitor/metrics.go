@@ -53,10 +53,13 @@ func (m *Monitor) collect(s scrape) (ready bool) {
 
 func (m *Monitor) collectRaft(s scrape) {
 	state := m.Raft.State()
-	blocked := 0
+	blocked, pace := 0, 0.0
 	if e := m.Leadership.Current(); e != nil {
 		blocked = len(e.Blocked())
+		pace = m.Membership.PaceReport().Pace
 	}
+	s.gauge("producer_pace_bytes_per_second",
+		"What the leader lets producers add in all while it slows them for a catch-up, and otherwise 0.", pace)
 	s.gauge("is_leader", "1 if the member leads.", oneIf(state.Leading))
 	s.gauge("has_leader", "1 if the member knows of a leader.", oneIf(state.Leader.ID != ""))
 	s.gauge("voters", "Voters in the cluster.", float64(len(m.Raft.Servers().Voters())))

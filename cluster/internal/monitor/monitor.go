@@ -67,6 +67,7 @@ func (m *Monitor) AnswerReport(ctx context.Context, request api.AskReport) (api.
 		out.Epoch = e.Number
 		out.Blocked = e.Blocked()
 		out.ChangeWaiting = m.Membership.WaitingFor()
+		out.PaceReport = m.Membership.PaceReport()
 	}
 	return out, nil
 }

@@ -1,13 +1,28 @@
 package plane
 
 import (
+	"context"
+
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/fault"
 )
 
 // Import appends batches from another cluster, which keep their positions and times. It returns
-// before they are committed. It takes r.mu.
-func (r *Replica) Import(group []batch.Batch) error {
+// before they are committed, and keeps to a pace like any producer. If it fails, the first of them may have
+// been appended.
+func (r *Replica) Import(ctx context.Context, allowance *Allowance, group []batch.Batch) error {
+	for len(group) > 0 {
+		count := r.plane.awaitTurn(ctx, nil, allowance, group)
+		if err := r.importNow(group[:count]); err != nil {
+			return err
+		}
+		group = group[count:]
+	}
+	return nil
+}
+
+// importNow appends all of the batches or none. It takes r.mu.
+func (r *Replica) importNow(group []batch.Batch) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.lead == nil || r.lead.sealed || !r.recording.Replicating() {

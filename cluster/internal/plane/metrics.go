@@ -10,7 +10,7 @@ import (
 type Meters struct {
 	CommitTime, SyncTime              prometheus.Histogram
 	CommittedMessages, CommittedBytes prometheus.Counter
-	CatchUpBytes, Repairs             prometheus.Counter
+	CatchUpBytes, Repairs, PacedTime  prometheus.Counter
 }
 
 func newMeters() Meters {
@@ -25,6 +25,8 @@ func newMeters() Meters {
 			"Size of those messages' batches."),
 		CatchUpBytes: newCounter("catch_up_received_bytes_total",
 			"History that this member has replayed from its peers."),
+		PacedTime: newCounter("producer_wait_seconds_total",
+			"Time for which this member, as leader, has held producers back so that another could catch up."),
 		Repairs: newCounter("repairs_total",
 			"Damaged places that this member has repaired from a peer."),
 	}
@@ -49,6 +51,7 @@ func (m *Meters) Collect(out chan<- prometheus.Metric) {
 	out <- m.CommittedMessages
 	out <- m.CommittedBytes
 	out <- m.CatchUpBytes
+	out <- m.PacedTime
 	out <- m.Repairs
 }
 

@@ -79,6 +79,8 @@ type Plane struct {
 	leading    atomic.Uint64                   // the epoch that this process opened and still leads, or 0
 	upstream   atomic.Pointer[upstream]        // the connection to the leader, or nil
 	room       roomCount
+	pace       atomic.Pointer[pace] // nil unless producers are slowed
+	written    writeCount
 
 	// Each bell wakes one of the workers.
 	reconcileBell wait.Bell
@@ -127,6 +129,7 @@ func New(config Config) *Plane {
 		sweepBell:     wait.NewBell(),
 		trustBell:     wait.NewBell(),
 
+		written:      writeCount{bell: wait.NewBell()},
 		catchUpLimit: newLimiter(config.CatchUpRate),
 	}
 }

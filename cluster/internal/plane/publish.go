@@ -34,13 +34,21 @@ func (r *Replica) Publish(ctx context.Context, conn *transport.Conn, open wire.P
 
 // serve reads and stores batches until that fails.
 func (s *session) serve(ctx context.Context) error {
+	p := s.replica.plane
+	var allowance Allowance
+	var spanEnded <-chan struct{}
+	if s.lead != nil {
+		spanEnded = s.lead.done
+	}
 	for {
 		readErr := s.readGroup()
-		if len(s.group) > 0 {
-			noRoom := s.replica.plane.awaitRoom(ctx, totalSize(s.group))
-			if err := s.store(s.group, noRoom); err != nil {
+		for rest := s.group; len(rest) > 0; {
+			count := p.awaitTurn(ctx, spanEnded, &allowance, rest)
+			noRoom := p.awaitRoom(ctx, totalSize(rest[:count]))
+			if err := s.store(rest[:count], noRoom); err != nil {
 				return err
 			}
+			rest = rest[count:]
 		}
 		if readErr != nil {
 			return readErr

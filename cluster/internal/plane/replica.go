@@ -144,6 +144,9 @@ func (r *Replica) append(batches []batch.Batch) error {
 	r.writing.Start()
 	err := r.log.Append(batches)
 	r.writing.Stop()
+	if err == nil {
+		r.plane.written.add(batches)
+	}
 	if r.recording.SyncLevel != catalog.SyncNone && !r.hasSyncer {
 		r.hasSyncer = true
 		r.plane.workers.Go(r.syncUntilIdle)

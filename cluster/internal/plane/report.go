@@ -67,6 +67,7 @@ func (p *Plane) Report() api.PlaneReport {
 	report := api.PlaneReport{
 		CatchUp:     p.catchUp.current(),
 		HistorySent: p.historySent.Load(),
+		Written:     p.Written(),
 		DiskFree:    p.disk.Free(),
 		DiskTotal:   p.disk.Total(),
 		DiskFull:    p.disk.Full(),

@@ -72,6 +72,7 @@ func Status(in StatusInput) model.Status {
 	available := s.checkAvailable()
 	able := s.describeMembers()
 	s.describeChange()
+	s.describePace()
 	s.describeLosses()
 	s.describeReplications()
 	s.describePausedRetention()
@@ -158,7 +159,7 @@ func (s *statusMaker) judgeHealth(available bool, able int) {
 	voters := len(s.in.Seats.Voters())
 	s.out.CanLose = max(able-Majority(voters), 0)
 	s.out.Health = model.Healthy
-	if able < voters || s.out.Changing || s.needsOperator {
+	if able < voters || s.out.Changing || s.out.Pacing != nil || s.needsOperator {
 		s.out.Health = model.Degraded
 	}
 	anyDiskFull := slices.ContainsFunc(s.in.Seats, func(seat raftstate.Server) bool {

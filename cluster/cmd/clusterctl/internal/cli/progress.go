@@ -100,8 +100,12 @@ func awaited(status client.Status, err error) (percent float64, words string) {
 	}
 	for _, m := range status.Members {
 		if c := m.CatchUp; c != nil {
-			return c.Percent, fmt.Sprintf("%s is catching up: %.0f%%, %s/s, %s left",
-				m.Name, c.Percent, size(c.BytesPerSecond), age(time.Duration(c.SecondsLeft+1)*time.Second))
+			outlook := age(time.Duration(c.SecondsLeft+1)*time.Second) + " left"
+			if c.NotGaining {
+				outlook = "not gaining"
+			}
+			return c.Percent, fmt.Sprintf("%s is catching up: %.0f%%, %s/s, %s",
+				m.Name, c.Percent, size(c.BytesPerSecond), outlook)
 		}
 	}
 	return 0, strings.Join(status.Problems, "; ")

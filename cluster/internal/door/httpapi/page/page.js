@@ -69,7 +69,8 @@ async function get(path) {
 function catchUp({catch_up: progress, source}) {
   if (!progress) return plain("");
   const bar = Object.assign(element("progress"), {max: 100, value: progress.percent});
-  const text = `${Math.floor(progress.percent)}% from ${source}, ${whole(Math.ceil(progress.seconds_left))} s left`;
+  const outlook = progress.not_gaining ? "not gaining" : `${whole(Math.ceil(progress.seconds_left))} s left`;
+  const text = `${Math.floor(progress.percent)}% from ${source}, ${outlook}`;
   return cell(bar, element("span", text, "quiet"));
 }
 

@@ -1,0 +1,131 @@
+package plane
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/tapedeck/tapedeck/archive/batch"
+	"github.com/tapedeck/tapedeck/cluster/internal/wait"
+)
+
+const (
+	// paceLease is how long a pace lasts unless it is set again. It carries over from one epoch to the next,
+	// but cannot outlive whoever decides on it.
+	paceLease = 3 * time.Second
+	// longestHold bounds one wait of one producer, however low the pace and however large its messages.
+	longestHold = 500 * time.Millisecond
+	// portionBytes is about how much a slowed producer appends between two waits.
+	portionBytes = 128 << 10
+	// A producer may run ahead of its share by what it has left unused, up to savedCredit's worth. A new one
+	// begins with firstCredit's worth. So one that sends little never waits, and nor does a short upload.
+	savedCredit = 250 * time.Millisecond
+	firstCredit = 20 * time.Millisecond
+)
+
+// pace is one setting of how fast each producer may append.
+type pace struct {
+	bytesPerSecond float64
+	until          time.Time
+
+	producers atomic.Int32 // that have appended under it
+	held      atomic.Bool  // one of them had to wait
+}
+
+// PaceUse is what the producers have made of a pace.
+type PaceUse struct {
+	Producers int
+	// Held means that one of them had to wait.
+	Held bool
+}
+
+// SetPace lets each producer append so many bytes a second, for paceLease. With 0, nobody is slowed.
+func (p *Plane) SetPace(bytesPerSecond float64) {
+	if bytesPerSecond <= 0 {
+		p.pace.Store(nil)
+		return
+	}
+	p.pace.Store(&pace{bytesPerSecond: bytesPerSecond, until: time.Now().Add(paceLease)})
+}
+
+// PaceUse covers the time since the last SetPace.
+func (p *Plane) PaceUse() PaceUse {
+	now := p.pace.Load()
+	if now == nil {
+		return PaceUse{}
+	}
+	return PaceUse{Producers: int(now.producers.Load()), Held: now.held.Load()}
+}
+
+// Allowance is one producer's account of what it has appended under a pace. It is for one goroutine, and
+// the zero value is ready to use.
+type Allowance struct {
+	countedIn *pace
+	paidUntil time.Time // when all that it has appended would have gone by at its share
+}
+
+// awaitTurn returns how many of a group's batches a producer may append now, which is at least one. Without
+// a pace that is all of them, at once. It stops waiting if ctx ends or done is closed.
+func (p *Plane) awaitTurn(ctx context.Context, done <-chan struct{}, a *Allowance, group []batch.Batch) (count int) {
+	current := p.pace.Load()
+	if current == nil {
+		return len(group)
+	}
+	now := time.Now()
+	if now.After(current.until) {
+		p.pace.CompareAndSwap(current, nil)
+		return len(group)
+	}
+
+	size := 0
+	for count < len(group) && size < portionBytes {
+		size += len(group[count])
+		count++
+	}
+	hold := a.charge(current, size, now)
+	if hold <= 0 {
+		return count
+	}
+	current.held.Store(true)
+	select {
+	case <-time.After(hold):
+	case <-done:
+	case <-ctx.Done():
+	}
+	p.Meters.PacedTime.Add(time.Since(now).Seconds())
+	return count
+}
+
+// charge enters so many bytes, and returns how long the producer must wait before it appends them.
+func (a *Allowance) charge(current *pace, size int, now time.Time) (hold time.Duration) {
+	if a.countedIn != current {
+		a.countedIn = current
+		current.producers.Add(1)
+	}
+	if a.paidUntil.IsZero() {
+		a.paidUntil = now.Add(-firstCredit)
+	}
+	cost := time.Duration(float64(size) / current.bytesPerSecond * float64(time.Second))
+	credit := min(now.Sub(a.paidUntil), savedCredit)
+	hold = min(cost-credit, longestHold) // the rest is forgiven
+	a.paidUntil = now.Add(hold)
+	return hold
+}
+
+// writeCount counts the bytes that this member has appended to its logs. It takes no lock.
+type writeCount struct {
+	bytes atomic.Int64
+	bell  wait.Bell
+}
+
+func (c *writeCount) add(batches []batch.Batch) {
+	c.bytes.Add(int64(totalSize(batches)))
+	c.bell.Ring()
+}
+
+// Written is the bytes that this member has appended to its logs since it started.
+func (p *Plane) Written() int64 { return p.written.bytes.Load() }
+
+// AwaitWrite returns once anything has been appended since it last returned, and reports whether ctx goes
+// on. It is for one goroutine.
+func (p *Plane) AwaitWrite(ctx context.Context) bool { return p.written.bell.Wait(ctx, 0) }
