@@ -51,6 +51,8 @@ type PlaneReport struct {
 	DiskFull    bool      `json:"disk_full,omitempty"`
 	// Written counts the bytes that the member has appended since it started. Unlike Bytes, no purge lowers it.
 	Written int64 `json:"written,omitempty"`
+	// Uncommitted is about how many of its bytes are not known to be committed.
+	Uncommitted int64 `json:"uncommitted,omitempty"`
 	// Losses are those that the catalog has yet to note.
 	Losses []FoundLoss `json:"losses,omitempty"`
 	// Troubles are what keeps failing in the background. Each goes after the member's name in a sentence.

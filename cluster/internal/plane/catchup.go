@@ -63,10 +63,15 @@ func (p *Plane) replicasBehind() (active, stopped []*Replica) {
 // awaitCatchUpWork ends the present catch-up, and waits until there may be more to do.
 func (p *Plane) awaitCatchUpWork(ctx context.Context) {
 	// A replica that has just asked to attach may be sent back at once. That is still the same catch-up.
-	p.catchUpBell.Wait(ctx, retryCatchUpAfter)
-	active, stopped := p.replicasBehind()
-	if len(active)+len(stopped) > 0 {
-		return
+	// The bell may still be ringing for work that is done, so one ring does not end the wait.
+	grace, cancel := context.WithTimeout(ctx, retryCatchUpAfter)
+	defer cancel()
+	for waiting := true; waiting; {
+		waiting = p.catchUpBell.Wait(grace, 0)
+		active, stopped := p.replicasBehind()
+		if len(active)+len(stopped) > 0 {
+			return
+		}
 	}
 	if done := p.catchUp.current(); done != nil && done.Bytes > attachBytes {
 		p.log.Info().Int64("bytes", done.Bytes).Str("source", done.Source).Float64("seconds", done.Seconds).

@@ -14,7 +14,8 @@ const (
 	// but cannot outlive whoever decides on it.
 	paceLease = 3 * time.Second
 	// longestHold bounds one wait of one producer, however low the pace and however large its messages.
-	longestHold = 500 * time.Millisecond
+	// A producer gets a batch through after each, so very many busy ones may add more than the pace.
+	longestHold = 700 * time.Millisecond
 	// portionBytes is about how much a slowed producer appends between two waits.
 	portionBytes = 128 << 10
 	// A producer may run ahead of its share by what it has left unused, up to savedCredit's worth. A new one

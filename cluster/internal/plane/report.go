@@ -89,6 +89,9 @@ func (p *Plane) Report() api.PlaneReport {
 		// Status must not call a member trusted that a restart would find suspect.
 		h.Suspect = h.Suspect || p.ledger.Suspected(recording.ID)
 		report.Bytes += h.Bytes
+		if !recording.Stopped {
+			report.Uncommitted += r.log.BytesFrom(h.Commit)
+		}
 		sound := h.Current && !h.Suspect && len(h.Damage) == 0
 		if !recording.Stopped || !sound {
 			report.Holdings = append(report.Holdings, h)

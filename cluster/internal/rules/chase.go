@@ -23,23 +23,25 @@ type Chase struct {
 	Live bool
 	// Intake is the bytes a second that it stores, and Growth those that the leader does.
 	Intake, Growth float64
+	// Clearing is the bytes a second by which the leader's uncommitted messages shrink, if they do.
+	Clearing float64
 	// Span is the time over which those were measured. It is 0 if they have not been yet.
 	Span time.Duration
 
 	readings []reading // oldest first
 }
 
-// reading is the bytes that the member and the leader had written at one moment.
+// reading is the bytes that the member and the leader had written at one moment, and those not yet committed.
 type reading struct {
-	at             time.Time
-	member, leader int64
+	at                          time.Time
+	member, leader, uncommitted int64
 }
 
 func (c Chase) gain() float64 { return c.Intake - c.Growth }
 
 // Observe returns the chase with the member's and the leader's reports of one moment taken into account.
 func (c Chase) Observe(now time.Time, member, leader api.PlaneReport) Chase {
-	newest := reading{at: now, member: member.Written, leader: leader.Written}
+	newest := reading{at: now, member: member.Written, leader: leader.Written, uncommitted: leader.Uncommitted}
 	readings := slices.Clone(c.readings)
 	// A member that has restarted counts afresh, and readings from before a long gap say nothing of now.
 	if c.Stale(now) || newest.member < readings[len(readings)-1].member {
@@ -62,6 +64,7 @@ func (c Chase) Observe(now time.Time, member, leader api.PlaneReport) Chase {
 	if next.Span > 0 {
 		next.Intake = float64(newest.member-oldest.member) / next.Span.Seconds()
 		next.Growth = float64(newest.leader-oldest.leader) / next.Span.Seconds()
+		next.Clearing = float64(max(oldest.uncommitted-newest.uncommitted, 0)) / next.Span.Seconds()
 	}
 	return next
 }

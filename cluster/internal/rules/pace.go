@@ -22,7 +22,9 @@ const (
 	// a member that cannot outrun it is itself at fault.
 	lowestRate = 256 << 10
 	// leastReturn is the share of the producers' own rate that the member must gain, for slowing them to go on.
-	leastReturn = 1.0 / 12
+	// It may fall short of that for returnPatience.
+	leastReturn    = 1.0 / 12
+	returnPatience = 2 * ChaseWindow
 
 	// promotionPatience is how long a pace is kept for a member that has reached the live stream. A
 	// newcomer's promotion takes a few steps, and it must not fall behind between them.
@@ -40,7 +42,7 @@ type Pace struct {
 	Rate float64
 
 	demand    float64   // what they added before they were slowed
-	began     time.Time // of this pace
+	lastPaid  time.Time // when the member last gained leastReturn, or else when the pace began
 	lastHeld  time.Time // when a producer last had to wait
 	liveSince time.Time // zero while the member is not on the live stream
 
@@ -99,7 +101,7 @@ func (p Pace) considerStart(in PaceInput) Pace {
 		For:      nearest.Member,
 		Rate:     nearest.Intake * pacedShare,
 		demand:   nearest.Growth,
-		began:    in.Now,
+		lastPaid: in.Now,
 		lastHeld: in.Now,
 		lastRest: p.lastRest,
 	}
@@ -133,8 +135,13 @@ func (p Pace) adjust(c Chase, now time.Time) Pace {
 	}
 	p.liveSince = time.Time{}
 
-	measuredSincePaced := now.Sub(p.began) > ChaseWindow
-	if measuredSincePaced && c.gain() < p.demand*leastReturn {
+	// The gain may dip when the member's intake drops, until the rate has followed. So that is given time.
+	// And at first the network may be busy with what producers had sent ahead, which must clear as well.
+	if c.gain()+c.Clearing >= p.demand*leastReturn {
+		p.lastPaid = now
+	}
+	stuck := c.Intake < floorFor(p.demand)
+	if stuck || now.Sub(p.lastPaid) > returnPatience {
 		rest := min(max(2*p.lastRest, firstRest), longestRest)
 		return Pace{restUntil: now.Add(rest), lastRest: rest}
 	}

@@ -99,11 +99,12 @@ func TestAPaceLetsAMemberFinishOrElseEnds(t *testing.T) {
 		{"a link as fast as the producers", func(_, _ float64) float64 { return 80 }, 30, 30},
 		{"a link that they share", func(_, growth float64) float64 { return 120 - growth }, 30, 30},
 		{"a link of a quarter of their speed", func(_, _ float64) float64 { return 20 }, 120, 120},
+		{"a source that turns slow", func(second, _ float64) float64 { return 30 + 50*oneIf(second < 5) }, 80, 80},
 		{"a fast link", func(_, _ float64) float64 { return 160 }, 15, 0},
 		{"a trickle", func(_, _ float64) float64 { return 1 }, limit, 0},
 		{"a disk that hangs midway", func(second, _ float64) float64 { return 80 * oneIf(second < 5) }, limit, 6},
 		{"or only for a while", func(second, _ float64) float64 { return 80 * oneIf(second < 5 || second > 8) }, 60, 60},
-		{"a limit on history that no pace lifts", func(_, growth float64) float64 { return growth + 0.1 }, limit, 40},
+		{"a limit on history that no pace lifts", func(_, growth float64) float64 { return growth + 0.1 }, limit, 60},
 	} {
 		got := race{left: 1000, demand: 80, intake: row.intake}.run(limit)
 		if got.seconds > row.within || got.pacedSeconds > row.mostPaced || got.slowest < 80*leastPace {
@@ -124,6 +125,8 @@ func TestWhenAPaceEnds(t *testing.T) {
 	start := NextPace(Pace{}, PaceInput{Now: began, Menders: []Chase{chaseOf("d", 100, 8, 8)}})
 	gaining, live := []Chase{chaseOf("d", 100, 10, 4)}, []Chase{chaseOf("d", 0, 4, 4)}
 	live[0].Live = true
+	level, clearing := []Chase{chaseOf("d", 100, 4, 4)}, []Chase{chaseOf("d", 100, 4, 4)}
+	clearing[0].Clearing = 2 * mib
 	for _, row := range []struct {
 		sentence string
 		in       PaceInput
@@ -134,6 +137,10 @@ func TestWhenAPaceEnds(t *testing.T) {
 		{"until there is a voter to spare", PaceInput{Menders: gaining, Held: true, CanLose: 1}, 1, "none"},
 		{"or the member is done, or gone", PaceInput{Held: true}, 1, "none"},
 		{"or the producers have calmed down", PaceInput{Menders: gaining}, 3, "none"},
+		{"a member that stops gaining is given a moment", PaceInput{Menders: level, Held: true}, 4, "2 for d"},
+		{"and no more", PaceInput{Menders: level, Held: true}, 5, "none"},
+		{"unless a backlog is clearing", PaceInput{Menders: clearing, Held: true}, 9, "2 for d"},
+		{"a stuck one gets none", PaceInput{Menders: []Chase{chaseOf("d", 100, 0, 4)}, Held: true}, 1, "none"},
 		{"it stays as it is for a promotion", PaceInput{Menders: live, Held: true}, 5, "4 for d"},
 		{"but not for one that does not come", PaceInput{Menders: live, Held: true}, 60, "none"},
 	} {
