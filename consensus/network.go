@@ -20,8 +20,8 @@ const (
 
 var errMoved = errors.New("the member's address changed during the call")
 
-// network is Raft's transport with better manners. This file has the sending side, and inbound.go
-// the receiving side.
+// network is Raft's transport with better manners. This file and resend.go have the sending side, and
+// inbound.go the receiving side.
 type network struct {
 	*raft.NetworkTransport
 	node       *Node
@@ -30,6 +30,7 @@ type network struct {
 
 	mu    sync.Mutex
 	peers map[raft.ServerID]peerState
+	paths map[catalog.MemberID]*path
 }
 
 type peerState struct {
@@ -51,6 +52,7 @@ func newNetwork(n *Node) *network {
 		rpcTimeout: rpcTimeout,
 		requests:   make(chan raft.RPC),
 		peers:      map[raft.ServerID]peerState{},
+		paths:      map[catalog.MemberID]*path{},
 	}
 }
 
@@ -58,7 +60,6 @@ func (t *network) AppendEntries(
 	id raft.ServerID, to raft.ServerAddress, request *raft.AppendEntriesRequest,
 	response *raft.AppendEntriesResponse,
 ) error {
-	send := func() error { return t.NetworkTransport.AppendEntries(id, to, request, response) }
 	if request.PrevLogEntry == 0 && len(request.Entries) == 0 && request.LeaderCommitIndex == 0 {
 		// Heartbeats are most of an idle member's work. This makes them three to five per timeout
 		// instead of five to ten.
@@ -69,14 +70,17 @@ func (t *network) AppendEntries(
 		if !t.node.is(raft.Leader, request.Term) {
 			return raft.ErrNotLeader
 		}
-		err := t.pastStaleConns(send)
+		err := sendWithCopies(t, t.urgentPauses(), t.NetworkTransport.AppendEntries, id, to, request, response)
 		t.noteHeartbeat(id, to, err)
 		return err
 	}
 	if err := t.awaitCommitForLearner(serverAt(to).ID, request); err != nil {
 		return err
 	}
-	err := t.whileLeading(request.Term, to, send)
+	err := t.whileLeading(request.Term, to, func() error {
+		pauses := pausesForEntries(request.Entries)
+		return sendWithCopies(t, pauses, t.NetworkTransport.AppendEntries, id, to, request, response)
+	})
 	if seat := find(t.node.store.servers(), serverAt(to).ID); err == nil && seat.ID != "" && raftAddress(seat) != to {
 		// Raft is changing its record of this peer, and would read it without the lock after an answer.
 		return errMoved
@@ -113,7 +117,9 @@ func (t *network) InstallSnapshot(
 		return err
 	}
 	return t.whileLeading(request.Term, to, func() error {
-		return t.NetworkTransport.InstallSnapshot(id, to, request, response, bytes.NewReader(state))
+		return t.pastStaleConns(func() error {
+			return t.NetworkTransport.InstallSnapshot(id, to, request, response, bytes.NewReader(state))
+		})
 	})
 }
 
@@ -123,7 +129,7 @@ func (t *network) RequestVote(
 	if err := t.checkFloor(request.LastLogIndex, request.LastLogTerm); err != nil {
 		return err
 	}
-	return t.pastStaleConns(func() error { return t.NetworkTransport.RequestVote(id, to, request, response) })
+	return sendWithCopies(t, t.urgentPauses(), t.NetworkTransport.RequestVote, id, to, request, response)
 }
 
 func (t *network) RequestPreVote(
@@ -136,7 +142,7 @@ func (t *network) RequestPreVote(
 	if t.node.holdsBack() {
 		return errReluctant
 	}
-	return t.pastStaleConns(func() error { return t.NetworkTransport.RequestPreVote(id, to, request, response) })
+	return sendWithCopies(t, t.urgentPauses(), t.NetworkTransport.RequestPreVote, id, to, request, response)
 }
 
 func (t *network) TimeoutNow(
@@ -164,7 +170,7 @@ func (t *network) pastStaleConns(send func() error) error {
 func (t *network) whileLeading(term uint64, to raft.ServerAddress, send func() error) error {
 	peer := serverAt(to)
 	for {
-		err := t.pastStaleConns(send)
+		err := send()
 		if err == nil {
 			return nil
 		}

@@ -37,6 +37,7 @@ type Config struct {
 	Dir  string
 	Self raftstate.Server
 	// Dial connects to another member's Accept, and must check that it reached that very member.
+	// Its connections may be Doubters.
 	Dial    func(ctx context.Context, to raftstate.Server) (net.Conn, error)
 	Machine StateMachine
 	// Timeout is the heartbeat, election and lease timeout. Zero means 250 ms.
@@ -112,7 +113,7 @@ func Open(config Config) (*Node, error) {
 	n.changed.Store(new(make(chan struct{})))
 	n.streams = &streams{
 		ctx: n.ctx, self: config.Self, dial: config.Dial, dialTimeout: max(4*config.Timeout, time.Second),
-		inbound: make(chan net.Conn), heard: map[catalog.MemberID]string{},
+		inbound: make(chan net.Conn), heard: map[catalog.MemberID]string{}, waiting: map[*dialledConn]time.Time{},
 	}
 	n.network = newNetwork(n)
 	if err := n.start(settings); err != nil {

@@ -21,8 +21,9 @@ type streams struct {
 	dialTimeout time.Duration
 	inbound     chan net.Conn
 
-	mu    sync.Mutex
-	heard map[catalog.MemberID]string // the address that each member last gave as its own
+	mu      sync.Mutex
+	heard   map[catalog.MemberID]string // the address that each member last gave as its own
+	waiting map[*dialledConn]time.Time  // the connections that owe an answer, and since when
 }
 
 // dialError is a failure on a fresh connection, as opposed to one that had gone stale in the pool.
@@ -53,7 +54,9 @@ func (s *streams) dialOnce(to raftstate.Server) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return s.own(conn), nil
+	dialled := &dialledConn{Conn: s.own(conn), streams: s, to: to.ID}
+	dialled.doubter, _ = conn.(Doubter)
+	return dialled, nil
 }
 
 func (s *streams) noteAddress(member raftstate.Server) {
