@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -162,7 +163,7 @@ func (r *route) probe(ctx context.Context) {
 	for ctx.Err() == nil {
 		limit.Reset(probeTimeout)
 		doubts := r.openDoubts()
-		if ask(conn) != nil {
+		if r.ask(conn) != nil {
 			return
 		}
 		for _, d := range doubts {
@@ -173,8 +174,14 @@ func (r *route) probe(ctx context.Context) {
 }
 
 // ask puts the question that net/http answers by itself, in every release and whatever the member is doing.
-func ask(conn net.Conn) error {
-	request := &http.Request{Method: http.MethodOptions, URL: &url.URL{Opaque: "*"}, Host: "localhost"}
+func (r *route) ask(conn net.Conn) error {
+	request := &http.Request{
+		Method: http.MethodOptions, URL: &url.URL{Opaque: "*"}, Host: r.address,
+		Header: http.Header{"User-Agent": {r.dialer.Agent}},
+	}
+	if strings.HasPrefix(r.address, unixPrefix) {
+		request.Host = "localhost"
+	}
 	if err := request.Write(conn); err != nil {
 		return err
 	}
