@@ -43,6 +43,7 @@ func (m *Monitor) collect(s scrape) (ready bool) {
 	v, fresh := m.examine()
 	m.Plane.Meters.Collect(s)
 	m.collectRaft(s)
+	m.collectPaths(s)
 	m.collectReplications(s)
 	if v != nil {
 		collectCatalog(s, v)
@@ -73,6 +74,15 @@ func (m *Monitor) collectRaft(s scrape) {
 		m.Clock.Skew().Seconds())
 	s.gauge("replays", "Readers that the member is serving.", float64(m.Replays.Taken()))
 	s.gauge("replays_limit", "The max_replays setting.", float64(m.Replays.Limit()))
+}
+
+func (m *Monitor) collectPaths(s scrape) {
+	for _, path := range m.Self.Paths(m.Raft.Servers(), m.Raft.Resends()) {
+		s.counter("peer_resends_total", "Raft requests to another member that a later copy overtook: packet loss.",
+			float64(path.Resends.Total), "peer", path.To)
+		s.counter("peer_dead_connections_total", "Times that the connections to another member were found dead.",
+			float64(path.Deaths.Total), "peer", path.To)
+	}
 }
 
 // collectReplications counts on the leader alone, which runs them.
@@ -147,19 +157,22 @@ func (m *Monitor) collectData(s scrape, v *vitals) {
 
 type scrape chan<- prometheus.Metric
 
-// gauge takes its labels as pairs of a name and a value.
 func (s scrape) gauge(name, help string, value float64, pairs ...string) {
+	s.send(prometheus.GaugeValue, name, help, value, pairs)
+}
+
+func (s scrape) counter(name, help string, value float64, pairs ...string) {
+	s.send(prometheus.CounterValue, name, help, value, pairs)
+}
+
+// send takes its labels as pairs of a name and a value.
+func (s scrape) send(kind prometheus.ValueType, name, help string, value float64, pairs []string) {
 	labels := prometheus.Labels{}
 	for pair := range slices.Chunk(pairs, 2) {
 		labels[pair[0]] = pair[1]
 	}
 	description := prometheus.NewDesc("tapedeck_"+name, help, nil, labels)
-	s <- prometheus.MustNewConstMetric(description, prometheus.GaugeValue, value)
-}
-
-func (s scrape) counter(name, help string, value float64) {
-	description := prometheus.NewDesc("tapedeck_"+name, help, nil, nil)
-	s <- prometheus.MustNewConstMetric(description, prometheus.CounterValue, value)
+	s <- prometheus.MustNewConstMetric(description, kind, value)
 }
 
 func oneIf(condition bool) float64 {
