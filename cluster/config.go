@@ -71,7 +71,7 @@ type Config struct {
 	ReplicationLease time.Duration
 	// ElectionTimeout is how long a leader may be silent.
 	ElectionTimeout time.Duration
-	// DiskTimeout is how long a leader's write may hang before it gives way.
+	// DiskTimeout is how long a write or sync may run before the disk counts as hung.
 	DiskTimeout time.Duration
 	// SnapshotEvery is the number of catalog mutations between Raft snapshots.
 	SnapshotEvery int

@@ -16,6 +16,7 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/monitor"
 	"github.com/tapedeck/tapedeck/cluster/internal/peer"
 	"github.com/tapedeck/tapedeck/cluster/internal/plane"
+	"github.com/tapedeck/tapedeck/cluster/internal/rules"
 	"github.com/tapedeck/tapedeck/cluster/internal/seek"
 	"github.com/tapedeck/tapedeck/cluster/internal/segments"
 	"github.com/tapedeck/tapedeck/cluster/internal/service"
@@ -81,6 +82,7 @@ func (m *member) buildPlane(writeFailed wait.Bell) {
 		DiskReserve:    config.DiskReserve,
 		CatchUpRate:    config.CatchUpRate,
 		ScrubRate:      config.ScrubRate,
+		Patience:       rules.PatienceFor(config.ElectionTimeout),
 
 		// The leadership is built after the plane, and before the plane starts.
 		Peers: func() []transport.Target { return m.leadership.Sources() },
@@ -102,6 +104,7 @@ func (m *member) openRaft(floor raftstate.Memory) (err error) {
 		SnapshotEvery: m.config.SnapshotEvery,
 		Floor:         floor,
 		Applied:       func() catalog.Index { return m.store.Applied().Index },
+		Reluctant:     m.isSick,
 		Log:           m.log,
 		Fatal:         m.life.End,
 		Machine: &machine{
@@ -109,6 +112,12 @@ func (m *member) openRaft(floor raftstate.Memory) (err error) {
 		},
 	})
 	return err
+}
+
+// isSick may be called before the member has started, since Raft runs by then.
+func (m *member) isSick() bool {
+	started := m.started.Load()
+	return started != nil && started.Leadership.Sick()
 }
 
 // buildLastParts builds all that needs Raft and the plane, each part from those before it.
@@ -125,11 +134,12 @@ func (m *member) buildLastParts(writeFailed wait.Bell) (httpapi.Parts, error) {
 
 	m.leadership = &epoch.Leadership{
 		Self: m.self, Calls: m.calls, Raft: m.raft, Store: m.store, Applied: &m.applied, Plane: m.plane,
-		Clock: m.clock, IDs: ids, Log: m.log, WriteFailed: writeFailed,
+		Clock: m.clock, FS: config.Env.fs(), IDs: ids, Log: m.log, WriteFailed: writeFailed,
 
 		DataDir:        config.DataDir,
 		DiskTimeout:    config.DiskTimeout,
 		MaxRecordings:  config.MaxRecordings,
+		Patience:       rules.PatienceFor(config.ElectionTimeout),
 		ContinueOnLoss: config.OnPossibleLoss == ContinueOnLoss,
 	}
 	m.membership = &membership.Membership{

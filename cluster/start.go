@@ -77,7 +77,7 @@ func (m *member) start() error {
 	m.life.Go(m.leadership.KeepLeading)
 	m.life.Go(m.leadership.KeepFollowing)
 	m.life.Go(m.leadership.KeepTime)
-	m.life.Go(m.leadership.WatchDisk)
+	m.life.Go(m.leadership.Watch)
 	m.life.Go(m.seat.Keep)
 	m.life.Go(m.membership.KeepCatalogInformed)
 	m.life.Go(m.keepHeadroom)

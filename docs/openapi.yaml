@@ -1104,7 +1104,7 @@ components:
         id: {type: string}
         address: {type: string}
         role: {type: string, enum: [leader, follower, learner]}
-        state: {type: string, enum: [live, replaying, suspect, down]}
+        state: {type: string, enum: [live, replaying, slow, suspect, down]}
         lag: {$ref: "#/components/schemas/Count"}
         source: {type: string, description: The peer that it replays from.}
         catch_up:

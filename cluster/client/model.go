@@ -136,6 +136,7 @@ const (
 const (
 	MemberLive      = model.MemberLive
 	MemberReplaying = model.MemberReplaying
+	MemberSlow      = model.MemberSlow
 	MemberSuspect   = model.MemberSuspect
 	MemberDown      = model.MemberDown
 )

@@ -35,6 +35,7 @@ const (
 
 	MemberLive      MemberState = "live"
 	MemberReplaying MemberState = "replaying"
+	MemberSlow      MemberState = "slow"
 	MemberSuspect   MemberState = "suspect"
 	MemberDown      MemberState = "down"
 )

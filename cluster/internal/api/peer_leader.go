@@ -15,13 +15,19 @@ type AsOf struct {
 type Ping struct {
 	// Probe asks the member to try this server's port too.
 	Probe *raftstate.Server `json:"probe,omitempty"`
+	// From is the caller. It goes in the query, since members of format 1 refuse unknown fields.
+	From catalog.MemberID `json:"-"`
 }
 
 // Pong answers it.
 type Pong struct {
 	raftstate.State
 	// Gone means that the probed port is closed, or belongs to somebody else.
-	Gone     bool         `json:"gone,omitempty"`
+	Gone bool `json:"gone,omitempty"`
+	// Complains means that the member wants another leader than this term's.
+	Complains bool `json:"complains,omitempty"`
+	// Sick means that another member would make a better leader.
+	Sick     bool         `json:"sick,omitempty"`
 	Stopping bool         `json:"stopping,omitempty"`
 	Clock    ClockReading `json:"clock"`
 }

@@ -27,6 +27,10 @@ type Report struct {
 	Waited    time.Duration  `json:"waited"`
 	MaxFormat catalog.Format `json:"max_format,omitempty"`
 	Skew      time.Duration  `json:"skew,omitempty"`
+	// SlowDisk says what is wrong with a disk that has hung, or is much worse than another member's.
+	SlowDisk string `json:"slow_disk,omitempty"`
+	// OneWay lists the members whose calls arrive here, while calls to them get no answer.
+	OneWay []catalog.MemberID `json:"one_way,omitempty"`
 
 	// Only a leader has these.
 	Epoch         catalog.Index                  `json:"epoch,omitempty"`
@@ -41,6 +45,11 @@ type PlaneReport struct {
 	Index catalog.Index `json:"index"`
 	// Following is true if the member leads, or has a stream from the leader.
 	Following bool `json:"following"`
+	// Behind is how far the member is behind in time, if that is too far for it to be live, or else 0. For a
+	// leader it is the time since it heard from a majority.
+	Behind time.Duration `json:"behind,omitempty"`
+	// Unanswered comes with Behind if the leader's answers have ceased, and are not merely late.
+	Unanswered bool `json:"unanswered,omitempty"`
 	// Holdings leaves out the stopped recordings about which there is nothing to say.
 	Holdings    []Holding `json:"holdings"`
 	Bytes       int64     `json:"bytes"`
@@ -69,14 +78,14 @@ func (r PlaneReport) Holding(id catalog.RecordingID) (Holding, bool) {
 	return Holding{}, false
 }
 
-// Current reports whether the member holds every recording, and follows every active one.
+// Current reports whether the member holds every recording, and follows every active one in good time.
 func (r PlaneReport) Current() bool {
 	for _, h := range r.Holdings {
 		if !h.Current || h.Damaged() {
 			return false
 		}
 	}
-	return r.Following
+	return r.Following && r.Behind == 0
 }
 
 // Settling reports whether the member is only a moment from being current and trusted, as it is

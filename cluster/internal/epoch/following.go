@@ -57,8 +57,9 @@ func (l *Leadership) follow(ctx context.Context, followed catalog.Epoch) {
 				pause = firstPause
 				continue
 			}
-			if peer.Gone(err) && leadersTerm != 0 {
-				l.electAtOnce(ctx, leader, leadersTerm)
+			portClosed := peer.Gone(err) && leadersTerm != 0
+			if portClosed && l.electAtOnce(ctx, leader, leadersTerm, api.Ping{Probe: &leader}) {
+				l.Log.Info().Str("leader", leader.ID.Name()).Msg("the leader's port is closed; standing for election")
 			}
 		}
 		wait.Sleep(ctx, pause)
@@ -76,32 +77,33 @@ func (l *Leadership) dialLeader(
 	return conn, err
 }
 
-// electAtOnce asks the other voters whether they too find the leader's port closed, and stands for
-// election if rules.Candidate picks this member.
-func (l *Leadership) electAtOnce(ctx context.Context, leader raftstate.Server, term raftstate.Term) {
-	const limit = 100 * time.Millisecond
+// electAtOnce asks the other voters whether they too want to be rid of the leader, and stands for election
+// if rules.Candidate picks this member.
+func (l *Leadership) electAtOnce(
+	ctx context.Context, leader raftstate.Server, term raftstate.Term, question api.Ping,
+) (stands bool) {
 	inTerm := func() bool { return l.Raft.State().Term == term }
 	if !inTerm() {
-		return
+		return false
 	}
 	voters := l.Raft.Servers().Voters()
 	pongs := map[catalog.MemberID]api.Pong{}
-	for reply := range l.Calls.Ping.Poll(ctx, voters.Without(leader.ID), limit, api.Ping{Probe: &leader}) {
+	for reply := range l.Calls.Ping.Poll(ctx, voters.Without(leader.ID), l.Patience.Poll(), question) {
 		if reply.Err == nil {
 			pongs[reply.From.ID] = reply.Out
 		}
 	}
-	if rules.Candidate(len(voters), term, pongs) != l.Self.ID() || !inTerm() {
-		return
-	}
-	if l.Raft.Campaign() == nil {
-		l.Log.Info().Str("leader", leader.ID.Name()).Msg("the leader's port is closed; standing for election")
-	}
+	chosen := rules.Candidate(len(voters), term, pongs) == l.Self.ID()
+	return chosen && inTerm() && l.Raft.Campaign() == nil
 }
 
-// AnswerPing gives this member's term, log and clock, and tries another member's port if asked to.
+// AnswerPing gives this member's term, log, clock and opinion of the leader. It tries another member's
+// port if asked to.
 func (l *Leadership) AnswerPing(ctx context.Context, request api.Ping) (api.Pong, error) {
-	pong := api.Pong{Stopping: l.Self.Stopping()}
+	pong := api.Pong{Stopping: l.Self.Stopping(), Sick: l.Sick()}
+	if request.From != "" && l.Raft.Servers().Voters().Has(request.From) {
+		l.callers.noteCall(request.From) // only voters are called back
+	}
 	if request.Probe != nil {
 		// The address is taken from this member's own configuration, so no caller can make it dial elsewhere.
 		if probed, seated := l.Raft.Servers().Find(request.Probe.ID); seated {
@@ -110,6 +112,8 @@ func (l *Leadership) AnswerPing(ctx context.Context, request api.Ping) (api.Pong
 		}
 	}
 	pong.State = l.Raft.State()
+	against, complaint := l.complaint()
+	pong.Complains = complaint != rules.NoComplaint && against.term == pong.Term
 	pong.Clock = l.Clock.Read()
 	return pong, nil
 }

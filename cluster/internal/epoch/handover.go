@@ -24,6 +24,9 @@ func (l *Leadership) AnswerExpectLeadership(context.Context, api.None) (api.None
 	if l.Self.Stopping() {
 		return api.None{}, peer.ErrStopping
 	}
+	if why := l.SlowDisk(); why != "" {
+		return api.None{}, fault.New(fault.Unavailable, "it has a slow disk: %s", why)
+	}
 	l.handedAt.Store(new(time.Now()))
 	return api.None{}, nil
 }
@@ -85,7 +88,7 @@ func (e *Epoch) Successor(ctx context.Context) (raftstate.Server, error) {
 		return raftstate.Server{}, err
 	}
 	return raftstate.Server{}, fault.New(fault.Conflict,
-		"no other voter is up with room on its disk, so %s goes on leading", e.self.Name)
+		"no other voter is up with a sound disk that has room, so %s goes on leading", e.self.Name)
 }
 
 // HandOverToBest is HandOver to the Successor.

@@ -15,10 +15,12 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/tapedeck/tapedeck/archive/store"
+	"github.com/tapedeck/tapedeck/archive/vfs"
 	"github.com/tapedeck/tapedeck/cluster/internal/clock"
 	"github.com/tapedeck/tapedeck/cluster/internal/ids"
 	"github.com/tapedeck/tapedeck/cluster/internal/peer"
 	"github.com/tapedeck/tapedeck/cluster/internal/plane"
+	"github.com/tapedeck/tapedeck/cluster/internal/rules"
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 	"github.com/tapedeck/tapedeck/consensus"
 	"github.com/tapedeck/tapedeck/consensus/raftstate"
@@ -38,6 +40,7 @@ type Leadership struct {
 	Applied *wait.Broadcast
 	Plane   *plane.Plane
 	Clock   *clock.Clock
+	FS      vfs.FS
 	IDs     ids.Source
 	Log     zerolog.Logger
 
@@ -47,6 +50,7 @@ type Leadership struct {
 	DataDir       string
 	DiskTimeout   time.Duration
 	MaxRecordings int
+	Patience      rules.Patience
 	// ContinueOnLoss accepts a possible loss without an operator, once every voter has answered.
 	ContinueOnLoss bool
 
@@ -58,6 +62,18 @@ type Leadership struct {
 	current  atomic.Pointer[Epoch]
 	changed  wait.Broadcast            // notified when current changes
 	handedAt atomic.Pointer[time.Time] // when a leader last chose this member to succeed it
+
+	// Watch writes these.
+	disk   atomic.Pointer[rules.Disk]
+	charge atomic.Pointer[charge] // nil unless it may amount to a complaint
+	// The goroutine that presses a charge writes these.
+	trying      wait.Stopwatch
+	trial       atomic.Pointer[time.Duration] // how long the last trial write took; nil if it failed
+	depositions atomic.Int64
+	// Each is true while the goroutine for that work runs.
+	pressing, checkingRoom atomic.Bool
+
+	callers callers
 }
 
 // KeepLeading runs one epoch after another while Raft has this member lead, until the member stops.

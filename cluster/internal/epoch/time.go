@@ -2,9 +2,11 @@ package epoch
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
+	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/peer"
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
@@ -63,7 +65,14 @@ func (l *Leadership) readClocks(ctx context.Context, enough func() bool) {
 			asked = append(asked, raftstate.Server{ID: other.ID, Address: heard})
 		}
 	}
-	for reply := range l.Calls.Ping.Poll(ctx, asked, peer.Timeout, api.Ping{}) {
+	for reply := range l.Calls.Ping.Poll(ctx, asked, peer.Timeout, api.Ping{From: l.Self.ID()}) {
+		if reply.Err == nil || errors.Is(reply.Err, fault.Unavailable) {
+			l.callers.noteAnswer(reply.From.ID)
+		}
+		// Raft cannot tell a leader that it was deposed while a hung write holds up its main loop.
+		if e := l.Current(); e != nil && reply.Out.Term > e.Term {
+			e.End("another member is in a later term")
+		}
 		// A slow answer, as across a pause of this process, says little about when the clock was read.
 		if reply.Err == nil && reply.Took < peer.Timeout {
 			l.Clock.Hear(reply.From.ID, reply.Out.Clock, reply.Asked, reply.Asked.Add(reply.Took))

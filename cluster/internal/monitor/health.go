@@ -12,7 +12,7 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 )
 
-// examineLimit is how long a probe or a scrape waits for locks that a hung write may hold.
+// examineLimit is how long a report, a probe or a scrape waits for locks that a hung write may hold.
 const examineLimit = 750 * time.Millisecond
 
 // vitals is what a member can tell of itself without asking another.
@@ -23,34 +23,48 @@ type vitals struct {
 	peerLag map[catalog.MemberID]uint64
 }
 
-// examiner shares one reading of the vitals among all who ask while it runs. That reading has a
-// goroutine of its own, so a hung disk holds up only that one.
+// examiner shares one reading of the vitals among all who wait for one. That reading has a goroutine of its
+// own, so a hung disk holds up only that one.
 type examiner struct {
 	mu      sync.Mutex // guards the other fields, and is held over nothing else
 	latest  *vitals
 	running chan struct{} // closed when the reading that is under way ends
 }
 
-// examine returns new vitals, or else the last ones, which may be nil.
+// examine returns vitals that were read after the call, or else the last ones, which may be nil.
 func (m *Monitor) examine() (v *vitals, fresh bool) {
+	timeout := time.After(examineLimit)
+	for readings := 0; readings < 2; readings++ {
+		done, begunNow := m.beginReading()
+		select {
+		case <-done:
+		case <-timeout:
+			return m.examiner.last(), false
+		}
+		if begunNow {
+			break
+		}
+	}
+	return m.examiner.last(), true
+}
+
+// beginReading starts a reading, unless one is under way.
+func (m *Monitor) beginReading() (done <-chan struct{}, begunNow bool) {
 	x := &m.examiner
 	x.mu.Lock()
-	if x.running == nil {
-		x.running = make(chan struct{})
-		m.Self.Life.Go(m.readVitals)
+	defer x.mu.Unlock()
+	if x.running != nil {
+		return x.running, false
 	}
-	done := x.running
-	x.mu.Unlock()
+	x.running = make(chan struct{})
+	m.Self.Life.Go(m.readVitals)
+	return x.running, true
+}
 
-	select {
-	case <-done:
-		fresh = true
-	case <-time.After(examineLimit):
-	}
-
+func (x *examiner) last() *vitals {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	return x.latest, fresh
+	return x.latest
 }
 
 func (m *Monitor) readVitals() {
@@ -95,12 +109,16 @@ func (m *Monitor) judgeReady(v *vitals, fresh bool) error {
 		why = "is stopping"
 	case !fresh:
 		why = "is held up by its disk"
+	case m.Leadership.SlowDisk() != "":
+		why = "has a slow disk"
 	case m.Raft.State().Leader.ID == "":
 		why = "knows of no leader"
 	case rules.Suspect(v.report):
 		why = "is suspect until it has caught up"
 	case !rules.Live(v.catalog, v.report):
 		why = "is catching up"
+	case v.report.Behind > 0:
+		why = "is not keeping up with the other members"
 	default:
 		return nil
 	}

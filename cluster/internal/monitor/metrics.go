@@ -44,6 +44,7 @@ func (m *Monitor) collect(s scrape) (ready bool) {
 	m.Plane.Meters.Collect(s)
 	m.collectRaft(s)
 	m.collectPaths(s)
+	m.collectSickness(s)
 	m.collectReplications(s)
 	if v != nil {
 		collectCatalog(s, v)
@@ -68,8 +69,6 @@ func (m *Monitor) collectRaft(s scrape) {
 		float64(state.Term))
 	s.gauge("blocked_recordings",
 		"Recordings that may have lost messages and wait for help. Only the leader counts them.", float64(blocked))
-	s.gauge("disk_stalled_seconds", "How long the oldest unfinished write or sync has been running.",
-		m.Leadership.Stalled().Seconds())
 	s.gauge("clock_skew_seconds", "How far the member's clock is ahead of the time that the voters agree on.",
 		m.Clock.Skew().Seconds())
 	s.gauge("replays", "Readers that the member is serving.", float64(m.Replays.Taken()))
@@ -83,6 +82,21 @@ func (m *Monitor) collectPaths(s scrape) {
 		s.counter("peer_dead_connections_total", "Times that the connections to another member were found dead.",
 			float64(path.Deaths.Total), "peer", path.To)
 	}
+}
+
+// collectSickness needs no lock that a hung disk could hold.
+func (m *Monitor) collectSickness(s scrape) {
+	l := m.Leadership
+	s.gauge("disk_stalled_seconds", "How long the oldest unfinished write or sync has been running.",
+		l.Stalled().Seconds())
+	s.gauge("disk_slow", "1 if the member's disk has hung, or is much slower than another member's.",
+		oneIf(l.SlowDisk() != ""))
+	s.gauge("behind_seconds",
+		"How far the member is behind in time. On the leader, the time since it heard from a majority.",
+		m.Plane.Behind().Seconds())
+	s.gauge("one_way_peers", "Voters whose calls arrive, while calls to them get no answer.", float64(len(l.OneWay())))
+	s.counter("depositions_total", "Times that the member stood for election because the leader was sick.",
+		float64(l.Depositions()))
 }
 
 // collectReplications counts on the leader alone, which runs them.

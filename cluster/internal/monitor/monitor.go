@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/archive/store"
 	"github.com/tapedeck/tapedeck/cluster/internal/access"
 	"github.com/tapedeck/tapedeck/cluster/internal/admission"
@@ -54,8 +55,14 @@ type Monitor struct {
 // AnswerReport says how this member is.
 func (m *Monitor) AnswerReport(ctx context.Context, request api.AskReport) (api.Report, error) {
 	var out api.Report
-	out.PlaneReport, out.Waited = m.settledReport(ctx, request.Settle)
-	out.Troubles = append(out.Troubles, m.troubles()...)
+	var err error
+	out.PlaneReport, out.Waited, err = m.settledReport(ctx, request.Settle)
+	if err != nil {
+		return api.Report{}, err
+	}
+	out.Troubles = slices.Concat(out.Troubles, m.troubles())
+	out.SlowDisk = m.Leadership.SlowDisk()
+	out.OneWay = m.Leadership.OneWay()
 
 	state := m.Raft.State()
 	out.Term = state.Term
@@ -76,14 +83,20 @@ func (m *Monitor) AnswerReport(ctx context.Context, request api.AskReport) (api.
 // the entry is 0. It also returns how long that took.
 func (m *Monitor) settledReport(
 	ctx context.Context, entry catalog.Index,
-) (report api.PlaneReport, waited time.Duration) {
+) (report api.PlaneReport, waited time.Duration, err error) {
 	began := time.Now()
 	pause := time.Millisecond
 	for {
-		report = m.Plane.Report()
+		v, fresh := m.examine()
+		if !fresh {
+			// An old report is worse than none, since it could vouch for what the member no longer holds.
+			return report, 0, fault.New(fault.Unavailable, "its disk has held it up for %v",
+				max(m.Leadership.Stalled(), examineLimit).Round(100*time.Millisecond))
+		}
+		report = v.report
 		settled := report.Index >= entry && !report.Settling()
 		if entry == 0 || settled || time.Since(began) >= api.SettleLimit || !wait.Sleep(ctx, pause) {
-			return report, waited
+			return report, waited, nil
 		}
 		waited = time.Since(began)
 		pause = min(2*pause, 50*time.Millisecond)

@@ -2,6 +2,7 @@ package monitor
 
 import (
 	"context"
+	"net/http"
 	"slices"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/rules"
 	"github.com/tapedeck/tapedeck/cluster/model"
 	"github.com/tapedeck/tapedeck/consensus/raftstate"
+	"github.com/tapedeck/tapedeck/transport"
 )
 
 // Status asks every member now, and has rules.Status judge their answers. It needs no leader.
@@ -23,6 +25,10 @@ func (m *Monitor) Status(ctx context.Context) (model.Status, error) {
 	if err != nil {
 		return model.Status{}, err
 	}
+	// A member whose catalog is stuck, as with a hung disk, would judge the reports against the past.
+	if better, exists := rules.BetterInformed(in); exists {
+		return m.statusFrom(ctx, better)
+	}
 	leader, led := in.Seats.Find(rules.ConfirmedLeader(in.Seats, in.Reports))
 	for _, r := range in.Catalog.Recordings {
 		in.Recordings = append(in.Recordings, m.Describe(r, in.Reports[leader.ID].Blocked[r.ID]))
@@ -33,6 +39,19 @@ func (m *Monitor) Status(ctx context.Context) (model.Status, error) {
 		in.Sources, _ = m.Calls.SourceViews.Ask(asking, leader, api.None{}) // without them, no lag is shown
 	}
 	return rules.Status(in), nil
+}
+
+func (m *Monitor) statusFrom(ctx context.Context, member raftstate.Server) (model.Status, error) {
+	const limit = 2 * peer.Timeout // it gives its own peers half of that
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	status, err := transport.Call[model.Status](
+		ctx, m.Self.Dialer, m.Self.Target(member), http.MethodGet, api.StatusPath, api.None{})
+	if err != nil {
+		return model.Status{}, fault.New(fault.Unavailable,
+			"%s is behind, and %s gave no status (%v); ask another member", m.Self.Name, member.ID.Name(), err)
+	}
+	return status, nil
 }
 
 // gather asks again if the catalog has moved on meanwhile, so that the reports and the catalog are
@@ -47,13 +66,13 @@ func (m *Monitor) gather(ctx context.Context) (rules.StatusInput, error) {
 			return rules.StatusInput{}, err
 		}
 		leader, _ := seats.Find(rules.ConfirmedLeader(seats, found.Reports))
-		leadersIndex := found.Reports[leader.ID].Index
+		newest := found.Reports.NewestIndex()
 		waiting, cancel := context.WithTimeout(ctx, api.SettleLimit)
-		_ = m.Applied.Await(waiting, func() bool { return m.Store.Applied().Index >= leadersIndex })
+		_ = m.Applied.Await(waiting, func() bool { return m.Store.Applied().Index >= newest })
 		cancel()
 
 		c := m.Store.Applied()
-		leftBehind := c.Index < leadersIndex
+		leftBehind := c.Index < found.Reports[leader.ID].Index
 		if found.Disowned || leftBehind && m.unseatedBy(ctx, leader) {
 			return rules.StatusInput{}, fault.New(fault.Unavailable,
 				"%s has been removed from the cluster; ask another member", m.Self.Name)

@@ -91,6 +91,8 @@ func NewCalls(self *Self) *Calls {
 	declare(c, &c.Loss, api.LossPath, TheLeader)
 
 	c.Transfer = &Call[api.Named, api.Named]{self: self, path: api.TransferPath}
+	c.Ping.writeQuery = writePingQuery
+	c.Ping.readQuery = readPingQuery
 	c.Join.writeQuery = writeJoinQuery
 	c.Join.readQuery = readJoinQuery
 	return c
@@ -98,6 +100,17 @@ func NewCalls(self *Self) *Calls {
 
 // Endpoints returns the receiving end of every call.
 func (c *Calls) Endpoints() []Endpoint { return c.endpoints }
+
+// fromParameter carries api.Ping.From.
+const fromParameter = "from"
+
+func writePingQuery(request api.Ping) url.Values {
+	return url.Values{fromParameter: {string(request.From)}}
+}
+
+func readPingQuery(request *api.Ping, query url.Values) {
+	request.From = catalog.MemberID(query.Get(fromParameter))
+}
 
 // readsParameter carries api.Join.Reads.
 const readsParameter = "reads"

@@ -11,6 +11,9 @@
 //   - On a follower, from its upstream, which is the other end of that link (upstream.go, following.go).
 //   - From a peer's files (fetch.go): to catch up, to copy for a takeover, or to repair damage.
 //
+// Heartbeats on that link (link_beat.go, upstream_beat.go) tell each end how far behind in time it is, and
+// whether the other works (pulse.go).
+//
 // Readers are served from the files (serve.go). They look at a replica's [View], which needs no lock.
 //
 // # Locks

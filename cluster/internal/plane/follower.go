@@ -3,6 +3,7 @@ package plane
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/cluster/internal/wire"
@@ -31,6 +32,10 @@ type follower struct {
 	watched  bool           // a reader on that member waits for each commit position
 	sent     batch.Position // the end of the data sent
 	told     batch.Position // the last commit position sent
+
+	acknowledged batch.Position // what the member has said that it holds
+	timed        batch.Position // a commit position that it had not reached at timedSince
+	timedSince   time.Duration
 
 	// Reused by offer, so that it allocates nothing.
 	fields wire.Fields
@@ -120,6 +125,7 @@ func (f *follower) hear(t transport.FrameType, frame wire.Link) {
 		f.detach()
 		return
 	}
+	f.acknowledged = frame.Position
 	if f.voter != notAVoter {
 		f.lead.matched[f.voter] = max(f.lead.matched[f.voter], frame.Position)
 	}

@@ -32,7 +32,10 @@ type lead struct {
 }
 
 // Lead lets the spans that start in an epoch be led. Only the process that opened it may call this.
-func (p *Plane) Lead(epoch catalog.Index) { p.leading.Store(uint64(epoch)) }
+func (p *Plane) Lead(epoch catalog.Index) {
+	p.pulse.current.raise(p.pulse.now()) // a majority has just committed the epoch
+	p.leading.Store(uint64(epoch))
+}
 
 // leads reports whether this process opened an epoch and still leads it. It may be called with any lock held.
 func (p *Plane) leads(epoch catalog.Index) bool { return p.leading.Load() == uint64(epoch) }

@@ -16,10 +16,6 @@ import (
 )
 
 const (
-	// heartbeatEvery is also how stale a follower's commit position gets while no reader waits on it.
-	heartbeatEvery = 100 * time.Millisecond
-	// linkTimeout is how long either end of the follow stream may be silent.
-	linkTimeout = 3 * time.Second
 	// A follower may attach within attachBytes of the commit position, and is sent back to replay
 	// from a peer beyond detachBytes. So a leader never serves much history.
 	attachBytes = 8 << 20
@@ -31,12 +27,19 @@ type link struct {
 	plane    *Plane
 	member   catalog.MemberID
 	conn     *transport.Conn
-	full     atomic.Bool // the member's last heartbeat said that its disk is full
 	feedBell wait.Bell
 
-	mu        sync.Mutex // guards the map and the slice, but not the followers in them
+	// These are from the member's last heartbeat.
+	heard     sharedDuration // when it came, or 0
+	diskDelay sharedDuration
+	full      atomic.Bool
+
+	mu        sync.Mutex // guards the rest, but not the followers themselves
 	followers map[catalog.RecordingID]*follower
 	behind    []*follower // to be fed from the files, in turn
+	answer    wire.Beat   // to the last heartbeat
+	repeat    *time.Timer // nil before the first answer
+	over      bool        // the stream has ended
 }
 
 // ServeFollower sends live data to a member until its connection fails or this member resigns.
@@ -59,13 +62,14 @@ func (p *Plane) ServeFollower(ctx context.Context, conn *transport.Conn, open wi
 	ctx, cancel := context.WithCancel(ctx)
 	var helpers sync.WaitGroup
 	err = wire.Send(conn, wire.Opened, wire.FollowOpened{})
-	helpers.Go(func() { l.beat(ctx) })
+	_ = conn.SetReadDeadline(time.Now().Add(linkTimeout))
 	helpers.Go(func() { l.feed(ctx) })
 	for err == nil {
 		err = l.receive(ctx)
 	}
 
 	cancel()
+	l.stopAnswering()
 	_ = conn.Close()
 	helpers.Wait()
 	for _, f := range l.allFollowers() {
@@ -112,15 +116,18 @@ func (l *link) receive(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if t == wire.Heartbeat {
+		beat, err := wire.ParseBeat(payload)
+		if err != nil {
+			return err
+		}
+		return l.answerBeat(beat)
+	}
 	frame, _, err := wire.ParseLink(payload)
 	if err != nil {
 		return err
 	}
 	switch t {
-	case wire.Heartbeat:
-		l.full.Store(frame.Flags&wire.Full != 0)
-		l.plane.countRoom()
-		return l.conn.SetReadDeadline(time.Now().Add(linkTimeout))
 	case wire.Attach:
 		return l.attach(ctx, frame)
 	case wire.Held, wire.Detached:
@@ -178,25 +185,6 @@ func (l *link) attach(ctx context.Context, frame wire.Link) error {
 		f.fallBehind()
 	}
 	return nil
-}
-
-// beat sends heartbeats, and the commit positions that no data has carried. It takes each replica's lock.
-func (l *link) beat(ctx context.Context) {
-	_ = l.conn.SetReadDeadline(time.Now().Add(linkTimeout))
-	for ok := true; ok; ok = wait.Sleep(ctx, heartbeatEvery) {
-		if l.conn.Backlog() > 0 {
-			continue // what is queued will do as a sign of life
-		}
-		for _, f := range l.allFollowers() {
-			f.replica.mu.Lock()
-			f.tellCommit()
-			if !f.attached {
-				l.removeFollower(f)
-			}
-			f.replica.mu.Unlock()
-		}
-		wire.Link{}.Post(l.conn, wire.Heartbeat)
-	}
 }
 
 // addFollower takes l.mu, and may be called with the replica's lock held.

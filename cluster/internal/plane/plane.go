@@ -19,6 +19,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/vfs"
 	"github.com/tapedeck/tapedeck/cluster/internal/clock"
 	"github.com/tapedeck/tapedeck/cluster/internal/ledger"
+	"github.com/tapedeck/tapedeck/cluster/internal/rules"
 	"github.com/tapedeck/tapedeck/cluster/internal/space"
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 	"github.com/tapedeck/tapedeck/transport"
@@ -40,6 +41,7 @@ type Config struct {
 	DiskReserve    int64
 	CatchUpRate    int64
 	ScrubRate      int64
+	Patience       rules.Patience
 
 	// Fatal stops the member. WriteFailed says that a span has ended because its leader could not write.
 	// Both may be called with a replica locked, so they must neither block nor call the plane.
@@ -60,6 +62,7 @@ type Plane struct {
 	runDir         string
 	maxMessageSize int
 	scrubRate      int64
+	patience       rules.Patience
 
 	store       *store.Store
 	dialer      *transport.Dialer
@@ -81,6 +84,7 @@ type Plane struct {
 	room       roomCount
 	pace       atomic.Pointer[pace] // nil unless producers are slowed
 	written    writeCount
+	pulse      pulse
 
 	// Each bell wakes one of the workers.
 	reconcileBell wait.Bell
@@ -101,7 +105,7 @@ type Plane struct {
 
 // New returns a plane that does nothing until Start.
 func New(config Config) *Plane {
-	return &Plane{
+	p := &Plane{
 		Meters: newMeters(),
 
 		self:           config.Self,
@@ -110,6 +114,7 @@ func New(config Config) *Plane {
 		runDir:         config.RunDir,
 		maxMessageSize: config.MaxMessageSize,
 		scrubRate:      config.ScrubRate,
+		patience:       config.Patience,
 
 		store:       config.Store,
 		dialer:      config.Dialer,
@@ -132,6 +137,9 @@ func New(config Config) *Plane {
 		written:      writeCount{bell: wait.NewBell()},
 		catchUpLimit: newLimiter(config.CatchUpRate),
 	}
+	p.pulse.born = time.Now()
+	p.pulse.peerDisk.store(unknownDelay)
+	return p
 }
 
 // Start recovers every log and settles, durably, where this member is suspect. Only then does the

@@ -80,6 +80,7 @@ func (p *Plane) Report() api.PlaneReport {
 	report.Losses = p.Losses()
 	report.Troubles = p.troubles()
 	report.Following = p.takesPartIn(c.Epoch.Number)
+	report.Behind, report.Unanswered = p.lateness()
 	for _, recording := range c.Recordings {
 		r := p.findReplica(recording.ID)
 		if r == nil {

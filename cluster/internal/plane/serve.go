@@ -14,8 +14,8 @@ import (
 	"github.com/tapedeck/tapedeck/transport"
 )
 
-// readerHeartbeat is how often a waiting reader hears that this member is in touch. When it is not,
-// the silence sends the reader to another.
+// readerHeartbeat is how often a waiting reader hears that this member is in touch. A member that has
+// not been for as long sends the reader to another.
 const readerHeartbeat = 200 * time.Millisecond
 
 // playback is one reader's replay. It is for one goroutine, and takes the replica's lock only in watch.
@@ -24,6 +24,8 @@ type playback struct {
 	out     *outlet
 	want    api.ReplayRange
 	ticker  *time.Ticker
+
+	inTouchAt time.Time // when the replay began, or this member was last seen to be in touch
 
 	greeted bool // the reader has been told once that there is nothing more for now
 	idle    bool // no message was sent since the last tick, or since the greeting
@@ -41,6 +43,8 @@ func (r *Replica) Replay(
 		out:     r.newOutlet(conn, want.From, verify),
 		want:    want,
 		ticker:  time.NewTicker(readerHeartbeat),
+
+		inTouchAt: time.Now(),
 	}
 	defer p.out.close()
 	defer p.ticker.Stop()
@@ -135,6 +139,11 @@ func (p *playback) complete(v *View) bool {
 // messages gets heartbeats, the first of them at once.
 func (p *playback) awaitNews(ctx context.Context, v *View, boundMoved <-chan struct{}) error {
 	r := p.replica
+	if r.plane.inTouch(v) {
+		p.inTouchAt = time.Now()
+	} else if time.Since(p.inTouchAt) >= readerHeartbeat {
+		return fault.New(fault.Unavailable, "%s is not keeping up with recording %d", r.plane.self.Name(), r.id)
+	}
 	if !p.greeted {
 		p.greeted = true
 		p.idle = true

@@ -4,17 +4,13 @@ import (
 	"context"
 	"errors"
 	"sync"
-	"time"
+	"sync/atomic"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
-	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 	"github.com/tapedeck/tapedeck/cluster/internal/wire"
 	"github.com/tapedeck/tapedeck/transport"
 )
-
-// inTouchFor is how long after the leader's last word a follower still tells readers that it is live.
-const inTouchFor = 500 * time.Millisecond
 
 var errNoRoom = errors.New("the disk is nearly full")
 
@@ -23,7 +19,12 @@ type upstream struct {
 	plane *Plane
 	conn  *transport.Conn
 	epoch catalog.Index
-	heard wait.Stopwatch // runs from the leader's last frame
+
+	storing atomic.Bool    // the goroutine that receives is busy with a replica, and not reading
+	answers atomic.Int64   // counts the leader's heartbeats, repeats too
+	stamp   sharedDuration // of the newest heartbeat that the leader has answered
+	// A member that has been lateBy so much does not count as live before lateUntil.
+	lateBy, lateUntil sharedDuration
 
 	// Data frames of one span that have piled up are written and acknowledged together. Only the goroutine
 	// that receives uses these.
@@ -36,10 +37,11 @@ type upstream struct {
 func (p *Plane) Follow(ctx context.Context, conn *transport.Conn, epoch catalog.Index) error {
 	conn.SetLimit(wire.MaxData)
 	u := &upstream{plane: p, conn: conn, epoch: epoch}
-	u.heard.Start()
+	u.sendBeat() // first, so that its answer does not queue behind any data
 	ctx, cancel := context.WithCancel(ctx)
 	var beating sync.WaitGroup
-	beating.Go(func() { u.beat(ctx) })
+	wentSilent := false
+	beating.Go(func() { wentSilent = u.beat(ctx) })
 	p.upstream.Store(u)
 	p.eachLocked((*Replica).attach)
 
@@ -50,44 +52,12 @@ func (p *Plane) Follow(ctx context.Context, conn *transport.Conn, epoch catalog.
 
 	cancel()
 	beating.Wait()
+	if !wentSilent {
+		p.pulse.served.Store(false)
+	}
 	p.upstream.Store(nil)
 	p.eachLocked((*Replica).loseUpstream)
 	return err
-}
-
-// inTouch reports whether new messages of a recording would reach this member.
-func (p *Plane) inTouch(v *View) bool {
-	if v.Leading {
-		return true
-	}
-	complete := v.Recording.Stopped && v.Held >= v.Recording.Stop
-	if !v.Live && !complete {
-		return false
-	}
-	u := p.upstream.Load()
-	hearsLeader := u != nil && u.heard.Elapsed() < inTouchFor
-	return hearsLeader || p.leadsAnEpoch()
-}
-
-// beat tells the leader that this member is there, and closes the connection if the leader is not.
-func (u *upstream) beat(ctx context.Context) {
-	defer u.conn.Close()
-	var receivedBefore int64
-	for ok := true; ok; ok = wait.Sleep(ctx, 2*heartbeatEvery) {
-		// On a slow link one large frame may take longer than the timeout, so any byte is a sign of life.
-		received := u.conn.Received()
-		if received == receivedBefore && u.heard.Elapsed() > linkTimeout {
-			return
-		}
-		receivedBefore = received
-
-		var heartbeat wire.Link
-		u.plane.disk.Measure()
-		if u.plane.disk.Full() {
-			heartbeat.Flags = wire.Full
-		}
-		heartbeat.Post(u.conn, wire.Heartbeat)
-	}
 }
 
 // receive waits for one frame and handles it.
@@ -99,7 +69,10 @@ func (u *upstream) receive() error {
 	if err != nil {
 		return err
 	}
-	u.heard.Start()
+	if t == wire.Heartbeat {
+		u.flush()
+		return u.hearAnswer(payload)
+	}
 	frame, data, err := wire.ParseLink(payload)
 	if err != nil {
 		return err
@@ -109,7 +82,6 @@ func (u *upstream) receive() error {
 		u.flush()
 	}
 	switch t {
-	case wire.Heartbeat:
 	case wire.Data:
 		u.gather(frame, data)
 	case wire.Attached:
@@ -129,6 +101,8 @@ func (u *upstream) unlessFenced(frame wire.Link, do func(*Replica)) {
 	if r == nil {
 		return
 	}
+	u.storing.Store(true)
+	defer u.storing.Store(false)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.running && r.following.upstream == u && r.recording.LastSpan().ID == frame.Span {

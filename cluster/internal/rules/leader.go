@@ -20,7 +20,7 @@ func Heirs(voters raftstate.Servers, leader catalog.MemberID, change *catalog.Ch
 
 // Fit reports whether nothing speaks against a member as the next leader.
 func Fit(report api.Report) bool {
-	return !report.Stopping && !report.DiskFull && report.Current()
+	return !report.Stopping && !report.DiskFull && report.SlowDisk == "" && report.Current()
 }
 
 // Successor picks, from the heirs' reports, the one to hand leadership to. It must not be stopping, and must
@@ -30,7 +30,7 @@ func Successor(heirs Reports) (best catalog.MemberID, current bool) {
 	for _, id := range slices.Sorted(maps.Keys(heirs)) {
 		report := heirs[id]
 		switch {
-		case report.Stopping || report.DiskFull:
+		case report.Stopping || report.DiskFull || report.SlowDisk != "":
 		case Fit(report):
 			return id, true
 		case best == "" || report.Bytes > heirs[best].Bytes:
@@ -41,8 +41,9 @@ func Successor(heirs Reports) (best catalog.MemberID, current bool) {
 }
 
 // Candidate returns the voter that stands for election at once, without waiting for a timeout, or
-// nobody. That takes a majority that finds the leader's port closed and is still in the leader's term.
-// Each of them works out the same candidate, the one with the best log, so the vote is not split.
+// nobody. That takes a majority that is still in the leader's term, and finds its port closed or has a
+// complaint against it. Each of them works out the same candidate, so the vote is not split: the one with
+// the best log, and among equals one that is not sick.
 func Candidate(voters int, term raftstate.Term, pongs map[catalog.MemberID]api.Pong) (best catalog.MemberID) {
 	witnesses := 0
 	for _, id := range slices.Sorted(maps.Keys(pongs)) {
@@ -50,11 +51,11 @@ func Candidate(voters int, term raftstate.Term, pongs map[catalog.MemberID]api.P
 		if pong.Term != term {
 			return "" // an election is under way
 		}
-		if !pong.Gone {
+		if !pong.Gone && !pong.Complains {
 			continue
 		}
 		witnesses++
-		if best == "" || pongs[best].Memory().Log.Before(pong.Memory().Log) {
+		if best == "" || betterCandidate(pong, pongs[best]) {
 			best = id
 		}
 	}
@@ -62,6 +63,13 @@ func Candidate(voters int, term raftstate.Term, pongs map[catalog.MemberID]api.P
 		return ""
 	}
 	return best
+}
+
+func betterCandidate(one, other api.Pong) bool {
+	if one.Memory().Log == other.Memory().Log {
+		return other.Sick && !one.Sick
+	}
+	return other.Memory().Log.Before(one.Memory().Log)
 }
 
 // ConfirmedLeader returns the member whose report says that it leads, if a majority of the voters is

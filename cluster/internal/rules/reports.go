@@ -16,6 +16,14 @@ func (found Reports) Up(id catalog.MemberID) bool {
 	return answered
 }
 
+// NewestIndex is the furthest that any member has got in the catalog.
+func (found Reports) NewestIndex() (newest catalog.Index) {
+	for _, report := range found {
+		newest = max(newest, report.Index)
+	}
+	return newest
+}
+
 func (found Reports) whichAreUp(ids []catalog.MemberID) []catalog.MemberID {
 	return slices.DeleteFunc(slices.Clone(ids), func(id catalog.MemberID) bool { return !found.Up(id) })
 }
@@ -33,7 +41,7 @@ func (found Reports) holdsWhole(id catalog.MemberID, r *catalog.Recording) bool 
 }
 
 // Live reports whether a member follows the leader and is current in every recording that is not
-// fenced. A fenced one has no live stream to follow.
+// fenced. A fenced one has no live stream to follow. It may be behind in time all the same.
 func Live(c *catalog.Catalog, report api.PlaneReport) bool {
 	for _, h := range report.Holdings {
 		r, err := c.Recording(h.Recording)

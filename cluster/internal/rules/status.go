@@ -47,6 +47,17 @@ type statusMaker struct {
 	needsOperator bool
 }
 
+// BetterInformed returns the member that is furthest in the catalog, if that is further than the input's.
+func BetterInformed(in StatusInput) (raftstate.Server, bool) {
+	newest := in.Reports.NewestIndex()
+	for _, seat := range in.Seats {
+		if newest > in.Catalog.Index && in.Reports[seat.ID].Index == newest {
+			return seat, true
+		}
+	}
+	return raftstate.Server{}, false
+}
+
 // Status says how the cluster is, what is wrong with it, and which command to run next.
 func Status(in StatusInput) model.Status {
 	s := &statusMaker{in: in}
@@ -132,6 +143,12 @@ func (s *statusMaker) checkAvailable() bool {
 	}
 	if takingOver {
 		s.problem(nextWait, "%s is still taking over as leader", s.leader.ID.Name())
+		return false
+	}
+	if silence := s.leaderReport.Behind; silence > 0 {
+		name := s.leader.ID.Name()
+		s.problem(nextCheckPath(name), "%s leads, but no majority has had a working stream to it for %v",
+			name, roughly(silence))
 		return false
 	}
 	return len(fenced) == 0

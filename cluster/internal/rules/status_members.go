@@ -48,7 +48,11 @@ func (s *statusMaker) describeMember(seat raftstate.Server) model.Member {
 			"%s has only %s of disk space left, which is below its reserve",
 			out.Name, humanize.IBytes(uint64(report.DiskFree)))
 	}
-	if s.isBehind(report) {
+	if s.describeSickness(out.Name, report) {
+		out.State = model.MemberSlow
+	}
+	cutOff := out.State == model.MemberSlow && report.Unanswered
+	if s.isBehind(report) && !cutOff {
 		out.State = model.MemberReplaying
 		s.describeCatchUp(&out, report)
 	}
@@ -74,6 +78,9 @@ func (s *statusMaker) describeAbsence(seat raftstate.Server) {
 	name := seat.ID.Name()
 	change := s.in.Catalog.Change
 	switch {
+	case s.isDeaf(seat.ID):
+		s.problem(nextCheckPath(name), "%s is running and calls the others, but nothing gets through to it at %s",
+			name, seat.Address)
 	case s.in.Refusals[seat.ID] != nil:
 		s.problem(nextWait, "%s is down: %v", name, s.in.Refusals[seat.ID])
 	case change != nil && change.Remove == seat.ID:

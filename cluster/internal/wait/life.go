@@ -3,6 +3,7 @@ package wait
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 )
 
 // Life is one run of a member: a context that ends when the member is to stop at once, and the
@@ -31,6 +32,16 @@ func (l *Life) Ended() bool { return l.ctx.Err() != nil }
 
 // Go runs work, which must return soon after the life ends, on a goroutine of its own.
 func (l *Life) Go(work func()) { l.workers.Go(work) }
+
+// GoOnce is Go, unless earlier work that was started with the same flag is still running.
+func (l *Life) GoOnce(running *atomic.Bool, work func()) {
+	if running.CompareAndSwap(false, true) {
+		l.Go(func() {
+			defer running.Store(false)
+			work()
+		})
+	}
+}
 
 // Wait returns once all that Go started has returned.
 func (l *Life) Wait() { l.workers.Wait() }

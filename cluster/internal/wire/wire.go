@@ -25,13 +25,13 @@ const (
 	Names transport.FrameType = 7 // member to reader: the producer names, as JSON
 	End   transport.FrameType = 8 // member to reader: the range is complete
 
-	// The follow stream's frames each hold a Link.
+	// The follow stream's frames each hold a Link, except for the last.
 	Attach    transport.FrameType = 9  // follower: I hold up to Position; send from there
 	Attached  transport.FrameType = 10 // leader: I have appended or sent up to Position
 	Detached  transport.FrameType = 11 // leader: replay up to Position from a peer first; follower: stop sending
 	Data      transport.FrameType = 12 // leader: the commit Position, and perhaps batches
 	Held      transport.FrameType = 13 // follower: I hold up to Position
-	Heartbeat transport.FrameType = 14
+	Heartbeat transport.FrameType = 14 // a Beat
 )
 
 const (

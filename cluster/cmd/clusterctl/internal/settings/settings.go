@@ -98,7 +98,7 @@ func (s *Settings) table() []setting {
 			"when removed, or found to be a copy, close everything and wait for a signal instead of exiting",
 		},
 		{"election_timeout", timeout(&s.ElectionTimeout), "how long a leader may be silent"},
-		{"disk_timeout", timeout(&s.DiskTimeout), "how long a leader's write may hang before it gives way"},
+		{"disk_timeout", timeout(&s.DiskTimeout), "how long a write or sync may run before the disk counts as hung"},
 		{"snapshot_every", count(&s.SnapshotEvery), "catalog changes between Raft snapshots"},
 		{
 			"segment_size",

@@ -1,0 +1,129 @@
+package epoch
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/cluster/internal/rules"
+	"github.com/tapedeck/tapedeck/cluster/internal/wait"
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
+)
+
+// Raft's heartbeats are small, touch no disk, and go over connections that the leader makes, so they go on
+// when it can commit nothing. Its followers therefore judge it by the follow stream, and depose it together.
+// That asks nothing of the sick member, and happens only if a majority can work without it.
+
+// trialFile is in the data directory for as long as a trial write takes.
+const trialFile = "trial.tmp"
+
+// leaderWatch is what Watch remembers of the leader from one beat to the next.
+type leaderWatch struct {
+	charge
+	signs      uint64
+	everServed bool
+}
+
+// charge is a grievance against the leader of one term.
+type charge struct {
+	leader    raftstate.Server
+	term      raftstate.Term
+	grievance rules.Grievance
+}
+
+// lookAtLeader brings the grievance up to date, and has it pressed if it may amount to a complaint.
+func (l *Leadership) lookAtLeader(w *leaderWatch) {
+	state := l.Raft.State()
+	c := l.Plane.Reconciled()
+	hasVote := l.Raft.Servers().Voters().Has(l.Self.ID())
+	if c == nil || !hasVote || state.Leading || state.Leader.ID == "" {
+		w.grievance.Silence = 0
+		l.charge.Store(nil)
+		return
+	}
+
+	service := l.Plane.Service()
+	if state.Term != w.term {
+		failedLeaders := 0
+		if w.term != 0 && !w.everServed {
+			failedLeaders = w.grievance.FailedLeaders + 1
+		}
+		*w = leaderWatch{signs: service.Signs}
+		w.charge = charge{state.Leader, state.Term, rules.Grievance{FailedLeaders: failedLeaders}}
+	}
+	// Until the new leader opens an epoch, the stream may still be the old one's.
+	followsLeader := c.Epoch.Leader == w.leader.ID
+	if followsLeader && service.Signs != w.signs {
+		w.everServed = true
+		w.grievance.Silence = 0
+		w.grievance.FailedLeaders = 0
+	} else {
+		w.grievance.Silence += rules.Beat
+	}
+	w.signs = service.Signs
+	w.grievance.Served = w.everServed && service.Served
+	w.grievance.LeaderDisk = 0
+	if w.grievance.Served {
+		w.grievance.LeaderDisk = l.Plane.PeerDiskDelay()
+	}
+
+	if rules.Complain(w.grievance, l.Disk(), 0, l.Patience) == rules.NoComplaint {
+		l.charge.Store(nil)
+		return
+	}
+	l.charge.Store(new(w.charge))
+	l.Self.Life.GoOnce(&l.pressing, l.press)
+}
+
+// press tries this member's own disk, and then asks the others whether they complain too, for as long as the
+// charge stands. It slows down, since a member whose own link is at fault finds nobody who agrees.
+func (l *Leadership) press() {
+	const firstPause, longestPause = 20 * time.Millisecond, time.Second
+	ctx := l.Self.Life.Context()
+	defer l.trial.Store(nil)
+	for pause := firstPause; l.charge.Load() != nil; pause = min(2*pause, longestPause) {
+		if took, err := l.tryDisk(); err == nil {
+			l.trial.Store(&took)
+		} else {
+			l.trial.Store(nil)
+		}
+		if against, complaint := l.complaint(); complaint != rules.NoComplaint {
+			if l.electAtOnce(ctx, against.leader, against.term, api.Ping{}) {
+				l.depositions.Add(1)
+				l.Log.Warn().Str("leader", against.leader.ID.Name()).Msg(string(complaint) + "; standing for election")
+				pause = longestPause
+			}
+		}
+		if !wait.Sleep(ctx, pause) {
+			return
+		}
+	}
+}
+
+// complaint is what this member would tell the others now. It has none before its disk has passed a trial.
+func (l *Leadership) complaint() (charge, rules.Complaint) {
+	against, trial := l.charge.Load(), l.trial.Load()
+	if against == nil || trial == nil {
+		return charge{}, rules.NoComplaint
+	}
+	return *against, rules.Complain(against.grievance, l.Disk(), max(*trial, l.trying.Elapsed()), l.Patience)
+}
+
+// tryDisk times a write and a sync. While the leader is stuck nothing else is written here, so only a trial
+// shows whether this disk is stuck too, as it is when the members share one.
+func (l *Leadership) tryDisk() (time.Duration, error) {
+	l.trying.Start()
+	defer l.trying.Stop()
+	name := filepath.Join(l.DataDir, trialFile)
+	file, err := l.FS.OpenFile(name, os.O_WRONLY|os.O_CREATE)
+	if err != nil {
+		return 0, err
+	}
+	err = errors.Join(file.WriteAll(0, []byte{0}), file.SyncData(), file.Close(), l.FS.Remove(name))
+	return l.trying.Elapsed(), err
+}
+
+// Depositions counts the times that this member has stood for election against a leader that was still running.
+func (l *Leadership) Depositions() int64 { return l.depositions.Load() }

@@ -1,0 +1,78 @@
+package plane
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/tapedeck/tapedeck/cluster/internal/wait"
+	"github.com/tapedeck/tapedeck/cluster/internal/wire"
+)
+
+// beat sends heartbeats until ctx ends or nothing arrives any more, and then closes the connection. It counts
+// silence in beats and not by the clock, so that a pause of this process is not held against the leader.
+func (u *upstream) beat(ctx context.Context) (wentSilent bool) {
+	defer u.conn.Close()
+	var silence time.Duration
+	received, answers := u.conn.Received(), int64(0)
+	for wait.Sleep(ctx, heartbeatEvery) {
+		receivedBefore, answersBefore := received, answers
+		received, answers = u.conn.Received(), u.answers.Load()
+		switch {
+		case received != receivedBefore:
+			silence = 0
+			// On a slow link an answer may queue behind seconds of data, which shows a working leader as well.
+			if answers > 0 && answers == answersBefore {
+				u.plane.pulse.signs.Add(1)
+			}
+		case u.storing.Load():
+			continue // this member's own disk is the cause, and the leader should not count on it meanwhile
+		default:
+			silence += heartbeatEvery
+		}
+		if silence >= u.plane.patience.Redial() {
+			return true
+		}
+		u.sendBeat()
+	}
+	return false
+}
+
+func (u *upstream) sendBeat() {
+	p := u.plane
+	beat := wire.Beat{Stamp: p.pulse.now(), DiskDelay: p.pulse.ownDisk.load()}
+	p.disk.Measure()
+	if p.disk.Full() {
+		beat.Flags = wire.Full
+	}
+	beat.Post(u.conn)
+}
+
+// hearAnswer takes in the leader's heartbeat. All that the leader sent before it has been written.
+func (u *upstream) hearAnswer(payload []byte) error {
+	answer, err := wire.ParseBeat(payload)
+	if err != nil {
+		return err
+	}
+	pulse, patience := &u.plane.pulse, u.plane.patience
+	now := pulse.now()
+	u.answers.Add(1)
+	pulse.peerDisk.store(answer.DiskDelay)
+
+	sent := cmp.Or(answer.Stamp, now)
+	if repeated := sent == u.stamp.load(); repeated {
+		return nil
+	}
+	u.stamp.store(sent)
+	pulse.answered.store(now)
+	pulse.signs.Add(1)
+	pulse.served.Store(true)
+
+	behind := max(now-sent, answer.Behind)
+	pulse.current.store(now - behind)
+	if behind >= patience.Live() {
+		u.lateBy.store(behind)
+		u.lateUntil.store(now + patience.Recovery())
+	}
+	return nil
+}
