@@ -43,8 +43,9 @@ func TestProducersAreSlowedUntilTheClusterHasAVoterToSpare(t *testing.T) {
 			light := c.Producer(c.Record("orders", client.StartOptions{}), harness.Load{Rate: 100}).Start()
 
 			mender := mend(c, dead)
-			status := c.WaitStatus("producers to be slowed", func(status client.Status) bool { return status.Pacing != nil })
-			if status.Pacing.For != mender.Name || !strings.Contains(strings.Join(status.Problems, "\n"), "are slowed to") {
+			status := c.WaitStatus("a pace", func(status client.Status) bool { return status.Pacing != nil })
+			saysSo := strings.Contains(strings.Join(status.Problems, "\n"), "are slowed to")
+			if status.Pacing.For != mender.Name || !saysSo {
 				t.Errorf("status has %+v and %q", status.Pacing, status.Problems)
 			}
 			leader := c.Member(status.Leader)
@@ -77,7 +78,7 @@ func TestAReplicationIsSlowedLikeAProducer(t *testing.T) {
 	returning.Start()
 	awaitMetric(t, "producer_wait_seconds_total", 0.5, math.MaxFloat64, backup.Members...)
 	heavy.Stop()
-	awaitCopy(t, backup.Client(), id, "the copy to be whole", func(r client.Recording) bool { return r.End == heavy.End() })
+	awaitCopy(t, backup.Client(), id, "a whole copy", func(r client.Recording) bool { return r.End == heavy.End() })
 }
 
 func TestWithAVoterToSpareNobodyIsSlowedAndStatusPromisesNoEnd(t *testing.T) {
