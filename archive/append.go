@@ -108,6 +108,8 @@ func (a *Archive) Append(id catalog.RecordingID, messages ...[]byte) (batch.Posi
 		return first, nil
 	case a.failed() != nil:
 		return 0, a.failed()
+	case vfs.OutOfDescriptors(err):
+		err = fmt.Errorf("%w: %w", fault.New(fault.Limit, "no file can be opened; close some, or raise the limit"), err)
 	case vfs.OutOfSpace(err):
 		err = fmt.Errorf("%w: %w", fault.New(fault.DiskFull, "the disk is full; make room, or purge segments"), err)
 	}

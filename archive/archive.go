@@ -24,6 +24,7 @@ type Archive struct {
 	catalogLevel catalog.SyncLevel
 	// failure is final: after a failed sync nobody knows what the disk holds.
 	failure atomic.Pointer[error]
+	serving atomic.Bool // from the end of Open to the beginning of Close
 
 	changing sync.Mutex // orders changes to the catalog; comes before any tape's locks
 	mu       sync.RWMutex

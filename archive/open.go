@@ -51,9 +51,12 @@ func Open(dir string, options Options) (*Archive, error) {
 	if member, found := store.MemberOf(dir); found {
 		return nil, errMembersDirectory(dir, member)
 	}
+	// While the archive is open, a sync waits for a descriptor, where an append or a replay is refused.
+	fsys := cmp.Or(options.fs, vfs.OS())
 	var err error
 	a.store, err = store.OpenStore(dir, store.StoreOptions{
-		FS:              options.fs,
+		FS:              vfs.Patient(fsys, func(error) bool { return a.serving.Load() }),
+		RefusingFS:      fsys,
 		OnFailure:       func(err error) { _ = a.fail(err) },
 		CatalogUnsynced: a.catalogLevel == catalog.SyncNone,
 	})
@@ -67,6 +70,7 @@ func Open(dir string, options Options) (*Archive, error) {
 	if err != nil {
 		return nil, errors.Join(err, a.release())
 	}
+	a.serving.Store(true)
 	return a, nil
 }
 
@@ -233,6 +237,7 @@ func (a *Archive) syncCatalog() error {
 // Close waits for appends under way, syncs everything and releases the directory. Active recordings
 // stay active, and replays fail with fault.Unavailable. Closing again does nothing.
 func (a *Archive) Close() error {
+	a.serving.Store(false)
 	a.changing.Lock()
 	defer a.changing.Unlock()
 	if a.tapes == nil {

@@ -14,8 +14,10 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/tapedeck/tapedeck/archive/store"
+	"github.com/tapedeck/tapedeck/archive/vfs"
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/internal/access"
+	"github.com/tapedeck/tapedeck/cluster/internal/admission"
 	"github.com/tapedeck/tapedeck/cluster/internal/bootstrap"
 	"github.com/tapedeck/tapedeck/cluster/internal/clock"
 	"github.com/tapedeck/tapedeck/cluster/internal/door/httpapi"
@@ -45,6 +47,7 @@ type member struct {
 	life   *wait.Life
 
 	// These are there from the start.
+	descriptors *admission.Descriptors
 	credentials *access.Credentials
 	store       *store.Store
 	applied     wait.Broadcast // notified whenever the store has a newer catalog
@@ -86,7 +89,14 @@ func runOnce(ctx context.Context, config Config) (err error) {
 	if err != nil {
 		return err
 	}
-	options := store.StoreOptions{FS: config.Env.fs(), RebuildCatalog: true, OnFailure: m.life.End}
+	m.descriptors = admission.NewDescriptors(vfs.FileLimit, m.log)
+	defer m.descriptors.Close()
+	// Every part gets this filesystem, so none of them ever sees a lack of descriptors.
+	m.config.Env.FS = vfs.Patient(config.Env.fs(), func(cause error) (keepWaiting bool) {
+		m.descriptors.Relieve(cause)
+		return ctx.Err() == nil && !m.life.Ended()
+	})
+	options := store.StoreOptions{FS: m.config.Env.fs(), RebuildCatalog: true, OnFailure: m.life.End}
 	m.store, err = store.OpenStore(config.DataDir, options)
 	if err != nil {
 		return err

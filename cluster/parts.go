@@ -42,7 +42,7 @@ func (m *member) buildFirstParts() {
 		Dialer: &transport.Dialer{
 			Agent: fmt.Sprintf("tapedeck/%s (%s)", Version, config.Name),
 			TLS:   m.credentials.PeerTLS(),
-			Dial:  config.Env.network().Dial,
+			Dial:  m.descriptors.Dialing(config.Env.network().Dial),
 		},
 	}
 	m.calls = peer.NewCalls(m.self)
@@ -57,7 +57,7 @@ func (m *member) buildFirstParts() {
 	}
 	m.calls.Memory.Answer = m.seat.AnswerMemory
 	m.door = &httpapi.Door{
-		Self: m.self, Calls: m.calls, Seat: m.seat, Credentials: m.credentials, Log: m.log,
+		Self: m.self, Calls: m.calls, Seat: m.seat, Credentials: m.credentials, Descriptors: m.descriptors, Log: m.log,
 
 		Listen:         config.Listen,
 		Insecure:       config.Insecure,
@@ -159,7 +159,7 @@ func (m *member) buildLastParts(writeFailed wait.Bell) (httpapi.Parts, error) {
 	watcher := &monitor.Monitor{
 		Self: m.self, Calls: m.calls, Seat: m.seat, Credentials: m.credentials, Raft: m.raft, Store: m.store,
 		Applied: &m.applied, Plane: m.plane, Clock: m.clock, Leadership: m.leadership, Membership: m.membership,
-		Mirror: copies, Replays: readers,
+		Mirror: copies, Replays: readers, Descriptors: m.descriptors,
 
 		DiskTimeout: config.DiskTimeout,
 		DiskReserve: config.DiskReserve,

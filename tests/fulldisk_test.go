@@ -20,10 +20,15 @@ const smallReserve = 2 << 20
 // onSmallDisks starts a cluster in which each member has a filesystem of 12 MiB to itself.
 func onSmallDisks(t *testing.T, members int) *harness.Cluster {
 	t.Helper()
+	return onTmpfs(t, members, "size=12m")
+}
+
+func onTmpfs(t *testing.T, members int, mountOptions string) *harness.Cluster {
+	t.Helper()
 	c := harness.New(t, harness.Options{Members: members, Unstarted: true, Flags: []string{"--disk-reserve", "2MiB", "--segment-size", "256KiB"}})
 	for _, m := range c.Members {
 		disk := t.TempDir()
-		if err := syscall.Mount("tmpfs", disk, "tmpfs", 0, "size=12m"); errors.Is(err, os.ErrPermission) {
+		if err := syscall.Mount("tmpfs", disk, "tmpfs", 0, mountOptions); errors.Is(err, os.ErrPermission) {
 			t.Skip("mounting a small filesystem needs root")
 		} else {
 			harness.Must(t, err)

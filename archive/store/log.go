@@ -210,6 +210,7 @@ func (l *Log) appendToSegment(batches []batch.Batch) error {
 	defer clear(l.parts)
 
 	var err error
+	wasClosed := file == nil
 	if first.StartsSegment {
 		offset = 0
 		file, err = l.createSegment(first.First)
@@ -223,16 +224,18 @@ func (l *Log) appendToSegment(batches []batch.Batch) error {
 		return l.undoWrite(file, first, offset, err)
 	}
 	l.enter(file, batches)
+	if (wasClosed || first.StartsSegment) && l.store.tooManyTails() {
+		_ = l.closeFile() // a write error would resurface in the sync that follows
+	}
 	return nil
 }
 
 // enter makes written batches visible, and hands the rest of the work to the flusher.
 func (l *Log) enter(file vfs.File, batches []batch.Batch) {
 	l.mu.Lock()
-	previous := l.file
+	previous := l.setFile(file)
 	before := l.tail.Size
 	wasSaved := l.saved == l.tail.End
-	l.file = file
 	for _, b := range batches {
 		end, _ := l.recording.Owns(b.Header())
 		l.add(b, end)
@@ -274,7 +277,7 @@ func (l *Log) createSegment(first batch.Position) (vfs.File, error) {
 			return nil, err
 		}
 	}
-	file, err := l.store.fs.OpenFile(l.path(first, segmentSuffix), os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
+	file, err := l.store.refusingFS().OpenFile(l.path(first, segmentSuffix), os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
 	if err != nil || !durable {
 		return file, err
 	}
@@ -296,10 +299,10 @@ func (l *Log) makeDir(dir string) error {
 }
 
 func (l *Log) reopenSegment() (vfs.File, error) {
-	file, err := l.store.fs.OpenFile(l.path(l.tail.Base, segmentSuffix), os.O_WRONLY)
+	file, err := l.store.refusingFS().OpenFile(l.path(l.tail.Base, segmentSuffix), os.O_WRONLY)
 	if err == nil {
 		l.mu.Lock()
-		l.file = file
+		l.setFile(file)
 		l.mu.Unlock()
 	}
 	return file, err
@@ -327,11 +330,26 @@ func (l *Log) fail(err error) error {
 	return l.store.fail(err)
 }
 
+// setFile replaces the open last segment, and returns the one before. Either may be nil. The caller holds mu.
+func (l *Log) setFile(file vfs.File) (previous vfs.File) {
+	previous, l.file = l.file, file
+	switch {
+	case previous == nil && file != nil:
+		l.store.tails.Add(1)
+	case previous != nil && file == nil:
+		l.store.tails.Add(-1)
+	}
+	return previous
+}
+
+// tooManyTails reports whether the logs have over a quarter of the process's descriptors. The others then
+// open their segment for each append, which is slower, but leaves descriptors for syncing and for clients.
+func (s *Store) tooManyTails() bool { return s.tails.Load() > int64(vfs.FileLimit()/4) }
+
 // closeFile closes the last segment. The next append opens it again.
 func (l *Log) closeFile() error {
 	l.mu.Lock()
-	file := l.file
-	l.file = nil
+	file := l.setFile(nil)
 	l.mu.Unlock()
 	if file == nil {
 		return nil

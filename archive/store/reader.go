@@ -159,7 +159,7 @@ func (r *Reader) seek(v view) error {
 	r.scanner.offset = entry.Offset
 	r.scanner.position = entry.Position
 	var err error
-	r.scanner.file, err = r.log.store.fs.OpenFile(r.log.path(r.segment, segmentSuffix), os.O_RDONLY)
+	r.scanner.file, err = r.log.store.refusingFS().OpenFile(r.log.path(r.segment, segmentSuffix), os.O_RDONLY)
 	return err
 }
 

@@ -50,6 +50,9 @@ type StoreOptions struct {
 
 	// FS holds the directory. Nil means the real filesystem.
 	FS vfs.FS
+	// RefusingFS, if set, opens segments in place of FS for Append and for readers. It is for a caller whose FS
+	// is vfs.Patient, and who would rather have those fail than wait. The log goes on after such a failure.
+	RefusingFS vfs.FS
 	// CatalogUnsynced leaves changes to the catalog in the page cache until SyncCatalog.
 	CatalogUnsynced bool
 }
@@ -63,6 +66,7 @@ type Store struct {
 	lock    io.Closer
 	flusher *flusher
 	running operations
+	tails   atomic.Int64 // logs that have their last segment open
 
 	writing    sync.Mutex
 	db         *catalogdb.DB
@@ -249,12 +253,15 @@ func (s *Store) SetRecordingAside(id catalog.RecordingID) error {
 
 // SyncCatalog syncs the catalog's file with fsync. Apply goes only as far as fdatasync.
 func (s *Store) SyncCatalog() error {
-	file, err := os.Open(filepath.Join(s.dir, catalogFile))
+	file, err := s.fs.OpenReal(filepath.Join(s.dir, catalogFile), os.O_RDONLY, 0)
 	if err != nil {
 		return err
 	}
 	return errors.Join(file.Sync(), file.Close())
 }
+
+// refusingFS is for the calls whose failure is only a refusal.
+func (s *Store) refusingFS() vfs.FS { return cmp.Or(s.options.RefusingFS, s.fs) }
 
 // Dir returns the data directory.
 func (s *Store) Dir() string { return s.dir }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"math"
 	"os"
 	"syscall"
 
@@ -60,7 +61,13 @@ func (osFS) Space(dir string) (Space, error) {
 		return Space{}, &fs.PathError{Op: "statfs", Path: dir, Err: err}
 	}
 	block := blockSize(&stat)
-	return Space{Free: int64(stat.Bavail) * block, Total: int64(stat.Blocks) * block}, nil
+	return Space{
+		Free:  int64(stat.Bavail) * block,
+		Total: int64(stat.Blocks) * block,
+		// Some filesystems say "no bound" with all bits set.
+		FreeInodes: int64(min(stat.Ffree, math.MaxInt64)),
+		Inodes:     int64(min(stat.Files, math.MaxInt64)),
+	}, nil
 }
 
 func (osFS) OpenFile(name string, flag int) (File, error) {

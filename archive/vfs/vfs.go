@@ -53,7 +53,11 @@ type FS interface {
 var ErrLocked = errors.New("the file is locked")
 
 // Space is the size of a filesystem in bytes, and how much of it this user can still fill.
-type Space struct{ Free, Total int64 }
+type Space struct {
+	Free, Total int64
+	// FreeInodes and Inodes are the same in files. Inodes is 0 where there is no bound, as on btrfs.
+	FreeInodes, Inodes int64
+}
 
 // FileID tells a file from every copy of it. Born is 0 where the filesystem does not record it.
 type FileID struct {

@@ -1,10 +1,10 @@
 package access
 
 import (
-	"errors"
 	"slices"
 	"sync/atomic"
-	"syscall"
+
+	"github.com/tapedeck/tapedeck/archive/vfs"
 )
 
 // Watched is the last good value of some files. One goroutine may call Refresh, and any Current.
@@ -47,7 +47,7 @@ func (w *Watched[T]) Refresh() (changed bool, err error) {
 	settled := slices.Equal(texts, w.seen)
 	w.seen = texts
 	// Running out of descriptors says nothing about the files.
-	if !settled || errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) {
+	if !settled || vfs.OutOfDescriptors(err) {
 		return false, nil
 	}
 	before := w.Problem()

@@ -3,7 +3,7 @@
 //
 // Every socket is in one of two places. While a handler runs for it, it has a seat, and seats are
 // refused once they run out. At any other time it is in the lobby, which makes room by closing the
-// socket that has waited longest.
+// socket that has waited longest. Both shrink to fit the limit on open files: see Descriptors.
 package admission
 
 import (
@@ -15,6 +15,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/cluster/internal/rules"
 	"github.com/tapedeck/tapedeck/transport"
 )
 
@@ -36,6 +37,8 @@ type door struct {
 	limits Limits
 	next   http.Handler
 	lobby  *lobby
+
+	descriptors *Descriptors
 	// Requests have seats of their own, so that a member full of streams can still be operated.
 	streams, requests, memory *pool
 	// Uploads over HTTP have a pool of their own. Each passes its messages to a stream, which takes from
@@ -51,13 +54,14 @@ type (
 )
 
 // Limit puts the limits in front of a server's handler. Call it before the server starts.
-func Limit(server *http.Server, limits Limits) {
+func Limit(server *http.Server, limits Limits, descriptors *Descriptors) {
 	seats := int64(limits.MaxConnections)
 	hostSeats := int64(limits.MaxHostConnections)
 	memory := limits.MaxReceiveMemory
 	hostMemory := (limits.MaxReceiveMemory + 1) / 2
 	d := &door{
-		limits: limits, next: server.Handler, lobby: newLobby(max(limits.MaxConnections, minLobby)),
+		limits: limits, next: server.Handler, descriptors: descriptors,
+		lobby:   newLobby(max(limits.MaxConnections, minLobby), descriptors),
 		streams: newPool(seats, hostSeats), requests: newPool(seats, hostSeats),
 		memory: newPool(memory, hostMemory), uploads: newPool(memory, hostMemory),
 	}
@@ -86,6 +90,12 @@ func (d *door) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	defer vacate()
+	giveBack, err := d.descriptors.take(useOf(r), b.host)
+	if err != nil {
+		refuse(w, err)
+		return
+	}
+	defer giveBack()
 	defer b.release()
 	defer upload.release()
 	defer d.lobby.leave(socket)()
@@ -109,9 +119,19 @@ func Host(address string) string {
 	return "the Unix socket"
 }
 
+func useOf(r *http.Request) rules.Use {
+	switch {
+	case r.Header.Get("Upgrade") == "":
+		return rules.ForRequest
+	case r.URL.Path == api.PublishPath:
+		return rules.ForPublishing
+	}
+	return rules.ForReading
+}
+
 func (d *door) seat(r *http.Request, host string) (vacate func(), err error) {
 	seats, kind := d.requests, "requests"
-	if r.Header.Get("Upgrade") != "" {
+	if useOf(r) != rules.ForRequest {
 		seats, kind = d.streams, "streams"
 	}
 	vacate, short := seats.take(r.Context(), host, 1, seatWait)

@@ -11,14 +11,21 @@ import (
 // lobby holds the sockets for which no handler is running. Until its request has arrived, a member's
 // socket looks like any other, so refusing new ones would let silent clients shut the members out.
 type lobby struct {
-	size int
+	size        int
+	descriptors *Descriptors
 
 	mu      sync.Mutex
 	waiting list.List                  // of net.Conn, the longest wait first
 	places  map[net.Conn]*list.Element // of every socket that net/http owns
 }
 
-func newLobby(size int) *lobby { return &lobby{size: size, places: map[net.Conn]*list.Element{}} }
+func newLobby(size int, descriptors *Descriptors) *lobby {
+	l := &lobby{size: size, descriptors: descriptors, places: map[net.Conn]*list.Element{}}
+	descriptors.mu.Lock()
+	defer descriptors.mu.Unlock()
+	descriptors.lobby = l
+	return l
+}
 
 func (l *lobby) track(socket net.Conn, state http.ConnState) {
 	l.mu.Lock()
@@ -47,12 +54,35 @@ func (l *lobby) leave(socket net.Conn) (back func()) {
 	}
 }
 
-// enter adds a socket, and closes the one that has waited longest if the lobby is full. The caller holds mu.
+// enter adds a socket. The caller holds mu.
 func (l *lobby) enter(socket net.Conn) {
 	l.places[socket] = l.waiting.PushBack(socket)
-	if l.waiting.Len() <= l.size {
-		return
+	l.trim()
+}
+
+// trim closes sockets until the rest fit, and reports whether it closed any. The caller holds mu.
+func (l *lobby) trim() (closed bool) {
+	for l.waiting.Len() > l.size || l.descriptors.crowded(l.waiting.Len()) {
+		l.closeOldest()
+		closed = true
 	}
+	return closed
+}
+
+// makeRoom is trim for a limit that may have been lowered. If insisting, it closes a socket even if all fit.
+func (l *lobby) makeRoom(insisting bool) (closed bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	closed = l.trim()
+	if closed || !insisting || l.waiting.Len() == 0 {
+		return closed
+	}
+	l.closeOldest()
+	return true
+}
+
+// closeOldest closes the socket that has waited longest. The caller holds mu.
+func (l *lobby) closeOldest() {
 	oldest := l.waiting.Remove(l.waiting.Front()).(net.Conn)
 	if secure, ok := oldest.(*tls.Conn); ok {
 		oldest = secure.NetConn() // closing a TLS connection writes to it, which could block

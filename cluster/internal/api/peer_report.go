@@ -62,6 +62,10 @@ type PlaneReport struct {
 	Written int64 `json:"written,omitempty"`
 	// Uncommitted is about how many of its bytes are not known to be committed.
 	Uncommitted int64 `json:"uncommitted,omitempty"`
+	// Inodes is 0 on a filesystem that does not count them. OutOfInodes comes with DiskFull, and says why.
+	FreeInodes  int64 `json:"free_inodes,omitempty"`
+	Inodes      int64 `json:"inodes,omitempty"`
+	OutOfInodes bool  `json:"out_of_inodes,omitempty"`
 	// Losses are those that the catalog has yet to note.
 	Losses []FoundLoss `json:"losses,omitempty"`
 	// Troubles are what keeps failing in the background. Each goes after the member's name in a sentence.

@@ -73,6 +73,9 @@ func (m *Monitor) collectRaft(s scrape) {
 		m.Clock.Skew().Seconds())
 	s.gauge("replays", "Readers that the member is serving.", float64(m.Replays.Taken()))
 	s.gauge("replays_limit", "The max_replays setting.", float64(m.Replays.Limit()))
+	s.counter("descriptor_shortages_total",
+		"Connections turned away for the limit on open files, and calls that found no file descriptor.",
+		float64(m.Descriptors.Shortages()))
 }
 
 func (m *Monitor) collectPaths(s scrape) {
@@ -167,6 +170,10 @@ func (m *Monitor) collectData(s scrape, v *vitals) {
 	s.gauge("disk_free_bytes", "Free space on the data directory's filesystem.", float64(report.DiskFree))
 	s.gauge("disk_size_bytes", "Size of that filesystem.", float64(report.DiskTotal))
 	s.gauge("disk_reserve_bytes", "The free space below which appends are refused.", float64(m.DiskReserve))
+	s.gauge("disk_free_inodes", "Files that can still be made on that filesystem.", float64(report.FreeInodes))
+	s.gauge("disk_inodes", "Inodes of that filesystem, or 0 if it does not count them.", float64(report.Inodes))
+	s.gauge("disk_full", "1 while the member takes no new data, for lack of space or of inodes.",
+		oneIf(report.DiskFull))
 }
 
 type scrape chan<- prometheus.Metric

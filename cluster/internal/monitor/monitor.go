@@ -43,7 +43,8 @@ type Monitor struct {
 	Membership *membership.Membership
 	Mirror     *mirror.Mirror
 	// Replays are the slots of the readers that this member serves.
-	Replays *admission.Slots
+	Replays     *admission.Slots
+	Descriptors *admission.Descriptors
 
 	// DiskTimeout and DiskReserve are the settings of those names.
 	DiskTimeout time.Duration
@@ -105,7 +106,7 @@ func (m *Monitor) settledReport(
 
 // troubles lists what is wrong outside the data plane. Each goes after the member's name in a sentence.
 func (m *Monitor) troubles() []string {
-	troubles := slices.Concat(m.Credentials.Troubles(), m.Seat.Troubles())
+	troubles := slices.Concat(m.Credentials.Troubles(), m.Seat.Troubles(), m.Descriptors.Troubles())
 	if m.Raft.State().Leading && !m.Clock.Known() {
 		troubles = append(troubles, epoch.NoAgreedTime)
 	}

@@ -171,7 +171,8 @@ func (r *Replica) absorb(batches []batch.Batch) error {
 		err = r.append(batches)
 	}
 	// A refusal blames the batches. Any other error blames the disk, and a leader must then make way.
-	diskFailed := err != nil && !isRefusal(err)
+	// With a full disk it does so only if another would do better, or they would all take turns.
+	diskFailed := err != nil && !isRefusal(err) && !r.plane.isLackOfRoom(err)
 	if diskFailed && r.plane.leadsAnEpoch() {
 		r.plane.writeFailed(fmt.Errorf("copy recording %d: %w", r.id, err))
 	}

@@ -71,6 +71,9 @@ func (p *Plane) Report() api.PlaneReport {
 		DiskFree:    p.disk.Free(),
 		DiskTotal:   p.disk.Total(),
 		DiskFull:    p.disk.Full(),
+		FreeInodes:  p.disk.FreeInodes(),
+		Inodes:      p.disk.Inodes(),
+		OutOfInodes: p.disk.OutOfInodes(),
 	}
 	c := p.Reconciled()
 	if c == nil {

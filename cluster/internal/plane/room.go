@@ -9,6 +9,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/archive/vfs"
 	"github.com/tapedeck/tapedeck/cluster/internal/rules"
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 )
@@ -59,6 +60,15 @@ func (p *Plane) ShouldYield() bool {
 	return rules.GivesWay(p.disk.FullFor(), roomNewsAge, p.room.load())
 }
 
+// isLackOfRoom reports whether a write has failed because the disk is full, as it is now known to be.
+func (p *Plane) isLackOfRoom(err error) bool {
+	if !vfs.OutOfSpace(err) {
+		return false
+	}
+	p.disk.Measure()
+	return p.disk.Full()
+}
+
 // awaitRoom is admit with a moment's patience, so that a refusal rests on fresh news: a purge may just
 // have made room, or the followers that seem able to take over may be as full.
 func (p *Plane) awaitRoom(ctx context.Context, bytes int) error {
@@ -82,9 +92,14 @@ func (p *Plane) admit(bytes int) error {
 	case rules.Admitted:
 		return nil
 	case rules.FollowersFull:
-		return fault.New(fault.DiskFull, "too many members have less than their reserve of disk space; "+advice)
+		return fault.New(fault.DiskFull,
+			"too many members have less than their reserve of disk space or of inodes; "+advice)
 	case rules.LeaderGivingWay:
 		return fault.New(fault.Unavailable, "the disk of %s is full, and it is handing leadership over", p.self.Name())
+	}
+	if p.disk.OutOfInodes() {
+		return fault.New(fault.DiskFull, "the disk of %s has %d inodes left, and it keeps %d in reserve; "+advice,
+			p.self.Name(), p.disk.FreeInodes(), p.disk.InodeReserve())
 	}
 	free := humanize.IBytes(uint64(p.disk.Free()))
 	reserve := humanize.IBytes(uint64(p.disk.Reserve()))

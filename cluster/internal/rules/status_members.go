@@ -43,7 +43,10 @@ func (s *statusMaker) describeMember(seat raftstate.Server) model.Member {
 	out.DiskTotal = report.DiskTotal
 	out.CatchUpSent = report.HistorySent
 	out.Lag = new(s.lag(report))
-	if report.DiskFull {
+	if report.OutOfInodes {
+		s.problem("delete other files on that disk, or clusterctl list, then purge what is not needed",
+			"%s has only %d of %d inodes left, so its disk counts as full", out.Name, report.FreeInodes, report.Inodes)
+	} else if report.DiskFull {
 		s.problem("clusterctl list, then purge what is not needed",
 			"%s has only %s of disk space left, which is below its reserve",
 			out.Name, humanize.IBytes(uint64(report.DiskFree)))

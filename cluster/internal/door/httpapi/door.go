@@ -30,6 +30,7 @@ type Door struct {
 	Calls       *peer.Calls
 	Seat        *bootstrap.Seat
 	Credentials *access.Credentials
+	Descriptors *admission.Descriptors
 	Log         zerolog.Logger
 
 	// These are the settings of the same names.
@@ -71,7 +72,7 @@ func (d *Door) Serve(listeners ...net.Listener) {
 
 	for _, listener := range append(listeners, d.inProcess) {
 		d.Self.Life.Go(func() {
-			if err := d.server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+			if err := d.server.Serve(d.Descriptors.Accepting(listener)); !errors.Is(err, http.ErrServerClosed) {
 				d.Self.Life.End(err)
 			}
 		})
@@ -85,7 +86,7 @@ func (d *Door) Open(parts Parts) { d.parts.Store(&parts) }
 // through the network.
 func (d *Door) Dial(ctx context.Context, address string) (net.Conn, error) {
 	if address == d.Self.Address {
-		return d.inProcess.dial(ctx)
+		return d.Descriptors.Dialing(d.inProcess.dial)(ctx, address)
 	}
 	return d.Self.Dialer.Dial(ctx, address)
 }

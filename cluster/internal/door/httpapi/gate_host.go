@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/archive/vfs"
 	"github.com/tapedeck/tapedeck/cluster/internal/access"
 	"github.com/tapedeck/tapedeck/transport"
 )
@@ -24,6 +25,9 @@ func (g *gate) checkUser(r *http.Request, route route) error {
 	err := connectionOf(r).checkOwnUser()
 	if err == nil || errors.Is(err, access.ErrCallerGone) {
 		return err
+	}
+	if vfs.OutOfDescriptors(err) {
+		return fault.New(fault.Unavailable, "this member has run out of file descriptors, and %v; try again", err)
 	}
 	return fault.New(fault.Forbidden, "a member without credentials serves only its own user and root, but %v; "+
 		"call as one of those, give the member tokens or TLS, or start it with --insecure", err)

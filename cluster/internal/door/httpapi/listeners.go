@@ -57,7 +57,7 @@ func newPairListener(address string) *pairListener {
 	return &pairListener{address: address, incoming: make(chan net.Conn), closed: make(chan struct{})}
 }
 
-func (l *pairListener) dial(ctx context.Context) (net.Conn, error) {
+func (l *pairListener) dial(ctx context.Context, _ string) (net.Conn, error) {
 	caller, callee, err := transport.Pair(l.address)
 	if err != nil {
 		return nil, err

@@ -9,7 +9,10 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/rs/zerolog"
+
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/archive/vfs"
 	"github.com/tapedeck/tapedeck/cluster/internal/access"
 	"github.com/tapedeck/tapedeck/cluster/internal/admission"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
@@ -29,8 +32,10 @@ func unstartedDoor(t *testing.T) *Door {
 	if err != nil {
 		t.Fatal(err)
 	}
+	descriptors := admission.NewDescriptors(vfs.FileLimit, zerolog.Nop())
+	t.Cleanup(descriptors.Close)
 	return &Door{
-		Self: self, Calls: peer.NewCalls(self), Credentials: credentials, MaxRequestSize: 1 << 20,
+		Self: self, Calls: peer.NewCalls(self), Credentials: credentials, Descriptors: descriptors, MaxRequestSize: 1 << 20,
 		Limits:  admission.Limits{MaxConnections: 16, MaxHostConnections: 16, MaxReceiveMemory: 1 << 20},
 		uploads: admission.NewSlots(1), downloads: admission.NewSlots(1),
 	}

@@ -54,7 +54,7 @@ func (d *Door) newServer(next http.Handler) *http.Server {
 			return context.WithValue(ctx, connectionKey{}, connection{
 				accepted:     time.Now(),
 				inProcess:    transport.InProcess(conn),
-				checkOwnUser: sync.OnceValue(func() error { return access.CheckOwnUser(conn) }),
+				checkOwnUser: sync.OnceValue(func() error { return d.checkOwnUser(conn) }),
 			})
 		},
 		ReadHeaderTimeout: 10 * time.Second,
@@ -62,9 +62,14 @@ func (d *Door) newServer(next http.Handler) *http.Server {
 		MaxHeaderBytes:    16 << 10,
 		ErrorLog:          stdlog.New(complaints, "", 0),
 	}
-	admission.Limit(server, d.Limits)
+	admission.Limit(server, d.Limits, d.Descriptors)
 	server.Handler = transport.Pulse(server.Handler)
 	return server
+}
+
+// checkOwnUser needs a socket of its own to ask the kernel, so it frees a descriptor if it must.
+func (d *Door) checkOwnUser(conn net.Conn) error {
+	return d.Descriptors.Retry(func() error { return access.CheckOwnUser(conn) })
 }
 
 // handlerCount waits for running handlers, which net/http does not do for upgraded connections.
