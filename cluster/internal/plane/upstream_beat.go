@@ -31,6 +31,7 @@ func (u *upstream) beat(ctx context.Context) (wentSilent bool) {
 			silence += heartbeatEvery
 		}
 		if silence >= u.plane.patience.Redial() {
+			u.conn.Doubt(silence) // so that the idle connections to the leader go too
 			return true
 		}
 		u.sendBeat()

@@ -44,16 +44,20 @@ func TestCandidate(t *testing.T) {
 		{"one witness of three is not enough", 3, "b:gone", ""},
 		{"one that still reaches the leader is no witness", 3, "b:gone c", ""},
 		{"and no candidate either", 5, "b:entry=9 c:gone d:gone e:gone", "c"},
+		{"a complaint counts like a closed port", 3, "b:complains c:gone", "b"},
+		{"but not alone", 3, "b:complains c", ""},
+		{"of equals, one that is not sick", 3, "b:complains,sick c:complains", "c"},
+		{"a sick one stands if only it can win", 3, "b:gone,sick,entry=9 c:gone", "b"},
 		{"nobody stands once an election is under way", 5, "b:gone c:gone d:gone e:term=4", ""},
 	} {
 		pongs := map[catalog.MemberID]api.Pong{}
-		for _, w := range wordsOf(row.pongs, "gone term entry of") {
+		for _, w := range wordsOf(row.pongs, "gone complains sick term entry of") {
 			state := raftstate.State{
 				Term:      raftstate.Term(w.number("term", thisTerm)),
 				LastTerm:  raftstate.Term(w.number("of", thisTerm)),
 				LastIndex: catalog.Index(w.number("entry", 1)),
 			}
-			pongs[w.id()] = api.Pong{State: state, Gone: w.is("gone")}
+			pongs[w.id()] = api.Pong{State: state, Gone: w.is("gone"), Complains: w.is("complains"), Sick: w.is("sick")}
 		}
 		expectRow(t, row.sentence, Candidate(row.voters, thisTerm, pongs), row.want)
 	}
