@@ -10,7 +10,7 @@ import (
 )
 
 // Env is the machine that a member runs on. A field that is left nil means the real one, so only a
-// test sets any. Timers are not here, since testing/synctest fakes those. The Unix socket and the
+// test or a drill sets any. Timers are not here, since testing/synctest fakes those. The Unix socket and the
 // files of credentials are always the real machine's.
 type Env struct {
 	// Network carries every connection to and from the member. If a listener's Accept fails, the

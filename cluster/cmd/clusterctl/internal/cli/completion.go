@@ -30,7 +30,7 @@ func (a *app) complete(cmd *cobra.Command) {
 		"format":           choices("lines", "length-prefixed", "ndjson"),
 		"sync":             choices("0\tpage cache", "1\tfdatasync", "2\tfsync"),
 		"role":             choices("read", "write", "admin"),
-		"fault":            choices("kill", "freeze", "partition", "handover"),
+		"fault":            choices(faultNames()...),
 		"log-level":        choices("debug", "info", "warn", "error"),
 		"on-possible-loss": choices("block", "continue"),
 		"channel":          a.asking(channels),

@@ -41,7 +41,7 @@ acknowledged messages included. On its restart it must call itself suspect, and 
 
 func failoverDrillCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "failover", Short: "Hand leadership over, or kill, freeze or cut off a scratch cluster's leader",
+		Use: "failover", Short: "Hand leadership over, or inject a fault into a scratch cluster's leader",
 		Long: `Hand leadership from voter to voter on a running cluster, which must be healthy. Every producer pauses
 briefly at each handover. The probe has a recording of its own, which is removed even on an interrupt.
 
@@ -49,19 +49,26 @@ With --local, inject a real fault into the leader of a scratch cluster instead.`
 		Example: "  clusterctl drill failover --rounds 5 --max-pause 500ms\n" +
 			"  clusterctl drill failover --local --fault partition --json",
 	}
-	named := cmd.Flags().String("fault", "",
-		"with --local, the `KIND` of fault: kill (the default), freeze, partition or handover")
+	kinds := strings.Join(faultNames(), ", ")
+	named := cmd.Flags().String("fault", "", "with --local, the `KIND` of fault, kill by default: "+kinds)
 	return a.drillCommand(cmd, func(local bool) (drill.Fault, error) {
 		switch fault := drill.Fault(strings.ToLower(*named)); {
-		case slices.Contains([]drill.Fault{drill.Kill, drill.Freeze, drill.Partition, drill.Handover}, fault):
+		case slices.Contains(drill.Failovers, fault):
 			return fault, nil
 		case cmd.Flags().Changed("fault"):
-			return "", usagef("--fault is kill, freeze, partition or handover, not %q", *named)
+			return "", usagef("--fault is one of %s, not %q", kinds, *named)
 		case local:
 			return drill.Kill, nil
 		}
 		return drill.Handover, nil
 	})
+}
+
+func faultNames() (names []string) {
+	for _, fault := range drill.Failovers {
+		names = append(names, string(fault))
+	}
+	return names
 }
 
 // drillCommand gives cmd the flags and the action that all drills share.

@@ -52,7 +52,7 @@ func TestLocalDrills(t *testing.T) {
 		privateTemp(t)
 		return ctl{t, "not an address"}.ok(append([]string{"drill", "--local", "--json"}, args...)...)
 	}
-	for _, fault := range []string{"kill", "freeze", "partition"} {
+	for _, fault := range []string{"kill", "freeze", "partition", "slow-disk", "deaf-port"} {
 		t.Run(fault, func(t *testing.T) {
 			expectPassed(t, local(t, "failover", "--fault", fault, "--rounds", "2"), 2, steps)
 		})

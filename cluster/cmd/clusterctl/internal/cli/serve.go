@@ -9,7 +9,9 @@ import (
 	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
 
+	"github.com/tapedeck/tapedeck/archive/vfs"
 	"github.com/tapedeck/tapedeck/cluster"
+	"github.com/tapedeck/tapedeck/cluster/cmd/clusterctl/internal/scratch"
 	"github.com/tapedeck/tapedeck/cluster/cmd/clusterctl/internal/settings"
 	"github.com/tapedeck/tapedeck/cluster/internal/systemd"
 )
@@ -41,6 +43,8 @@ Flags beat variables, which beat the file.`,
 	given := settings.Bind(cmd.Flags())
 	tethered := cmd.Flags().Bool("tethered", false, "stop when standard input closes, as it does when the parent dies")
 	_ = cmd.Flags().MarkHidden("tethered")
+	stallFile := cmd.Flags().String("stall-disk-while", "", "for a drill, stall the disk while this `FILE` exists")
+	_ = cmd.Flags().MarkHidden("stall-disk-while")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if err := given.Load(); err != nil {
 			return err
@@ -52,6 +56,9 @@ Flags beat variables, which beat the file.`,
 				_, _ = io.Copy(io.Discard, a.stdin)
 				stop()
 			}()
+		}
+		if *stallFile != "" {
+			given.Env.FS = scratch.StallingDisk(vfs.OS(), *stallFile)
 		}
 		given.Log = a.logger(given.LogLevel)
 		err := cluster.Run(systemd.AsService(ctx), given.Config)

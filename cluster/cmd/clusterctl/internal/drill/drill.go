@@ -78,8 +78,9 @@ func Run(ctx context.Context, c *client.Client, options Options) (Report, error)
 func RunLocal(ctx context.Context, executable string, fault Fault, options Options) (report Report, err error) {
 	d := &drill{Options: options, fault: fault}
 	d.local, err = scratch.Start(scratch.Config{
-		Executable: executable,
-		Proxied:    fault == Partition || fault == PowerLoss,
+		Executable:    executable,
+		Proxied:       fault == Partition || fault == DeafPort || fault == PowerLoss,
+		StallingDisks: fault == SlowDisk,
 	})
 	if err != nil {
 		return report, err

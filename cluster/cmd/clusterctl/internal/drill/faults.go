@@ -22,9 +22,14 @@ const (
 	Kill      Fault = "kill"
 	Freeze    Fault = "freeze"
 	Partition Fault = "partition"
+	SlowDisk  Fault = "slow-disk"
+	DeafPort  Fault = "deaf-port"
 	Replace   Fault = "replace"
 	PowerLoss Fault = "power-loss"
 )
+
+// Failovers lists the faults that a failover drill offers.
+var Failovers = []Fault{Kill, Freeze, Partition, SlowDisk, DeafPort, Handover}
 
 // repair undoes a fault, as an operator or time would.
 type repair func(context.Context) error
@@ -97,6 +102,10 @@ func (d *drill) strike(victim *scratch.Member, number int, round *Round) (repair
 	case Partition:
 		// A leader that clients still reach must not acknowledge, and one that they do not must be given up on.
 		return d.cutOff(scratch.Partition{Member: victim.Name, FromClients: number%2 == 0}, round)
+	case SlowDisk:
+		return stallDisk(victim, round)
+	case DeafPort:
+		return d.deafen(victim, round)
 	case Replace:
 		return d.destroy(victim, round)
 	case PowerLoss:
@@ -131,6 +140,24 @@ func (d *drill) cutOff(partition scratch.Partition, round *Round) (repair, error
 	d.local.Cut(partition)
 	return func(context.Context) error {
 		round.note(stepRepair, "reconnected %s", partition.Member)
+		d.local.Heal()
+		return nil
+	}, nil
+}
+
+func stallDisk(victim *scratch.Member, round *Round) (repair, error) {
+	round.begin("made the disk of %s stall for %v, over and over", victim.Name, scratch.StallFor)
+	return func(context.Context) error {
+		round.note(stepRepair, "mended the disk of %s", victim.Name)
+		return victim.MendDisk()
+	}, victim.StallDisk()
+}
+
+func (d *drill) deafen(victim *scratch.Member, round *Round) (repair, error) {
+	round.begin("made the port of %s deaf, while its own calls work", victim.Name)
+	d.local.Cut(scratch.Partition{Member: victim.Name, FromClients: true, OnlyItsPort: true})
+	return func(context.Context) error {
+		round.note(stepRepair, "let the port of %s hear again", victim.Name)
 		d.local.Heal()
 		return nil
 	}, nil

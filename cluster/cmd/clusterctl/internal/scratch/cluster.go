@@ -32,6 +32,8 @@ type Config struct {
 	// Proxied puts a proxy at each member's address, which Cut needs. A dead member's address then
 	// no longer refuses connections, so the others notice its death only by its silence.
 	Proxied bool
+	// StallingDisks gives each member a disk that StallDisk can stall.
+	StallingDisks bool
 }
 
 // Cluster is a set of member processes. It and its members are for one goroutine.
@@ -126,6 +128,10 @@ func (c *Cluster) launch(m *Member, flags ...string) (err error) {
 			return err
 		}
 		flags = append(flags, "--advertise", m.Address)
+	}
+	if c.config.StallingDisks {
+		m.stallFile = filepath.Join(c.dir, m.Name+".stall")
+		flags = append(flags, "--stall-disk-while", m.stallFile)
 	}
 	m.Command = slices.Concat([]string{
 		c.config.Executable, "serve", "--name", m.Name, "--data", m.DataDir, "--listen", m.listen,

@@ -23,10 +23,11 @@ type Member struct {
 	// Command is the serve line that Start runs.
 	Command []string
 
-	listen  string // differs from Address behind a proxy
-	process *exec.Cmd
-	exited  chan struct{}
-	ended   bool // by Kill or Stop
+	listen    string // differs from Address behind a proxy
+	stallFile string // exists while the disk stalls
+	process   *exec.Cmd
+	exited    chan struct{}
+	ended     bool // by Kill or Stop
 }
 
 // Start starts the member, or restarts one that has exited. The process does not outlive this one.

@@ -20,16 +20,29 @@ type Partition struct {
 	Member string
 	// FromClients cuts it off from clients too.
 	FromClients bool
+	// OnlyItsPort stalls just what is sent to the member's port. What it sends on those connections still
+	// arrives, and the connections that it makes work both ways.
+	OnlyItsPort bool
 }
 
 const anyClient = ""
 
-func (p *Partition) separates(caller, callee string) bool {
+// flow is one direction of a connection.
+type flow struct {
+	caller, callee string
+	toCallee       bool
+}
+
+func (p *Partition) stalls(f flow) bool {
 	if p == nil {
 		return false
 	}
-	crosses := (caller == p.Member) != (callee == p.Member)
-	return crosses && (caller != anyClient || p.FromClients)
+	toItsPort := f.callee == p.Member && f.toCallee
+	if p.OnlyItsPort && !toItsPort {
+		return false
+	}
+	crosses := (f.caller == p.Member) != (f.callee == p.Member)
+	return crosses && (f.caller != anyClient || p.FromClients)
 }
 
 // network is a proxy in front of each member.
@@ -98,10 +111,8 @@ func (n *network) relay(conn net.Conn, callee, backend string) {
 	if agent := memberAgent.FindStringSubmatch(request.UserAgent()); agent != nil {
 		caller = agent[1]
 	}
-	passable := func() bool {
-		return n.changed.Await(n.ctx, func() bool { return !n.partition.Load().separates(caller, callee) }) == nil
-	}
-	if !passable() {
+	in, out := flow{caller, callee, true}, flow{caller, callee, false}
+	if !n.awaitPassage(in) {
 		return
 	}
 	member, err := net.Dial("tcp", backend)
@@ -110,17 +121,22 @@ func (n *network) relay(conn net.Conn, callee, backend string) {
 	}
 	defer n.own(member)()
 	var requests sync.WaitGroup
-	requests.Go(func() { forward(member, io.MultiReader(&head, conn), passable) })
-	forward(conn, member, passable)
+	requests.Go(func() { n.forward(in, member, io.MultiReader(&head, conn)) })
+	n.forward(out, conn, member)
 	requests.Wait()
 }
 
+// awaitPassage returns once no partition stalls the flow. It reports false if the network has ended.
+func (n *network) awaitPassage(f flow) bool {
+	return n.changed.Await(n.ctx, func() bool { return !n.partition.Load().stalls(f) }) == nil
+}
+
 // forward copies one direction. The end of the stream is held up like its bytes.
-func forward(to io.WriteCloser, from io.Reader, passable func() bool) {
+func (n *network) forward(f flow, to io.WriteCloser, from io.Reader) {
 	defer to.Close()
 	for chunk := make([]byte, 32<<10); ; {
 		size, err := from.Read(chunk)
-		if !passable() || err != nil {
+		if !n.awaitPassage(f) || err != nil {
 			return
 		}
 		if _, err := to.Write(chunk[:size]); err != nil {

@@ -77,6 +77,14 @@ func TestPartitionIsSilentUntilItHeals(t *testing.T) {
 	call(n3).expectAnswer()
 	call(producer).expectAnswer()
 
+	c.Cut(Partition{Member: "n2", FromClients: true, OnlyItsPort: true})
+	established.expectAnswer()
+	call(n2).expectAnswer()
+
+	c.Cut(Partition{Member: "n1", FromClients: true, OnlyItsPort: true})
+	established.ask().expectSilence()
+	unheard := call(producer).expectSilence()
+
 	c.Cut(Partition{Member: "n1"})
 	fresh := call(n3).expectSilence()
 	call(producer).expectAnswer()
@@ -85,7 +93,7 @@ func TestPartitionIsSilentUntilItHeals(t *testing.T) {
 	outsider := call(producer).expectSilence()
 
 	c.Heal()
-	for _, waiting := range []caller{established, fresh, outsider} {
+	for _, waiting := range []caller{established, unheard, fresh, outsider} {
 		waiting.expectAnswer()
 	}
 }
