@@ -61,6 +61,7 @@ func TestJudgePreference(t *testing.T) {
 		{"but not a stranger", "a b", "", "not_found: ... the members are a, b"},
 		{"nor one that is leaving", "a b c (d)", "+d -c", "conflict: d is replacing c; ..."},
 	} {
-		expectRow(t, row.sentence, answerOf("ok", JudgePreference(seatsOf(row.seats), changeOf(row.change), "c")), row.want)
+		err := JudgePreference(seatsOf(row.seats), changeOf(row.change), "c")
+		expectRow(t, row.sentence, answerOf("ok", err), row.want)
 	}
 }

@@ -12,7 +12,7 @@ import (
 
 func init() {
 	register("", func(*app) *cobra.Command {
-		return &cobra.Command{Use: "leader", GroupID: sectionOperate, Short: "Hand leadership over, or say who should lead"}
+		return &cobra.Command{Use: "leader", GroupID: sectionOperate, Short: "Hand leadership over, or prefer a member"}
 	})
 	register("leader", transferCommand, preferCommand)
 }

@@ -26,7 +26,8 @@ func TestLeaderPrefer(t *testing.T) {
 	c.prints("n2 is preferred, and leads\n", "leader", "prefer")
 	says("n2 is preferred, and takes over once it has been well for 10s", "leader", "transfer", "n3")
 	says("n2 is preferred", "status", "--wait", "30s")
-	if status := decode[client.Status](t, c.ok("status", "--wait", "30s", "--json")); status.PreferredLeader.Name != "n2" {
+	status := decode[client.Status](t, c.ok("status", "--wait", "30s", "--json"))
+	if status.PreferredLeader.Name != "n2" {
 		t.Errorf("got %+v", status)
 	}
 	if out := c.startDrill("--rounds", "1").expect(0, ""); !strings.Contains(out, "n2 is preferred") {
