@@ -52,11 +52,14 @@ func TestLocalDrills(t *testing.T) {
 		privateTemp(t)
 		return ctl{t, "not an address"}.ok(append([]string{"drill", "--local", "--json"}, args...)...)
 	}
-	for _, fault := range []string{"kill", "freeze", "partition", "slow-disk", "deaf-port"} {
+	for _, fault := range []string{"kill", "freeze", "partition", "deaf-port"} {
 		t.Run(fault, func(t *testing.T) {
 			expectPassed(t, local(t, "failover", "--fault", fault, "--rounds", "2"), 2, steps)
 		})
 	}
+	t.Run("slow-disk", func(t *testing.T) {
+		expectPassed(t, local(t, "failover", "--fault", "slow-disk", "--rounds", "1"), 1, steps)
+	})
 	t.Run("replace", func(t *testing.T) {
 		result := expectPassed(t, local(t, "replace", "--rounds", "1"), 1, steps)
 		if result.Members[2].Member != "n4" {

@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/dustin/go-humanize"
 
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/cmd/clusterctl/internal/scratch"
+	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 	"github.com/tapedeck/tapedeck/consensus/raftstate"
 )
 
@@ -31,11 +33,18 @@ const (
 // Failovers lists the faults that a failover drill offers.
 var Failovers = []Fault{Kill, Freeze, Partition, SlowDisk, DeafPort, Handover}
 
+// stallMemory is how long a member holds a stall against its own disk, as rules.DiskHistory does. A round that
+// began sooner after the last would drill two bad disks, and not one.
+const stallMemory = 10 * time.Second
+
 // repair undoes a fault, as an operator or time would.
 type repair func(context.Context) error
 
 // depose strikes a scratch cluster's leader, and repairs it only once the others are serving without it.
 func (d *drill) depose(ctx context.Context, number int, round *Round) error {
+	if d.fault == SlowDisk && number > 1 && !wait.Sleep(ctx, stallMemory) {
+		return context.Cause(ctx)
+	}
 	victim, term, err := d.findLeader(ctx)
 	if err != nil {
 		return err

@@ -10,7 +10,7 @@ import (
 
 const (
 	// StallFor is how long a stalling disk hangs each time. That is less than the default disk_timeout, after
-	// which a leader would exit.
+	// which the disk would count as hung.
 	StallFor = 3 * time.Second
 	// workFor is how long it works between two stalls.
 	workFor = 50 * time.Millisecond
