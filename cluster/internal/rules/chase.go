@@ -19,7 +19,7 @@ type Chase struct {
 	Arriving bool
 	// Left is the bytes that it lacks.
 	Left int64
-	// Live means that it is on the live stream of every active recording.
+	// Live means that it is on the live stream of every active recording, and in good time.
 	Live bool
 	// Intake is the bytes a second that it stores, and Growth those that the leader does.
 	Intake, Growth float64
@@ -81,7 +81,7 @@ func followsAllThatGrows(member, leader api.PlaneReport) bool {
 			return false
 		}
 	}
-	return member.Following
+	return member.Following && member.Behind == 0
 }
 
 // Mends reports whether producers may be slowed for a member: a newcomer, or a voter that has come back. One
@@ -94,5 +94,5 @@ func Mends(c Chase, seats raftstate.Servers, change *catalog.Change) bool {
 
 // Dependable reports whether a voter counts towards what the cluster can lose.
 func Dependable(c *catalog.Catalog, report api.PlaneReport) bool {
-	return Live(c, report) && !Suspect(report) && !report.DiskFull
+	return Live(c, report) && report.Behind == 0 && !Suspect(report) && !report.DiskFull
 }

@@ -193,6 +193,18 @@ func TestAChaseIsMeasuredByWhatIsWritten(t *testing.T) {
 	expectRow(t, "and so does a long silence", observe(9, 20, 1016), "0 against 0 over 0s")
 }
 
+func TestAMemberThatIsAttachedButLateHasNotCaughtUp(t *testing.T) {
+	m := scene{seats: "a b c", up: allWell}.members()
+	tell := func(member catalog.MemberID, behind time.Duration) string {
+		report := m.Reports[member].PlaneReport
+		report.Behind = behind
+		chase := Chase{}.Observe(time.Unix(1, 0), report, m.Reports["a"].PlaneReport)
+		return fmt.Sprint(chase.Live, Dependable(m.Catalog, report))
+	}
+	expectRow(t, "in good time", tell("c", 0), "true true")
+	expectRow(t, "late", tell("c", 5*time.Second), "false false")
+}
+
 func TestForWhomProducersMayBeSlowed(t *testing.T) {
 	seats, change := seatsOf("a b c (d) (e)"), changeOf("+d -e")
 	expectRow(t, "a newcomer", Mends(Chase{Member: "d"}, seats, change), "true")
