@@ -166,6 +166,13 @@ func (w *walled) awaitClosed(conns []*passage) {
 	}
 }
 
+func wantClosed(t *testing.T, readErr error) {
+	t.Helper()
+	if !errors.Is(readErr, net.ErrClosed) {
+		t.Errorf("the stream's reader got %v, and not that it was closed", readErr)
+	}
+}
+
 func TestOneCallFindsEveryForgottenConnection(t *testing.T) {
 	t.Parallel()
 	for _, network := range []string{"tcp", "tls"} {
@@ -177,7 +184,7 @@ func TestOneCallFindsEveryForgottenConnection(t *testing.T) {
 			forgotten := w.forget()
 			must(t, w.post(Repeatable(t.Context()), "/quick"))
 			w.awaitClosed(forgotten)
-			<-streamEnded
+			wantClosed(t, <-streamEnded)
 			w.wantDeaths(1)
 		})
 	}
@@ -236,8 +243,8 @@ func TestADoubtedStreamTakesTheOtherDeadOnesWithIt(t *testing.T) {
 	_, _, newerEnded := w.open()
 
 	doubted.Doubt(time.Since(lastHeard))
-	<-doubtedEnded
-	<-otherEnded
+	wantClosed(t, <-doubtedEnded)
+	wantClosed(t, <-otherEnded)
 	w.awaitClosed(forgotten)
 	w.wantDeaths(1)
 	if len(newerEnded) > 0 {
