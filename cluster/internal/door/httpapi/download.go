@@ -75,6 +75,10 @@ func (d *Door) serveDownload(w http.ResponseWriter, r *http.Request) error {
 	if options.Follow || out.format != format.Lines {
 		err = body.flush()
 	}
+	if options.Follow && out.format == format.NDJSON {
+		stop := body.showLife()
+		defer stop()
+	}
 	if err == nil {
 		err = out.send(r.Context(), body)
 	}
@@ -94,22 +98,6 @@ func (d download) setHeader(header http.Header) {
 	if d.reader.Stale() {
 		header.Set("Tapedeck-Stale", "true")
 	}
-}
-
-// responseBody knows whether it is too late for an error status.
-type responseBody struct {
-	writer http.ResponseWriter
-	begun  bool
-}
-
-func (b *responseBody) Write(data []byte) (int, error) {
-	b.begun = true
-	return b.writer.Write(data)
-}
-
-func (b *responseBody) flush() error {
-	b.begun = true
-	return http.NewResponseController(b.writer).Flush()
 }
 
 // send flushes whenever it would otherwise wait.
