@@ -3,6 +3,7 @@ package replay
 import (
 	"cmp"
 	"errors"
+	"time"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/fault"
@@ -20,6 +21,17 @@ type Piece struct {
 	Behind int64
 	Data   []byte
 }
+
+// CutShort is the error of a feed that has failed in the middle of a piece. The bytes that came count as progress.
+type CutShort struct {
+	Arrived int       // bytes of the piece
+	At      time.Time // when the last of them came
+	Err     error
+}
+
+func (c *CutShort) Error() string { return c.Err.Error() }
+
+func (c *CutShort) Unwrap() error { return c.Err }
 
 // check insists that a piece is intact and runs without a gap from a position to its end. A source
 // that sends a range of a file has not looked at it, and it may even have been cut meanwhile.

@@ -20,7 +20,8 @@ const (
 
 // search is the state of one call of Next. It goes in rounds, each of which tries every source once.
 type search struct {
-	began    time.Time
+	began    time.Time     // or when it last made progress
+	furthest int           // the most bytes of the next piece that any source has got through
 	rounds   int           // how many have begun; 0 while only sources from an earlier call were tried
 	patience time.Duration // for each source
 	stalled  bool          // in this round a source has used up the patience
@@ -30,6 +31,13 @@ type search struct {
 // noteFailure takes in a source that failed after so long.
 func (s *search) noteFailure(err error, took time.Duration) {
 	s.cause = telling(s.cause, err)
+	// Only getting further counts, or a link that cuts every piece short would be tried for ever.
+	if cut, partly := errors.AsType[*CutShort](err); partly && cut.Arrived > s.furthest {
+		s.furthest = cut.Arrived
+		if cut.At.After(s.began) {
+			s.began = cut.At
+		}
+	}
 	if s.rounds > 0 && took >= s.patience {
 		s.stalled = true
 	}

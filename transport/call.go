@@ -38,7 +38,7 @@ func Call[Out, In any](ctx context.Context, d *Dialer, to Target, method, path s
 	if response.StatusCode/100 != 2 || !marked(response.Header) {
 		return out, refusal(to, response)
 	}
-	answer, err := io.ReadAll(io.LimitReader(response.Body, maxAnswer+1))
+	answer, err := io.ReadAll(io.LimitReader(reported(ctx, response.Body), maxAnswer+1))
 	switch {
 	case err != nil:
 	case len(answer) > maxAnswer:

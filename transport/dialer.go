@@ -39,6 +39,8 @@ type Dialer struct {
 	Agent string
 	// From, if set, is the address at which the caller, a member, can be called back.
 	From string
+	// Relay lets a member that is reached in place of the target pass the request on to it.
+	Relay bool
 	// Dial, if set, makes the connections in place of the machine's network. See Network.Dial.
 	Dial func(ctx context.Context, address string) (net.Conn, error)
 
@@ -155,6 +157,10 @@ func (d *Dialer) addressed(to Target, r *http.Request) (*http.Request, error) {
 	to.address(r.Header)
 	r.Header.Set(dialerHeader, "1")
 	setEscapedHeader(r.Header, fromHeader, d.From)
+	r.Header.Del(relayHeader) // so that a request is relayed once at most
+	if d.Relay {
+		r.Header.Set(relayHeader, "1")
+	}
 	if d.Agent != "" {
 		r.Header.Set("User-Agent", d.Agent)
 	}

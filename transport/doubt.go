@@ -24,8 +24,9 @@ const (
 	probeAnswers = 5
 	probeEvery   = 75 * time.Millisecond
 
-	probeTimeout = 2 * time.Second
-	probeRest    = 250 * time.Millisecond
+	firstProbeTimeout = 200 * time.Millisecond
+	probeTimeout      = 2 * time.Second
+	probeRest         = 250 * time.Millisecond
 )
 
 // ErrDead is why a connection was closed that had fallen silent while its address still answered. What was
@@ -142,18 +143,20 @@ func (r *route) openDoubts() []*doubt {
 
 // keepProbing has one probe at a time, however many connections are in doubt, until ctx ends.
 func (r *route) keepProbing(ctx context.Context) {
+	// Behind a load balancer the probe may be dealt to the very member that hangs, and the next to another.
+	r.probe(ctx, firstProbeTimeout+4*r.roundTrip.Usual())
 	for ctx.Err() == nil {
-		r.probe(ctx)
+		r.probe(ctx, probeTimeout)
 		pause(ctx, probeRest)
 		r.openDoubts()
 	}
 }
 
-// probe asks on a fresh connection until that fails or ctx ends.
-func (r *route) probe(ctx context.Context) {
+// probe asks on a fresh connection until that fails or ctx ends. The first answer must come within a time.
+func (r *route) probe(ctx context.Context, within time.Duration) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	limit := time.AfterFunc(probeTimeout, cancel)
+	limit := time.AfterFunc(within, cancel)
 	defer limit.Stop()
 	conn, err := r.dialPooled(ctx, "", "")
 	if err != nil {
@@ -161,11 +164,11 @@ func (r *route) probe(ctx context.Context) {
 	}
 	context.AfterFunc(ctx, func() { _ = belowTLS(conn).Close() })
 	for ctx.Err() == nil {
-		limit.Reset(probeTimeout)
 		doubts := r.openDoubts()
 		if r.ask(conn) != nil {
 			return
 		}
+		limit.Reset(probeTimeout)
 		for _, d := range doubts {
 			r.judge(d)
 		}

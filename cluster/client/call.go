@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"slices"
 	"syscall"
 	"time"
 
@@ -16,20 +15,10 @@ import (
 	"github.com/tapedeck/tapedeck/transport"
 )
 
-// call asks the leader. A client that is let in only at a member's socket has that member forward.
-func call[Out, In any](ctx context.Context, c *Client, to leader, method, path string, in In) (Out, error) {
-	out, err := transport.Call[Out](ctx, c.dialer, to.Target, method, path, in)
-	if at := slices.IndexFunc(c.directory.seeds, isSocket); at >= 0 && errors.Is(err, fault.WrongTarget) {
-		socket := transport.Target{Address: c.directory.seeds[at], Identity: transport.Identity{Cluster: to.Cluster}}
-		return transport.Call[Out](ctx, c.dialer, socket, method, path, in)
-	}
-	return out, err
-}
-
 // get reads from the leader.
 func get[Out any](ctx context.Context, c *Client, path string) (out Out, err error) {
 	err = c.withLeader(ctx, c.timeout, func(ctx context.Context, to leader) (err error) {
-		out, err = call[Out](ctx, c, to, http.MethodGet, path, api.None{})
+		out, err = transport.Call[Out](ctx, c.dialer, to.Target, http.MethodGet, path, api.None{})
 		return err
 	})
 	return out, err
@@ -42,7 +31,7 @@ func post[Out, In any](ctx context.Context, c *Client, path string, in In) (out 
 	var lastTerm, uncertainTerm raftstate.Term
 	err = c.withLeader(ctx, c.timeout, func(ctx context.Context, to leader) (err error) {
 		inTerm := fmt.Sprintf("%s?%s=%d", path, api.TermParameter, to.term)
-		out, err = call[Out](ctx, c, to, http.MethodPost, inTerm, in)
+		out, err = transport.Call[Out](ctx, c.dialer, to.Target, http.MethodPost, inTerm, in)
 		if mayHaveTakenEffect(err) {
 			uncertain = true
 			uncertainTerm = to.term
@@ -87,13 +76,13 @@ func await[Out, In any](
 	if to := c.directory.current(); to.Address != "" {
 		patient, cancel := context.WithTimeout(ctx, held+roundLimit)
 		defer cancel()
-		out, err = call[Out](patient, c, to, method, path, in)
+		out, err = transport.Call[Out](patient, c.dialer, to.Target, method, path, in)
 		if err == nil || !transient(err) {
 			return out, err
 		}
 	}
 	err = c.withLeader(ctx, held+c.timeout, func(ctx context.Context, to leader) (err error) {
-		out, err = call[Out](ctx, c, to, method, path, in)
+		out, err = transport.Call[Out](ctx, c.dialer, to.Target, method, path, in)
 		return err
 	})
 	return out, err
@@ -104,8 +93,8 @@ func await[Out, In any](
 func (c *Client) withLeader(
 	ctx context.Context, timeout time.Duration, attempt func(context.Context, leader) error,
 ) error {
-	limited, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
+	limited, limit := withStallLimit(ctx, timeout)
+	defer limit.release()
 	to := c.directory.current()
 	var cause error
 	for limited.Err() == nil {
@@ -118,6 +107,11 @@ func (c *Client) withLeader(
 			}
 			if cause == nil || limited.Err() == nil {
 				cause = err
+			}
+			limit.restore()
+			if errors.Is(err, transport.ErrDead) {
+				to = c.directory.current() // its address has just answered, so it is worth another try at once
+				continue
 			}
 		}
 		var err error
@@ -145,6 +139,12 @@ func timedOut(timeout time.Duration, cause error) error {
 	}
 	return fault.New(code, "no progress for %v: %v; \"clusterctl status\" shows the cluster's state",
 		timeout.Round(time.Millisecond), cause)
+}
+
+// isRefusal tells a member's answer from a failure of the network.
+func isRefusal(err error) bool {
+	_, is := errors.AsType[*Error](err)
+	return is
 }
 
 func untrusted(err error) bool {

@@ -32,7 +32,8 @@ const defaultTimeout = 30 * time.Second
 
 // Options adjusts a Client. The zero value suits a cluster without credentials.
 type Options struct {
-	// Timeout bounds how long any call goes on without progress. The default is 30 seconds.
+	// Timeout bounds how long any call goes on without progress. The bytes of a large message or answer
+	// count as progress while they are on their way. The default is 30 seconds.
 	Timeout time.Duration
 	// TLS holds the cluster's CA in RootCAs, and any certificate of the client's own.
 	TLS *tls.Config
@@ -57,7 +58,8 @@ type Client struct {
 }
 
 // New returns a client for the cluster that any of the addresses belongs to. An address is
-// HOST:PORT, or unix:PATH for a member's socket. Nothing is dialled until the first call.
+// HOST:PORT, or unix:PATH for a member's socket. It may be a load balancer's or a port forward's, and the
+// only one that the client can reach. Nothing is dialled until the first call.
 func New(addresses []string, options Options) (*Client, error) {
 	if len(addresses) == 0 {
 		return nil, fault.New(fault.Invalid, "no member's address was given; name at least one, as HOST:PORT")
@@ -70,7 +72,7 @@ func New(addresses []string, options Options) (*Client, error) {
 	if options.Timeout <= 0 {
 		options.Timeout = defaultTimeout
 	}
-	dialer := &transport.Dialer{TLS: options.TLS, Token: strings.TrimSpace(options.Token)}
+	dialer := &transport.Dialer{TLS: options.TLS, Token: strings.TrimSpace(options.Token), Relay: true}
 	if options.Dialer != nil {
 		dialer.Dial = options.Dialer.Dial
 	}

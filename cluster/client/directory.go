@@ -11,6 +11,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 	"github.com/tapedeck/tapedeck/consensus/raftstate"
 	"github.com/tapedeck/tapedeck/transport"
 )
@@ -31,27 +32,32 @@ type leader struct {
 // directory tracks who the members are and which one leads.
 type directory struct {
 	dialer *transport.Dialer
-	seeds  []string
+	seeds  []string // never changed
 	ctx    context.Context
 	cancel context.CancelFunc
 	asking sync.WaitGroup
 
+	learned wait.Broadcast // an address has answered
+
 	mu      sync.Mutex
 	cluster catalog.ClusterID
-	members []raftstate.Server
-	// reached is the seed at which a member answered. It may work where the member's own address does not.
-	reached map[catalog.MemberID]string
+	routes  routes
+	trying  map[string]bool                     // the unpromising addresses that have a question to answer
+	shunned map[catalog.MemberID]time.Time      // when each last failed a reader
 	terms   map[catalog.MemberID]raftstate.Term // that each member last gave with a leader
-	leader  leader
+	leader  leader                              // without an address, which current adds
 	round   *round
 	stale   *time.Timer // nil before the first round
 }
 
 func newDirectory(dialer *transport.Dialer, seeds []string) *directory {
 	ctx, cancel := context.WithCancel(context.Background())
+	seeds = slices.Clone(seeds)
 	return &directory{
-		dialer: dialer, seeds: slices.Clone(seeds), ctx: ctx, cancel: cancel,
-		reached: map[catalog.MemberID]string{}, terms: map[catalog.MemberID]raftstate.Term{},
+		dialer: dialer, seeds: seeds, ctx: ctx, cancel: cancel,
+		routes:  routes{seeds: seeds, answers: map[string]catalog.MemberID{}},
+		trying:  map[string]bool{},
+		shunned: map[catalog.MemberID]time.Time{}, terms: map[catalog.MemberID]raftstate.Term{},
 	}
 }
 
@@ -68,7 +74,10 @@ func (d *directory) close() {
 func (d *directory) current() leader {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.leader
+	if d.leader.Member == "" {
+		return leader{}
+	}
+	return leader{d.target(d.leader.Member), d.leader.term}
 }
 
 // successor returns a leader later than failed as soon as any member knows one. After a moment it
@@ -78,6 +87,9 @@ func (d *directory) successor(ctx context.Context, failed leader) (leader, error
 		return known, nil
 	}
 	_, err := d.ask(ctx, failed.term)
+	if next := d.current(); next.term > failed.term {
+		d.awaitDirect(ctx, next.Member)
+	}
 	known := d.current()
 	if err == nil && known.Address == "" {
 		err = fault.New(fault.Unavailable, "the cluster has no leader")
@@ -106,40 +118,90 @@ func (d *directory) untilReplaced(ctx context.Context, watched leader) (context.
 	}
 }
 
-// targets lists every address worth asking. The caller holds mu.
-func (d *directory) targets() []transport.Target {
-	addresses := slices.Clone(d.seeds)
-	for _, member := range d.members {
-		if address := d.target(member.ID).Address; !slices.Contains(addresses, address) {
-			addresses = append(addresses, address)
+// toAsk lists the addresses worth asking now. One that is unpromising gets one question at a time: if its
+// packets vanish, a run of rounds would otherwise pile up sockets. The caller holds mu, and passes each
+// outcome to learn.
+func (d *directory) toAsk(addresses []string) (targets []transport.Target) {
+	for _, address := range addresses {
+		if d.routes.unpromising(address) {
+			if d.trying[address] {
+				continue
+			}
+			d.trying[address] = true
 		}
-	}
-	targets := make([]transport.Target, len(addresses))
-	for i, address := range addresses {
-		targets[i] = transport.Target{Address: address, Identity: transport.Identity{Cluster: d.cluster}}
+		targets = append(targets, transport.Target{Address: address, Identity: transport.Identity{Cluster: d.cluster}})
 	}
 	return targets
 }
 
 // target says how to reach a member. The caller holds mu.
 func (d *directory) target(id catalog.MemberID) transport.Target {
-	address, reached := d.reached[id]
-	if at := slices.IndexFunc(d.members, func(m raftstate.Server) bool { return m.ID == id }); !reached && at >= 0 {
-		address = d.members[at].Address
-	}
+	address := d.routes.to(id)
 	return transport.Target{Address: address, Identity: transport.Identity{Cluster: d.cluster, Member: id}}
+}
+
+// routeTo is target for a caller that does not hold mu.
+func (d *directory) routeTo(id catalog.MemberID) transport.Target {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.target(id)
+}
+
+// isDetour reports whether a target's address is not known to lead straight to its member.
+func (d *directory) isDetour(to transport.Target) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.routes.answers[to.Address] != to.Member
+}
+
+// unproven lists the members that would be reached through another, at the addresses that they advertise.
+func (d *directory) unproven() (targets []transport.Target) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, member := range d.routes.members {
+		if to := d.target(member.ID); d.routes.answers[to.Address] != member.ID && to.Address != member.Address {
+			to.Address = member.Address
+			targets = append(targets, to)
+		}
+	}
+	return targets
+}
+
+func (d *directory) isUnpromising(address string) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.routes.unpromising(address)
+}
+
+func (d *directory) isAdvertised(address string) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.routes.advertises(address)
+}
+
+// awaitDirect gives a member that was just heard of a moment to answer itself, which would spare a relay.
+func (d *directory) awaitDirect(ctx context.Context, id catalog.MemberID) {
+	ctx, cancel := context.WithTimeout(ctx, roundGrace)
+	defer cancel()
+	_ = d.learned.Await(ctx, func() bool { return !d.isDetour(d.routeTo(id)) })
+}
+
+// hasShortcut reports whether a member that is reached through another has since answered at an address of its own.
+func (d *directory) hasShortcut(used transport.Target) bool {
+	best := d.routeTo(used.Member)
+	return best.Address != used.Address && d.isDetour(used) && !d.isDetour(best)
 }
 
 // all lists the members that are known, with those that were named as seeds first.
 func (d *directory) all() []transport.Target {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	targets := make([]transport.Target, len(d.members))
-	for i, member := range d.members {
+	targets := make([]transport.Target, len(d.routes.members))
+	for i, member := range d.routes.members {
 		targets[i] = d.target(member.ID)
 	}
 	rank := func(t transport.Target) int {
-		if at := slices.Index(d.seeds, t.Address); at >= 0 {
+		if at := slices.Index(d.seeds, t.Address); at >= 0 && d.routes.answers[t.Address] == t.Member {
 			return at
 		}
 		return len(d.seeds)
@@ -151,21 +213,13 @@ func (d *directory) all() []transport.Target {
 func (d *directory) learn(address string, hello api.Hello, err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if err != nil {
-		// The member may have moved, and the others know where to.
-		for id, reached := range d.reached {
-			if reached == address {
-				delete(d.reached, id)
-			}
-		}
+	delete(d.trying, address)
+	if err != nil || hello.Cluster == "" || hello.Cluster != d.cluster {
+		delete(d.routes.answers, address)
 		return
 	}
-	if hello.Cluster == "" || hello.Cluster != d.cluster {
-		return
-	}
-	if slices.Contains(d.seeds, address) {
-		d.reached[hello.Member] = address
-	}
+	d.routes.answers[address] = hello.Member
+	d.learned.Notify()
 	if hello.Leader != "" {
 		// A member's term goes back only when the whole cluster does, as to a backup. The leader that
 		// is known then belongs to the lost history, however high its term.
@@ -176,10 +230,24 @@ func (d *directory) learn(address string, hello api.Hello, err error) {
 		d.terms[hello.Member] = hello.Term
 	}
 	newest := hello.Leader != "" && hello.Term >= d.leader.term
-	if len(hello.Members) > 0 && (newest || len(d.members) == 0) {
-		d.members = hello.Members
+	if len(hello.Members) > 0 && (newest || len(d.routes.members) == 0) {
+		d.setMembers(hello.Members)
 	}
 	if newest {
-		d.leader = leader{d.target(hello.Leader), hello.Term}
+		d.leader = leader{term: hello.Term}
+		d.leader.Member = hello.Leader
+	}
+}
+
+// setMembers tries each address that is new, since none is used before it has answered. The caller holds mu.
+func (d *directory) setMembers(members raftstate.Servers) {
+	known := d.routes.addresses()
+	d.routes.members = members
+	fresh := slices.DeleteFunc(d.routes.addresses(), func(a string) bool { return slices.Contains(known, a) })
+	for _, to := range d.toAsk(fresh) {
+		d.asking.Go(func() {
+			hello, err := d.greet(d.ctx, to, nil)
+			d.learn(to.Address, hello, err)
+		})
 	}
 }

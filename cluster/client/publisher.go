@@ -10,6 +10,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/wire"
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
 	"github.com/tapedeck/tapedeck/transport"
 )
 
@@ -70,6 +71,9 @@ type flight struct {
 	data     batch.Batch
 	sequence Sequence
 	count    int
+	// arrived is the most of its bytes that the leader of the term arrivedIn has had, short of all.
+	arrived   int
+	arrivedIn raftstate.Term
 
 	done     chan struct{}
 	position Position
@@ -104,6 +108,7 @@ func (r Receipt) Wait(ctx context.Context) (Position, error) {
 func (c *Client) Publisher(ctx context.Context, id RecordingID, options PublisherOptions) (*Publisher, error) {
 	p := &Publisher{client: c, onAck: options.OnAck, exited: make(chan struct{})}
 	p.open = wire.PublishOpen{Recording: id, Producer: batch.ProducerID(rand.Uint64() | 1<<63), Name: options.Name}
+	p.open.Pulses = true
 	if options.Expect != nil {
 		p.open.Exact, p.expected = true, *options.Expect
 	}

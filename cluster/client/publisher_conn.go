@@ -13,14 +13,14 @@ import (
 	"github.com/tapedeck/tapedeck/transport"
 )
 
-// redialAfter is how long a connection may be silent although its leader still leads. The path to
-// it may have been cut, and resending is safe. Each MiB of a large batch gets as long again, or on a
-// slow link it would be cut off and resent for ever.
+// redialAfter is how long a connection may bring no progress although it is not proved dead, and its leader
+// still leads. Only one direction may have been cut, and resending is safe.
 const redialAfter = 5 * time.Second
 
 var (
 	errPublisherClosed = fault.New(fault.Invalid, "the publisher is closed")
 	errSilent          = errors.New("the leader acknowledges nothing")
+	errShortcut        = errors.New("the leader can now be reached without a relay")
 )
 
 // run owns the publisher's connections, one after another.
@@ -61,15 +61,16 @@ func (p *Publisher) run(ctx context.Context, conn *transport.Conn, to leader) {
 }
 
 func (p *Publisher) connect(ctx context.Context, timeout time.Duration) (conn *transport.Conn, to leader, err error) {
-	var opened wire.PublishOpened
+	var s stream[wire.PublishOpened]
 	err = p.client.withLeader(ctx, timeout, func(ctx context.Context, candidate leader) (err error) {
 		to = candidate
-		conn, opened, err = wire.Dial[wire.PublishOpened](ctx, p.client.dialer, to.Target, api.PublishPath, p.open)
+		s, err = openStream[wire.PublishOpened](ctx, p.client.directory, to.Target, api.PublishPath, p.open)
 		return err
 	})
 	if err != nil {
 		return nil, to, err
 	}
+	conn, opened := s.conn, s.opened
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.open.Acked.Span == 0 && p.open.ResendBelow == 0 {
@@ -111,51 +112,55 @@ func (p *Publisher) stalled() time.Duration {
 	return time.Since(p.waiting)
 }
 
-// patience is how long the present connection may be silent: see redialAfter.
-func (p *Publisher) patience() time.Duration {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if len(p.queue) == 0 {
-		return redialAfter
-	}
-	return redialAfter * time.Duration(1+len(p.queue[0].data)>>20)
-}
-
 func (p *Publisher) timeLeft() time.Duration { return p.client.timeout - p.stalled() }
 
 // receive takes in acknowledgements until the connection fails or its leader is replaced.
 func (p *Publisher) receive(ctx context.Context, conn *transport.Conn, to leader) error {
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	connected, unwatch := time.Now(), func() {}
+	v, unwatch := newVitals(conn), func() {}
 	defer func() { unwatch() }()
 	watching := false
-	_ = conn.SetReadDeadline(connected.Add(silence / 2))
+	relayed := p.client.directory.isDetour(to.Target)
+	_ = conn.SetReadDeadline(time.Now().Add(silence / 2))
 	for {
 		t, payload, err := wire.Read(conn)
+		progress := false
 		switch {
 		case err == nil && t == wire.Acked:
 			err = p.acknowledge(payload)
+			v.acknowledged()
+			progress = true
+		case err == nil && t == wire.Working:
+			var pulse wire.Pulse
+			pulse, err = wire.ParsePulse(payload)
+			progress = v.advance(pulse)
+			if progress {
+				p.noteArrived(pulse.Arrived, to)
+			}
 		case err == nil:
 			err = wire.Unexpected(t)
 		case errors.Is(err, os.ErrDeadlineExceeded):
 			// The deadline only wakes this loop now and then to look for a stall. Moving it at each
 			// acknowledgement would slow a busy publisher.
 			err = conn.SetReadDeadline(time.Now().Add(silence / 2))
-			switch stalled := p.stalled(); {
-			case stalled >= p.client.timeout || min(stalled, time.Since(connected)) >= p.patience():
+			stalled := p.stalled()
+			if p.limits.Pulses {
+				v.look(stalled)
+			}
+			switch {
+			case stalled >= p.client.timeout || min(stalled, time.Since(v.moved)) >= redialAfter:
 				err = errSilent
+			case relayed && p.client.directory.hasShortcut(to.Target):
+				err = errShortcut
 			case stalled > 0 && !watching:
 				unwatch = p.closeIfReplaced(ctx, conn, to)
 				watching = true
-			}
-			if err == nil {
-				continue
 			}
 		}
 		if err != nil {
 			return err
 		}
-		if watching {
+		if progress && watching {
 			unwatch()
 			watching = false
 		}

@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"io"
 	"iter"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
@@ -17,7 +15,6 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/wire"
 	"github.com/tapedeck/tapedeck/consensus/raftstate"
 	"github.com/tapedeck/tapedeck/replay"
-	"github.com/tapedeck/tapedeck/transport"
 )
 
 // ReplayOptions selects what to read. The zero value reads from the recording's start up to all
@@ -120,40 +117,6 @@ func (c *Client) replay(ctx context.Context, query api.ReplayQuery, options Repl
 	return nil, timedOut(c.timeout, cause)
 }
 
-// open puts the query to each member in turn. It is ErrLimit only if all that answer are full.
-func (r *Reader) open(ctx context.Context, query api.ReplayQuery, after raftstate.Term) error {
-	// A member may wait this long for a leader before it answers from what it knows.
-	const answerLimit = 3 * time.Second
-	targets, cause := r.targets(ctx, after)
-	for _, to := range targets {
-		asking, cancel := context.WithTimeout(ctx, answerLimit)
-		conn, opened, err := wire.Dial[wire.ReplayOpened](asking, r.client.dialer, to, api.ReplayPath,
-			wire.ReplayOpen{Query: &query})
-		cancel()
-		if err == nil {
-			err = r.checkPlan(ctx, query, opened.Range, to.Member)
-			if err != nil {
-				_ = conn.Close()
-			}
-		}
-		if err == nil {
-			r.adopt(opened.Range)
-			r.merge = replay.New(replay.Config{
-				From: r.cursor, Sources: r.sources, Timeout: r.client.timeout,
-				Feed: wire.NewFeed(conn, r.setNames), Name: to.Member.Name(),
-			})
-			return nil
-		}
-		if !transient(err) && !errors.Is(err, ErrLimit) {
-			return err
-		}
-		if _, answered := errors.AsType[*Error](err); answered || cause == nil {
-			cause = err
-		}
-	}
-	return cause
-}
-
 func (r *Reader) checkPlan(
 	ctx context.Context, query api.ReplayQuery, plan api.ReplayPlan, from catalog.MemberID,
 ) error {
@@ -188,85 +151,6 @@ func (r *Reader) nextRecording() {
 	r.names = nil
 	r.message = Message{}
 	r.merge = replay.New(replay.Config{From: r.cursor, Sources: r.sources, Timeout: r.client.timeout})
-}
-
-// targets lists the members to read from, best first.
-func (r *Reader) targets(ctx context.Context, after raftstate.Term) ([]transport.Target, error) {
-	directory := r.client.directory
-	answered, err := directory.askAll(ctx, after)
-	if err != nil {
-		return nil, err
-	}
-	all := directory.all()
-	if len(all) == 0 {
-		return nil, fault.New(fault.Unavailable, "the members have not formed a cluster yet")
-	}
-	if r.member != "" {
-		return named(all, r.member)
-	}
-	sortForReading(all, answered, directory.current().Member)
-	return all, nil
-}
-
-// sortForReading puts followers first, to spare the leader, except that a member on a Unix socket
-// beats any other, and one that just answered beats one that did not.
-func sortForReading(all, answered []transport.Target, leading catalog.MemberID) {
-	rank := func(t transport.Target) int {
-		switch {
-		case !isAmong(answered, t):
-			return 3
-		case isSocket(t.Address):
-			return 0
-		case t.Member != leading:
-			return 1
-		}
-		return 2
-	}
-	slices.SortStableFunc(all, func(a, b transport.Target) int { return rank(a) - rank(b) })
-}
-
-func named(all []transport.Target, name string) ([]transport.Target, error) {
-	var names []string
-	var matches []transport.Target
-	for _, to := range all {
-		names = append(names, to.Member.Name())
-		if to.Member.Name() == name {
-			matches = append(matches, to)
-		}
-	}
-	if matches == nil {
-		return nil, fault.New(fault.NotFound, "there is no member %q; the members are %s",
-			name, strings.Join(names, ", "))
-	}
-	return matches, nil
-}
-
-// sources lists the members that the replay can go on from. The one that it was reading has just
-// failed, and so comes last.
-func (r *Reader) sources(ctx context.Context) ([]replay.Source, error) {
-	targets, err := r.targets(ctx, 0)
-	var fresh, failed []replay.Source
-	for _, to := range targets {
-		source := replay.Source{
-			Name: to.Member.Name(),
-			Open: func(ctx context.Context, from catalog.Cursor, verify bool) (replay.Feed, error) {
-				rest := r.bounds
-				rest.From = from
-				conn, _, err := wire.Dial[wire.ReplayOpened](ctx, r.client.dialer, to, api.ReplayPath,
-					wire.ReplayOpen{Resume: &rest, Verify: verify})
-				if err != nil {
-					return nil, err
-				}
-				return wire.NewFeed(conn, r.setNames), nil
-			},
-		}
-		if source.Name == r.merge.Source() {
-			failed = append(failed, source)
-		} else {
-			fresh = append(fresh, source)
-		}
-	}
-	return append(fresh, failed...), err
 }
 
 func (r *Reader) setNames(names wire.ProducerNames) { r.names = names }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -86,7 +85,7 @@ func (d *directory) begin(after raftstate.Term) *round {
 	d.stale.Reset(refreshAfter)
 	if d.round == nil {
 		r := &round{early: answers{complete: make(chan struct{})}, all: answers{complete: make(chan struct{})}}
-		targets := d.targets()
+		targets := d.toAsk(d.routes.addresses())
 		d.round = r
 		d.asking.Go(func() { d.run(r, targets, after) })
 	}
@@ -114,10 +113,7 @@ func (d *directory) run(r *round, targets []transport.Target, after raftstate.Te
 	}
 	for _, to := range targets {
 		d.asking.Go(func() {
-			ctx, cancel := context.WithTimeout(d.ctx, roundLimit)
-			defer cancel()
-			hello, err := transport.Call[api.Hello](ctx, d.dialer, to, http.MethodGet,
-				fmt.Sprintf("%s?after=%d", api.HelloPath, after), api.None{})
+			hello, err := d.greet(d.ctx, to, &after)
 			g := greeting{to.Address, hello, err}
 			if first != nil && first.offer(g) {
 				return
@@ -142,7 +138,7 @@ func (d *directory) run(r *round, targets []transport.Target, after raftstate.Te
 		}
 	}
 	var grace <-chan time.Time
-	var failures []error
+	var failures []greeting
 	found, waiting := false, len(targets)
 	for ; waiting > 0 && !found; waiting-- {
 		select {
@@ -150,7 +146,7 @@ func (d *directory) run(r *round, targets []transport.Target, after raftstate.Te
 			waiting = 0
 		case g := <-greetings:
 			if g.err != nil {
-				failures = append(failures, g.err)
+				failures = append(failures, g)
 				continue
 			}
 			r.early.members = append(r.early.members, g.target())
@@ -164,6 +160,7 @@ func (d *directory) run(r *round, targets []transport.Target, after raftstate.Te
 		r.err = d.nobodyAnswered(failures)
 	}
 	if !found {
+		d.askOthersNextTime(r.early.members)
 		<-floor
 	}
 	d.finishEarly(r)
@@ -182,6 +179,17 @@ func (d *directory) run(r *round, targets []transport.Target, after raftstate.Te
 	}
 }
 
+// askOthersNextTime follows a round that has brought no news. A kept connection to a load balancer would lead
+// to the same member for ever, and that one may be cut off from the rest.
+func (d *directory) askOthersNextTime(answered []transport.Target) {
+	onlyGateways := !slices.ContainsFunc(answered, func(t transport.Target) bool {
+		return isSocket(t.Address) || d.isAdvertised(t.Address)
+	})
+	if onlyGateways && len(answered) > 0 {
+		d.dialer.CloseIdle()
+	}
+}
+
 func (d *directory) finishEarly(r *round) {
 	d.mu.Lock()
 	d.round = nil
@@ -189,18 +197,20 @@ func (d *directory) finishEarly(r *round) {
 	close(r.early.complete)
 }
 
-func (d *directory) nobodyAnswered(failures []error) error {
+func (d *directory) nobodyAnswered(failures []greeting) error {
 	strangers := 0
-	for _, err := range failures {
-		if !transient(err) {
-			return err
+	for _, g := range failures {
+		// From here, an address that was only advertised may lead to some other host.
+		foreign := untrusted(g.err) && !slices.Contains(d.seeds, g.address)
+		if !transient(g.err) && !foreign {
+			return g.err
 		}
-		if errors.Is(err, fault.WrongTarget) {
+		if errors.Is(g.err, fault.WrongTarget) {
 			strangers++
 		}
 	}
 	if strangers == len(failures) {
-		return fmt.Errorf("%w: %w", errStrangers, failures[0])
+		return fmt.Errorf("%w: %w", errStrangers, failures[0].err)
 	}
-	return fault.New(fault.Unavailable, "no member answers at %s (%v)", strings.Join(d.seeds, ", "), failures[0])
+	return fault.New(fault.Unavailable, "no member answers at %s (%v)", strings.Join(d.seeds, ", "), failures[0].err)
 }

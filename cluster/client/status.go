@@ -18,31 +18,22 @@ func (c *Client) Status(ctx context.Context) (Status, error) {
 	if err != nil {
 		return Status{}, err
 	}
-	status, err := c.firstStatus(ctx, answered)
-	if err != nil && transient(err) {
-		// A round ends at the first member that names a leader, and that one may have stopped since.
-		rest := slices.DeleteFunc(c.directory.all(), func(to transport.Target) bool { return isAmong(answered, to) })
-		if status, failed := c.firstStatus(ctx, rest); failed == nil {
-			return status, nil
-		}
+	// A round ends at the first member that names a leader, and that one may be sick, or have stopped since.
+	rest := slices.DeleteFunc(c.directory.all(), func(to transport.Target) bool { return isAmong(answered, to) })
+	members := slices.Concat(answered, rest, c.directory.unproven())
+	first := race[Status]{
+		tries: len(members),
+		try:   func(ctx context.Context, i int) (Status, error) { return c.statusFrom(ctx, members[i]) },
+	}.run(ctx)
+	if first.err != nil {
+		return Status{}, fault.From(first.err, fault.Unavailable)
 	}
-	if err != nil {
-		return Status{}, fault.From(err, fault.Unavailable)
-	}
-	return status, nil
+	return first.answer, nil
 }
 
-// firstStatus asks the members in turn until one answers.
-func (c *Client) firstStatus(ctx context.Context, members []transport.Target) (status Status, err error) {
-	const limit = 4 * time.Second // a member gives its peers one second
-	err = ErrUnavailable
-	for _, to := range members {
-		asking, cancel := context.WithTimeout(ctx, limit)
-		status, err = transport.Call[Status](asking, c.dialer, to, http.MethodGet, api.StatusPath, api.None{})
-		cancel()
-		if err == nil {
-			break
-		}
-	}
-	return status, err
+func (c *Client) statusFrom(ctx context.Context, member transport.Target) (Status, error) {
+	const timeout = 4 * time.Second // a member gives its peers one second
+	ctx, limit := withStallLimit(ctx, timeout)
+	defer limit.release()
+	return transport.Call[Status](ctx, c.dialer, member, http.MethodGet, api.StatusPath, api.None{})
 }

@@ -22,6 +22,9 @@ func (r *Replica) Publish(ctx context.Context, conn *transport.Conn, open wire.P
 	}
 	defer s.end()
 	conn.SetLimit(batch.HeaderSize + max(wire.BatchSize, opened.MaxMessageSize+batch.HeaderSize))
+	s.pulses = s.startPulses()
+	defer s.pulses.stop()
+	opened.Pulses = open.Pulses
 	if err := wire.Send(conn, wire.Opened, opened); err != nil {
 		return err
 	}
@@ -42,6 +45,7 @@ func (s *session) serve(ctx context.Context) error {
 	}
 	for {
 		readErr := s.readGroup()
+		s.pulses.beginStore()
 		for rest := s.group; len(rest) > 0; {
 			count := p.awaitTurn(ctx, spanEnded, &allowance, rest)
 			noRoom := p.awaitRoom(ctx, totalSize(rest[:count]))
@@ -50,6 +54,7 @@ func (s *session) serve(ctx context.Context) error {
 			}
 			rest = rest[count:]
 		}
+		s.pulses.endStore()
 		if readErr != nil {
 			return readErr
 		}

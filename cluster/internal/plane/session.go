@@ -38,6 +38,7 @@ type session struct {
 	// Only the goroutine that reads the connection uses these.
 	previous batch.Header // of the last batch read
 	group    []batch.Batch
+	pulses   *pulser
 }
 
 // begin checks the producer's request, and ties the session to the present lead. It takes the replica's lock.

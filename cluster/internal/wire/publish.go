@@ -1,6 +1,8 @@
 package wire
 
 import (
+	"time"
+
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 )
@@ -21,6 +23,8 @@ type PublishOpen struct {
 	Exact bool `json:"exact,omitempty"`
 	// Tag is that of an earlier PublishOpened. It tells the recording from a later one with its id.
 	Tag batch.Tag `json:"tag,omitempty"`
+	// Pulses asks for Working frames while a batch is arriving or waits for its acknowledgement.
+	Pulses bool `json:"pulses,omitempty"`
 }
 
 // PublishOpened accepts it.
@@ -29,6 +33,8 @@ type PublishOpened struct {
 	MaxMessageSize int            `json:"max_message_size"`
 	BatchSize      int            `json:"batch_size"`
 	Tag            batch.Tag      `json:"tag,omitempty"`
+	// Pulses says that the producer will get those that it asked for.
+	Pulses bool `json:"pulses,omitempty"`
 }
 
 // Ack says that Count messages, numbered from Sequence, are committed from Position on. The last
@@ -58,4 +64,22 @@ func ParseAck(payload []byte) (Ack, error) {
 		Span:     batch.SpanID(f[3]),
 	}
 	return ack, err
+}
+
+// PulseEvery is how often a producer that has asked for it gets a Pulse, while it is owed an acknowledgement.
+const PulseEvery = 100 * time.Millisecond
+
+// Pulse says that the leader is at work on the producer's oldest batch.
+type Pulse struct {
+	// Arrived is how many bytes of that batch the leader has, or 0 once it has all.
+	Arrived int
+}
+
+// Fields encodes p.
+func (p Pulse) Fields() Fields { return fields(uint64(p.Arrived), 0, 0, 0) }
+
+// ParsePulse decodes a Working frame.
+func ParsePulse(payload []byte) (Pulse, error) {
+	f, _, err := parse(payload)
+	return Pulse{Arrived: int(f[0])}, err
 }

@@ -50,25 +50,33 @@ func parsePiece(payload []byte) (replay.Piece, error) {
 type Feed struct {
 	Conn    *transport.Conn
 	OnNames func(ProducerNames)
+
+	heard time.Time // when bytes last arrived
 }
 
 // NewFeed takes over a connection on which a replay was opened.
 func NewFeed(conn *transport.Conn, onNames func(ProducerNames)) *Feed {
 	conn.SetLimit(MaxData)
-	return &Feed{Conn: conn, OnNames: onNames}
+	f := &Feed{Conn: conn, OnNames: onNames}
+	conn.OnArrival(func() { f.heard = time.Now() })
+	return f
 }
 
-// Next implements replay.Feed.
+// Next implements replay.Feed. The deadline moves while a piece is arriving, as a large one does on a slow link.
 func (f *Feed) Next(deadline time.Time) (replay.Piece, error) {
 	_ = f.Conn.SetReadDeadline(deadline) // a closed connection fails the read anyway
-	patience := time.Until(deadline)
+	began := time.Now()
 	for {
-		received := f.Conn.Received()
 		t, payload, err := Read(f.Conn)
-		stillArriving := errors.Is(err, os.ErrDeadlineExceeded) && f.Conn.Received() > received
-		if stillArriving { // a large batch on a slow link
-			_ = f.Conn.SetReadDeadline(time.Now().Add(patience))
-			continue
+		if errors.Is(err, os.ErrDeadlineExceeded) && f.heard.After(began) {
+			later := f.heard.Add(Patience(deadline.Sub(began), f.heard.Sub(began)))
+			if time.Now().Before(later) {
+				_ = f.Conn.SetReadDeadline(later)
+				continue
+			}
+		}
+		if err != nil && f.Conn.Unread() > 0 {
+			return replay.Piece{}, &replay.CutShort{Arrived: f.Conn.Unread(), At: f.heard, Err: err}
 		}
 		if err != nil {
 			return replay.Piece{}, err

@@ -32,6 +32,8 @@ const (
 	Data      transport.FrameType = 12 // leader: the commit Position, and perhaps batches
 	Held      transport.FrameType = 13 // follower: I hold up to Position
 	Heartbeat transport.FrameType = 14 // a Beat
+
+	Working transport.FrameType = 15 // leader to a producer that has asked for it: a Pulse
 )
 
 const (

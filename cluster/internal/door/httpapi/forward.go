@@ -40,24 +40,38 @@ func (d *Door) onLeader(handle handler, w http.ResponseWriter, r *http.Request) 
 		ctx, cancel = leadership.WhileLedBy(r.Context(), leader.ID)
 	}
 	defer cancel()
-	return d.forward(w, r.Clone(ctx), leader)
+	answer, err := d.passOn(r.Clone(ctx), leader)
+	if err != nil {
+		return err
+	}
+	copyAnswer(w, answer)
+	return nil
 }
 
-func (d *Door) forward(w http.ResponseWriter, r *http.Request, leader raftstate.Server) error {
+// passOn sends a request to another member. It modifies the request's header.
+func (d *Door) passOn(r *http.Request, to raftstate.Server) (*http.Response, error) {
 	r.Header.Set(forwardedHeader, d.Self.Name)
-	answer, err := d.Self.Dialer.Do(d.Self.Target(leader), r)
-	if err != nil {
-		nothingChanged := r.Method == http.MethodGet || errors.Is(err, syscall.ECONNREFUSED)
-		if nothingChanged {
-			return fault.New(fault.Unavailable, "the leader, %s, does not answer: %v", leader.ID.Name(), err)
-		}
-		return fault.New(fault.OutcomeUnknown, "the leader, %s, did not answer: %v", leader.ID.Name(), err)
+	answer, err := d.Self.Dialer.Do(d.Self.Target(to), r)
+	switch {
+	case err == nil:
+		return answer, nil
+	case r.Method == http.MethodGet || errors.Is(err, syscall.ECONNREFUSED):
+		return nil, d.unanswered(fault.Unavailable, to, err) // nothing has changed
 	}
+	return nil, d.unanswered(fault.OutcomeUnknown, to, err)
+}
+
+func (d *Door) unanswered(code fault.Code, to raftstate.Server, cause error) error {
+	return fault.New(code, "%s passed the request on to %s, which does not answer: %v",
+		d.Self.Name, to.ID.Name(), cause)
+}
+
+// copyAnswer closes the answer.
+func copyAnswer(w http.ResponseWriter, answer *http.Response) {
 	defer answer.Body.Close()
 	maps.Copy(w.Header(), answer.Header)
 	w.WriteHeader(answer.StatusCode)
 	if _, err := io.Copy(w, answer.Body); err != nil {
 		panic(http.ErrAbortHandler) // or the client would take half an answer for the whole
 	}
-	return nil
 }

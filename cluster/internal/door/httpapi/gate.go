@@ -43,7 +43,7 @@ func (d *Door) newGate(routes []route) *gate {
 		origins:   http.NewCrossOriginProtection(),
 		refusals:  d.Log.Sample(&zerolog.BurstSampler{Burst: 10, Period: time.Minute}),
 	}
-	g.guarded = transport.Guard(d.Self.Identity, g.mux)
+	g.guarded = d.relayOr(transport.Guard(d.Self.Identity, g.mux))
 	for _, route := range routes {
 		g.byPattern[route.pattern()] = route
 		g.mux.HandleFunc(route.pattern(), func(w http.ResponseWriter, r *http.Request) {

@@ -1,0 +1,88 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/http/httptrace"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/cluster/internal/wire"
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
+	"github.com/tapedeck/tapedeck/transport"
+)
+
+// connectionsPerTry gets past a round-robin balancer that still deals to a minority of seven members.
+const connectionsPerTry = 4
+
+// persist makes an exchange that is safe to make twice, and makes it again on another connection if it hangs.
+// A connection may be dead, and behind a load balancer each leads to another member. For that reason a
+// connection that breaks is replaced too, unless the address is a member's own.
+func persist[T any](
+	ctx context.Context, d *directory, address string, exchange func(context.Context) (T, error), discard func(T),
+) (T, error) {
+	f := race[T]{
+		tries:   connectionsPerTry,
+		try:     func(ctx context.Context, _ int) (T, error) { return exchange(ctx) },
+		discard: discard,
+		decisive: func(number int, err error) bool {
+			if errors.Is(err, ErrLimit) {
+				return number == 0 // a later try may have found the last place taken by the first
+			}
+			return isRefusal(err) || untrusted(err) || errors.Is(err, syscall.ECONNREFUSED) || d.isAdvertised(address)
+		},
+	}.run(ctx)
+	return f.answer, f.err
+}
+
+// greet asks whoever is at an address what it knows. That member may wait a moment for a leader later than after.
+func (d *directory) greet(ctx context.Context, to transport.Target, after *raftstate.Term) (api.Hello, error) {
+	path := api.HelloPath
+	if after != nil {
+		path = fmt.Sprintf("%s?after=%d", path, *after)
+	}
+	ctx, cancel := context.WithTimeout(ctx, roundLimit)
+	defer cancel()
+	ask := func(ctx context.Context) (api.Hello, error) {
+		return transport.Call[api.Hello](ctx, d.dialer, to, http.MethodGet, path, api.None{})
+	}
+	if d.isUnpromising(to.Address) {
+		return ask(ctx)
+	}
+	var reused atomic.Bool
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
+		GotConn: func(got httptrace.GotConnInfo) { reused.Store(got.Reused) },
+	})
+	return persist(ctx, d, to.Address, func(ctx context.Context) (api.Hello, error) {
+		if reused.Swap(false) {
+			// A kept connection has let the last try down. Whatever killed it has likely killed the others.
+			d.dialer.CloseIdle()
+		}
+		return ask(ctx)
+	}, nil)
+}
+
+// stream is a connection, and the answer to its first frame.
+type stream[Answer wire.Document] struct {
+	conn   *transport.Conn
+	opened Answer
+}
+
+func (s stream[Answer]) close() { _ = s.conn.Close() }
+
+// openStream opens a stream to a member. ctx bounds only that.
+func openStream[Answer, Request wire.Document](
+	ctx context.Context, d *directory, to transport.Target, path string, request Request,
+) (stream[Answer], error) {
+	const limit = 5 * time.Second // after which the caller starts afresh
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	return persist(ctx, d, to.Address, func(ctx context.Context) (s stream[Answer], err error) {
+		s.conn, s.opened, err = wire.Dial[Answer](ctx, d.dialer, to, path, request)
+		return s, err
+	}, stream[Answer].close)
+}

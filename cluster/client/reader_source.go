@@ -1,0 +1,196 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/cluster/internal/wire"
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
+	"github.com/tapedeck/tapedeck/replay"
+	"github.com/tapedeck/tapedeck/transport"
+)
+
+type replayStream = stream[wire.ReplayOpened]
+
+// open puts the query to the members, best first. It is ErrLimit only if all that answer are full.
+func (r *Reader) open(ctx context.Context, query api.ReplayQuery, after raftstate.Term) error {
+	directory := r.client.directory
+	answered, err := directory.askAll(ctx, after)
+	if err != nil {
+		return err
+	}
+	targets, err := r.targets(ctx, answered)
+	if err != nil {
+		return err
+	}
+	won := race[replayStream]{
+		tries:    len(targets),
+		try:      func(ctx context.Context, i int) (replayStream, error) { return r.ask(ctx, targets[i], query) },
+		decisive: func(_ int, err error) bool { return !transient(err) && !errors.Is(err, ErrLimit) },
+		discard:  replayStream.close,
+	}.run(ctx)
+	if won.err != nil {
+		return won.err
+	}
+	for _, passedOver := range targets[:won.number] {
+		directory.shun(passedOver.Member)
+	}
+	from := targets[won.number].Member
+	r.adopt(won.answer.opened.Range)
+	r.merge = replay.New(replay.Config{
+		From: r.cursor, Sources: r.sources, Timeout: r.client.timeout,
+		Feed: r.newFeed(won.answer, from), Name: from.Name(),
+	})
+	return nil
+}
+
+// ask puts the query to one member.
+func (r *Reader) ask(ctx context.Context, to transport.Target, query api.ReplayQuery) (replayStream, error) {
+	// A member may wait this long for a leader before it answers from what it knows.
+	const answerLimit = 3 * time.Second
+	asking, cancel := context.WithTimeout(ctx, answerLimit)
+	defer cancel()
+	directory := r.client.directory
+	s, err := openStream[wire.ReplayOpened](asking, directory, to, api.ReplayPath, wire.ReplayOpen{Query: &query})
+	if errors.Is(err, ErrUnavailable) && directory.isDetour(to) {
+		// This may be only the relay's word that the member is down, which must not outrank another's refusal.
+		return s, errors.New(err.Error())
+	}
+	if err != nil {
+		return s, err
+	}
+	if err := r.checkPlan(ctx, query, s.opened.Range, to.Member); err != nil {
+		s.close()
+		return s, err
+	}
+	return s, nil
+}
+
+// targets lists the members to read from, best first.
+func (r *Reader) targets(ctx context.Context, answered []transport.Target) ([]transport.Target, error) {
+	directory := r.client.directory
+	all := directory.all()
+	if len(all) == 0 {
+		return nil, fault.New(fault.Unavailable, "the members have not formed a cluster yet")
+	}
+	if r.member == "" {
+		sortForReading(all, answered, directory.current().Member)
+		directory.putShunnedLast(all)
+		return all, nil
+	}
+	matches, err := named(all, r.member)
+	for i, match := range matches {
+		directory.awaitDirect(ctx, match.Member)
+		matches[i] = directory.routeTo(match.Member)
+	}
+	return matches, err
+}
+
+// sortForReading puts followers first, to spare the leader, except that a member on a Unix socket
+// beats any other, and one that just answered beats one that did not.
+func sortForReading(all, answered []transport.Target, leading catalog.MemberID) {
+	rank := func(t transport.Target) int {
+		switch {
+		case !isAmong(answered, t):
+			return 3
+		case isSocket(t.Address):
+			return 0
+		case t.Member != leading:
+			return 1
+		}
+		return 2
+	}
+	slices.SortStableFunc(all, func(a, b transport.Target) int { return rank(a) - rank(b) })
+}
+
+func named(all []transport.Target, name string) ([]transport.Target, error) {
+	var names []string
+	var matches []transport.Target
+	for _, to := range all {
+		names = append(names, to.Member.Name())
+		if to.Member.Name() == name {
+			matches = append(matches, to)
+		}
+	}
+	if matches == nil {
+		return nil, fault.New(fault.NotFound, "there is no member %q; the members are %s",
+			name, strings.Join(names, ", "))
+	}
+	return matches, nil
+}
+
+// sources lists the members that the replay can go on from. The one that it was reading has just
+// failed, and so comes last.
+func (r *Reader) sources(ctx context.Context) ([]replay.Source, error) {
+	// The members are known already, so a round that hangs on dead connections is not waited for.
+	asking, cancel := context.WithTimeout(ctx, roundGrace)
+	defer cancel()
+	answered, err := r.client.directory.askAll(asking, 0)
+	if err != nil && asking.Err() == nil {
+		return nil, err
+	}
+	targets, err := r.targets(ctx, answered)
+	var fresh, failed []replay.Source
+	for _, to := range targets {
+		source := replay.Source{
+			Name: to.Member.Name(),
+			Open: func(ctx context.Context, from catalog.Cursor, verify bool) (replay.Feed, error) {
+				return r.resume(ctx, to.Member, from, verify)
+			},
+		}
+		if source.Name == r.merge.Source() {
+			failed = append(failed, source)
+		} else {
+			fresh = append(fresh, source)
+		}
+	}
+	return append(fresh, failed...), err
+}
+
+// resume asks a member for the rest of the range.
+func (r *Reader) resume(
+	ctx context.Context, member catalog.MemberID, from catalog.Cursor, verify bool,
+) (replay.Feed, error) {
+	directory := r.client.directory
+	rest := r.bounds
+	rest.From = from
+	s, err := openStream[wire.ReplayOpened](ctx, directory, directory.routeTo(member), api.ReplayPath,
+		wire.ReplayOpen{Resume: &rest, Verify: verify})
+	if err != nil {
+		return nil, err
+	}
+	return r.newFeed(s, member), nil
+}
+
+// memberFeed has the client's readers avoid a member that goes silent or says that it cannot serve.
+type memberFeed struct {
+	replay.Feed
+	directory *directory
+	member    catalog.MemberID
+}
+
+func (r *Reader) newFeed(s replayStream, from catalog.MemberID) replay.Feed {
+	return memberFeed{Feed: wire.NewFeed(s.conn, r.setNames), directory: r.client.directory, member: from}
+}
+
+func (f memberFeed) Next(deadline time.Time) (replay.Piece, error) {
+	piece, err := f.Feed.Next(deadline)
+	if err == nil {
+		return piece, nil
+	}
+	silent := errors.Is(err, os.ErrDeadlineExceeded)
+	if silent || errors.Is(err, ErrUnavailable) {
+		f.directory.shun(f.member)
+	}
+	if silent {
+		f.directory.dialer.CloseIdle() // if a firewall has forgotten this connection, it has forgotten those too
+	}
+	return piece, err
+}
