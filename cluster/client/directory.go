@@ -215,7 +215,7 @@ func (d *directory) learn(address string, hello api.Hello, err error) {
 	defer d.mu.Unlock()
 	delete(d.trying, address)
 	if err != nil || hello.Cluster == "" || hello.Cluster != d.cluster {
-		delete(d.routes.answers, address)
+		d.routes.fail(address)
 		return
 	}
 	d.routes.answers[address] = hello.Member

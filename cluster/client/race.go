@@ -5,12 +5,8 @@ import (
 	"time"
 )
 
-const (
-	// headStart is how long a try may go unanswered before the next begins beside it. It doubles with each try,
-	// up to maxHeadStart.
-	headStart    = 250 * time.Millisecond
-	maxHeadStart = time.Second
-)
+// headStart is how long a try may go unanswered before the next begins beside it.
+const headStart = 250 * time.Millisecond
 
 // race is a list of ways to get one answer, best first. Nothing must come of making several at once. So
 // a way that hangs costs a moment, and one that is merely slow is never cut off.
@@ -46,7 +42,7 @@ func (r race[T]) run(ctx context.Context) finish[T] {
 	}()
 
 	var telling finish[T]
-	for lead := headStart; ; {
+	for {
 		var overdue <-chan time.Time
 		if started == 0 || started < r.tries && ctx.Err() == nil {
 			go func(number int) {
@@ -55,14 +51,13 @@ func (r race[T]) run(ctx context.Context) finish[T] {
 			}(started)
 			started++
 			running++
-			overdue = time.After(lead)
+			overdue = time.After(headStart)
 		}
 		if running == 0 {
 			return telling
 		}
 		select {
 		case <-overdue:
-			lead = min(2*lead, maxHeadStart)
 		case f := <-finishes:
 			running--
 			if f.err == nil || r.decisive != nil && r.decisive(f.number, f.err) {

@@ -12,7 +12,7 @@ import (
 type routes struct {
 	seeds   []string
 	members raftstate.Servers
-	// answers holds the addresses that worked when they were last tried, and who was there.
+	// answers holds each address that has ever worked, and who was there when it was last tried, if anyone.
 	answers map[string]catalog.MemberID
 }
 
@@ -37,8 +37,8 @@ func (r routes) unpromising(address string) bool {
 	return r.answers[address] == "" && r.advertises(address) && len(r.working()) > 0
 }
 
-// to returns the best address for a member: one at which it has answered, or else one at which another has,
-// which relays, and only failing those the one that it advertises.
+// to returns the best address for a member: one at which it answers, or else one at which another does, which
+// relays. While nothing answers, what has worked before still beats what was only advertised.
 func (r routes) to(id catalog.MemberID) string {
 	working := r.working()
 	for _, address := range working {
@@ -50,7 +50,19 @@ func (r routes) to(id catalog.MemberID) string {
 		return working[0]
 	}
 	member, _ := r.members.Find(id)
+	for _, address := range append([]string{member.Address}, r.seeds...) {
+		if _, hasWorked := r.answers[address]; hasWorked {
+			return address
+		}
+	}
 	return member.Address
+}
+
+// fail notes that an address does not lead to the cluster now.
+func (r routes) fail(address string) {
+	if _, hasWorked := r.answers[address]; hasWorked {
+		r.answers[address] = ""
+	}
 }
 
 func (r routes) advertises(address string) bool {

@@ -16,8 +16,11 @@ import (
 	"github.com/tapedeck/tapedeck/transport"
 )
 
-// relaySilence is how long the other member may be silent on a relayed request. It sends pulses more often.
-const relaySilence = 800 * time.Millisecond
+// A member may be silent this long on a relayed request before its first pulse, and between later ones.
+const (
+	firstRelaySilence = 500 * time.Millisecond
+	relaySilence      = time.Second
+)
 
 var errRelaySilent = errors.New("it is silent")
 
@@ -63,7 +66,7 @@ func (d *Door) meantForAnother(r *http.Request) (to raftstate.Server, found bool
 func (d *Door) relayRequest(w http.ResponseWriter, r *http.Request, to raftstate.Server) error {
 	ctx, cancel := context.WithCancelCause(r.Context())
 	defer cancel(nil)
-	silence := time.AfterFunc(relaySilence, func() { cancel(errRelaySilent) })
+	silence := time.AfterFunc(firstRelaySilence, func() { cancel(errRelaySilent) })
 	defer silence.Stop()
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
 		Got1xxResponse: func(int, textproto.MIMEHeader) error {
