@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -18,6 +19,7 @@ type route struct {
 	address   string
 	pool      *http.Transport
 	roundTrip RoundTrip
+	pulses    atomic.Bool // the latest answer came from a member that sends them
 
 	mu        sync.Mutex
 	streams   map[*Conn]time.Time // with the time at which each was opened
@@ -48,30 +50,42 @@ func (d *Dialer) routeTo(address string) *route {
 	return r
 }
 
-func (r *route) dial(ctx context.Context) (net.Conn, error) {
+// dial makes a bare connection.
+func (r *route) dial(ctx context.Context) (net.Conn, error) { return hedgeDial(ctx, r.dialOnce) }
+
+// dialPooled makes a connection for requests, with TLS where that is due. The handshake is hedged too, since
+// a load balancer takes the connection even for a member that hangs.
+func (r *route) dialPooled(ctx context.Context, _, _ string) (net.Conn, error) {
+	return hedgeDial(ctx, r.dialPooledOnce)
+}
+
+func hedgeDial(ctx context.Context, dial func(context.Context) (net.Conn, error)) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
-	dial := r.dialer.Dial
-	if dial == nil {
-		dial = OS().Dial
-	}
 	return Hedge[net.Conn]{
 		Pauses: redialPauses,
-		Try:    func(int) (net.Conn, error) { return dial(ctx, r.address) },
-		Spare:  func(socket net.Conn) { _ = socket.Close() },
+		Try:    func(int) (net.Conn, error) { return dial(ctx) },
+		Spare:  func(conn net.Conn) { _ = belowTLS(conn).Close() },
 		Go:     func(try func()) { go try() },
 	}.Run()
 }
 
-// dialPooled makes a connection for requests, with TLS where that is due.
-func (r *route) dialPooled(ctx context.Context, _, _ string) (net.Conn, error) {
-	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
-	defer cancel()
-	socket, err := r.dial(ctx)
-	if err != nil || InProcess(socket) || strings.HasPrefix(r.address, unixPrefix) {
-		return socket, err // nothing lies between the ends of these that could forget them
+func (r *route) dialOnce(ctx context.Context) (net.Conn, error) {
+	if r.dialer.Dial != nil {
+		return r.dialer.Dial(ctx, r.address)
 	}
-	socket = &pooledSocket{Conn: socket}
+	return OS().Dial(ctx, r.address)
+}
+
+func (r *route) dialPooledOnce(ctx context.Context) (net.Conn, error) {
+	bare, err := r.dialOnce(ctx)
+	if err != nil || InProcess(bare) || strings.HasPrefix(r.address, unixPrefix) {
+		return bare, err // nothing lies between the ends of these that could forget them
+	}
+	// A load balancer may deal even a new connection to a member that hangs, so it is watched from the start.
+	socket := &pooledSocket{Conn: bare}
+	socket.heard.Store(new(time.Now()))
+	socket.pulses.Store(r.pulses.Load())
 	if r.dialer.TLS == nil {
 		return socket, nil
 	}

@@ -109,7 +109,9 @@ func (v *vigil) end(response *http.Response) {
 	defer v.mu.Unlock()
 	v.relax()
 	if v.socket != nil && response != nil {
-		v.socket.pulses.Store(response.Header.Get(pulseHeader) != "")
+		pulses := response.Header.Get(pulseHeader) != ""
+		v.socket.pulses.Store(pulses)
+		v.route.pulses.Store(pulses)
 		v.noteRoundTrip()
 	}
 	v.socket = nil
