@@ -281,3 +281,24 @@ func TestWipedSourceIsUnavailable(t *testing.T) {
 		}
 	})
 }
+
+func TestOnlyGettingFurtherIntoAPiecePutsOffTheTimeout(t *testing.T) {
+	const timeout, tries = time.Second, 10
+	for gain, wantPiece := range []bool{false, true} {
+		scripted(t, func(t *testing.T, s *stage) {
+			const takes = timeout / 2
+			m := New(Config{Timeout: timeout, Sources: func(context.Context) ([]Source, error) {
+				cut := &CutShort{Arrived: 100 + gain*len(s.opened), At: time.Now().Add(takes), Err: errDown}
+				next := step{err: cut, delay: takes}
+				if len(s.opened) == tries {
+					next = batches(0)
+				}
+				return []Source{s.source("a", nil, next)}, nil
+			}})
+			defer m.Close()
+			if _, err := m.Next(t.Context()); (err == nil) != wantPiece {
+				t.Errorf("gaining %d bytes a try, it ends with %v after %d tries", gain, err, len(s.opened))
+			}
+		})
+	}
+}

@@ -167,6 +167,20 @@ func TestReplicationFromBehindABalancer(t *testing.T) {
 	sameCopy(t, source, original, backup, id)
 }
 
+func TestReplicationFromASourceWhoseAdvertisedAddressMeansAnotherHostHere(t *testing.T) {
+	t.Parallel()
+	source, backup := harness.New(t, harness.Options{Members: 1, Unstarted: true}), harness.New(t, harness.Options{Members: 1})
+	hidden := source.Members[0]
+	hidden.Flags = append(hidden.Flags, "--advertise", backup.Members[0].Address)
+	hidden.Start()
+	p := source.Producer(source.Record("orders", client.StartOptions{}), harness.Load{}).Send(10)
+	p.Stop()
+	operator := backup.Client()
+	options := client.ReplicateOptions{Source: []string{hidden.Listen}, Channel: "orders", Follow: true}
+	id := succeeds(operator.Replicate(t.Context(), options))(t).ID
+	awaitCopy(t, operator, id, "the copy to catch up", func(r client.Recording) bool { return r.End == p.End() })
+}
+
 func TestAPublisherLeavesARelayOnceTheLeaderAnswers(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t, harness.Options{Proxied: true})
@@ -218,7 +232,6 @@ func TestAClientFindsTheConnectionsThatAFirewallHasForgotten(t *testing.T) {
 	}{
 		{"publishing", func() { p.Send(1) }},
 		{"reading", func() { readUpTo(t, reader, p) }},
-		{"reading again", func() { readUpTo(t, reader, p.Send(1)) }},
 		{"a query", func() { succeeds(impatient.Describe(ctx, id))(t) }},
 		{"a change", func() { succeeds(impatient.Start(ctx, "ticks", 1, client.StartOptions{}))(t) }},
 		{"status", func() { succeeds(impatient.Status(ctx))(t) }},

@@ -223,6 +223,7 @@ func TestRolesAuditAndSecrecy(t *testing.T) {
 		{app, "list --tls-ca " + newCertsFolder(t).path("ca.crt"), 1, "not trusted"},
 		{socket, "replay orders", 0, "hello"},
 		{socket, "verify orders", 0, ""},
+		{socket, "record notes", 0, "1 message"},
 		{socket, "events --after 0 --count 1", 0, "started"},
 		{socket, "replay orders --to audit", 0, "audit"},
 		{socket, "receive audit", 0, "hello"},

@@ -190,6 +190,28 @@ func TestOneCallFindsEveryForgottenConnection(t *testing.T) {
 	}
 }
 
+// A load balancer does this when it deals connections to a frozen member: here the call's, and the first probe's.
+func TestEvenANewConnectionIsWatched(t *testing.T) {
+	t.Parallel()
+	for _, network := range []string{"tcp", "tls"} {
+		t.Run(network, func(t *testing.T) {
+			t.Parallel()
+			w := newWalled(t, network, Pulse)
+			var dials atomic.Int64
+			w.dialer.Dial = func(ctx context.Context, address string) (net.Conn, error) {
+				number := dials.Add(1)
+				w.setShut(number == 2 || number == 3)
+				return w.dial(ctx, address)
+			}
+			must(t, w.post(t.Context(), "/quick"))
+			w.dialer.CloseIdle()
+			if err := w.post(t.Context(), "/quick"); err != nil && !errors.Is(err, ErrDead) {
+				t.Errorf("got %v, want an answer or ErrDead", err)
+			}
+		})
+	}
+}
+
 func TestACallThatMayHaveArrivedIsNotRepeated(t *testing.T) {
 	t.Parallel()
 	w := newWalled(t, "tcp", Pulse)

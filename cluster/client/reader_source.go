@@ -31,8 +31,10 @@ func (r *Reader) open(ctx context.Context, query api.ReplayQuery, after raftstat
 		return err
 	}
 	won := race[replayStream]{
-		tries:    len(targets),
-		try:      func(ctx context.Context, i int) (replayStream, error) { return r.ask(ctx, targets[i], query) },
+		tries: len(targets),
+		try: func(ctx context.Context, i int) (replayStream, error) {
+			return r.ask(ctx, targets[i].Member, query)
+		},
 		decisive: func(_ int, err error) bool { return !transient(err) && !errors.Is(err, ErrLimit) },
 		discard:  replayStream.close,
 	}.run(ctx)
@@ -52,12 +54,13 @@ func (r *Reader) open(ctx context.Context, query api.ReplayQuery, after raftstat
 }
 
 // ask puts the query to one member.
-func (r *Reader) ask(ctx context.Context, to transport.Target, query api.ReplayQuery) (replayStream, error) {
+func (r *Reader) ask(ctx context.Context, member catalog.MemberID, query api.ReplayQuery) (replayStream, error) {
 	// A member may wait this long for a leader before it answers from what it knows.
 	const answerLimit = 3 * time.Second
 	asking, cancel := context.WithTimeout(ctx, answerLimit)
 	defer cancel()
 	directory := r.client.directory
+	to := directory.routeTo(member)
 	s, err := openStream[wire.ReplayOpened](asking, directory, to, api.ReplayPath, wire.ReplayOpen{Query: &query})
 	if errors.Is(err, ErrUnavailable) && directory.isDetour(to) {
 		// This may be only the relay's word that the member is down, which must not outrank another's refusal.
@@ -86,9 +89,8 @@ func (r *Reader) targets(ctx context.Context, answered []transport.Target) ([]tr
 		return all, nil
 	}
 	matches, err := named(all, r.member)
-	for i, match := range matches {
+	for _, match := range matches {
 		directory.awaitDirect(ctx, match.Member)
-		matches[i] = directory.routeTo(match.Member)
 	}
 	return matches, err
 }

@@ -158,6 +158,11 @@ func (k *copier) attempt(ctx context.Context) error {
 
 func (k *copier) dial(ctx context.Context) (*source, error) {
 	s, err := k.mirror.dialSource(ctx, k.terms.Addresses)
+	if errors.Is(err, fault.Invalid) && len(k.terms.Addresses) > 1 {
+		// From behind NAT, what the source advertises may lead to another cluster, even to this one. The
+		// first address is one that an operator gave.
+		s, err = k.mirror.dialSource(ctx, k.terms.Addresses[:1])
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -17,6 +17,7 @@ import (
 func TestFrameTypesKeepTheirNumbers(t *testing.T) {
 	for i, frame := range []transport.FrameType{
 		Open, Opened, Error, Batch, Acked, Piece, Names, End, Attach, Attached, Detached, Data, Held, Heartbeat,
+		Working,
 	} {
 		if int(frame) != i+1 {
 			t.Errorf("type %d is now %d", i+1, frame)
