@@ -20,11 +20,11 @@ groups:
           description: They may have lost messages. "clusterctl status" names the members that they wait for.
 
       - alert: TapedeckDiskFull
-        expr: tapedeck_disk_free_bytes < tapedeck_disk_reserve_bytes
+        expr: tapedeck_disk_free_bytes < tapedeck_disk_reserve_bytes or tapedeck_disk_full == 1
         for: 30s
         labels: {severity: critical}
         annotations:
-          summary: '{{ $labels.instance }} is below its disk reserve'
+          summary: '{{ $labels.instance }} is below its reserve of disk space or inodes'
           description: It takes no appends. Purge what is not needed, or grow the disk.
 
       - alert: TapedeckDiskStalled
@@ -112,6 +112,67 @@ groups:
         annotations:
           summary: '{{ $labels.peer }} is {{ $value | humanize }} messages behind'
           description: A failover would have to wait for it. Check its disk, its network and catch_up_rate.
+
+      - alert: TapedeckMemberBehind
+        expr: tapedeck_behind_seconds > 1 and tapedeck_has_leader == 1 unless tapedeck_catching_up == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.instance }} is {{ $value | humanizeDuration }} behind the other members'
+          description: It is not live. Check its network, the MTU and its disk.
+
+      - alert: TapedeckDiskSlow
+        expr: max_over_time(tapedeck_disk_slow[2m]) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The disk of {{ $labels.instance }} keeps stalling, or is much slower than the others
+          description: It does not lead or count as live meanwhile. Check the disk.
+
+      - alert: TapedeckPortUnreachable
+        expr: tapedeck_one_way_peers > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.instance }} gets calls from a member that it cannot reach'
+          description: '"clusterctl status" names that member. Check the firewall in front of its port.'
+
+      - alert: TapedeckPacketLoss
+        expr: increase(tapedeck_peer_resends_total[5m]) > 20
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Packets between {{ $labels.instance }} and {{ $labels.peer }} keep getting lost
+          description: Commits that need that member pause. Check the network between them.
+
+      - alert: TapedeckDeadConnections
+        expr: increase(tapedeck_peer_dead_connections_total[15m]) > 2.5
+        labels: {severity: warning}
+        annotations:
+          summary: Connections from {{ $labels.instance }} to {{ $labels.peer }} keep dying in silence
+          description: Check the timeout and the table of any firewall or NAT between them.
+
+      - alert: TapedeckOutOfDescriptors
+        expr: increase(tapedeck_descriptor_shortages_total[5m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.instance }} is short of open files, and turns clients away'
+          description: Raise its limit on open files, or find the client that holds the connections.
+
+      - alert: TapedeckLeaderDeposed
+        expr: increase(tapedeck_depositions_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.instance }} has stood for election against a sick leader'
+          description: Its log names that leader, and what was wrong with it.
+
+      - alert: TapedeckProducersSlowed
+        expr: tapedeck_producer_pace_bytes_per_second > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.instance }} slows its producers so that a member can catch up'
+          description: The cluster has no voter to spare until then. "clusterctl status" gives the time left.
 
       - alert: TapedeckFrequentElections
         expr: max by (job) (tapedeck_elections_total) - max by (job) (tapedeck_elections_total offset 15m) > 5

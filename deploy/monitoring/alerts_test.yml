@@ -268,3 +268,140 @@ tests:
           - {labels: '{alertname="TapedeckClockSkew"}', value: 1}
           - {labels: '{alertname="TapedeckReplicationFailing"}', value: 1}
           - {labels: '{alertname="TapedeckMemberInTrouble"}', value: 1}
+
+  - name: a member that stays behind in time
+    interval: 1m
+    input_series:
+      - *up
+      - *led
+      - {series: 'tapedeck_behind_seconds{job="tapedeck", instance="n1"}', values: 0.1 3 0.1 5x10}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 2m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 5m
+        exp_samples:
+          - {labels: '{alertname="TapedeckMemberBehind"}', value: 1}
+
+  - name: a disk that is slow again and again
+    interval: 1m
+    input_series:
+      - *up
+      - *led
+      - {series: 'tapedeck_disk_slow{job="tapedeck", instance="n1"}', values: 1 0x9 1 0 1 0 1 0 1 0 1}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 9m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 17m
+        exp_samples:
+          - {labels: '{alertname="TapedeckDiskSlow"}', value: 1}
+
+  - name: a port that drops what is sent to it
+    interval: 1m
+    input_series:
+      - *up
+      - *led
+      - {series: 'tapedeck_one_way_peers{job="tapedeck", instance="n1"}', values: 0 1 0 1x10}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 2m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 5m
+        exp_samples:
+          - {labels: '{alertname="TapedeckPortUnreachable"}', value: 1}
+
+  - name: a path that loses packets
+    interval: 1m
+    input_series:
+      - *up
+      - *led
+      - {series: 'tapedeck_peer_resends_total{job="tapedeck", instance="n1", peer="n2"}', values: 0+1x10 30+20x20}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 10m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="TapedeckPacketLoss"}', value: 1}
+
+  - name: a firewall that keeps forgetting connections
+    interval: 1m
+    input_series:
+      - *up
+      - *led
+      - {series: 'tapedeck_peer_dead_connections_total{job="tapedeck", instance="n1", peer="n2"}', values: 0x15 1x5 2 3 4x5}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 20m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 25m
+        exp_samples:
+          - {labels: '{alertname="TapedeckDeadConnections"}', value: 1}
+
+  - name: a member at its limit on open files
+    interval: 1m
+    input_series:
+      - *up
+      - *led
+      - {series: 'tapedeck_descriptor_shortages_total{job="tapedeck", instance="n1"}', values: 0x5 80x5}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 5m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 7m
+        exp_samples:
+          - {labels: '{alertname="TapedeckOutOfDescriptors"}', value: 1}
+
+  - name: a sick leader that was deposed
+    interval: 1m
+    input_series:
+      - *up
+      - *led
+      - {series: 'tapedeck_depositions_total{job="tapedeck", instance="n1"}', values: 0x5 1x5}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 5m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 7m
+        exp_samples:
+          - {labels: '{alertname="TapedeckLeaderDeposed"}', value: 1}
+
+  - name: producers that are slowed for long
+    interval: 1m
+    input_series:
+      - *up
+      - *led
+      - {series: 'tapedeck_producer_pace_bytes_per_second{job="tapedeck", instance="n1"}', values: 1000x2 0 1000x10}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 5m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{alertname="TapedeckProducersSlowed"}', value: 1}
+
+  - name: a disk with space and no inodes
+    interval: 1m
+    input_series:
+      - *up
+      - *led
+      - {series: 'tapedeck_disk_free_bytes{job="tapedeck", instance="n1"}', values: 900x10}
+      - {series: 'tapedeck_disk_reserve_bytes{job="tapedeck", instance="n1"}', values: 100x10}
+      - {series: 'tapedeck_disk_full{job="tapedeck", instance="n1"}', values: 0 0 1x8}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 1m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 4m
+        exp_samples:
+          - {labels: '{alertname="TapedeckDiskFull"}', value: 1}

@@ -107,6 +107,8 @@ func (m *Monitor) settledReport(
 // troubles lists what is wrong outside the data plane. Each goes after the member's name in a sentence.
 func (m *Monitor) troubles() []string {
 	troubles := slices.Concat(m.Credentials.Troubles(), m.Seat.Troubles(), m.Descriptors.Troubles())
+	paths := m.Self.Paths(m.Raft.Servers(), m.Raft.Resends())
+	troubles = append(troubles, peer.PathTroubles(paths, time.Now())...)
 	if m.Raft.State().Leading && !m.Clock.Known() {
 		troubles = append(troubles, epoch.NoAgreedTime)
 	}
