@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"slices"
+	"time"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
@@ -74,30 +74,53 @@ func (l *Log) Sync() error {
 	}
 }
 
-// Checkpoint syncs all that was appended and notes that, so that start-up need not scan it.
-func (l *Log) Checkpoint() error {
-	l.flushing.Lock()
-	defer l.flushing.Unlock()
+// SyncUntil is Sync for a caller that works in turns. At level 0, where any amount may be waiting, it
+// returns soon after the deadline, and Synced says how far it has got. It always does some of the work.
+func (l *Log) SyncUntil(deadline time.Time) error {
 	l.mu.Lock()
-	due, failure := slices.Clone(l.sealed), l.failure
-	if l.saved < l.tail.End {
-		due = append(due, checkpointOf(&l.tail))
-	}
+	level := l.recording.SyncLevel
 	l.mu.Unlock()
-	if failure != nil {
-		return failure
+	if level != catalog.SyncNone {
+		return l.Sync()
 	}
-	for _, c := range due {
-		for l.owesChunk(c.segment) {
-			if err := l.writeBackChunk(); err != nil {
-				return err
-			}
-		}
-		if err := l.save(c); err != nil {
+	return l.checkpointWhile(func() bool { return time.Now().Before(deadline) })
+}
+
+// Checkpoint syncs all that was appended and notes that, so that start-up need not scan it.
+func (l *Log) Checkpoint() error { return l.checkpointWhile(func() bool { return true }) }
+
+// checkpointWhile lets go of the log between its steps, so that a cut or a close need not wait for them all.
+func (l *Log) checkpointWhile(hasTime func() bool) error {
+	end := l.End()
+	for {
+		worked, err := l.checkpointStep(end)
+		if err != nil || !worked || !hasTime() {
 			return err
 		}
 	}
-	return nil
+}
+
+// checkpointStep writes back one chunk or saves one segment, unless all is saved up to end.
+func (l *Log) checkpointStep(end batch.Position) (worked bool, err error) {
+	l.flushing.Lock()
+	defer l.flushing.Unlock()
+	l.mu.Lock()
+	failure := l.failure
+	done := l.saved >= min(end, l.tail.End)
+	var oldest checkpoint
+	if len(l.sealed) > 0 {
+		oldest = l.sealed[0]
+	} else if !done {
+		oldest = checkpointOf(&l.tail)
+	}
+	l.mu.Unlock()
+	switch {
+	case failure != nil || done:
+		return false, failure
+	case l.owesChunk(oldest.segment):
+		return true, l.writeBackChunk()
+	}
+	return true, l.save(oldest)
 }
 
 // owesChunk reports whether a whole chunk of a segment waits to be written back. The caller holds flushing.

@@ -93,55 +93,6 @@ func (l *Log) raiseStart(next *catalog.Recording) {
 	l.saved = max(l.saved, next.Start)
 }
 
-// Sweep moves segments below the recording's start out of the log's folder, and deletes those that
-// were purged. It is apart from Reconcile because deleting is slow and appends need not wait for it.
-func (l *Log) Sweep() error {
-	l.flushing.Lock()
-	defer l.flushing.Unlock()
-	l.mu.Lock()
-	recording := l.recording
-	failure := l.failure
-	intact := len(l.damage) == 0
-	l.mu.Unlock()
-	if failure != nil {
-		return failure
-	}
-	if err := l.store.handOverMoved(recording); err != nil {
-		return err
-	}
-	fsys := l.store.fs
-	detached := filepath.Join(l.dir, detachedDir)
-	segments, err := listFiles(fsys, l.dir, segmentSuffix)
-	for _, segment := range segments {
-		if err != nil || segment.First >= recording.Start {
-			break
-		}
-		path := l.path(segment.First, segmentSuffix)
-		err = fsys.RemoveAll(l.path(segment.First, sidecarSuffix))
-		if err == nil && recording.IsDeleted(segment.First) {
-			err = fsys.RemoveAll(path)
-		} else if err == nil {
-			err = l.moveSegment(segment.First, detached)
-		}
-	}
-	if err != nil {
-		return err
-	}
-	segments, err = listFiles(fsys, detached, segmentSuffix)
-	for _, segment := range segments {
-		// A member that was away during an attach gets those segments from a peer.
-		attached := intact && segment.First >= recording.Start &&
-			sizeOf(fsys, l.path(segment.First, segmentSuffix)) >= segment.Size
-		if err == nil && (recording.IsDeleted(segment.First) || attached) {
-			err = fsys.RemoveAll(segmentPath(detached, segment.First, segmentSuffix))
-		}
-	}
-	if err != nil {
-		return err
-	}
-	return l.sweepSetAside(recording)
-}
-
 // CheckDetachable tries what Sweep does to a detached segment, with an empty file.
 func (l *Log) CheckDetachable() error {
 	const name = "probe.tmp"
@@ -181,22 +132,4 @@ func (l *Log) Detached() ([]batch.Position, error) {
 	}
 	slices.Sort(firsts)
 	return slices.Compact(firsts), nil
-}
-
-// moveSegment syncs as it goes: whoever copies a detached segment away relies on it being on disk.
-func (l *Log) moveSegment(first batch.Position, dir string) error {
-	if err := l.withSegment(first, vfs.File.Sync); err != nil {
-		return l.fail(err)
-	}
-	if err := l.makeDir(dir); err != nil {
-		return err
-	}
-	path := l.path(first, segmentSuffix)
-	if err := l.store.fs.Rename(path, filepath.Join(dir, filepath.Base(path))); err != nil {
-		return err
-	}
-	if err := l.store.fs.SyncDir(dir); err != nil {
-		return l.fail(err)
-	}
-	return nil
 }

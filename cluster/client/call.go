@@ -29,7 +29,7 @@ func post[Out, In any](ctx context.Context, c *Client, path string, in In) (out 
 	uncertain := false
 	var last error
 	var lastTerm, uncertainTerm raftstate.Term
-	err = c.withLeader(ctx, c.timeout, func(ctx context.Context, to leader) (err error) {
+	err = c.whileProgressing(ctx, func(ctx context.Context, to leader) (err error) {
 		inTerm := fmt.Sprintf("%s?%s=%d", path, api.TermParameter, to.term)
 		out, err = transport.Call[Out](ctx, c.dialer, to.Target, http.MethodPost, inTerm, in)
 		if mayHaveTakenEffect(err) {

@@ -13,8 +13,12 @@ import (
 	"github.com/tapedeck/tapedeck/consensus/raftstate"
 )
 
-// CopyTurn is how long a member copies before it says how far it has got.
-const CopyTurn = 2 * time.Second
+const (
+	// CopyTurn is how long a member copies or syncs before it says how far it has got.
+	CopyTurn = 2 * time.Second
+	// syncPatience is how long members that are busy may go without finishing a segment.
+	syncPatience = time.Minute
+)
 
 // wantedCopy is a position up to which the leader and a majority are to hold a recording.
 type wantedCopy struct {
@@ -66,16 +70,42 @@ func (l *Leadership) AnswerCopyUpTo(ctx context.Context, request api.CopyUpTo) (
 	return l.Plane.CopyUpTo(ctx, request.Wants, CopyTurn), nil
 }
 
-// SyncOnMajority returns once this member and a majority have synced a recording up to end.
+// SyncOnMajority returns once this member and a majority have synced a recording up to end. It heeds InTurns.
 func (e *Epoch) SyncOnMajority(ctx context.Context, id catalog.RecordingID, end batch.Position) error {
+	return e.syncOnMajority(ctx, id, end, func(synced batch.Position) error {
+		if !IsInTurns(ctx) {
+			return nil
+		}
+		return fault.New(fault.Unavailable, "a majority has synced recording %d only up to position %d of %d so far; "+
+			"try again", id, synced, end).At(synced)
+	})
+}
+
+// syncOnMajority calls afterTurn, whose error ends it, whenever the members have used a whole turn.
+func (e *Epoch) syncOnMajority(
+	ctx context.Context, id catalog.RecordingID, end batch.Position, afterTurn func(synced batch.Position) error,
+) error {
 	synced := wantedCopy{want: api.Want{Recording: id, End: end, Synced: true}, reached: rules.Reached{}}
+	lastProgress := time.Now()
 	for {
+		began := time.Now()
 		progressed := e.copyForOneTurn(ctx, e.Voters, []wantedCopy{synced})
 		if e.isDone(synced) {
 			return nil
 		}
-		if !progressed {
+		if progressed {
+			lastProgress = time.Now()
+		}
+		// Members that cannot go on say so at once. One that takes its whole turn may be at a large segment.
+		busy := time.Since(began) >= CopyTurn && ctx.Err() == nil
+		worthWaiting := progressed || busy && time.Since(lastProgress) < syncPatience
+		if !worthWaiting {
 			return fault.New(fault.Unavailable, "a majority has not synced recording %d up to position %d", id, end)
+		}
+		if busy {
+			if err := afterTurn(e.Quorum.HeldUpTo(synced.reached)); err != nil {
+				return err
+			}
 		}
 	}
 }

@@ -43,6 +43,7 @@ type Epoch struct {
 	started chan struct{} // closed once every recording that was active at the opening has started
 
 	surveyNow wait.Bell
+	stops     stops
 
 	mu       sync.Mutex                     // guards the two maps, and is held over nothing else
 	blocked  map[catalog.RecordingID]string // why, and what to do

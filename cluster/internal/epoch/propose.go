@@ -16,11 +16,17 @@ import (
 
 const maxRequestID = 128
 
+func checkRequestID(mutation catalog.Mutation) error {
+	if len(mutation.Request) > maxRequestID {
+		return fault.New(fault.TooLarge, "a request id may be %d bytes long; use a UUID or the like", maxRequestID)
+	}
+	return nil
+}
+
 // Propose returns once a mutation is committed and this member's files reflect it.
 func (e *Epoch) Propose(ctx context.Context, mutation catalog.Mutation) (catalog.Outcome, error) {
-	if len(mutation.Request) > maxRequestID {
-		return catalog.Outcome{}, fault.New(fault.TooLarge,
-			"a request id may be %d bytes long; use a UUID or the like", maxRequestID)
+	if err := checkRequestID(mutation); err != nil {
+		return catalog.Outcome{}, err
 	}
 	mutation.Epoch = e.Number
 	mutation.Time = e.owner.Clock.Now()

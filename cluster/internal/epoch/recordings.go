@@ -46,48 +46,6 @@ func (e *Epoch) Whole(ctx context.Context, id catalog.RecordingID) (*plane.Repli
 	return replica, view, err
 }
 
-// Stop ceases appending to the mutation's recording, has a majority sync all of it, and commits the
-// mutation with the stop position. It takes no context, since a sealed span never resumes: whatever
-// becomes of the caller, the recording must stop or the epoch end.
-func (e *Epoch) Stop(mutation catalog.Mutation) error {
-	replica, err := e.plane.Replica(mutation.Recording)
-	if err != nil {
-		return err
-	}
-	span, end, err := replica.Seal()
-	sealed := err == nil
-	if sealed {
-		mutation.Stop = &catalog.Stop{Span: span, At: end}
-		err = e.stopSealed(replica, mutation)
-	}
-
-	// Another request may have stopped it meanwhile, and then extended or purged it.
-	c := e.store.Applied()
-	now, purged := c.Recording(mutation.Recording)
-	switch {
-	case purged != nil:
-	case now.Stopped:
-		if _, err := e.plane.Await(e.ctx, c.Index); err != nil {
-			return ErrCommittedUnseen
-		}
-		return nil
-	case sealed && now.LastSpan().ID == span:
-		e.End("a sealed recording could not be stopped")
-	}
-	return err
-}
-
-func (e *Epoch) stopSealed(replica *plane.Replica, mutation catalog.Mutation) error {
-	// This lets producers get their last acknowledgements before they hear of the stop.
-	acknowledging, cancel := context.WithTimeout(e.ctx, CopyTurn)
-	_ = replica.AwaitCommit(acknowledging, mutation.Stop.At)
-	cancel()
-	if err := e.SyncOnMajority(e.ctx, mutation.Recording, mutation.Stop.At); err != nil {
-		return err
-	}
-	return e.Commit(e.ctx, mutation)
-}
-
 // Extend makes a stopped recording active again, once a majority of today's voters has all of it.
 // replication is the id of the one that will write to it, or 0.
 func (e *Epoch) Extend(

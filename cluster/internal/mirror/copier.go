@@ -102,7 +102,7 @@ func (k *copier) finish(ctx context.Context, note catalog.ReplicationNote) error
 	if r.Stopped {
 		return k.note(ctx, note)
 	}
-	return k.epoch.Stop(k.mutationFor(note))
+	return k.epoch.StopWithNote(k.mutationFor(note))
 }
 
 func (k *copier) note(ctx context.Context, note catalog.ReplicationNote) error {

@@ -115,7 +115,7 @@ func Stop(ctx context.Context, e *epoch.Epoch, r *catalog.Recording, mutation ca
 	case r.Replication == nil:
 		return fault.New(fault.NotFound, "recording %d is no copy; list the replications to see which are", r.ID)
 	case r.Replicating() && !r.Stopped:
-		return e.Stop(mutation)
+		return e.Stop(ctx, r, mutation)
 	case r.Replicating() || r.Replication.State == catalog.ReplicationFailed:
 		mutation.Note = &catalog.ReplicationNote{ID: r.Replication.ID, End: catalog.ReplicationStopped}
 		return e.Commit(ctx, mutation)

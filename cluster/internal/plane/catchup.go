@@ -129,8 +129,9 @@ func (r *Replica) catchUp(ctx context.Context) error {
 		return err
 	}
 	if stopped {
-		if err := r.log.Sync(); err != nil {
-			return err
+		err := r.log.SyncUntil(time.Now().Add(catchUpTurn))
+		if err != nil || r.log.Synced() < target {
+			return err // the rest is for its next turn
 		}
 	}
 	return r.finishCatchUp()

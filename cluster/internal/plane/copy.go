@@ -54,7 +54,7 @@ func (p *Plane) copyOne(ctx context.Context, want api.Want, turnEnd time.Time) (
 	}
 	r.repairFor(ctx, want, turnEnd)
 	if want.Synced || r.View().Recording.SyncLevel != catalog.SyncNone {
-		err = errors.Join(err, r.log.Sync())
+		err = errors.Join(err, r.log.SyncUntil(turnEnd))
 	}
 	r.lockAndAdvance()
 	reached := r.View().Held

@@ -47,6 +47,15 @@ func (q Quorum) HoldsUpTo(reached Reached, end batch.Position) bool {
 	})
 }
 
+// HeldUpTo returns the highest position that the leader and a majority of the voters have reached.
+func (q Quorum) HeldUpTo(reached Reached) batch.Position {
+	ends := make([]batch.Position, len(q.Voters))
+	for i, voter := range q.Voters {
+		ends[i] = reached[voter]
+	}
+	return min(reached[q.Leader], HeldByMajority(ends, len(q.Voters)))
+}
+
 // HeldByMajority returns the highest position that a majority of the voters has reached, given the
 // ends of some of them. It reorders ends.
 func HeldByMajority(ends []batch.Position, voters int) batch.Position {

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
+	"github.com/tapedeck/tapedeck/archive/catalog"
 )
 
 func TestAMajorityIsMoreThanHalf(t *testing.T) {
@@ -48,6 +49,19 @@ func TestHeldByMajority(t *testing.T) {
 	} {
 		if got := HeldByMajority(slices.Clone(test.ends), test.voters); got != test.want {
 			t.Errorf("%v of %d voters: got %d, want %d", test.ends, test.voters, got, test.want)
+		}
+	}
+}
+
+func TestHowFarTheLeaderAndAMajorityHaveGot(t *testing.T) {
+	quorum := Quorum{Leader: "a", Voters: []catalog.MemberID{"a", "b", "c"}}
+	for want, reached := range map[batch.Position]Reached{
+		0: {"a": 9},
+		3: {"a": 3, "b": 8, "c": 9},
+		5: {"a": 9, "b": 5, "c": 1},
+	} {
+		if got := quorum.HeldUpTo(reached); got != want {
+			t.Errorf("with %v: got %d, want %d", reached, got, want)
 		}
 	}
 }

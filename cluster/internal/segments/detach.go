@@ -2,6 +2,7 @@ package segments
 
 import (
 	"context"
+	"time"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
@@ -13,17 +14,26 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/rules"
 )
 
-// Detach raises the start of the mutation's recording to the segment that holds a position. It returns
-// once the members that are up have moved the files below that into their detached folders.
+// Detach raises the start of the mutation's recording to the segment that holds a position. Each member
+// then moves the files below that into its detached folder.
 func (f *Files) Detach(ctx context.Context, e *epoch.Epoch, mutation catalog.Mutation, before batch.Position) error {
 	const deleteFiles = false
-	if err := f.raiseStart(ctx, e, mutation, before, deleteFiles); err != nil {
-		return err
+	return f.raiseStart(ctx, e, mutation, before, deleteFiles)
+}
+
+// AwaitDetached returns once this member has moved a recording's detached files, and the others that are
+// up have had a moment longer for theirs. It heeds epoch.InTurns. A failure to move them shows in status.
+func (f *Files) AwaitDetached(ctx context.Context, id catalog.RecordingID) error {
+	log, err := f.logAsOf(ctx, f.asOfNow(), id)
+	for done := false; !done && err == nil; {
+		var reached batch.Position
+		reached, done, err = log.SweepUntil(time.Now().Add(epoch.CopyTurn))
+		if err == nil && !done && epoch.IsInTurns(ctx) {
+			return fault.New(fault.OutcomeUnknown, "the segments of recording %d are detached, but their files "+
+				"have been moved only up to position %d so far; detach them again to wait", id, reached).At(reached)
+		}
 	}
-	// The caller will copy the files next. The leader moves all of its own first, and the others
-	// answer the question only once they have moved theirs. A failure shows in status.
-	_ = f.Plane.Sweep()
-	f.Calls.GatherDetached(ctx, f.Raft.Servers(), f.Store.Applied())
+	f.Calls.GatherDetached(ctx, f.Raft.Servers(), f.Store.Applied()) // each answers once it has moved its own
 	return nil
 }
 

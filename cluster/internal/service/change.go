@@ -36,7 +36,7 @@ type operation func(context.Context, *epoch.Epoch, *catalog.Recording) error
 func (s *Service) change(
 	ctx context.Context, caller Caller, mutation catalog.Mutation, operate operation,
 ) (model.Recording, error) {
-	return leadConfirmed(ctx, s, caller,
+	return leadConfirmed(paced(ctx, caller), s, caller,
 		func(ctx context.Context, e *epoch.Epoch, c *catalog.Catalog) (model.Recording, error) {
 			_, done, err := c.Repeated(mutation)
 			if err != nil {
@@ -55,6 +55,14 @@ func (s *Service) change(
 			}
 			return s.describeAfterChange(ctx, e, r.ID)
 		})
+}
+
+// paced lets slow work go in turns for a caller that names a term, since that one repeats its requests.
+func paced(ctx context.Context, caller Caller) context.Context {
+	if caller.Term == nil {
+		return ctx
+	}
+	return epoch.InTurns(ctx)
 }
 
 // commit is change for a mutation that is complete, and that the catalog alone judges.

@@ -77,11 +77,11 @@ func (s *Service) Stop(
 		return model.Recording{}, err
 	}
 	mutation := mutationFor(caller, "stop", id, once)
-	return s.change(ctx, caller, mutation, func(_ context.Context, e *epoch.Epoch, r *catalog.Recording) error {
+	return s.change(ctx, caller, mutation, func(ctx context.Context, e *epoch.Epoch, r *catalog.Recording) error {
 		if r.Stopped {
 			return nil
 		}
-		return e.Stop(mutation)
+		return e.Stop(ctx, r, mutation)
 	})
 }
 

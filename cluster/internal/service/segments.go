@@ -31,9 +31,14 @@ func (s *Service) DetachSegments(
 		return model.Recording{}, err
 	}
 	mutation := mutationFor(caller, "detach segments", id, request)
-	return s.change(ctx, caller, mutation, func(ctx context.Context, e *epoch.Epoch, _ *catalog.Recording) error {
+	out, err := s.change(ctx, caller, mutation, func(ctx context.Context, e *epoch.Epoch, _ *catalog.Recording) error {
 		return s.Files.Detach(ctx, e, mutation, *request.Position)
 	})
+	if err != nil {
+		return out, err
+	}
+	// The caller will copy the files next, so a repeated request waits for them too.
+	return out, s.Files.AwaitDetached(paced(ctx, caller), id)
 }
 
 // PurgeSegments deletes the segments below a position.
