@@ -55,7 +55,9 @@ func (p *Plane) PaceUse() PaceUse {
 	if now == nil {
 		return PaceUse{}
 	}
-	return PaceUse{Producers: int(now.producers.Load()), Held: now.held.Load()}
+	// A wait may be longer than a pace lasts, so those that are in one may not have come under it yet.
+	waiting := p.paceWaiters.Load()
+	return PaceUse{Producers: int(max(now.producers.Load(), waiting)), Held: now.held.Load() || waiting > 0}
 }
 
 // Allowance is one producer's account of what it has appended under a pace. It is for one goroutine, and
@@ -88,6 +90,8 @@ func (p *Plane) awaitTurn(ctx context.Context, done <-chan struct{}, a *Allowanc
 		return count
 	}
 	current.held.Store(true)
+	p.paceWaiters.Add(1)
+	defer p.paceWaiters.Add(-1)
 	select {
 	case <-time.After(hold):
 	case <-done:

@@ -78,13 +78,14 @@ type Plane struct {
 	replicas map[catalog.RecordingID]*Replica
 	links    map[catalog.MemberID]*link
 
-	reconciled atomic.Pointer[catalog.Catalog] // what every replica reflects; nil until Start
-	leading    atomic.Uint64                   // the epoch that this process opened and still leads, or 0
-	upstream   atomic.Pointer[upstream]        // the connection to the leader, or nil
-	room       roomCount
-	pace       atomic.Pointer[pace] // nil unless producers are slowed
-	written    writeCount
-	pulse      pulse
+	reconciled  atomic.Pointer[catalog.Catalog] // what every replica reflects; nil until Start
+	leading     atomic.Uint64                   // the epoch that this process opened and still leads, or 0
+	upstream    atomic.Pointer[upstream]        // the connection to the leader, or nil
+	room        roomCount
+	pace        atomic.Pointer[pace] // nil unless producers are slowed
+	paceWaiters atomic.Int32         // producers that a pace is holding back just now
+	written     writeCount
+	pulse       pulse
 
 	// Each bell wakes one of the workers.
 	reconcileBell wait.Bell

@@ -157,10 +157,12 @@ func ended(now time.Time) Pace { return Pace{restUntil: now.Add(ChaseWindow)} }
 // rate. It is given the last share, or 0, with the growth that came of it and the number of producers.
 // Those that want less than an equal part are never slowed, and the others divide what is left.
 func NextShare(rate, lastShare, growth float64, producers int) float64 {
-	if lastShare == 0 || growth <= 0 {
+	if lastShare == 0 || rate == 0 {
 		return rate
 	}
-	correction := min(max(rate/growth, 0.5), 2) // one odd measurement must not throw it far
+	// Growth comes in lumps, so one measurement corrects only half of the error that it shows.
+	excess := growth/rate - 1
+	correction := max(1-excess/2, 0.5)
 	equalPart := rate / float64(max(producers, 1))
 	return min(max(lastShare*correction, equalPart), rate)
 }

@@ -166,7 +166,7 @@ func TestBusyProducersShareWhatLightOnesLeave(t *testing.T) {
 		{"and so do those that want more than that", []float64{500, 60, 10, 10}, "40"},
 	} {
 		share, growth := 0.0, 0.0
-		for range 20 {
+		for range 40 {
 			share = NextShare(rate, share, growth, len(row.wants))
 			growth = 0
 			for _, wanted := range row.wants {
@@ -176,6 +176,7 @@ func TestBusyProducersShareWhatLightOnesLeave(t *testing.T) {
 		expectRow(t, row.sentence, fmt.Sprintf("%.0f", share), row.want)
 	}
 	expectRow(t, "one that cannot be held costs the others no more", NextShare(rate, 50, 1000, 2), "50")
+	expectRow(t, "a moment in which all wait does not let them go", NextShare(rate, 20, 0, 5), "30")
 	expectRow(t, "without a pace there is no share", NextShare(0, 50, 1000, 2), "0")
 }
 
