@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/rules"
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
@@ -74,6 +75,7 @@ func (l *Leadership) lookAtLeader(w *leaderWatch) {
 		return
 	}
 	l.charge.Store(new(w.charge))
+	l.lastCharge.Store(new(w.charge))
 	l.Self.Life.GoOnce(&l.pressing, l.press)
 }
 
@@ -109,6 +111,14 @@ func (l *Leadership) complaint() (charge, rules.Complaint) {
 		return charge{}, rules.NoComplaint
 	}
 	return *against, rules.Complain(against.grievance, l.Disk(), max(*trial, l.trying.Elapsed()), l.Patience)
+}
+
+// deposedBefore returns the leader of the term before this one, if this member had a charge against it.
+func (l *Leadership) deposedBefore(term raftstate.Term) catalog.MemberID {
+	if last := l.lastCharge.Load(); last != nil && last.term+1 == term {
+		return last.leader.ID
+	}
+	return ""
 }
 
 // tryDisk times a write and a sync. While the leader is stuck nothing else is written here, so only a trial

@@ -64,8 +64,9 @@ type Leadership struct {
 	handedAt atomic.Pointer[time.Time] // when a leader last chose this member to succeed it
 
 	// Watch writes these.
-	disk   atomic.Pointer[rules.Disk]
-	charge atomic.Pointer[charge] // nil unless it may amount to a complaint
+	disk       atomic.Pointer[rules.Disk]
+	charge     atomic.Pointer[charge] // nil unless it may amount to a complaint
+	lastCharge atomic.Pointer[charge] // the same, but it is never cleared
 	// The goroutine that presses a charge writes these.
 	trying      wait.Stopwatch
 	trial       atomic.Pointer[time.Duration] // how long the last trial write took; nil if it failed

@@ -8,6 +8,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/cluster/internal/peer"
 	"github.com/tapedeck/tapedeck/cluster/internal/rules"
 	"github.com/tapedeck/tapedeck/consensus/raftstate"
 )
@@ -59,14 +60,21 @@ func (e *Epoch) takeOver() {
 }
 
 // survey returns as soon as the answers settle every recording and nobody has to copy much, so that
-// a silent member costs no time.
+// a silent member costs no time. A leader that was just deposed as sick is treated as silent unless it is
+// needed. Its tail is often the longest, though not with anything committed, and could take long to copy.
 func (e *Epoch) survey(fenced []*catalog.Recording) rules.Survey {
 	ctx, giveUp := context.WithCancel(e.ctx)
 	defer giveUp()
 	survey := rules.Survey{}
 	asOf := api.AsOf{Index: e.store.Applied().Index}
+	sick := e.owner.deposedBefore(e.Term)
+	var heldBack *peer.Reply[[]api.Holding]
 	for reply := range e.calls.Survey.Poll(ctx, e.raft.Servers(), surveyLimit, asOf) {
 		if reply.Err != nil {
+			continue
+		}
+		if reply.From.ID == sick {
+			heldBack = &reply
 			continue
 		}
 		survey.Add(reply.From.ID, reply.Out)
@@ -74,10 +82,13 @@ func (e *Epoch) survey(fenced []*catalog.Recording) rules.Survey {
 			continue
 		}
 		if !slices.ContainsFunc(fenced, survey.WantsMore) {
-			break
+			return survey
 		}
 		grace := time.AfterFunc(surveyGrace, giveUp)
 		defer grace.Stop()
+	}
+	if heldBack != nil {
+		survey.Add(sick, heldBack.Out)
 	}
 	return survey
 }

@@ -13,16 +13,21 @@ import (
 // silence in beats and not by the clock, so that a pause of this process is not held against the leader.
 func (u *upstream) beat(ctx context.Context) (wentSilent bool) {
 	defer u.conn.Close()
-	var silence time.Duration
+	var silence, sinceAnswer time.Duration
 	received, answers := u.conn.Received(), int64(0)
 	for wait.Sleep(ctx, heartbeatEvery) {
 		receivedBefore, answersBefore := received, answers
 		received, answers = u.conn.Received(), u.answers.Load()
+		sinceAnswer += heartbeatEvery
+		if answers != answersBefore {
+			sinceAnswer = 0
+		}
 		switch {
 		case received != receivedBefore:
 			silence = 0
 			// On a slow link an answer may queue behind seconds of data, which shows a working leader as well.
-			if answers > 0 && answers == answersBefore {
+			// A leader that sends data and only repeats an old answer does not hear this member.
+			if answersQueue := answers > 0 && sinceAnswer >= 2*repeatAfter; answersQueue {
 				u.plane.pulse.signs.Add(1)
 			}
 		case u.storing.Load():

@@ -131,8 +131,11 @@ func Complain(g Grievance, own Disk, trial time.Duration, p Patience) Complaint 
 	ownWorst := max(own.Worst, own.Hung, trial)
 	ownDelay := max(own.Delay(p), trial)
 	leaderStalled := g.LeaderDisk >= p.longStall()
+	// A stop or a purge keeps a leader from answering for several syncs in a row.
+	const syncsInARow = 8
+	beyondOwnDisk := g.Silence/2 > ownWorst && g.Silence/syncsInARow > trial
 	switch {
-	case g.Silence >= g.allowance(p) && g.Silence/2 > ownWorst:
+	case g.Silence >= g.allowance(p) && beyondOwnDisk:
 		return LeaderSilent
 	case leaderStalled && g.LeaderDisk/2 <= ownWorst:
 		return NoComplaint // this disk has lately stalled for about as long
