@@ -18,6 +18,9 @@ import (
 	"github.com/tapedeck/tapedeck/tests/internal/harness"
 )
 
+// beforeRedial is a timeout that runs out before a publisher would connect anew in any case.
+const beforeRedial = 4500 * time.Millisecond
+
 // onlyThrough is a network on which packets to any address but one vanish.
 type onlyThrough string
 
@@ -181,13 +184,13 @@ func TestReplicationFromASourceWhoseAdvertisedAddressMeansAnotherHostHere(t *tes
 	awaitCopy(t, operator, id, "the copy to catch up", func(r client.Recording) bool { return r.End == p.End() })
 }
 
-func TestAPublisherLeavesARelayOnceTheLeaderAnswers(t *testing.T) {
+func TestAPublisherUsesARelayOnlyWhileItCannotReachTheLeader(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t, harness.Options{Proxied: true})
 	id, leader := c.Record("orders", client.StartOptions{}), c.Leader()
 	relay := c.Others(leader)[0]
 	release := c.CutClients(leader)
-	outside := succeeds(client.New([]string{relay.Address}, client.Options{}))(t)
+	outside := succeeds(client.New([]string{relay.Address}, client.Options{Timeout: beforeRedial}))(t)
 	t.Cleanup(outside.Close)
 	p := c.Producer(id, harness.Load{Client: outside}).Send(10)
 	relayed := succeeds(outside.Producers(t.Context()))(t)
@@ -200,7 +203,10 @@ func TestAPublisherLeavesARelayOnceTheLeaderAnswers(t *testing.T) {
 		}
 		return err
 	})
+	p.Send(10)
+	c.CutClients(leader)
 	p.Send(10).Stop()
+	c.Heal()
 	c.Intact(p)
 }
 
@@ -218,11 +224,10 @@ func TestBytesOnTheirWayAreProgress(t *testing.T) {
 	readUpTo(t, reader, p)
 }
 
-// The client's timeout is shorter than the time after which a publisher redials in any case.
 func TestAClientFindsTheConnectionsThatAFirewallHasForgotten(t *testing.T) {
 	t.Parallel()
 	c, ctx := harness.New(t, harness.Options{Proxied: true}), t.Context()
-	id, impatient := c.Record("orders", client.StartOptions{}), c.ClientWithTimeout(4*time.Second)
+	id, impatient := c.Record("orders", client.StartOptions{}), c.ClientWithTimeout(beforeRedial)
 	p := c.Producer(id, harness.Load{Client: impatient}).Send(1)
 	reader := succeeds(impatient.Replay(ctx, id, client.ReplayOptions{Follow: true}))(t)
 	defer reader.Close()

@@ -97,7 +97,8 @@ func (d *directory) successor(ctx context.Context, failed leader) (leader, error
 	return known, err
 }
 
-// untilReplaced returns a context that ends when a silent leader turns out to have been replaced.
+// untilReplaced returns a context that ends when a silent leader turns out to have been replaced, or to be
+// out of reach at that address while another works.
 func (d *directory) untilReplaced(ctx context.Context, watched leader) (context.Context, func()) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	timer := time.AfterFunc(silence, func() {
@@ -108,6 +109,9 @@ func (d *directory) untilReplaced(ctx context.Context, watched leader) (context.
 			}
 			if next.term > watched.term && next.Member != watched.Member {
 				cancel(fmt.Errorf("%s has taken over from %s", next.Member.Name(), watched.Member.Name()))
+			}
+			if d.hasWayAround(watched.Target) {
+				cancel(fmt.Errorf("%s has stopped answering", watched.Address))
 			}
 			watched.term = max(watched.term, next.term)
 		}
@@ -138,58 +142,6 @@ func (d *directory) toAsk(addresses []string) (targets []transport.Target) {
 func (d *directory) target(id catalog.MemberID) transport.Target {
 	address := d.routes.to(id)
 	return transport.Target{Address: address, Identity: transport.Identity{Cluster: d.cluster, Member: id}}
-}
-
-// routeTo is target for a caller that does not hold mu.
-func (d *directory) routeTo(id catalog.MemberID) transport.Target {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.target(id)
-}
-
-// isDetour reports whether a target's address is not known to lead straight to its member.
-func (d *directory) isDetour(to transport.Target) bool {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.routes.answers[to.Address] != to.Member
-}
-
-// unproven lists the members that would be reached through another, at the addresses that they advertise.
-func (d *directory) unproven() (targets []transport.Target) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	for _, member := range d.routes.members {
-		if to := d.target(member.ID); d.routes.answers[to.Address] != member.ID && to.Address != member.Address {
-			to.Address = member.Address
-			targets = append(targets, to)
-		}
-	}
-	return targets
-}
-
-func (d *directory) isUnpromising(address string) bool {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.routes.unpromising(address)
-}
-
-func (d *directory) isAdvertised(address string) bool {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.routes.advertises(address)
-}
-
-// awaitDirect gives a member that was just heard of a moment to answer itself, which would spare a relay.
-func (d *directory) awaitDirect(ctx context.Context, id catalog.MemberID) {
-	ctx, cancel := context.WithTimeout(ctx, roundGrace)
-	defer cancel()
-	_ = d.learned.Await(ctx, func() bool { return !d.isDetour(d.routeTo(id)) })
-}
-
-// hasShortcut reports whether a member that is reached through another has since answered at an address of its own.
-func (d *directory) hasShortcut(used transport.Target) bool {
-	best := d.routeTo(used.Member)
-	return best.Address != used.Address && d.isDetour(used) && !d.isDetour(best)
 }
 
 // all lists the members that are known, with those that were named as seeds first.
