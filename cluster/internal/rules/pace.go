@@ -27,8 +27,9 @@ const (
 	returnPatience = 2 * ChaseWindow
 
 	// promotionPatience is how long a pace is kept for a member that has reached the live stream. A
-	// newcomer's promotion takes a few steps, and it must not fall behind between them.
-	promotionPatience = 5 * time.Second
+	// newcomer's promotion takes a few steps. If producers were let go between them, it would fall behind, and
+	// the next epoch would have to wait until all that they had sent ahead was copied.
+	promotionPatience = 15 * time.Second
 	// After a pace that did not help, producers are left alone for firstRest, and twice as long each time.
 	firstRest   = 5 * time.Second
 	longestRest = 10 * time.Minute
