@@ -119,7 +119,7 @@ func syncStore(fsys vfs.FS, dir string) error {
 }
 
 func newStore(fsys vfs.FS, dir string) *store {
-	return &store{fs: fsys, dir: dir, changed: func() {}, failed: func(error) {}}
+	return &store{fs: fsys, dir: dir, changed: func() {}, failed: func(error) {}, wrote: func([]time.Duration) {}}
 }
 
 func (s *store) openBolt(path string, readOnly bool) (err error) {

@@ -146,6 +146,7 @@ func (n *Node) raftConfig() *raft.Config {
 
 func (n *Node) start(settings *raft.Config) error {
 	n.store.changed, n.store.failed = n.notify, n.fail
+	n.store.wrote = n.fitElectionTime
 	r, err := raft.NewRaft(settings, machineAdapter{n.config.Machine, n.fail}, n.store, n.store, n.store, n.network)
 	if err != nil {
 		return err

@@ -40,19 +40,21 @@ type store struct {
 	voteTerm []byte
 
 	// Set before Raft starts.
-	changed func()      // the term or the configuration did
-	failed  func(error) // the store cannot be trusted any more
-	running atomic.Bool // from now on only Raft's own goroutines call the store
+	changed func()                     // the term or the configuration did
+	failed  func(error)                // the store cannot be trusted any more
+	wrote   func(took []time.Duration) // a write has ended; these are the times of the last few
+	running atomic.Bool                // from now on only Raft's own goroutines call the store
 
 	logWrites      sync.Mutex // keeps the summary in the order of the writes
 	snapshotWrites sync.Mutex
 
 	mu                  sync.Mutex // never held across I/O
 	snapshot            snapshotHead
-	snapshotState       []byte       // replaced, never modified
-	memberships         []membership // the configuration entries in the log
-	lastIndex, lastTerm uint64       // of the log
-	writes              []time.Time  // when the unfinished ones began, oldest first
+	snapshotState       []byte           // replaced, never modified
+	memberships         []membership     // the configuration entries in the log
+	lastIndex, lastTerm uint64           // of the log
+	writes              []time.Time      // when the unfinished ones began, oldest first
+	took                [3]time.Duration // by the last finished ones, newest first
 }
 
 // write runs one durable write, watched by stalled. Any failure is final: after a failed sync, a
@@ -68,7 +70,11 @@ func (s *store) write(do func() error) error {
 	s.mu.Lock()
 	i := slices.Index(s.writes, began)
 	s.writes = slices.Delete(s.writes, i, i+1)
+	copy(s.took[1:], s.took[:])
+	s.took[0] = time.Since(began)
+	took := s.took
 	s.mu.Unlock()
+	s.wrote(took[:])
 	if err != nil {
 		err = fault.From(fmt.Errorf("write the Raft state in %s: %w", s.dir, err), fault.OutcomeUnknown)
 		s.failed(err)
