@@ -25,6 +25,7 @@ type leaderWatch struct {
 	charge
 	signs      uint64
 	everServed bool
+	led        bool // this member has led since
 }
 
 // charge is a grievance against the leader of one term.
@@ -34,29 +35,54 @@ type charge struct {
 	grievance rules.Grievance
 }
 
+// accused returns the leader that this member judges, if any. It goes on judging one whose heartbeats have
+// ceased, since other followers may still get those, and need it as a witness.
+func (l *Leadership) accused(w *leaderWatch, state raftstate.State, c *catalog.Catalog) (raftstate.Server, bool) {
+	voters := l.Raft.Servers().Voters()
+	switch {
+	case c == nil || state.Leading || !voters.Has(l.Self.ID()):
+		return raftstate.Server{}, false
+	case state.Leader.ID != "":
+		return state.Leader, true
+	case state.Term == w.term:
+		return w.leader, true
+	case w.term == 0 && !w.led: // it has heard from no leader since it started
+		return voters.Without(l.Self.ID()).Find(c.Epoch.Leader)
+	}
+	return raftstate.Server{}, false
+}
+
 // lookAtLeader brings the grievance up to date, and has it pressed if it may amount to a complaint.
 func (l *Leadership) lookAtLeader(w *leaderWatch) {
 	state := l.Raft.State()
 	c := l.Plane.Reconciled()
-	hasVote := l.Raft.Servers().Voters().Has(l.Self.ID())
-	if c == nil || !hasVote || state.Leading || state.Leader.ID == "" {
+	if state.Leading {
+		w.led = true
+		l.unproven.Store(false)
+	}
+	leader, judged := l.accused(w, state, c)
+	if !judged {
 		w.grievance.Silence = 0
 		l.charge.Store(nil)
 		return
 	}
 
 	service := l.Plane.Service()
-	if state.Term != w.term {
+	if state.Term != w.term || leader.ID != w.leader.ID {
+		if w.led {
+			l.unproven.Store(true)
+		}
 		failedLeaders := 0
 		if w.term != 0 && !w.everServed {
 			failedLeaders = w.grievance.FailedLeaders + 1
 		}
 		*w = leaderWatch{signs: service.Signs}
-		w.charge = charge{state.Leader, state.Term, rules.Grievance{FailedLeaders: failedLeaders}}
+		w.charge = charge{leader, state.Term, rules.Grievance{FailedLeaders: failedLeaders}}
 	}
 	// Until the new leader opens an epoch, the stream may still be the old one's.
 	followsLeader := c.Epoch.Leader == w.leader.ID
 	if followsLeader && service.Signs != w.signs {
+		l.unproven.Store(false)
 		w.everServed = true
 		w.grievance.Silence = 0
 		w.grievance.FailedLeaders = 0
@@ -91,12 +117,13 @@ func (l *Leadership) press() {
 		} else {
 			l.trial.Store(nil)
 		}
-		if against, complaint := l.complaint(); complaint != rules.NoComplaint {
-			if l.electAtOnce(ctx, against.leader, against.term, api.Ping{}) {
-				l.depositions.Add(1)
-				l.Log.Warn().Str("leader", against.leader.ID.Name()).Msg(string(complaint) + "; standing for election")
-				pause = longestPause
-			}
+		against, complaint := l.complaint()
+		standsAlready := l.Raft.State().Leader.ID == ""
+		mayStand := complaint != rules.NoComplaint && !standsAlready
+		if mayStand && l.electAtOnce(ctx, against.leader, against.term, api.Ping{}) {
+			l.depositions.Add(1)
+			l.Log.Warn().Str("leader", against.leader.ID.Name()).Msg(string(complaint) + "; standing for election")
+			pause = longestPause
 		}
 		if !wait.Sleep(ctx, pause) {
 			return

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/cluster/internal/rules"
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 )
@@ -43,6 +44,7 @@ func (l *Leadership) stalledInFront() time.Duration {
 
 func (l *Leadership) lookAtDisk(history *rules.DiskHistory) {
 	wasSlow := l.SlowDisk() != ""
+	wasHung := l.Disk().Hung > 0 // it takes two looks, since a process that was paused finds its writes overdue too
 	inFront := l.stalledInFront()
 	history.Add(inFront)
 	disk := history.Disk()
@@ -55,6 +57,18 @@ func (l *Leadership) lookAtDisk(history *rules.DiskHistory) {
 	if why := l.SlowDisk(); why != "" && !wasSlow {
 		l.Log.Warn().Str("why", why).Msg("the disk is slow")
 	}
+	if wasHung && disk.Hung > 0 && l.cannotBeDeposed() {
+		// A handover would need this disk. Stopping closes the port, which starts the election.
+		l.Self.Life.End(fmt.Errorf("a write to %s has hung for %v, so this leader gives way; "+
+			"check the disk and restart", l.DataDir, disk.Hung.Round(time.Millisecond)))
+	}
+}
+
+// cannotBeDeposed reports whether this member leads in the midst of an upgrade. Followers of format 1 never
+// complain.
+func (l *Leadership) cannotBeDeposed() bool {
+	hasFollowers := len(l.Raft.Servers().Voters()) > 1
+	return l.Raft.State().Leading && hasFollowers && l.Store.Applied().Format() == catalog.Format1
 }
 
 // Disk says how this member's disk has been doing.
@@ -80,7 +94,7 @@ func (l *Leadership) SlowDisk() string {
 // Sick reports whether this member should let another lead, if another can. One that has just lost its
 // leader is behind too, but not for as long as one that had trouble before.
 func (l *Leadership) Sick() bool {
-	return l.SlowDisk() != "" || l.Plane.Behind() >= l.Patience.Recovery()
+	return l.SlowDisk() != "" || l.unproven.Load() || l.Plane.Behind() >= l.Patience.Recovery()
 }
 
 // giveWayIfFull hands over if this leader's disk is full, and the others could go on without it.

@@ -3,7 +3,6 @@ package plane
 import (
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/cluster/internal/wire"
@@ -33,9 +32,8 @@ type follower struct {
 	sent     batch.Position // the end of the data sent
 	told     batch.Position // the last commit position sent
 
-	acknowledged batch.Position // what the member has said that it holds
-	timed        batch.Position // a commit position that it had not reached at timedSince
-	timedSince   time.Duration
+	acknowledged batch.Position           // what the member has said that it holds
+	lag          lagTimer[batch.Position] // of that behind the commit position
 
 	// Reused by offer, so that it allocates nothing.
 	fields wire.Fields

@@ -37,7 +37,7 @@ type link struct {
 	mu        sync.Mutex // guards the rest, but not the followers themselves
 	followers map[catalog.RecordingID]*follower
 	behind    []*follower // to be fed from the files, in turn
-	answer    wire.Beat   // to the last heartbeat
+	answer    wire.Answer // to the last heartbeat
 	repeat    *time.Timer // nil before the first answer
 	over      bool        // the stream has ended
 }

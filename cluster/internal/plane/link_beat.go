@@ -28,12 +28,12 @@ func (l *link) answerBeat(beat wire.Beat) error {
 	l.plane.countRoom()
 	l.plane.countHeard()
 
-	answer := wire.Beat{Stamp: beat.Stamp}
+	answer := wire.Answer{Stamp: beat.Stamp, Index: l.plane.Reconciled().Index}
 	for _, f := range l.allFollowers() {
 		f.replica.mu.Lock()
 		f.tellCommit()
 		if f.attached {
-			answer.Behind = max(answer.Behind, f.behind(now))
+			answer.Behind = max(answer.Behind, f.lag.behind(f.acknowledged, f.replica.commit, now))
 		} else {
 			l.removeFollower(f)
 		}
@@ -73,16 +73,6 @@ func (l *link) stopAnswering() {
 	if l.repeat != nil {
 		l.repeat.Stop()
 	}
-}
-
-// behind returns at least how long the follower has left a commit unacknowledged. It times one commit position
-// until that is reached, and then the newest. It needs the replica's lock.
-func (f *follower) behind(now time.Duration) time.Duration {
-	if f.acknowledged >= f.timed {
-		f.timed = f.replica.commit
-		f.timedSince = now
-	}
-	return now - f.timedSince
 }
 
 // countHeard notes when a majority was last heard from, and the best disk among the voters. It takes p.mu.

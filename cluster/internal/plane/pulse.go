@@ -1,6 +1,7 @@
 package plane
 
 import (
+	"cmp"
 	"math"
 	"sync/atomic"
 	"time"
@@ -24,6 +25,21 @@ func (d *sharedDuration) raise(value time.Duration) {
 			return
 		}
 	}
+}
+
+// lagTimer turns a lag in positions or entries into one in time. It times one goal until that is reached, and
+// then the newest, so what it shows is never more than the true lag.
+type lagTimer[T cmp.Ordered] struct {
+	goal  T
+	since time.Duration
+}
+
+func (t *lagTimer[T]) behind(reached, newest T, now time.Duration) time.Duration {
+	if reached >= t.goal {
+		t.goal = newest
+		t.since = now
+	}
+	return now - t.since
 }
 
 // pulse is what the heartbeats on the follow stream have shown. It takes no lock, so it can be read while

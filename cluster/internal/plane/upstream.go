@@ -23,6 +23,9 @@ type upstream struct {
 	storing atomic.Bool    // the goroutine that receives is busy with a replica, and not reading
 	answers atomic.Int64   // counts the leader's heartbeats, repeats too
 	stamp   sharedDuration // of the newest heartbeat that the leader has answered
+	// unstamped is true under a leader of format 1, which sends no heartbeats while it has data to send.
+	unstamped  atomic.Bool
+	catalogLag lagTimer[catalog.Index] // only for the goroutine that receives
 	// A member that has been lateBy so much does not count as live before lateUntil.
 	lateBy, lateUntil sharedDuration
 

@@ -25,6 +25,9 @@ func (u *upstream) beat(ctx context.Context) (wentSilent bool) {
 		switch {
 		case received != receivedBefore:
 			silence = 0
+			if u.unstamped.Load() {
+				u.plane.pulse.current.raise(u.plane.pulse.now())
+			}
 			// On a slow link an answer may queue behind seconds of data, which shows a working leader as well.
 			// A leader that sends data and only repeats an old answer does not hear this member.
 			if answersQueue := answers > 0 && sinceAnswer >= 2*repeatAfter; answersQueue {
@@ -56,7 +59,7 @@ func (u *upstream) sendBeat() {
 
 // hearAnswer takes in the leader's heartbeat. All that the leader sent before it has been written.
 func (u *upstream) hearAnswer(payload []byte) error {
-	answer, err := wire.ParseBeat(payload)
+	answer, err := wire.ParseAnswer(payload)
 	if err != nil {
 		return err
 	}
@@ -65,6 +68,7 @@ func (u *upstream) hearAnswer(payload []byte) error {
 	u.answers.Add(1)
 	pulse.peerDisk.store(answer.DiskDelay)
 
+	u.unstamped.Store(answer.Stamp == 0)
 	sent := cmp.Or(answer.Stamp, now)
 	if repeated := sent == u.stamp.load(); repeated {
 		return nil
@@ -74,7 +78,9 @@ func (u *upstream) hearAnswer(payload []byte) error {
 	pulse.signs.Add(1)
 	pulse.served.Store(true)
 
-	behind := max(now-sent, answer.Behind)
+	// A member whose catalog is stuck would not know that a recording has stopped, or gone on in a new span.
+	catalogBehind := u.catalogLag.behind(u.plane.Reconciled().Index, answer.Index, now)
+	behind := max(now-sent, answer.Behind, catalogBehind)
 	pulse.current.store(now - behind)
 	if behind >= patience.Live() {
 		u.lateBy.store(behind)

@@ -48,10 +48,11 @@ func Candidate(voters int, term raftstate.Term, pongs map[catalog.MemberID]api.P
 	witnesses := 0
 	for _, id := range slices.Sorted(maps.Keys(pongs)) {
 		pong := pongs[id]
-		if pong.Term != term {
+		if pong.Term > term {
 			return "" // an election is under way
 		}
-		if !pong.Gone && !pong.Complains {
+		// A member whose disk hangs cannot store a new term, and must not hold the others up.
+		if isWitness := pong.Term == term && (pong.Gone || pong.Complains); !isWitness {
 			continue
 		}
 		witnesses++
@@ -66,10 +67,14 @@ func Candidate(voters int, term raftstate.Term, pongs map[catalog.MemberID]api.P
 }
 
 func betterCandidate(one, other api.Pong) bool {
-	if one.Memory().Log == other.Memory().Log {
-		return other.Sick && !one.Sick
+	switch {
+	case one.Memory().Log != other.Memory().Log:
+		return other.Memory().Log.Before(one.Memory().Log)
+	case one.Sick != other.Sick:
+		return other.Sick
 	}
-	return other.Memory().Log.Before(one.Memory().Log)
+	// One that knows no leader is asking for pre-votes, which those who do know one refuse.
+	return one.Leader.ID != "" && other.Leader.ID == ""
 }
 
 // ConfirmedLeader returns the member whose report says that it leads, if a majority of the voters is

@@ -48,14 +48,20 @@ func TestCandidate(t *testing.T) {
 		{"but not alone", 3, "b:complains c", ""},
 		{"of equals, one that is not sick", 3, "b:complains,sick c:complains", "c"},
 		{"a sick one stands if only it can win", 3, "b:gone,sick,entry=9 c:gone", "b"},
+		{"of equals, one that is not standing in vain already", 3, "b:complains c:complains,led", "c"},
+		{"one that is stuck in an old term stops nobody", 5, "b:term=1 c:gone d:gone e:gone", "c"},
+		{"and is no witness", 3, "b:gone,term=1 c:gone", ""},
 		{"nobody stands once an election is under way", 5, "b:gone c:gone d:gone e:term=4", ""},
 	} {
 		pongs := map[catalog.MemberID]api.Pong{}
-		for _, w := range wordsOf(row.pongs, "gone complains sick term entry of") {
+		for _, w := range wordsOf(row.pongs, "gone complains sick led term entry of") {
 			state := raftstate.State{
 				Term:      raftstate.Term(w.number("term", thisTerm)),
 				LastTerm:  raftstate.Term(w.number("of", thisTerm)),
 				LastIndex: catalog.Index(w.number("entry", 1)),
+			}
+			if w.is("led") {
+				state.Leader.ID = "a"
 			}
 			pongs[w.id()] = api.Pong{State: state, Gone: w.is("gone"), Complains: w.is("complains"), Sick: w.is("sick")}
 		}

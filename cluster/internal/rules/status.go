@@ -81,6 +81,7 @@ func Status(in StatusInput) model.Status {
 
 	// The order matters: the first problem that suggests a command decides the next step.
 	available := s.checkAvailable()
+	s.describeLeadersLink()
 	able := s.describeMembers()
 	s.describeChange()
 	s.describePace()
@@ -125,7 +126,11 @@ func (s *statusMaker) findEnds() {
 func (s *statusMaker) checkAvailable() bool {
 	answering, seats := len(s.in.Reports), len(s.in.Seats)
 	if s.leader.ID == "" {
-		s.problem(nextWait, "there is no leader: %d of %d members answer; start the others", answering, seats)
+		advice := ""
+		if slices.ContainsFunc(s.in.Seats, s.seemsStopped) {
+			advice = "; start the others"
+		}
+		s.problem(nextWait, "there is no leader: %d of %d members answer%s", answering, seats, advice)
 		return false
 	}
 	nextIfBlocked := nextWait

@@ -6,6 +6,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
 )
 
 // This file has the problems of members that run but do not work well.
@@ -40,6 +41,29 @@ func (s *statusMaker) describeSickness(name string, report api.Report) (slow boo
 			"%s is %v behind the leader, and sends its readers to other members", name, roughly(report.Behind))
 	}
 	return late || report.SlowDisk != ""
+}
+
+// describeLeadersLink points at the leader when every follower that is up gets its stream, but late.
+func (s *statusMaker) describeLeadersLink() {
+	late := 0
+	for _, seat := range s.in.Seats.Voters().Without(s.leader.ID) {
+		report, up := s.in.Reports[seat.ID]
+		if !up {
+			continue
+		}
+		if report.Behind == 0 || report.Unanswered || report.SlowDisk != "" {
+			return
+		}
+		late++
+	}
+	if s.leader.ID != "" && late > 1 {
+		s.problem("clusterctl leader transfer, if the others have a better network",
+			"the network of %s cannot carry what it sends to its followers", s.leader.ID.Name())
+	}
+}
+
+func (s *statusMaker) seemsStopped(seat raftstate.Server) bool {
+	return !s.in.Reports.Up(seat.ID) && s.in.Refusals[seat.ID] == nil && !s.isDeaf(seat.ID)
 }
 
 // isDeaf reports whether a member that has not answered is known to be running.

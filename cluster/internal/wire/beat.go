@@ -3,6 +3,7 @@ package wire
 import (
 	"time"
 
+	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/transport"
 )
 
@@ -10,20 +11,37 @@ import (
 // then stops the heartbeats as it stops the data, and so cannot pass for a sound one.
 var beatPadding [2 << 10]byte
 
-// Beat is the fields of a Heartbeat frame. A follower sends one at intervals, and the leader answers each.
+// Beat is the Heartbeat frame that a follower sends at intervals.
 type Beat struct {
-	// Stamp is the follower's own clock, which the answer repeats. A leader of format 1 leaves it 0.
+	// Stamp is the follower's own clock.
 	Stamp time.Duration
-	// Behind is how long ago the leader committed something that this follower has not acknowledged.
-	Behind time.Duration
 	// DiskDelay is how much the sender's disk holds it up.
 	DiskDelay time.Duration
 	Flags     LinkFlags
 }
 
+// Answer is the Heartbeat frame that the leader sends back. A leader of format 1 leaves it all 0.
+type Answer struct {
+	// Stamp is that of the Beat.
+	Stamp     time.Duration
+	DiskDelay time.Duration
+	// Behind is how long ago the leader committed something that this follower has not acknowledged.
+	Behind time.Duration
+	// Index is the newest catalog entry that the leader's files reflect.
+	Index catalog.Index
+}
+
 // Post queues the heartbeat. A failure shows on the next read.
 func (b Beat) Post(conn *transport.Conn) {
-	f := fields(uint64(b.Stamp), uint64(b.Behind), uint64(b.DiskDelay), uint64(b.Flags))
+	postPadded(conn, fields(uint64(b.Stamp), uint64(b.DiskDelay), 0, uint64(b.Flags)))
+}
+
+// Post queues the answer. A failure shows on the next read.
+func (a Answer) Post(conn *transport.Conn) {
+	postPadded(conn, fields(uint64(a.Stamp), uint64(a.DiskDelay), uint64(a.Behind), uint64(a.Index)))
+}
+
+func postPadded(conn *transport.Conn, f Fields) {
 	padding := beatPadding[:]
 	if conn.Backlog() > 0 {
 		padding = nil // what is queued tries the path just as well
@@ -31,14 +49,20 @@ func (b Beat) Post(conn *transport.Conn) {
 	_ = conn.Post(Heartbeat, f[:], padding)
 }
 
-// ParseBeat decodes a heartbeat.
+// ParseBeat decodes a follower's heartbeat.
 func ParseBeat(payload []byte) (Beat, error) {
 	f, _, err := parse(payload)
-	beat := Beat{
+	return Beat{Stamp: time.Duration(f[0]), DiskDelay: time.Duration(f[1]), Flags: LinkFlags(f[3])}, err
+}
+
+// ParseAnswer decodes a leader's.
+func ParseAnswer(payload []byte) (Answer, error) {
+	f, _, err := parse(payload)
+	answer := Answer{
 		Stamp:     time.Duration(f[0]),
-		Behind:    time.Duration(f[1]),
-		DiskDelay: time.Duration(f[2]),
-		Flags:     LinkFlags(f[3]),
+		DiskDelay: time.Duration(f[1]),
+		Behind:    time.Duration(f[2]),
+		Index:     catalog.Index(f[3]),
 	}
-	return beat, err
+	return answer, err
 }

@@ -31,7 +31,7 @@ const (
 	Detached  transport.FrameType = 11 // leader: replay up to Position from a peer first; follower: stop sending
 	Data      transport.FrameType = 12 // leader: the commit Position, and perhaps batches
 	Held      transport.FrameType = 13 // follower: I hold up to Position
-	Heartbeat transport.FrameType = 14 // a Beat
+	Heartbeat transport.FrameType = 14 // follower: a Beat; leader: an Answer
 
 	Working transport.FrameType = 15 // leader to a producer that has asked for it: a Pulse
 )

@@ -1,0 +1,126 @@
+package sim
+
+import (
+	"context"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/tests/sim/internal/memnet"
+)
+
+// These tests have two faults at once, each of which leaves a majority that can work together.
+
+// desk is a healthy cluster with one recording, and a publisher that has stored one message in it.
+type desk struct {
+	world     *world
+	client    *client.Client
+	recording client.RecordingID
+	publisher *client.Publisher
+	leader    *node
+	followers []*node
+}
+
+func openDesk(t *testing.T, members int) *desk {
+	w := newWorld(t, 1, members)
+	w.startAll()
+	d := &desk{world: w, client: w.client(patience)}
+	recording, err := d.client.Start(t.Context(), "orders", 1, client.StartOptions{})
+	w.must(err)
+	d.recording = recording.ID
+	d.leader = w.awaitHealthy(d.client)
+	for _, n := range w.nodes {
+		if n != d.leader {
+			d.followers = append(d.followers, n)
+		}
+	}
+	d.connect()
+	d.publishesInASecond("at first")
+	time.Sleep(time.Second)
+	return d
+}
+
+func (d *desk) connect() {
+	t := d.world.t
+	publisher, err := d.client.Publisher(t.Context(), d.recording, client.PublisherOptions{})
+	d.world.must(err)
+	d.publisher = publisher
+	t.Cleanup(func() { _ = publisher.Close(t.Context()) })
+}
+
+func (d *desk) publishesInASecond(when string) {
+	t := d.world.t
+	ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+	defer cancel()
+	if _, err := d.publisher.Publish(ctx, []byte("order")); err != nil {
+		t.Errorf("%s: %v", when, err)
+	}
+}
+
+// holdStreams stalls a member's connections to one of the peers' routes, whichever end has made them.
+func (d *desk) holdStreams(n *node, route string) (release func()) {
+	return d.world.network.Hold(func(f memnet.Flow) bool {
+		return touching(n)(f) && strings.Contains(f.Opening, "/v1/peer/"+route)
+	})
+}
+
+func TestAFollowerThatIsCutOffIsAWitnessAgainstTheLeader(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := openDesk(t, 3)
+		oneLink := func(f memnet.Flow) bool { return touching(d.leader)(f) && touching(d.followers[0])(f) }
+		defer d.world.network.Hold(oneLink)()
+		time.Sleep(2 * time.Second)
+		d.publishesInASecond("with one link cut")
+		defer d.holdStreams(d.leader, "follow")()
+		d.publishesInASecond("with no stream to the other follower")
+	})
+}
+
+func TestAVoterInAnOldTermDoesNotShieldASickLeader(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := openDesk(t, 5)
+		stuck, next := d.followers[0], d.followers[1]
+		defer d.holdStreams(stuck, "raft")()
+		_, err := d.client.TransferLeader(t.Context(), next.name)
+		d.world.must(err)
+		time.Sleep(2 * time.Second)
+		defer d.holdStreams(next, "follow")()
+		d.publishesInASecond("with no stream to the new leader")
+	})
+}
+
+func TestAReaderLeavesAFollowerWhoseCatalogIsStuck(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := openDesk(t, 3)
+		w, ctx := d.world, t.Context()
+		reader, err := d.client.Replay(ctx, d.recording, client.ReplayOptions{Follow: true, ThroughStops: true})
+		w.must(err)
+		defer reader.Close()
+		_, err = reader.Next(ctx)
+		w.must(err)
+		replays, err := d.client.Replays(ctx)
+		w.must(err)
+		for _, n := range d.followers {
+			if n.name == replays[0].Member {
+				defer d.holdStreams(n, "raft")()
+			}
+		}
+		if replays[0].Member == d.leader.name {
+			t.Fatal("the reader has chosen the leader")
+		}
+
+		w.must(d.publisher.Close(ctx))
+		_, err = d.client.Stop(ctx, d.recording)
+		w.must(err)
+		_, err = d.client.Extend(ctx, d.recording)
+		w.must(err)
+		d.connect()
+		d.publishesInASecond("after the extension")
+		inASecond, cancel := context.WithTimeout(ctx, time.Second)
+		defer cancel()
+		_, err = reader.Next(inASecond)
+		w.must(err)
+	})
+}
