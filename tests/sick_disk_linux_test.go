@@ -3,6 +3,7 @@ package tests
 import (
 	"errors"
 	"net/http"
+	"strings"
 	"testing"
 	"time"
 
@@ -12,8 +13,8 @@ import (
 )
 
 // withOneDisk starts a cluster whose first member has a disk of its own.
-func withOneDisk(t *testing.T) (*harness.Cluster, *harness.Member, *harness.Disk) {
-	c := harness.New(t, harness.Options{Unstarted: true})
+func withOneDisk(t *testing.T, flags ...string) (*harness.Cluster, *harness.Member, *harness.Disk) {
+	c := harness.New(t, harness.Options{Unstarted: true, Flags: flags})
 	m := c.Members[0]
 	disk := m.MountDisk()
 	harness.Start(c.Members...)
@@ -69,5 +70,25 @@ func TestAMemberWithAHungDiskGivesTheClustersStatusAndNotItsOwn(t *testing.T) {
 	}
 	release()
 	p.Stop()
+	c.Intact(p)
+}
+
+// With its followers' timers that long, the leader is left alone as it is by followers of the earlier release.
+func TestAtFormat1ALeaderWhoseDiskHangsExits(t *testing.T) {
+	t.Parallel()
+	c, hung, disk := withOneDisk(t, "--max-format", "1", "--disk-timeout", "1s", "--election-timeout", "2s")
+	c.MakeLeader(hung)
+	p := c.Producer(c.Record("orders", client.StartOptions{}), harness.Load{Rate: 200}).Start()
+	p.WaitMore(20)
+
+	release := disk.Hang()
+	harness.WaitFor(t, "the leader to give way", func() bool { return strings.Contains(hung.Log(), "gives way") })
+	release()
+	if ended := hung.Process().Wait(); ended.Code == 0 {
+		t.Error("the leader has exited as if all were well")
+	}
+	p.WaitMore(100)
+	p.Stop()
+	hung.Start()
 	c.Intact(p)
 }

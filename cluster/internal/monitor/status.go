@@ -2,7 +2,6 @@ package monitor
 
 import (
 	"context"
-	"net/http"
 	"slices"
 	"time"
 
@@ -13,7 +12,6 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/rules"
 	"github.com/tapedeck/tapedeck/cluster/model"
 	"github.com/tapedeck/tapedeck/consensus/raftstate"
-	"github.com/tapedeck/tapedeck/transport"
 )
 
 // Status asks every member now, and has rules.Status judge their answers. It needs no leader.
@@ -45,8 +43,7 @@ func (m *Monitor) statusFrom(ctx context.Context, member raftstate.Server) (mode
 	const limit = 2 * peer.Timeout // it gives its own peers half of that
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	status, err := transport.Call[model.Status](
-		ctx, m.Self.Dialer, m.Self.Target(member), http.MethodGet, api.StatusPath, api.None{})
+	status, err := m.Self.AskStatus(ctx, member)
 	if err != nil {
 		return model.Status{}, fault.New(fault.Unavailable,
 			"%s is behind, and %s gave no status (%v); ask another member", m.Self.Name, member.ID.Name(), err)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/cluster/model"
 	"github.com/tapedeck/tapedeck/consensus/raftstate"
 	"github.com/tapedeck/tapedeck/transport"
 )
@@ -15,6 +16,11 @@ import (
 // Greet asks whoever is at a target who it is. It is answered even by a member that is still starting.
 func (s *Self) Greet(ctx context.Context, to transport.Target) (api.Hello, error) {
 	return transport.Call[api.Hello](ctx, s.Dialer, to, http.MethodGet, api.HelloPath, api.None{})
+}
+
+// AskStatus has another member say how the cluster is.
+func (s *Self) AskStatus(ctx context.Context, member raftstate.Server) (model.Status, error) {
+	return transport.Call[model.Status](ctx, s.Dialer, s.Target(member), http.MethodGet, api.StatusPath, api.None{})
 }
 
 // Gone reports whether a failed dial proves that the member's process is dead, as silence never can.
