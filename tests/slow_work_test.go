@@ -177,6 +177,19 @@ func TestADetachOutlastsItsTimeoutWhileFilesAreMoved(t *testing.T) {
 	c.expectOneEpoch()
 }
 
+func TestAnAttachSyncsABacklogBeforeItChangesTheCatalog(t *testing.T) {
+	t.Parallel()
+	c := newSlowCluster(t)
+	operator := c.ClientWithTimeout(impatientTimeout)
+	end := c.Producer(c.bulk, harness.Load{Size: 33_000}).Send(3).End()
+	succeeds(operator.DetachSegments(c.Context(), c.bulk, end-1))(t)
+	c.fallBehind(c.members...)
+	if start := succeeds(operator.AttachSegments(c.Context(), c.bulk, nil))(t).Start; start != 0 {
+		t.Errorf("the recording starts at %d", start)
+	}
+	c.expectOneEpoch()
+}
+
 func TestAStopWithABadRequestIDEndsNoEpoch(t *testing.T) {
 	t.Parallel()
 	c := newSlowCluster(t)

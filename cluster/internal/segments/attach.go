@@ -43,6 +43,9 @@ func (f *Files) AttachTurn(
 		refusal = f.checkOutlastsLimits(r, turn.Start)
 	}
 	if refusal == nil {
+		if err := syncBacklog(ctx, e, r.ID); err != nil {
+			return false, err
+		}
 		mutation.Attach = &catalog.Attach{To: turn.Start, Checked: r.Extent()}
 		return false, e.Commit(ctx, mutation)
 	}
@@ -51,6 +54,20 @@ func (f *Files) AttachTurn(
 		f.askToStage(ctx, members, 2*peer.Timeout, api.Stage{AsOf: asOf, Recording: r.ID, Discard: true})
 	}
 	return false, refusal
+}
+
+// syncBacklog comes before an active recording gets a new front. A member must sync the recording to take
+// that in, and applies no other change to the catalog meanwhile, so little should be left by then.
+func syncBacklog(ctx context.Context, e *epoch.Epoch, id catalog.RecordingID) error {
+	replica, err := e.Replica(ctx, id)
+	if err != nil {
+		return err
+	}
+	view := replica.View()
+	if view.Recording.Stopped || view.Recording.SyncLevel != catalog.SyncNone {
+		return nil
+	}
+	return e.SyncOnMajority(ctx, id, view.Commit)
 }
 
 func (f *Files) askToStage(

@@ -33,6 +33,9 @@ func (f *Files) Migrate(
 	front, back := source, destination
 	if source.Stop == destination.Start {
 		err = f.readyToMove(ctx, e, source)
+		if err == nil {
+			err = syncBacklog(ctx, e, destination.ID)
+		}
 	} else {
 		// A member keeps segments that come after another recording's only if it has those too.
 		front, back = destination, source
