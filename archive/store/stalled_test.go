@@ -14,8 +14,6 @@ func TestAHungCheckpointShowsAndHoldsUpNoOtherRecording(t *testing.T) {
 	for _, hanging := range []crashfs.Op{crashfs.Sync, crashfs.Create, crashfs.Write, crashfs.Rename, crashfs.SyncDir} {
 		synctest.Test(t, func(t *testing.T) {
 			r := newRig(t, catalog.SyncNone, smallSegment)
-			r.store.flusher = startFlusher()
-			defer r.store.flusher.stop()
 			r.fill(1)
 			hung, released := r.log, make(chan struct{})
 			defer hung.Close()
@@ -25,6 +23,9 @@ func TestAHungCheckpointShowsAndHoldsUpNoOtherRecording(t *testing.T) {
 				}
 				return nil
 			}
+			r.store.flusher = startFlusher()
+			defer r.store.flusher.stop()
+			r.store.flusher.notify(hung, false)
 			time.Sleep(checkpointAge)
 
 			r.apply(create("other"))
