@@ -16,6 +16,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/tests/internal/harness"
+	"github.com/tapedeck/tapedeck/transport"
 )
 
 // beforeRedial is a timeout that runs out before a publisher would connect anew in any case.
@@ -115,6 +116,14 @@ func TestARelayLendsTheCallerNoRights(t *testing.T) {
 	app := as("app")
 	succeeds(app.Stop(t.Context(), id))(t)
 	isRefused(0, app.Purge(t.Context(), id))(t, client.ErrForbidden, "admin")
+
+	// With an escaped slash, a path is no route and needs only the role read, yet it decodes to that of a stream.
+	dialer := &transport.Dialer{TLS: trusting(f), Token: strings.TrimSpace(f.read("viewer.token")), Relay: true}
+	status := succeeds(app.Status(t.Context()))(t)
+	leads := slices.IndexFunc(status.Members, func(m client.Member) bool { return m.Name == status.Leader })
+	to := transport.Target{Address: forward}
+	to.Cluster, to.Member = status.ClusterID, status.Members[leads].ID
+	isRefused(dialer.Open(t.Context(), to, "/v1/streams%2Fpublish"))(t, client.ErrInvalid, "no route")
 }
 
 func TestClientsBehindABalancerRideOutFaultsOfAnyMember(t *testing.T) {

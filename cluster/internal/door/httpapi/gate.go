@@ -43,7 +43,7 @@ func (d *Door) newGate(routes []route) *gate {
 		origins:   http.NewCrossOriginProtection(),
 		refusals:  d.Log.Sample(&zerolog.BurstSampler{Burst: 10, Period: time.Minute}),
 	}
-	g.guarded = d.relayOr(transport.Guard(d.Self.Identity, g.mux))
+	g.guarded = transport.Guard(d.Self.Identity, g.mux)
 	for _, route := range routes {
 		g.byPattern[route.pattern()] = route
 		g.mux.HandleFunc(route.pattern(), func(w http.ResponseWriter, r *http.Request) {
@@ -54,9 +54,13 @@ func (d *Door) newGate(routes []route) *gate {
 	}
 	g.byPattern["/"] = route{role: access.Read}
 	g.mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
-		transport.WriteError(w, fault.New(fault.Invalid, "this release has no route %s %q", r.Method, r.URL.Path))
+		transport.WriteError(w, errNoRoute(r))
 	})
 	return g
+}
+
+func errNoRoute(r *http.Request) error {
+	return fault.New(fault.Invalid, "this release has no route %s %q", r.Method, r.URL.Path)
 }
 
 func (g *gate) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -89,10 +93,11 @@ func (g *gate) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		caller.Role = min(caller.Role, access.Write)
 	}
 	r = asPassedOn(ctx, r, route, caller)
+	next := g.door.relayOr(route, g.guarded)
 	if route.role == access.Admin {
-		audit(g.door.Log, caller.Name, via, g.guarded, w, r)
+		audit(g.door.Log, caller.Name, via, next, w, r)
 	} else {
-		g.guarded.ServeHTTP(w, r)
+		next.ServeHTTP(w, r)
 	}
 }
 

@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"net/http/httptrace"
 	"net/textproto"
-	"strings"
 	"time"
 
 	"github.com/tapedeck/tapedeck/archive/fault"
@@ -26,19 +25,16 @@ var errRelaySilent = errors.New("it is silent")
 
 // relayOr passes a client's request or stream on to the member that it is meant for, and leaves any other
 // to here. So a client that can reach one member, as through a load balancer or a port forward, can use all.
-// It must come after the gate has admitted the caller, since the request goes on with this member's credentials.
-func (d *Door) relayOr(here http.Handler) http.Handler {
+// It must come after the gate has admitted the caller to the route, since the request goes on with this
+// member's credentials.
+func (d *Door) relayOr(admitted route, here http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		to, elsewhere := d.meantForAnother(r)
-		if !elsewhere {
+		if !elsewhere || admitted.betweenMembers() {
 			here.ServeHTTP(w, r)
 			return
 		}
-		relay := d.relayRequest
-		if r.Header.Get("Upgrade") != "" {
-			relay = d.relayStream
-		}
-		if err := relay(w, r, to); err != nil {
+		if err := d.relay(admitted, w, r, to); err != nil {
 			// Behind a load balancer, a new connection may lead to a member that does get through.
 			hangUpSoon(w)
 			transport.WriteError(w, err)
@@ -46,12 +42,25 @@ func (d *Door) relayOr(here http.Handler) http.Handler {
 	})
 }
 
+// relay goes by the route, and never by the request's path, which may be spelled like that of a route that
+// needs more rights.
+func (d *Door) relay(admitted route, w http.ResponseWriter, r *http.Request, to raftstate.Server) error {
+	switch {
+	case admitted.path == "":
+		return errNoRoute(r)
+	case r.Header.Get("Upgrade") == "":
+		return d.relayRequest(w, r, to)
+	case admitted.path == api.PublishPath, admitted.path == api.ReplayPath:
+		return d.relayStream(w, r, to, admitted.path)
+	}
+	return fault.New(fault.Invalid, "%q is not a stream, so it cannot be upgraded", r.URL.Path)
+}
+
 // meantForAnother finds the member that a request may be relayed to. The address is always one from the
 // cluster's own list, never the caller's choice.
 func (d *Door) meantForAnother(r *http.Request) (to raftstate.Server, found bool) {
 	parts := d.parts.Load()
-	betweenMembers := strings.HasPrefix(r.URL.Path, api.PeerPrefix)
-	if parts == nil || betweenMembers || !transport.MayRelay(r.Header) {
+	if parts == nil || !transport.MayRelay(r.Header) {
 		return to, false
 	}
 	meant := transport.MeantFor(r.Header)
@@ -84,13 +93,10 @@ func (d *Door) relayRequest(w http.ResponseWriter, r *http.Request, to raftstate
 }
 
 // relayStream needs no watch on silence, since the client hears the other member itself.
-func (d *Door) relayStream(w http.ResponseWriter, r *http.Request, to raftstate.Server) error {
-	if r.URL.Path != api.PublishPath && r.URL.Path != api.ReplayPath {
-		return fault.New(fault.Invalid, "%q is not a stream, so it cannot be upgraded", r.URL.Path)
-	}
+func (d *Door) relayStream(w http.ResponseWriter, r *http.Request, to raftstate.Server, path string) error {
 	opening, cancel := context.WithTimeout(peer.OnBehalfOf(r.Context(), callerOf(r).Caller), peer.Timeout)
 	defer cancel()
-	callee, err := d.Self.Dialer.Open(opening, d.Self.Target(to), r.URL.Path)
+	callee, err := d.Self.Dialer.Open(opening, d.Self.Target(to), path)
 	if _, refused := errors.AsType[*fault.Error](err); refused {
 		return err
 	}
