@@ -27,6 +27,23 @@ func TestAResentMessageWaitsForItsFirstCopyToCommit(t *testing.T) {
 	}
 }
 
+// A relay that was frozen delivers what it holds when it thaws, however late that is.
+func TestALateOriginalIsNotStoredBesideItsResentCopy(t *testing.T) {
+	r := newRig(t, self)
+	abandoned := r.connect(wire.PublishOpen{Producer: anonymous})
+	must(t, r.connect(wire.PublishOpen{Producer: anonymous, ResendBelow: 1}).send(0))
+	log := r.replica().log
+	line := newPipe(t)
+	for id := anonymous + 1; log.NextSequence(anonymous) != 0; id++ { // until the producer is forgotten
+		another := &session{replica: r.replica(), lead: abandoned.session.lead, conn: line.plane}
+		must(t, another.store([]batch.Batch{oneMessage(id, 0)}, nil))
+	}
+	end := log.End()
+	if err := abandoned.send(0); err == nil || log.End() != end {
+		t.Errorf("the original got %v, and added %d messages", err, log.End()-end)
+	}
+}
+
 func TestALeaderCommitsOnlyWhatItHoldsItself(t *testing.T) {
 	r := newRig(t, self)
 	must(t, r.connect(wire.PublishOpen{Producer: anonymous}).send(0))

@@ -24,8 +24,8 @@ var errSealed = fault.New(fault.Unavailable, "the span is ending")
 type session struct {
 	replica *Replica
 	conn    *transport.Conn
-	open    wire.PublishOpen
-	lead    *lead // nil on a stopped recording, where only resends are answered
+	open    wire.PublishOpen // the replica's lock guards its ResendBelow, which a later session may raise
+	lead    *lead            // nil on a stopped recording, where only resends are answered
 
 	waiting atomic.Int32 // the session's entries in lead.unacked; never negative, which acknowledge asserts
 	ending  atomic.Bool  // a refusal waits for them
@@ -51,6 +51,7 @@ func (s *session) begin() (wire.PublishOpened, error) {
 	}
 	s.lead = r.lead
 	if s.lead != nil {
+		s.warnEarlierSessions()
 		s.lead.sessions[s] = struct{}{}
 	}
 	return wire.PublishOpened{
@@ -60,6 +61,20 @@ func (s *session) begin() (wire.PublishOpened, error) {
 		BatchSize: int(min(wire.BatchSize, r.recording.SegmentSize/4)),
 		Tag:       r.recording.Tag,
 	}, nil
+}
+
+// warnEarlierSessions tells the producer's other sessions which batches it resends. A frozen relay or proxy may
+// deliver the originals so late that the log has forgotten the producer, and they must not pass for new then.
+// It needs the replica's lock.
+func (s *session) warnEarlierSessions() {
+	if s.open.ResendBelow == 0 {
+		return
+	}
+	for earlier := range s.lead.sessions {
+		if earlier.open.Producer == s.open.Producer {
+			earlier.open.ResendBelow = max(earlier.open.ResendBelow, s.open.ResendBelow)
+		}
+	}
 }
 
 // checkOpen returns the reason why the producer may not begin, if there is one. It needs the replica's lock.
