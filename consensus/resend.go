@@ -29,7 +29,10 @@ const (
 	maxCopiedEntries = 16 << 10
 )
 
-var errTooManyCopies = errors.New("enough copies are on their way to that member")
+var (
+	errTooManyCopies = errors.New("enough copies are on their way to that member")
+	errSettled       = errors.New("the request has had its answer")
+)
 
 // path is what this member knows of the way to another.
 type path struct {
@@ -102,10 +105,17 @@ func sendWithCopies[Request, Response any](
 	request = new(*request) // Raft fills it in anew while an overtaken try may still read it
 	began := time.Now()
 	var overtaken atomic.Pointer[time.Time] // when a copy was first answered
+	var settled atomic.Bool
+	defer settled.Store(true)
 
 	send := func() (answer Response, err error) {
 		sent := time.Now()
-		err = t.pastStaleConns(func() error { return rpc(id, to, request, &answer) })
+		err = t.pastStaleConns(func() error {
+			if settled.Load() {
+				return errSettled // a late heartbeat could speak for a leader that has since stepped down
+			}
+			return rpc(id, to, request, &answer)
+		})
 		if err == nil {
 			path.roundTrip.Note(time.Since(sent))
 		}

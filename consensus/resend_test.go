@@ -117,6 +117,28 @@ func TestAnElectionGetsPastDeadConnections(t *testing.T) {
 	r.leader()
 }
 
+// Sent again much later, a heartbeat would speak for a leader that may have stepped down since.
+func TestARequestThatACopyHasOvertakenIsNotSentAgain(t *testing.T) {
+	r := newRig(t, 2, patient)
+	caller, callee := r.members[0], r.members[1]
+	var sent atomic.Int64
+	overtaken := make(chan struct{})
+	rpc := func(raft.ServerID, raft.ServerAddress, *struct{}, *struct{}) error {
+		if sent.Add(1) > 1 {
+			return nil
+		}
+		<-overtaken
+		return net.ErrClosed // as when its connection is found dead
+	}
+	must(t, sendWithCopies(caller.network, []time.Duration{time.Millisecond}, rpc,
+		raft.ServerID(callee.ID), raftAddress(callee.Server), new(struct{}), new(struct{})))
+	close(overtaken)
+	r.stop(caller) // which waits for every try
+	if sent.Load() != 2 {
+		t.Errorf("it was sent %d times, want the original and one copy", sent.Load())
+	}
+}
+
 func TestASilentMemberGetsFewCopiesAndNoBlame(t *testing.T) {
 	var network lossy
 	r := newRig(t, 2, network.between)
