@@ -312,6 +312,21 @@ func TestOnlyADialerGetsPulses(t *testing.T) {
 	}
 }
 
+// The caller of a member that passes a request on may get no pulses, as behind a proxy for HTTP. If the copied
+// answer promised them, its next long call would be taken for dead.
+func TestThePromiseOfPulsesIsNotPassedOn(t *testing.T) {
+	t.Parallel()
+	w := newWalled(t, "tcp", Pulse)
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, "/quick", nil)
+	must(t, err)
+	answer, err := w.dialer.Do(w.to, request)
+	must(t, err)
+	defer answer.Body.Close()
+	if noted := w.dialer.routeTo(w.to.Address).pulses.Load(); !noted || answer.Header.Get(pulseHeader) != "" {
+		t.Errorf("the dialer expects pulses: %t; the answer's header is %v", noted, answer.Header)
+	}
+}
+
 func TestALostDialIsJoinedByAnother(t *testing.T) {
 	t.Parallel()
 	w := newWalled(t, "tcp", Pulse)

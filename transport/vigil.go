@@ -60,6 +60,9 @@ func (r *route) send(request *http.Request) (*http.Response, error) {
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: v.begin, Got1xxResponse: v.notePulse})
 	response, err := r.pool.RoundTrip(request.WithContext(ctx))
 	v.end(response)
+	if response != nil {
+		response.Header.Del(pulseHeader) // it is about this connection only, and the answer may be passed on
+	}
 	if v.killed.Load() && errors.Is(err, net.ErrClosed) {
 		return nil, ErrDead
 	}
