@@ -46,7 +46,7 @@ func TestAFollowerPassesOnTheAnswerToATransfer(t *testing.T) {
 		to, request := transport.Target{Address: peer.Address}, api.Named{Name: peer.Name}
 		_, err := transport.Call[api.Named](ctx, dialer, to, http.MethodPost, api.TransferPath, request)
 		// A busy machine may fail it for other reasons.
-		if err != nil && strings.Contains(err.Error(), "did not answer") {
+		if err != nil && strings.Contains(err.Error(), "passed the request on") {
 			t.Errorf("through %s: %v", peer.Name, err)
 		}
 	}
