@@ -185,7 +185,9 @@ func (m *member) buildLastParts(writeFailed wait.Bell) (httpapi.Parts, error) {
 		m.membership.PaceProducers,
 	}
 	m.bindAnswers(offered)
-	return httpapi.Parts{Service: offered, Leadership: m.leadership, Monitor: watcher, Files: files, Raft: m.raft}, nil
+	return httpapi.Parts{
+		Service: offered, Leadership: m.leadership, Monitor: watcher, Files: files, Raft: m.raft, Store: m.store,
+	}, nil
 }
 
 // bindAnswers says which part answers each call from another member, or from this one.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/tapedeck/tapedeck/archive/store"
 	"github.com/tapedeck/tapedeck/cluster/internal/access"
 	"github.com/tapedeck/tapedeck/cluster/internal/admission"
 	"github.com/tapedeck/tapedeck/cluster/internal/bootstrap"
@@ -58,6 +59,7 @@ type Parts struct {
 	Monitor    *monitor.Monitor
 	Files      *segments.Files
 	Raft       *consensus.Node
+	Store      *store.Store
 }
 
 // Serve begins to take requests on the listeners, and closes those at Close. Until Open, it answers

@@ -8,6 +8,7 @@ import (
 	"net/textproto"
 	"time"
 
+	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/peer"
@@ -77,6 +78,9 @@ func (d *Door) relayRequest(w http.ResponseWriter, r *http.Request, to raftstate
 	defer cancel(nil)
 	silence := time.AfterFunc(firstRelaySilence, func() { cancel(errRelaySilent) })
 	defer silence.Stop()
+	if d.parts.Load().Store.Applied().Format() == catalog.Format1 {
+		silence.Stop() // the other member may be of a release that sends no pulses, and only busy
+	}
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
 		Got1xxResponse: func(int, textproto.MIMEHeader) error {
 			silence.Reset(relaySilence)
