@@ -228,6 +228,24 @@ func TestACallThatMayHaveArrivedIsNotRepeated(t *testing.T) {
 	must(t, w.post(t.Context(), "/quick"))
 }
 
+// Some HTTP libraries add such a header to every POST, and a member passes it on to the leader.
+func TestACallersHeaderDoesNotMakeAChangeRepeatable(t *testing.T) {
+	t.Parallel()
+	w := newWalled(t, "tcp", Pulse)
+	w.fillPool(1)
+	w.made()[0].deaf.Store(true)
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, "/quick", nil)
+	must(t, err)
+	request.Header = http.Header{"Idempotency-Key": {"1"}, "X-Idempotency-Key": {"1"}}
+	answer, err := w.dialer.Do(w.to, request)
+	if err == nil {
+		_ = answer.Body.Close()
+	}
+	if arrived := w.arrived.Load() - 1; arrived != 1 || !errors.Is(err, ErrDead) {
+		t.Errorf("the request arrived %d times, and ended with %v", arrived, err)
+	}
+}
+
 func TestALongWaitEndsOnlyIfItsOwnConnectionDies(t *testing.T) {
 	t.Parallel()
 	w := newWalled(t, "tcp", Pulse)

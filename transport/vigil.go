@@ -49,8 +49,11 @@ func Repeatable(ctx context.Context) context.Context {
 // send is RoundTrip under a vigil. It modifies the request's header.
 func (r *route) send(request *http.Request) (*http.Response, error) {
 	ctx := request.Context()
+	// net/http repeats a request that has either of these, which one that is passed on may have brought along.
+	request.Header.Del("Idempotency-Key")
+	request.Header.Del("X-Idempotency-Key")
 	if ctx.Value(repeatableKey{}) != nil {
-		request.Header["Idempotency-Key"] = nil // net/http's mark for this, which is not sent
+		request.Header["Idempotency-Key"] = nil // without a value, it is not sent
 	}
 	askForPulses(request.Header)
 	if !wantsPulses(request.Header) {
