@@ -124,7 +124,8 @@ func (p Pace) adjust(c Chase, now time.Time) Pace {
 		return ended(now)
 	}
 	// A member near the end takes in only what there is, so its intake no longer shows what it could do.
-	atTheEnd := float64(c.Left) < p.Rate && c.Intake >= p.Rate
+	// If it is stuck there, producers leave it behind within a second.
+	atTheEnd := float64(c.Left) < p.Rate
 	if c.Live || atTheEnd {
 		if p.liveSince.IsZero() {
 			p.liveSince = now

@@ -153,6 +153,18 @@ func TestWhenAPaceEnds(t *testing.T) {
 	}
 }
 
+// The member is on the stream, but does not count as live until it has kept up for a while.
+func TestAMemberThatHasAllThatThereIsKeepsItsPace(t *testing.T) {
+	now := time.Unix(1, 0)
+	pace := NextPace(Pace{}, PaceInput{Now: now, Menders: []Chase{chaseOf("d", 100, 8, 8)}})
+	for range 10 {
+		now = now.Add(time.Second)
+		added := 0.99 * pace.Rate / mib // producers never meet the rate exactly
+		pace = NextPace(pace, PaceInput{Now: now, Menders: []Chase{chaseOf("d", 0, added, added)}, Held: true})
+	}
+	expectRow(t, "after ten seconds", tellPace(pace), "4 for d")
+}
+
 func TestBusyProducersShareWhatLightOnesLeave(t *testing.T) {
 	const rate = 100
 	for _, row := range []struct {
