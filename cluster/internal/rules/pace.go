@@ -130,10 +130,13 @@ func (p Pace) adjust(c Chase, now time.Time) Pace {
 		if p.liveSince.IsZero() {
 			p.liveSince = now
 		}
-		if now.Sub(p.liveSince) > promotionPatience {
-			return ended(now)
+		switch {
+		case now.Sub(p.liveSince) <= promotionPatience:
+			return p
+		case atTheEnd: // it waits for something that no pace will bring
+			return p.giveUp(now)
 		}
-		return p
+		return ended(now) // it still copies history, and may need help again
 	}
 	p.liveSince = time.Time{}
 
@@ -144,11 +147,16 @@ func (p Pace) adjust(c Chase, now time.Time) Pace {
 	}
 	stuck := c.Intake < floorFor(p.demand)
 	if stuck || now.Sub(p.lastPaid) > returnPatience {
-		rest := min(max(2*p.lastRest, firstRest), longestRest)
-		return Pace{restUntil: now.Add(rest), lastRest: rest}
+		return p.giveUp(now)
 	}
 	p.Rate = max(c.Intake*pacedShare, floorFor(p.demand))
 	return p
+}
+
+// giveUp ends a pace that did not help.
+func (p Pace) giveUp(now time.Time) Pace {
+	rest := min(max(2*p.lastRest, firstRest), longestRest)
+	return Pace{restUntil: now.Add(rest), lastRest: rest}
 }
 
 // ended waits until the producers have been measured afresh. Otherwise their slowed rate would pass for

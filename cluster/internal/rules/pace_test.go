@@ -165,6 +165,23 @@ func TestAMemberThatHasAllThatThereIsKeepsItsPace(t *testing.T) {
 	expectRow(t, "after ten seconds", tellPace(pace), "4 for d")
 }
 
+// The member falls behind whenever producers are let go, and something else keeps it from ever being done.
+func TestProducersAreNotSlowedOverAndOverForAPromotionThatNeverComes(t *testing.T) {
+	const hour = 3600
+	pace, paced := Pace{}, 0
+	for second := range int64(hour) {
+		chase := chaseOf("d", 16, 8, 16)
+		if pace.For != "" {
+			chase = chaseOf("d", 0, 4, 4)
+			paced++
+		}
+		pace = NextPace(pace, PaceInput{Now: time.Unix(second+1, 0), Menders: []Chase{chase}, Held: true})
+	}
+	if paced > hour/10 {
+		t.Errorf("producers were slowed for %d seconds of an hour", paced)
+	}
+}
+
 func TestBusyProducersShareWhatLightOnesLeave(t *testing.T) {
 	const rate = 100
 	for _, row := range []struct {
