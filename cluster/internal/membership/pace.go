@@ -153,8 +153,12 @@ func (m *Membership) setPace(now time.Time, canLose int) {
 	}
 
 	written, writtenAt := m.Plane.Written(), time.Now()
-	growth := float64(written-p.written) / writtenAt.Sub(p.lookedAt).Seconds()
-	p.share = rules.NextShare(p.pace.Rate, p.share, growth, use.Producers)
+	seconds := writtenAt.Sub(p.lookedAt).Seconds()
+	p.share = rules.NextShare(p.pace.Rate, p.share, rules.Traffic{
+		Growth:    float64(written-p.written) / seconds,
+		Busiest:   float64(use.Busiest) / seconds,
+		Producers: use.Producers,
+	})
 	p.written, p.lookedAt = written, writtenAt
 	m.Plane.SetPace(p.share)
 

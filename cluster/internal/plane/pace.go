@@ -30,12 +30,15 @@ type pace struct {
 	until          time.Time
 
 	producers atomic.Int32 // that have appended under it
+	busiest   atomic.Int64 // the most bytes that one of them has appended
 	held      atomic.Bool  // one of them had to wait
 }
 
 // PaceUse is what the producers have made of a pace.
 type PaceUse struct {
 	Producers int
+	// Busiest is the most bytes that one of them has appended.
+	Busiest int64
 	// Held means that one of them had to wait.
 	Held bool
 }
@@ -57,13 +60,18 @@ func (p *Plane) PaceUse() PaceUse {
 	}
 	// A wait may be longer than a pace lasts, so those that are in one may not have come under it yet.
 	waiting := p.paceWaiters.Load()
-	return PaceUse{Producers: int(max(now.producers.Load(), waiting)), Held: now.held.Load() || waiting > 0}
+	return PaceUse{
+		Producers: int(max(now.producers.Load(), waiting)),
+		Busiest:   now.busiest.Load(),
+		Held:      now.held.Load() || waiting > 0,
+	}
 }
 
 // Allowance is one producer's account of what it has appended under a pace. It is for one goroutine, and
 // the zero value is ready to use.
 type Allowance struct {
 	countedIn *pace
+	counted   int64     // the bytes appended under that one
 	paidUntil time.Time // when all that it has appended would have gone by at its share
 }
 
@@ -104,8 +112,12 @@ func (p *Plane) awaitTurn(ctx context.Context, done <-chan struct{}, a *Allowanc
 // charge enters so many bytes, and returns how long the producer must wait before it appends them.
 func (a *Allowance) charge(current *pace, size int, now time.Time) (hold time.Duration) {
 	if a.countedIn != current {
-		a.countedIn = current
+		a.countedIn, a.counted = current, 0
 		current.producers.Add(1)
+	}
+	a.counted += int64(size)
+	if a.counted > current.busiest.Load() { // of two that come at once, either will do
+		current.busiest.Store(a.counted)
 	}
 	if a.paidUntil.IsZero() {
 		a.paidUntil = now.Add(-firstCredit)

@@ -46,7 +46,7 @@ func TestAPaceDividesAGroupUntilItLapses(t *testing.T) {
 		t.Errorf("without a pace, %d batches go at once with %v allocations", turn(), allocations)
 	}
 	r.SetPace(1)
-	if count, use := turn(), r.PaceUse(); count != 1 || use != (PaceUse{Producers: 1, Held: true}) {
+	if count, use := turn(), r.PaceUse(); count != 1 || use != (PaceUse{Producers: 1, Busiest: portionBytes, Held: true}) {
 		t.Errorf("under a pace, %d batches go at once, and its use is %+v", count, use)
 	}
 	r.pace.Load().until = time.Now().Add(-time.Second)

@@ -163,16 +163,27 @@ func (p Pace) giveUp(now time.Time) Pace {
 // their own, and each pace could take them lower than the last.
 func ended(now time.Time) Pace { return Pace{restUntil: now.Add(ChaseWindow)} }
 
+// Traffic is what producers have added since the last decision, in bytes a second.
+type Traffic struct {
+	// Growth is what they added in all, and Busiest the most that one of them did.
+	Growth, Busiest float64
+	Producers       int
+}
+
 // NextShare returns the bytes a second that any one producer may add, so that together they come to the
-// rate. It is given the last share, or 0, with the growth that came of it and the number of producers.
+// rate. It is given the last share, or 0, with the traffic that came of it.
 // Those that want less than an equal part are never slowed, and the others divide what is left.
-func NextShare(rate, lastShare, growth float64, producers int) float64 {
+func NextShare(rate, lastShare float64, traffic Traffic) float64 {
 	if lastShare == 0 || rate == 0 {
 		return rate
 	}
 	// Growth comes in lumps, so one measurement corrects only half of the error that it shows.
-	excess := growth/rate - 1
+	excess := traffic.Growth/rate - 1
 	correction := max(1-excess/2, 0.5)
-	equalPart := rate / float64(max(producers, 1))
+	// A share that nobody uses up slows nobody. Among many producers it would take too many steps to come down.
+	if excess > 0 {
+		lastShare = min(lastShare, traffic.Busiest)
+	}
+	equalPart := rate / float64(max(traffic.Producers, 1))
 	return min(max(lastShare*correction, equalPart), rate)
 }

@@ -2,6 +2,7 @@ package rules
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -194,19 +195,26 @@ func TestBusyProducersShareWhatLightOnesLeave(t *testing.T) {
 		{"equals get equal parts", []float64{40, 40, 40, 40, 40}, "20"},
 		{"and so do those that want more than that", []float64{500, 60, 10, 10}, "40"},
 	} {
-		share, growth := 0.0, 0.0
-		for range 40 {
-			share = NextShare(rate, share, growth, len(row.wants))
-			growth = 0
-			for _, wanted := range row.wants {
-				growth += min(wanted, share)
-			}
-		}
-		expectRow(t, row.sentence, fmt.Sprintf("%.0f", share), row.want)
+		expectRow(t, row.sentence, fmt.Sprintf("%.0f", shareAfter(40, rate, row.wants)), row.want)
 	}
-	expectRow(t, "one that cannot be held costs the others no more", NextShare(rate, 50, 1000, 2), "50")
-	expectRow(t, "a moment in which all wait does not let them go", NextShare(rate, 20, 0, 5), "30")
-	expectRow(t, "without a pace there is no share", NextShare(0, 50, 1000, 2), "0")
+	many := slices.Repeat([]float64{4}, 50)
+	expectRow(t, "many are held from the second look on", shareAfter(2, rate, many), "2")
+	unheld := Traffic{Growth: 1000, Busiest: 950, Producers: 2}
+	expectRow(t, "one that cannot be held costs the others no more", NextShare(rate, 50, unheld), "50")
+	expectRow(t, "a moment in which all wait does not let them go", NextShare(rate, 20, Traffic{Producers: 5}), "30")
+	expectRow(t, "without a pace there is no share", NextShare(0, 50, unheld), "0")
+}
+
+func shareAfter(looks int, rate float64, wants []float64) (share float64) {
+	var traffic Traffic
+	for range looks {
+		share = NextShare(rate, share, traffic)
+		traffic = Traffic{Producers: len(wants), Busiest: min(slices.Max(wants), share)}
+		for _, wanted := range wants {
+			traffic.Growth += min(wanted, share)
+		}
+	}
+	return share
 }
 
 func TestAChaseIsMeasuredByWhatIsWritten(t *testing.T) {
