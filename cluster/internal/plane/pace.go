@@ -5,6 +5,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 )
@@ -19,15 +21,20 @@ const (
 	// portionBytes is about how much a slowed producer appends between two waits.
 	portionBytes = 128 << 10
 	// A producer may run ahead of its share by what it has left unused, up to savedCredit's worth. A new one
-	// begins with firstCredit's worth. So one that sends little never waits, and nor does a short upload.
+	// begins with firstCredit's worth. So one that sends little never waits.
 	savedCredit = 250 * time.Millisecond
 	firstCredit = 20 * time.Millisecond
+	// A producer that has not had to wait for calmAfter may also draw on a common reserve of up to reserveBytes,
+	// which fills at one share. So an occasional upload goes through at once, but not a flood of them.
+	calmAfter    = 2 * time.Second
+	reserveBytes = 512 << 10
 )
 
 // pace is one setting of how fast each producer may append.
 type pace struct {
 	bytesPerSecond float64
 	until          time.Time
+	reserve        *rate.Limiter // handed on from one setting to the next
 
 	producers atomic.Int32 // that have appended under it
 	busiest   atomic.Int64 // the most bytes that one of them has appended
@@ -49,7 +56,12 @@ func (p *Plane) SetPace(bytesPerSecond float64) {
 		p.pace.Store(nil)
 		return
 	}
-	p.pace.Store(&pace{bytesPerSecond: bytesPerSecond, until: time.Now().Add(paceLease)})
+	reserve := rate.NewLimiter(rate.Limit(bytesPerSecond), reserveBytes)
+	if last := p.pace.Load(); last != nil {
+		reserve = last.reserve
+		reserve.SetLimit(rate.Limit(bytesPerSecond))
+	}
+	p.pace.Store(&pace{bytesPerSecond: bytesPerSecond, until: time.Now().Add(paceLease), reserve: reserve})
 }
 
 // PaceUse covers the time since the last SetPace.
@@ -73,6 +85,7 @@ type Allowance struct {
 	countedIn *pace
 	counted   int64     // the bytes appended under that one
 	paidUntil time.Time // when all that it has appended would have gone by at its share
+	heldUntil time.Time // the end of its last wait
 }
 
 // awaitTurn returns how many of a group's batches a producer may append now, which is at least one. Without
@@ -125,6 +138,13 @@ func (a *Allowance) charge(current *pace, size int, now time.Time) (hold time.Du
 	cost := time.Duration(float64(size) / current.bytesPerSecond * float64(time.Second))
 	credit := min(now.Sub(a.paidUntil), savedCredit)
 	hold = min(cost-credit, longestHold) // the rest is forgiven
+	calm := now.Sub(a.heldUntil) > calmAfter
+	if hold > 0 && calm && current.reserve.AllowN(now, size) {
+		hold = 0
+	}
+	if hold > 0 {
+		a.heldUntil = now.Add(hold)
+	}
 	a.paidUntil = now.Add(hold)
 	return hold
 }

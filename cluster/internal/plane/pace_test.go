@@ -4,9 +4,15 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/cluster/internal/wire"
 )
+
+func paceOf(share float64) *pace {
+	return &pace{bytesPerSecond: share, reserve: rate.NewLimiter(rate.Limit(share), reserveBytes)}
+}
 
 func TestOnlyAProducerOverItsShareWaitsAndNeverLong(t *testing.T) {
 	const share = 1 << 20
@@ -21,7 +27,7 @@ func TestOnlyAProducerOverItsShareWaitsAndNeverLong(t *testing.T) {
 		{"the time between its batches counts", share / 8, time.Second / 16, time.Second / 16},
 		{"a huge message waits no longer than the bound, and leaves no debt", 64 * share, 0, longestHold},
 	} {
-		current, now := &pace{bytesPerSecond: share}, time.Unix(1, 0)
+		current, now := paceOf(share), time.Unix(1, 0)
 		var allowance Allowance
 		var hold, longest time.Duration
 		for range 100 {
@@ -32,6 +38,30 @@ func TestOnlyAProducerOverItsShareWaitsAndNeverLong(t *testing.T) {
 		if hold != row.want || longest > 2*row.want || current.producers.Load() != 1 {
 			t.Errorf("%s: the last wait is %v, and the longest %v", row.sentence, hold, longest)
 		}
+	}
+}
+
+func TestAnOccasionalUploadDoesNotWaitButAFloodOfThemDoes(t *testing.T) {
+	const share = 128 << 10
+	current, now := paceOf(share), time.Unix(1, 0)
+	upload := func() time.Duration { return new(Allowance).charge(current, 200<<10, now) }
+	var busy Allowance
+	for second := range 30 {
+		for until := now.Add(time.Second); now.Before(until); {
+			now = now.Add(busy.charge(current, share/4, now))
+		}
+		if second%3 == 2 && upload() > 0 {
+			t.Errorf("beside a busy producer, the upload at %d s has to wait", second)
+		}
+	}
+	free := 0
+	for range 100 {
+		if upload() <= 0 {
+			free++
+		}
+	}
+	if free > 2 {
+		t.Errorf("%d uploads at one moment go without a wait", free)
 	}
 }
 
@@ -46,6 +76,7 @@ func TestAPaceDividesAGroupUntilItLapses(t *testing.T) {
 		t.Errorf("without a pace, %d batches go at once with %v allocations", turn(), allocations)
 	}
 	r.SetPace(1)
+	r.pace.Load().reserve.AllowN(time.Now(), reserveBytes)
 	if count, use := turn(), r.PaceUse(); count != 1 || use != (PaceUse{Producers: 1, Busiest: portionBytes, Held: true}) {
 		t.Errorf("under a pace, %d batches go at once, and its use is %+v", count, use)
 	}
