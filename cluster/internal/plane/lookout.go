@@ -5,6 +5,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/cluster/internal/rules"
 )
 
 // Lookout tells a leader which members keep up with it, without asking them. It is for one goroutine, and
@@ -25,8 +26,9 @@ type Sighting struct {
 
 // Look describes every member that has a stream from this one. It takes each replica's lock.
 func (o *Lookout) Look(p *Plane) map[catalog.MemberID]Sighting {
-	voters := p.Reconciled().Epoch.Voters
+	c := p.Reconciled()
 	trailing := map[catalog.MemberID]bool{}
+	lacking := map[catalog.MemberID]bool{} // some of what is committed now
 	commits := map[catalog.RecordingID]batch.Position{}
 	p.eachLocked(func(r *Replica) {
 		if r.lead == nil {
@@ -38,16 +40,22 @@ func (o *Lookout) Look(p *Plane) map[catalog.MemberID]Sighting {
 			if r.lead.matched[i] < due {
 				trailing[voter] = true
 			}
+			if r.lead.matched[i] < r.commit {
+				lacking[voter] = true
+			}
 		}
 	})
 
+	allStarted := len(rules.Fenced(c)) == 0
 	sightings := map[catalog.MemberID]Sighting{}
 	keptUp := map[*link]bool{}
 	for _, l := range p.allLinks() {
-		trails := trailing[l.member] || !slices.Contains(voters, l.member)
+		trails := trailing[l.member] || !slices.Contains(c.Epoch.Voters, l.member)
 		// The last look may have come before all that a new stream's member has missed, so it proves nothing.
+		// But lacking nothing does. A slow voter may have no other chance, if a load begins on an idle cluster.
 		keptUpBefore, seenBefore := o.keptUp[l]
-		keptUp[l] = keptUpBefore || seenBefore && !trails
+		level := allStarted && !lacking[l.member]
+		keptUp[l] = keptUpBefore || !trails && (seenBefore || level)
 		sightings[l.member] = Sighting{Trailing: trails, Arriving: !keptUp[l]}
 	}
 	o.commits, o.keptUp = commits, keptUp

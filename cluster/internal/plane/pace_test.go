@@ -102,7 +102,7 @@ func TestALookoutTellsAnArrivalFromAMemberThatIsTooSlow(t *testing.T) {
 	}
 
 	connect()
-	expect("at first sight", Sighting{Arriving: true})
+	expect("at first sight, with nothing missing", Sighting{})
 	must(t, producer.send(0))
 	r.hearHeld(1, 1)
 	expect("a moment behind", Sighting{})
@@ -111,4 +111,8 @@ func TestALookoutTellsAnArrivalFromAMemberThatIsTooSlow(t *testing.T) {
 	expect("on a new stream", Sighting{Trailing: true, Arriving: true})
 	r.hearHeld(2, 1)
 	expect("once it has caught up", Sighting{})
+	must(t, producer.send(1))
+	r.hearHeld(1, 2)
+	connect()
+	expect("on a new stream, without what has come since the last look", Sighting{Arriving: true})
 }
