@@ -19,8 +19,9 @@ import (
 const lookEvery = 500 * time.Millisecond
 
 // pacer is what a leader remembers of the members that are catching up. It outlasts an epoch, since each
-// step of a promotion opens a new one. Apart from shown, only PaceProducers uses it.
+// step of a promotion opens a new one, but not a term. Apart from shown, only PaceProducers uses it.
 type pacer struct {
+	term    raftstate.Term
 	lookout plane.Lookout
 	chases  map[catalog.MemberID]rules.Chase
 	pace    rules.Pace
@@ -31,6 +32,17 @@ type pacer struct {
 	written  int64
 
 	shown atomic.Pointer[api.PaceReport]
+}
+
+// enter forgets what is left of an earlier term, and reports whether the term is new. Others may have led
+// for hours since then.
+func (p *pacer) enter(term raftstate.Term) (fresh bool) {
+	if term == p.term {
+		return false
+	}
+	p.term, p.lookout, p.chases, p.pace, p.share = term, plane.Lookout{}, nil, rules.Pace{}, 0
+	p.shown.Store(nil)
+	return true
 }
 
 // PaceReport says how the members that are catching up fare, and whether producers are slowed for one.
@@ -45,6 +57,9 @@ func (m *Membership) PaceReport() api.PaceReport {
 // slows those as rules.NextPace says. It sleeps while nothing is appended, and asks nobody while all keep up.
 func (m *Membership) PaceProducers(e *epoch.Epoch) {
 	ctx := e.Context()
+	if m.pacer.enter(e.Term) {
+		m.Plane.SetPace(0)
+	}
 	for {
 		quiet := len(m.pacer.chases) == 0
 		if quiet && !m.Plane.AwaitWrite(ctx) {
