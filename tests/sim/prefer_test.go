@@ -11,6 +11,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/vfs/crashfs"
 	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/tests/sim/internal/memnet"
 )
 
 // preferring is a cluster with one recording, whose preferred member does not lead yet.
@@ -76,6 +77,29 @@ func TestABreakStartsThePreferredMembersWaitAgain(t *testing.T) {
 		time.Sleep(time.Second)
 		p.preferred.start()
 		p.expectReturnAfter(10 * time.Second)
+	})
+}
+
+func TestLeadershipDoesNotReturnToAMemberThatWouldLoseAFollower(t *testing.T) {
+	withPreference(t, func(p preferring) {
+		one, other := touching(p.preferred), touching(p.nodes[1])
+		mend := p.network.Hold(func(f memnet.Flow) bool { return one(f) && other(f) })
+		time.Sleep(30 * time.Second)
+		if p.preferred.leads() {
+			t.Error("leadership has left the only member that reaches both of the others")
+		}
+		mend()
+		p.awaitReturn()
+	})
+}
+
+func TestLeadershipReturnsWhileAThirdMemberIsDown(t *testing.T) {
+	withPreference(t, func(p preferring) {
+		kill(p.nodes[1])
+		time.Sleep(20 * time.Second)
+		if !p.preferred.leads() {
+			t.Error("leadership has not returned")
+		}
 	})
 }
 

@@ -31,6 +31,8 @@ type Report struct {
 	SlowDisk string `json:"slow_disk,omitempty"`
 	// OneWay lists the members whose calls arrive here, while calls to them get no answer.
 	OneWay []catalog.MemberID `json:"one_way,omitempty"`
+	// Unreached lists the voters that have not answered this member for some seconds, for whatever reason.
+	Unreached []catalog.MemberID `json:"unreached,omitempty"`
 
 	// Only a leader has these.
 	Epoch         catalog.Index                  `json:"epoch,omitempty"`

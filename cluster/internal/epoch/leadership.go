@@ -76,6 +76,7 @@ type Leadership struct {
 	pressing, checkingRoom atomic.Bool
 
 	callers callers
+	reach   reach
 }
 
 // KeepLeading runs one epoch after another while Raft has this member lead, until the member stops.

@@ -65,7 +65,7 @@ func (e *Epoch) isWell(ctx context.Context, member raftstate.Server, patience ti
 	defer cancel()
 	entry := e.plane.Reconciled().Index
 	report, err := e.calls.Report.Ask(ctx, member, api.AskReport{Settle: entry})
-	return err == nil && report.Index >= entry && rules.Well(report)
+	return err == nil && report.Index >= entry && rules.Well(report, e.owner.Unreached())
 }
 
 // returnTo counts the try before it makes it, since a handover that fails pauses the producers too.

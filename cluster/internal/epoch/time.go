@@ -65,9 +65,11 @@ func (l *Leadership) readClocks(ctx context.Context, enough func() bool) {
 			asked = append(asked, raftstate.Server{ID: other.ID, Address: heard})
 		}
 	}
+	l.reach.noteQuestion(othersIDs)
 	for reply := range l.Calls.Ping.Poll(ctx, asked, peer.Timeout, api.Ping{From: l.Self.ID()}) {
 		if reply.Err == nil || errors.Is(reply.Err, fault.Unavailable) {
 			l.callers.noteAnswer(reply.From.ID)
+			l.reach.noteAnswer(reply.From.ID)
 		}
 		// Raft cannot tell a leader that it was deposed while a hung write holds up its main loop.
 		if e := l.Current(); e != nil && reply.Out.Term > e.Term {

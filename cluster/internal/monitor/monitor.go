@@ -64,6 +64,7 @@ func (m *Monitor) AnswerReport(ctx context.Context, request api.AskReport) (api.
 	out.Troubles = slices.Concat(out.Troubles, m.troubles())
 	out.SlowDisk = m.Leadership.SlowDisk()
 	out.OneWay = m.Leadership.OneWay()
+	out.Unreached = m.Leadership.Unreached()
 
 	state := m.Raft.State()
 	out.Term = state.Term

@@ -55,8 +55,16 @@ func preferredAmong(members raftstate.Servers, preferred catalog.Preference) (ra
 	return raftstate.Server{}, false
 }
 
-// Well reports whether a member is so sound that it should get leadership merely for being preferred.
-func Well(report api.Report) bool { return Fit(report) && !Suspect(report.PlaneReport) }
+// Well reports whether a member is so sound that it should get leadership merely for being preferred. It must
+// also reach every voter that the leader does, or the move would cost the cluster a follower.
+func Well(report api.Report, leaderMisses []catalog.MemberID) bool {
+	for _, voter := range report.Unreached {
+		if !slices.Contains(leaderMisses, voter) {
+			return false
+		}
+	}
+	return Fit(report) && !Suspect(report.PlaneReport)
+}
 
 // JudgePreference refuses to prefer a name that has no seat, or is about to have none. A member that is down
 // or still a learner may be preferred, and leads once it can.

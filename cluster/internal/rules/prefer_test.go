@@ -47,7 +47,7 @@ func TestFavourite(t *testing.T) {
 
 func TestWell(t *testing.T) {
 	for id, report := range reportsOf("a b:suspect c:behind d:full e:stopping f:adrift g:damage=5") {
-		if got := Well(report); got != (id == "a") {
+		if got := Well(report, nil); got != (id == "a") {
 			t.Errorf("%s is well: %t", id, got)
 		}
 	}
