@@ -16,19 +16,32 @@ import (
 	"github.com/tapedeck/tapedeck/transport"
 )
 
-// connectionsPerTry gets past a round-robin balancer that still deals to a minority of seven members.
-const connectionsPerTry = 4
+// pacing is how many connections an exchange may try, and how long each is alone before the next joins it.
+type pacing struct {
+	connections int
+	headStart   time.Duration
+}
+
+var (
+	// eager gets past a round-robin balancer that still deals to a minority of seven members.
+	eager = pacing{connections: 4, headStart: headStart}
+	// sparing is for a fresh connection to a member's own address. If that hangs, the member is most likely
+	// busy, and more connections from each of many publishers would only make it busier.
+	sparing = pacing{connections: 2, headStart: 3 * headStart}
+)
 
 // persist makes an exchange that is safe to make twice, and makes it again on another connection if it hangs.
 // A connection may be dead, and behind a load balancer each leads to another member. For that reason a
 // connection that breaks is replaced too, unless the address is a member's own.
 func persist[T any](
-	ctx context.Context, d *directory, address string, exchange func(context.Context) (T, error), discard func(T),
+	ctx context.Context, d *directory, address string, pace pacing,
+	exchange func(context.Context) (T, error), discard func(T),
 ) (T, error) {
 	f := race[T]{
-		tries:   connectionsPerTry,
-		try:     func(ctx context.Context, _ int) (T, error) { return exchange(ctx) },
-		discard: discard,
+		tries:     pace.connections,
+		headStart: pace.headStart,
+		try:       func(ctx context.Context, _ int) (T, error) { return exchange(ctx) },
+		discard:   discard,
 		decisive: func(number int, err error) bool {
 			if errors.Is(err, ErrLimit) {
 				return number == 0 // a later try may have found the last place taken by the first
@@ -57,7 +70,7 @@ func (d *directory) greet(ctx context.Context, to transport.Target, after *rafts
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
 		GotConn: func(got httptrace.GotConnInfo) { reused.Store(got.Reused) },
 	})
-	return persist(ctx, d, to.Address, func(ctx context.Context) (api.Hello, error) {
+	return persist(ctx, d, to.Address, eager, func(ctx context.Context) (api.Hello, error) {
 		if reused.Swap(false) {
 			// A kept connection has let the last try down. Whatever killed it has likely killed the others.
 			d.dialer.CloseIdle()
@@ -81,7 +94,11 @@ func openStream[Answer, Request wire.Document](
 	const limit = 5 * time.Second // after which the caller starts afresh
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	return persist(ctx, d, to.Address, func(ctx context.Context) (s stream[Answer], err error) {
+	pace := eager
+	if d.isAdvertised(to.Address) {
+		pace = sparing
+	}
+	return persist(ctx, d, to.Address, pace, func(ctx context.Context) (s stream[Answer], err error) {
 		s.conn, s.opened, err = wire.Dial[Answer](ctx, d.dialer, to, path, request)
 		return s, err
 	}, stream[Answer].close)

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"time"
 )
@@ -13,6 +14,8 @@ const headStart = 250 * time.Millisecond
 type race[T any] struct {
 	tries int
 	try   func(ctx context.Context, number int) (T, error)
+	// headStart, if set, is used in place of the usual one.
+	headStart time.Duration
 	// decisive, if set, picks the failures that end the race.
 	decisive func(number int, err error) bool
 	// discard, if set, releases an answer that came second.
@@ -51,7 +54,7 @@ func (r race[T]) run(ctx context.Context) finish[T] {
 			}(started)
 			started++
 			running++
-			overdue = time.After(headStart)
+			overdue = time.After(cmp.Or(r.headStart, headStart))
 		}
 		if running == 0 {
 			return telling
