@@ -15,8 +15,12 @@ import (
 	"github.com/tapedeck/tapedeck/consensus/raftstate"
 )
 
-// lookEvery is how often a leader that takes appends looks for members that are catching up.
-const lookEvery = 500 * time.Millisecond
+const (
+	// lookEvery is how often a leader that takes appends looks for members that are catching up.
+	lookEvery = 500 * time.Millisecond
+	// settleTime is how long after its arrival a member that falls behind is not yet taken to be too slow.
+	settleTime = 10 * time.Second
+)
 
 // pacer is what a leader remembers of the members that are catching up. It outlasts an epoch, since each
 // step of a promotion opens a new one, but not a term. Apart from shown, only PaceProducers uses it.
@@ -25,6 +29,8 @@ type pacer struct {
 	lookout plane.Lookout
 	chases  map[catalog.MemberID]rules.Chase
 	pace    rules.Pace
+	// arrived is when each member was last seen to be new, or on its way back.
+	arrived map[catalog.MemberID]time.Time
 
 	// share is what each producer was allowed at the last look, when this member had written so much.
 	share    float64
@@ -41,8 +47,23 @@ func (p *pacer) enter(term raftstate.Term) (fresh bool) {
 		return false
 	}
 	p.term, p.lookout, p.chases, p.pace, p.share = term, plane.Lookout{}, nil, rules.Pace{}, 0
+	p.arrived = nil
 	p.shown.Store(nil)
 	return true
+}
+
+// noteArrival reports whether a member is arriving now, or lately was. Producers that are let go send a burst,
+// which can leave the member behind again before it has had a chance to keep up.
+func (p *pacer) noteArrival(id catalog.MemberID, arrivingNow bool, now time.Time) (lately bool) {
+	maps.DeleteFunc(p.arrived, func(_ catalog.MemberID, at time.Time) bool { return now.Sub(at) > settleTime })
+	if arrivingNow {
+		if p.arrived == nil {
+			p.arrived = map[catalog.MemberID]time.Time{}
+		}
+		p.arrived[id] = now
+	}
+	_, lately = p.arrived[id]
+	return lately
 }
 
 // PaceReport says how the members that are catching up fare, and whether producers are slowed for one.
@@ -110,15 +131,18 @@ func (m *Membership) followChases(now time.Time, sightings map[catalog.MemberID]
 		sighting, linked := sightings[seat.ID]
 		chase, chasing := m.pacer.chases[seat.ID]
 		report, answered := reports[seat.ID]
+		newcomer := c.Change != nil && c.Change.Add == seat.ID
+		arriving := m.pacer.noteArrival(seat.ID, newcomer || sighting.Arriving && sighting.Trailing, now)
 		if !chasing && !sighting.Trailing {
 			continue
 		}
 		if answered && ownCame {
 			chase.Member = seat.ID
-			chase.Arriving = chase.Arriving || sighting.Arriving
+			chase.Arriving = chase.Arriving || sighting.Arriving || arriving
 			chase = chase.Observe(now, report.PlaneReport, own.PlaneReport)
 		}
-		done := linked && !sighting.Trailing && answered && rules.Dependable(c, report.PlaneReport)
+		keepsUp := linked && !sighting.Trailing && answered && rules.Dependable(c, report.PlaneReport)
+		done := keepsUp && !newcomer
 		nothingGrows := chase.Span >= rules.ChaseWindow && chase.Growth == 0
 		if !done && !nothingGrows && !chase.Stale(now) {
 			chases[seat.ID] = chase

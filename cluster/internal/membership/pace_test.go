@@ -2,6 +2,7 @@ package membership
 
 import (
 	"testing"
+	"time"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
@@ -21,5 +22,17 @@ func TestAPaceOutlastsAnEpochButNotATerm(t *testing.T) {
 	}
 	if !p.enter(5) || p.pace.For != "" || len(p.chases) > 0 || m.PaceReport().PacedFor != "" {
 		t.Errorf("in a later term the pace is %+v, and the report %+v", p.pace, m.PaceReport())
+	}
+}
+
+func TestAMemberThatFallsBehindJustAfterItsArrivalIsStillArriving(t *testing.T) {
+	var p pacer
+	promoted := time.Now()
+	p.noteArrival("c", true, promoted)
+	if !p.noteArrival("c", false, promoted.Add(settleTime)) || p.noteArrival("b", false, promoted) {
+		t.Error("c, and only c, has just arrived")
+	}
+	if p.noteArrival("c", false, promoted.Add(settleTime+time.Second)) {
+		t.Error("c is taken for an arrival for ever")
 	}
 }

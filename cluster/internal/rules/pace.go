@@ -120,7 +120,8 @@ func (c Chase) doesWell() bool {
 
 // adjust follows the intake of the member that a pace is for, or ends the pace.
 func (p Pace) adjust(c Chase, now time.Time) Pace {
-	if now.Sub(p.lastHeld) > ChaseWindow { // the producers have slowed down by themselves
+	// Producers that nobody holds have slowed down by themselves, unless a step of the promotion has stopped them.
+	if now.Sub(p.lastHeld) > ChaseWindow && p.liveSince.IsZero() {
 		return ended(now)
 	}
 	// A member near the end takes in only what there is, so its intake no longer shows what it could do.
