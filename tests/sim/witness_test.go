@@ -11,7 +11,7 @@ import (
 	"github.com/tapedeck/tapedeck/tests/sim/internal/memnet"
 )
 
-// These tests have two faults at once, each of which leaves a majority that can work together.
+// In these tests a member falls sick at an awkward moment, while a majority can still work together.
 
 // desk is a healthy cluster with one recording, and a publisher that has stored one message in it.
 type desk struct {
@@ -122,5 +122,18 @@ func TestAReaderLeavesAFollowerWhoseCatalogIsStuck(t *testing.T) {
 		defer cancel()
 		_, err = reader.Next(inASecond)
 		w.must(err)
+	})
+}
+
+func TestALeaderThatFallsSickJustAfterItsTakeoverGetsNoExtraTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := openDesk(t, 3)
+		next := d.followers[0]
+		_, err := d.client.TransferLeader(t.Context(), next.name)
+		d.world.must(err)
+		d.world.awaitHealthy(d.client)
+		d.publishesInASecond("after the handover")
+		defer d.holdStreams(next, "follow")()
+		d.publishesInASecond("with no stream to the new leader")
 	})
 }

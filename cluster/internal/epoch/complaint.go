@@ -81,16 +81,18 @@ func (l *Leadership) lookAtLeader(w *leaderWatch) {
 	}
 	// Until the new leader opens an epoch, the stream may still be the old one's.
 	followsLeader := c.Epoch.Leader == w.leader.ID
-	if followsLeader && service.Signs != w.signs {
+	w.grievance.Served = followsLeader && service.Epoch == c.Epoch.Number
+	if w.grievance.Served {
 		l.unproven.Store(false)
 		w.everServed = true
-		w.grievance.Silence = 0
 		w.grievance.FailedLeaders = 0
+	}
+	if followsLeader && service.Signs != w.signs {
+		w.grievance.Silence = 0
 	} else {
 		w.grievance.Silence += rules.Beat
 	}
 	w.signs = service.Signs
-	w.grievance.Served = w.everServed && service.Served
 	w.grievance.LeaderDisk = 0
 	if w.grievance.Served {
 		w.grievance.LeaderDisk = l.Plane.PeerDiskDelay()

@@ -5,6 +5,8 @@ import (
 	"math"
 	"sync/atomic"
 	"time"
+
+	"github.com/tapedeck/tapedeck/archive/catalog"
 )
 
 // unknownDelay stands for the disk of a member that has not been heard from. No disk is worse.
@@ -55,7 +57,7 @@ type pulse struct {
 	peerDisk sharedDuration // the leader's, or on a leader the least among the voters that follow it
 
 	signs  atomic.Uint64 // see Service
-	served atomic.Bool
+	served atomic.Uint64
 }
 
 // now is never 0, which a stamp uses for none.
@@ -65,13 +67,14 @@ func (p *pulse) now() time.Duration { return time.Since(p.born) + 1 }
 type Service struct {
 	// Signs grows while the leader answers heartbeats, or is sending so much that the answers must queue.
 	Signs uint64
-	// Served is true from the leader's first answer until it ends the stream, as it does with its epoch.
-	Served bool
+	// Epoch is the one whose leader has answered. It is 0 once that leader ends the stream, as it does with
+	// its epoch.
+	Epoch catalog.Index
 }
 
 // Service takes no lock.
 func (p *Plane) Service() Service {
-	return Service{Signs: p.pulse.signs.Load(), Served: p.pulse.served.Load()}
+	return Service{Signs: p.pulse.signs.Load(), Epoch: catalog.Index(p.pulse.served.Load())}
 }
 
 // TellDiskDelay sets what this member's heartbeats say of its disk.

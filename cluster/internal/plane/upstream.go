@@ -56,7 +56,7 @@ func (p *Plane) Follow(ctx context.Context, conn *transport.Conn, epoch catalog.
 	cancel()
 	beating.Wait()
 	if !wentSilent {
-		p.pulse.served.Store(false)
+		p.pulse.served.Store(0)
 	}
 	p.upstream.Store(nil)
 	p.eachLocked((*Replica).loseUpstream)

@@ -76,7 +76,7 @@ func (u *upstream) hearAnswer(payload []byte) error {
 	u.stamp.store(sent)
 	pulse.answered.store(now)
 	pulse.signs.Add(1)
-	pulse.served.Store(true)
+	pulse.served.Store(uint64(u.epoch))
 
 	// A member whose catalog is stuck would not know that a recording has stopped, or gone on in a new span.
 	catalogBehind := u.catalogLag.behind(u.plane.Reconciled().Index, answer.Index, now)
