@@ -3,13 +3,9 @@
 package chaos
 
 import (
-	"bytes"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"go/parser"
 	"go/token"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -19,6 +15,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/tests/internal/harness"
+	"github.com/tapedeck/tapedeck/tests/internal/overlay"
 )
 
 // clockVariable names a file that holds how far a member's wall clock is off.
@@ -43,37 +40,23 @@ func skewed(now time.Time) time.Time {
 // clockOverlay writes a "go build -overlay" file into dir. With it, a member skews each reading of
 // the wall clock, while its timers stay monotonic as in a real jump. No other build has this seam.
 func clockOverlay(dir string) (path string, err error) {
-	root, err := filepath.Abs("../../cluster")
+	sources, err := overlay.Sources("../../cluster")
 	if err != nil {
 		return "", err
 	}
-	replace := map[string]string{}
-	substitute := func(path string, source []byte) error {
-		if replace[path] == "" {
-			replace[path] = filepath.Join(dir, fmt.Sprintf("%d.go", len(replace)))
-		}
-		return os.WriteFile(replace[path], source, 0o600)
-	}
-	err = filepath.WalkDir(root, func(path string, _ fs.DirEntry, err error) error {
-		if err != nil || filepath.Ext(path) != ".go" || strings.HasSuffix(path, "_test.go") {
-			return err
-		}
-		source, err := os.ReadFile(path)
-		skewed := wallClock.ReplaceAll(source, []byte("skewed($1).UnixNano()"))
-		if err != nil || bytes.Equal(skewed, source) {
-			return err
+	changed := overlay.Files{}
+	for path, source := range sources {
+		if !wallClock.Match(source) {
+			continue
 		}
 		file, err := parser.ParseFile(token.NewFileSet(), path, source, parser.PackageClauseOnly)
 		if err != nil {
-			return err
+			return "", err
 		}
-		return errors.Join(
-			substitute(path, skewed),
-			substitute(filepath.Join(filepath.Dir(path), "skewed.go"), fmt.Appendf(nil, skewSource, file.Name, clockVariable)))
-	})
-	overlay, _ := json.Marshal(struct{ Replace map[string]string }{replace})
-	path = filepath.Join(dir, "overlay.json")
-	return path, errors.Join(err, os.WriteFile(path, overlay, 0o600))
+		changed[path] = wallClock.ReplaceAll(source, []byte("skewed($1).UnixNano()"))
+		changed[filepath.Join(filepath.Dir(path), "skewed.go")] = fmt.Appendf(nil, skewSource, file.Name, clockVariable)
+	}
+	return changed.Write(dir)
 }
 
 // The overlay goes by the source's spelling, so this notices if it no longer takes hold.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/tests/internal/check"
+	"github.com/tapedeck/tapedeck/tests/sim/durable"
 )
 
 const lookEvery = 100 * time.Millisecond
@@ -40,6 +41,7 @@ func (r *round) heal() {
 	})
 	r.world.logf("the cluster is healthy")
 
+	r.checkLocks()
 	r.changing = false
 	for _, s := range slices.Clone(r.seats) {
 		s.harmed = false
@@ -47,6 +49,14 @@ func (r *round) heal() {
 			r.dismiss(s)
 		}
 	}
+}
+
+// checkLocks fails the round if a lock was held while time went by, and no slow disk explains that.
+func (r *round) checkLocks() {
+	if stack := durable.LongWait(); stack != "" && !r.world.hadSlowDisk {
+		r.t.Fatalf("a goroutine has waited for a lock whose holder waited for time or the network:\n%s", stack)
+	}
+	r.world.hadSlowDisk = false
 }
 
 // membershipSettled reports whether the status lists the members that stay, and no others.

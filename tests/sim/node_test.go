@@ -31,6 +31,8 @@ type node struct {
 	process *process     // the latest
 	// powerOn, while the machine is off, lets its traffic through again.
 	powerOn func()
+	// slowness is set while its disk takes time.
+	slowness atomic.Pointer[slowness]
 }
 
 // process is one call of cluster.Run.
@@ -40,6 +42,9 @@ type process struct {
 	stop    context.CancelFunc
 	exited  chan struct{}
 	err     error // set before exited is closed
+	// halted ends once the process has lost its network and its disk.
+	halted   context.Context
+	noteHalt context.CancelFunc
 	// onDiskCall, if set, sees each call to the disk before it is made.
 	onDiskCall atomic.Pointer[func(crashfs.Op)]
 }
@@ -68,7 +73,10 @@ func (n *node) start() {
 		n.powerOn = nil
 	}
 	p := &process{sockets: n.world.network.Start(n.host), exited: make(chan struct{})}
-	p.files = n.disk.Start(func(op crashfs.Op, _ string) {
+	p.halted, p.noteHalt = context.WithCancel(context.Background())
+	awaitDisk := func(op crashfs.Op, path string) { n.awaitDisk(p, op, path) }
+	p.files = n.disk.Start(func(op crashfs.Op, path string) {
+		awaitDisk(op, path)
 		if watch := p.onDiskCall.Load(); watch != nil {
 			(*watch)(op)
 		}
@@ -77,7 +85,7 @@ func (n *node) start() {
 	config.Log = zerolog.New(n.world.log).Level(logLevel())
 	config.Env = cluster.Env{
 		Network:   p.sockets,
-		FS:        p.files,
+		FS:        memberFS{p.files, awaitDisk},
 		WallClock: func(now time.Time) time.Time { return now.Add(time.Duration(n.skew.Load())) },
 		Random:    n.world.ids,
 	}
@@ -99,6 +107,7 @@ func (p *process) halt(silently bool) {
 	}
 	p.sockets.Kill()
 	p.files.Kill()
+	p.noteHalt()
 }
 
 // awaitExit is for a process that was halted.

@@ -14,6 +14,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/vfs/crashfs"
 	"github.com/tapedeck/tapedeck/cluster"
 	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/tests/sim/durable"
 	"github.com/tapedeck/tapedeck/tests/sim/internal/memnet"
 )
 
@@ -33,6 +34,8 @@ type world struct {
 	realDir string
 	nodes   []*node // every one that there ever was
 	clients []*client.Client
+	// hadSlowDisk is set from when a disk slows down until the cluster is next healthy.
+	hadSlowDisk bool
 
 	// surveyor is the host that last began a takeover, and surveyed is rung when one does.
 	surveyor atomic.Pointer[memnet.Host]
@@ -51,6 +54,7 @@ func newWorld(t *testing.T, seed uint64, members int) *world {
 		w.realDir = t.TempDir()
 	}
 	t.Cleanup(w.close)
+	durable.LongWait() // any so far was in another world
 	w.network.Tap = w.noticeSurvey
 
 	var peers []cluster.Peer
