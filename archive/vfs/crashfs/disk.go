@@ -14,14 +14,18 @@ import (
 	"syscall"
 )
 
-const diskSize = 1 << 40
+const (
+	diskSize   = 1 << 40
+	diskInodes = 1 << 26
+)
 
 // Disk is one machine's filesystem, in memory. Paths on it are absolute.
 //
 // The content of a file that was opened with OpenReal is in a real file instead. All of that counts
 // as synced and takes no room, as if bbolt's commits were atomic and their blocks set aside.
 type Disk struct {
-	realDir string
+	realDir                 string
+	noInodes, noDescriptors shortage
 
 	mu     sync.Mutex
 	top    *node

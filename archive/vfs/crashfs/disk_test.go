@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"math/rand/v2"
 	"os"
+	"syscall"
 	"testing"
 
 	"github.com/tapedeck/tapedeck/archive/vfs"
@@ -95,4 +96,30 @@ func TestRestoredFilesAreOldContentInNewFiles(t *testing.T) {
 	if after, _ := p.Identify("/data/log"); after == id || string(content) != "old" {
 		t.Errorf("the file went from %v to %v, and the database holds %q", id, after, content)
 	}
+}
+
+func TestShortagesRefuseOnlyWhatNeedsMore(t *testing.T) {
+	disk := NewDisk(t.TempDir())
+	p := disk.Start(nil)
+	open := func(name string) error {
+		_, err := p.OpenFile(name, os.O_CREATE)
+		return err
+	}
+	want(t, open("/old"), nil)
+
+	undo := disk.UseUpInodes()
+	want(t, open("/old"), nil)
+	want(t, open("/new"), syscall.ENOSPC)
+	want(t, p.Mkdir("/dir"), syscall.ENOSPC)
+	if space, err := p.Space("/"); err != nil || space.FreeInodes != 0 || space.Free == 0 {
+		t.Errorf("without inodes the space is %+v: %v", space, err)
+	}
+	undo()
+
+	undo = disk.UseUpDescriptors()
+	want(t, open("/old"), syscall.EMFILE)
+	want(t, p.SyncDir("/"), syscall.EMFILE)
+	want(t, p.Mkdir("/dir"), nil)
+	undo()
+	want(t, open("/new"), nil)
 }

@@ -57,6 +57,16 @@ func (p *Process) on(op Op, path string, call func(*node) error) error {
 	})
 }
 
+// onOpened is on for a call that needs a descriptor.
+func (p *Process) onOpened(op Op, path string, call func(*node) error) error {
+	return p.on(op, path, func(n *node) error {
+		if p.disk.noDescriptors.lasts() {
+			return syscall.EMFILE
+		}
+		return call(n)
+	})
+}
+
 // in is do for a call on a name in a directory that must exist.
 func (p *Process) in(op Op, path string, call func(entries map[string]*node, name string) error) error {
 	return p.do(op, path, func() error {
@@ -77,8 +87,12 @@ func (p *Process) open(path string, flag int, use func(*node) error) error {
 	return p.in(op, path, func(entries map[string]*node, name string) error {
 		n := entries[name]
 		switch {
+		case p.disk.noDescriptors.lasts():
+			return syscall.EMFILE
 		case n == nil && op == Open:
 			return syscall.ENOENT
+		case n == nil && p.disk.noInodes.lasts():
+			return syscall.ENOSPC
 		case n == nil:
 			n = p.disk.newFile()
 			entries[name] = n
@@ -139,7 +153,7 @@ func (p *Process) CreateShared(path string) (shared vfs.SharedFile, err error) {
 
 // ReadDir implements vfs.FS.
 func (p *Process) ReadDir(name string) (entries []fs.DirEntry, err error) {
-	err = p.on(List, name, func(dir *node) error {
+	err = p.onOpened(List, name, func(dir *node) error {
 		for _, entry := range slices.Sorted(maps.Keys(dir.entries)) {
 			entries = append(entries, fs.FileInfoToDirEntry(dir.entries[entry].info(entry)))
 		}
@@ -171,6 +185,9 @@ func (p *Process) Mkdir(path string) error {
 	return p.in(Mkdir, path, func(entries map[string]*node, name string) error {
 		if p.disk.find(path) != nil {
 			return syscall.EEXIST
+		}
+		if p.disk.noInodes.lasts() {
+			return syscall.ENOSPC
 		}
 		entries[name] = newDirectory()
 		return nil
@@ -227,7 +244,7 @@ func (p *Process) RemoveAll(path string) error {
 
 // SyncDir implements vfs.FS.
 func (p *Process) SyncDir(name string) error {
-	return p.on(SyncDir, name, func(dir *node) error {
+	return p.onOpened(SyncDir, name, func(dir *node) error {
 		dir.sync()
 		return nil
 	})
@@ -236,7 +253,10 @@ func (p *Process) SyncDir(name string) error {
 // Space implements vfs.FS.
 func (p *Process) Space(dir string) (space vfs.Space, err error) {
 	err = p.do(List, dir, func() error {
-		space = vfs.Space{Free: p.disk.free, Total: diskSize}
+		space = vfs.Space{Free: p.disk.free, Total: diskSize, FreeInodes: diskInodes, Inodes: diskInodes}
+		if p.disk.noInodes.lasts() {
+			space.FreeInodes = 0
+		}
 		return nil
 	})
 	return space, err

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"strings"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -137,5 +138,69 @@ func TestResetLosesWhatIsOnItsWay(t *testing.T) {
 		p.expect(p.far, "", syscall.ECONNRESET)
 		_, err := p.near.Write([]byte("more"))
 		p.want(err, syscall.EPIPE)
+	})
+}
+
+// redial replaces the pair's connection with one more.
+func (p pair) redial() pair {
+	var err error
+	p.near, err = p.client.Dial(p.Context(), address)
+	p.want(err, nil)
+	p.far, err = p.network.listeners[address].Accept()
+	p.want(err, nil)
+	return p
+}
+
+func TestALargeWriteHoldsUpOnlyItsOwnFlow(t *testing.T) {
+	connected(t, func(p pair) {
+		release, large := p.network.HoldLarge(fromClient), strings.Repeat("x", packetSize+1)
+		p.send(p.near, "small")
+		p.send(p.near, large)
+		p.send(p.near, "behind")
+		p.expect(p.far, "small", os.ErrDeadlineExceeded)
+		other := p.redial()
+		other.send(other.near, "beside")
+		other.expect(other.far, "beside", os.ErrDeadlineExceeded)
+		release()
+		p.expect(p.far, large+"behind", os.ErrDeadlineExceeded)
+	})
+}
+
+func TestNewConnectionsWorkBesideForgottenOnes(t *testing.T) {
+	connected(t, func(p pair) {
+		p.network.Forget(fromClient)
+		p.send(p.far, "unheard")
+		p.expect(p.near, "", os.ErrDeadlineExceeded)
+		p = p.redial()
+		p.send(p.far, "heard")
+		p.expect(p.near, "heard", os.ErrDeadlineExceeded)
+	})
+}
+
+func TestAThrottledFlowTricklesUntilItsRelease(t *testing.T) {
+	connected(t, func(p pair) {
+		undo, full := p.network.Throttle(fromClient, packetSize*5/2), strings.Repeat("x", packetSize)
+		p.send(p.near, strings.Repeat(full, 20))
+		p.expect(p.far, full+full, os.ErrDeadlineExceeded)
+		undo()
+		p.expect(p.far, strings.Repeat(full, 18), os.ErrDeadlineExceeded)
+	})
+}
+
+func TestLostPacketsCostDoublingTimeouts(t *testing.T) {
+	connected(t, func(p pair) {
+		p.network.Lose(fromClient, 0.2)
+		stalls := map[time.Duration]int{}
+		for range 1000 {
+			began := time.Now()
+			p.send(p.near, "x")
+			_, err := p.far.Read(make([]byte, 1))
+			p.want(err, nil)
+			stalls[time.Since(began).Truncate(time.Millisecond)]++
+		}
+		once, twice := stalls[200*time.Millisecond], stalls[600*time.Millisecond]
+		if stalls[0] < 700 || once < 100 || twice < 10 || stalls[400*time.Millisecond] > 0 {
+			p.Errorf("the stalls were %v", stalls)
+		}
 	})
 }

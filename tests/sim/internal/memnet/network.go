@@ -4,6 +4,7 @@
 package memnet
 
 import (
+	"math"
 	"math/rand/v2"
 	"sync"
 	"time"
@@ -17,6 +18,10 @@ type Flow struct {
 	From, To Host
 	// Opening is the beginning of what the dialling end has sent, which tells what the connection is for.
 	Opening string
+	// ToPort means that From has dialled, so that this is the direction towards a listener's port.
+	ToPort bool
+
+	connection int // its number, from 1, or 0 during the handshake
 }
 
 // Network connects any number of processes. It is safe for concurrent use.
@@ -30,15 +35,29 @@ type Network struct {
 	conns     map[*conn]struct{} // the ends that are open
 	faults    map[*fault]struct{}
 	released  chan struct{} // closed when a hold ends
-	lastPort  int
+	// connections counts all that were ever made.
+	connections int
 }
 
 // fault holds or delays some flows.
 type fault struct {
 	matches func(Flow) bool
-	holds   bool
-	delay   time.Duration
+	// latency, if set, is what it adds for a packet of so many bytes, up to forever. It is called with
+	// the network's lock.
+	latency func(size int) time.Duration
+	perByte time.Duration
+	// starves, if set, is a host that has no descriptor left.
+	starves Host
 }
+
+const (
+	// forever is the latency of what is held.
+	forever time.Duration = math.MaxInt64
+	// handshake is given as the size of a dial's packets.
+	handshake = -1
+)
+
+func (f *fault) affects(flow Flow) bool { return flow.From != flow.To && f.matches(flow) }
 
 // New returns a network whose latencies follow from the seed.
 func New(seed uint64) *Network {
@@ -51,12 +70,12 @@ func New(seed uint64) *Network {
 // Hold stops the matching flows as a partition does: nothing is refused, and what is sent meanwhile
 // arrives after the release, as TCP would send it again. A dial needs both directions.
 func (n *Network) Hold(matches func(Flow) bool) (release func()) {
-	return n.add(&fault{matches: matches, holds: true})
+	return n.add(&fault{matches: matches, latency: func(int) time.Duration { return forever }})
 }
 
 // Delay adds up to so much to the latency of each write in the matching flows.
 func (n *Network) Delay(matches func(Flow) bool, most time.Duration) (undo func()) {
-	return n.add(&fault{matches: matches, delay: most})
+	return n.add(&fault{matches: matches, latency: func(int) time.Duration { return n.upTo(most) }})
 }
 
 func (n *Network) add(f *fault) (undo func()) {
@@ -76,7 +95,7 @@ func (n *Network) add(f *fault) (undo func()) {
 }
 
 // Reset breaks the connections that were dialled along the matching flows, as a firewall that
-// forgets them does. What is on its way is lost. It returns how many there were.
+// rejects them does. What is on its way is lost. It returns how many there were.
 func (n *Network) Reset(matches func(Flow) bool) (broken int) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -93,18 +112,19 @@ func (n *Network) Reset(matches func(Flow) bool) (broken int) {
 // never is the arrival of what is held.
 var never = time.Unix(1<<33, 0)
 
-// arrival is when something that is sent now gets there. It needs mu.
-func (n *Network) arrival(flow Flow) time.Time {
+// arrival is when so many bytes that are sent now get there. It needs mu.
+func (n *Network) arrival(flow Flow, size int) time.Time {
 	const least, jitter = 100 * time.Microsecond, 900 * time.Microsecond
 	latency := least + n.upTo(jitter)
 	for f := range n.faults {
-		switch {
-		case flow.From == flow.To || !f.matches(flow):
-		case f.holds:
-			return never
-		default:
-			latency += n.upTo(f.delay)
+		if f.latency == nil || !f.affects(flow) {
+			continue
 		}
+		added := f.latency(size)
+		if added == forever {
+			return never
+		}
+		latency += added
 	}
 	return time.Now().Add(latency)
 }

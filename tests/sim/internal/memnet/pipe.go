@@ -15,8 +15,10 @@ type pipe struct {
 
 	packets  []packet // written and not yet read, in order
 	buffered int
-	ended    bool // the writer has closed or half-closed
-	deaf     bool // the reader has closed
+	// busyUntil is when a throttled link will have sent all of them.
+	busyUntil time.Time
+	ended     bool // the writer has closed or half-closed
+	deaf      bool // the reader has closed
 
 	resetAt   time.Time // when a reset reaches the reader
 	resetHeld bool      // one was sent, and its flow is held
@@ -45,11 +47,28 @@ func newPipe(n *Network, flow Flow) *pipe {
 }
 
 func (p *pipe) send(data []byte) {
-	p.packets = append(p.packets, packet{data, p.network.arrival(p.flow)})
+	wasEmpty := len(p.packets) == 0
 	p.buffered += len(data)
-	if len(p.packets) == 1 {
+	perByte := p.network.perByte(p.flow)
+	for perByte > 0 && len(data) > packetSize {
+		p.packets = append(p.packets, p.dispatch(data[:packetSize], perByte))
+		data = data[packetSize:]
+	}
+	p.packets = append(p.packets, p.dispatch(data, perByte))
+	if wasEmpty {
 		p.changed()
 	}
+}
+
+// dispatch puts a packet on its way, behind those that a throttled link has yet to send.
+func (p *pipe) dispatch(data []byte, perByte time.Duration) packet {
+	arrival := p.network.arrival(p.flow, len(data))
+	if perByte > 0 && !arrival.Equal(never) {
+		queued := max(time.Until(p.busyUntil), 0) + time.Duration(len(data))*perByte
+		p.busyUntil = time.Now().Add(queued)
+		arrival = arrival.Add(queued)
+	}
+	return packet{data, arrival}
 }
 
 func (p *pipe) sendEnd() {
@@ -62,7 +81,7 @@ func (p *pipe) sendEnd() {
 
 // sendReset has a reset follow the packets that are on their way.
 func (p *pipe) sendReset() {
-	arrival := p.network.arrival(p.flow)
+	arrival := p.network.arrival(p.flow, 0)
 	p.resetHeld = arrival.Equal(never)
 	p.resetAt = earlier(p.resetAt, arrival)
 	p.changed()
@@ -76,11 +95,16 @@ func (p *pipe) resetNow() {
 
 func (p *pipe) isReset() bool { return !p.resetAt.Equal(never) && !time.Now().Before(p.resetAt) }
 
-// resend sends what was held, if it no longer is.
+// resend sends what was held or throttled, if it no longer is.
 func (p *pipe) resend() {
-	for i := range p.packets {
-		if p.packets[i].arrival.Equal(never) {
-			p.packets[i].arrival = p.network.arrival(p.flow)
+	now, perByte := time.Now(), p.network.perByte(p.flow)
+	unthrottled := perByte == 0 && p.busyUntil.After(now)
+	if unthrottled {
+		p.busyUntil = now
+	}
+	for i, waiting := range p.packets {
+		if waiting.arrival.Equal(never) || unthrottled && waiting.arrival.After(now) {
+			p.packets[i] = p.dispatch(waiting.data, perByte)
 			p.changed()
 		}
 	}

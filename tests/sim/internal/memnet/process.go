@@ -86,7 +86,10 @@ func (p *Process) Dial(ctx context.Context, address string) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	flow := Flow{From: p.host, To: Host(to.Addr().String())}
+	if p.lacksDescriptors() {
+		return nil, opError("dial", os.NewSyscallError("socket", syscall.EMFILE))
+	}
+	flow := Flow{From: p.host, To: Host(to.Addr().String()), ToPort: true}
 	for _, leg := range []Flow{flow, flow.reverse()} {
 		if err := p.travel(ctx, leg); err != nil {
 			return nil, opError("dial", err)
@@ -103,8 +106,9 @@ func (p *Process) Dial(ctx context.Context, address string) (net.Conn, error) {
 	case l == nil || len(l.waiting) == cap(l.waiting):
 		return nil, opError("dial", os.NewSyscallError("connect", syscall.ECONNREFUSED))
 	}
-	n.lastPort++
-	from := &net.TCPAddr{IP: net.ParseIP(string(p.host)), Port: 1024 + n.lastPort%60000}
+	n.connections++
+	flow.connection = n.connections
+	from := &net.TCPAddr{IP: net.ParseIP(string(p.host)), Port: 1024 + n.connections%60000}
 	out, back := newPipe(n, flow), newPipe(n, flow.reverse())
 	near := &conn{process: p, dialled: true, in: back, out: out, local: from, remote: l.address}
 	far := &conn{process: l.process, in: out, out: back, local: l.address, remote: from}
@@ -117,7 +121,7 @@ func (p *Process) Dial(ctx context.Context, address string) (net.Conn, error) {
 func (p *Process) travel(ctx context.Context, flow Flow) error {
 	for {
 		p.network.mu.Lock()
-		arrival, released := p.network.arrival(flow), p.network.released
+		arrival, released := p.network.arrival(flow, handshake), p.network.released
 		p.network.mu.Unlock()
 		var arrived <-chan time.Time
 		if !arrival.Equal(never) {
@@ -135,7 +139,10 @@ func (p *Process) travel(ctx context.Context, flow Flow) error {
 	}
 }
 
-func (f Flow) reverse() Flow { return Flow{From: f.To, To: f.From} }
+func (f Flow) reverse() Flow {
+	f.From, f.To, f.ToPort = f.To, f.From, !f.ToPort
+	return f
+}
 
 func opError(op string, err error) error { return &net.OpError{Op: op, Net: "tcp", Err: err} }
 
@@ -146,6 +153,9 @@ type listener struct {
 }
 
 func (l *listener) Accept() (net.Conn, error) {
+	if l.process.lacksDescriptors() && !l.process.isDead() {
+		return nil, opError("accept", os.NewSyscallError("accept4", syscall.EMFILE))
+	}
 	c, open := <-l.waiting
 	if !open {
 		return nil, opError("accept", net.ErrClosed)
