@@ -2,10 +2,10 @@ package sim
 
 import (
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/tests/internal/workload"
 )
 
 // demandProgress keeps the present faults going until every channel has taken a new message, and
@@ -18,12 +18,7 @@ func (r *round) demandProgress() {
 	since := r.Now()
 	r.world.eventually("progress while a minority's faults last", 10*time.Millisecond, func() error {
 		r.supervise()
-		for _, l := range r.lanes {
-			if !l.TookSince(since) {
-				return fmt.Errorf("%s has taken no message since %v", l.Channel, since)
-			}
-		}
-		return nil
+		return workload.AllTookSince(r.lanes, since)
 	})
 	all, err := r.operator.List(r.calls, client.Filter{})
 	r.world.must(err)

@@ -3,6 +3,7 @@ package workload
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
@@ -35,8 +36,17 @@ func (l *Lane) Open(c *client.Client) error {
 	return l.Change(c, check.Start, 0, 0)
 }
 
-// TookSince reports whether a message that was sent after a time has been acknowledged.
-func (l *Lane) TookSince(sent time.Duration) bool {
+// AllTookSince returns nil once each lane has had a message acknowledged that was sent after a time.
+func AllTookSince(lanes []*Lane, sent time.Duration) error {
+	for _, l := range lanes {
+		if !l.tookSince(sent) {
+			return fmt.Errorf("%s has taken no message since %v", l.Channel, sent)
+		}
+	}
+	return nil
+}
+
+func (l *Lane) tookSince(sent time.Duration) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.newestSent > sent
@@ -79,6 +89,11 @@ func (l *Lane) Produce(ctx context.Context, random *rand.Rand, c *client.Client,
 
 // Publish sends messages through a new publisher while more allows it, and awaits every outcome.
 func (l *Lane) Publish(c *client.Client, name string, more func() bool) error {
+	return l.publish(c, name, more, func(error) {})
+}
+
+// publish also tells settled each message's outcome, in order.
+func (l *Lane) publish(c *client.Client, name string, more func() bool, settled func(error)) error {
 	id, call := l.Recording(), l.Now()
 	publisher, err := c.Publisher(l.Calls, id, client.PublisherOptions{Name: name})
 	if name != "" {
@@ -99,6 +114,7 @@ func (l *Lane) Publish(c *client.Client, name string, more func() bool) error {
 			f.send.Return, f.send.Position = l.Now(), check.Position(position)
 			f.send.Outcome, f.send.Error = outcomeOf(err)
 			l.noteSend(f.send)
+			settled(err)
 		}
 	})
 	send := check.Send{Recording: check.Recording(id), Name: name, Sequence: uint64(publisher.Next())}
@@ -131,6 +147,11 @@ func (l *Lane) Consume(ctx context.Context, random *rand.Rand, c *client.Client,
 
 // Read replays to the end. Only the final reads name a member.
 func (l *Lane) Read(c *client.Client, id client.RecordingID, options client.ReplayOptions) {
+	_ = l.read(c, id, options, func() {}) // the history has the outcome
+}
+
+// read also calls arrived for each message.
+func (l *Lane) read(c *client.Client, id client.RecordingID, options client.ReplayOptions, arrived func()) error {
 	read := check.Read{Recording: check.Recording(id), Member: options.Member, Final: options.Member != ""}
 	call := l.Now()
 	reader, err := c.Replay(l.Calls, id, options)
@@ -141,10 +162,12 @@ func (l *Lane) Read(c *client.Client, id client.RecordingID, options client.Repl
 			err = failure
 			if err == nil {
 				read.Seen = append(read.Seen, l.seen(message))
+				arrived()
 			}
 		}
 	}
 	read.Interval = l.Since(call)
 	read.Outcome, read.Error = outcomeOf(err)
 	l.With(func(h *check.History) { h.Reads = append(h.Reads, read) })
+	return err
 }
