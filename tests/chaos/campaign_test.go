@@ -54,7 +54,7 @@ func TestCampaign(t *testing.T) {
 type tally struct {
 	injected, skipped               map[string]int
 	rounds, acked, read, operations int
-	losses, found                   int
+	losses, found, trials           int
 }
 
 func (y *tally) print(elapsed time.Duration) {
@@ -64,6 +64,7 @@ func (y *tally) print(elapsed time.Duration) {
 		faults += y.injected[k.name]
 		fmt.Printf("%-20s %8d %8d\n", k.name, y.injected[k.name], y.skipped[k.name])
 	}
-	fmt.Printf("%d faults in %v and %d rounds; %d messages acknowledged, %d read, %d catalog operations, %d losses reported, %d of them found afterwards\n",
-		faults, elapsed.Round(time.Second), y.rounds, y.acked, y.read, y.operations, y.losses, y.found)
+	fmt.Printf("%d faults in %v and %d rounds, with %d trials\n", faults, elapsed.Round(time.Second), y.rounds, y.trials)
+	fmt.Printf("%d messages acknowledged, %d read, %d catalog operations, %d losses reported, %d of them found afterwards\n",
+		y.acked, y.read, y.operations, y.losses, y.found)
 }

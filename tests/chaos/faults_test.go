@@ -28,6 +28,9 @@ type kind struct {
 	weight int
 	harm   check.Harm
 	mounts bool
+	// tried, if set, makes the kind a sickness that a round may begin with. It says which members it may
+	// then strike.
+	tried func(leads bool) bool
 	// inject returns nil if the cluster's state leaves no target.
 	inject func(*injection) (undo func())
 }
@@ -55,6 +58,16 @@ var kinds = []kind{
 	{name: "clone", weight: 3, inject: clone},
 	{name: "drop-syncs", weight: 5, harm: check.DropsSyncs, inject: dropSyncs},
 	{name: "clock-jump", weight: 3, inject: clockJump},
+	{name: "deaf-port", weight: 2, tried: onAnyMember, inject: deafPort},
+	{name: "large-packets", weight: 2, tried: onAnyMember, inject: largePackets},
+	{name: "thin-link", weight: 2, tried: onAFollower, inject: thinLink},
+	{name: "forget", weight: 2, tried: onAnyMember, inject: forget},
+	{name: "packet-loss", weight: 1, tried: onAnyMember, inject: packetLoss},
+	{name: "stalling-disk", weight: 2, tried: onAnyMember, mounts: true, inject: on(anyNode, stallingDisk)},
+	{name: "hung-disk", weight: 2, tried: onAnyMember, mounts: true, inject: on(anyNode, hungDisk)},
+	{name: "no-inodes", weight: 1, tried: onAnyMember, mounts: true, inject: on(anyNode, noInodes)},
+	{name: "no-descriptors", weight: 1, tried: onAnyMember, inject: on(anyNode, noDescriptors)},
+	{name: "prefer", weight: 2, inject: prefer},
 	{name: "handover", weight: 4, inject: handover},
 	{name: "wipe", weight: 2, harm: check.LosesAll, inject: changing(wipe)},
 	{name: "replace", weight: 2, harm: check.LosesAll, inject: changing(replace)},
@@ -265,16 +278,28 @@ func failingDisk(_ *injection, n *node) func() {
 
 // failingWrites has the kernel refuse the member's writes beyond an offset, in every file.
 func failingWrites(in *injection, n *node) func() {
+	lift := n.limit(unix.RLIMIT_FSIZE, in.random.Uint64N(workload.SegmentSize))
+	if lift == nil {
+		return nil
+	}
+	return func() {
+		lift()
+		n.excuse()
+	}
+}
+
+// limit lowers one of the kernel's limits on the member's process. It returns nil if the member was
+// leaving, and has left.
+func (n *node) limit(resource int, most uint64) (lift func()) {
 	pid, before := n.Process().Pid(), unix.Rlimit{}
-	if unix.Prlimit(pid, unix.RLIMIT_FSIZE, nil, &before) != nil ||
-		unix.Prlimit(pid, unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: in.random.Uint64N(workload.SegmentSize), Max: before.Max}, nil) != nil {
-		return nil // it was leaving, and has left
+	if unix.Prlimit(pid, resource, nil, &before) != nil ||
+		unix.Prlimit(pid, resource, &unix.Rlimit{Cur: most, Max: before.Max}, nil) != nil {
+		return nil
 	}
 	return func() {
 		if n.Running() {
-			_ = unix.Prlimit(pid, unix.RLIMIT_FSIZE, &before, nil)
+			_ = unix.Prlimit(pid, resource, &before, nil)
 		}
-		n.excuse()
 	}
 }
 

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/tapedeck/tapedeck/cluster/client"
@@ -73,11 +72,11 @@ func (r *round) acceptLoss(operator *client.Client) {
 }
 
 // await is the bound on calls that would otherwise try for longer.
-func (r *round) await(what string, group *sync.WaitGroup) {
+func (r *round) await(what string, wait func()) {
 	r.t.Helper()
 	done := make(chan struct{})
 	go func() {
-		group.Wait()
+		wait()
 		close(done)
 	}()
 	r.eventually(what, func() error {
@@ -93,7 +92,7 @@ func (r *round) await(what string, group *sync.WaitGroup) {
 // audit demands that every channel takes a message, and reads every member's copy of everything.
 func (r *round) audit() {
 	c := r.cluster.Client()
-	for _, l := range r.lanes {
+	for _, l := range slices.Concat(r.lanes, r.pulseLanes) {
 		r.eventually("a message on "+l.Channel, func() error {
 			sent := 0
 			return errors.Join(l.Change(c, check.Start, 0, 0), l.Publish(c, "gateway", func() bool { sent++; return sent == 1 }))
@@ -115,5 +114,5 @@ func (r *round) audit() {
 		}
 		r.must(l.Change(c, check.Stop, l.Recording(), 0))
 	}
-	r.await("the following readers to reach the stop", &r.followers)
+	r.await("the following readers to reach the stop", r.followers.Wait)
 }

@@ -31,10 +31,12 @@ type node struct {
 	// mayExit is a process whose writes have failed. It is started again if it gives up.
 	mayExit *harness.Process
 	backup  backup
+	// freeDisk ends the latest stall of its disk, during which it cannot be killed.
+	freeDisk func()
 }
 
 func (r *round) adopt(m *harness.Member) *node {
-	n := &node{Member: m}
+	n := &node{Member: m, freeDisk: func() {}}
 	if mayMount() {
 		n.disk = m.MountDisk()
 	}

@@ -34,7 +34,9 @@ type round struct {
 	cluster *harness.Cluster
 	nodes   []*node // every member that it ever had
 	lanes   []*workload.Lane
-	active  []*injection
+	// pulseLanes have clients only during the trial.
+	pulseLanes []*workload.Lane
+	active     []*injection
 	// change is the membership change under way, if any. There is one at a time.
 	change *injection
 	// lying rounds drop syncs. They have no other fault that takes a member's memory of what was
@@ -80,10 +82,11 @@ func (r *round) run(length time.Duration) {
 	harness.Start(r.cluster.Members...)
 	r.status.Store(&sighting{Status: r.cluster.WaitHealthy()})
 	r.startLoad(load, calls)
+	r.try(calls)
 	r.injectFor(length)
 	r.heal()
 	quit()
-	r.await("the clients' calls to end", &r.workers)
+	r.await("the clients' calls to end", r.workers.Wait)
 	r.audit()
 }
 
@@ -198,6 +201,7 @@ func (r *round) keepEvidence() {
 	keep("faults.txt", timeline)
 	for _, n := range r.nodes {
 		keep(n.Name+".stacks", n.goroutines())
+		n.freeDisk()
 	}
 	harness.Kill(r.cluster.Members...)
 	for _, n := range r.nodes {

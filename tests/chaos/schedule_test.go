@@ -19,24 +19,31 @@ type injection struct {
 	*round
 	// random is the fault's own, so that what it draws leaves the schedule alone.
 	random *rand.Rand
-	fault  check.Fault
-	entry  int // in the history's faults
-	until  time.Duration
-	undo   func()
-	held   []*node
+	// among says which members it may choose.
+	among func(*node) bool
+	fault check.Fault
+	entry int // in the history's faults
+	until time.Duration
+	undo  func()
+	held  []*node
 }
 
-// injectFor overlaps faults for a while, with a lull now and then.
-func (r *round) injectFor(length time.Duration) {
+// deck lists the kinds of fault that the round may have, each as often as its weight says.
+func (r *round) deck() (deck []kind) {
 	wanted, err := regexp.Compile(*only)
 	r.must(err)
-	var deck []kind
 	for _, k := range kinds {
 		isLie := k.harm == check.DropsSyncs
 		if wanted.MatchString(k.name) && (k.harm == "" || isLie == r.lying) {
 			deck = append(deck, slices.Repeat([]kind{k}, k.weight)...)
 		}
 	}
+	return deck
+}
+
+// injectFor overlaps faults for a while, with a lull now and then.
+func (r *round) injectFor(length time.Duration) {
+	deck := r.deck()
 	for end := r.Now() + length; r.Now() < end && len(deck) > 0; {
 		gap := time.Duration(r.random.Int64N(int64(900 * time.Millisecond)))
 		if r.random.IntN(8) == 0 {
@@ -47,12 +54,12 @@ func (r *round) injectFor(length time.Duration) {
 			r.undoDue(r.Now())
 			r.supervise()
 		}
-		r.inject(workload.Pick(r.random, deck))
+		r.inject(workload.Pick(r.random, deck), anyNode)
 	}
 }
 
-func (r *round) inject(k kind) {
-	in := &injection{round: r, random: rand.New(rand.NewPCG(r.random.Uint64(), 0))}
+func (r *round) inject(k kind, among func(*node) bool) {
+	in := &injection{round: r, among: among, random: rand.New(rand.NewPCG(r.random.Uint64(), 0))}
 	in.fault = check.Fault{Interval: check.Interval{Call: r.Now(), Return: check.Never}, Kind: k.name, Harm: k.harm}
 	if k.mounts && !mayMount() {
 		r.total.skipped[k.name]++
@@ -94,7 +101,9 @@ func (in *injection) release() {
 // choose names one of the suitable members as the fault's target: half the time the leader, if that
 // is one. It returns nil if there is none.
 func (in *injection) choose(suitable func(*node) bool) *node {
-	candidates := slices.DeleteFunc(in.present(), func(n *node) bool { return !suitable(n) || slices.Contains(in.fault.Members, n.Name) })
+	candidates := slices.DeleteFunc(in.present(), func(n *node) bool {
+		return !in.among(n) || !suitable(n) || slices.Contains(in.fault.Members, n.Name)
+	})
 	if len(candidates) == 0 {
 		return nil
 	}
