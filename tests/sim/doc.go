@@ -4,7 +4,8 @@
 // their machine is simulated. Time is that of testing/synctest: it stands still while anything runs,
 // and jumps when everything waits. The network (package memnet) behaves like TCP. Each member has a
 // disk in memory (crashfs.Disk) that keeps unsynced data through a kill, and loses any part of it in
-// a power loss. The two bbolt files are real files, and every commit to them survives.
+// a power loss. The two bbolt files are real files, and every commit to them survives. So that a disk can
+// take time, TestMain builds the members with the locks of package durable.
 //
 // A round is the life of one cluster of three or five, under the load of package workload: producers
 // at each sync level, readers, and operators who stop, extend, truncate and purge. Its seed picks
@@ -19,7 +20,8 @@
 // The simulation demands that:
 //
 //   - every channel takes messages and every recording can be read while faults last, if they touch
-//     only a minority and leave each of those dead, out of space or cut off from all the others;
+//     only a minority and leave each of those dead, out of space, cut off from all the others or sick;
+//   - in a trial, which is one sickness on a healthy cluster, no producer or following reader waits long;
 //   - no member exits without a cause;
 //   - the cluster is healthy after each healing, helped only by accepting a loss that the faults explain;
 //   - package check finds no broken promise in all that the clients were told, or in each member's

@@ -113,19 +113,24 @@ func (in *injection) haltAtCall(s *seat, silently bool) {
 	}
 }
 
-// handover asks for one, and counts only if other faults do not defeat it. It impairs no member.
+// handover asks for one, which other faults may defeat. It impairs no member.
 func handover(in *injection) func() {
 	s := in.choose(func(s *seat) bool { return s.running() && !s.leads() })
 	if s == nil {
 		return nil
 	}
 	in.targets, in.detail = nil, " to "+s.name
+	return in.ask(func(ctx context.Context) error {
+		_, err := in.round.operator.TransferLeader(ctx, s.name)
+		return err
+	})
+}
+
+// ask makes an operator's call while the fault lasts. The fault counts only if the call succeeds.
+func (in *injection) ask(call func(context.Context) error) (undo func()) {
 	ctx, cancel := context.WithCancel(in.round.t.Context())
 	var asking sync.WaitGroup
-	asking.Go(func() {
-		_, err := in.round.operator.TransferLeader(ctx, s.name)
-		in.void = err != nil
-	})
+	asking.Go(func() { in.void = call(ctx) != nil })
 	return func() {
 		cancel()
 		asking.Wait()

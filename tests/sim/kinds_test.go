@@ -2,6 +2,7 @@ package sim
 
 import (
 	"slices"
+	"time"
 
 	"github.com/tapedeck/tapedeck/tests/internal/check"
 )
@@ -17,6 +18,9 @@ type kind struct {
 	changes bool
 	// instant faults have nothing to undo.
 	instant bool
+	// onLeader and onFollower, unless zero, give the kind a trial on such a member. They are the longest
+	// that it may then hold up a producer or a reader.
+	onLeader, onFollower time.Duration
 	// inject returns nil if the cluster's state leaves no target.
 	inject func(*injection) (undo func())
 }
@@ -41,6 +45,21 @@ var kinds = []kind{
 	{name: "delay", weight: 4, grey: true, inject: choosing(delay)},
 	{name: "reset", weight: 5, instant: true, inject: choosing(reset)},
 
+	{name: "deaf-port", weight: 2, onLeader: goal, onFollower: goal, inject: choosing(deafPort)},
+	{name: "large-packets-to", weight: 1, onLeader: goal, onFollower: goal, inject: choosing(largePacketsTo)},
+	{name: "large-packets-from", weight: 1, onLeader: goal, onFollower: goal, inject: choosing(largePacketsFrom)},
+	{name: "slow-link", weight: 2, onFollower: goal, inject: choosing(slowLink)},
+	{name: "forget-peers", weight: 1, onLeader: goal, onFollower: goal, inject: choosing(forgetPeers)},
+	{name: "forget-clients", weight: 1, onLeader: goal, onFollower: goal, inject: choosing(forgetClients)},
+	{name: "forget-all", weight: 1, onLeader: goal, inject: forgetAll},
+	{name: "packet-loss", weight: 1, onLeader: goal, onFollower: goal, inject: choosing(packetLoss)},
+	{name: "heavy-packet-loss", weight: 1, grey: true, inject: choosing(heavyPacketLoss)},
+	{name: "stalling-disk", weight: 2, onLeader: goal, onFollower: goal, inject: onQuickDisk(stallingDisk)},
+	{name: "hung-disk", weight: 2, onLeader: goal, onFollower: goal, inject: onQuickDisk(hungDisk)},
+	{name: "no-descriptors", weight: 1, onLeader: goal, onFollower: goal, inject: taking(anySeat, noDescriptors)},
+	{name: "no-inodes", weight: 1, onLeader: goal, onFollower: goal, inject: taking(anySeat, noInodes)},
+
+	{name: "prefer", weight: 2, inject: prefer},
 	{name: "handover", weight: 5, inject: handover},
 	{name: "clock-jump", weight: 2, inject: clockJump},
 	{name: "full-disk", weight: 3, inject: taking(anySeat, fullDisk)},

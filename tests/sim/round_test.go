@@ -27,10 +27,11 @@ type round struct {
 	size   int
 	tally  tally
 
-	seats    []*seat // the members that belong to the cluster, or are joining or leaving it
-	lanes    []*workload.Lane
-	operator *client.Client
-	status   client.Status // the last that was seen
+	seats      []*seat // the members that belong to the cluster, or are joining or leaving it
+	lanes      []*workload.Lane
+	pulseLanes []*workload.Lane // none until the first trial
+	operator   *client.Client
+	status     client.Status // the last that was seen
 
 	deck   []kind
 	active []*injection
@@ -38,30 +39,49 @@ type round struct {
 	changing   bool
 	wrongClock *seat
 	// slowTimers, if set, goes on leading for a while after the others have replaced it, as after a pause.
-	slowTimers *seat
+	slowTimers   *seat
+	unevenTimers bool // there is to be such a member
 
 	calls              context.Context // ends with the round
 	workers, followers sync.WaitGroup
 	stacks             []byte // at the moment of a failure
 }
 
+func newRound(seed uint64) *round {
+	return &round{seed: seed, random: rand.New(rand.NewPCG(seed, 0)), size: []int{5, 3, 3, 3}[seed%4], tally: newTally()}
+}
+
 // runRound returns what it did, whether or not the test fails.
 func runRound(t *testing.T, seed uint64, faults int) tally {
-	r := &round{seed: seed, random: rand.New(rand.NewPCG(seed, 0)), size: []int{5, 3, 3, 3}[seed%4], tally: newTally()}
-	defer r.watchForStandstill()()
+	r := newRound(seed)
+	r.unevenTimers = r.random.IntN(2) == 0
 	t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-		defer r.judge(t) // outside the bubble, so that the checker's time limit is a real one
-		synctest.Test(t, func(t *testing.T) { r.run(t, faults) })
+		r.play(t, func() {
+			r.dealFaults()
+			for episode := 0; episode < faults && r.tally.faults() < faults; episode++ {
+				r.drawTrial()
+				r.episode()
+				r.heal()
+			}
+		})
 	})
 	return r.tally
 }
 
-func (r *round) run(t *testing.T, faults int) {
+// play calls injectFaults on a healthy cluster under load, and judges what came of it. That must leave
+// the cluster healed.
+func (r *round) play(t *testing.T, injectFaults func()) {
+	defer r.watchForStandstill()()
+	defer r.judge(t) // outside the bubble, so that the checker's time limit is a real one
+	synctest.Test(t, func(t *testing.T) { r.run(t, injectFaults) })
+}
+
+func (r *round) run(t *testing.T, injectFaults func()) {
 	r.t, r.Journal, r.world = t, workload.NewJournal(r.size), newWorld(t, r.seed, r.size)
 	for i, at := range r.random.Perm(r.size) {
 		r.seats = append(r.seats, &seat{node: r.world.nodes[at], expendable: i < r.size/2})
 	}
-	if r.random.IntN(2) == 0 {
+	if r.unevenTimers {
 		r.slowTimers = workload.Pick(r.random, r.seats)
 		r.slowTimers.config.ElectionTimeout = 700 * time.Millisecond
 	}
@@ -84,13 +104,9 @@ func (r *round) run(t *testing.T, faults int) {
 
 	r.heal()
 	r.startLoad(load)
-	r.dealFaults()
-	for episode := 0; episode < faults && r.tally.faults() < faults; episode++ {
-		r.episode()
-		r.heal()
-	}
+	injectFaults()
 	quit()
-	r.await("the clients' calls to end", &r.workers)
+	r.await("the clients' calls to end", r.workers.Wait)
 	r.audit()
 }
 
@@ -126,11 +142,11 @@ func (r *round) startLoad(load context.Context) {
 }
 
 // await is the bound on calls that would otherwise try for longer.
-func (r *round) await(what string, group *sync.WaitGroup) {
+func (r *round) await(what string, wait func()) {
 	r.t.Helper()
 	done := make(chan struct{})
 	go func() {
-		group.Wait()
+		wait()
 		close(done)
 	}()
 	select {
@@ -143,7 +159,7 @@ func (r *round) await(what string, group *sync.WaitGroup) {
 // audit demands that every channel takes a message, and reads every member's copy of everything.
 func (r *round) audit() {
 	c := r.operator
-	for _, l := range r.lanes {
+	for _, l := range slices.Concat(r.lanes, r.pulseLanes) {
 		r.world.eventually("a message on "+l.Channel, lookEvery, func() error {
 			sent := 0
 			justOne := func() bool {
@@ -165,7 +181,7 @@ func (r *round) audit() {
 		}
 		r.world.must(l.Change(c, check.Stop, l.Recording(), 0))
 	}
-	r.await("the following readers to reach the stop", &r.followers)
+	r.await("the following readers to reach the stop", r.followers.Wait)
 	r.supervise()
 }
 

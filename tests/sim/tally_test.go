@@ -11,13 +11,16 @@ import (
 type tally struct {
 	Injected map[string]int // by kind
 	// Aimed counts the faults that struck during a takeover, and Progress the demands for it under faults.
-	Aimed, Progress                         int
+	Aimed, Progress int
+	// Trials counts those, and Pauses has the longest in each sort of them.
+	Trials                                  int
+	Pauses                                  map[string]time.Duration
 	Rounds, Acked, Read, Operations, Losses int
 	Simulated                               time.Duration
 	Failed                                  []uint64 // seeds
 }
 
-func newTally() tally { return tally{Injected: map[string]int{}} }
+func newTally() tally { return tally{Injected: map[string]int{}, Pauses: map[string]time.Duration{}} }
 
 func (y *tally) faults() (total int) {
 	for _, count := range y.Injected {
@@ -51,6 +54,10 @@ func (y *tally) add(other tally) {
 	for name, count := range other.Injected {
 		y.Injected[name] += count
 	}
+	for name, pause := range other.Pauses {
+		y.Pauses[name] = max(y.Pauses[name], pause)
+	}
+	y.Trials += other.Trials
 	y.Aimed += other.Aimed
 	y.Progress += other.Progress
 	y.Rounds += other.Rounds
@@ -63,14 +70,20 @@ func (y *tally) add(other tally) {
 }
 
 func (y *tally) print(elapsed time.Duration) {
-	fmt.Printf("%-20s %8s\n", "FAULT", "INJECTED")
+	fmt.Printf("%-20s %8s  %s\n", "FAULT", "INJECTED", "LONGEST PAUSE IN A TRIAL")
 	for _, k := range kinds {
-		fmt.Printf("%-20s %8d\n", k.name, y.Injected[k.name])
+		fmt.Printf("%-20s %8d", k.name, y.Injected[k.name])
+		for _, t := range trialsOf([]kind{k}) {
+			if pause, tried := y.Pauses[t.String()]; tried {
+				fmt.Printf("  %.3f s on %s", pause.Seconds(), t.target())
+			}
+		}
+		fmt.Println()
 	}
 	fmt.Printf("%d faults in %v (%.0f a second), %d of them aimed at a takeover\n",
 		y.faults(), elapsed.Round(time.Second), float64(y.faults())/elapsed.Seconds(), y.Aimed)
-	fmt.Printf("%d rounds, %v of simulated time, progress under faults demanded %d times\n",
-		y.Rounds, y.Simulated.Round(time.Second), y.Progress)
+	fmt.Printf("%d rounds, %v of simulated time, progress under faults demanded %d times, %d trials\n",
+		y.Rounds, y.Simulated.Round(time.Second), y.Progress, y.Trials)
 	fmt.Printf("%d messages acknowledged, %d read, %d catalog operations, %d losses reported\n",
 		y.Acked, y.Read, y.Operations, y.Losses)
 	fmt.Printf("%d rounds failed %v\n", len(y.Failed), y.Failed)

@@ -30,15 +30,23 @@ type Pulse struct {
 // pulseClient is how far the producer or a reader has come.
 type pulseClient struct {
 	name    string
-	done    int           // how many messages were acknowledged to it, or read by it
-	longest time.Duration // from the sending of one of those
+	done    int // how many messages were acknowledged to it, or read by it
+	longest Lag // for one of those
 	err     error
 }
 
 // Lag is the longest that a client has waited for a message, from when that was sent.
 type Lag struct {
-	Client string
-	Length time.Duration
+	Client       string
+	From, Length time.Duration
+}
+
+// orLonger returns the longer of the lag, and one of the same client's between two times.
+func (l Lag) orLonger(from, until time.Duration) Lag {
+	if until-from > l.Length {
+		l.From, l.Length = from, until-from
+	}
+	return l
 }
 
 // PulseLanes returns a lane at each sync level, for pulses alone.
@@ -89,7 +97,8 @@ func (l *Lane) StartPulse(writer *client.Client, readers []*client.Client) (*Pul
 }
 
 func (p *Pulse) add(name string) *pulseClient {
-	c := &pulseClient{name: name + " on " + p.lane.Channel}
+	name += " on " + p.lane.Channel
+	c := &pulseClient{name: name, longest: Lag{Client: name}}
 	p.clients = append(p.clients, c)
 	return c
 }
@@ -117,7 +126,7 @@ func (p *Pulse) advance(c *pulseClient, err error) {
 	case c.done == len(p.sent):
 		c.err = fmt.Errorf("%s has more messages than were sent", c.name)
 	default:
-		c.longest = max(c.longest, p.lane.Now()-p.sent[c.done])
+		c.longest = c.longest.orLonger(p.sent[c.done], p.lane.Now())
 		c.done++
 	}
 }
@@ -146,12 +155,12 @@ func AllPassed(pulses []*Pulse, since time.Duration) (err error) {
 // Longest returns the longest lag so far, which may still last, and the error of any client that has failed.
 func Longest(pulses []*Pulse) (longest Lag, err error) {
 	each(pulses, func(c *pulseClient, sent []time.Duration, now time.Duration) {
-		length := c.longest
+		lag := c.longest
 		if c.done < len(sent) {
-			length = max(length, now-sent[c.done])
+			lag = lag.orLonger(sent[c.done], now)
 		}
-		if length > longest.Length {
-			longest = Lag{Client: c.name, Length: length}
+		if lag.Length > longest.Length {
+			longest = lag
 		}
 		err = cmp.Or(err, c.err)
 	})

@@ -1,0 +1,78 @@
+package sim
+
+import (
+	"cmp"
+	"testing"
+	"time"
+
+	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/tests/internal/check"
+	"github.com/tapedeck/tapedeck/tests/sim/internal/memnet"
+)
+
+// smallSeed gives a round three members.
+const smallSeed = 1
+
+func TestSicknessOfOneMemberHoldsNobodyUp(t *testing.T) {
+	for _, tried := range trialsOf(kinds) {
+		tried.lasts = 3 * time.Second
+		t.Run(tried.String(), func(t *testing.T) {
+			r := newRound(cmp.Or(*seedFlag, smallSeed))
+			r.play(t, func() { r.try(tried) })
+			t.Logf("the longest pause was %v", r.tally.Pauses[tried.String()].Round(ms))
+		})
+	}
+}
+
+// One follower knows no leader, and so has nobody to complain of. The other still gets heartbeats, and so
+// refuses it a vote.
+func TestSickLeaderThatOneFollowerCannotHearIsReplaced(t *testing.T) {
+	r := newRound(cmp.Or(*seedFlag, smallSeed))
+	r.play(t, func() {
+		leader, followers := r.roles()
+		a, b := touching(leader.node), touching(followers[0].node)
+		mend := r.world.network.Hold(func(f memnet.Flow) bool { return a(f) && b(f) })
+		r.pass(time.Second)
+		r.inject(&injection{kind: kindNamed("hung-disk"), random: r.fork(), among: []*seat{leader}}).until = check.Never
+		r.demandProgress()
+		mend()
+		r.heal()
+	})
+}
+
+func TestEquallySlowDisksKeepTheirLeader(t *testing.T) {
+	stalling := func(int) func() time.Duration { return stallingFrom(time.Now(), 3*time.Second, 50*ms) }
+	for name, disk := range map[string]func(member int) func() time.Duration{
+		"syncs of 100 ms": func(int) func() time.Duration { return always(100 * ms) },
+		"syncs of 700 ms": func(int) func() time.Duration { return always(700 * ms) },
+		"stalls in step":  stalling,
+		"stalls out of step": func(member int) func() time.Duration {
+			return stallingFrom(time.Now().Add(-time.Duration(member)*time.Second), 3*time.Second, 50*ms)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRound(cmp.Or(*seedFlag, smallSeed))
+			r.play(t, func() {
+				_, stopPulses := r.startPulses()
+				before := r.status
+				var undos []func()
+				for i, s := range r.seats {
+					undos = append(undos, s.slowDown(true, disk(i)))
+				}
+				r.pass(20 * time.Second)
+				for _, undo := range undos {
+					undo()
+				}
+				stopPulses()
+				r.heal()
+				r.demandSameEpoch(before)
+			})
+		})
+	}
+}
+
+func (r *round) demandSameEpoch(before client.Status) {
+	if r.status.Epoch != before.Epoch {
+		r.t.Errorf("%s led in epoch %d, and now %s leads in epoch %d", before.Leader, before.Epoch, r.status.Leader, r.status.Epoch)
+	}
+}
