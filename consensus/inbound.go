@@ -14,7 +14,9 @@ func (t *network) Consumer() <-chan raft.RPC { return t.requests }
 // its successor's term.
 func (t *network) SetHeartbeatHandler(bypass func(raft.RPC)) {
 	t.NetworkTransport.SetHeartbeatHandler(func(rpc raft.RPC) {
-		if request, ok := rpc.Command.(*raft.AppendEntriesRequest); ok && t.node.is(raft.Follower, request.Term) {
+		request, ok := rpc.Command.(*raft.AppendEntriesRequest)
+		// While the next term is being written, the old leader's heartbeat would make it that term's leader.
+		if ok && !t.node.store.leavingTerm.Load() && t.node.is(raft.Follower, request.Term) {
 			bypass(rpc)
 		} else {
 			t.deliver(rpc)

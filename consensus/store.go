@@ -31,10 +31,11 @@ const (
 //
 // The log has no gaps, and begins no later than just after the snapshot.
 type store struct {
-	fs   vfs.FS
-	dir  string
-	bolt *raftboltdb.BoltStore
-	term atomic.Uint64
+	fs          vfs.FS
+	dir         string
+	bolt        *raftboltdb.BoltStore
+	term        atomic.Uint64
+	leavingTerm atomic.Bool // a later term is being written
 	// voteTerm waits for the candidate, which Raft stores next. Were it written first, a crash could
 	// pair it with an earlier vote's candidate, who would then get this vote whatever its log.
 	voteTerm []byte
@@ -236,6 +237,8 @@ func (s *store) SetUint64(key []byte, value uint64) error {
 	if value == s.term.Load() {
 		return nil
 	}
+	s.leavingTerm.Store(true)
+	defer s.leavingTerm.Store(false)
 	if err := s.Set(key, encoded); err != nil {
 		s.avoidPanic()
 		return err

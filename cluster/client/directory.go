@@ -107,7 +107,8 @@ func (d *directory) untilReplaced(ctx context.Context, watched leader) (context.
 			if errors.Is(err, errClientClosed) {
 				return
 			}
-			if next.term > watched.term && next.Member != watched.Member {
+			// A member may name the old leader with the new term for a moment, so the same term counts too.
+			if next.term >= watched.term && next.Member != watched.Member && next.Member != "" {
 				cancel(fmt.Errorf("%s has taken over from %s", next.Member.Name(), watched.Member.Name()))
 			}
 			if d.hasWayAround(watched.Target) {
