@@ -23,6 +23,7 @@ func (n *node) slowDown(onlySyncs bool, takes func() time.Duration) (undo func()
 	n.world.hadSlowDisk = true
 	return func() {
 		n.slowness.Store(nil)
+		n.world.lastSlowDisk = time.Now()
 		close(slow.ended)
 	}
 }

@@ -12,6 +12,9 @@ import (
 // goal is the most that a fault on a minority may cost a producer or a reader.
 const goal = time.Second
 
+// stallMemory is a little longer than a member remembers a stall of its disk.
+const stallMemory = 11 * time.Second
+
 // trial is one sickness on a cluster that is otherwise well, under producers and readers that are timed.
 type trial struct {
 	kind     kind
@@ -66,6 +69,10 @@ func (r *round) drawTrial() {
 
 // try demands that the sickness holds nobody up for long: not as it begins, while it lasts, or as it ends.
 func (r *round) try(t trial) {
+	// A member whose own disk has stalled lately bears with the leader's for longer, so that is no fair start.
+	if left := time.Until(r.world.lastSlowDisk.Add(stallMemory)); left > 0 {
+		r.pass(left)
+	}
 	pulses, stopPulses := r.startPulses()
 	random := r.fork()
 	sick, followers := r.roles()

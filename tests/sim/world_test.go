@@ -36,6 +36,8 @@ type world struct {
 	clients []*client.Client
 	// hadSlowDisk is set from when a disk slows down until the cluster is next healthy.
 	hadSlowDisk bool
+	// lastSlowDisk is when a slow disk was last mended.
+	lastSlowDisk time.Time
 
 	// surveyor is the host that last began a takeover, and surveyed is rung when one does.
 	surveyor atomic.Pointer[memnet.Host]

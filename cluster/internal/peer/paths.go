@@ -15,6 +15,8 @@ import (
 const (
 	lossWindow, lossyResends = 30 * time.Second, 4
 	deathWindow, manyDeaths  = time.Minute, 3
+	// After this long without a mishap, a path is well again whatever came before.
+	wellAfter = 20 * time.Second
 )
 
 // Path is what has gone wrong on the way from this member to another.
@@ -42,14 +44,18 @@ func (s *Self) Paths(members raftstate.Servers, resends map[catalog.MemberID]tra
 func PathTroubles(paths []Path, now time.Time) []string {
 	var troubles []string
 	for _, path := range paths {
-		if path.Resends.Since(now.Add(-lossWindow)) >= lossyResends {
+		if keepsComing(path.Resends, lossyResends, lossWindow, now) {
 			troubles = append(troubles,
 				fmt.Sprintf("keeps losing packets to or from %s; check the network between them", path.To))
 		}
-		if path.Deaths.Since(now.Add(-deathWindow)) >= manyDeaths {
+		if keepsComing(path.Deaths, manyDeaths, deathWindow, now) {
 			troubles = append(troubles, fmt.Sprintf(
 				"keeps finding its connections to %s dead; check any firewall or NAT between them", path.To))
 		}
 	}
 	return troubles
+}
+
+func keepsComing(mishaps transport.Tally, many int, window time.Duration, now time.Time) bool {
+	return mishaps.Since(now.Add(-window)) >= many && mishaps.Since(now.Add(-wellAfter)) > 0
 }

@@ -28,7 +28,7 @@ func TestAPathIsSickOnlyWhileItsMishapsKeepComing(t *testing.T) {
 		{name: "more than a tally remembers", resends: 100, want: "keeps losing packets to or from n2"},
 		{name: "loss that is over", resends: 100, later: lossWindow},
 		{name: "repeated deaths", deaths: manyDeaths, want: "keeps finding its connections to n2 dead"},
-		{name: "deaths that are over", deaths: manyDeaths, later: deathWindow},
+		{name: "deaths that are over", deaths: manyDeaths, later: wellAfter},
 	} {
 		paths := []Path{{To: "n2", Resends: tallyOf(c.resends), Deaths: tallyOf(c.deaths)}, {To: "n3"}}
 		troubles := strings.Join(PathTroubles(paths, time.Now().Add(c.later)), "\n")
