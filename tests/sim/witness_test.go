@@ -137,3 +137,18 @@ func TestALeaderThatFallsSickJustAfterItsTakeoverGetsNoExtraTime(t *testing.T) {
 		d.publishesInASecond("with no stream to the new leader")
 	})
 }
+
+func TestALeaderWhoseLinkCannotCarryItsHeartbeatsIsDeposed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := openDesk(t, 3)
+		live := func(f memnet.Flow) bool {
+			return f.To == d.leader.host && strings.Contains(f.Opening, "/v1/peer/follow")
+		}
+		defer d.world.network.Throttle(live, 20_000)()
+		time.Sleep(3 * time.Second)
+		if d.leader.leads() {
+			t.Error("it still leads")
+		}
+		d.publishesInASecond("afterwards")
+	})
+}

@@ -65,7 +65,7 @@ func (p *pulse) now() time.Duration { return time.Since(p.born) + 1 }
 
 // Service is what a follower has had from its leader.
 type Service struct {
-	// Signs grows while the leader answers heartbeats, or is sending so much that the answers must queue.
+	// Signs grows while the leader answers in good time, or is sending so much that the answers must queue.
 	Signs uint64
 	// Epoch is the one whose leader has answered. It is 0 once that leader ends the stream, as it does with
 	// its epoch.

@@ -34,6 +34,7 @@ type upstream struct {
 	pending wire.Link // their recording and span, with the highest commit position; zero if there are none
 	batches []batch.Batch
 	bytes   int
+	gotData bool // since the leader's last fresh answer
 }
 
 // Follow takes live data from the leader of an epoch until the connection fails or ctx ends.
@@ -118,6 +119,7 @@ func (u *upstream) gather(frame wire.Link, data []byte) {
 	frame.Position = max(frame.Position, u.pending.Position)
 	u.pending = frame
 	u.bytes += len(data)
+	u.gotData = u.gotData || len(data) > 0
 	for len(data) > 0 {
 		b, rest, err := batch.Next(data)
 		if err != nil {

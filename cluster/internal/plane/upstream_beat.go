@@ -75,7 +75,11 @@ func (u *upstream) hearAnswer(payload []byte) error {
 	}
 	u.stamp.store(sent)
 	pulse.answered.store(now)
-	pulse.signs.Add(1)
+	// An answer that is late although no data was in its way shows a path that can carry next to nothing.
+	if timely := now-sent < patience.Readers(); timely || u.gotData {
+		pulse.signs.Add(1)
+	}
+	u.gotData = false
 	pulse.served.Store(uint64(u.epoch))
 
 	// A member whose catalog is stuck would not know that a recording has stopped, or gone on in a new span.
