@@ -3,7 +3,9 @@ package sim
 import (
 	"errors"
 	"slices"
+	"strings"
 
+	"github.com/tapedeck/tapedeck/archive/vfs"
 	"github.com/tapedeck/tapedeck/archive/vfs/crashfs"
 	"github.com/tapedeck/tapedeck/cluster"
 )
@@ -42,13 +44,20 @@ func (r *round) supervise() {
 	for _, s := range r.seats {
 		switch {
 		case s.taken || s.running():
-		case s.starved == s.process:
+		case s.starved == s.process, s.lackedRoomForLostBytes():
 			s.start()
 		case s.leaving && errors.Is(s.process.err, cluster.ErrRemoved):
 		default:
 			r.t.Fatalf("%s exited by itself: %v", s.name, s.process.err)
 		}
 	}
+}
+
+// lackedRoomForLostBytes reports whether a member has refused to start because it could not keep the remains
+// of acknowledged messages. That is the one thing that a full disk may stop it from.
+func (s *seat) lackedRoomForLostBytes() bool {
+	err := s.process.err
+	return (s.rotten || s.harmed) && vfs.OutOfSpace(err) && strings.Contains(err.Error(), "set aside the end of")
 }
 
 // dismiss switches a member's machine off for good.
