@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"net/http"
+	"slices"
 	"sync"
 	"testing"
 
@@ -35,7 +36,14 @@ func TestMembersFindTheirForgottenConnections(t *testing.T) {
 		}
 		return err
 	})
-	awaitMetric(t, fmt.Sprintf("peer_dead_connections_total{peer=%q}", leader.Name), 1, math.Inf(1), c.Members...)
+	// A follower may replace its connections before it has proof that they are dead. The leader's are for Raft,
+	// and stay open until then.
+	harness.WaitFor(t, "the leader to count dead connections to a follower", func() bool {
+		counted := scrapeOf(t, leader)
+		return slices.ContainsFunc(c.Others(leader), func(m *harness.Member) bool {
+			return counted[fmt.Sprintf("tapedeck_peer_dead_connections_total{peer=%q}", m.Name)] > 0
+		})
+	})
 	p.WaitMore(100)
 	c.WaitHealthy()
 	p.Stop()

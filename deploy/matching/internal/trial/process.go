@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/tapedeck/tapedeck/deploy/matching/internal/market"
@@ -127,15 +128,21 @@ func (p *process) failure() error {
 	return fmt.Errorf("%s has ended (%v):\n%s", p.name, p.cmd.ProcessState, log[max(len(log)-tail, 0):])
 }
 
-// freeAddress picks a port below the range for outgoing connections, which could otherwise take it
-// before the member listens.
+// A trial's ports lie below the range for outgoing connections, and below those of clusterctl's own scratch
+// clusters. Either could otherwise take one before the member listens.
+const lowestPort, portCount = 10000, 10000
+
+var (
+	firstPort = rand.IntN(portCount)
+	// portsTried gives the ports out in turn, so that trials in one process never pick the same.
+	portsTried atomic.Int32
+)
+
 func (t *trial) freeAddress() (address string, err error) {
 	for range 100 {
-		address = fmt.Sprintf("127.0.0.1:%d", 20000+rand.IntN(12000))
+		port := lowestPort + (firstPort+int(portsTried.Add(1)))%portCount
+		address = fmt.Sprintf("127.0.0.1:%d", port)
 		var listener net.Listener
-		if slices.Contains(t.addresses, address) {
-			continue
-		}
 		if listener, err = net.Listen("tcp", address); err == nil {
 			t.addresses = append(t.addresses, address)
 			return address, listener.Close()
