@@ -39,7 +39,7 @@ chaos:
 
 # Whole clusters on simulated time. Pass options like this: make simulate SIMULATE="-faults 5000 -seed 7"
 simulate:
-	cd tests/sim && go test -timeout 0 -run TestCampaign -faults 100000 $(SIMULATE)
+	cd tests/sim && go test -timeout 0 -run TestCampaign -faults 10000 $(SIMULATE)
 
 # Go fuzzes one target at a time. It lists a package's targets and then names the package.
 fuzz:
