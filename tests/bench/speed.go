@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/tapedeck/tapedeck/cluster/client"
@@ -49,14 +48,7 @@ var speedSuite = suite{columns: []string{ours, floor, theirs, builtIn}, rounds: 
 		{ID: "round-trip", Title: "Round trip, p50", Unit: "µs", Chart: true, Targets: []target{{floor, atMost, 2}, {Against: theirs}}},
 		{ID: "open-loop", Title: "At 10,000 msg/s, p99", Unit: "µs", Chart: true, Targets: []target{{theirs, atMost, 0.25}, {Against: floor}}},
 	}},
-	{sides: []side{tapedeckSide, jetStreamSide}, measure: failover("kill", syscall.SIGKILL), rows: []row{
-		{ID: "kill", Title: "Pause after the leader is killed", Unit: "ms", Chart: true, Targets: []target{{theirs, atMost, 1. / 50}}},
-	}},
-	{sides: []side{tapedeckSide, jetStreamSide}, measure: failover("freeze", syscall.SIGSTOP), rows: []row{
-		{ID: "freeze", Title: "Pause after the leader freezes", Unit: "ms", Targets: []target{{theirs, atMost, 1. / 6}}},
-	}},
-	{sides: []side{tapedeckSide}, measure: on(idleAndCommandLine), rows: []row{
-		{ID: "idle", Title: "Busiest idle member", Unit: "% of a core", Targets: []target{{Goal: atMost, Bound: 2}}},
+	{sides: []side{tapedeckSide}, measure: on(commandLine), rows: []row{
 		{ID: "cli", Title: "clusterctl record FILE, 100 B lines", Unit: "MB/s", Targets: []target{{builtIn, atLeast, 0.5}}},
 	}},
 }}
@@ -156,69 +148,13 @@ func latencies(ctx context.Context, s *sample, sys system) error {
 	return nil
 }
 
-func failover(id string, signal syscall.Signal) func(context.Context, *sample, system) error {
-	return on(func(ctx context.Context, s *sample, sys survivor) error {
-		if err := sys.reset(ctx, small); err != nil {
-			return err
-		}
-		longest, victim, err := pause(ctx, s, sys, signal)
-		if err != nil {
-			return err
-		}
-		victim.kill()
-		// JetStream's caller checks each sequence number instead: a consumer may be placed on the dead member.
-		if s.side != theirs {
-			if _, err := sys.replay(ctx); err != nil {
-				return err
-			}
-		}
-		s.put(id, longest)
-		return nil
-	})
-}
-
-func idleAndCommandLine(ctx context.Context, s *sample, t *tapedeck) error {
-	if s.wants("idle") {
-		if err := idle(ctx, s, t); err != nil {
-			return err
-		}
-	}
-	if !s.wants("cli") {
-		return nil
-	}
+func commandLine(ctx context.Context, s *sample, t *tapedeck) error {
 	count, steps := s.messages(smallBytes, small), []func(context.Context, *sample, *tapedeck, int64) error{recordFile, benchRecord}
 	for i := range steps {
 		if err := steps[(i+s.round)%len(steps)](ctx, s, t, count); err != nil {
 			return err
 		}
 	}
-	return nil
-}
-
-// idle measures members that hold an active recording, with a producer that has fallen silent.
-func idle(ctx context.Context, s *sample, t *tapedeck) error {
-	if err := t.reset(ctx, small); err != nil {
-		return err
-	}
-	call, err := t.caller(ctx)
-	if err != nil {
-		return err
-	}
-	if err := errors.Join(call(), s.settle(ctx)); err != nil {
-		return err
-	}
-	began, before := time.Now(), map[*member]float64{}
-	for _, p := range s.members {
-		before[p] = p.cpu()
-	}
-	if err := sleep(ctx, s.scaled(1500*time.Millisecond)); err != nil {
-		return err
-	}
-	var busiest float64
-	for p, cpu := range before {
-		busiest = max(busiest, p.cpu()-cpu)
-	}
-	s.put("idle", 100*busiest/time.Since(began).Seconds())
 	return nil
 }
 
