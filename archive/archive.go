@@ -114,7 +114,7 @@ func (a *Archive) Describe(id catalog.RecordingID) (Recording, error) {
 // List returns every recording, in order of id.
 func (a *Archive) List() ([]Recording, error) {
 	var all []Recording
-	for _, r := range a.store.Applied().Recordings {
+	for r := range a.store.Applied().Recordings.All() {
 		if described, err := a.Describe(r.ID); err == nil {
 			all = append(all, described)
 		} else if !errors.Is(err, fault.NotFound) {

@@ -92,7 +92,7 @@ func (a *Archive) admit(acceptLoss bool) error {
 	case !embedded:
 		return errMembersDirectory(a.store.Dir(), leader)
 	}
-	for _, r := range c.Recordings {
+	for r := range c.Recordings.All() {
 		if r.SyncLevel > a.catalogLevel {
 			return fault.New(fault.Invalid,
 				"recording %d is at sync level %d, above the catalog's %d; raise CatalogSyncLevel",
@@ -120,7 +120,7 @@ func (a *Archive) resume(acceptLoss bool) error {
 			return err
 		}
 	}
-	for _, r := range a.store.Applied().Recordings {
+	for r := range a.store.Applied().Recordings.All() {
 		if err := a.recoverTape(r, acceptLoss); err != nil {
 			return err
 		}
@@ -206,7 +206,7 @@ func (a *Archive) clearStrays(acceptLoss bool) error {
 // catalog too, whatever its level.
 func (a *Archive) beginEpoch(leader catalog.MemberID) error {
 	var starts []catalog.StartSpan
-	for _, r := range a.store.Applied().Recordings {
+	for r := range a.store.Applied().Recordings.All() {
 		if t := a.tapes[r.ID]; !r.Stopped && t != nil {
 			if err := t.log.Checkpoint(); err != nil {
 				return err

@@ -241,7 +241,8 @@ func promisesOf(object types.Object) (promises []string) {
 
 func shortPath(p *types.Package) string { return strings.TrimPrefix(p.Path(), modulePath) }
 
-var parameterName = regexp.MustCompile(`(\(|, )\w+ `)
+// The compiler names results #rv1 and so on in a function that returns from within a range over a function.
+var parameterName = regexp.MustCompile(`(\(|, )#?\w+ `)
 
 // spelled leaves out parameters' names. An interface is spelled whole, since even a new method
 // breaks its implementations.

@@ -34,7 +34,7 @@ var layers = [][]string{
 	{"transport", "replay", "archive"},
 	{"archive/store"},
 	{"archive/internal/*"},
-	{"archive/boltcheck", "archive/catalog"},
+	{"archive/boltcheck", "archive/catalog/*"},
 	{"archive/vfs/*"},
 	{"archive/fault"},
 	{"archive/batch"},

@@ -11,8 +11,7 @@ import (
 const rememberedRequests = 4096
 
 // Apply returns the catalog after the mutation at index, which must be above c.Index. A refused
-// mutation advances the index and changes nothing else. Recordings that the mutation leaves alone
-// keep their pointers.
+// mutation advances the index and changes nothing else. It costs what the mutation touches.
 func (c *Catalog) Apply(index Index, m Mutation) (*Catalog, Outcome, error) {
 	unchanged := *c
 	unchanged.Index = index
@@ -20,11 +19,11 @@ func (c *Catalog) Apply(index Index, m Mutation) (*Catalog, Outcome, error) {
 		return &unchanged, earlier, err
 	}
 	next := unchanged
-	next.Recordings = slices.Clone(c.Recordings)
 	subject, err := next.mutate(m)
 	if err != nil {
 		return &unchanged, Outcome{}, err
 	}
+	next.fileDrafts()
 	next.timeEventsAfter(c.LastEvent, m.Time)
 	outcome := Outcome{Request: m.Request, Index: index, Recording: subject, Digest: m.Digest}
 	if m.Request != "" {
@@ -83,16 +82,33 @@ func (c *Catalog) mutate(m Mutation) (RecordingID, error) {
 	return r.ID, c.mutateRecording(r, m)
 }
 
-// edit replaces a recording with a copy that may be changed. Its slices and maps are still shared.
+// edit returns a copy of a recording that may be changed, though its slices and maps are still shared.
+// Lookups find the recording as it was until fileDrafts.
 func (c *Catalog) edit(id RecordingID) (*Recording, error) {
+	if own, drafted := c.drafts[id]; drafted {
+		return own, nil
+	}
 	shared, err := c.Recording(id)
 	if err != nil {
 		return nil, err
 	}
-	at, _ := c.locate(id)
 	own := *shared
-	c.Recordings[at] = &own
+	c.draft(&own)
 	return &own, nil
+}
+
+func (c *Catalog) draft(r *Recording) {
+	if c.drafts == nil {
+		c.drafts = map[RecordingID]*Recording{}
+	}
+	c.drafts[r.ID] = r
+}
+
+func (c *Catalog) fileDrafts() {
+	for _, r := range c.drafts {
+		c.Recordings.Put(r)
+	}
+	c.drafts = nil
 }
 
 func (c *Catalog) startSpans(starts []StartSpan, now batch.Time) error {

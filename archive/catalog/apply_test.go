@@ -109,7 +109,9 @@ func TestRefusalsChangeNothing(t *testing.T) {
 		"too many claims":    {m: Mutation{Recording: 3, Claim: "x"}, want: fault.Limit},
 	} {
 		before := advance(t, fixture(t), c.after...)
-		before.Recordings[2].Claims = claims
+		full := *before.Recordings.Get(3)
+		full.Claims = claims
+		before.Recordings.Put(&full)
 		c.m.Epoch, c.m.Request = 8, "refused"
 		want := string(before.Encode())
 		after, outcome, err := before.Apply(20, c.m)
@@ -123,7 +125,7 @@ func TestRefusalsChangeNothing(t *testing.T) {
 }
 
 func TestEffects(t *testing.T) {
-	first := func(c *Catalog) *Recording { return c.Recordings[0] }
+	first := func(c *Catalog) *Recording { return c.Recordings.Get(1) }
 	for what, c := range map[string]struct {
 		m     Mutation
 		holds func(*Catalog) bool
@@ -143,7 +145,7 @@ func TestEffects(t *testing.T) {
 			return len(spans) == 3 && spans[1].Voters == nil && len(spans[2].Voters) == 2 && spans[2].ID == 14
 		}},
 		"span over an empty one": {Mutation{StartSpans: []StartSpan{{Recording: 3, After: 5}}}, func(c *Catalog) bool {
-			return len(c.Recordings[2].Spans) == 1 && c.Running(c.Recordings[2])
+			return len(c.Recordings.Get(3).Spans) == 1 && c.Running(c.Recordings.Get(3))
 		}},
 		"loss": {
 			Mutation{StartSpans: []StartSpan{{Recording: 1, First: 30, After: 9, AcceptLoss: true}}},
@@ -162,12 +164,12 @@ func TestEffects(t *testing.T) {
 			func(c *Catalog) bool { return c.Active("b", 0).LastSpan().First == 100 },
 		},
 		"truncate": {Mutation{Recording: 2, Truncate: &Truncate{At: 40}}, func(c *Catalog) bool {
-			end, owned := c.Recordings[1].Owns(batch.Header{First: 38, Count: 5, Span: 3, Tag: 7})
-			return owned && end == 40 && len(c.Recordings[1].Cuts) == 1
+			end, owned := c.Recordings.Get(2).Owns(batch.Header{First: 38, Count: 5, Span: 3, Tag: 7})
+			return owned && end == 40 && len(c.Recordings.Get(2).Cuts) == 1
 		}},
 		"truncate nothing": {
 			Mutation{Recording: 2, Truncate: &Truncate{At: 100}},
-			func(c *Catalog) bool { return c.Recordings[1].Cuts == nil },
+			func(c *Catalog) bool { return c.Recordings.Get(2).Cuts == nil },
 		},
 		"purge": {Mutation{Recording: 2, Purge: true}, func(c *Catalog) bool { return c.Deleted(2) }},
 		"detach": {Mutation{Recording: 1, Detach: &Detach{To: Cursor{20, 2}, Delete: true}}, func(c *Catalog) bool {
@@ -232,7 +234,7 @@ func TestCursors(t *testing.T) {
 		{41, 2}: "lost 40", {80, 9}: "lost 40", {71, 14}: "truncated 70", {30, 99}: "lost 10",
 	} {
 		got := ""
-		if refusal, ok := errors.AsType[*fault.Error](c.Recordings[0].CheckCursor(cursor)); ok {
+		if refusal, ok := errors.AsType[*fault.Error](c.Recordings.Get(1).CheckCursor(cursor)); ok {
 			got = fmt.Sprintf("%s %d", refusal.Code, *refusal.Position)
 		}
 		if got != want {

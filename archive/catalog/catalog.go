@@ -9,7 +9,6 @@
 package catalog
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
@@ -19,10 +18,13 @@ import (
 // Catalog is the state after one entry of the log. Treat it and all that it points to as read-only.
 type Catalog struct {
 	Head
-	Recordings []*Recording `json:"recordings,omitempty"` // by id
+	Recordings Recordings   `json:"recordings,omitzero"`
 	Outcomes   []Outcome    `json:"outcomes,omitempty"`   // of recent requests, oldest first
 	Events     []*Event     `json:"events,omitempty"`     // the most recent, oldest first
 	Tombstones []*Tombstone `json:"tombstones,omitempty"` // by index
+
+	// drafts holds the recordings that the mutation under way may change. It is nil in a finished catalog.
+	drafts map[RecordingID]*Recording
 }
 
 // Head is the part of the catalog that is not about one recording.
@@ -79,8 +81,8 @@ type Outcome struct {
 
 // Recording returns the recording with that id, or a fault.NotFound error.
 func (c *Catalog) Recording(id RecordingID) (*Recording, error) {
-	if at, found := c.locate(id); found {
-		return c.Recordings[at], nil
+	if r := c.Recordings.Get(id); r != nil {
+		return r, nil
 	}
 	if c.Deleted(id) {
 		return nil, fault.New(fault.NotFound, "recording %d was purged", id)
@@ -90,18 +92,12 @@ func (c *Catalog) Recording(id RecordingID) (*Recording, error) {
 
 // Deleted reports whether the recording once existed and was purged. Ids are never used twice.
 func (c *Catalog) Deleted(id RecordingID) bool {
-	_, found := c.locate(id)
-	return !found && id != 0 && id <= c.LastRecording
+	return id != 0 && id <= c.LastRecording && !c.Recordings.Contains(id)
 }
 
 // Active returns the active recording of a channel and stream, or nil.
 func (c *Catalog) Active(channel string, stream StreamID) *Recording {
-	for _, r := range slices.Backward(c.Recordings) {
-		if !r.Stopped && r.Stream == stream && r.Channel == channel {
-			return r
-		}
-	}
-	return nil
+	return first(c.Recordings.find(streamTerm(byActiveStream, channel, stream), newestFirst))
 }
 
 // Repeated returns what a mutation's request did, if it has recently taken effect. An id that was
@@ -128,10 +124,4 @@ func (c *Catalog) Repeated(m Mutation) (earlier Outcome, repeated bool, err erro
 // appended to it or acknowledged: this is the fence.
 func (c *Catalog) Running(r *Recording) bool {
 	return !r.Stopped && r.LastSpan().Epoch == c.Epoch.Number
-}
-
-func (c *Catalog) locate(id RecordingID) (int, bool) {
-	return slices.BinarySearchFunc(c.Recordings, id, func(r *Recording, id RecordingID) int {
-		return cmp.Compare(r.ID, id)
-	})
 }

@@ -12,17 +12,16 @@ import (
 const DefaultStream StreamID = 1
 
 // Current returns the active recording of a channel and stream, or else the one with the highest id, or nil.
-func (c *Catalog) Current(channel string, stream StreamID) (newest *Recording) {
-	for _, r := range c.Recordings {
-		if r.Channel != channel || r.Stream != stream {
-			continue
-		}
-		if !r.Stopped {
-			return r
-		}
-		newest = r
+func (c *Catalog) Current(channel string, stream StreamID) *Recording {
+	if active := c.Active(channel, stream); active != nil {
+		return active
 	}
-	return newest
+	return first(c.Recordings.find(streamTerm(byStream, channel, stream), newestFirst))
+}
+
+// newestOf returns the recording of a channel with the highest id, on whichever stream, or nil.
+func (c *Catalog) newestOf(channel string) *Recording {
+	return first(c.Recordings.find(term{kind: byChannel, name: channel}, newestFirst))
 }
 
 // Named returns the recording that a channel's name means: the current one of the stream. Without a
@@ -36,17 +35,8 @@ func (c *Catalog) Named(channel string, stream *StreamID) (*Recording, error) {
 			"there is no recording of channel %q on stream %d; list the recordings to see what there is",
 			channel, *stream)
 	}
-	var newest *Recording
-	var active []*Recording
-	for _, r := range c.Recordings {
-		if r.Channel != channel {
-			continue
-		}
-		newest = r
-		if !r.Stopped {
-			active = append(active, r)
-		}
-	}
+	newest := c.newestOf(channel)
+	active := slices.Collect(c.Recordings.find(term{kind: byActiveChannel, name: channel}, oldestFirst))
 	switch {
 	case newest == nil:
 		return nil, fault.New(fault.NotFound,
@@ -66,10 +56,8 @@ func (c *Catalog) Named(channel string, stream *StreamID) (*Recording, error) {
 // would then mean another recording.
 func (c *Catalog) CheckUnambiguous(id RecordingID) error {
 	name := strconv.FormatUint(uint64(id), 10)
-	for _, r := range slices.Backward(c.Recordings) {
-		if r.Channel == name {
-			return CheckSame(id, r.ID)
-		}
+	if r := c.newestOf(name); r != nil {
+		return CheckSame(id, r.ID)
 	}
 	return nil
 }

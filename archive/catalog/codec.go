@@ -20,9 +20,15 @@ func DecodeMutation(data []byte) (Mutation, error) { return decode[Mutation]("ca
 // Encode returns a snapshot of the catalog.
 func (c *Catalog) Encode() []byte { return encode(c.Format(), c) }
 
+// listedCatalog is a catalog as JSON has it.
+type listedCatalog struct {
+	Catalog
+	Recordings []*Recording `json:"recordings"`
+}
+
 // Decode reads what Catalog.Encode wrote.
 func Decode(snapshot []byte) (*Catalog, error) {
-	c, err := decode[Catalog]("catalog snapshot", snapshot)
+	c, err := decode[listedCatalog]("catalog snapshot", snapshot)
 	if err != nil {
 		return nil, err
 	}
@@ -37,7 +43,8 @@ func Decode(snapshot []byte) (*Catalog, error) {
 	if slices.Contains(c.Events, nil) || slices.Contains(c.Tombstones, nil) {
 		return nil, fault.New(fault.Damaged, "the catalog snapshot has a malformed event or tombstone")
 	}
-	return &c, nil
+	c.Catalog.Recordings = RecordingsOf(c.Recordings...)
+	return &c.Catalog, nil
 }
 
 func encode[T Mutation | *Catalog](format Format, value T) []byte {
@@ -48,7 +55,7 @@ func encode[T Mutation | *Catalog](format Format, value T) []byte {
 	return append([]byte{byte(format)}, data...)
 }
 
-func decode[T Mutation | Catalog](what string, data []byte) (value T, err error) {
+func decode[T Mutation | listedCatalog](what string, data []byte) (value T, err error) {
 	if len(data) > 0 && Format(data[0]) > NewestFormat {
 		return value, fault.New(fault.NewerFormat,
 			"the %s has format version %d and this release reads %d; upgrade this member",

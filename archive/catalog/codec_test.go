@@ -42,13 +42,13 @@ var everyField = &Catalog{
 		LastRecording: 4,
 		Change:        &Change{Remove: "c.3"},
 	},
-	Recordings: []*Recording{{
+	Recordings: RecordingsOf(&Recording{
 		ID: 4, Channel: "orders", Stream: 5, SyncLevel: 2, SegmentSize: 6, Tag: 7, Created: 8,
 		DeletedBelow: 9, Start: 10, Stopped: true, Stop: 11, StoppedAt: 12,
 		Spans:     []Span{{ID: 13, Tag: 7, First: 9, Epoch: 2, Leader: "a.1", Voters: []MemberID{"a.1"}}},
 		Cuts:      []Cut{{Index: 14, Position: 11, Time: 15, Lost: true}},
 		Producers: []byte{0}, ProducersAt: 10, Claims: map[string]Claim{"gateway": {16, 17}},
-	}},
+	}),
 	Outcomes: []Outcome{{Request: "r", Index: 18, Recording: 4}},
 }
 
@@ -101,7 +101,7 @@ func FuzzMutation(f *testing.F) {
 		if _, err := Decode(after.Encode()); err != nil || !bytes.Equal(before.Encode(), encoded) {
 			t.Fatalf("the next catalog gives %v, or the old one changed", err)
 		}
-		for _, r := range after.Recordings {
+		for r := range after.Recordings.All() {
 			if r.DeletedBelow > r.Start || r.Start > r.Settled() {
 				t.Errorf("positions out of order: %+v", r)
 			}
@@ -117,7 +117,7 @@ func FuzzSnapshot(f *testing.F) {
 		if err != nil {
 			return
 		}
-		for _, r := range c.Recordings {
+		for r := range c.Recordings.All() {
 			_ = r.CheckCursor(Cursor{r.Settled(), 1})
 		}
 		if again, err := Decode(c.Encode()); err != nil || !bytes.Equal(again.Encode(), c.Encode()) {

@@ -65,10 +65,10 @@ func (c *Catalog) raiseFormat(to Format) error {
 	}
 	if c.Format() < Format2 && to >= Format2 {
 		c.Tombstones = c.Buried()
-		for at, shared := range c.Recordings {
+		for shared := range c.Recordings.All() {
 			own := *shared
 			own.CreatedBy = own.FirstEntry() // which reads span ids as indexes, as only format 1 allows
-			c.Recordings[at] = &own
+			c.Recordings.Put(&own)
 		}
 	}
 	c.RaisedTo = max(c.RaisedTo, to)

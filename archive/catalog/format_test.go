@@ -119,13 +119,13 @@ func TestPurgesBeforeTheRaiseGetTombstones(t *testing.T) {
 		Recording: id,
 		Stop:      &Stop{Span: c.NewestSpan(), At: 5},
 	}, Mutation{Recording: id, Purge: true})
-	firstEntry := c.Recordings[0].FirstEntry()
+	firstEntry := c.Recordings.Get(1).FirstEntry()
 	for _, c := range []*Catalog{c, advance(t, c, Mutation{RaiseFormat: Format2, SpanJump: 1000})} {
 		if !slices.ContainsFunc(c.Buried(), func(s *Tombstone) bool { return s.Channel == "days" && s.Last == id }) {
 			t.Errorf("format %d has no tombstone", c.Format())
 		}
-		if c.Format() == Format2 && c.Recordings[0].CreatedBy != firstEntry {
-			t.Errorf("the first entry is %d, want %d", c.Recordings[0].CreatedBy, firstEntry)
+		if c.Format() == Format2 && c.Recordings.Get(1).CreatedBy != firstEntry {
+			t.Errorf("the first entry is %d, want %d", c.Recordings.Get(1).CreatedBy, firstEntry)
 		}
 	}
 }

@@ -120,9 +120,8 @@ func (c *Catalog) bury(r *Recording) {
 	for _, other := range c.Tombstones {
 		first := min(stone.First, other.First)
 		last := max(stone.Last, other.Last)
-		survivesBetween := func(s *Recording) bool { return stone.isOfChannel(s) && first < s.ID && s.ID < last }
 		sameChannel := other.Channel == r.Channel && other.Stream == r.Stream
-		if !sameChannel || slices.ContainsFunc(c.Recordings, survivesBetween) {
+		if !sameChannel || c.survivesBetween(r.Channel, r.Stream, first, last) {
 			kept = append(kept, other)
 			continue
 		}
@@ -157,17 +156,15 @@ func (c *Catalog) Buried() (stones []*Tombstone) {
 	return stones
 }
 
-func (t *Tombstone) isOfChannel(r *Recording) bool {
-	return r.Channel == t.Channel && r.Stream == t.Stream
+// survivesBetween reports whether a channel and stream have a recording with an id between two others.
+func (c *Catalog) survivesBetween(channel string, stream StreamID, low, high RecordingID) bool {
+	next := first(c.Recordings.find(streamTerm(byStream, channel, stream), above(low)))
+	return next != nil && next.ID < high
 }
 
 // withoutOldestUnused drops the oldest tombstone of a channel that has no recording.
 func (c *Catalog) withoutOldestUnused(stones []*Tombstone) []*Tombstone {
-	inUse := map[string]bool{}
-	for _, r := range c.Recordings {
-		inUse[r.Channel] = true
-	}
-	if at := slices.IndexFunc(stones, func(t *Tombstone) bool { return !inUse[t.Channel] }); at >= 0 {
+	if at := slices.IndexFunc(stones, func(t *Tombstone) bool { return c.newestOf(t.Channel) == nil }); at >= 0 {
 		return slices.Delete(stones, at, at+1)
 	}
 	return stones

@@ -52,7 +52,7 @@ func (c *Catalog) create(create Create, now batch.Time) (RecordingID, error) {
 		r.CreatedBy = c.Index
 	}
 	c.beginSpan(r, create.Start)
-	c.Recordings = append(c.Recordings, r)
+	c.draft(r)
 	c.announce(EventStarted, r, r.Start, "")
 	if create.Source != nil {
 		return r.ID, c.replicate(r, *create.Source)
@@ -64,13 +64,15 @@ func (c *Catalog) create(create Create, now batch.Time) (RecordingID, error) {
 }
 
 func (c *Catalog) checkUnique(create Create) error {
-	for _, r := range c.Recordings {
-		if _, claimed := r.Claims[create.Producer]; claimed {
-			return fault.New(fault.Conflict, "recording %d already has a producer named %q", r.ID, create.Producer)
-		}
-		if create.Source != nil && r.IsCopyOf(create.Source.Cluster, create.Source.Recording) {
-			return changedMeanwhile(r) // the next try will find that copy
-		}
+	claimant := first(c.Recordings.find(term{kind: byClaim, name: create.Producer}, oldestFirst))
+	if claimant != nil {
+		return fault.New(fault.Conflict, "recording %d already has a producer named %q", claimant.ID, create.Producer)
+	}
+	if create.Source == nil {
+		return nil
+	}
+	if earlier := c.Recordings.NewestCopyOf(create.Source.Cluster, create.Source.Recording); earlier != nil {
+		return changedMeanwhile(earlier) // the next try will find that copy
 	}
 	return nil
 }
@@ -80,12 +82,7 @@ func (c *Catalog) mayActivate(channel string, stream StreamID, limit int) error 
 		return fault.New(fault.Conflict, "recording %d is already active on %q, stream %d; stop it first",
 			active.ID, channel, stream)
 	}
-	active := 0
-	for _, r := range c.Recordings {
-		if !r.Stopped {
-			active++
-		}
-	}
+	active := c.Recordings.Count(IsActive)
 	if limit > 0 && active >= limit {
 		return fault.New(fault.Limit, "%d recordings are active, which is the limit; stop one or raise max_recordings",
 			active)
@@ -220,8 +217,8 @@ func (c *Catalog) purge(r *Recording) error {
 		return err
 	}
 	c.announce(EventDeleted, r, r.Stop, "")
-	at, _ := c.locate(r.ID)
-	c.Recordings = slices.Delete(c.Recordings, at, at+1)
+	delete(c.drafts, r.ID)
+	c.Recordings.remove(r.ID)
 	c.bury(r)
 	return nil
 }

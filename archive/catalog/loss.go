@@ -72,14 +72,14 @@ func (c *Catalog) Forced(now batch.Time) *Catalog {
 	next.LastRecording += forcedRecordingGap
 	next.Change, next.Members = nil, nil
 	next.prefer("")
-	next.Recordings = slices.Clone(c.Recordings)
-	for _, shared := range c.Recordings {
+	for shared := range c.Recordings.All() {
 		cut, _ := shared.CutSince(shared.LastSpan().ID)
 		noted := cut.Lost && cut.Position == shared.Stop // by an earlier try that was interrupted
 		if shared.Stopped && !noted {
 			r, _ := next.edit(shared.ID)
 			next.noteCut(r, r.Stop, now, true)
 			next.announce(EventLost, r, r.Stop, "")
+			next.fileDrafts()
 		}
 	}
 	next.timeEventsAfter(c.LastEvent, now)

@@ -77,7 +77,7 @@ func (r *Recording) lowerStart(to batch.Position) {
 // voidMovesFrom stops members from looking for moved segments in a recording's folder, which is about
 // to get other files that may have the same names.
 func (c *Catalog) voidMovesFrom(id RecordingID) {
-	for _, shared := range c.Recordings {
+	for shared := range c.Recordings.MovedFrom(id) {
 		for i, move := range shared.Moves {
 			if move.From == id {
 				r, _ := c.edit(shared.ID)

@@ -172,7 +172,7 @@ func (s *Store) handOverMoved(from *catalog.Recording) (err error) {
 	if newest == nil || from.DeletedBelow == 0 {
 		return nil
 	}
-	for _, to := range newest.Recordings {
+	for to := range newest.Recordings.MovedFrom(from.ID) {
 		for _, move := range to.Moves {
 			if move.From == from.ID && move.End <= from.DeletedBelow && err == nil {
 				err = s.handOver(move, to)

@@ -25,7 +25,7 @@ func (r *rig) migrateOut() *Log {
 	return log
 }
 
-func (r *rig) second() *catalog.Recording { return r.catalog.Recordings[1] }
+func (r *rig) second() *catalog.Recording { return r.catalog.Recordings.Get(2) }
 
 func (r *rig) applyToSecond(m catalog.Mutation) {
 	m.Recording = r.second().ID

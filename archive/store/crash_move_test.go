@@ -45,7 +45,7 @@ func newJoining(t *testing.T, level catalog.SyncLevel, ontoEnd bool) *joining {
 		r.subject = 0
 	}
 	r.log, r.mark = logs[r.subject], r.recording().Stop
-	source := r.catalog.Recordings[1-r.subject]
+	source := r.recordings()[1-r.subject]
 	r.apply(catalog.Mutation{
 		Migrate: &catalog.Migrate{Source: source.ID, SourceChecked: source.Extent(), Checked: r.recording().Extent()},
 	})
@@ -101,7 +101,7 @@ func (j *joining) decidePurge() (err error) {
 	id := j.recording().ID
 	j.closeSource()
 	j.catalog, _, err = j.catalog.Apply(j.catalog.Index+1, catalog.Mutation{Recording: j.sourceID, Purge: true})
-	j.subject = slices.IndexFunc(j.catalog.Recordings, func(r *catalog.Recording) bool { return r.ID == id })
+	j.subject = slices.IndexFunc(j.recordings(), func(r *catalog.Recording) bool { return r.ID == id })
 	j.store.catalog.Store(j.catalog)
 	return err
 }

@@ -35,7 +35,7 @@ func inspectAll(t *testing.T, image crashfs.Image, visit func(*catalog.Recording
 	inspection, err := Inspect(dir)
 	must(t, err)
 	defer inspection.Close()
-	for _, r := range inspection.Catalog().Recordings {
+	for r := range inspection.Catalog().Recordings.All() {
 		findings, err := inspection.Scan(r, 0, func(stored StoredBatch) error {
 			visit(r, stored)
 			return nil

@@ -131,7 +131,8 @@ func (r *rig) Disowned(end batch.Position, _ batch.SpanID) error {
 	return nil
 }
 
-func (r *rig) recording() *catalog.Recording { return r.catalog.Recordings[r.subject] }
+func (r *rig) recordings() []*catalog.Recording { return slices.Collect(r.catalog.Recordings.All()) }
+func (r *rig) recording() *catalog.Recording    { return r.recordings()[r.subject] }
 
 func (r *rig) apply(m catalog.Mutation) {
 	r.t.Helper()

@@ -158,7 +158,7 @@ func TestDamagedCatalogIsRefusedOrRebuilt(t *testing.T) {
 			for range 2 { // the rebuild outlasts a restart
 				s, err := OpenStore(dir, StoreOptions{RebuildCatalog: true})
 				must(t, err)
-				if _, err := s.OpenLog(stored.Recordings[0], 0, refusingWitness{}); !s.Rebuilding() || !errors.Is(err, fault.Unavailable) {
+				if _, err := s.OpenLog(stored.Recordings.Get(1), 0, refusingWitness{}); !s.Rebuilding() || !errors.Is(err, fault.Unavailable) {
 					t.Errorf("opening a log during the rebuild gave %v", err)
 				}
 				must(t, errors.Join(s.RemoveRecording(1), s.Close()))

@@ -136,10 +136,11 @@ func (db *DB) load() (*catalog.Catalog, error) {
 			return err
 		}
 		c.Head = h.Head
-		c.Recordings, err = loadAll(tx.Bucket(recordingsBucket), recordingKey)
+		recordings, err := loadAll(tx.Bucket(recordingsBucket), recordingKey)
 		if err != nil {
 			return err
 		}
+		c.Recordings = catalog.RecordingsOf(recordings...)
 		c.Outcomes, err = loadAll(tx.Bucket(outcomesBucket), outcomeKey)
 		if err != nil {
 			return err
@@ -164,7 +165,7 @@ func (db *DB) load() (*catalog.Catalog, error) {
 }
 
 func countValues(c *catalog.Catalog) int {
-	return len(c.Recordings) + len(c.Outcomes) + len(c.Events) + len(c.Tombstones)
+	return c.Recordings.Len() + len(c.Outcomes) + len(c.Events) + len(c.Tombstones)
 }
 
 type value interface {
@@ -205,10 +206,28 @@ func (db *DB) Save(stored, next *catalog.Catalog) error {
 		}
 		return errors.Join(err,
 			put(heads, headBucket, head{next.Format(), next.Head, countValues(next)}),
-			saveChanges(tx, recordingsBucket, stored.Recordings, next.Recordings, recordingKey),
+			saveRecordings(tx, stored, next),
 			saveChanges(tx, outcomesBucket, stored.Outcomes, next.Outcomes, outcomeKey),
 			saveChanges(tx, eventsBucket, stored.Events, next.Events, eventKey))
 	})
+}
+
+func saveRecordings(tx *bbolt.Tx, stored, next *catalog.Catalog) error {
+	bucket, err := tx.CreateBucketIfNotExists(recordingsBucket)
+	if err != nil {
+		return err
+	}
+	for id := range next.ChangedSince(stored) {
+		if r := next.Recordings.Get(id); r != nil {
+			err = put(bucket, keyBytes(uint64(id)), r)
+		} else {
+			err = bucket.Delete(keyBytes(uint64(id)))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // saveChanges merges two lists that are in order of key.

@@ -65,7 +65,7 @@ func (s Survivor) Force() (kept []model.Recording, err error) {
 	}
 
 	kept = []model.Recording{}
-	for _, r := range c.Recordings {
+	for r := range c.Recordings.All() {
 		kept = append(kept, rules.Describe(r))
 	}
 	id.Forcing = false
@@ -104,7 +104,7 @@ func (unconcerned) Disowned(batch.Position, batch.SpanID) error { return nil }
 // syncedEnds recovers and syncs every log, and returns where each ends.
 func syncedEnds(stored *store.Store) (ledger.Ends, error) {
 	ends := ledger.Ends{}
-	for _, r := range stored.Applied().Recordings {
+	for r := range stored.Applied().Recordings.All() {
 		// Taking everything as acknowledged has an unreadable tail set aside rather than dropped.
 		log, err := stored.OpenLog(r, catalog.Unbounded, unconcerned{})
 		if err != nil {
@@ -126,7 +126,7 @@ func (s Survivor) giveUpTheRest(stored *store.Store, self catalog.MemberID, ends
 	}
 	mutations := []catalog.Mutation{{OpenEpoch: &catalog.OpenEpoch{Leader: self, Voters: []catalog.MemberID{self}}}}
 	var starts []catalog.StartSpan
-	for _, r := range c.Recordings {
+	for r := range c.Recordings.All() {
 		switch {
 		case !r.Stopped:
 			start := catalog.StartSpan{Recording: r.ID, First: ends[r.ID], After: r.LastSpan().ID, AcceptLoss: true}

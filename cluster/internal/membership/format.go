@@ -31,7 +31,7 @@ func (m *Membership) KeepRaisingFormat(e *epoch.Epoch) {
 	for m.formatCouldRise() && wait.Sleep(e.Context(), 250*time.Millisecond) {
 		m.tryToRaiseFormat(e, peer.Timeout)
 		c := m.Store.Applied()
-		if c.Format() > catalog.Format1 && slices.ContainsFunc(c.Recordings, c.Running) {
+		if c.Format() > catalog.Format1 && slices.ContainsFunc(slices.Collect(c.Recordings.Active()), c.Running) {
 			// Spans that start in the new format have ids that no other history can repeat.
 			e.End("the cluster's format was raised")
 		}

@@ -3,7 +3,6 @@ package mirror
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
@@ -105,10 +104,8 @@ func goalOf(request api.Replicate, theirs model.Recording) (batch.Position, erro
 
 // counterpart returns the newest copy of another cluster's recording, or else its original, or 0.
 func counterpart(c *catalog.Catalog, here, there catalog.ClusterID, theirs model.Recording) catalog.RecordingID {
-	for _, r := range slices.Backward(c.Recordings) {
-		if r.IsCopyOf(there, theirs.ID) {
-			return r.ID
-		}
+	if r := c.Recordings.NewestCopyOf(there, theirs.ID); r != nil {
+		return r.ID
 	}
 	copiedFromHere := theirs.Replication != nil && theirs.Replication.SourceCluster == here
 	if !copiedFromHere {

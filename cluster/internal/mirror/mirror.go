@@ -94,7 +94,7 @@ func (m *Mirror) RunCopiers(e *epoch.Epoch) {
 				delete(copiers, id)
 			}
 		}
-		for _, r := range c.Recordings {
+		for r := range c.Recordings.All() {
 			if _, started := copiers[r.ID]; r.Replicating() && !started {
 				copiers[r.ID] = running{replication: r.Replication.ID, stop: m.startCopier(e, r)}
 			}

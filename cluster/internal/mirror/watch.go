@@ -2,7 +2,6 @@ package mirror
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
@@ -65,8 +64,7 @@ func (k *copier) lookAtSource(ctx context.Context, s *source, ours *plane.Replic
 	if err != nil {
 		return 0, fromSource(err)
 	}
-	isItsCopy := func(r *catalog.Recording) bool { return r.IsCopyOf(s.cluster, newest.ID) }
-	if slices.ContainsFunc(k.mirror.Store.Applied().Recordings, isItsCopy) {
+	if k.mirror.Store.Applied().Recordings.NewestCopyOf(s.cluster, newest.ID) != nil {
 		return 0, nil
 	}
 	return newest.ID, nil

@@ -106,7 +106,7 @@ func (m *Monitor) collectSickness(s scrape) {
 func (m *Monitor) collectReplications(s scrape) {
 	var running, heldUp, failed float64
 	if m.Leadership.Current() != nil {
-		for _, r := range m.Store.Applied().Recordings {
+		for r := range m.Store.Applied().Recordings.All() {
 			switch {
 			case r.Replicating() && rules.SourceTrouble(m.Mirror.View(r.Replication.ID)) != "":
 				heldUp++
@@ -126,14 +126,14 @@ func (m *Monitor) collectReplications(s scrape) {
 func collectCatalog(s scrape, v *vitals) {
 	stopped := 0
 	losses := len(v.report.Losses) + len(v.catalog.LostEntriesOn)
-	for _, r := range v.catalog.Recordings {
+	for r := range v.catalog.Recordings.All() {
 		losses += rules.UnacknowledgedLosses(r)
 		if r.Stopped {
 			stopped++
 		}
 	}
 	const recordings = "Recordings in the catalog."
-	s.gauge("recordings", recordings, float64(len(v.catalog.Recordings)-stopped), "state", "active")
+	s.gauge("recordings", recordings, float64(v.catalog.Recordings.Len()-stopped), "state", "active")
 	s.gauge("recordings", recordings, float64(stopped), "state", "stopped")
 	s.gauge("cluster_format", "The cluster's format version.", float64(v.catalog.Format()))
 	s.gauge("unacknowledged_losses", "Losses of acknowledged messages that wait for an operator to accept them.",

@@ -2,7 +2,6 @@ package monitor
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
@@ -28,10 +27,10 @@ func (m *Monitor) Status(ctx context.Context) (model.Status, error) {
 		return m.statusFrom(ctx, better)
 	}
 	leader, led := in.Seats.Find(rules.ConfirmedLeader(in.Seats, in.Reports))
-	for _, r := range in.Catalog.Recordings {
+	for r := range in.Catalog.Recordings.All() {
 		in.Recordings = append(in.Recordings, m.Describe(r, in.Reports[leader.ID].Blocked[r.ID]))
 	}
-	if led && slices.ContainsFunc(in.Catalog.Recordings, (*catalog.Recording).Replicating) {
+	if led && in.Catalog.Recordings.Count(catalog.IsReplicating) > 0 {
 		asking, cancel := context.WithTimeout(ctx, peer.Timeout)
 		defer cancel()
 		in.Sources, _ = m.Calls.SourceViews.Ask(asking, leader, api.None{}) // without them, no lag is shown

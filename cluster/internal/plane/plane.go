@@ -164,7 +164,7 @@ func (p *Plane) Start(ctx context.Context, atBest ledger.Standing) (err error) {
 	}
 
 	ends := ledger.Ends{}
-	for _, recording := range c.Recordings {
+	for recording := range c.Recordings.All() {
 		acknowledged, _ := p.ledger.Acknowledged(recording)
 		r, err := p.openReplica(recording, acknowledged)
 		if err != nil {

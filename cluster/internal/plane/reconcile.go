@@ -25,7 +25,7 @@ func (p *Plane) keepReconciled(ctx context.Context) {
 func (p *Plane) reconcile(c *catalog.Catalog) error {
 	previous := p.Reconciled()
 	newEpoch := previous == nil || previous.Epoch.Number != c.Epoch.Number
-	for _, recording := range c.Recordings {
+	for recording := range c.Recordings.All() {
 		r := p.findReplica(recording.ID)
 		if r == nil {
 			var err error

@@ -13,7 +13,7 @@ import (
 // that no live append can come after the report.
 func (p *Plane) Survey(c *catalog.Catalog) ([]api.Holding, error) {
 	holdings := []api.Holding{}
-	for _, recording := range c.Recordings {
+	for recording := range c.Recordings.All() {
 		if recording.Stopped || c.Running(recording) {
 			continue
 		}
@@ -84,7 +84,7 @@ func (p *Plane) Report() api.PlaneReport {
 	report.Troubles = p.troubles()
 	report.Following = p.takesPartIn(c.Epoch.Number)
 	report.Behind, report.Unanswered = p.lateness()
-	for _, recording := range c.Recordings {
+	for recording := range c.Recordings.All() {
 		r := p.findReplica(recording.ID)
 		if r == nil {
 			continue

@@ -16,7 +16,7 @@ const retrySaveAfter = 5 * time.Second
 // lowerStandings gives each recording the standing that start-up's evidence allows, before any file is read.
 func (p *Plane) lowerStandings(c *catalog.Catalog, atBest ledger.Standing) error {
 	var suspect, unsure []catalog.RecordingID
-	for _, recording := range c.Recordings {
+	for recording := range c.Recordings.All() {
 		_, doubtful := p.ledger.Acknowledged(recording)
 		switch {
 		case doubtful || atBest == ledger.Suspect:

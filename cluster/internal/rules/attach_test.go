@@ -44,7 +44,7 @@ func TestPlanAttach(t *testing.T) {
 		{"a position sets the goal", detached, "a b", new(batch.Position(39)), "{To:39 ...}"},
 		{"and must be below the start", detached, "a b", new(batch.Position(40)), "out_of_range@40: ..."},
 	} {
-		r := catalogOf(row.recording).Recordings[0]
+		r := catalogOf(row.recording).Recordings.Get(1)
 		goal, err := PlanAttach(r, quorumOf("a b c"), stagedOf(row.before), row.to)
 		expectRow(t, row.sentence, answerOf(fmt.Sprintf("%+v", goal), err), row.want)
 	}
@@ -67,7 +67,7 @@ func TestNextAttachDownTo25(t *testing.T) {
 			"damaged: a cannot, or attach only from position 30 on"},
 		{"no problem is final while a member is silent", "a b", "a:problem=not_found", unchecked},
 	} {
-		r := catalogOf("stopped:detached=40").Recordings[0]
+		r := catalogOf("stopped:detached=40").Recordings.Get(1)
 		turn, err := NextAttach(r, quorumOf("a b c"), 25, stagedOf(row.before), stagedOf(row.after))
 		expectRow(t, row.sentence, answerOf(fmt.Sprintf("%+v", turn), err), row.want)
 	}
@@ -75,7 +75,7 @@ func TestNextAttachDownTo25(t *testing.T) {
 
 func TestAnAttachThatAnotherHasOvertakenIsTriedAgain(t *testing.T) {
 	nothingLeft := StageReports{"a": {Reached: 20}}
-	r := catalogOf("stopped:detached=40").Recordings[0]
+	r := catalogOf("stopped:detached=40").Recordings.Get(1)
 	got := answerOf(NextAttach(r, quorumOf("a"), 25, nothingLeft, nothingLeft))
 	expectRow(t, "the leader is there with nothing staged", got, "unavailable: the start of recording 1 has moved ...")
 }

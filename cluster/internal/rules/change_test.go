@@ -132,7 +132,7 @@ func TestEachStretchOfDetachedSegmentsNeedsAHolder(t *testing.T) {
 		{"another member has only the first", "a:has=0 b", "conflict: c does not answer, ..."},
 	} {
 		m := scene{seats: "a b c", up: "a b", recordings: someDetached, detached: row.detached}.members()
-		m.Catalog.Recordings[0].Expired = []catalog.Range{{First: 20, End: 30}}
+		alter(m.Catalog, 1, func(r *catalog.Recording) { r.Expired = []catalog.Range{{First: 20, End: 30}} })
 		expectRow(t, row.sentence, verdictOf(JudgeRemoval(m, "c")), row.want)
 	}
 }

@@ -14,7 +14,7 @@ import (
 
 func TestDescribeShowsAllThatTheCatalogSays(t *testing.T) {
 	at := func(nanoseconds int64) time.Time { return time.Unix(0, nanoseconds).UTC() }
-	r := catalogOf("stopped:start=10,detached=40,level=2,limit=500").Recordings[0]
+	r := catalogOf("stopped:start=10,detached=40,level=2,limit=500").Recordings.Get(1)
 	r.SegmentSize = 1 << 20
 	r.Created = 1
 	r.StoppedAt = 2
@@ -55,7 +55,7 @@ func TestDescribeShowsAllThatTheCatalogSays(t *testing.T) {
 }
 
 func TestTheCatalogVouchesForAnActiveRecordingUpToItsLastSpan(t *testing.T) {
-	out := Describe(catalogOf("running").Recordings[0])
+	out := Describe(catalogOf("running").Recordings.Get(1))
 	expectRow(t, "that span begins at 100", fmt.Sprintf("%s to %d", out.State, out.End), "active to 100")
 	expectRow(t, "and has no bound to show", UnlessUnbounded(catalog.Unbounded), "<nil>")
 }

@@ -15,7 +15,7 @@ type DetachedFiles map[catalog.MemberID]api.Detached
 
 // WithDetached lists the recordings that have detached segments which nobody has given up.
 func WithDetached(c *catalog.Catalog) (found []*catalog.Recording) {
-	for _, r := range c.Recordings {
+	for r := range c.Recordings.All() {
 		if r.DeletedBelow != r.Start {
 			found = append(found, r)
 		}

@@ -157,9 +157,16 @@ func catalogOf(list string) *catalog.Catalog {
 		default:
 			panic("a recording cannot be " + w.name)
 		}
-		c.Recordings = append(c.Recordings, r)
+		c.Recordings.Put(r)
 	}
 	return c
+}
+
+// alter changes a recording of a catalog that a test is still setting up.
+func alter(c *catalog.Catalog, id catalog.RecordingID, change func(*catalog.Recording)) {
+	own := *c.Recordings.Get(id)
+	change(&own)
+	c.Recordings.Put(&own)
 }
 
 // holdingOf is a copy that is "held" up to a position, has "mib" MiB, and has "damage" at positions.

@@ -24,7 +24,7 @@ func (w *world) gather(leader *member) rules.Members {
 		report := api.Report{}
 		report.Index = m.known.Index
 		report.Following = m.known.Epoch.Number == leader.epoch.number
-		for _, r := range m.known.Recordings {
+		for r := range m.known.Recordings.All() {
 			h := m.holding(r)
 			report.Bytes += h.Bytes
 			if !r.Stopped || !h.Current || h.Suspect {

@@ -42,7 +42,7 @@ func (w *world) promise(p promise) {
 // stands reports whether the catalog still has an acknowledged message. If not, it must note a possible
 // loss at or below it, and the recording must be at level 0.
 func (w *world) stands(p promise) bool {
-	r := w.catalog.Recordings[p.recording-1]
+	r := w.catalog.Recordings.Get(p.recording)
 	if isValid(r, p.at, p.message) {
 		return true
 	}
@@ -92,7 +92,7 @@ func (w *world) checkEntry(mutation catalog.Mutation) {
 	default:
 		return
 	}
-	r := w.catalog.Recordings[id-1]
+	r := w.catalog.Recordings.Get(id)
 	mustBeSynced := r.SyncLevel != catalog.SyncNone || mutation.StartSpans == nil
 	if mustBeSynced && !w.isSyncedOnMost(w.catalog.Epoch.Voters, r) {
 		w.violate("recording %d is settled up to %d, which no majority has synced", id, r.Settled())
@@ -117,7 +117,7 @@ func (w *world) isSyncedOnMost(voters []catalog.MemberID, r *catalog.Recording) 
 func (w *world) checkStep(step rules.Step, found rules.Reports) {
 	changesVote := step.Action == rules.Promote || step.Action == rules.Demote
 	removesSource := step.Action == rules.Remove && found.Up(step.Member.ID)
-	for i, r := range w.catalog.Recordings {
+	for i, r := range w.recordings() {
 		switch {
 		case !r.Stopped:
 		case w.isSyncedOnMost(w.voters(), r):
@@ -135,7 +135,7 @@ func (w *world) checkFinished(change catalog.Change) {
 	if !newcomerVotes || w.seats.Has(change.Remove) || len(voters) != len(w.seats) {
 		w.violate("the change %+v has finished with the seats %v", change, w.seats)
 	}
-	for _, r := range w.catalog.Recordings {
+	for r := range w.catalog.Recordings.All() {
 		if !r.Stopped && !slices.Equal(r.LastSpan().Voters, voters) {
 			w.violate("the change has finished while recording %d has the voters %v", r.ID, r.LastSpan().Voters)
 		}
@@ -153,7 +153,7 @@ func (w *world) unfinished() string {
 	case w.catalog.Change != nil:
 		return rules.DescribeChange(w.catalog.Change)
 	}
-	for i, r := range w.catalog.Recordings {
+	for i, r := range w.recordings() {
 		serves := w.catalog.Running(r) && w.promises.servedAgain[i]
 		if !r.Stopped && !serves {
 			return fmt.Sprintf("recording %d takes no messages", r.ID)

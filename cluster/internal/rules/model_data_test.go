@@ -72,10 +72,10 @@ func (m *member) copyOf(id catalog.RecordingID) *recordingCopy { return &m.copie
 
 // recording is nil if the member has not heard of it.
 func (m *member) recording(id catalog.RecordingID) *catalog.Recording {
-	if int(id) > len(m.known.Recordings) {
+	if int(id) > m.known.Recordings.Len() {
 		return nil
 	}
-	return m.known.Recordings[id-1]
+	return m.known.Recordings.Get(id)
 }
 
 func (m *member) holding(r *catalog.Recording) api.Holding {
@@ -139,7 +139,7 @@ func (w *world) apply(m *member) {
 		return
 	}
 	w.note("%s applies entry %d", m.id, w.catalog.Index)
-	for _, r := range w.catalog.Recordings {
+	for r := range w.catalog.Recordings.All() {
 		own, before := m.copyOf(r.ID), m.recording(r.ID)
 		newSpan := before == nil || before.LastSpan().ID != r.LastSpan().ID
 		running := w.catalog.Running(r)

@@ -19,7 +19,7 @@ func (w *world) halt(m *member) {
 	if w.elected == m {
 		w.elected = nil
 	}
-	for _, r := range m.known.Recordings {
+	for r := range m.known.Recordings.All() {
 		m.copyOf(r.ID).detach(r)
 	}
 }
@@ -30,7 +30,7 @@ func (w *world) losePower() {
 	for hit := true; hit; hit = w.oneIn(2) {
 		m := w.anyMember()
 		w.halt(m)
-		for _, r := range m.known.Recordings {
+		for r := range m.known.Recordings.All() {
 			own := m.copyOf(r.ID)
 			if r.SyncLevel == catalog.SyncNone {
 				own.cutAt(w.between(own.synced, own.end()))

@@ -231,7 +231,7 @@ func (w *world) noteBlocked(fenced []*catalog.Recording, plan rules.TakeoverPlan
 // must start by itself.
 func (w *world) acceptLoss() {
 	leader, acting := w.actingLeader()
-	r := pick(w, w.catalog.Recordings)
+	r := pick(w, w.recordings())
 	if !acting || leader.epoch.blocked[r.ID] == "" || w.healing && r.SyncLevel != catalog.SyncNone {
 		return
 	}

@@ -234,7 +234,9 @@ func (w *world) between(low, high batch.Position) batch.Position {
 	return low + batch.Position(w.random.IntN(int(high-low)+1))
 }
 
-func (w *world) anyRecording() catalog.RecordingID { return pick(w, w.catalog.Recordings).ID }
+func (w *world) recordings() []*catalog.Recording { return slices.Collect(w.catalog.Recordings.All()) }
+
+func (w *world) anyRecording() catalog.RecordingID { return pick(w, w.recordings()).ID }
 
 func (w *world) anyMember() *member { return w.member(pick(w, w.seats).ID) }
 

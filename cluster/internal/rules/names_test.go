@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 )
 
@@ -66,7 +67,7 @@ func TestUsualLevel(t *testing.T) {
 
 func TestASnapshotIsKnownByItsChannel(t *testing.T) {
 	c := catalogOf("stopped stopped")
-	c.Recordings[1].Channel = api.SnapshotChannels + "billing"
-	expectRow(t, "an ordinary channel", IsSnapshot(c.Recordings[0]), "false")
-	expectRow(t, "a consumer's channel", IsSnapshot(c.Recordings[1]), "true")
+	alter(c, 2, func(r *catalog.Recording) { r.Channel = api.SnapshotChannels + "billing" })
+	expectRow(t, "an ordinary channel", IsSnapshot(c.Recordings.Get(1)), "false")
+	expectRow(t, "a consumer's channel", IsSnapshot(c.Recordings.Get(2)), "true")
 }

@@ -56,7 +56,7 @@ func Chain(c *catalog.Catalog, query api.ReplayQuery, named *catalog.Recording) 
 		}
 	}
 	var chain []*catalog.Recording
-	for _, r := range c.Recordings {
+	for r := range c.Recordings.OfChannel(query.Channel) {
 		if inScope(r.Channel, r.Stream) {
 			chain = append(chain, r)
 		}

@@ -91,7 +91,7 @@ func TestChain(t *testing.T) {
 		{"another stream's purge does not matter", "orders:since=0,stream=2", "[3]"},
 		{"the reader may settle for what is left", "orders:since=0,allowPurged", "[1 3 4]"},
 	} {
-		chain, err := Chain(c, queryOf(row.query), c.Recordings[3])
+		chain, err := Chain(c, queryOf(row.query), c.Recordings.Get(4))
 		var ids []catalog.RecordingID
 		for _, r := range chain {
 			ids = append(ids, r.ID)
@@ -101,7 +101,7 @@ func TestChain(t *testing.T) {
 }
 
 func TestRangeOfARecordingFrom10To150(t *testing.T) {
-	r := catalogOf("running:start=10").Recordings[0]
+	r := catalogOf("running:start=10").Recordings.Get(1)
 	for _, row := range []struct{ sentence, query, want string }{
 		{"it is all that is committed", "#1", "1 from 10 to 150, after span 2"},
 		{"a position gets the span of the message before it", "#1:from=101", "1 from 101 to 150, after span 5"},
@@ -119,7 +119,7 @@ func TestRangeOfARecordingFrom10To150(t *testing.T) {
 }
 
 func TestCheckFrontThatWentFromTime10To20(t *testing.T) {
-	r := catalogOf("running:start=40").Recordings[0]
+	r := catalogOf("running:start=40").Recordings.Get(1)
 	r.Created = 10
 	for _, row := range []struct{ sentence, query, want string }{
 		{"a later range passes", "#1:since=21", "ok"},

@@ -83,7 +83,7 @@ func (m Members) allow(change catalog.Change) (*catalog.Change, error) {
 
 // firstLacking returns a recording of which none of the members is known to have a whole copy.
 func (m Members) firstLacking(members []catalog.MemberID) (catalog.RecordingID, bool) {
-	for _, r := range m.Catalog.Recordings {
+	for r := range m.Catalog.Recordings.All() {
 		holdsIt := func(id catalog.MemberID) bool { return m.Reports.holdsWhole(id, r) }
 		incomplete := r.Stopped && !slices.ContainsFunc(members, holdsIt)
 		if incomplete || m.Blocked[r.ID] != "" {

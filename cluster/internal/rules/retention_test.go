@@ -81,12 +81,12 @@ func TestRetentionPaused(t *testing.T) {
 	} {
 		c := catalogOf(row.recording)
 		c.RaisedTo = row.format
-		expectRow(t, row.sentence, RetentionPaused(c, c.Recordings[0]), row.want)
+		expectRow(t, row.sentence, RetentionPaused(c, c.Recordings.Get(1)), row.want)
 	}
 }
 
 func TestDetachUpTo(t *testing.T) {
-	r := catalogOf("running:start=10").Recordings[0]
+	r := catalogOf("running:start=10").Recordings.Get(1)
 	for _, row := range []struct {
 		sentence string
 		before   batch.Position

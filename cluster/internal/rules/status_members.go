@@ -118,7 +118,7 @@ func (s *statusMaker) lag(report api.Report) (lag uint64) {
 	for _, h := range report.Holdings {
 		lag += uint64(max(s.ends[h.Recording], h.Held) - h.Held)
 	}
-	for _, r := range s.in.Catalog.Recordings {
+	for r := range s.in.Catalog.Recordings.All() {
 		if report.Index >= r.FirstEntry() {
 			continue
 		}

@@ -104,7 +104,7 @@ func (s *statusMaker) describeReplications() {
 }
 
 func (s *statusMaker) describePausedRetention() {
-	for _, r := range s.in.Catalog.Recordings {
+	for r := range s.in.Catalog.Recordings.All() {
 		if !RetentionPaused(s.in.Catalog, r) {
 			continue
 		}

@@ -23,7 +23,7 @@ func statusOf(s scene, adjust func(*StatusInput)) model.Status {
 	if adjust != nil {
 		adjust(&in)
 	}
-	for _, r := range in.Catalog.Recordings {
+	for r := range in.Catalog.Recordings.All() {
 		in.Recordings = append(in.Recordings, Describe(r))
 	}
 	return Status(in)
@@ -153,15 +153,18 @@ func TestStatusOfWhatNeedsAnOperator(t *testing.T) {
 	noted := func(acknowledged bool) func(*StatusInput) {
 		return func(in *StatusInput) {
 			found(in)
-			in.Catalog.Recordings[0].Losses = []catalog.Loss{loss}
-			in.Catalog.Recordings[0].Losses[0].Acknowledged = acknowledged
+			alter(in.Catalog, 1, func(r *catalog.Recording) {
+				r.Losses = []catalog.Loss{loss}
+				r.Losses[0].Acknowledged = acknowledged
+			})
 		}
 	}
 	copying := func(state catalog.ReplicationState, view api.SourceView) func(*StatusInput) {
 		return func(in *StatusInput) {
 			source := catalog.Source{Addresses: []string{"x:1", "y:1"}}
-			r := in.Catalog.Recordings[0]
-			r.Replication = &catalog.Replication{ID: 6, Source: source, State: state, Problem: "why"}
+			alter(in.Catalog, 1, func(r *catalog.Recording) {
+				r.Replication = &catalog.Replication{ID: 6, Source: source, State: state, Problem: "why"}
+			})
 			in.Sources = api.SourceViews{6: view}
 		}
 	}

@@ -3,6 +3,7 @@ package rules
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -13,7 +14,7 @@ import (
 // takeoverOf has b take over from a, with one fenced recording for each list of the survey.
 func takeoverOf(seats, survey string) Takeover {
 	return Takeover{
-		Fenced: catalogOf(strings.Repeat("fenced ", 1+strings.Count(survey, "|"))).Recordings,
+		Fenced: slices.Collect(catalogOf(strings.Repeat("fenced ", 1+strings.Count(survey, "|"))).Recordings.All()),
 		Quorum: Quorum{Leader: "b", Voters: seatsOf(seats).Voters().IDs()},
 		Seats:  seatsOf(seats),
 		Survey: surveyOf(survey),
@@ -161,7 +162,7 @@ func TestWhenASurveyWaitsForMoreAnswers(t *testing.T) {
 		{"somebody would have to copy a great deal", "b c:mib=65", "true"},
 		{"much data is no reason if all have it", "b:mib=500 c:mib=564", "false"},
 	} {
-		expectRow(t, row.sentence, surveyOf(row.survey).WantsMore(catalogOf("fenced").Recordings[0]), row.want)
+		expectRow(t, row.sentence, surveyOf(row.survey).WantsMore(catalogOf("fenced").Recordings.Get(1)), row.want)
 	}
 }
 

@@ -52,7 +52,7 @@ func (f *Files) EnforceRetention(e *epoch.Epoch) {
 			agesChecked = time.Now()
 		}
 		idle := true
-		for _, r := range f.Plane.Reconciled().Recordings {
+		for r := range f.Plane.Reconciled().Recordings.All() {
 			if r.Retention == (catalog.Retention{}) && r.Leases == nil {
 				continue
 			}

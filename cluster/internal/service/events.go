@@ -102,7 +102,7 @@ func describeEvent(event *catalog.Event) model.Event {
 // progress leaves out a recording that has changed since c, or its position could overtake an event.
 func (s *Service) progress(c *catalog.Catalog) (all []model.Event) {
 	now := time.Now().UTC()
-	for _, r := range c.Recordings {
+	for r := range c.Recordings.Active() {
 		replica, err := s.Plane.Replica(r.ID)
 		if err != nil {
 			continue

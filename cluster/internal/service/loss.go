@@ -49,7 +49,7 @@ func (s *Service) acknowledgeLosses(ctx context.Context, e *epoch.Epoch, caller 
 		}
 	}
 	var ids []catalog.RecordingID
-	for _, r := range c.Recordings {
+	for r := range c.Recordings.All() {
 		if rules.UnacknowledgedLosses(r) == 0 {
 			continue
 		}

@@ -2,7 +2,6 @@ package service
 
 import (
 	"context"
-	"slices"
 	"strings"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
@@ -58,11 +57,11 @@ func (l Listing) matches(r *catalog.Recording) bool {
 }
 
 func (l Listing) selectFrom(c *catalog.Catalog) (ids []catalog.RecordingID) {
-	order := slices.All(c.Recordings)
+	order := c.Recordings.All()
 	if l.NewestFirst {
-		order = slices.Backward(c.Recordings)
+		order = c.Recordings.Backward()
 	}
-	for _, r := range order {
+	for r := range order {
 		if !l.matches(r) {
 			continue
 		}

@@ -74,7 +74,7 @@ func (a *app) dumpCatalog(c *catalog.Catalog) error {
 	return report(a, c, func(p page) {
 		p.linef("index %d, epoch %d", c.Index, c.Epoch.Number)
 		p.row("ID", "CHANNEL", "STREAM", "STATE", "SYNC", "START", "STOP", "SPANS", "CUTS")
-		for _, r := range c.Recordings {
+		for r := range c.Recordings.All() {
 			state, stop := client.RecordingActive, "-"
 			if r.Stopped {
 				state, stop = client.RecordingStopped, commas(r.Stop)

@@ -136,9 +136,9 @@ func checkMembersOwnFiles(dir string) error {
 func (a *app) scanAll(ctx context.Context, directory *offline) ([]scanned, error) {
 	recordings := directory.Catalog().Recordings
 	results := []scanned{}
-	advance, finish := a.progress("verifying", int64(len(recordings)))
+	advance, finish := a.progress("verifying", int64(recordings.Len()))
 	defer finish()
-	for _, r := range recordings {
+	for r := range recordings.All() {
 		result, err := directory.scan(ctx, r, func(store.StoredBatch) error { return nil })
 		if err != nil {
 			return nil, err

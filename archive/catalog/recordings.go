@@ -1,0 +1,163 @@
+package catalog
+
+import (
+	"encoding/json"
+	"iter"
+	"slices"
+
+	"github.com/tapedeck/tapedeck/archive/catalog/internal/tree"
+)
+
+// Recordings is a catalog's recordings. It never changes, and shares with the Recordings that it was derived
+// from all that they have in common. Its sequences are in order of id unless they say otherwise, and cost
+// what they yield.
+//
+// An active recording keeps its pointer until it changes. A stopped one may have a new pointer at each
+// lookup, so ask Catalog.ChangedSince what has changed.
+type Recordings struct {
+	rows   tree.Map[*Recording]
+	index  index
+	counts [traitCount]int
+}
+
+func rowKey(id RecordingID) tree.Key { return tree.Key{Number: uint64(id)} }
+
+// Len returns the number of recordings.
+func (s *Recordings) Len() int { return s.rows.Len() }
+
+// Count returns the number of recordings with a trait.
+func (s *Recordings) Count(trait Trait) int { return s.counts[trait] }
+
+// Contains reports whether there is a recording with that id.
+func (s *Recordings) Contains(id RecordingID) bool {
+	_, found := s.rows.Get(rowKey(id))
+	return found
+}
+
+// Get returns the recording with that id, or nil.
+func (s *Recordings) Get(id RecordingID) *Recording {
+	r, _ := s.rows.Get(rowKey(id))
+	return r
+}
+
+// All yields every recording.
+func (s *Recordings) All() iter.Seq[*Recording] { return s.walk(oldestFirst) }
+
+// After yields the recordings with an id above the given one.
+func (s *Recordings) After(id RecordingID) iter.Seq[*Recording] { return s.walk(above(id)) }
+
+// Backward yields every recording, the highest id first.
+func (s *Recordings) Backward() iter.Seq[*Recording] { return s.walk(newestFirst) }
+
+// Active yields the recordings that are not stopped.
+func (s *Recordings) Active() iter.Seq[*Recording] { return s.With(IsActive) }
+
+// With yields the recordings that have a trait.
+func (s *Recordings) With(trait Trait) iter.Seq[*Recording] {
+	return s.find(term{kind: byTrait, number: uint64(trait)}, oldestFirst)
+}
+
+// OfChannel yields the recordings of a channel, on whichever stream.
+func (s *Recordings) OfChannel(channel string) iter.Seq[*Recording] {
+	return s.find(term{kind: byChannel, name: channel}, oldestFirst)
+}
+
+// NewestCopyOf returns the recording with the highest id that is a copy of that one, or nil.
+func (s *Recordings) NewestCopyOf(cluster ClusterID, id RecordingID) *Recording {
+	return first(s.find(term{kind: bySource, name: string(cluster), number: uint64(id)}, newestFirst))
+}
+
+// MovedFrom yields the recordings that have a Move out of that one.
+func (s *Recordings) MovedFrom(id RecordingID) iter.Seq[*Recording] {
+	return s.find(term{kind: byMoveFrom, number: uint64(id)}, oldestFirst)
+}
+
+func above(id RecordingID) order {
+	return order{from: max(uint64(id)+1, uint64(id))} // no recording has the highest id, where the sum wraps
+}
+
+func (s *Recordings) walk(o order) iter.Seq[*Recording] {
+	rows := walk(s.rows, tree.Key{Number: o.from}, o.falling)
+	return func(yield func(*Recording) bool) {
+		for _, r := range rows {
+			if !yield(r) {
+				return
+			}
+		}
+	}
+}
+
+func (s *Recordings) find(t term, o order) iter.Seq[*Recording] {
+	ids, then := s.index.rows(t, o), Recordings{rows: s.rows}
+	return func(yield func(*Recording) bool) {
+		for id := range ids {
+			if r := then.Get(RecordingID(id)); r.answersTo(t) && !yield(r) {
+				return
+			}
+		}
+	}
+}
+
+// Put adds a recording, or replaces the one with its id. Copies that were made of s stay as they were.
+// The recording must not change afterwards.
+func (s *Recordings) Put(r *Recording) {
+	s.reindex(r.ID, r)
+	s.rows = s.rows.Put(rowKey(r.ID), r)
+}
+
+func (s *Recordings) remove(id RecordingID) {
+	s.reindex(id, nil)
+	s.rows = s.rows.Delete(rowKey(id))
+}
+
+// reindex is for a recording that is about to be replaced by next, or removed if that is nil.
+func (s *Recordings) reindex(id RecordingID, next *Recording) {
+	old := s.Get(id)
+	s.index = s.index.update(uint64(id), old.terms(), next.terms())
+	s.count(old, -1)
+	s.count(next, 1)
+}
+
+func (s *Recordings) count(r *Recording, step int) {
+	for trait := range traitCount {
+		if r != nil && r.Has(trait) {
+			s.counts[trait] += step
+		}
+	}
+}
+
+// ChangedSince yields, in order, the ids of the recordings that were added, changed or purged between a
+// previous catalog, which may be nil, and c. If one was derived from the other, it costs what differs.
+// Otherwise it reads both whole, and may also yield recordings that are alike in both.
+func (c *Catalog) ChangedSince(previous *Catalog) iter.Seq[RecordingID] {
+	if previous == nil {
+		previous = &Catalog{}
+	}
+	return func(yield func(RecordingID) bool) {
+		for key := range tree.Difference(previous.Recordings.rows, c.Recordings.rows) {
+			if !yield(RecordingID(key.Number)) {
+				return
+			}
+		}
+	}
+}
+
+// RecordingsOf collects recordings that are in order of id.
+func RecordingsOf(all ...*Recording) Recordings {
+	var s Recordings
+	var rows tree.Builder[*Recording]
+	var keys []tree.Key
+	for _, r := range all {
+		rows.Add(rowKey(r.ID), r)
+		keys = append(keys, keysOf(uint64(r.ID), r.terms())...)
+		s.count(r, 1)
+	}
+	s.rows, s.index = rows.Map(), indexOf(keys)
+	return s
+}
+
+// MarshalJSON gives a list in order of id.
+func (s *Recordings) MarshalJSON() ([]byte, error) { return json.Marshal(slices.Collect(s.All())) }
+
+// IsZero reports whether there are no recordings.
+func (s *Recordings) IsZero() bool { return s.Len() == 0 }

@@ -1,0 +1,80 @@
+package catalog
+
+import "slices"
+
+// Trait is something that few recordings have, and that somebody must find without reading all the others.
+type Trait uint8
+
+// The traits. Recording.Has says what each one means.
+const (
+	IsActive Trait = iota
+	IsCopy
+	IsReplicating
+	HasRetention
+	HasLeases
+	HasLosses
+	HasDetached
+	traitCount
+)
+
+// Has reports whether the recording has a trait.
+func (r *Recording) Has(trait Trait) bool {
+	switch trait {
+	case IsActive:
+		return !r.Stopped
+	case IsCopy:
+		return r.Replication != nil
+	case IsReplicating:
+		return r.Replicating()
+	case HasRetention:
+		return r.Retention != Retention{}
+	case HasLeases:
+		return len(r.Leases) > 0
+	case HasLosses:
+		return len(r.Losses) > 0 || slices.ContainsFunc(r.Cuts, func(cut Cut) bool { return cut.Lost })
+	case HasDetached:
+		return r.DeletedBelow < r.Start
+	default:
+		return false
+	}
+}
+
+// terms lists all by which the recording can be looked up. A nil recording has none.
+func (r *Recording) terms() []term {
+	if r == nil {
+		return nil
+	}
+	terms := make([]term, 0, 6+len(r.Claims))
+	terms = append(terms, term{kind: byChannel, name: r.Channel}, streamTerm(byStream, r.Channel, r.Stream))
+	if !r.Stopped {
+		terms = append(terms, term{kind: byActiveChannel, name: r.Channel})
+		terms = append(terms, streamTerm(byActiveStream, r.Channel, r.Stream))
+	}
+	for trait := range traitCount {
+		if r.Has(trait) {
+			terms = append(terms, term{kind: byTrait, number: uint64(trait)})
+		}
+	}
+	for name := range r.Claims {
+		terms = append(terms, term{kind: byClaim, name: name})
+	}
+	if source := r.Replication; source != nil {
+		terms = append(terms, term{kind: bySource, name: string(source.Cluster), number: uint64(source.Recording)})
+	}
+	for _, move := range r.Moves {
+		terms = append(terms, term{kind: byMoveFrom, number: uint64(move.From)})
+	}
+	return terms
+}
+
+// answersTo reports whether a term is among the recording's, without listing the common ones.
+func (r *Recording) answersTo(t term) bool {
+	switch t.kind {
+	case byTrait:
+		return r.Has(Trait(t.number))
+	case byActiveStream:
+		return !r.Stopped && t == streamTerm(byActiveStream, r.Channel, r.Stream)
+	default:
+		return slices.Contains(r.terms(), t)
+	}
+}
