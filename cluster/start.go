@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -17,6 +16,7 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/space"
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 	"github.com/tapedeck/tapedeck/consensus/raftstate"
+	"github.com/tapedeck/tapedeck/transport"
 )
 
 // listen opens the member's port and socket, and so settles its address.
@@ -27,7 +27,7 @@ func (m *member) listen() ([]net.Listener, error) {
 	}
 	bound, isTCP := port.Addr().(*net.TCPAddr)
 	if secure := m.credentials.ServerTLS(); secure != nil {
-		port = tls.NewListener(port, secure)
+		port = transport.ListenTLS(port, secure)
 	} else if isTCP && !bound.IP.IsLoopback() {
 		m.log.Warn().Str("listen", m.config.Listen).
 			Msg("insecure: anyone who can reach this port can read and delete every recording")

@@ -5,7 +5,6 @@
 package transport
 
 import (
-	"crypto/tls"
 	"io"
 	"net"
 	"sync/atomic"
@@ -34,10 +33,11 @@ func newConn(stream net.Conn, early []byte) *Conn {
 	if own, ok := stream.(inProcess); ok {
 		stream = own.UnixConn // only a bare socket has the fast paths
 	}
-	c := &Conn{stream: stream, socket: stream}
-	if secure, ok := stream.(*tls.Conn); ok {
-		c.socket = secure.NetConn()
+	socket := belowTLS(stream)
+	if secure := newSecureStream(stream); secure != nil {
+		stream = secure
 	}
+	c := &Conn{stream: stream, socket: socket}
 	c.in.init(quietly(stream), early)
 	c.out.init(stream, c.socket)
 	return c
@@ -121,7 +121,14 @@ func (c *rawConn) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-func (c *rawConn) Write(p []byte) (int, error) { return c.quiet.Write(p) }
+// Write takes the turn, so that Finish cannot put its farewell in the middle of a TLS record.
+func (c *rawConn) Write(p []byte) (n int, err error) {
+	err = c.framed.out.inTurn(func() (err error) {
+		n, err = c.quiet.Write(p)
+		return err
+	})
+	return n, err
+}
 
 // Close skips the TLS farewell, which a frozen peer would hold up for seconds.
 func (c *rawConn) Close() error {

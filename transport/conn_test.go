@@ -100,7 +100,11 @@ func TestWritersKeepTheirOrderBehindAStalledPeer(t *testing.T) {
 }
 
 func TestPostTakesManyParts(t *testing.T) {
-	near, far := pair(t, "tcp")
+	onEveryNetwork(t, testPostTakesManyParts)
+}
+
+func testPostTakesManyParts(t *testing.T, network string) {
+	near, far := pair(t, network)
 	want := noise(3 * inlineParts)
 	var parts [][]byte
 	for i := range want {

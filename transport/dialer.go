@@ -82,8 +82,8 @@ func (d *Dialer) Open(ctx context.Context, to Target, path string) (*Conn, error
 }
 
 func (d *Dialer) handshake(stream net.Conn, to Target, request *http.Request) (*Conn, error) {
-	if request.URL.Scheme == "https" {
-		secure, err := d.secure(request.Context(), stream, to.Address)
+	if request.URL.Scheme == "https" && !InProcess(stream) {
+		secure, err := d.secure(request.Context(), &underlay{Conn: stream}, to.Address)
 		if err != nil {
 			return nil, exchangeError(to, err)
 		}
@@ -186,11 +186,9 @@ func WithHeader(ctx context.Context, extra http.Header) context.Context {
 func FromDialer(r *http.Request) bool { return r.Header.Get(dialerHeader) != "" }
 
 func (d *Dialer) secure(ctx context.Context, socket net.Conn, address string) (net.Conn, error) {
-	if InProcess(socket) {
-		return socket, nil
-	}
 	config := d.TLS.Clone()
-	config.NextProtos = []string{"http/1.1"} // the only version that can be upgraded
+	config.DynamicRecordSizingDisabled = true // small records help only a reader that can use part of a frame
+	config.NextProtos = []string{"http/1.1"}  // the only version that can be upgraded
 	if config.ServerName == "" {
 		config.ServerName, _, _ = net.SplitHostPort(address)
 	}

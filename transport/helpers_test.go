@@ -54,6 +54,7 @@ func serve(tb testing.TB, network string, handler http.Handler) (*Dialer, Target
 		to.Address = "unix:" + path
 	}
 	if network == "tls" {
+		server.Listener = underlayListener{server.Listener}
 		server.StartTLS()
 		dialer.TLS = &tls.Config{RootCAs: server.Client().Transport.(*http.Transport).TLSClientConfig.RootCAs}
 	} else {

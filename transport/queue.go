@@ -9,7 +9,9 @@ type queue struct{ head, tail *chunk }
 type chunk struct {
 	next *chunk
 	used int
-	data [32<<10 - 64]byte // with the fields above, just within a 32 KiB allocation
+	// encrypted means that the data is TLS records. Such chunks come before all others in a queue.
+	encrypted bool
+	data      [32<<10 - 64]byte // with the fields above, just within a 32 KiB allocation
 }
 
 var chunks = sync.Pool{New: func() any { return new(chunk) }}
@@ -22,7 +24,7 @@ func (q *queue) add(p []byte, skip int) int {
 		return skip - len(p)
 	}
 	for p = p[skip:]; len(p) > 0; {
-		if q.tail == nil || q.tail.used == len(q.tail.data) {
+		if q.tail == nil || q.tail.used == len(q.tail.data) || q.tail.encrypted {
 			q.extend()
 		}
 		n := copy(q.tail.data[q.tail.used:], p)
@@ -30,6 +32,15 @@ func (q *queue) add(p []byte, skip int) int {
 		p = p[n:]
 	}
 	return 0
+}
+
+// addEncrypted copies TLS records to an empty queue, and returns their size.
+func (q *queue) addEncrypted(records []byte) int {
+	q.add(records, 0)
+	for c := q.head; c != nil; c = c.next {
+		c.encrypted = true
+	}
+	return len(records)
 }
 
 func (q *queue) extend() {
@@ -55,6 +66,7 @@ func recycle(first, stop *chunk) {
 		next := first.next
 		first.next = nil
 		first.used = 0
+		first.encrypted = false
 		chunks.Put(first)
 		first = next
 	}

@@ -45,6 +45,9 @@ func (c *Conn) SendFile(t FrameType, head []byte, f *os.File, offset, length int
 
 // writeFile sends front and then a range of f, and returns how much of the range there was. It needs the turn.
 func (w *writer) writeFile(front []byte, f *os.File, offset, length int64) (sent int64, err error) {
+	if w.secure != nil {
+		return w.secure.writeFile(front, f, offset, length)
+	}
 	if w.raw == nil || runtime.GOOS != "linux" || length == 0 {
 		if _, err := w.stream.Write(front); err != nil {
 			return 0, err

@@ -14,10 +14,10 @@ import (
 const (
 	maxBacklog     = 128 << 20
 	chunksPerWrite = 16
-	smallParts     = 4 << 10 // so much is copied next to a header, to spare TLS a record per part
+	smallParts     = 4 << 10 // so much is copied next to a header, so that a small frame is one write on any stream
 )
 
-// Post sends a frame made of parts and never blocks. On an idle connection without TLS it writes
+// Post sends a frame made of parts and never blocks. On an idle connection it encrypts and writes
 // from the calling goroutine; what the socket does not take at once is copied to a queue. The parts
 // may be reused on return. Callers bound the queue with Backlog; past 128 MiB the connection fails.
 func (c *Conn) Post(t FrameType, parts ...[]byte) error {
@@ -54,6 +54,7 @@ type writer struct {
 	stream  net.Conn
 	socket  io.Closer
 	raw     syscall.RawConn // nil unless the stream is a bare socket
+	secure  *secureStream   // the stream, if it is one
 	backlog atomic.Int64
 	drainer func() // w.drain, bound once so that starting it allocates nothing
 
@@ -78,6 +79,7 @@ func (w *writer) init(stream net.Conn, socket io.Closer) {
 	w.drainer = w.drain
 	w.idle.L = &w.mu
 	w.raw = bareSocket(stream)
+	w.secure, _ = stream.(*secureStream)
 }
 
 // post writes what it can of a frame without blocking, and queues the rest. It takes mu.
@@ -88,11 +90,11 @@ func (w *writer) post(h *header, parts [][]byte) error {
 		return w.err
 	}
 	written := 0
-	if w.raw != nil && !w.busy && w.queue.empty() {
-		written = tryWrite(w.stream, h, parts)
+	if !w.busy && w.queue.empty() {
+		written = w.writeAtOnce(h, parts)
 	}
 	left := headerSize + h.length() - int64(written)
-	if left == 0 {
+	if left == 0 && w.queue.empty() {
 		return nil
 	}
 	if w.backlog.Load()+left > maxBacklog {
@@ -106,6 +108,16 @@ func (w *writer) post(h *header, parts [][]byte) error {
 	}
 	w.startDrainer()
 	return nil
+}
+
+// writeAtOnce returns how many bytes of a frame it has dealt with. It needs mu, and an idle connection.
+func (w *writer) writeAtOnce(h *header, parts [][]byte) int {
+	if w.secure == nil {
+		return tryWrite(w.stream, h[:], parts)
+	}
+	taken, queued := w.secure.tryWrite(h, parts, &w.queue)
+	w.backlog.Add(int64(queued))
+	return taken
 }
 
 // senderWaits reports whether a sender wants the turn, and so will write the queue first. It needs mu.
@@ -217,11 +229,11 @@ func (w *writer) writeChunks(first *chunk) error {
 	for first != nil {
 		stop := first
 		size := 0
-		for ; stop != nil && len(w.vector) < chunksPerWrite; stop = stop.next {
+		for ; stop != nil && stop.encrypted == first.encrypted && len(w.vector) < chunksPerWrite; stop = stop.next {
 			w.vector = append(w.vector, stop.data[:stop.used])
 			size += stop.used
 		}
-		if err := w.writeVector(); err != nil {
+		if err := w.writeVector(first.encrypted); err != nil {
 			w.discard(first)
 			return err
 		}
@@ -241,13 +253,20 @@ func (w *writer) writeFrame(h header, parts [][]byte) error {
 	}
 	w.vector = append(w.vector, w.staged)
 	w.vector = append(w.vector, parts...)
-	return w.writeVector()
+	return w.writeVector(false)
 }
 
 // writeVector writes and empties w.vector. It needs the turn, and not mu.
-func (w *writer) writeVector() error {
+func (w *writer) writeVector(encrypted bool) (err error) {
 	w.unwritten = w.vector
-	_, err := w.unwritten.WriteTo(w.stream)
+	switch {
+	case w.secure == nil:
+		_, err = w.unwritten.WriteTo(w.stream)
+	case encrypted:
+		_, err = w.unwritten.WriteTo(w.secure.below.Conn)
+	default:
+		_, err = w.secure.writeAll(outgoing{rest: w.vector})
+	}
 	clear(w.vector)
 	w.vector = w.vector[:0]
 	return err

@@ -9,15 +9,15 @@ import (
 // inlineParts is how many parts one inline write takes. The rest of a frame is queued.
 const inlineParts = 31
 
-// tryWrite makes one writev that cannot block, and returns how many bytes the socket took. It takes
-// none from a stream that has TLS or is no socket. Errors are left for the blocking write of the
+// tryWrite makes one writev of front and the parts that cannot block, and returns how many bytes the
+// socket took. A stream that is no bare socket takes none. Errors are left for the blocking write of the
 // remainder to find.
 //
 // It builds its own vector because unix.Writev and net.Buffers move their arguments to the heap.
-func tryWrite(stream net.Conn, h *header, parts [][]byte) (written int) {
+func tryWrite(stream net.Conn, front []byte, parts [][]byte) (written int) {
 	var vector [1 + inlineParts]syscall.Iovec
-	vector[0].Base = &h[0]
-	vector[0].SetLen(headerSize)
+	vector[0].Base = unsafe.SliceData(front)
+	vector[0].SetLen(len(front))
 	count := 1
 	for _, part := range parts[:min(len(parts), inlineParts)] {
 		if len(part) > 0 {

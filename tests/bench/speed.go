@@ -128,22 +128,26 @@ func recordSynced(ctx context.Context, s *sample, sys system) error {
 }
 
 func latencies(ctx context.Context, s *sample, sys system) error {
+	return latenciesAs(ctx, s, sys, "round-trip", "open-loop")
+}
+
+func latenciesAs(ctx context.Context, s *sample, sys system, roundTripID, openLoopID string) error {
 	if err := errors.Join(sys.reset(ctx, small), s.warm(ctx, 8e6)); err != nil {
 		return err
 	}
-	if s.wants("round-trip") {
+	if s.wants(roundTripID) {
 		p50, err := roundTrip(ctx, s, sys)
 		if err != nil {
 			return err
 		}
-		s.put("round-trip", p50)
+		s.put(roundTripID, p50)
 	}
-	if s.wants("open-loop") {
+	if s.wants(openLoopID) {
 		p99, err := openLoopP99(ctx, s, sys)
 		if err != nil {
 			return err
 		}
-		s.put("open-loop", p99)
+		s.put(openLoopID, p99)
 	}
 	return nil
 }

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"syscall"
 
 	"github.com/tapedeck/tapedeck/cluster/client"
 )
@@ -15,18 +16,43 @@ import (
 // plain is the column that the TLS rows are compared with, measured in the same trial.
 const plain = "without TLS"
 
+var withAndWithoutTLS = []side{
+	tapedeckWith(ours, tapedeckSettings{secure: mutualTLS}),
+	tapedeckWith(plain, tapedeckSettings{}),
+}
+
 func init() {
+	besidePlain := []target{{Against: plain}}
 	speedSuite.columns = append(speedSuite.columns, plain)
-	speedSuite.trials = append(speedSuite.trials, trial{
-		sides: []side{tapedeckWith(ours, tapedeckSettings{secure: mutualTLS}), tapedeckWith(plain, tapedeckSettings{})},
-		measure: func(ctx context.Context, s *sample, sys system) error {
-			return recordAndReplay(ctx, s, sys, "record-tls", "replay-tls")
-		},
-		rows: []row{
-			{ID: "record-tls", Title: "Record, 100 B, mutual TLS", Unit: "MB/s", Targets: []target{{Against: plain}}},
-			{ID: "replay-tls", Title: "Replay, 100 B, mutual TLS", Unit: "MB/s", Targets: []target{{Against: plain}}},
-		},
-	})
+	speedSuite.trials = append(speedSuite.trials, []trial{
+		{sides: withAndWithoutTLS, measure: recordAndReplayWithTLS, released: true, rows: []row{
+			{ID: "record-tls", Title: "Record, 100 B, mutual TLS", Unit: "MB/s", Targets: []target{{plain, atLeast, 0.7}}},
+			{ID: "replay-tls", Title: "Replay, 100 B, mutual TLS", Unit: "MB/s", Targets: []target{{plain, atLeast, 0.65}}},
+		}},
+		{sides: withAndWithoutTLS, measure: recordLargeWithTLS, released: true, rows: []row{
+			{ID: "record-1k-tls", Title: "Record, 1 KiB, mutual TLS", Unit: "MB/s", Targets: []target{{plain, atLeast, 0.7}}},
+		}},
+		{sides: withAndWithoutTLS, measure: latenciesWithTLS, released: true, rows: []row{
+			{ID: "round-trip-tls", Title: "Round trip, p50, mutual TLS", Unit: "µs", Targets: []target{{plain, atMost, 1.1}}},
+			{ID: "open-loop-tls", Title: "At 10,000 msg/s, p99, mutual TLS", Unit: "µs", Targets: besidePlain},
+		}},
+		{sides: withAndWithoutTLS, measure: failover("kill-tls", syscall.SIGKILL), released: true, rows: []row{
+			{ID: "kill-tls", Title: "Pause after the leader is killed, mutual TLS", Unit: "ms", Targets: besidePlain},
+		}},
+	}...)
+}
+
+func recordAndReplayWithTLS(ctx context.Context, s *sample, sys system) error {
+	return recordAndReplay(ctx, s, sys, "record-tls", "replay-tls")
+}
+
+func recordLargeWithTLS(ctx context.Context, s *sample, sys system) error {
+	_, err := recordRow(ctx, s, sys, "record-1k-tls", largeBytes, large)
+	return err
+}
+
+func latenciesWithTLS(ctx context.Context, s *sample, sys system) error {
+	return latenciesAs(ctx, s, sys, "round-trip-tls", "open-loop-tls")
 }
 
 // mutualTLS gives the members one certificate between them, since they share a host.
