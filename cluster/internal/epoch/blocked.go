@@ -76,7 +76,7 @@ func (e *Epoch) AcceptLoss(ctx context.Context, operator string) ([]catalog.Reco
 }
 
 // AwaitTakeover returns a catalog in which each of the recordings has started in this epoch, or is
-// stopped, purged or blocked.
+// stopped, purged or blocked. Its commit position then covers all that any reader had seen of it at the call.
 func (e *Epoch) AwaitTakeover(ctx context.Context, ids ...catalog.RecordingID) (*catalog.Catalog, error) {
 	ctx, cancel := context.WithTimeout(ctx, LeaderWait)
 	defer cancel()
@@ -91,6 +91,9 @@ func (e *Epoch) AwaitTakeover(ctx context.Context, ids ...catalog.RecordingID) (
 	})
 	if err != nil || c.Epoch.Number != e.Number {
 		return nil, fault.New(fault.Unavailable, "%s is still taking over as leader", e.self.Name)
+	}
+	if err := e.plane.AwaitVouched(ctx, ids); err != nil {
+		return nil, err
 	}
 	return c, nil
 }

@@ -3,6 +3,7 @@ package plane
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/cluster/internal/wire"
@@ -29,13 +30,16 @@ type follower struct {
 	attached bool           // only while lead is the replica's present one, which hear asserts
 	feeding  bool           // the link's feeder sends from the files, and it alone moves sent
 	watched  bool           // a reader on that member waits for each commit position
-	sent     batch.Position // the end of the data sent
+	late     bool           // no commit needed its last acknowledgement
+	sent     batch.Position // the end of the data sent, or kept back
 	told     batch.Position // the last commit position sent
 
 	acknowledged batch.Position           // what the member has said that it holds
 	lag          lagTimer[batch.Position] // of that behind the commit position
 
-	// Reused by offer, so that it allocates nothing.
+	kept keptBack
+
+	// Reused by post, so that it allocates nothing.
 	fields wire.Fields
 	parts  [][]byte
 }
@@ -58,28 +62,54 @@ func (f *follower) mustReplayFirst() bool {
 	return r.log.BytesFrom(f.sent)-r.log.BytesFrom(r.commit) > attachBytes
 }
 
-// offer sends the batches from first up to end, of so many bytes, straight from the producer's buffer if
-// they are small and the follower is keeping up. Otherwise the feeder will. It needs the replica's lock.
-func (f *follower) offer(group []batch.Batch, size int, first, end batch.Position) {
+// offer sends fresh batches straight from the producer's buffer if they are small and the follower is keeping up.
+// Otherwise the feeder will. It needs the replica's lock.
+func (f *follower) offer(group []batch.Batch, fresh arrival, vouched bool) {
 	if f.feeding {
 		return
 	}
 	backlog := f.link.conn.Backlog()
-	queueFull := backlog > 0 && backlog+size > queueBytes
-	if f.sent != first || size >= sendfileBytes || queueFull {
+	queueFull := backlog > 0 && backlog+fresh.bytes > queueBytes
+	if f.sent != group[0].Header().First || fresh.bytes >= sendfileBytes || queueFull {
 		f.fallBehind()
 		return
 	}
-	commit := f.replica.commit
-	f.fields = f.frame(commit).Fields()
-	f.parts = append(f.parts[:0], f.fields[:])
+	f.sent = group[len(group)-1].Header().End()
+	switch {
+	case vouched && f.wantsVouching():
+		f.post(group, wire.Vouched, fresh.at)
+	case f.canWait(fresh.bytes, fresh.at):
+		f.keepBack(group, fresh.at)
+	default:
+		f.post(group, 0, fresh.at)
+	}
+}
+
+// turn is low for a follower that should be sent fresh batches early. It needs the replica's lock.
+func (f *follower) turn() int {
+	switch {
+	case f.watched:
+		return 0
+	case !f.late:
+		return 1
+	}
+	return 2
+}
+
+// post sends one frame, with what was kept back and then group. It needs the replica's lock.
+func (f *follower) post(group []batch.Batch, flags wire.LinkFlags, now time.Time) {
+	frame := f.frame(f.replica.commit)
+	frame.Flags = flags
+	f.fields = frame.Fields()
+	f.parts = append(f.parts[:0], f.fields[:], f.kept.data)
 	for _, b := range group {
 		f.parts = append(f.parts, b)
 	}
 	_ = f.link.conn.Post(wire.Data, f.parts...) // a failure shows on the link's next read
 	clear(f.parts)
-	f.sent = end
-	f.told = commit
+	f.kept.data = f.kept.data[:0]
+	f.kept.sentAt = now
+	f.told = max(f.told, frame.Position)
 }
 
 // tellCommit sends the commit position, if it is news. It needs the replica's lock.
@@ -94,6 +124,7 @@ func (f *follower) tellCommit() {
 
 // fallBehind hands the follower to the link's feeder. It needs the replica's lock, and takes the link's.
 func (f *follower) fallBehind() {
+	f.sendKept()
 	f.feeding = true
 	f.link.mu.Lock()
 	f.link.behind = append(f.link.behind, f)
@@ -121,12 +152,26 @@ func (f *follower) hear(t transport.FrameType, frame wire.Link) {
 	}
 	if t == wire.Detached {
 		f.detach()
+		if f.voter != notAVoter {
+			// It has acknowledged all that it took, so its readers have seen no more than that.
+			f.lead.vouched[f.voter] = min(f.lead.vouched[f.voter], f.lead.matched[f.voter])
+			r.show()
+		}
 		return
+	}
+	if frame.Position > f.acknowledged {
+		f.late = f.voter == notAVoter || frame.Position <= r.commit
 	}
 	f.acknowledged = frame.Position
 	if f.voter != notAVoter {
 		f.lead.matched[f.voter] = max(f.lead.matched[f.voter], frame.Position)
 	}
+	if frame.Flags&wire.Committed != 0 {
+		f.told = max(f.told, frame.Position)
+	}
 	f.watched = frame.Flags&wire.Watched != 0
+	if f.watched {
+		f.sendKept()
+	}
 	r.advanceCommit()
 }

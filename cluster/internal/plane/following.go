@@ -15,6 +15,9 @@ type following struct {
 	attached     bool           // the leader has agreed
 	liveAt       batch.Position // the leader's end at that moment
 	acknowledged batch.Position // what the leader was last told is held
+	// vouched is committed as far as it is held here. It lasts only while the replica is attached, so whatever it
+	// commits is acknowledged too.
+	vouched batch.Position
 	// replayTo, if not 0, is what must come from a peer before the replica asks again.
 	replayTo batch.Position
 }
@@ -46,9 +49,13 @@ func (r *Replica) goLive(leaderEnd batch.Position) {
 	r.advance()
 }
 
-// takeLive stores batches of so many bytes from the leader, and its commit position. It needs r.mu.
-func (r *Replica) takeLive(batches []batch.Batch, size int, commit batch.Position) {
+// takeLive stores batches of so many bytes from the leader, with its commit position and the end of what it vouches
+// for. It needs r.mu.
+func (r *Replica) takeLive(batches []batch.Batch, size int, commit, vouched batch.Position) {
 	r.commit = max(r.commit, commit)
+	if r.following.attached {
+		r.following.vouched = max(r.following.vouched, vouched)
+	}
 	if !r.plane.disk.TakeInFlight(size) {
 		r.refuseLive(errNoRoom)
 		return
@@ -64,7 +71,11 @@ func (r *Replica) acknowledge() {
 		return
 	}
 	r.following.acknowledged = r.held
-	r.frame(r.held).Post(r.following.upstream.conn, wire.Held)
+	frame := r.frame(r.held)
+	if r.commit >= r.held {
+		frame.Flags |= wire.Committed
+	}
+	frame.Post(r.following.upstream.conn, wire.Held)
 }
 
 // refuseLive detaches from the leader over data that could not be stored. A replay gets past that point

@@ -1,6 +1,8 @@
 package plane
 
 import (
+	"time"
+
 	"context"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
@@ -37,7 +39,7 @@ func (r *Replica) importNow(group []batch.Batch) error {
 		return err
 	}
 	r.log.Restamp(group)
-	err := r.spread(group, size)
+	err := r.spread(group, arrival{at: time.Now(), bytes: size})
 	r.advance()
 	return err
 }

@@ -24,6 +24,7 @@ type lead struct {
 
 	self      int              // this member's index in span.Voters, or notAVoter
 	matched   []batch.Position // what each of span.Voters has acknowledged
+	vouched   []batch.Position // up to where each of them was told that the leader holds the batches
 	scratch   []batch.Position // a copy of matched for rules.Commit to reorder
 	followers []*follower      // those that are attached
 
@@ -80,6 +81,9 @@ func (r *Replica) Seal() (batch.SpanID, batch.Position, error) {
 		return 0, 0, errNotLeading
 	}
 	r.lead.sealed = true
+	for _, f := range r.lead.followers {
+		f.sendKept()
+	}
 	return r.lead.span.ID, r.log.End(), nil
 }
 
@@ -111,6 +115,7 @@ func (r *Replica) beginLead(span catalog.Span) {
 		done:     make(chan struct{}),
 		self:     slices.Index(span.Voters, r.plane.self),
 		matched:  make([]batch.Position, len(span.Voters)),
+		vouched:  make([]batch.Position, len(span.Voters)),
 		sessions: map[*session]struct{}{},
 	}
 }
@@ -130,17 +135,17 @@ func (r *Replica) endLead() {
 	r.lead = nil
 }
 
-// spread sends freshly stamped batches of so many bytes to the followers, and writes them. It needs r.mu,
-// and a lead.
-func (r *Replica) spread(group []batch.Batch, size int) error {
+// spread sends freshly stamped batches to the followers, and writes them. Sending comes first, so that the members
+// write side by side, unless the leader is to vouch for the batches. It needs r.mu, and a lead.
+func (r *Replica) spread(group []batch.Batch, fresh arrival) error {
 	first := group[0].Header()
-	end := group[len(group)-1].Header().End()
 	if !r.running || first.Span != r.lead.span.ID {
 		panic(fmt.Sprintf("plane: the leader of span %d of recording %d (running: %t) would append to span %d",
 			r.lead.span.ID, r.id, r.running, first.Span))
 	}
-	for _, f := range r.lead.followers {
-		f.offer(group, size, first.First, end)
+	vouching := fresh.bytes < sendfileBytes && r.mayVouch(fresh.at)
+	if !vouching {
+		r.offerToAll(group, fresh, false)
 	}
 	if err := r.append(group); err != nil {
 		// Followers may hold these batches, so their positions cannot be given out again in this span.
@@ -149,5 +154,18 @@ func (r *Replica) spread(group []batch.Batch, size int) error {
 		r.plane.writeFailed(fmt.Errorf("write recording %d: %w", r.id, err))
 		return errNotLeading
 	}
+	if vouching {
+		r.hold()
+		r.vouchUpTo(r.held)
+		r.offerToAll(group, fresh, true)
+	}
 	return nil
+}
+
+// offerToAll serves first the followers that somebody is waiting for. It needs r.mu, and a lead.
+func (r *Replica) offerToAll(group []batch.Batch, fresh arrival, vouched bool) {
+	slices.SortStableFunc(r.lead.followers, func(a, b *follower) int { return a.turn() - b.turn() })
+	for _, f := range r.lead.followers {
+		f.offer(group, fresh, vouched)
+	}
 }

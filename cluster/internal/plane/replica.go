@@ -64,6 +64,8 @@ type Replica struct {
 type View struct {
 	Recording    *catalog.Recording
 	Held, Commit batch.Position
+	// Vouched, on a leader, is the furthest that readers on its followers may have got.
+	Vouched batch.Position
 	// Leading is true while this member leads the last span, and Live while it leads or follows it.
 	Leading, Live bool
 	Retired       bool
@@ -105,6 +107,7 @@ func (r *Replica) show() {
 		Recording: r.recording,
 		Held:      r.held,
 		Commit:    r.commit,
+		Vouched:   r.lead.vouchedEnd(),
 		Leading:   leading,
 		Live:      leading || r.following.live(r.held),
 		Retired:   r.retired,
@@ -204,17 +207,23 @@ func (r *Replica) syncUntilIdle() {
 	}
 }
 
-// advance works out what is held, enters it in the mark file, and only then tells anyone. It needs r.mu.
-func (r *Replica) advance() {
-	if r.retired {
-		return
-	}
+// hold works out what is held, and enters it in the mark file. It needs r.mu.
+func (r *Replica) hold() {
 	if r.recording.SyncLevel == catalog.SyncNone {
 		r.held = r.log.End()
 	} else {
 		r.held = r.log.Synced()
 	}
+	r.commit = max(r.commit, min(r.held, r.following.vouched))
 	r.mark.SetCommitted(r.held, r.commit)
+}
+
+// advance holds what has been written, and only then tells anyone. It needs r.mu.
+func (r *Replica) advance() {
+	if r.retired {
+		return
+	}
+	r.hold()
 	if r.standing != ledger.Trusted {
 		r.considerTrust()
 	}

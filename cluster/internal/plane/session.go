@@ -205,7 +205,7 @@ func (s *session) appendFresh(group []batch.Batch, noRoom error) error {
 	fresh := arrival{at: time.Now(), bytes: totalSize(group)}
 	r.log.Stamp(group, r.plane.clock.At(fresh.at))
 	newEnd := group[len(group)-1].Header().End()
-	if err := r.spread(group, fresh.bytes); err != nil {
+	if err := r.spread(group, fresh); err != nil {
 		return err
 	}
 	s.queueAck(sent.Sequence, end, int(newEnd-end), fresh)

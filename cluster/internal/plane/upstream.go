@@ -34,7 +34,8 @@ type upstream struct {
 	pending wire.Link // their recording and span, with the highest commit position; zero if there are none
 	batches []batch.Batch
 	bytes   int
-	gotData bool // since the leader's last fresh answer
+	vouched batch.Position // the end of the last of them that the leader vouches for
+	gotData bool           // since the leader's last fresh answer
 }
 
 // Follow takes live data from the leader of an epoch until the connection fails or ctx ends.
@@ -128,6 +129,9 @@ func (u *upstream) gather(frame wire.Link, data []byte) {
 			return
 		}
 		u.batches = append(u.batches, b)
+		if frame.Flags&wire.Vouched != 0 {
+			u.vouched = b.Header().End()
+		}
 		data = rest
 	}
 }
@@ -137,9 +141,10 @@ func (u *upstream) flush() {
 	if u.pending.Recording == 0 {
 		return
 	}
-	u.unlessFenced(u.pending, func(r *Replica) { r.takeLive(u.batches, u.bytes, u.pending.Position) })
+	u.unlessFenced(u.pending, func(r *Replica) { r.takeLive(u.batches, u.bytes, u.pending.Position, u.vouched) })
 	clear(u.batches)
 	u.batches = u.batches[:0]
 	u.bytes = 0
+	u.vouched = 0
 	u.pending = wire.Link{}
 }

@@ -1,6 +1,8 @@
 package rules
 
 import (
+	"time"
+
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 )
@@ -23,4 +25,26 @@ func CommitAfterCatalog(previous batch.Position, r *catalog.Recording, newSpan b
 		return r.Settled()
 	}
 	return max(previous, r.Settled())
+}
+
+// Vouching is what a leader knows when it is about to append.
+type Vouching struct {
+	Voters      int
+	LeaderVotes bool
+	Attached    int  // voters other than the leader that are on the live stream
+	Watched     bool // a reader waits on one of them
+	SyncLevel   catalog.SyncLevel
+	OldestWait  time.Duration // of the batches that are not yet committed
+}
+
+// MayVouch reports whether a leader lets a follower count batches as committed once that follower holds them.
+//
+// The leader cannot say where the recording ends until it knows what became of those batches. So it vouches only
+// while commits come quickly, and every voter is there to settle the matter if that follower falls silent.
+func MayVouch(in Vouching) bool {
+	const timely = 250 * time.Millisecond
+	pairIsMajority := in.LeaderVotes && IsMajority(2, in.Voters)
+	heldOnceWritten := in.SyncLevel == catalog.SyncNone
+	allIsWell := in.Attached == in.Voters-1 && in.OldestWait < timely
+	return in.Watched && pairIsMajority && heldOnceWritten && allIsWell
 }

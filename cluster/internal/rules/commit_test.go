@@ -2,6 +2,7 @@ package rules
 
 import (
 	"testing"
+	"time"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
@@ -59,6 +60,29 @@ func TestWhatANewCatalogLeavesOfACommitPosition(t *testing.T) {
 	} {
 		if got := CommitAfterCatalog(test.previous, test.recording, test.newSpan); got != test.want {
 			t.Errorf("%s: got %d, want %d", test.name, got, test.want)
+		}
+	}
+}
+
+func TestMayVouch(t *testing.T) {
+	cases := map[string]struct {
+		change func(*Vouching)
+		want   bool
+	}{
+		"three voters":           {func(*Vouching) {}, true},
+		"two voters":             {func(in *Vouching) { in.Voters, in.Attached = 2, 1 }, true},
+		"four voters":            {func(in *Vouching) { in.Voters, in.Attached = 4, 3 }, false},
+		"a leader with no vote":  {func(in *Vouching) { in.LeaderVotes = false }, false},
+		"a voter is away":        {func(in *Vouching) { in.Attached = 1 }, false},
+		"no reader waits":        {func(in *Vouching) { in.Watched = false }, false},
+		"held only after a sync": {func(in *Vouching) { in.SyncLevel = catalog.SyncNone + 1 }, false},
+		"commits are slow":       {func(in *Vouching) { in.OldestWait = time.Second }, false},
+	}
+	for name, c := range cases {
+		in := Vouching{Voters: 3, LeaderVotes: true, Attached: 2, Watched: true}
+		c.change(&in)
+		if got := MayVouch(in); got != c.want {
+			t.Errorf("%s: got %t", name, got)
 		}
 	}
 }

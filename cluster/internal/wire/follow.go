@@ -23,7 +23,7 @@ type Link struct {
 	Flags     LinkFlags
 }
 
-// LinkFlags are what a follower says of itself.
+// LinkFlags are what a frame's sender says of itself.
 type LinkFlags uint64
 
 const (
@@ -31,6 +31,11 @@ const (
 	Watched LinkFlags = 1 << iota
 	// Full, on a heartbeat, says that the disk is below its reserve.
 	Full
+	// Vouched, on Data, says that the leader holds the batches, and that it and this follower are a majority. So
+	// they are committed as soon as the follower holds them too.
+	Vouched
+	// Committed, on Held, says that the follower knows all that it holds to be committed, and need not be told.
+	Committed
 )
 
 // Post queues a frame that holds only the fields. A failure shows on the next read.
