@@ -102,7 +102,10 @@ func run() (err error) {
 		return err
 	}
 
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
+	// A closed output must not end the run before it has cleaned up. Nor is SIGPIPE a reason to stop, since a write
+	// to a member that was killed raises it too.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
 	defer func() { err = errors.Join(err, os.RemoveAll(b.dir), os.RemoveAll(b.runDir)) }()
 	if err := b.prepare(ctx); err != nil {
