@@ -14,9 +14,17 @@ type Builder struct {
 // Reset empties the builder and makes it build in buffer, which may be nil.
 func (b *Builder) Reset(buffer []byte) { b.data, b.count = buffer[:0], 0 }
 
+// MoveTo copies what has been built to a buffer with room for it, and goes on there.
+func (b *Builder) MoveTo(buffer []byte) { b.data = append(buffer[:0], b.data...) }
+
+// SizeWith is how large a buffer must be for Add to need no other.
+func (b *Builder) SizeWith(message []byte) int {
+	return max(len(b.data), HeaderSize) + binary.MaxVarintLen32 + len(message)
+}
+
 // Add copies one message in.
 func (b *Builder) Add(message []byte) {
-	if need := max(len(b.data), HeaderSize) + binary.MaxVarintLen32 + len(message); need > cap(b.data) {
+	if need := b.SizeWith(message); need > cap(b.data) {
 		// append grows by a quarter, and so would copy a full batch five times over.
 		b.data = append(make([]byte, 0, max(need, 2*cap(b.data))), b.data...)
 	}
@@ -44,5 +52,5 @@ func (b *Builder) Finish(producer ProducerID, first Sequence) Batch {
 // Fits reports whether the batch would stay within size with the message added. The first message
 // always fits.
 func (b *Builder) Fits(message []byte, size int) bool {
-	return b.count == 0 || len(b.data)+binary.MaxVarintLen32+len(message) <= size
+	return b.count == 0 || b.SizeWith(message) <= size
 }

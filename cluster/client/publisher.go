@@ -14,13 +14,8 @@ import (
 	"github.com/tapedeck/tapedeck/transport"
 )
 
-const (
-	// eagerBatches is how many batches may be in flight before messages wait for each other. There
-	// is no timer: the next acknowledgement sends whatever has piled up.
-	eagerBatches = 2
-	// windowBytes bounds what a publisher keeps for resending.
-	windowBytes = 8 << 20
-)
+// windowBytes bounds what a publisher keeps for resending.
+const windowBytes = 8 << 20
 
 // PublisherOptions adjusts a Publisher.
 type PublisherOptions struct {
@@ -60,15 +55,19 @@ type Publisher struct {
 	queue    []*flight // finished and unacknowledged, oldest first
 	sent     int       // how many of queue went out on conn
 	queued   int       // bytes in queue
-	spare    [][]byte
 	next     Sequence
 	expected Position  // of the next batch, if open.Exact
 	waiting  time.Time // since when queue has been without progress
+
+	shortestTrip time.Duration // on conn; see pipeline
+	spacer       *time.Timer   // sends the batch that is being built, on a long path; nil until first needed
 }
 
 // flight is one batch on its way.
 type flight struct {
-	data     batch.Batch
+	buffer   *batchBuffer
+	data     batch.Batch // in buffer, once it is sealed
+	sentAt   time.Time   // on the present connection
 	sequence Sequence
 	count    int
 	// arrived is the most of its bytes that the leader of the term arrivedIn has had, short of all.
@@ -160,7 +159,7 @@ func (p *Publisher) Publish(ctx context.Context, message []byte) (Position, erro
 	return receipt.Wait(ctx)
 }
 
-// PublishAsync copies the message and sends it, at once if little is in flight and otherwise with
+// PublishAsync copies the message and sends it, at once if the path has room and otherwise with
 // the next batch. It waits only while the window is full. An error means that this message was not
 // taken; Flush tells what became of earlier ones.
 func (p *Publisher) PublishAsync(ctx context.Context, message []byte) (Receipt, error) {
@@ -180,14 +179,17 @@ func (p *Publisher) PublishAsync(ctx context.Context, message []byte) (Receipt, 
 			return Receipt{}, err
 		}
 		if p.building == nil {
-			p.begin()
+			p.begin(message)
 		}
 	}
 	receipt := Receipt{p.building, p.builder.Count()}
+	if need := p.builder.SizeWith(message); need > len(p.building.buffer.bytes) {
+		p.grow(need)
+	}
 	p.builder.Add(message)
 	p.next++
-	if len(p.queue) < eagerBatches {
-		p.pump()
+	if receipt.index == 0 {
+		p.pump() // which sends the batch, or leaves it to an acknowledgement or the spacer
 	}
 	return receipt, nil
 }
@@ -214,20 +216,25 @@ func (p *Publisher) awaitRoom(ctx context.Context) error {
 	return context.Cause(ctx)
 }
 
-// begin starts an empty batch. The caller holds mu.
-func (p *Publisher) begin() {
-	var buffer []byte
-	if last := len(p.spare) - 1; last >= 0 {
-		buffer, p.spare = p.spare[last], p.spare[:last]
-	}
+// begin starts an empty batch with room for its first message. The caller holds mu.
+func (p *Publisher) begin(message []byte) {
+	p.builder.Reset(nil)
+	size := p.builder.SizeWith(message)
 	if last := len(p.queue) - 1; last >= 0 {
 		// A busy publisher's next batch is like its last, and growing into that size would copy it.
-		if likely := min(len(p.queue[last].data), p.limits.BatchSize); cap(buffer) < likely {
-			buffer = make([]byte, 0, min(2*likely, p.limits.BatchSize))
-		}
+		size = max(size, min(len(p.queue[last].data), p.limits.BatchSize))
 	}
-	p.builder.Reset(buffer)
-	p.building = &flight{sequence: p.next, done: make(chan struct{})}
+	p.building = &flight{buffer: takeBuffer(size), sequence: p.next, done: make(chan struct{})}
+	p.builder.Reset(p.building.buffer.bytes)
+}
+
+// grow moves the batch that is being built to a buffer of at least need bytes. The caller holds mu.
+func (p *Publisher) grow(need int) {
+	small := p.building.buffer
+	roomy := min(4*len(small.bytes), p.limits.BatchSize) // large steps copy less
+	p.building.buffer = takeBuffer(max(need, roomy))
+	p.builder.MoveTo(p.building.buffer.bytes)
+	small.release()
 }
 
 // seal finishes the batch that is being built, and queues it. The caller holds mu.
@@ -244,6 +251,7 @@ func (p *Publisher) seal() {
 	if len(p.queue) == 0 {
 		p.waiting = time.Now()
 	}
+	p.builder.Reset(nil) // an idle publisher must not keep the buffer from the collector
 	p.building = nil
 	p.queue = append(p.queue, f)
 	p.queued += len(f.data)
@@ -252,7 +260,7 @@ func (p *Publisher) seal() {
 // pump sends what may go now. If the socket is full it leaves the rest to the next acknowledgement.
 // The caller holds mu.
 func (p *Publisher) pump() {
-	if p.building != nil && len(p.queue) < eagerBatches {
+	if p.building != nil && p.isDue() {
 		p.seal()
 	}
 	for p.conn != nil && p.sent < len(p.queue) {
@@ -260,7 +268,9 @@ func (p *Publisher) pump() {
 		if p.sent > 0 && p.conn.Backlog() >= p.limits.BatchSize/2 {
 			return
 		}
-		_ = p.conn.Post(wire.Batch, p.queue[p.sent].data) // a failure shows on the next read
+		f := p.queue[p.sent]
+		f.sentAt = time.Now()
+		_ = p.conn.Post(wire.Batch, f.data) // a failure shows on the next read
 		p.sent++
 	}
 }

@@ -77,6 +77,7 @@ func (p *Publisher) connect(ctx context.Context, timeout time.Duration) (conn *t
 		p.open.Acked.Position = opened.Commit
 	}
 	p.conn = conn
+	p.shortestTrip = 0
 	p.limits = opened
 	p.open.Tag = opened.Tag
 	p.pump()
@@ -198,19 +199,19 @@ func (p *Publisher) acknowledge(payload []byte) error {
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	now := time.Now()
+	p.noteTrip(p.queue[covered-1], now)
 	for _, f := range p.queue[:covered] {
 		p.queued -= len(f.data)
-		if cap(f.data) <= 2*wire.BatchSize {
-			p.spare = append(p.spare, f.data)
-		}
+		f.buffer.release()
 		f.position = ack.Position + Position(f.sequence-ack.Sequence)
-		f.data = nil
+		f.buffer, f.data = nil, nil
 		close(f.done)
 	}
 	p.queue = slices.Delete(p.queue, 0, covered)
 	p.sent -= covered
 	p.open.Acked = Cursor{Position: ack.End(), Span: ack.Span}
-	p.waiting = time.Now()
+	p.waiting = now
 	p.pump()
 	return nil
 }
@@ -236,7 +237,9 @@ func (p *Publisher) fail(cause error) {
 		p.firstFailure = cause // acknowledged messages are gone, which Flush must not hide
 	}
 	p.queue = nil
-	p.spare = nil
+	if p.spacer != nil {
+		p.spacer.Stop()
+	}
 	p.err = cause
 }
 
