@@ -27,6 +27,9 @@ const (
 	firstProbeTimeout = 200 * time.Millisecond
 	probeTimeout      = 2 * time.Second
 	probeRest         = 250 * time.Millisecond
+
+	// countAge is how long a count of the streams' bytes serves new doubts.
+	countAge = 20 * time.Millisecond
 )
 
 // ErrDead is why a connection was closed that had fallen silent while its address still answered. What was
@@ -41,8 +44,15 @@ type doubt struct {
 	kill      func()
 
 	// The route's lock guards these.
-	answers int             // by the probe, to questions that were put after the doubt arose
-	streams map[*Conn]int64 // the streams that are older than lastHeard, and what each had received
+	answers int           // by the probe, to questions that were put after the doubt arose
+	streams []streamCount // the route's, from just before the doubt arose
+}
+
+// streamCount is what a stream had received at some time.
+type streamCount struct {
+	stream   *Conn
+	opened   time.Time
+	received int64
 }
 
 // Doubt is for a caller that has heard nothing on a stream from Dialer.Open for longer than the peer should
@@ -93,18 +103,27 @@ func (d *Dialer) Deaths() map[string]Tally {
 
 // raise has a doubt looked into. It needs mu.
 func (r *route) raise(d *doubt) {
-	d.streams = map[*Conn]int64{}
-	for stream, opened := range r.streams {
-		if !opened.After(d.lastHeard) {
-			d.streams[stream] = stream.Received()
-		}
-	}
+	d.streams = r.countStreams()
 	r.doubts[d] = struct{}{}
 	if r.stopProbe == nil {
 		ctx, cancel := context.WithCancel(context.Background())
 		r.stopProbe = cancel
 		go r.keepProbing(ctx)
 	}
+}
+
+// countStreams lets doubts that arise together share one count, since a busy peer puts every stream in doubt at
+// once. An older count only spares more streams. It needs mu.
+func (r *route) countStreams() []streamCount {
+	if len(r.doubts) > 0 && time.Since(r.countedAt) < countAge {
+		return r.counted
+	}
+	r.counted = make([]streamCount, 0, len(r.streams))
+	r.countedAt = time.Now()
+	for stream, opened := range r.streams {
+		r.counted = append(r.counted, streamCount{stream, opened, stream.Received()})
+	}
+	return r.counted
 }
 
 // withdraw ends a doubt, which may be nil, about a connection that is no longer waited for. If that is
@@ -125,6 +144,7 @@ func (r *route) settle(d *doubt) (open bool) {
 	if open && len(r.doubts) == 0 {
 		r.stopProbe()
 		r.stopProbe = nil
+		r.counted = nil
 	}
 	return open
 }
@@ -221,9 +241,9 @@ func (r *route) judge(d *doubt) {
 		return
 	}
 	d.kill()
-	for stream, received := range d.streams {
-		if stream.Received() == received {
-			stream.kill()
+	for _, then := range d.streams {
+		if !then.opened.After(d.lastHeard) && then.stream.Received() == then.received {
+			then.stream.kill()
 		}
 	}
 }

@@ -25,6 +25,8 @@ type route struct {
 	streams   map[*Conn]time.Time // with the time at which each was opened
 	doubts    map[*doubt]struct{}
 	stopProbe context.CancelFunc // set while there are doubts
+	counted   []streamCount      // likewise; never changed in place
+	countedAt time.Time
 	deaths    Tally
 }
 
