@@ -26,7 +26,8 @@ type Inspection struct {
 
 // Inspect loads the catalog of a directory that no process has open. None can open it until Close.
 func Inspect(dir string) (*Inspection, error) {
-	i := &Inspection{store: &Store{dir: dir, fs: vfs.OS()}}
+	i := &Inspection{store: &Store{dir: dir}}
+	i.store.useFS(vfs.OS())
 	var err error
 	i.unlock, err = lockIdle(dir, unix.LOCK_SH)
 	if err != nil {

@@ -273,7 +273,8 @@ func (l *Log) createSegment(first batch.Position) (vfs.File, error) {
 		}
 	}
 	if len(l.segments) == 0 {
-		if err := l.makeDir(l.dir); err != nil {
+		// The folder's name is synced with the segment's: see lateFolders.
+		if err := l.store.fs.Mkdir(l.dir); err != nil && !errors.Is(err, os.ErrExist) {
 			return nil, err
 		}
 	}

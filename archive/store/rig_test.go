@@ -81,7 +81,8 @@ func (r *rig) mount(image crashfs.Image) {
 	r.fs, err = crashfs.New(dir)
 	must(r.t, err)
 	r.log, r.lost, r.disowned = nil, nil, nil
-	r.store = &Store{dir: dir, fs: r.fs, flusher: &flusher{}}
+	r.store = &Store{dir: dir, flusher: &flusher{}}
+	r.store.useFS(r.fs)
 	r.store.options.OnFailure = func(err error) { r.failures = append(r.failures, err) }
 }
 

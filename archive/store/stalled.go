@@ -42,7 +42,7 @@ func (o *operations) longest() time.Duration {
 }
 
 // watched is the store's filesystem, with the calls that a checkpoint makes timed for Stalled.
-func (s *Store) watched() vfs.FS { return watchedFS{s.fs, &s.running} }
+func (s *Store) watched() vfs.FS { return s.timedFS }
 
 type watchedFS struct {
 	vfs.FS

@@ -62,6 +62,8 @@ type StoreOptions struct {
 type Store struct {
 	dir     string
 	fs      vfs.FS
+	timedFS vfs.FS // see watched
+	folders folderCount
 	options StoreOptions
 	lock    io.Closer
 	flusher *flusher
@@ -78,7 +80,8 @@ type Store struct {
 
 // OpenStore locks dir, creating it if need be, and loads its catalog.
 func OpenStore(dir string, options StoreOptions) (*Store, error) {
-	s := &Store{dir: dir, fs: cmp.Or(options.FS, vfs.OS()), options: options}
+	s := &Store{dir: dir, options: options}
+	s.useFS(cmp.Or(options.FS, vfs.OS()))
 	if err := checkFormat(s.fs, dir); err != nil {
 		return nil, err
 	}
