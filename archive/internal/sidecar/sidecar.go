@@ -26,7 +26,7 @@ const (
 	version   = 1
 	fixedSize = 100
 	entrySize = 24
-	// interval is the least number of bytes between index entries, and so about the most that a seek reads.
+	// interval is the usual number of bytes between index entries, and so about the most that a seek reads.
 	interval = 64 << 10
 )
 
@@ -84,7 +84,8 @@ func (s *State) Add(b batch.Batch, end, producersFrom batch.Position) {
 		s.Size = 0
 		s.Index = nil
 	}
-	if len(s.Index) == 0 || s.Size-s.Index[len(s.Index)-1].Offset >= interval {
+	// A large batch gets an entry of its own, so that it can be sent from the file without being read.
+	if len(s.Index) == 0 || s.Size-s.Index[len(s.Index)-1].Offset >= interval || h.Size >= interval {
 		s.Index = append(s.Index, Entry{h.First, h.Time, s.Size})
 	}
 	if h.First >= producersFrom {
