@@ -20,6 +20,9 @@ type secureStream struct {
 
 	// exhausted means that crypto/tls holds no more than a part of one record. Only the reading goroutine uses it.
 	exhausted bool
+	// small is where the writer puts a small frame together. After a wake-up the processor's caches are cold,
+	// and reaching a pooled buffer would take longer than the encryption.
+	small [512]byte
 }
 
 // newSecureStream returns nil unless the stream is TLS over an underlay.
@@ -79,12 +82,13 @@ func (s *secureStream) readAhead(p []byte) (int, error) {
 
 // decrypt fills p with what crypto/tls can make of the records that it has and is given.
 func (s *secureStream) decrypt(p []byte) (n int, err error) {
+	s.below.starved = false
 	for n < len(p) && err == nil {
 		var count int
 		count, err = s.tls.Read(p[n:])
 		n += count
 	}
-	s.exhausted = errors.Is(err, errNothingArrived)
+	s.exhausted = s.below.starved
 	if s.exhausted {
 		return n, nil
 	}

@@ -13,46 +13,61 @@ type outgoing struct {
 	rest  [][]byte
 }
 
-// encrypt turns up to a stride of the bytes into records, and returns how many it took and what is left.
-//
-// It copies them together a record at a time. So a record is full however small the parts are, and the compiler
-// sees that the parts are not kept, which lets the callers of Post leave theirs on the stack.
-func (s *secureStream) encrypt(from outgoing) (taken int, left outgoing, err error) {
-	staging := newStride()
-	defer staging.release()
-	record := staging.data[:recordBytes]
-	for taken < strideBytes && !from.done() && err == nil {
-		size := 0
-		for size < len(record) && !from.done() {
-			if len(from.first) == 0 {
-				from = outgoing{first: from.rest[0], rest: from.rest[1:]}
-			}
-			n := copy(record[size:], from.first)
-			from.first = from.first[n:]
-			size += n
+func (o outgoing) size() int { return len(o.first) + int(totalLength(o.rest)) }
+
+// moveTo fills p, and returns what is left. There must be bytes enough.
+func (o outgoing) moveTo(p []byte) outgoing {
+	for {
+		n := copy(p, o.first)
+		if n == len(p) {
+			return outgoing{first: o.first[n:], rest: o.rest}
 		}
-		size, err = s.tls.Write(record[:size])
-		taken += size
+		p = p[n:]
+		o = outgoing{first: o.rest[0], rest: o.rest[1:]}
 	}
-	return taken, from, err
 }
 
-func (o outgoing) done() bool { return len(o.first) == 0 && len(o.rest) == 0 }
+// encrypt turns the first size bytes, at most a stride, into records, and returns what is left. All earlier
+// records must have been written.
+//
+// It copies the bytes together a record at a time. So a record is full however small the parts are, and the
+// compiler sees that the parts are not kept, which lets the callers of Post leave theirs on the stack.
+func (s *secureStream) encrypt(from outgoing, size int) (left outgoing, err error) {
+	if size <= recordBytes {
+		s.below.hurry()
+	}
+	staging := s.small[:]
+	if size > len(staging) {
+		pooled := newStride()
+		defer pooled.release()
+		staging = pooled.data[:recordBytes]
+	}
+	for size > 0 && err == nil {
+		record := staging[:min(size, len(staging))]
+		from = from.moveTo(record)
+		size -= len(record)
+		_, err = s.tls.Write(record)
+	}
+	return from, err
+}
 
 // tryWrite encrypts and writes a frame until the socket is full, and returns how many of its bytes that took.
 // Records cannot be taken back, so it adds those that the socket had no room for to the queue, which must be
 // empty, and returns their size too. Errors are left for the blocking write of the remainder to find.
 func (s *secureStream) tryWrite(h *header, parts [][]byte, q *queue) (taken, queued int) {
 	left := outgoing{first: h[:], rest: parts}
-	var err error
-	for !left.done() && queued == 0 && err == nil {
-		var n int
-		n, left, err = s.encrypt(left)
-		taken += n
-		records := s.below.take()
-		written := tryWrite(s.below.Conn, records.data, nil)
-		queued = q.addEncrypted(records.data[written:])
-		records.release()
+	for total := left.size(); taken < total && queued == 0; {
+		size := min(total-taken, strideBytes)
+		var err error
+		if left, err = s.encrypt(left, size); err != nil {
+			break // crypto/tls fails all later writes too
+		}
+		taken += size
+		if records := s.below.take(); records != nil {
+			written := tryWrite(s.below.Conn, records.data, nil)
+			queued = q.addEncrypted(records.data[written:])
+			records.release()
+		}
 	}
 	return taken, queued
 }
@@ -62,16 +77,15 @@ func (s *secureStream) Write(p []byte) (int, error) { return s.writeAll(outgoing
 
 // writeAll blocks until the socket has taken all of the bytes.
 func (s *secureStream) writeAll(left outgoing) (written int, err error) {
-	for !left.done() {
-		var n int
-		n, left, err = s.encrypt(left)
-		if err != nil {
+	for total := left.size(); written < total; {
+		size := min(total-written, strideBytes)
+		if left, err = s.encrypt(left, size); err != nil {
 			return written, err
 		}
 		if err := s.flush(); err != nil {
 			return written, err
 		}
-		written += n
+		written += size
 	}
 	return written, nil
 }
@@ -110,6 +124,9 @@ func (s *secureStream) encryptFile(front []byte, f *os.File, offset, length int6
 // flush blocks until the socket has taken the records that have been made.
 func (s *secureStream) flush() error {
 	records := s.below.take()
+	if records == nil {
+		return nil
+	}
 	defer records.release()
 	_, err := s.socket.Write(records.data)
 	return err

@@ -4,7 +4,6 @@ import (
 	"crypto/tls"
 	"io"
 	"net"
-	"os"
 	"sync"
 
 	"github.com/tapedeck/tapedeck/archive/fault"
@@ -14,8 +13,8 @@ const (
 	// recordBytes is the most that one TLS record carries.
 	recordBytes = 16 << 10
 	// strideBytes is how much is encrypted for one write of the socket, and so about the most that a
-	// connection holds while its peer does not read.
-	strideBytes = 128 << 10
+	// connection holds while its peer does not read. The frame of a full batch fits.
+	strideBytes = 272 << 10
 	// strideRoom holds a stride's records, with their headers and tags.
 	strideRoom = strideBytes + 8<<10
 	// maxGathered is reached only by a peer that asks for new keys without end, and never reads the answers.
@@ -49,11 +48,13 @@ type underlay struct {
 	// Only the reading goroutine uses these.
 	arrived []byte    // records that crypto/tls is yet to be given
 	source  io.Reader // if set, the next Read may wait for the socket through it
+	starved bool      // a Read has found nothing to give
 
 	// The reading goroutine writes too, when crypto/tls answers a key update or sends an alert. Such a record
 	// leaves with the next frame or the farewell, which is soon enough for TLS.
 	mu       sync.Mutex
 	gathered *stride // nil while there are no records
+	eager    bool    // the next record has none to wait for, so it is offered to the socket at once
 }
 
 func (u *underlay) Read(p []byte) (int, error) {
@@ -69,11 +70,16 @@ func (u *underlay) Read(p []byte) (int, error) {
 		u.source = nil
 		return source.Read(p)
 	}
-	return 0, errNothingArrived
+	u.starved = true
+	return 0, starvedError{}
 }
 
-// errNothingArrived passes for a timeout, which is the one kind of error after which crypto/tls can read on.
-var errNothingArrived error = &net.OpError{Op: "read ahead", Err: os.ErrDeadlineExceeded}
+// starvedError passes for a timeout, which is the one kind of error after which crypto/tls can read on.
+type starvedError struct{}
+
+func (starvedError) Error() string   { return "no more TLS records have arrived" }
+func (starvedError) Timeout() bool   { return true }
+func (starvedError) Temporary() bool { return true }
 
 func (u *underlay) Write(p []byte) (int, error) {
 	if !u.framed {
@@ -81,25 +87,38 @@ func (u *underlay) Write(p []byte) (int, error) {
 	}
 	u.mu.Lock()
 	defer u.mu.Unlock()
+	left := p
+	if u.eager && u.gathered == nil {
+		left = p[tryWrite(u.Conn, p, nil):]
+	}
+	u.eager = false
+	if len(left) == 0 {
+		return len(p), nil
+	}
 	if u.gathered == nil {
 		u.gathered = newStride()
 	}
-	if len(u.gathered.data)+len(p) > maxGathered {
+	if len(u.gathered.data)+len(left) > maxGathered {
 		return 0, fault.New(fault.Limit, "the peer keeps asking for new TLS keys, and does not read the answers")
 	}
-	u.gathered.data = append(u.gathered.data, p...)
+	u.gathered.data = append(u.gathered.data, left...)
 	return len(p), nil
 }
 
-// take returns the records that crypto/tls has written since the last call. The caller releases them.
+// hurry spares the next record the gathering. All records that were taken must have been written.
+func (u *underlay) hurry() {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.eager = true
+}
+
+// take returns the records that have gathered, or nil. The caller releases them.
 func (u *underlay) take() *stride {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	records := u.gathered
 	u.gathered = nil
-	if records == nil {
-		return newStride()
-	}
+	u.eager = false
 	return records
 }
 
