@@ -2,7 +2,7 @@
 // machine allows, and with NATS JetStream. Each runs as real processes on loopback. Linux only.
 //
 //	go run . [-rounds 5] [-only ROW,...] [-skip-jetstream] [-released]
-//	go run . -suite released|growth|soak|catchup
+//	go run . -suite released|growth|soak
 //
 // It exits 1 if a measurement or a check fails. A missed target is only reported. MB means 10^6
 // bytes of payload. Data goes under $TMPDIR, and is removed.
@@ -33,7 +33,6 @@ var suites = map[string]*suite{
 	"released": &releasedSuite,
 	"growth":   &growthSuite,
 	"soak":     &soakSuite,
-	"catchup":  &catchUpSuite,
 }
 
 // bench is one run: its options, and where its processes keep their files.
@@ -66,7 +65,7 @@ func main() {
 
 func run() (err error) {
 	b := &bench{}
-	name := flag.String("suite", "speed", "speed, released, growth, soak or catchup")
+	name := flag.String("suite", "speed", "speed, released, growth or soak")
 	out := flag.String("out", "../../docs/bench", "folder for SUITE.json and the chart")
 	only := flag.String("only", "", "measure only these `rows`, with commas between them")
 	flag.IntVar(&b.rounds, "rounds", 0, "how often to measure each row (default: speed 5, released 6, others 3)")
@@ -78,7 +77,7 @@ func run() (err error) {
 	s := suites[*name]
 	switch {
 	case s == nil || flag.NArg() > 0:
-		return errors.New("choose a suite with -suite speed, released, growth, soak or catchup")
+		return errors.New("choose a suite with -suite speed, released, growth or soak")
 	case b.rounds < 0 || !(b.scale > 0) || b.soakFor < time.Second:
 		return errors.New("-rounds and -scale must be above zero, and -duration at least 1s")
 	case b.withReleased && s != &speedSuite && s != &releasedSuite:
