@@ -13,7 +13,7 @@ import (
 const (
 	defaultLimit = 1 << 20
 	firstBuffer  = 4 << 10
-	fullBuffer   = 512 << 10 // a buffer is larger only while it holds one oversized frame
+	fullBuffer   = 512 << 10 // a buffer is larger only if it is wide, or holds one oversized frame
 	cheapMove    = 4 << 10
 )
 
@@ -31,6 +31,9 @@ type reader struct {
 	saturated  bool // the last read got all that it asked for
 
 	rested int // the size of the buffer that rest gave up, to go straight back to
+
+	wideBuffers WideBuffers // nil unless the reader may use one
+	wide        bool        // it has taken one of them
 
 	regular   []byte               // the buffer to go back to after an oversized frame
 	oversized weak.Pointer[[]byte] // serves the next oversized frame, unless the collector comes first
@@ -86,7 +89,7 @@ func (r *reader) next() (FrameType, []byte, error) {
 // fill reads once, towards a frame of need bytes that begins at start.
 func (r *reader) fill(need int) error {
 	r.makeRoom(need)
-	ahead := min(len(r.buffer), fullBuffer) / 2
+	ahead := min(len(r.buffer), r.largest()) / 2
 	stop := min(max(ahead, r.start+need+headerSize), len(r.buffer))
 	n, err := r.source.Read(r.buffer[r.end:stop])
 	r.end += n
@@ -105,15 +108,18 @@ func (r *reader) fill(need int) error {
 func (r *reader) makeRoom(need int) {
 	have := r.unread()
 	size := len(r.buffer)
-	pastOversized := size > fullBuffer && need <= fullBuffer
+	pastOversized := size > r.largest() && need <= r.largest()
 	worthMoving := have <= cheapMove || r.start+need > size
 	switch {
 	case pastOversized:
 		large := r.buffer
 		r.oversized = weak.Make(&large)
 		r.moveTo(r.regular) // at most a header was read past the oversized frame
+		r.regular = nil
 	case size < fullBuffer && r.saturated:
 		r.swapTo(max(min(2*size, fullBuffer), r.rested))
+	case size == fullBuffer && r.saturated && need <= fullBuffer && r.tryWiden():
+		r.swapTo(wideBuffer)
 	case have == size:
 		r.growForOversized(need)
 	case r.start > 0 && worthMoving:
@@ -124,7 +130,7 @@ func (r *reader) makeRoom(need int) {
 // growForOversized replaces a buffer that a part of one frame of need bytes has filled.
 func (r *reader) growForOversized(need int) {
 	size := len(r.buffer)
-	if size <= fullBuffer {
+	if size <= r.largest() {
 		r.regular = r.buffer
 	}
 	if spare := r.oversized.Value(); spare != nil && len(*spare) >= need {
@@ -141,8 +147,8 @@ func (r *reader) moveTo(buffer []byte) {
 	r.start = 0
 }
 
-// spareBuffers holds buffers by the bit length of their size, which is a power of two up to fullBuffer.
-var spareBuffers [21]sync.Pool
+// spareBuffers holds buffers by the bit length of their size, which is a power of two up to wideBuffer.
+var spareBuffers [23]sync.Pool
 
 // swapTo is moveTo for a buffer that other connections may have had, and may have later.
 func (r *reader) swapTo(size int) {
@@ -161,9 +167,10 @@ func (r *reader) swapTo(size int) {
 func (r *reader) rest() {
 	size := len(r.buffer)
 	likelyToWait := r.unread() == 0 && !r.saturated
-	grown := firstBuffer < size && size <= fullBuffer
+	grown := firstBuffer < size && size <= r.largest()
 	if likelyToWait && grown {
-		r.rested = size
+		r.rested = min(size, fullBuffer)
+		r.narrow()
 		r.swapTo(firstBuffer)
 	}
 }

@@ -86,6 +86,7 @@ type Plane struct {
 	paceWaiters atomic.Int32         // producers that a pace is holding back just now
 	written     writeCount
 	pulse       pulse
+	wideBuffers transport.WideBuffers // for producers' sessions
 
 	// Each bell wakes one of the workers.
 	reconcileBell wait.Bell
@@ -131,6 +132,7 @@ func New(config Config) *Plane {
 
 		reconcileBell: wait.NewBell(),
 		catchUpBell:   wait.NewBell(),
+		wideBuffers:   transport.NewWideBuffers(wideSessions),
 		repairBell:    wait.NewBell(),
 		sweepBell:     wait.NewBell(),
 		trustBell:     wait.NewBell(),

@@ -12,6 +12,9 @@ import (
 	"github.com/tapedeck/tapedeck/transport"
 )
 
+// wideSessions is how many producers at a time are read several full batches at once.
+const wideSessions = 2
+
 // Publish serves a producer until its connection or the span ends. A refusal is returned only after
 // all that came before it was acknowledged, so the producer knows that nothing after that is stored.
 func (r *Replica) Publish(ctx context.Context, conn *transport.Conn, open wire.PublishOpen) error {
@@ -22,6 +25,7 @@ func (r *Replica) Publish(ctx context.Context, conn *transport.Conn, open wire.P
 	}
 	defer s.end()
 	conn.SetLimit(batch.HeaderSize + max(wire.BatchSize, opened.MaxMessageSize+batch.HeaderSize))
+	defer conn.Widen(r.plane.wideBuffers)()
 	s.pulses = s.startPulses()
 	defer s.pulses.stop()
 	opened.Pulses = open.Pulses

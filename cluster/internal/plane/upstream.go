@@ -41,6 +41,7 @@ type upstream struct {
 // Follow takes live data from the leader of an epoch until the connection fails or ctx ends.
 func (p *Plane) Follow(ctx context.Context, conn *transport.Conn, epoch catalog.Index) error {
 	conn.SetLimit(wire.MaxData)
+	defer conn.Widen(transport.NewWideBuffers(1))()
 	u := &upstream{plane: p, conn: conn, epoch: epoch}
 	u.sendBeat() // first, so that its answer does not queue behind any data
 	ctx, cancel := context.WithCancel(ctx)
