@@ -172,20 +172,8 @@ func killAndRestore(ctx context.Context, s *sample, t *tapedeck, id string) erro
 }
 
 func growRecordings(ctx context.Context, s *sample, t *tapedeck) error {
-	ids := make([]client.RecordingID, s.grown(100))
-	var starting errgroup.Group
-	starting.SetLimit(16)
-	for i := range ids {
-		starting.Go(func() error {
-			recording, err := t.client.Start(ctx, fmt.Sprint("many-", i), 1, client.StartOptions{})
-			ids[i] = recording.ID
-			return err
-		})
-	}
-	if err := starting.Wait(); err != nil {
-		return err
-	}
-	if _, err := t.await(ctx, healthy); err != nil {
+	ids, err := startForProducers(ctx, t, s.grown(100))
+	if err != nil {
 		return err
 	}
 	return s.repeat(func() error {

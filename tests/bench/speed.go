@@ -37,7 +37,7 @@ var speedSuite = suite{columns: []string{ours, floor, theirs, builtIn}, rounds: 
 		{ID: "memory", Title: "Peak memory of a member, under load", Unit: "MiB", Targets: memoryLimit},
 	}},
 	{sides: allSides, measure: recordAndCatchUp, released: true, rows: []row{
-		{ID: "record-1k", Title: "Record, 1 KiB", Unit: "MB/s", Targets: []target{{floor, atLeast, 0.8}, {Against: theirs}}},
+		{ID: "record-1k", Title: "Record, 1 KiB", Unit: "MB/s", Targets: []target{{floor, atLeast, 0.9}, {Against: theirs}}},
 		{ID: "catchup", Title: "Catch-up of an empty member", Unit: "MB/s", Chart: true, Targets: []target{{theirs, atLeast, 4}}},
 		{ID: "memory-catchup", Title: "Peak memory of a member, in catch-up", Unit: "MiB", Targets: memoryLimit},
 	}},
