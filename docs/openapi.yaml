@@ -194,6 +194,37 @@ paths:
                   as_of: {$ref: "#/components/schemas/Cursor"}
         default: {$ref: "#/components/responses/Failure"}
 
+  /v1/recordings/{id}/producers/release:
+    parameters: [{$ref: "#/components/parameters/Id"}]
+    post:
+      operationId: releaseProducer
+      summary: Give up a producer's name, which the recording refuses from then on
+      x-role: write
+      requestBody: {$ref: "#/components/requestBodies/Named"}
+      responses:
+        "200": {$ref: "#/components/responses/Recording"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/recordings/{id}/producers/released:
+    parameters: [{$ref: "#/components/parameters/Id"}]
+    get:
+      operationId: producerReleased
+      summary: Say whether a recording has released a producer's name
+      x-role: read
+      parameters:
+        - {name: name, in: query, required: true, schema: {type: string}}
+      responses:
+        "200":
+          description: The answer.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [released]
+                properties:
+                  released: {type: boolean}
+        default: {$ref: "#/components/responses/Failure"}
+
   /v1/recordings/{id}/truncate:
     parameters: [{$ref: "#/components/parameters/Id"}]
     post:
@@ -1018,6 +1049,7 @@ components:
         created: {$ref: "#/components/schemas/Time"}
         stopped: {$ref: "#/components/schemas/Time"}
         producer_names: {type: array, items: {type: string}}
+        released_names: {type: integer, description: How many more producer names it has released.}
         blocked: {type: string, description: "Why it is blocked, and what to do."}
         possible_losses:
           type: array

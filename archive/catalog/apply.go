@@ -153,5 +153,6 @@ func (c *Catalog) noteCut(r *Recording, at batch.Position, now batch.Time, lost 
 		Time:       now,
 		Lost:       lost,
 	})
+	c.releaseUncounted(r, at)
 	r.ProducersAt = min(r.ProducersAt, at)
 }

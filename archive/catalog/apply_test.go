@@ -54,7 +54,7 @@ func fixture(t testing.TB) *Catalog {
 func TestRefusalsChangeNothing(t *testing.T) {
 	start := func(starts ...StartSpan) Mutation { return Mutation{StartSpans: starts} }
 	claims := map[string]Claim{}
-	for i := range maxClaims {
+	for i := range MaxClaims {
 		claims[fmt.Sprint(i)] = Claim{}
 	}
 	for what, c := range map[string]struct {

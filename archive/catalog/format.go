@@ -27,7 +27,9 @@ func (m Mutation) Format() Format {
 		m.NoteLoss != nil || m.AcknowledgeLosses || m.Prefer != nil || m.ReturnLeader != ""
 	newDetail := m.Digest != "" || m.Caller != "" || m.SpanJump != 0 || m.Seated != nil || m.Authority != ""
 	newDetach := m.Detach != nil && (m.Detach.Expire || m.Detach.Newest != 0)
-	if newOperation || newDetail || newDetach {
+	releasesName := m.ReleaseName != "" || m.Spare != nil
+	unfolds := m.Attach != nil && m.Attach.Carried != nil
+	if newOperation || newDetail || newDetach || releasesName || unfolds {
 		return Format2
 	}
 	return Format1
@@ -68,6 +70,8 @@ func (c *Catalog) raiseFormat(to Format) error {
 		for shared := range c.Recordings.All() {
 			own := *shared
 			own.CreatedBy = own.FirstEntry() // which reads span ids as indexes, as only format 1 allows
+			// Format 1 does not note whether deleted segments had been detached.
+			own.InColdStorage = own.DeletedBelow > own.Spans[0].First
 			c.Recordings.Put(&own)
 		}
 	}

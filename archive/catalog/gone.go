@@ -61,14 +61,14 @@ func (r *Recording) HasLostItsFront() bool {
 	stillInTheChannel := r.Gone == Gone{Start: r.Start}
 	// A copy begins wherever its source did at the time, and the source's front may have been gone.
 	isLateCopy := r.Replication != nil && r.Start > 0
-	return (r.Start > r.Spans[0].First || isLateCopy) && !stillInTheChannel
+	return (r.Start > r.Spans[0].First || r.FrontForgotten || isLateCopy) && !stillInTheChannel
 }
 
 // OldestPossible is a time before which the recording has never had a message. It is zero for one
 // with messages from elsewhere, which may be of any age.
 func (r *Recording) OldestPossible() batch.Time {
 	migrated := slices.ContainsFunc(r.Spans, func(s Span) bool { return s.Stamped != 0 })
-	if migrated || r.Replication != nil {
+	if migrated || r.FrontForgotten || r.Replication != nil {
 		return 0
 	}
 	return r.Created

@@ -2,7 +2,6 @@ package catalog
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
@@ -14,8 +13,6 @@ const (
 	MinSegmentSize = 64 << 10
 	MaxSegmentSize = 1 << 30
 )
-
-const maxClaims = 1024
 
 func (c *Catalog) create(create Create, now batch.Time) (RecordingID, error) {
 	switch {
@@ -58,7 +55,7 @@ func (c *Catalog) create(create Create, now batch.Time) (RecordingID, error) {
 		return r.ID, c.replicate(r, *create.Source)
 	}
 	if create.Producer != "" {
-		return r.ID, c.claim(r, create.Producer)
+		return r.ID, c.claim(r, create.Producer, nil)
 	}
 	return r.ID, nil
 }
@@ -67,6 +64,11 @@ func (c *Catalog) checkUnique(create Create) error {
 	claimant := first(c.Recordings.find(term{kind: byClaim, name: create.Producer}, oldestFirst))
 	if claimant != nil {
 		return fault.New(fault.Conflict, "recording %d already has a producer named %q", claimant.ID, create.Producer)
+	}
+	for r := range c.Recordings.With(HasReleasedNames) {
+		if r.HasReleased(create.Producer) {
+			return fault.New(fault.Conflict, "recording %d has had a producer named %q", r.ID, create.Producer)
+		}
 	}
 	if create.Source == nil {
 		return nil
@@ -103,10 +105,14 @@ func (c *Catalog) mutateRecording(r *Recording, m Mutation) error {
 	case m.Detach != nil:
 		return c.detach(r, *m.Detach)
 	case m.DeleteDetached:
+		c.noteColdStorage(r)
 		c.deleteBelow(r, r.Start)
+		c.shedDeleted(r)
 		return nil
 	case m.Claim != "":
-		return c.claim(r, m.Claim)
+		return c.claim(r, m.Claim, m.Spare)
+	case m.ReleaseName != "":
+		return c.releaseName(r, m.ReleaseName)
 	case m.Rename != "":
 		return c.rename(r, m.Rename)
 	case m.Retain != nil:
@@ -225,6 +231,9 @@ func (c *Catalog) purge(r *Recording) error {
 
 func (c *Catalog) detach(r *Recording, d Detach) error {
 	from, to := r.Start, d.To.Position
+	if d.Delete && !d.Expire {
+		c.noteColdStorage(r)
+	}
 	if to > from {
 		if err := c.checkDetach(r, d); err != nil {
 			return err
@@ -245,7 +254,15 @@ func (c *Catalog) detach(r *Recording, d Detach) error {
 	case to > from:
 		c.announce(EventDetached, r, to, "")
 	}
+	c.shedDeleted(r)
 	return nil
+}
+
+// noteColdStorage comes before a recording's detached segments are deleted.
+func (c *Catalog) noteColdStorage(r *Recording) {
+	if c.Format() >= Format2 && r.DeletedBelow < r.Start {
+		r.InColdStorage = true
+	}
 }
 
 func (c *Catalog) checkDetach(r *Recording, d Detach) error {
@@ -282,24 +299,5 @@ func (c *Catalog) rename(r *Recording, channel string) error {
 	was := r.Channel
 	r.Channel = channel
 	c.announce(EventRenamed, r, r.Start, "from "+was)
-	return nil
-}
-
-func (c *Catalog) claim(r *Recording, name string) error {
-	claim, known := r.Claims[name]
-	switch {
-	case r.Stopped:
-		return fault.New(fault.Stopped, "recording %d is stopped; extend it or start a new one", r.ID)
-	case !known && len(r.Claims) >= maxClaims:
-		return fault.New(fault.Limit, "recording %d has %d producer names, which is the limit; reuse one",
-			r.ID, maxClaims)
-	case !known:
-		claim.Producer = batch.ProducerID(c.Index)
-	}
-	claim.Generation = c.Index
-	claims := make(map[string]Claim, len(r.Claims)+1)
-	maps.Copy(claims, r.Claims)
-	claims[name] = claim
-	r.Claims = claims
 	return nil
 }

@@ -36,6 +36,8 @@ func (r *Recording) Extent() Extent {
 type Attach struct {
 	To      batch.Position `json:"to"`
 	Checked Extent         `json:"checked"`
+	// Carried lists the span ids in the segments, in order, if the recording has those folded.
+	Carried []Carried `json:"carried,omitempty"`
 }
 
 // Migrate moves all of a stopped recording onto either end of the mutation's recording.
@@ -60,7 +62,12 @@ func (c *Catalog) attach(r *Recording, a Attach) error {
 		return fault.New(fault.OutOfRange, "recording %d has no detached segment at position %d",
 			r.ID, a.To).At(r.Start)
 	}
+	spans, err := r.Unfolded(a)
+	if err != nil {
+		return err
+	}
 	c.voidMovesFrom(r.ID)
+	r.Spans = spans
 	r.lowerStart(a.To)
 	c.announce(EventAttached, r, r.Start, "")
 	return nil
@@ -151,6 +158,7 @@ func (c *Catalog) migrate(r *Recording, m Migrate) error {
 		own := slices.Clone(r.Spans[max(r.spansUpTo(r.Start)-1, 0):])
 		own[0].First = r.Start
 		r.Spans = append(moved, own...)
+		r.FrontForgotten = false
 		r.lowerStart(move.First)
 	} else {
 		replaced := func(s Span) bool { return s.First >= move.First }
@@ -172,6 +180,7 @@ func (c *Catalog) migrate(r *Recording, m Migrate) error {
 	source.Moves = nil
 	source.Producers = m.SourceProducers
 	source.ProducersAt = move.End
+	c.shedDeleted(source)
 	c.announce(EventMigrated, source, move.First, fmt.Sprintf("to recording %d", r.ID))
 	c.announce(EventMigrated, r, move.First, fmt.Sprintf("from recording %d", source.ID))
 	return nil

@@ -48,6 +48,9 @@ type Mutation struct {
 	Detach         *Detach   `json:"detach,omitempty"`
 	DeleteDetached bool      `json:"delete_detached,omitempty"`
 	Claim          string    `json:"claim,omitempty"`
+	// Spare comes with Claim. It lists the generations of claims that may be released to make room, best first.
+	Spare       []Index `json:"spare,omitempty"`
+	ReleaseName string  `json:"release_name,omitempty"`
 
 	Rename  string     `json:"rename,omitempty"`
 	Retain  *Retention `json:"retain,omitempty"`

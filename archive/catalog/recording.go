@@ -69,6 +69,11 @@ type Recording struct {
 	AdminHolds []string `json:"admin_holds,omitempty"`
 	Leases     []Lease  `json:"leases,omitempty"`
 	Losses     []Loss   `json:"losses,omitempty"`
+	Released   Released `json:"released,omitzero"`
+	// InColdStorage is set once segments were deleted that an operator had detached, and so may have kept.
+	InColdStorage bool `json:"in_cold_storage,omitempty"`
+	// FrontForgotten is set if there were spans before the first of Spans.
+	FrontForgotten bool `json:"front_forgotten,omitempty"`
 }
 
 // FirstEntry is the catalog entry that a member must have applied to know of the recording.
@@ -85,6 +90,8 @@ type Span struct {
 	// Leader and Voters are kept for the last span alone, since only its tail is ever in doubt.
 	Leader MemberID   `json:"leader,omitempty"`
 	Voters []MemberID `json:"voters,omitempty"`
+	// Fold is set if the span stands for earlier ones too, whose segments are deleted. Format 2 adds it.
+	Fold Fold `json:"fold,omitzero"`
 }
 
 // Cut notes that committed history was, or may have been, dropped from Position on.
@@ -98,19 +105,6 @@ type Cut struct {
 }
 
 func (c Cut) follows(span batch.SpanID) bool { return batch.SpanID(c.Index)+c.SpanOffset > span }
-
-// Claim is the present holder of a producer name.
-type Claim struct {
-	Producer   batch.ProducerID `json:"producer"`
-	Generation Index            `json:"generation"`
-}
-
-// Cursor is a place in one history of a recording: the next position, and the span of the message
-// before it. A zero Span vouches for nothing before Position.
-type Cursor struct {
-	Position batch.Position `json:"position"`
-	Span     batch.SpanID   `json:"span,omitempty"`
-}
 
 // LastSpan is the span being written, or the last one that was.
 func (r *Recording) LastSpan() Span { return r.Spans[len(r.Spans)-1] }
@@ -139,7 +133,7 @@ func (r *Recording) spansUpTo(position batch.Position) int {
 // names, and where the batch then ends: a truncation may have clipped it.
 func (r *Recording) Owns(h batch.Header) (end batch.Position, ok bool) {
 	span, spanEnd := r.SpanAt(h.First)
-	return min(h.End(), spanEnd), span.ID != 0 && cmp.Or(span.Stamped, span.ID) == h.Span && span.Tag == h.Tag
+	return min(h.End(), spanEnd), span.ID != 0 && span.covers(h.Span) && span.Tag == h.Tag
 }
 
 // Settled is the position below which the catalog alone proves every message committed.
@@ -148,38 +142,6 @@ func (r *Recording) Settled() batch.Position {
 		return r.Stop
 	}
 	return max(r.LastSpan().First, r.Start)
-}
-
-// CursorAt returns the cursor for a position in the present history.
-func (r *Recording) CursorAt(position batch.Position) Cursor {
-	if position == 0 {
-		return Cursor{}
-	}
-	span, _ := r.SpanAt(position - 1)
-	return Cursor{Position: position, Span: span.ID}
-}
-
-// CheckCursor returns a fault.Truncated or fault.Lost error if what lies before the cursor is no
-// longer the recording's history. The error's position is the end of what still is.
-func (r *Recording) CheckCursor(c Cursor) error {
-	if c.Span == 0 || r.CursorAt(c.Position) == c {
-		return nil
-	}
-	if cut, found := r.CutSince(c.Span); found && cut.Position < c.Position {
-		return cut.Err(r.ID)
-	}
-	// No cut explains it, so the recording itself has gone back. Only the cursor's own span can
-	// show how much the two histories share.
-	shared := r.Start
-	for _, span := range r.Spans {
-		if _, end := r.SpanAt(span.First); span.ID == c.Span && end < c.Position {
-			shared = max(shared, end)
-		}
-	}
-	return fault.New(fault.Lost,
-		"position %d of span %d is not in the history of recording %d, as after a return to a backup; "+
-			"start again from %d",
-		c.Position, c.Span, r.ID, shared).At(shared)
 }
 
 // Err is the error for a reader or producer that the cut has overtaken.

@@ -14,6 +14,7 @@ const (
 	HasLeases
 	HasLosses
 	HasDetached
+	HasReleasedNames
 	traitCount
 )
 
@@ -34,6 +35,8 @@ func (r *Recording) Has(trait Trait) bool {
 		return len(r.Losses) > 0 || slices.ContainsFunc(r.Cuts, func(cut Cut) bool { return cut.Lost })
 	case HasDetached:
 		return r.DeletedBelow < r.Start
+	case HasReleasedNames:
+		return r.Released.Len() > 0
 	default:
 		return false
 	}

@@ -72,8 +72,12 @@ func firstHeader(fsys vfs.FS, path string) (batch.Header, bool) {
 		return batch.Header{}, false
 	}
 	defer file.Close()
+	return headerAt(file, 0)
+}
+
+func headerAt(file vfs.File, offset int64) (h batch.Header, intact bool) {
 	front := make([]byte, batch.HeaderSize)
-	read, _ := file.ReadAt(front, 0)
+	read, _ := file.ReadAt(front, offset)
 	h, err := batch.ReadHeader(front[:read])
 	return h, err == nil
 }

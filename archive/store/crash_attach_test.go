@@ -55,7 +55,7 @@ func (c *coldStorage) restart() error {
 }
 
 func (c *coldStorage) decideDetach() error {
-	producers, err := c.log.ProducersAt(36)
+	producers, err := c.log.ProducersAt(36, nil)
 	c.apply(catalog.Mutation{Detach: &catalog.Detach{To: c.recording().CursorAt(36), Producers: producers}})
 	return err
 }

@@ -31,7 +31,7 @@ func TestStaleBoundaryIsNotDamage(t *testing.T) {
 	r.fill(5)
 	r.newSpan(8)
 	must(t, r.reconcile())
-	if _, err := r.log.ProducersAt(12); !errors.Is(err, fault.Unavailable) {
+	if _, err := r.log.ProducersAt(12, nil); !errors.Is(err, fault.Unavailable) {
 		t.Errorf("got %v", err)
 	}
 	r.check()

@@ -24,8 +24,8 @@ type checkpoint struct {
 	content []byte
 }
 
-func checkpointOf(state *sidecar.State) checkpoint {
-	return checkpoint{Segment{state.Base, state.Size}, state.End, state.Encode()}
+func (l *Log) checkpointOf(state *sidecar.State) checkpoint {
+	return checkpoint{Segment{state.Base, state.Size}, state.End, l.encode(state)}
 }
 
 // pacedRange is the front of one segment that has been written back.
@@ -111,7 +111,7 @@ func (l *Log) checkpointStep(end batch.Position) (worked bool, err error) {
 	if len(l.sealed) > 0 {
 		oldest = l.sealed[0]
 	} else if !done {
-		oldest = checkpointOf(&l.tail)
+		oldest = l.checkpointOf(&l.tail)
 	}
 	l.mu.Unlock()
 	switch {

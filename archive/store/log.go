@@ -255,8 +255,9 @@ func (l *Log) enter(file vfs.File, batches []batch.Batch) {
 // add enters one batch that is in the files. The caller holds mu.
 func (l *Log) add(b batch.Batch, end batch.Position) {
 	if h := b.Header(); h.StartsSegment {
+		l.shedProducers()
 		if l.saved < l.tail.End {
-			l.sealed = append(l.sealed, checkpointOf(&l.tail))
+			l.sealed = append(l.sealed, l.checkpointOf(&l.tail))
 		}
 		l.segments = append(l.segments, Segment{First: h.First})
 	}

@@ -67,7 +67,8 @@ func (l *Log) Reconcile(next *catalog.Recording, witness Witness) error {
 
 // sharedHistory returns how far, up to end, two states of a recording give each position to the same span.
 func sharedHistory(previous, next *catalog.Recording, end batch.Position) batch.Position {
-	position := previous.Start
+	start := max(previous.Start, next.Start) // the spans below it may have been folded
+	position := start
 	for position < end {
 		was, wasUntil := previous.SpanAt(position)
 		is, isUntil := next.SpanAt(position)
@@ -76,7 +77,7 @@ func sharedHistory(previous, next *catalog.Recording, end batch.Position) batch.
 		}
 		position = min(wasUntil, isUntil, end)
 	}
-	if position == previous.Start {
+	if position == start {
 		return 0 // they share no message, and the start may have been lowered
 	}
 	return position

@@ -89,7 +89,7 @@ func (l *Log) recover(recording *catalog.Recording, acknowledged batch.Position,
 	}
 	if recording.SyncLevel != catalog.SyncNone {
 		// Sync looks only at the last segment, and only through the appender's file.
-		for _, c := range append(slices.Clone(l.sealed), checkpointOf(&l.tail)) {
+		for _, c := range append(slices.Clone(l.sealed), l.checkpointOf(&l.tail)) {
 			if c.end > l.saved && err == nil {
 				err = l.save(c)
 			}

@@ -25,6 +25,15 @@ func (l *Log) NewestClaim() catalog.Index {
 // could lie no lower than since; catalog.Unbounded says that none was sent. A batch that can
 // neither be found nor appended is an error.
 func (l *Log) FindResent(h batch.Header, since batch.Position) (first batch.Position, stored bool, err error) {
+	first, stored, err = l.findInMemory(h, since)
+	if err != nil && h.Sequence < l.NextSequence(h.Producer) {
+		l.recall(h.Producer)
+		return l.findInMemory(h, since)
+	}
+	return first, stored, err
+}
+
+func (l *Log) findInMemory(h batch.Header, since batch.Position) (first batch.Position, stored bool, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	table := &l.tail.Producers
@@ -50,13 +59,4 @@ func (l *Log) FindResent(h batch.Header, since batch.Position) (first batch.Posi
 		err = fault.New(fault.Conflict, "the producer's numbers below %d are already stored; send from there", next)
 	}
 	return first, stored, err
-}
-
-// ProducersAt returns the producer state as of a segment's first position, for catalog.Detach.
-func (l *Log) ProducersAt(first batch.Position) ([]byte, error) {
-	state, err := l.stateBefore(first)
-	if err != nil {
-		return nil, err
-	}
-	return state.Producers.Append(nil), nil
 }

@@ -169,7 +169,7 @@ func (r *rig) truncate(at batch.Position) {
 func (r *rig) extend() { r.apply(catalog.Mutation{Extend: &catalog.Extend{From: r.recording().Stop}}) }
 
 func (r *rig) detach(to batch.Position, remove bool) error {
-	producers, err := r.log.ProducersAt(to)
+	producers, err := r.log.ProducersAt(to, nil)
 	if err != nil {
 		return err
 	}

@@ -270,6 +270,6 @@ func (l *Log) restoreSidecar(state *sidecar.State, layout uint64) {
 	current := l.layout == layout && state.End <= l.saved
 	l.mu.Unlock()
 	if current {
-		_ = vfs.ReplaceFile(l.store.watched(), l.path(state.Base, sidecarSuffix), state.Encode())
+		_ = vfs.ReplaceFile(l.store.watched(), l.path(state.Base, sidecarSuffix), l.encode(state))
 	}
 }

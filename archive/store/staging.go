@@ -87,18 +87,23 @@ func (s *Staging) Measure(first batch.Position) (bytes int64, oldestEnds batch.T
 		if staged < first {
 			break
 		}
-		content, err := vfs.ReadFile(s.log.store.fs,
-			segmentPath(filepath.Join(s.log.dir, incomingDir), staged, sidecarSuffix))
-		if err != nil {
-			return 0, 0, err
-		}
-		state, err := sidecar.Decode(content)
+		state, err := s.stateOf(staged)
 		if err != nil {
 			return 0, 0, err
 		}
 		bytes, oldestEnds = bytes+state.Size, state.Last().Time
 	}
 	return bytes, oldestEnds, nil
+}
+
+// stateOf reads a staged segment's index file.
+func (s *Staging) stateOf(first batch.Position) (sidecar.State, error) {
+	path := segmentPath(filepath.Join(s.log.dir, incomingDir), first, sidecarSuffix)
+	content, err := vfs.ReadFile(s.log.store.fs, path)
+	if err != nil {
+		return sidecar.State{}, err
+	}
+	return sidecar.Decode(content)
 }
 
 // Lowest is the lowest position for which there is a file, checked or not.
@@ -219,6 +224,9 @@ func (s *Staging) admit(first batch.Position, path, name string) error {
 		return fault.New(fault.NewerFormat, "%s: %v; run a later release", name, err)
 	case !unreadable(err):
 		return err
+	case s.recording.FrontForgotten && first < s.recording.Spans[0].First:
+		return fault.New(fault.Conflict, "%s cannot be checked: recording %d has forgotten its history below "+
+			"position %d; take it away", name, s.recording.ID, s.recording.Spans[0].First)
 	case isStranger(fsys, path, s.recording) || errors.Is(err, errDisowned) || state.End > s.Reached():
 		return fault.New(fault.Conflict, "%s is foreign: it is not part of the history of recording %d; take it away",
 			name, s.recording.ID)

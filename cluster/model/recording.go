@@ -52,8 +52,10 @@ type Recording struct {
 	Bytes   int64     `json:"bytes"`
 	Created time.Time `json:"created"`
 	Stopped time.Time `json:"stopped,omitzero"`
-	// ProducerNames are all the names that were ever claimed in it, sorted.
+	// ProducerNames are the names that were claimed in it and not released, sorted.
 	ProducerNames []string `json:"producer_names,omitempty"`
+	// ReleasedNames counts the others, which it refuses.
+	ReleasedNames int `json:"released_names,omitempty"`
 	// Blocked says why a blocked recording is, and what to do.
 	Blocked        string         `json:"blocked,omitempty"`
 	PossibleLosses []PossibleLoss `json:"possible_losses,omitempty"`

@@ -1,5 +1,5 @@
 // Package producers remembers what each producer has stored in a recording, so that a resent batch
-// is acknowledged where it already lies. The table is a function of the batch headers.
+// is acknowledged where it already lies. The table is built from the batch headers.
 package producers
 
 import (
@@ -73,14 +73,24 @@ func (t *Table) put(id batch.ProducerID, runs []run) {
 
 func (t *Table) newest(id batch.ProducerID) run { return t.runs[id][len(t.runs[id])-1] }
 
+func (t *Table) quietestFirst() []batch.ProducerID {
+	return slices.SortedFunc(maps.Keys(t.runs), func(a, b batch.ProducerID) int {
+		return cmp.Compare(t.newest(a).end(), t.newest(b).end())
+	})
+}
+
 func (t *Table) forgetQuietHalf() {
-	ids := slices.DeleteFunc(slices.Collect(maps.Keys(t.runs)), batch.ProducerID.Named)
-	slices.SortFunc(ids, func(a, b batch.ProducerID) int { return cmp.Compare(t.newest(a).end(), t.newest(b).end()) })
+	ids := slices.DeleteFunc(t.quietestFirst(), batch.ProducerID.Named)
 	for _, id := range ids[:len(ids)/2] {
-		t.Forgotten = max(t.Forgotten, t.newest(id).end())
-		delete(t.runs, id)
-		t.anonymous--
+		t.forget(id)
 	}
+}
+
+// forget drops an anonymous producer.
+func (t *Table) forget(id batch.ProducerID) {
+	t.Forgotten = max(t.Forgotten, t.newest(id).end())
+	delete(t.runs, id)
+	t.anonymous--
 }
 
 // Next returns the sequence number after a producer's newest message, if the table knows it.

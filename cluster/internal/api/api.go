@@ -33,6 +33,9 @@ const (
 	LeasePath      = RecordingPath + "/holds/lease"
 	PositionPath   = RecordingPath + "/position"
 
+	ReleaseProducerPath  = RecordingPath + "/producers/release"
+	ProducerReleasedPath = RecordingPath + "/producers/released"
+
 	SegmentsPath       = RecordingPath + "/segments"
 	DetachPath         = SegmentsPath + "/detach"
 	PurgeSegmentsPath  = SegmentsPath + "/purge"
@@ -171,18 +174,23 @@ type Located struct {
 	Final bool `json:"final"`
 }
 
-// Claim is the body for ClaimPath.
+// Claim is the body for ClaimPath and ReleaseProducerPath.
 type Claim struct {
 	Once
 	Name string `json:"name"`
 }
 
-// Claimed answers it.
+// Claimed answers ClaimPath.
 type Claimed struct {
 	catalog.Claim
 	Next batch.Sequence `json:"next"`
 	// AsOf is the history that Next was counted in.
 	AsOf catalog.Cursor `json:"as_of"`
+}
+
+// Released answers ProducerReleasedPath.
+type Released struct {
+	Released bool `json:"released"`
 }
 
 // Named is the body of an operation on a member.

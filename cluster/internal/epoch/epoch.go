@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/rs/zerolog"
 
@@ -35,6 +36,7 @@ type Epoch struct {
 	plane *plane.Plane
 	log   zerolog.Logger
 	owner *Leadership
+	began time.Time
 
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -71,6 +73,7 @@ func newEpoch(l *Leadership, term raftstate.Term) *Epoch {
 		plane:     l.Plane,
 		log:       l.Log,
 		owner:     l,
+		began:     time.Now(),
 		started:   make(chan struct{}),
 		surveyNow: wait.NewBell(),
 		blocked:   map[catalog.RecordingID]string{},

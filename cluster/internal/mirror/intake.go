@@ -2,6 +2,8 @@ package mirror
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/binary"
 	"slices"
 	"strconv"
 
@@ -119,10 +121,17 @@ func (in *intake) producerID(ctx context.Context, name string) (batch.ProducerID
 		}
 		return batch.ProducerID(number), nil
 	}
-	if _, claimed := in.replica.View().Recording.Claims[name]; !claimed {
-		if err := in.copier.epoch.Commit(ctx, catalog.Mutation{Recording: in.copier.id, Claim: name}); err != nil {
-			return 0, err
-		}
+	r := in.replica.View().Recording
+	if claim, claimed := r.Claims[name]; claimed {
+		return claim.Producer, nil
+	}
+	if r.HasReleased(name) {
+		// The copy has let the name go to make room. It refuses that producer, but must take its messages.
+		sum := sha256.Sum256([]byte(name))
+		return batch.ProducerID(binary.LittleEndian.Uint64(sum[:]) | 1<<63), nil
+	}
+	if _, err := in.copier.epoch.Claim(ctx, catalog.Mutation{Recording: in.copier.id, Claim: name}); err != nil {
+		return 0, err
 	}
 	return in.replica.View().Recording.Claims[name].Producer, nil
 }

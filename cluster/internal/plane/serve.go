@@ -29,7 +29,7 @@ type playback struct {
 
 	greeted bool // the reader has been told once that there is nothing more for now
 	idle    bool // no message was sent since the last tick, or since the greeting
-	names   int  // how many producer names the reader has been told
+	names   int  // how many names had ever been claimed when the reader was last told
 }
 
 // Replay sends a reader the committed messages of a range, and returns nil after the last. History
@@ -115,15 +115,17 @@ func (p *playback) sendNext(v *View) (sent bool, err error) {
 
 // sendNewNames sends the producers' names, if there are any that the reader does not have.
 func (p *playback) sendNewNames() error {
-	claims := p.replica.View().Recording.Claims
-	if len(claims) == p.names {
+	recording := p.replica.View().Recording
+	claims := recording.Claims
+	everClaimed := len(claims) + recording.Released.Len()
+	if everClaimed == p.names {
 		return nil
 	}
 	names := wire.ProducerNames{}
 	for name, claim := range claims {
 		names[claim.Producer] = name
 	}
-	p.names = len(claims)
+	p.names = everClaimed
 	return wire.Send(p.out.conn, wire.Names, names)
 }
 

@@ -98,7 +98,7 @@ func (s *session) checkOpen() error {
 	}
 	return errors.Join(
 		recording.CheckTag(s.open.Tag),
-		recording.CheckCursor(s.open.Acked),
+		recording.CheckAcknowledged(s.open.Acked),
 		s.checkClaim(),
 		recording.CheckNotReplicating(),
 	)
@@ -109,17 +109,20 @@ func stoppedError(recording *catalog.Recording) error {
 		recording.ID, recording.Stop).At(recording.Stop)
 }
 
-// checkClaim fences a named producer whose name another has claimed. It needs the replica's lock.
+// checkClaim fences a named producer whose name is released or is another's. It needs the replica's lock.
 func (s *session) checkClaim() error {
 	if s.open.Name == "" {
 		return nil
 	}
 	own := catalog.Claim{Producer: s.open.Producer, Generation: s.open.Generation}
-	if s.replica.recording.Claims[s.open.Name] != own {
-		return fault.New(fault.Fenced,
-			"another producer has claimed the name %q; this one must stop, or claim it back", s.open.Name)
+	if s.replica.recording.Claims[s.open.Name] == own {
+		return nil
 	}
-	return nil
+	if err := s.replica.recording.CheckNotReleased(s.open.Name); err != nil {
+		return err
+	}
+	return fault.New(fault.Fenced,
+		"another producer has claimed the name %q; this one must stop, or claim it back", s.open.Name)
 }
 
 // end undoes begin. It takes the replica's lock.
@@ -180,7 +183,7 @@ func (s *session) checkStillValid() error {
 		return fault.New(fault.Limit, "a producer may have %d batches in flight", wire.Window)
 	case onlyResends:
 		// Other sessions learn of a cut because their span ends. This one has no span, so it must look.
-		return r.recording.CheckCursor(s.open.Acked)
+		return r.recording.CheckAcknowledged(s.open.Acked)
 	}
 	return nil
 }

@@ -29,6 +29,7 @@ func Describe(r *catalog.Recording) model.Recording {
 		Holds:         r.Holds,
 		Replication:   describeReplication(r.Replication),
 		ProducerNames: slices.Sorted(maps.Keys(r.Claims)),
+		ReleasedNames: r.Released.Len(),
 	}
 	if r.Stopped {
 		out.State = model.RecordingStopped

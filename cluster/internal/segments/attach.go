@@ -42,11 +42,15 @@ func (f *Files) AttachTurn(
 	if refusal == nil {
 		refusal = f.checkOutlastsLimits(r, turn.Start)
 	}
+	attach := &catalog.Attach{To: turn.Start, Checked: r.Extent()}
+	if refusal == nil {
+		refusal = f.addCarried(r, attach)
+	}
 	if refusal == nil {
 		if err := syncBacklog(ctx, e, r.ID); err != nil {
 			return false, err
 		}
-		mutation.Attach = &catalog.Attach{To: turn.Start, Checked: r.Extent()}
+		mutation.Attach = attach
 		return false, e.Commit(ctx, mutation)
 	}
 	// What is staged is kept only for a client that will try again.
@@ -54,6 +58,27 @@ func (f *Files) AttachTurn(
 		f.askToStage(ctx, members, 2*peer.Timeout, api.Stage{AsOf: asOf, Recording: r.ID, Discard: true})
 	}
 	return false, refusal
+}
+
+// addCarried gives an attach the spans of its segments, if the catalog has those folded, and checks that they
+// are the ones.
+func (f *Files) addCarried(r *catalog.Recording, attach *catalog.Attach) error {
+	if !r.IsFoldedFrom(attach.To) {
+		return nil
+	}
+	log, err := f.logOf(r.ID)
+	if err != nil {
+		return err
+	}
+	staging, err := log.Staging()
+	if err == nil {
+		attach.Carried, err = staging.Carried(attach.To)
+	}
+	if err != nil {
+		return fault.New(fault.Unavailable, "%v", err)
+	}
+	_, err = r.Unfolded(*attach)
+	return err
 }
 
 // syncBacklog comes before an active recording gets a new front. A member must sync the recording to take

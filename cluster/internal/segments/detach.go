@@ -11,6 +11,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/vfs"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/epoch"
+	"github.com/tapedeck/tapedeck/cluster/internal/plane"
 	"github.com/tapedeck/tapedeck/cluster/internal/rules"
 )
 
@@ -76,7 +77,7 @@ func (f *Files) raiseStart(
 			return err
 		}
 	}
-	mutation.Detach, err = detachTo(log, r, start)
+	mutation.Detach, err = detachTo(e, replica, r, start)
 	if err != nil {
 		return err
 	}
@@ -95,8 +96,11 @@ func (f *Files) checkDetachable(log *store.Log, id catalog.RecordingID) error {
 }
 
 // detachTo gathers what the catalog must remember of the messages below a new start.
-func detachTo(log *store.Log, r *catalog.Recording, start batch.Position) (*catalog.Detach, error) {
-	producers, err := log.ProducersAt(start)
+func detachTo(
+	e *epoch.Epoch, replica *plane.Replica, r *catalog.Recording, start batch.Position,
+) (*catalog.Detach, error) {
+	log := replica.Log()
+	producers, err := log.ProducersAt(start, e.Absent(replica))
 	if err != nil {
 		return nil, err
 	}

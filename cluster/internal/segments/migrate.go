@@ -87,7 +87,7 @@ func (f *Files) producersAtStop(r *catalog.Recording) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return log.ProducersAt(r.Stop)
+	return log.ProducersAt(r.Stop, nil)
 }
 
 // readyToMove returns once the leader and one majority have all the recordings whole, synced and indexed.

@@ -106,7 +106,7 @@ func (f *Files) expire(e *epoch.Epoch, id catalog.RecordingID, byAge bool) error
 	if start == view.Commit && !replica.EndSegment(start) {
 		return nil
 	}
-	detach, err := detachTo(replica.Log(), r, start)
+	detach, err := detachTo(e, replica, r, start)
 	if err != nil {
 		return err
 	}

@@ -41,7 +41,7 @@ func (s *Service) Claim(
 		}
 		mutation := mutationFor(caller, "claim", id, request)
 		mutation.Claim = request.Name
-		outcome, err := e.Propose(ctx, mutation)
+		outcome, err := e.Claim(ctx, mutation)
 		if err != nil {
 			return api.Claimed{}, err
 		}
@@ -60,6 +60,8 @@ func (s *Service) numberingOf(
 	r := replica.View().Recording
 	claim := r.Claims[name]
 	switch {
+	case r.HasReleased(name):
+		return api.Claimed{}, r.CheckNotReleased(name)
 	case claim.Generation != claimedIn:
 		return api.Claimed{}, fault.New(fault.Fenced, "another producer has just claimed the name %q", name)
 	case r.Stopped:
@@ -71,6 +73,35 @@ func (s *Service) numberingOf(
 		return api.Claimed{}, epoch.ErrCommittedUnseen
 	}
 	return api.Claimed{Claim: claim, Next: next, AsOf: r.CursorAt(end)}, nil
+}
+
+// ReleaseProducer gives up a producer's name for good, and fences its holder.
+func (s *Service) ReleaseProducer(
+	ctx context.Context, caller Caller, id catalog.RecordingID, request api.Claim,
+) (model.Recording, error) {
+	if err := cmp.Or(caller.Needs(access.Write), checkProducerName(request.Name)); err != nil {
+		return model.Recording{}, err
+	}
+	mutation := mutationFor(caller, "release producer", id, request)
+	mutation.ReleaseName = request.Name
+	return s.commit(ctx, caller, mutation)
+}
+
+// ProducerReleased says whether a recording has released a producer's name.
+func (s *Service) ProducerReleased(
+	ctx context.Context, caller Caller, id catalog.RecordingID, name string,
+) (api.Released, error) {
+	if err := cmp.Or(caller.Needs(access.Read), checkProducerName(name)); err != nil {
+		return api.Released{}, err
+	}
+	return leadConfirmed(ctx, s, caller,
+		func(_ context.Context, _ *epoch.Epoch, c *catalog.Catalog) (api.Released, error) {
+			r, err := c.Recording(id)
+			if err != nil {
+				return api.Released{}, err
+			}
+			return api.Released{Released: r.HasReleased(name)}, nil
+		})
 }
 
 // Publish serves a producer's stream until the connection or the recording's span ends.

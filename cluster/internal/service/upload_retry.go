@@ -72,7 +72,13 @@ func (u *Upload) firstMessageBefore(ctx context.Context) (at place, found bool, 
 		return place{}, false, err
 	}
 	for _, r := range slices.Backward(recordings) {
-		if r.ID == u.recording.ID || !slices.Contains(r.ProducerNames, u.request.Producer) {
+		if r.ID == u.recording.ID {
+			continue
+		}
+		if err := u.checkNotReleasedIn(ctx, r); err != nil {
+			return place{}, false, err
+		}
+		if !slices.Contains(r.ProducerNames, u.request.Producer) {
 			continue
 		}
 		stored := resume.NewReader(u.own, r.ID, u.request.Producer, r.Start)
@@ -89,4 +95,20 @@ func (u *Upload) firstMessageBefore(ctx context.Context) (at place, found bool, 
 		return place{recording: r.ID, position: oldest.Position}, oldest.Sequence == 0, nil
 	}
 	return place{}, false, nil
+}
+
+// checkNotReleasedIn refuses an upload that may be a retry of one to a recording that has released its
+// producer's name, where nothing says any more which messages were that producer's.
+func (u *Upload) checkNotReleasedIn(ctx context.Context, earlier client.Recording) error {
+	if earlier.ReleasedNames == 0 {
+		return nil
+	}
+	released, err := u.own.ProducerReleased(ctx, earlier.ID, u.request.Producer)
+	if !released {
+		return err
+	}
+	return fault.New(fault.Conflict,
+		"channel %q has gone on in recording %d, and recording %d has released the producer name %q, "+
+			"so a retry cannot be told from new input; if it is new, send it to recording %[2]d by id",
+		u.recording.Channel, u.recording.ID, earlier.ID, u.request.Producer)
 }

@@ -31,13 +31,14 @@ var expectedRoles = map[access.Role][]string{
 		"GET /v1/recordings/{id}", "GET /v1/recordings/{id}/position", "GET /v1/recordings/{id}/segments",
 		"GET /v1/recordings/{id}/messages", "GET /v1/events", "GET /v1/producers", "GET /v1/replays",
 		"GET /v1/replications", "GET /v1/recordings/{id}/retention", "POST /v1/recordings/{id}/holds/lease",
-		"GET /v1/leader/prefer",
+		"GET /v1/leader/prefer", "GET /v1/recordings/{id}/producers/released",
 	},
 	access.Write: {
 		"GET /v1/streams/publish", "POST /v1/recordings", "POST /v1/recordings/{id}/stop",
 		"POST /v1/recordings/{id}/extend", "POST /v1/recordings/{id}/claim", "POST /v1/recordings/{id}/messages",
 		"POST /v1/recordings/{id}/holds/set", "POST /v1/recordings/{id}/holds/release", "POST /v1/subscriptions/send",
 		"POST /v1/subscriptions/take", "POST /v1/subscriptions/bound", "POST /v1/subscriptions/finish",
+		"POST /v1/recordings/{id}/producers/release",
 	},
 	access.Admin: {
 		"POST /v1/recordings/{id}/truncate", "POST /v1/recordings/{id}/purge", "POST /v1/recordings/{id}/verify",

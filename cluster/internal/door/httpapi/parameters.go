@@ -26,6 +26,8 @@ var routeParameters = map[string][]string{
 		"from", "span", "length", "since", "until", "follow", "stale", "allow_purged", "end", "spans",
 	},
 	"POST " + messagesPath: {"format", "by_name", "by_id", "stream", "producer", "first"},
+
+	"GET " + api.ProducerReleasedPath: {"name"},
 }
 
 // checkParameters refuses what a route of the API would otherwise ignore. A misspelt "producer" would

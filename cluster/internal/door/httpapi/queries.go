@@ -41,6 +41,8 @@ func decodeMoment(p *parameters) service.Moment {
 	return service.Moment{Time: wire.TimeOf(p.time("time")), AllowPurged: p.flag("allow_purged")}
 }
 
+func decodeName(p *parameters) string { return p.Get("name") }
+
 func decodeLimits(p *parameters) catalog.Retention {
 	return catalog.Retention{
 		MaxBytes: int64(p.numberUpTo("max_bytes", math.MaxInt64)),

@@ -32,21 +32,75 @@ func skipStored(ctx context.Context, messages resume.Input, stored *resume.Reade
 }
 
 // findStoppedTry returns the stopped recording that this producer last wrote to, unless it has since
-// written to an active one. Its id is 0 if there is none.
-func (r *recorder) findStoppedTry(
-	ctx context.Context, c *client.Client, channel string,
-) (found client.Recording, err error) {
-	recordings, err := c.List(ctx, client.Filter{Channel: channel, Stream: new(client.StreamID(r.stream))})
-	for _, recording := range recordings {
-		if !slices.Contains(recording.ProducerNames, r.producer) {
-			continue
-		}
-		if recording.State != client.RecordingStopped {
-			return client.Recording{}, nil
-		}
-		found = recording
+// written to an active one. Its id is 0 if there is none. It fails if that recording has released the name.
+func (r *recorder) findStoppedTry(ctx context.Context, c *client.Client, channel string) (client.Recording, error) {
+	tries, err := r.recordingsThatKnowTheName(ctx, c, channel)
+	if err != nil {
+		return client.Recording{}, err
 	}
-	return found, err
+	for i, recording := range slices.Backward(tries) {
+		if !slices.Contains(recording.ProducerNames, r.producer) {
+			return client.Recording{}, fmt.Errorf("%s has released the producer name %q, so what it stored cannot "+
+				"be compared with the input; if that is new, store it under another name", title(recording), r.producer)
+		}
+		// A claim that stored nothing, as that of a refused retry, must not hide the try before it.
+		if i > 0 {
+			onlyClaimed, err := r.onlyClaimed(ctx, c, recording)
+			if err != nil {
+				return client.Recording{}, err
+			}
+			if onlyClaimed {
+				continue
+			}
+		}
+		if recording.State == client.RecordingStopped {
+			return recording, nil
+		}
+		break
+	}
+	return client.Recording{}, nil
+}
+
+// recordingsThatKnowTheName lists those of a channel that have or have released it, with an active one last.
+func (r *recorder) recordingsThatKnowTheName(
+	ctx context.Context, c *client.Client, channel string,
+) ([]client.Recording, error) {
+	recordings, err := c.List(ctx, client.Filter{Channel: channel, Stream: new(client.StreamID(r.stream))})
+	if err != nil {
+		return nil, err
+	}
+	var stopped, active []client.Recording
+	for _, recording := range recordings {
+		released := false
+		if recording.ReleasedNames > 0 {
+			released, err = c.ProducerReleased(ctx, recording.ID, r.producer)
+		}
+		switch {
+		case err != nil:
+			return nil, err
+		case !released && !slices.Contains(recording.ProducerNames, r.producer):
+		case recording.State == client.RecordingStopped:
+			stopped = append(stopped, recording)
+		default:
+			active = append(active, recording)
+		}
+	}
+	return append(stopped, active...), nil
+}
+
+// onlyClaimed reports whether a recording has no message of the producer that a resumed input must skip.
+// In an active one, the claim will count the purged messages.
+func (r *recorder) onlyClaimed(ctx context.Context, c *client.Client, recording client.Recording) (bool, error) {
+	if recording.State == client.RecordingStopped && recording.Start > 0 {
+		return false, nil
+	}
+	stored := resume.NewReader(c, recording.ID, r.producer, recording.Start)
+	defer stored.Close()
+	_, err := stored.Next(ctx)
+	if errors.Is(err, io.EOF) {
+		return true, nil
+	}
+	return false, err
 }
 
 // compareWithStopped returns nil if the input is just what a stopped recording has of the producer.
