@@ -104,6 +104,7 @@ func (m *member) openRaft(floor raftstate.Memory) (err error) {
 		SnapshotEvery: m.config.SnapshotEvery,
 		Floor:         floor,
 		Applied:       func() catalog.Index { return m.store.Applied().Index },
+		Work:          m.plane.Written,
 		Reluctant:     m.isSick,
 		Log:           m.log,
 		Fatal:         m.life.End,

@@ -76,6 +76,7 @@ func (m *member) start() error {
 
 	m.life.Go(m.leadership.KeepLeading)
 	m.life.Go(m.leadership.KeepFollowing)
+	m.life.Go(m.leadership.ReplaceSilentLeaders)
 	m.life.Go(m.leadership.KeepTime)
 	m.life.Go(m.leadership.Watch)
 	m.life.Go(m.seat.Keep)

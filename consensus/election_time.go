@@ -3,6 +3,8 @@ package consensus
 import (
 	"slices"
 	"time"
+
+	"github.com/hashicorp/raft"
 )
 
 // writesInAnElection is what a candidate and then its voters must store, one write after another, with
@@ -19,14 +21,6 @@ func electionTime(writes []time.Duration, usual, longest time.Duration) time.Dur
 
 // fitElectionTime is called after each write to the store.
 func (n *Node) fitElectionTime(writes []time.Duration) {
-	r := n.raft.Load()
-	if r == nil {
-		return
-	}
-	settings := r.ReloadableConfig()
 	wanted := electionTime(writes, n.config.Timeout, 2*n.network.rpcTimeout)
-	if wanted != settings.ElectionTimeout {
-		settings.ElectionTimeout = wanted
-		_ = r.ReloadConfig(settings) // it refuses only a time below the usual one
-	}
+	n.reload(func(settings *raft.ReloadableConfig) { settings.ElectionTimeout = wanted })
 }

@@ -15,6 +15,9 @@ func (t *network) Consumer() <-chan raft.RPC { return t.requests }
 func (t *network) SetHeartbeatHandler(bypass func(raft.RPC)) {
 	t.NetworkTransport.SetHeartbeatHandler(func(rpc raft.RPC) {
 		request, ok := rpc.Command.(*raft.AppendEntriesRequest)
+		if ok {
+			t.node.noteContact(request.Term)
+		}
 		// While the next term is being written, the old leader's heartbeat would make it that term's leader.
 		if ok && !t.node.store.leavingTerm.Load() && t.node.is(raft.Follower, request.Term) {
 			bypass(rpc)
@@ -46,6 +49,7 @@ func (t *network) receive() {
 func (t *network) admit(rpc raft.RPC) error {
 	switch request := rpc.Command.(type) {
 	case *raft.AppendEntriesRequest:
+		t.node.noteContact(request.Term)
 		if err := t.checkOverwrite(request); err != nil {
 			t.node.fail(err)
 			return err

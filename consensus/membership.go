@@ -157,6 +157,7 @@ func (n *Node) Campaign() error {
 	case role == raft.Candidate:
 		return nil
 	}
+	n.campaignedIn.Store(n.store.term.Load())
 	request := &raft.TimeoutNowRequest{RPCHeader: raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax}}
 	answer := make(chan raft.RPCResponse, 1)
 	select {
@@ -166,4 +167,9 @@ func (n *Node) Campaign() error {
 	case <-n.ctx.Done():
 	}
 	return fault.New(fault.Unavailable, "member %s is too busy to stand for election, or has stopped", n.name())
+}
+
+// Campaigns reports whether Campaign has this member leaving a term. State shows that term until the next is stored.
+func (n *Node) Campaigns(from raftstate.Term) bool {
+	return from != 0 && n.campaignedIn.Load() == uint64(from) && n.raft.Load().State() != raft.Follower
 }

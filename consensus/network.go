@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/hashicorp/raft"
-	"github.com/rs/zerolog"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
 )
@@ -20,8 +19,8 @@ const (
 
 var errMoved = errors.New("the member's address changed during the call")
 
-// network is Raft's transport with better manners. This file and resend.go have the sending side, and
-// inbound.go the receiving side.
+// network is Raft's transport with better manners. This file, heartbeat.go and resend.go have the sending
+// side, and inbound.go the receiving side.
 type network struct {
 	*raft.NetworkTransport
 	node       *Node
@@ -35,7 +34,9 @@ type network struct {
 
 type peerState struct {
 	term, holds uint64 // as leader of that term, we saw it hold the log up to that index
+	told        uint64 // it knows that the log is committed up to that index
 	unreachable bool
+	cadence     cadence
 }
 
 func newNetwork(n *Node) *network {
@@ -60,19 +61,8 @@ func (t *network) AppendEntries(
 	id raft.ServerID, to raft.ServerAddress, request *raft.AppendEntriesRequest,
 	response *raft.AppendEntriesResponse,
 ) error {
-	if request.PrevLogEntry == 0 && len(request.Entries) == 0 && request.LeaderCommitIndex == 0 {
-		// Heartbeats are most of an idle member's work. This makes them three to five per timeout
-		// instead of five to ten.
-		select {
-		case <-time.After(t.node.config.Timeout / 10):
-		case <-t.node.ctx.Done():
-		}
-		if !t.node.is(raft.Leader, request.Term) {
-			return raft.ErrNotLeader
-		}
-		err := sendWithCopies(t, t.urgentPauses(), t.NetworkTransport.AppendEntries, id, to, request, response)
-		t.noteHeartbeat(id, to, err)
-		return err
+	if isHeartbeat(request) {
+		return t.sendHeartbeat(id, to, request, response)
 	}
 	if err := t.awaitCommitForLearner(serverAt(to).ID, request); err != nil {
 		return err
@@ -86,11 +76,10 @@ func (t *network) AppendEntries(
 		return errMoved
 	}
 	if err == nil && response.Success {
-		t.mu.Lock()
-		peer := t.peers[id]
-		peer.term, peer.holds = request.Term, request.PrevLogEntry+uint64(len(request.Entries))
-		t.peers[id] = peer
-		t.mu.Unlock()
+		t.changePeer(id, func(peer *peerState) {
+			peer.term, peer.holds = request.Term, request.PrevLogEntry+uint64(len(request.Entries))
+			peer.told = min(request.LeaderCommitIndex, peer.holds)
+		})
 	}
 	return err
 }
@@ -142,6 +131,7 @@ func (t *network) RequestPreVote(
 	if t.node.holdsBack() {
 		return errReluctant
 	}
+	t.node.letCampaignsGoFirst()
 	return sendWithCopies(t, t.urgentPauses(), t.NetworkTransport.RequestPreVote, id, to, request, response)
 }
 
@@ -185,25 +175,21 @@ func (t *network) whileLeading(term uint64, to raft.ServerAddress, send func() e
 	}
 }
 
-// noteHeartbeat logs an outage once, and its end once.
-func (t *network) noteHeartbeat(id raft.ServerID, to raft.ServerAddress, err error) {
+func (t *network) holds(id raft.ServerID, term, index uint64) bool {
+	peer := t.peer(id)
+	return peer.term == term && peer.holds >= index
+}
+
+func (t *network) peer(id raft.ServerID) peerState {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.peers[id]
+}
+
+func (t *network) changePeer(id raft.ServerID, change func(*peerState)) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	peer := t.peers[id]
-	if peer.unreachable == (err != nil) || t.node.ctx.Err() != nil {
-		return
-	}
-	peer.unreachable = err != nil
+	change(&peer)
 	t.peers[id] = peer
-	if name := serverAt(to).ID.Name(); err != nil {
-		t.node.log.say(zerolog.WarnLevel, "a member does not answer heartbeats", "peer", name, "error", err)
-	} else {
-		t.node.log.say(zerolog.InfoLevel, "a member answers heartbeats again", "peer", name)
-	}
-}
-
-func (t *network) holds(id raft.ServerID, term, index uint64) bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.peers[id].term == term && t.peers[id].holds >= index
 }

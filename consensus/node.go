@@ -21,6 +21,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/archive/vfs"
 	"github.com/tapedeck/tapedeck/consensus/raftstate"
+	"github.com/tapedeck/tapedeck/internal/grid"
 )
 
 const (
@@ -48,8 +49,11 @@ type Config struct {
 	// Floor is for a directory that may have gone back in time, and is the most that it can have
 	// forgotten. The node votes in no term up to the floor's, and for no log behind the floor's.
 	Floor raftstate.Memory
-	// Applied, if set, returns the newest entry that the state machine reflects, across restarts.
+	// Applied, if set, returns the newest entry that the state machine reflects, across restarts. It must never block.
 	Applied func() catalog.Index
+	// Work, if set, returns a count that moves while the member is busy, and must never block. A leader at rest
+	// sends fewer heartbeats.
+	Work func() int64
 	// Reluctant, if set, must never block. While it returns true, the node lets others stand for election
 	// first: its timer starts one only after four timeouts without a leader. It votes as ever, and it stands
 	// at once for Campaign or a Transfer.
@@ -80,6 +84,10 @@ type Node struct {
 
 	committed chan struct{} // followers have yet to hear of a commit
 	changed   atomic.Pointer[chan struct{}]
+
+	reloading    sync.Mutex // makes reading and replacing the library's settings one step
+	contact      contact
+	campaignedIn atomic.Uint64 // the term that this member last set out to end with Campaign
 }
 
 // Open checks the state in the directory and starts a node on it. It never creates state. A missing
@@ -98,7 +106,7 @@ func Open(config Config) (*Node, error) {
 	settings := n.raftConfig()
 	if err := raft.ValidateConfig(settings); err != nil || config.SnapshotEvery < 0 {
 		return nil, fault.New(fault.Invalid,
-			"Raft needs a timeout of 5ms or more and a positive snapshot interval, not %s and %d",
+			"Raft needs a timeout of over 5ms and a positive snapshot interval, not %s and %d",
 			config.Timeout, config.SnapshotEvery)
 	}
 	var err error
@@ -131,8 +139,9 @@ func (n *Node) raftConfig() *raft.Config {
 	c := raft.DefaultConfig()
 	c.LocalID = raft.ServerID(n.config.Self.ID)
 	c.Logger = n.log
-	c.HeartbeatTimeout, c.ElectionTimeout, c.LeaderLeaseTimeout = n.config.Timeout, n.config.Timeout, n.config.Timeout
-	c.CommitTimeout = 250 * time.Millisecond // a fallback for announceCommits, and a cost when idle
+	c.HeartbeatTimeout, c.ElectionTimeout = n.config.Timeout, n.config.Timeout
+	c.LeaderLeaseTimeout = n.config.Timeout - time.Nanosecond // or skipHeartbeatTimers would be refused
+	c.CommitTimeout = 2 * time.Second                         // a last resort behind announceCommits, and a cost when idle
 	c.MaxAppendEntries = 256
 	c.BatchApplyCh = true
 	c.ShutdownOnRemove = false
@@ -142,6 +151,19 @@ func (n *Node) raftConfig() *raft.Config {
 	// takeSnapshots decides instead: Raft's own test is always true while the log is empty.
 	c.SnapshotThreshold, c.SnapshotInterval = math.MaxUint64, 24*time.Hour
 	return c
+}
+
+// reload changes a setting of the running library.
+func (n *Node) reload(change func(*raft.ReloadableConfig)) {
+	r := n.raft.Load()
+	if r == nil {
+		return
+	}
+	n.reloading.Lock()
+	defer n.reloading.Unlock()
+	settings := r.ReloadableConfig()
+	change(&settings)
+	_ = r.ReloadConfig(settings) // it refuses only a timeout below the lease
 }
 
 func (n *Node) start(settings *raft.Config) error {
@@ -180,6 +202,7 @@ func (n *Node) release() error {
 		_ = n.shutdown.Error()
 	}
 	n.workers.Wait()
+	n.stopListening()
 	return n.store.bolt.Close()
 }
 
@@ -230,8 +253,8 @@ func (n *Node) is(role raft.RaftState, term uint64) bool {
 	return r != nil && r.CurrentTerm() == term && r.State() == role && n.store.term.Load() == term
 }
 
-// Changed is closed at the next change of term, leader, role or configuration. Fetch it before
-// reading State or Servers.
+// Changed is closed at the next change of term, leader, role or configuration, and when the leader falls
+// silent. Fetch it before reading State, Servers or Silent.
 func (n *Node) Changed() <-chan struct{} { return *n.changed.Load() }
 
 func (n *Node) notify() { close(*n.changed.Swap(new(make(chan struct{})))) }
@@ -246,11 +269,9 @@ func (n *Node) Stalled() time.Duration { return n.store.stalled() }
 
 func (n *Node) takeSnapshots() {
 	r := n.raft.Load()
-	ticker := time.NewTicker(snapshotCheck)
-	defer ticker.Stop()
 	for taken := uint64(0); ; {
 		select {
-		case <-ticker.C:
+		case <-time.After(grid.Until(snapshotCheck)):
 		case <-n.ctx.Done():
 			return
 		}

@@ -1,21 +1,25 @@
 package consensus
 
-import "github.com/hashicorp/raft"
+import (
+	"github.com/hashicorp/raft"
 
-// The library refuses a candidate in two cases where Raft itself does not, and either can leave a
-// majority without a leader for good. Requests are adjusted on their way in to get past just those
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
+)
+
+// The library refuses a candidate in cases where Raft itself does not, which can leave a majority
+// without a leader for longer than need be, or for good. Requests are adjusted on their way in to get past just those
 // refusals. Terms, logs and the one vote in a term are checked as ever.
 
 func (t *network) alignPreVote(request *raft.RequestPreVoteRequest) {
 	t.admitNewerCandidate(&request.RPCHeader, request.LastLogIndex, request.LastLogTerm)
-	if leader := t.leaderOfCandidate(); leader != "" {
+	if leader := t.lostLeader(); leader != "" {
 		request.Addr = []byte(leader) // a pre-vote stores nothing
 	}
 }
 
 func (t *network) alignVote(request *raft.RequestVoteRequest) {
 	t.admitNewerCandidate(&request.RPCHeader, request.LastLogIndex, request.LastLogTerm)
-	if t.leaderOfCandidate() != "" {
+	if t.lostLeader() != "" {
 		request.LeadershipTransfer = true
 	}
 }
@@ -34,10 +38,12 @@ func (t *network) admitNewerCandidate(candidate *raft.RPCHeader, lastIndex, last
 	}
 }
 
-// leaderOfCandidate returns the leader that this member remembers while it stands for election. One
-// that was told to stand does not step down for the winner, and never forgets it if it then falls silent.
-func (t *network) leaderOfCandidate() (leader raft.ServerAddress) {
-	if r := t.node.raft.Load(); r.State() == raft.Candidate {
+// lostLeader returns the leader that this member remembers although it has given up on it. That is one which is
+// silent, or any while this member stands for election: one that was told to stand does not step down for the
+// winner, and never forgets it if it then falls silent.
+func (t *network) lostLeader() (leader raft.ServerAddress) {
+	r := t.node.raft.Load()
+	if r.State() == raft.Candidate || t.node.Silent(raftstate.Term(r.CurrentTerm())) {
 		leader, _ = r.LeaderWithID()
 	}
 	return leader

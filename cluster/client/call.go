@@ -99,7 +99,7 @@ func (c *Client) withLeader(
 	var cause error
 	for limited.Err() == nil {
 		if to.Address != "" {
-			watched, stop := c.directory.untilReplaced(limited, to)
+			watched, stop := c.directory.untilReplaced(limited, to, 0)
 			err := attempt(watched, to)
 			stop()
 			if err == nil || !transient(err) {

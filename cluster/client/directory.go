@@ -98,10 +98,10 @@ func (d *directory) successor(ctx context.Context, failed leader) (leader, error
 }
 
 // untilReplaced returns a context that ends when a silent leader turns out to have been replaced, or to be
-// out of reach at that address while another works.
-func (d *directory) untilReplaced(ctx context.Context, watched leader) (context.Context, func()) {
+// out of reach at that address while another works. quiet is how long it has been silent already.
+func (d *directory) untilReplaced(ctx context.Context, watched leader, quiet time.Duration) (context.Context, func()) {
 	ctx, cancel := context.WithCancelCause(ctx)
-	timer := time.AfterFunc(silence, func() {
+	timer := time.AfterFunc(silence-quiet, func() {
 		for ctx.Err() == nil {
 			next, err := d.successor(ctx, watched)
 			if errors.Is(err, errClientClosed) {

@@ -28,7 +28,7 @@ func TestReadersSpareTheLeader(t *testing.T) {
 func TestAClosedDirectoryStopsWatchingTheLeader(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := newDirectory(nil, nil)
-		watched, stop := d.untilReplaced(t.Context(), leader{term: 1})
+		watched, stop := d.untilReplaced(t.Context(), leader{term: 1}, 0)
 		defer stop()
 		d.close()
 		time.Sleep(2 * silence)

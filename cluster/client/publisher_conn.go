@@ -154,7 +154,7 @@ func (p *Publisher) receive(ctx context.Context, conn *transport.Conn, to leader
 			case relayed && p.client.directory.hasShortcut(to.Target):
 				err = errShortcut
 			case stalled > 0 && !watching:
-				unwatch = p.closeIfReplaced(ctx, conn, to)
+				unwatch = p.closeIfReplaced(ctx, conn, to, stalled)
 				watching = true
 			}
 		}
@@ -168,8 +168,10 @@ func (p *Publisher) receive(ctx context.Context, conn *transport.Conn, to leader
 	}
 }
 
-func (p *Publisher) closeIfReplaced(ctx context.Context, conn *transport.Conn, to leader) (cancel func()) {
-	watched, stop := p.client.directory.untilReplaced(ctx, to)
+func (p *Publisher) closeIfReplaced(
+	ctx context.Context, conn *transport.Conn, to leader, stalled time.Duration,
+) (cancel func()) {
+	watched, stop := p.client.directory.untilReplaced(ctx, to, stalled)
 	release := context.AfterFunc(watched, func() { _ = conn.Close() })
 	return func() {
 		release()

@@ -139,7 +139,7 @@ func (c *Credentials) FollowFiles(ctx context.Context, log zerolog.Logger, chang
 			changed()
 		}
 	}
-	for c.Required() && wait.Sleep(ctx, reloadEvery) {
+	for c.Required() && wait.Tick(ctx, reloadEvery) {
 		if c.tokens != nil {
 			reload("tokens", "only the tokens on good lines work", c.tokens.Refresh)
 		}

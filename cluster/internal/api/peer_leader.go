@@ -24,8 +24,10 @@ type Pong struct {
 	raftstate.State
 	// Gone means that the probed port is closed, or belongs to somebody else.
 	Gone bool `json:"gone,omitempty"`
-	// Complains means that the member wants another leader than this term's.
+	// Complains means that the member wants another leader than this term's, which is sick or silent.
 	Complains bool `json:"complains,omitempty"`
+	// Stands means that it has begun an election, and is storing the next term.
+	Stands bool `json:"stands,omitempty"`
 	// Sick means that another member would make a better leader.
 	Sick     bool         `json:"sick,omitempty"`
 	Stopping bool         `json:"stopping,omitempty"`

@@ -20,7 +20,7 @@ import (
 // stops. That is how a removed member finds out, and how the others learn a new address.
 func (s *Seat) Keep() {
 	raft := s.raft.Load()
-	for wait.Sleep(s.Self.Life.Context(), 500*time.Millisecond) {
+	for wait.Tick(s.Self.Life.Context(), 500*time.Millisecond) {
 		seats := raft.Servers()
 		own, _ := seats.Find(s.Self.ID())
 		state := raft.State()

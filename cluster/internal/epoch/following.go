@@ -77,47 +77,6 @@ func (l *Leadership) dialLeader(
 	return conn, err
 }
 
-// electAtOnce asks the other voters whether they too want to be rid of the leader, and stands for election
-// if rules.Candidate picks this member.
-func (l *Leadership) electAtOnce(
-	ctx context.Context, leader raftstate.Server, term raftstate.Term, question api.Ping,
-) (stands bool) {
-	inTerm := func() bool { return l.Raft.State().Term == term }
-	if !inTerm() {
-		return false
-	}
-	voters := l.Raft.Servers().Voters()
-	pongs := map[catalog.MemberID]api.Pong{}
-	for reply := range l.Calls.Ping.Poll(ctx, voters.Without(leader.ID), l.Patience.Poll(), question) {
-		if reply.Err == nil {
-			pongs[reply.From.ID] = reply.Out
-		}
-	}
-	chosen := rules.Candidate(len(voters), term, pongs) == l.Self.ID()
-	return chosen && inTerm() && l.Raft.Campaign() == nil
-}
-
-// AnswerPing gives this member's term, log, clock and opinion of the leader. It tries another member's
-// port if asked to.
-func (l *Leadership) AnswerPing(ctx context.Context, request api.Ping) (api.Pong, error) {
-	pong := api.Pong{Stopping: l.Self.Stopping(), Sick: l.Sick()}
-	if request.From != "" && l.Raft.Servers().Voters().Has(request.From) {
-		l.callers.noteCall(request.From) // only voters are called back
-	}
-	if request.Probe != nil {
-		// The address is taken from this member's own configuration, so no caller can make it dial elsewhere.
-		if probed, seated := l.Raft.Servers().Find(request.Probe.ID); seated {
-			_, err := l.Self.Greet(ctx, l.Self.Target(probed))
-			pong.Gone = peer.Gone(err)
-		}
-	}
-	pong.State = l.Raft.State()
-	against, complaint := l.complaint()
-	pong.Complains = complaint != rules.NoComplaint && against.term == pong.Term
-	pong.Clock = l.Clock.Read()
-	return pong, nil
-}
-
 // Sources lists the other members in the order in which to ask them for history.
 func (l *Leadership) Sources() []transport.Target {
 	c := l.Store.Applied()

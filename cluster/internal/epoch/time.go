@@ -11,6 +11,7 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/peer"
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 	"github.com/tapedeck/tapedeck/consensus/raftstate"
+	"github.com/tapedeck/tapedeck/internal/grid"
 )
 
 // NoAgreedTime is what is wrong with a leader whose clock has no majority behind it.
@@ -28,7 +29,7 @@ func (l *Leadership) KeepTime() {
 		}
 		select {
 		case <-changed:
-		case <-time.After(time.Second):
+		case <-time.After(grid.Until(time.Second)):
 		case <-ctx.Done():
 		}
 	}

@@ -7,13 +7,14 @@ import (
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/cluster/internal/rules"
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
+	"github.com/tapedeck/tapedeck/internal/grid"
 )
 
 // Watch looks at this member's disk and at its leader on every beat, until the member stops. It waits for
 // neither the disk nor the network, since either may be what has hung.
 func (l *Leadership) Watch() {
-	ticker := time.NewTicker(rules.Beat)
-	defer ticker.Stop()
+	beat := time.NewTimer(grid.Until(rules.Beat))
+	defer beat.Stop()
 	var history rules.DiskHistory
 	var leader leaderWatch
 	for {
@@ -24,7 +25,8 @@ func (l *Leadership) Watch() {
 			if e := l.Current(); e != nil {
 				l.Self.Life.Go(e.giveWayAfterFailure)
 			}
-		case <-ticker.C:
+		case <-beat.C:
+			beat.Reset(grid.Until(rules.Beat))
 			l.lookAtDisk(&history)
 			l.lookAtLeader(&leader)
 			if e := l.Current(); e != nil {

@@ -10,6 +10,7 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/epoch"
 	"github.com/tapedeck/tapedeck/cluster/internal/peer"
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
+	"github.com/tapedeck/tapedeck/internal/grid"
 )
 
 // recountEvery is how old a backup of a running member must be for the cluster to notice its return.
@@ -39,7 +40,7 @@ func (m *Membership) KeepCatalogInformed() {
 		}
 		select {
 		case <-changed:
-		case <-time.After(time.Second):
+		case <-time.After(grid.Until(time.Second)):
 		case <-life.Context().Done():
 		}
 	}

@@ -28,7 +28,7 @@ func (m *Membership) RaiseFormatAtOnce(e *epoch.Epoch) {
 // KeepRaisingFormat is a leader's duty. It raises the cluster's format as soon as every member agrees
 // to a newer one.
 func (m *Membership) KeepRaisingFormat(e *epoch.Epoch) {
-	for m.formatCouldRise() && wait.Sleep(e.Context(), 250*time.Millisecond) {
+	for m.formatCouldRise() && wait.Tick(e.Context(), 250*time.Millisecond) {
 		m.tryToRaiseFormat(e, peer.Timeout)
 		c := m.Store.Applied()
 		if c.Format() > catalog.Format1 && slices.ContainsFunc(slices.Collect(c.Recordings.Active()), c.Running) {

@@ -111,7 +111,7 @@ func (p *Plane) keepTrustSaved(ctx context.Context) {
 // keepMarks makes the mark file again when something deletes it, as logind does when its user logs
 // out. Without the file, the next crash would look like a power loss.
 func (p *Plane) keepMarks(ctx context.Context) {
-	for wait.Sleep(ctx, time.Second) {
+	for wait.Tick(ctx, time.Second) {
 		restored, err := p.ledger.RestoreMarks()
 		p.markTrouble.set(err)
 		if restored && err == nil {

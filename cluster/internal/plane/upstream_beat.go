@@ -14,8 +14,9 @@ import (
 func (u *upstream) beat(ctx context.Context) (wentSilent bool) {
 	defer u.conn.Close()
 	var silence, sinceAnswer time.Duration
-	received, answers := u.conn.Received(), int64(0)
-	for wait.Sleep(ctx, heartbeatEvery) {
+	// The first beat may be a short one. The stream has just opened, so it never counts as silent.
+	received, answers := int64(-1), int64(0)
+	for wait.Tick(ctx, heartbeatEvery) {
 		receivedBefore, answersBefore := received, answers
 		received, answers = u.conn.Received(), u.answers.Load()
 		sinceAnswer += heartbeatEvery

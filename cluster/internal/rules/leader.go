@@ -48,7 +48,7 @@ func Candidate(voters int, term raftstate.Term, pongs map[catalog.MemberID]api.P
 	witnesses := 0
 	for _, id := range slices.Sorted(maps.Keys(pongs)) {
 		pong := pongs[id]
-		if pong.Term > term {
+		if pong.Term > term || pong.Term == term && pong.Stands {
 			return "" // an election is under way
 		}
 		// A member whose disk hangs cannot store a new term, and must not hold the others up.
@@ -64,6 +64,16 @@ func Candidate(voters int, term raftstate.Term, pongs map[catalog.MemberID]api.P
 		return ""
 	}
 	return best
+}
+
+// Unanimous reports whether every voter that has answered has a complaint against the leader.
+func Unanimous(pongs map[catalog.MemberID]api.Pong) bool {
+	for _, pong := range pongs {
+		if !pong.Complains {
+			return false
+		}
+	}
+	return true
 }
 
 func betterCandidate(one, other api.Pong) bool {

@@ -52,9 +52,10 @@ func TestCandidate(t *testing.T) {
 		{"one that is stuck in an old term stops nobody", 5, "b:term=1 c:gone d:gone e:gone", "c"},
 		{"and is no witness", 3, "b:gone,term=1 c:gone", ""},
 		{"nobody stands once an election is under way", 5, "b:gone c:gone d:gone e:term=4", ""},
+		{"even if its candidate has yet to store the new term", 3, "b:complains,stands c:complains,led", ""},
 	} {
 		pongs := map[catalog.MemberID]api.Pong{}
-		for _, w := range wordsOf(row.pongs, "gone complains sick led term entry of") {
+		for _, w := range wordsOf(row.pongs, "gone complains sick stands led term entry of") {
 			state := raftstate.State{
 				Term:      raftstate.Term(w.number("term", thisTerm)),
 				LastTerm:  raftstate.Term(w.number("of", thisTerm)),
@@ -63,9 +64,21 @@ func TestCandidate(t *testing.T) {
 			if w.is("led") {
 				state.Leader.ID = "a"
 			}
-			pongs[w.id()] = api.Pong{State: state, Gone: w.is("gone"), Complains: w.is("complains"), Sick: w.is("sick")}
+			pongs[w.id()] = api.Pong{
+				State: state, Gone: w.is("gone"), Complains: w.is("complains"), Sick: w.is("sick"), Stands: w.is("stands"),
+			}
 		}
 		expectRow(t, row.sentence, Candidate(row.voters, thisTerm, pongs), row.want)
+	}
+}
+
+func TestUnanimous(t *testing.T) {
+	complaint := api.Pong{Complains: true}
+	if !Unanimous(map[catalog.MemberID]api.Pong{"b": complaint, "c": complaint}) {
+		t.Error("two complaints of two are not unanimous")
+	}
+	if Unanimous(map[catalog.MemberID]api.Pong{"b": complaint, "c": complaint, "d": {}}) {
+		t.Error("two complaints of three are unanimous")
 	}
 }
 

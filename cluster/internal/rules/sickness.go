@@ -12,7 +12,7 @@ const Beat = 100 * time.Millisecond
 // for a sick part follows from it, so election_timeout is the one setting for a slow network or machine.
 type Patience time.Duration
 
-// PatienceFor leaves a dead or frozen leader to Raft, whose timers run out first.
+// PatienceFor leaves a dead or frozen leader to the election timeout, which runs out first.
 func PatienceFor(electionTimeout time.Duration) Patience {
 	return Patience(max(2*electionTimeout, 5*Beat))
 }

@@ -28,7 +28,7 @@ func KeepHeadroom(ctx context.Context, fsys vfs.FS, paths ...string) {
 				covered[path] = info.Size()
 			}
 		}
-		if !wait.Sleep(ctx, time.Second) {
+		if !wait.Tick(ctx, time.Second) {
 			return
 		}
 	}

@@ -8,6 +8,8 @@ import (
 
 	"github.com/coreos/go-systemd/v22/daemon"
 	"github.com/rs/zerolog"
+
+	"github.com/tapedeck/tapedeck/internal/grid"
 )
 
 const lookEvery = 250 * time.Millisecond
@@ -52,7 +54,7 @@ func Report(ctx context.Context, log zerolog.Logger, look func(context.Context) 
 			notify(daemon.SdNotifyStopping + "\nSTATUS=stopping")
 		}
 	}()
-	for tick, told := time.Tick(lookEvery), false; ; {
+	for told := false; ; {
 		state := look(ctx)
 		notice := "STATUS=" + state.Status
 		if state.Started && !told {
@@ -65,7 +67,7 @@ func Report(ctx context.Context, log zerolog.Logger, look func(context.Context) 
 		select {
 		case <-ctx.Done():
 			return
-		case <-tick:
+		case <-time.After(grid.Until(lookEvery)):
 		}
 	}
 }

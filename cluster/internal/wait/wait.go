@@ -5,6 +5,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"github.com/tapedeck/tapedeck/internal/grid"
 )
 
 // Broadcast wakes everyone who is waiting for a change. The zero value is ready to use.
@@ -79,3 +81,6 @@ func (b Bell) Wait(ctx context.Context, limit time.Duration) bool {
 
 // Sleep waits for a time and reports whether ctx goes on.
 func Sleep(ctx context.Context, d time.Duration) bool { return Bell(nil).Wait(ctx, max(d, 1)) }
+
+// Tick is Sleep for work that goes on while the member is idle. It waits for the period's next turn on the grid.
+func Tick(ctx context.Context, period time.Duration) bool { return Sleep(ctx, grid.Until(period)) }
