@@ -200,6 +200,7 @@ func (m *member) bindAnswers(s *service.Service) {
 	calls.Survey.Answer = l.AnswerSurvey
 	calls.CopyUpTo.Answer = l.AnswerCopyUpTo
 	calls.Digest.Answer = s.Files.AnswerDigest
+	calls.Digests.Answer = s.Files.AnswerDigests
 	calls.Stage.Answer = s.Files.AnswerStage
 	calls.PrepareMove.Answer = s.Files.AnswerPrepareMove
 	calls.Detached.Answer = s.Files.AnswerDetached

@@ -373,16 +373,36 @@ paths:
       responses:
         "200":
           description: The result up to next. Ask again from there until next reaches until.
-          content:
-            application/json:
-              schema:
-                type: object
-                required: [next, bytes]
-                properties:
-                  next: {$ref: "#/components/schemas/Position"}
-                  bytes: {$ref: "#/components/schemas/Count"}
-                  repaired: {type: array, items: {type: string}}
-                  problems: {type: array, items: {type: string}}
+          content: {application/json: {schema: {$ref: "#/components/schemas/Verified"}}}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/verify:
+    post:
+      operationId: verifyMany
+      summary: Check stretches of many recordings on every member
+      x-role: admin
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [stretches]
+              properties:
+                stretches:
+                  type: array
+                  description: From 1 to 1,000 of them.
+                  items:
+                    type: object
+                    required: [recording, until]
+                    properties:
+                      recording: {$ref: "#/components/schemas/Count"}
+                      from: {$ref: "#/components/schemas/Position"}
+                      until: {$ref: "#/components/schemas/Position"}
+      responses:
+        "200":
+          description: A result for each of the first so many stretches. Ask again for whatever is left of any.
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Verified"}}}}
         default: {$ref: "#/components/responses/Failure"}
 
   /v1/recordings/{id}/segments:
@@ -1094,6 +1114,15 @@ components:
         id: {type: string}
         address: {type: string}
         voter: {type: boolean}
+    Verified:
+      type: object
+      required: [next, bytes]
+      properties:
+        next: {$ref: "#/components/schemas/Position"}
+        bytes: {$ref: "#/components/schemas/Count"}
+        repaired: {type: array, items: {type: string}}
+        problems: {type: array, items: {type: string}}
+        purged: {type: boolean, description: The whole recording is gone. Only /v1/verify answers so.}
     Status:
       type: object
       required: [cluster_id, health, leader, epoch, can_lose, members, recordings, changing, problems]
@@ -1111,7 +1140,13 @@ components:
           description: Members that have committed catalog changes which the cluster has gone on without, until that is acknowledged.
         can_lose: {type: integer, description: How many more voters may fail before appends stop.}
         members: {type: array, items: {$ref: "#/components/schemas/Member"}}
-        recordings: {type: array, items: {$ref: "#/components/schemas/Recording"}}
+        recordings:
+          type: array
+          description: >-
+            All of them while at most 1,000 are stopped. Beyond that, of the stopped ones only the newest 100
+            and those with a problem.
+          items: {$ref: "#/components/schemas/Recording"}
+        unlisted_recordings: {type: integer, description: How many recordings are left out.}
         pacing:
           type: object
           description: Present while the leader slows its busiest producers, so that a member can catch up.

@@ -266,6 +266,7 @@ func TestEveryOpenAPIOperationWorksAsDescribed(t *testing.T) {
 	ok("stopReplays", "", fmt.Sprintf(`"id":%q`, sent.ID))
 	ok("locate", "1?time=2020-01-01T00:00:00Z&allow_purged=true", "")
 	ok("verify", "1", `"from":0,"until":5`)
+	ok("verifyMany", "", `"stretches":[{"recording":1,"from":0,"until":5}]`)
 	ok("previewRetention", "1?max_bytes=1&max_age_ns=0", "")
 	ok("lease", "1", `"name":"l","position":3`)
 	call(http.StatusBadRequest, "revoke", "", `"certificate":"none"`)

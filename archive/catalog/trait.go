@@ -12,9 +12,10 @@ const (
 	IsReplicating
 	HasRetention
 	HasLeases
-	HasLosses
 	HasDetached
 	HasReleasedNames
+	HasFailedReplication
+	HasUnacknowledgedLosses
 	traitCount
 )
 
@@ -31,12 +32,14 @@ func (r *Recording) Has(trait Trait) bool {
 		return r.Retention != Retention{}
 	case HasLeases:
 		return len(r.Leases) > 0
-	case HasLosses:
-		return len(r.Losses) > 0 || slices.ContainsFunc(r.Cuts, func(cut Cut) bool { return cut.Lost })
 	case HasDetached:
 		return r.DeletedBelow < r.Start
 	case HasReleasedNames:
 		return r.Released.Len() > 0
+	case HasFailedReplication:
+		return r.Replication != nil && r.Replication.State == ReplicationFailed
+	case HasUnacknowledgedLosses:
+		return slices.ContainsFunc(r.Losses, func(loss Loss) bool { return !loss.Acknowledged })
 	default:
 		return false
 	}

@@ -61,6 +61,14 @@ func (f *flusher) notify(l *Log, urgent bool) {
 	f.ring()
 }
 
+// forget drops a log that is closed. Recordings may stop faster than the flusher gets round to them.
+func (f *flusher) forget(l *Log) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.urgent = slices.DeleteFunc(f.urgent, func(other *Log) bool { return other == l })
+	f.aging = slices.DeleteFunc(f.aging, func(a agingLog) bool { return a.log == l })
+}
+
 func (f *flusher) ring() {
 	select {
 	case f.wake <- struct{}{}:

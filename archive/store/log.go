@@ -367,5 +367,6 @@ func (l *Log) Close() error {
 	l.failure = ErrLogClosed
 	l.layout++
 	l.mu.Unlock()
+	l.store.flusher.forget(l)
 	return l.closeFile()
 }

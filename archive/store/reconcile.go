@@ -113,15 +113,13 @@ func (l *Log) CheckDetachable() error {
 	return errors.Join(err, fsys.RemoveAll(from), fsys.RemoveAll(to))
 }
 
-// Detached lists the first positions of the detached segments that this directory has.
-func (l *Log) Detached() ([]batch.Position, error) {
-	l.mu.Lock()
-	recording := l.recording
-	l.mu.Unlock()
+// Detached lists the first positions of a recording's detached segments that this directory has.
+func (s *Store) Detached(recording *catalog.Recording) ([]batch.Position, error) {
+	own := s.RecordingDir(recording.ID)
 	var firsts []batch.Position
 	// The log's own folder comes first, so that a file that Sweep is moving is seen in one of the two.
-	for _, dir := range []string{l.dir, filepath.Join(l.dir, detachedDir)} {
-		files, err := listFiles(l.store.fs, dir, segmentSuffix)
+	for _, dir := range []string{own, filepath.Join(own, detachedDir)} {
+		files, err := listFiles(s.fs, dir, segmentSuffix)
 		if err != nil {
 			return nil, err
 		}

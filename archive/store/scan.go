@@ -142,10 +142,24 @@ func (l *Log) scanSegment(
 
 // listFiles returns the files in dir that are named after a position and end in suffix, in order.
 func listFiles(fsys vfs.FS, dir, suffix string) ([]Segment, error) {
+	entries, err := listFolder(fsys, dir)
+	if err != nil {
+		return nil, err
+	}
+	return filesAmong(entries, suffix)
+}
+
+// listFolder takes a missing folder for an empty one.
+func listFolder(fsys vfs.FS, dir string) ([]fs.DirEntry, error) {
 	entries, err := fsys.ReadDir(dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
+	return entries, err
+}
+
+// filesAmong is listFiles for a folder that has been listed.
+func filesAmong(entries []fs.DirEntry, suffix string) ([]Segment, error) {
 	var files []Segment
 	for _, entry := range entries {
 		digits, matches := strings.CutSuffix(entry.Name(), suffix)
@@ -161,7 +175,7 @@ func listFiles(fsys vfs.FS, dir, suffix string) ([]Segment, error) {
 		}
 		files = append(files, Segment{batch.Position(first), info.Size()})
 	}
-	return files, err
+	return files, nil
 }
 
 // emptyState is the log at the recording's start.

@@ -55,9 +55,12 @@ type Status struct {
 	// without. It is degraded until the loss is accepted.
 	LostEntriesOn []string `json:"lost_entries_on,omitempty"`
 	// CanLose is how many more voters may fail before appends stop.
-	CanLose    int         `json:"can_lose"`
-	Members    []Member    `json:"members"`
-	Recordings []Recording `json:"recordings"`
+	CanLose int      `json:"can_lose"`
+	Members []Member `json:"members"`
+	// Recordings has all of them while at most 1,000 are stopped. Beyond that it has, of the stopped ones,
+	// only the newest 100 and those with a problem. UnlistedRecordings counts the others.
+	Recordings         []Recording `json:"recordings"`
+	UnlistedRecordings int         `json:"unlisted_recordings,omitempty"`
 	// Pacing is nil unless producers are being slowed.
 	Pacing *Pacing `json:"pacing,omitempty"`
 	// Changing is true during a membership change.

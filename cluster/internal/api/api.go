@@ -26,6 +26,7 @@ const (
 	PurgePath      = RecordingPath + "/purge"
 	ClaimPath      = RecordingPath + "/claim"
 	VerifyPath     = RecordingPath + "/verify"
+	VerifyManyPath = "/v1/verify"
 	RenamePath     = RecordingPath + "/rename"
 	RetentionPath  = RecordingPath + "/retention"
 	SetHoldPath    = RecordingPath + "/holds/set"
@@ -219,6 +220,23 @@ type Verified struct {
 	Bytes    int64          `json:"bytes"`
 	Repaired []string       `json:"repaired,omitempty"`
 	Problems []string       `json:"problems,omitempty"`
+	// Purged means that the whole recording is gone. It comes only from VerifyManyPath.
+	Purged bool `json:"purged,omitempty"`
+}
+
+// VerifyMany is the body for VerifyManyPath, whose answer is a Verified for each of the first so many stretches.
+type VerifyMany struct {
+	Stretches []Stretch `json:"stretches"`
+}
+
+// MaxStretches bounds a VerifyMany.
+const MaxStretches = 1000
+
+// Stretch is a range of one recording.
+type Stretch struct {
+	Recording catalog.RecordingID `json:"recording"`
+	From      batch.Position      `json:"from"`
+	Until     batch.Position      `json:"until"`
 }
 
 // AppendsRefused is the problem in a status whose voters with room on their disks are no majority.

@@ -15,6 +15,7 @@ const (
 	CopyUpToPath = PeerPrefix + "hold"
 	ReportPath   = PeerPrefix + "report"
 	DigestPath   = PeerPrefix + "digest"
+	DigestsPath  = PeerPrefix + "digests"
 	IndexPath    = PeerPrefix + "index"
 	ResolvePath  = PeerPrefix + "resolve"
 	JoinPath     = PeerPrefix + "join"

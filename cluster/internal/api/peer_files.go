@@ -41,9 +41,7 @@ type Detached map[catalog.RecordingID][]batch.Position
 // AskDigest is the body for DigestPath.
 type AskDigest struct {
 	AsOf
-	Recording catalog.RecordingID `json:"recording"`
-	From      batch.Position      `json:"from"`
-	Until     batch.Position      `json:"until"`
+	Stretch
 }
 
 // Digest answers it.
@@ -52,6 +50,18 @@ type Digest struct {
 	Sum      string           `json:"sum"`
 	Bytes    int64            `json:"bytes"`
 	Repaired []batch.Position `json:"repaired,omitempty"`
+}
+
+// AskDigests is the body for DigestsPath, whose answer is a Digested for each of the first so many stretches.
+type AskDigests struct {
+	AsOf
+	Stretches []Stretch `json:"stretches"`
+}
+
+// Digested is a digest, or why there is none.
+type Digested struct {
+	Digest
+	Problem *fault.Error `json:"problem,omitempty"`
 }
 
 // FindStored is the body for StoredPath, which says where a producer's numbers from From up to Until lie.

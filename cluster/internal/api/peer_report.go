@@ -1,6 +1,8 @@
 package api
 
 import (
+	"cmp"
+	"slices"
 	"time"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
@@ -52,7 +54,7 @@ type PlaneReport struct {
 	Behind time.Duration `json:"behind,omitempty"`
 	// Unanswered comes with Behind if the leader's answers have ceased, and are not merely late.
 	Unanswered bool `json:"unanswered,omitempty"`
-	// Holdings leaves out the stopped recordings about which there is nothing to say.
+	// Holdings is in order of id. It leaves out the stopped recordings about which there is nothing to say.
 	Holdings    []Holding `json:"holdings"`
 	Bytes       int64     `json:"bytes"`
 	CatchUp     *CatchUp  `json:"catch_up,omitempty"`
@@ -76,10 +78,9 @@ type PlaneReport struct {
 
 // Holding returns what the report says of one recording, if it lists it.
 func (r PlaneReport) Holding(id catalog.RecordingID) (Holding, bool) {
-	for _, h := range r.Holdings {
-		if h.Recording == id {
-			return h, true
-		}
+	byRecording := func(h Holding, id catalog.RecordingID) int { return cmp.Compare(h.Recording, id) }
+	if at, listed := slices.BinarySearchFunc(r.Holdings, id, byRecording); listed {
+		return r.Holdings[at], true
 	}
 	return Holding{}, false
 }
@@ -131,6 +132,9 @@ type Holding struct {
 
 // Damaged reports whether the member knows of damage in its copy that it has yet to repair.
 func (h Holding) Damaged() bool { return len(h.Damage) > 0 }
+
+// Sound reports whether the member is current and trusted, and knows of no damage.
+func (h Holding) Sound() bool { return h.Current && !h.Suspect && !h.Damaged() }
 
 // CatchUp describes a replay from a peer that is under way.
 type CatchUp struct {

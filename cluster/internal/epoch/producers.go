@@ -58,6 +58,7 @@ func (e *Epoch) spareClaims(ctx context.Context, mutation catalog.Mutation) ([]c
 	if err != nil {
 		return nil, err
 	}
+	defer replica.Release()
 	r := replica.View().Recording
 	_, known := r.Claims[mutation.Claim]
 	needsRoom := !known && len(r.Claims) >= catalog.MaxClaims && !r.HasReleased(mutation.Claim)

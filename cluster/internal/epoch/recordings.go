@@ -25,7 +25,7 @@ func (e *Epoch) Usable(ctx context.Context, id catalog.RecordingID) (*catalog.Re
 	return r, nil
 }
 
-// Replica returns this member's copy of a usable recording.
+// Replica returns this member's copy of a usable recording. The caller must release it.
 func (e *Epoch) Replica(ctx context.Context, id catalog.RecordingID) (*plane.Replica, error) {
 	if _, err := e.Usable(ctx, id); err != nil {
 		return nil, err
@@ -43,7 +43,11 @@ func (e *Epoch) Whole(ctx context.Context, id catalog.RecordingID) (*plane.Repli
 	ctx, cancel := context.WithTimeout(ctx, LeaderWait)
 	defer cancel()
 	view, err := replica.Await(ctx, func(v *plane.View) bool { return v.Held >= v.Commit })
-	return replica, view, err
+	if err != nil {
+		replica.Release()
+		return nil, nil, err
+	}
+	return replica, view, nil
 }
 
 // Extend makes a stopped recording active again, once a majority of today's voters has all of it.

@@ -84,6 +84,7 @@ func (e *Epoch) sealAndStop(s *stopping, mutation catalog.Mutation) error {
 	if err != nil {
 		return err
 	}
+	defer replica.Release()
 	span, end, err := replica.Seal()
 	sealed := err == nil
 	if sealed {

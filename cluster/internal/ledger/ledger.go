@@ -1,16 +1,18 @@
 // Package ledger is a member's memory of what it has acknowledged, which is what makes sync level 0
 // safe: a member that may have lost such messages knows it, and says so.
 //
-// It has three parts. The mark file, in the run directory, holds the ends acknowledged since the
+// It has four parts. The mark file, in the run directory, holds the ends acknowledged since the
 // machine started. The clean record, "clean" in the data directory, holds them after an orderly
-// stop. And "suspect" lists the recordings for which the member must not be believed.
+// stop. "suspect" lists the recordings for which the member must not be believed. And "resting" lists the
+// stopped recordings that it holds whole, which need none of the other three.
 //
 // Beside those it keeps what else a member must remember about itself: its directory's lineage, the
 // losses that it has found, and the scrub's place.
 //
-// Its locks come in three orders that never meet: Ledger.saving before Ledger.mu, markFile.mu before a
-// mark's own lock, and Lineage.mu alone. Every exported method takes what it needs, and calls nothing
-// outside this package but the filesystem and the source of ids.
+// Its locks come in four orders that never meet: Ledger.saving before Ledger.mu, markFile.mu before a
+// mark's own lock, restingList.saving before restingList.mu, and Lineage.mu alone. Every exported method
+// takes what it needs, and under a lock calls nothing outside this package but the filesystem and the
+// source of ids.
 package ledger
 
 import (
@@ -39,11 +41,13 @@ type Ledger struct {
 	fs      vfs.FS
 	dataDir string
 	marks   *markFile
+	resting restingList
 
 	// What earlier runs left. It does not change after Activate.
 	acknowledged Ends // nil if nothing says
 	committed    Ends // of that, what the member knew to be committed
 	clean        Ends // the clean record alone
+	rested       Ends // from the rests that KeepRests has ended
 	forgetful    bool // the list of suspects was missing or damaged
 
 	// saving lets one goroutine at a time write the list of suspects or of losses, and guards listed.
@@ -60,6 +64,9 @@ type Ledger struct {
 // Open reads what earlier runs left, and changes nothing. An empty runDir means the default.
 func Open(fsys vfs.FS, dataDir, runDir string, member catalog.MemberID) (*Ledger, error) {
 	l := &Ledger{fs: fsys, dataDir: dataDir, marks: newMarkFile(fsys, runDir, member), committed: Ends{}}
+	if err := l.readRests(); err != nil {
+		return nil, err
+	}
 	suspects, intact, err := readRecord[[]catalog.RecordingID](fsys, filepath.Join(dataDir, suspectFile))
 	if err != nil {
 		return nil, err
@@ -95,6 +102,16 @@ func Open(fsys vfs.FS, dataDir, runDir string, member catalog.MemberID) (*Ledger
 	return l, err
 }
 
+func (l *Ledger) readRests() (err error) {
+	l.rested = Ends{}
+	l.resting.file = restingFile{fs: l.fs, path: filepath.Join(l.dataDir, restingName)}
+	l.resting.rests, err = l.resting.file.read()
+	for _, rest := range l.resting.rests {
+		l.resting.bytes += rest.Bytes
+	}
+	return err
+}
+
 // HasEvidence reports whether a mark file or a clean record says what was acknowledged before this start.
 func (l *Ledger) HasEvidence() bool { return l.acknowledged != nil }
 
@@ -114,7 +131,7 @@ func (l *Ledger) ForgetMarkedCommits() {
 func (l *Ledger) Acknowledged(r *catalog.Recording) (end batch.Position, doubtful bool) {
 	// Without a mark or a clean record there may have been a power loss, which only level 0 does not survive.
 	mayHaveLost := !l.HasEvidence() && r.SyncLevel == catalog.SyncNone
-	return l.acknowledged[r.ID], l.forgetful || mayHaveLost
+	return max(l.acknowledged[r.ID], l.rested[r.ID]), l.forgetful || mayHaveLost
 }
 
 // LowerOldMark is Mark.Set for a cut that the catalog orders before Activate.
@@ -154,9 +171,13 @@ func (l *Ledger) Mark(id catalog.RecordingID) (Mark, error) { return l.marks.mar
 // RestoreMarks makes the mark file again if something has deleted it, and reports whether it had to.
 func (l *Ledger) RestoreMarks() (restored bool, err error) { return l.marks.restore() }
 
+// Unmark frees the place of a recording that has a Rest. Its Mark must not be used again.
+func (l *Ledger) Unmark(id catalog.RecordingID) { l.marks.release(id) }
+
 // Forget drops a purged recording. Its Mark must not be used again.
 func (l *Ledger) Forget(id catalog.RecordingID) {
 	l.marks.release(id)
+	l.resting.remove(id)
 	l.Trust(id)
 }
 
@@ -164,7 +185,7 @@ func (l *Ledger) Forget(id catalog.RecordingID) {
 func (l *Ledger) CloseClean(ends Ends) error {
 	clean := l.marks.commits()
 	maps.Copy(clean, ends)
-	saveErr := l.Save()
+	saveErr := errors.Join(l.Save(), l.SaveRests())
 	writeErr := writeRecord(l.fs, filepath.Join(l.dataDir, cleanFile), clean)
 	if err := errors.Join(saveErr, writeErr); err != nil {
 		return errors.Join(err, l.Close())
@@ -179,6 +200,7 @@ func (l *Ledger) Close() error { return l.marks.close() }
 func Reset(fsys vfs.FS, dataDir string, ends Ends) error {
 	return errors.Join(
 		fsys.RemoveAll(filepath.Join(dataDir, lineageFile)),
+		fsys.RemoveAll(filepath.Join(dataDir, restingName)),
 		writeRecord(fsys, filepath.Join(dataDir, cleanFile), ends),
 		writeRecord(fsys, filepath.Join(dataDir, suspectFile), []catalog.RecordingID{}))
 }

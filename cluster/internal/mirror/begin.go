@@ -126,6 +126,7 @@ func (m *Mirror) checkDestination(
 	if err != nil {
 		return err
 	}
+	defer ours.Release()
 	r := view.Recording
 	if !r.Stopped || r.Replicating() {
 		return nil // the catalog judges those

@@ -120,6 +120,7 @@ func (k *copier) attempt(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	defer ours.Release()
 	end := ours.Log().End()
 	if end >= k.terms.Until {
 		return nil

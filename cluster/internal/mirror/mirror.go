@@ -94,8 +94,8 @@ func (m *Mirror) RunCopiers(e *epoch.Epoch) {
 				delete(copiers, id)
 			}
 		}
-		for r := range c.Recordings.All() {
-			if _, started := copiers[r.ID]; r.Replicating() && !started {
+		for r := range c.Recordings.With(catalog.IsReplicating) {
+			if _, started := copiers[r.ID]; !started {
 				copiers[r.ID] = running{replication: r.Replication.ID, stop: m.startCopier(e, r)}
 			}
 		}

@@ -106,16 +106,15 @@ func (m *Monitor) collectSickness(s scrape) {
 func (m *Monitor) collectReplications(s scrape) {
 	var running, heldUp, failed float64
 	if m.Leadership.Current() != nil {
-		for r := range m.Store.Applied().Recordings.All() {
-			switch {
-			case r.Replicating() && rules.SourceTrouble(m.Mirror.View(r.Replication.ID)) != "":
+		recordings := &m.Store.Applied().Recordings
+		for r := range recordings.With(catalog.IsReplicating) {
+			if rules.SourceTrouble(m.Mirror.View(r.Replication.ID)) != "" {
 				heldUp++
-			case r.Replicating():
+			} else {
 				running++
-			case r.Replication != nil && r.Replication.State == catalog.ReplicationFailed:
-				failed++
 			}
 		}
+		failed = float64(recordings.Count(catalog.HasFailedReplication))
 	}
 	const help = "Copies from other clusters. Only the leader counts them."
 	s.gauge("replications", help, running, "state", "running")
@@ -124,17 +123,14 @@ func (m *Monitor) collectReplications(s scrape) {
 }
 
 func collectCatalog(s scrape, v *vitals) {
-	stopped := 0
+	active := v.catalog.Recordings.Count(catalog.IsActive)
 	losses := len(v.report.Losses) + len(v.catalog.LostEntriesOn)
-	for r := range v.catalog.Recordings.All() {
+	for r := range v.catalog.Recordings.With(catalog.HasUnacknowledgedLosses) {
 		losses += rules.UnacknowledgedLosses(r)
-		if r.Stopped {
-			stopped++
-		}
 	}
 	const recordings = "Recordings in the catalog."
-	s.gauge("recordings", recordings, float64(v.catalog.Recordings.Len()-stopped), "state", "active")
-	s.gauge("recordings", recordings, float64(stopped), "state", "stopped")
+	s.gauge("recordings", recordings, float64(active), "state", "active")
+	s.gauge("recordings", recordings, float64(v.catalog.Recordings.Len()-active), "state", "stopped")
 	s.gauge("cluster_format", "The cluster's format version.", float64(v.catalog.Format()))
 	s.gauge("unacknowledged_losses", "Losses of acknowledged messages that wait for an operator to accept them.",
 		float64(losses))

@@ -120,11 +120,9 @@ func (m *Monitor) troubles() []string {
 // reason, if it has blocked the recording.
 func (m *Monitor) Describe(r *catalog.Recording, blocked string) model.Recording {
 	out := rules.Describe(r)
-	if replica, err := m.Plane.Replica(r.ID); err == nil {
-		out.Bytes = replica.Log().BytesFrom(0)
-		if !r.Stopped {
-			out.End = max(out.End, replica.View().Commit)
-		}
+	out.Bytes = m.Plane.Bytes(r.ID)
+	if replica := m.Plane.Opened(r.ID); replica != nil && !r.Stopped {
+		out.End = max(out.End, replica.View().Commit)
 	}
 	if r.Replicating() {
 		rules.AddSourceView(&out, r.Replication, m.Mirror.View(r.Replication.ID))

@@ -27,7 +27,7 @@ func (m *Monitor) Status(ctx context.Context) (model.Status, error) {
 		return m.statusFrom(ctx, better)
 	}
 	leader, led := in.Seats.Find(rules.ConfirmedLeader(in.Seats, in.Reports))
-	for r := range in.Catalog.Recordings.All() {
+	for _, r := range rules.ShownInStatus(in.Catalog, in.Reports) {
 		in.Recordings = append(in.Recordings, m.Describe(r, in.Reports[leader.ID].Blocked[r.ID]))
 	}
 	if led && in.Catalog.Recordings.Count(catalog.IsReplicating) > 0 {

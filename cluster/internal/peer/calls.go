@@ -23,6 +23,7 @@ type Calls struct {
 	Survey           *Call[api.AsOf, []api.Holding]
 	CopyUpTo         *Call[api.CopyUpTo, []batch.Position]
 	Digest           *Call[api.AskDigest, api.Digest]
+	Digests          *Call[api.AskDigests, []api.Digested]
 	Stage            *Call[api.Stage, api.Staged]
 	PrepareMove      *Call[api.PrepareMove, api.None]
 	Detached         *Call[api.AsOf, api.Detached]
@@ -76,6 +77,7 @@ func NewCalls(self *Self) *Calls {
 	declare(c, &c.Survey, api.SurveyPath, AnyMember)
 	declare(c, &c.CopyUpTo, api.CopyUpToPath, AnyMember)
 	declare(c, &c.Digest, api.DigestPath, AnyMember)
+	declare(c, &c.Digests, api.DigestsPath, AnyMember)
 	declare(c, &c.Stage, api.StagePath, AnyMember)
 	declare(c, &c.PrepareMove, api.PrepareMovePath, AnyMember)
 	declare(c, &c.Detached, api.DetachedPath, AnyMember)

@@ -95,7 +95,7 @@ func catchUpRound(ctx context.Context, active, stopped []*Replica) (anySucceeded
 			break
 		}
 		turns.Go(func() error {
-			err := r.catchUp(ctx)
+			err := r.whileOpen(func() error { return r.catchUp(ctx) })
 			if err == nil {
 				succeeded.Store(true)
 			}

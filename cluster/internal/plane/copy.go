@@ -42,6 +42,7 @@ func (p *Plane) copyOne(ctx context.Context, want api.Want, turnEnd time.Time) (
 	if err != nil {
 		return 0, err
 	}
+	defer r.Release()
 	missing := fetch{from: r.log.End(), until: want.End, holders: want.Holders}
 	if missing.from < missing.until && time.Now().Before(turnEnd) {
 		err = r.replayFromPeers(ctx, missing, func(_ *replay.Merge, batches []batch.Batch) (enough bool, err error) {

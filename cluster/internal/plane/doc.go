@@ -14,16 +14,22 @@
 // Heartbeats on that link (link_beat.go, upstream_beat.go) tell each end how far behind in time it is, and
 // whether the other works (pulse.go).
 //
+// A stopped recording that is whole, synced and swept goes to rest once nobody uses it (rest.go). It then has no
+// replica, only an entry in the ledger. [Plane.Replica] opens it again, until [Replica.Release] (open.go). So
+// whatever walks the replicas meets only the active recordings, those in use, and those that need work. A start
+// opens nothing that is at rest (start.go), and lists those folders afterwards (rollcall.go).
+//
 // Readers are served from the files (serve.go). They look at a replica's [View], which needs no lock.
 //
 // # Locks
 //
 // A goroutine that holds a lock takes only those on later lines:
 //
-//  1. Plane.sweeping or Replica.mu, and never those of two replicas.
-//  2. The locks inside the store and its logs. A log may call its witness with some of them held.
-//  3. The locks inside the ledger, whose order is given there.
-//  4. Plane.mu, link.mu, progress.mu, shunned.mu, and the locks inside a transport.Conn or a
+//  1. The door of one recording.
+//  2. Plane.sweeping or Replica.mu, and never those of two replicas.
+//  3. The locks inside the store and its logs. A log may call its witness with some of them held.
+//  4. The locks inside the ledger, whose order is given there.
+//  5. Plane.mu, link.mu, progress.mu, shunned.mu, unopened.mu, and the locks inside a transport.Conn or a
 //     wait.Broadcast. Nothing is taken under any of these.
 //
 // No lock is held while its holder waits for time or the network. Frames are sent under Replica.mu only

@@ -2,7 +2,6 @@ package plane
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"slices"
 	"sync"
@@ -12,7 +11,6 @@ import (
 	"github.com/rs/zerolog"
 	"golang.org/x/time/rate"
 
-	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/archive/store"
@@ -74,10 +72,17 @@ type Plane struct {
 	writeFailed func(error)
 	log         zerolog.Logger
 
-	mu       sync.RWMutex // guards the two maps
-	replicas map[catalog.RecordingID]*Replica
+	mu       sync.RWMutex                     // guards the four below
+	replicas map[catalog.RecordingID]*Replica // those that are open
+	idle     map[*Replica]time.Time           // stopped ones, with when their last user left
+	purged   []catalog.RecordingID            // whose folders are still to be removed
 	links    map[catalog.MemberID]*link
 
+	doors       doors
+	unopened    unopened
+	callingRoll atomic.Bool // some recordings at rest have not been looked for since the start
+
+	target      atomic.Pointer[catalog.Catalog] // what a recording is woken with; nil unless the plane is at work
 	reconciled  atomic.Pointer[catalog.Catalog] // what every replica reflects; nil until Start
 	leading     atomic.Uint64                   // the epoch that this process opened and still leads, or 0
 	upstream    atomic.Pointer[upstream]        // the connection to the leader, or nil
@@ -93,10 +98,12 @@ type Plane struct {
 	catchUpBell   wait.Bell
 	repairBell    wait.Bell
 	sweepBell     wait.Bell
+	restBell      wait.Bell
 	trustBell     wait.Bell
 	workers       sync.WaitGroup
 
 	sweeping     sync.Mutex // lets one Sweep run at a time
+	listed       bool       // under sweeping: the folders that earlier runs left have been looked through
 	catchUpLimit *rate.Limiter
 	catchUp      progress
 	shunned      shunned
@@ -128,6 +135,7 @@ func New(config Config) *Plane {
 		log:         config.Log,
 
 		replicas: map[catalog.RecordingID]*Replica{},
+		idle:     map[*Replica]time.Time{},
 		links:    map[catalog.MemberID]*link{},
 
 		reconcileBell: wait.NewBell(),
@@ -135,6 +143,7 @@ func New(config Config) *Plane {
 		wideBuffers:   transport.NewWideBuffers(wideSessions),
 		repairBell:    wait.NewBell(),
 		sweepBell:     wait.NewBell(),
+		restBell:      wait.NewBell(),
 		trustBell:     wait.NewBell(),
 
 		written:      writeCount{bell: wait.NewBell()},
@@ -143,79 +152,6 @@ func New(config Config) *Plane {
 	p.pulse.born = time.Now()
 	p.pulse.peerDisk.store(unknownDelay)
 	return p
-}
-
-// Start recovers every log and settles, durably, where this member is suspect. Only then does the
-// plane answer anyone. It works until ctx ends. No recording starts with a better standing than atBest.
-func (p *Plane) Start(ctx context.Context, atBest ledger.Standing) (err error) {
-	p.ledger, err = ledger.Open(p.fs, p.dataDir, p.runDir, p.self)
-	if err != nil {
-		return err
-	}
-	if atBest != ledger.Trusted {
-		p.ledger.ForgetMarkedCommits()
-	}
-	c := p.store.Applied()
-	if err := p.lowerStandings(c, atBest); err != nil {
-		return err
-	}
-	if p.store.Rebuilding() {
-		if err := p.store.FinishRebuild(); err != nil {
-			return err
-		}
-	}
-
-	ends := ledger.Ends{}
-	for recording := range c.Recordings.All() {
-		acknowledged, _ := p.ledger.Acknowledged(recording)
-		r, err := p.openReplica(recording, acknowledged)
-		if err != nil {
-			return err
-		}
-		ends[recording.ID] = r.log.End()
-	}
-	if err := p.ledger.Activate(ends); err != nil {
-		return err
-	}
-	if err := p.reconcile(c); err != nil {
-		return err
-	}
-
-	p.sweepBell.Ring()
-	for _, work := range []func(context.Context){
-		p.keepReconciled, p.keepCaughtUp, p.keepRepaired, p.keepSwept, p.keepTrustSaved, p.keepMarks, p.scrub,
-	} {
-		p.workers.Go(func() { work(ctx) })
-	}
-	return nil
-}
-
-// Close waits for the plane's work, whose context must have ended, and releases the files. If clean,
-// it first syncs everything and records that.
-func (p *Plane) Close(clean bool) error {
-	for _, r := range p.allReplicas() {
-		r.retire()
-	}
-	p.workers.Wait()
-
-	started := p.Reconciled() != nil
-	clean = clean && started
-	var err error
-	ends := ledger.Ends{}
-	for _, r := range p.allReplicas() {
-		if clean {
-			err = errors.Join(err, r.log.Checkpoint())
-		}
-		ends[r.id] = r.log.End()
-		err = errors.Join(err, r.log.Close())
-	}
-	switch {
-	case p.ledger == nil:
-		return err
-	case clean && err == nil:
-		return p.ledger.CloseClean(ends)
-	}
-	return errors.Join(err, p.ledger.Close())
 }
 
 // Reconciled is the newest catalog that the files match, or nil before Start has finished. Unlike the
@@ -232,17 +168,6 @@ func (p *Plane) Await(ctx context.Context, index catalog.Index) (*catalog.Catalo
 		return nil, fault.New(fault.Unavailable, "%s has not yet applied catalog entry %d", p.self.Name(), index)
 	}
 	return p.Reconciled(), nil
-}
-
-// Replica returns this member's copy of a recording.
-func (p *Plane) Replica(id catalog.RecordingID) (*Replica, error) {
-	if r := p.findReplica(id); r != nil {
-		return r, nil
-	}
-	if _, err := p.store.Applied().Recording(id); err != nil {
-		return nil, err
-	}
-	return nil, fault.New(fault.Unavailable, "%s has not opened recording %d yet", p.self.Name(), id)
 }
 
 // findReplica returns nil for a recording that is not open. It takes p.mu.
@@ -268,27 +193,6 @@ func (p *Plane) eachLocked(do func(*Replica)) {
 		}
 		r.mu.Unlock()
 	}
-}
-
-// openReplica recovers a recording's log, of which this member had acknowledged so much. It takes p.mu.
-func (p *Plane) openReplica(recording *catalog.Recording, acknowledged batch.Position) (*Replica, error) {
-	r := &Replica{
-		plane:     p,
-		id:        recording.ID,
-		standing:  p.ledger.Standing(recording.ID),
-		leaderEnd: catalog.Unbounded,
-	}
-	log, err := p.store.OpenLog(recording, acknowledged, witness{replica: r, opening: recording})
-	if err != nil {
-		return nil, err
-	}
-	r.log = log
-	r.shown.Store(&View{Recording: recording})
-
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.replicas[recording.ID] = r
-	return r, nil
 }
 
 // Stalled is how long the oldest unfinished write or sync of a segment has been running.

@@ -3,8 +3,10 @@ package plane
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/cluster/internal/ledger"
 	"github.com/tapedeck/tapedeck/cluster/internal/rules"
 )
 
@@ -20,53 +22,111 @@ func (p *Plane) keepReconciled(ctx context.Context) {
 	}
 }
 
-// reconcile brings every replica to c, and only then publishes c. So whoever gets c from Reconciled
-// knows that its fence is up. One goroutine at a time calls it.
+// reconcile brings the replicas to c, and only then publishes c. So whoever gets c from Reconciled knows
+// that its fence is up. It touches only what has changed. One goroutine at a time calls it.
 func (p *Plane) reconcile(c *catalog.Catalog) error {
 	previous := p.Reconciled()
-	newEpoch := previous == nil || previous.Epoch.Number != c.Epoch.Number
-	for recording := range c.Recordings.All() {
-		r := p.findReplica(recording.ID)
-		if r == nil {
-			var err error
-			r, err = p.openReplica(recording, 0)
+	var changed, purged []catalog.RecordingID
+	for id := range c.ChangedSince(previous) {
+		was, is := previous.Recordings.Get(id), c.Recordings.Get(id)
+		if is == nil {
+			purged = append(purged, id)
+			continue
+		}
+		changed = append(changed, id)
+		// All whose files are to change are opened as they were, before a migration takes any files away.
+		if was != nil && was.Stopped && ledger.ShapeOf(was) != ledger.ShapeOf(is) {
+			r, err := p.Replica(id)
 			if err != nil {
 				return err
 			}
+			defer r.Release()
 		}
-		changed := r.recording != recording // only this goroutine writes r.recording, so it may read it unlocked
-		fenced := newEpoch && !recording.Stopped
-		if !changed && !fenced {
-			continue
+	}
+
+	p.target.Store(c)
+	for _, id := range purged {
+		p.drop(id)
+	}
+	if previous.Epoch.Number != c.Epoch.Number {
+		for recording := range c.Recordings.Active() {
+			changed = append(changed, recording.ID)
 		}
-		if err := r.reconcile(recording, c.Running(recording)); err != nil {
+		slices.Sort(changed)
+	}
+	for _, id := range slices.Compact(changed) {
+		if err := p.reconcileOne(previous, c, id); err != nil {
 			return err
 		}
 	}
-
-	dropped := false
-	for _, r := range p.allReplicas() {
-		if c.Deleted(r.id) {
-			p.drop(r)
-			dropped = true
-		}
-	}
-	p.reconciled.Store(c)
-	if dropped {
+	p.publish(c)
+	if len(purged) > 0 {
 		p.sweepBell.Ring()
 	}
-	p.Changed.Notify()
 	return nil
 }
 
-// drop closes the replica of a purged recording. It takes p.mu, and afterwards r.mu.
-func (p *Plane) drop(r *Replica) {
+func (p *Plane) publish(c *catalog.Catalog) {
+	p.reconciled.Store(c)
+	p.Changed.Notify()
+}
+
+// reconcileOne opens a recording that is new, and leaves one that is at rest alone.
+func (p *Plane) reconcileOne(previous, c *catalog.Catalog, id catalog.RecordingID) (err error) {
+	recording := c.Recordings.Get(id)
+	var r *Replica
+	if previous.Recordings.Contains(id) {
+		r = p.useUnlessAtRest(id)
+	} else {
+		r, err = p.openNew(recording)
+	}
+	if r == nil {
+		return err
+	}
+	defer r.Release()
+	return r.reconcile(recording, c.Running(recording))
+}
+
+// useUnlessAtRest is useIfOpen that waits for whoever is waking the recording with an earlier target.
+func (p *Plane) useUnlessAtRest(id catalog.RecordingID) *Replica {
+	if r := p.useIfOpen(id); r != nil {
+		return r
+	}
+	door := p.doors.of(id)
+	door.Lock()
+	defer door.Unlock()
+	return p.useIfOpen(id)
+}
+
+// openNew opens a recording that this member has just heard of.
+func (p *Plane) openNew(recording *catalog.Recording) (*Replica, error) {
+	const acknowledged = 0
+	r, err := p.recoverReplica(recording, acknowledged)
+	if err != nil {
+		return nil, err
+	}
+	r.unswept.Store(recording.Start > 0) // a migration may have brought it segments below that
+	p.admitReplica(r)
+	return r, nil
+}
+
+// drop forgets a purged recording, and closes its replica if it has one. It takes the recording's door, and
+// under that p.mu and afterwards the replica's lock.
+func (p *Plane) drop(id catalog.RecordingID) {
+	door := p.doors.of(id)
+	door.Lock()
+	defer door.Unlock()
 	p.mu.Lock()
-	delete(p.replicas, r.id)
+	r := p.replicas[id]
+	delete(p.replicas, id)
+	p.purged = append(p.purged, id)
 	p.mu.Unlock()
-	r.retire()
-	_ = r.log.Close() // its files are about to go
-	p.ledger.Forget(r.id)
+	if r != nil {
+		r.retire()
+		_ = r.log.Close() // its files are about to go
+	}
+	p.unopened.set(id, nil)
+	p.ledger.Forget(id)
 }
 
 // reconcile applies a newer state of the recording: the fence, the cut and the new span in one step.
@@ -85,6 +145,11 @@ func (r *Replica) reconcile(next *catalog.Recording, running bool) error {
 		}
 		r.mark = mark
 	}
+	if previous != nil && previous.Stopped && ledger.ShapeOf(previous) != ledger.ShapeOf(next) {
+		if err := r.plane.ledger.EndRest(r.id); err != nil {
+			return err
+		}
+	}
 
 	span := next.LastSpan()
 	newSpan := previous == nil || previous.LastSpan().ID != span.ID
@@ -94,9 +159,11 @@ func (r *Replica) reconcile(next *catalog.Recording, running bool) error {
 	if err := r.reconcileLog(next); err != nil {
 		return err
 	}
-	frontMoved := previous == nil || previous.Start != next.Start || previous.DeletedBelow != next.DeletedBelow
+	frontMoved := previous != nil && (previous.Start != next.Start || previous.DeletedBelow != next.DeletedBelow)
 	if frontMoved {
 		r.unswept.Store(true)
+	}
+	if r.unswept.Load() {
 		r.plane.sweepBell.Ring()
 	}
 
@@ -107,7 +174,7 @@ func (r *Replica) reconcile(next *catalog.Recording, running bool) error {
 	if running && newSpan && ours {
 		r.beginLead(span)
 	}
-	if next.Stopped {
+	if next.Stopped && r.log.Synced() < next.Stop {
 		r.plane.catchUpBell.Ring()
 	}
 	if err := r.noticeDamage(); err != nil {

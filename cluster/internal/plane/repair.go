@@ -23,7 +23,10 @@ func (p *Plane) keepRepaired(ctx context.Context) {
 	for p.repairBell.Wait(ctx, retryAfter) {
 		retryAfter = 0
 		for _, r := range p.allReplicas() {
-			err := r.repairAll(ctx)
+			if len(r.log.Damage()) == 0 {
+				continue
+			}
+			err := r.whileOpen(func() error { return r.repairAll(ctx) })
 			if err != nil && ctx.Err() == nil {
 				log.Error().Err(err).Uint64("recording", uint64(r.id)).Msg("cannot repair the damage yet")
 				retryAfter = retryRepairAfter
@@ -50,6 +53,11 @@ func (r *Replica) repairAll(ctx context.Context) error {
 	}
 	r.lockAndNoticeDamage()
 	r.lockAndAdvance()
+	if failures == nil {
+		// A detached copy of a segment that was attached is kept only until the log is intact.
+		r.unswept.Store(true)
+		r.plane.sweepBell.Ring()
+	}
 	return failures
 }
 

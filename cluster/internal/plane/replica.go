@@ -28,7 +28,7 @@ type Replica struct {
 	mu        sync.Mutex
 	recording *catalog.Recording // nil until first reconciled
 	running   bool               // the recording is active, and its last span belongs to the newest epoch
-	retired   bool               // the recording was purged, or the member is stopping
+	retired   bool               // the recording was purged or is at rest, or the member is stopping
 	mark      ledger.Mark
 	hasSyncer bool // a goroutine runs syncUntilIdle
 
@@ -56,6 +56,8 @@ type Replica struct {
 	watchers atomic.Int32   // readers that are waiting for a commit
 	interest atomic.Int32   // what is left of interestFrames; it falls only under the lock
 	unswept  atomic.Bool    // the log may have files to delete or move
+	users    atomic.Int32   // those that keep the replica open, and have yet to release it
+	uses     atomic.Uint64  // how many there have ever been
 	writing  wait.Stopwatch
 	syncing  wait.Stopwatch
 }

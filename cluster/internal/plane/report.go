@@ -1,34 +1,44 @@
 package plane
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
+	"slices"
 	"sync/atomic"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/ledger"
+	"github.com/tapedeck/tapedeck/cluster/internal/rules"
 )
 
 // Survey reports on the recordings that are active but fenced. c must be a reconciled catalog, so
 // that no live append can come after the report.
 func (p *Plane) Survey(c *catalog.Catalog) ([]api.Holding, error) {
 	holdings := []api.Holding{}
-	for recording := range c.Recordings.All() {
-		if recording.Stopped || c.Running(recording) {
-			continue
-		}
-		r, err := p.Replica(recording.ID)
+	for _, recording := range rules.Fenced(c) {
+		h, err := p.surveyOne(recording)
 		if err != nil {
 			return nil, err
 		}
-		if recording.SyncLevel != catalog.SyncNone {
-			if err := r.log.Sync(); err != nil {
-				return nil, err
-			}
-		}
-		holdings = append(holdings, r.holding())
+		holdings = append(holdings, h)
 	}
 	return holdings, nil
+}
+
+func (p *Plane) surveyOne(recording *catalog.Recording) (api.Holding, error) {
+	r, err := p.Replica(recording.ID)
+	if err != nil {
+		return api.Holding{}, err
+	}
+	defer r.Release()
+	if recording.SyncLevel != catalog.SyncNone {
+		if err := r.log.Sync(); err != nil {
+			return api.Holding{}, err
+		}
+	}
+	return r.holding(), nil
 }
 
 // holding brings the replica's state up to date with its log, and describes it. It takes r.mu.
@@ -47,7 +57,7 @@ func (r *Replica) holding() api.Holding {
 		Start:     r.recording.Start,
 		Held:      r.held,
 		Commit:    r.commit,
-		Bytes:     r.log.BytesFrom(0),
+		Bytes:     r.log.Bytes(),
 		Suspect:   r.standing != ledger.Trusted,
 		Unsure:    r.standing == ledger.Unsure,
 		Damage:    r.damage,
@@ -79,29 +89,49 @@ func (p *Plane) Report() api.PlaneReport {
 	if c == nil {
 		return report
 	}
-	report.Index = c.Index
+	// A membership change counts on every recording that a report leaves out, and takes no report that is
+	// behind in the catalog. So it waits for the roll call, under a leader of any release.
+	if c.Change == nil || !p.callingRoll.Load() {
+		report.Index = c.Index
+	}
 	report.Losses = p.Losses()
 	report.Troubles = p.troubles()
 	report.Following = p.takesPartIn(c.Epoch.Number)
 	report.Behind, report.Unanswered = p.lateness()
-	for recording := range c.Recordings.All() {
-		r := p.findReplica(recording.ID)
-		if r == nil {
+	p.addHoldings(&report, c)
+	return report
+}
+
+// addHoldings adds up the bytes, and lists the recordings of c that are active or not in good order. Those
+// are all open, or have failed to open.
+func (p *Plane) addHoldings(report *api.PlaneReport, c *catalog.Catalog) {
+	unopened := p.unopened.all() // first, since a recording leaves this list only once it is open
+	report.Bytes = p.ledger.RestingBytes()
+	for _, r := range p.allReplicas() {
+		recording := c.Recordings.Get(r.id)
+		if recording == nil {
 			continue
 		}
+		delete(unopened, r.id)
 		h := r.holding()
 		// Status must not call a member trusted that a restart would find suspect.
-		h.Suspect = h.Suspect || p.ledger.Suspected(recording.ID)
-		report.Bytes += h.Bytes
+		h.Suspect = h.Suspect || p.ledger.Suspected(r.id)
+		counted, _ := p.ledger.Resting(r.id)
+		report.Bytes += h.Bytes - counted.Bytes
 		if !recording.Stopped {
 			report.Uncommitted += r.log.BytesFrom(h.Commit)
 		}
-		sound := h.Current && !h.Suspect && len(h.Damage) == 0
-		if !recording.Stopped || !sound {
+		if !recording.Stopped || !h.Sound() {
 			report.Holdings = append(report.Holdings, h)
 		}
 	}
-	return report
+	for id := range unopened {
+		if r := c.Recordings.Get(id); r != nil {
+			unreadable := api.Holding{Recording: id, Start: r.Start, Held: r.Start, Commit: r.Stop, Suspect: true}
+			report.Holdings = append(report.Holdings, unreadable)
+		}
+	}
+	slices.SortFunc(report.Holdings, func(a, b api.Holding) int { return cmp.Compare(a.Recording, b.Recording) })
 }
 
 // takesPartIn reports whether this member leads an epoch, or is connected to its leader.
@@ -121,6 +151,10 @@ func (p *Plane) troubles() (troubles []string) {
 	}
 	if err := p.markTrouble.get(); err != nil {
 		troubles = append(troubles, fmt.Sprintf("has no mark file, so a crash would count as a power loss: %v", err))
+	}
+	if unopened := p.unopened.all(); len(unopened) > 0 {
+		first := slices.Min(slices.Collect(maps.Keys(unopened)))
+		troubles = append(troubles, fmt.Sprintf("cannot %v; mend or replace its disk", unopened[first]))
 	}
 	return troubles
 }

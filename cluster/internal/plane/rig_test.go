@@ -40,6 +40,10 @@ type rig struct {
 }
 
 func newRig(t *testing.T, leader catalog.MemberID) *rig {
+	return newRigOn(t, leader, store.StoreOptions{})
+}
+
+func newRigOn(t *testing.T, leader catalog.MemberID, options store.StoreOptions) *rig {
 	r := &rig{t: t, config: Config{
 		Self: self, FS: vfs.OS(), DataDir: t.TempDir(), RunDir: t.TempDir(),
 		Clock: clock.New(nil), MaxMessageSize: 1 << 10,
@@ -47,7 +51,7 @@ func newRig(t *testing.T, leader catalog.MemberID) *rig {
 		Fatal: func(err error) { t.Error(err) }, WriteFailed: func(err error) { t.Error(err) },
 	}}
 	var err error
-	r.config.Store, err = store.OpenStore(r.config.DataDir, store.StoreOptions{})
+	r.config.Store, err = store.OpenStore(r.config.DataDir, options)
 	must(t, err)
 	t.Cleanup(func() {
 		r.halt(false)

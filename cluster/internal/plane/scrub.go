@@ -1,10 +1,8 @@
 package plane
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
@@ -20,6 +18,8 @@ const (
 	leastScrubRest  = 10 * time.Second
 	scrubRestFactor = 10
 	saveScrubEvery  = 5 * time.Second
+	// diskBlock is the least that a disk reads, however short the file.
+	diskBlock = 4 << 10
 
 	// Check gives damage checkPatience to be repaired, and tries it again every checkPollEvery.
 	checkPatience  = 5 * time.Second
@@ -33,7 +33,16 @@ func (p *Plane) scrub(ctx context.Context) {
 		return
 	}
 	limiter := newLimiter(p.scrubRate)
-	pace := func(data []byte) error { return pay(ctx, limiter, len(data)) }
+	owed := 0
+	pace := func(data []byte) error {
+		owed += max(len(data), diskBlock)
+		if owed < limiterBurst {
+			return nil // many small recordings share one wait
+		}
+		bytes := owed
+		owed = 0
+		return pay(ctx, limiter, bytes)
+	}
 	start := p.ledger.ScrubPlace()
 	bookmark := &bookmark{ledger: p.ledger, place: start, saved: start}
 	defer bookmark.save()
@@ -87,28 +96,47 @@ func (p *Plane) CheckEverything(ctx context.Context) {
 func (p *Plane) reread(
 	ctx context.Context, from ledger.ScrubPlace, visit func([]byte) error, reached func(ledger.ScrubPlace),
 ) {
-	replicas := p.allReplicas()
-	slices.SortFunc(replicas, func(a, b *Replica) int { return cmp.Compare(a.id, b.id) })
-	for _, r := range replicas {
-		if r.id < from.Recording {
-			continue
+	last := p.Reconciled().LastRecording
+	for id := p.nextRecording(max(from.Recording, 1) - 1); id != 0 && id <= last; id = p.nextRecording(id) {
+		r, err := p.Replica(id)
+		if err != nil {
+			continue // it was purged, or the failure shows in the member's report
 		}
-		position := r.View().Recording.Start
-		if r.id == from.Recording {
-			position = max(position, from.Position)
+		var position batch.Position
+		if id == from.Recording {
+			position = from.Position
 		}
-		// A segment at a time, so that damage that nobody can repair does not hide all that follows it.
-		for _, boundary := range r.segmentBoundaries() {
-			_, _ = r.Check(ctx, position, boundary, visit) // the log itself keeps note of damage
-			if ctx.Err() != nil {
-				return
-			}
-			position = max(position, boundary)
-			reached(ledger.ScrubPlace{Recording: r.id, Position: position})
+		r.reread(ctx, position, visit, reached)
+		r.Release()
+		if ctx.Err() != nil {
+			return
 		}
-		if err := r.log.CheckIndexes(); errors.Is(err, fault.Damaged) {
-			p.repairBell.Ring()
+	}
+}
+
+// nextRecording returns the lowest id above the given one, or 0.
+func (p *Plane) nextRecording(after catalog.RecordingID) catalog.RecordingID {
+	for recording := range p.Reconciled().Recordings.After(after) {
+		return recording.ID
+	}
+	return 0
+}
+
+// reread goes a segment at a time, so that damage that nobody can repair does not hide all that follows it.
+func (r *Replica) reread(
+	ctx context.Context, position batch.Position, visit func([]byte) error, reached func(ledger.ScrubPlace),
+) {
+	position = max(position, r.View().Recording.Start)
+	for _, boundary := range r.segmentBoundaries() {
+		_, _ = r.Check(ctx, position, boundary, visit) // the log itself keeps note of damage
+		if ctx.Err() != nil {
+			return
 		}
+		position = max(position, boundary)
+		reached(ledger.ScrubPlace{Recording: r.id, Position: position})
+	}
+	if err := r.log.CheckIndexes(); errors.Is(err, fault.Damaged) {
+		r.plane.repairBell.Ring()
 	}
 }
 

@@ -31,32 +31,68 @@ func (p *Plane) Sweep() error {
 	p.sweeping.Lock()
 	defer p.sweeping.Unlock()
 	c := p.Reconciled()
-	stored, firstErr := p.store.StoredRecordings()
-	for _, id := range stored {
-		firstErr = cmp.Or(firstErr, p.sweepRecording(c, id))
+	firstErr := p.findLeftOvers(c)
+	for _, id := range p.takePurged(c) {
+		if err := p.store.RemoveRecording(id); err != nil {
+			p.notePurged(id)
+			firstErr = cmp.Or(firstErr, err)
+		}
+	}
+	for _, r := range p.allReplicas() {
+		if r.unswept.Load() {
+			firstErr = cmp.Or(firstErr, r.whileOpen(r.sweep))
+		}
 	}
 	return firstErr
 }
 
-// sweepRecording sweeps one recording's folder. It needs p.sweeping.
-func (p *Plane) sweepRecording(c *catalog.Catalog, id catalog.RecordingID) error {
-	if c.Deleted(id) {
-		return p.store.RemoveRecording(id)
-	}
-	r := p.findReplica(id)
-	if r == nil {
+// findLeftOvers notes, once, the folders of recordings that were purged before this start. It needs p.sweeping.
+func (p *Plane) findLeftOvers(c *catalog.Catalog) error {
+	if p.listed {
 		return nil
 	}
-	due := r.unswept.Swap(false)
-	if !due {
-		return nil
+	stored, err := p.store.StoredRecordings()
+	for _, id := range stored {
+		if c.Deleted(id) {
+			p.notePurged(id)
+		}
 	}
+	p.listed = err == nil
+	return err
+}
+
+// notePurged takes p.mu.
+func (p *Plane) notePurged(id catalog.RecordingID) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.purged = append(p.purged, id)
+}
+
+// takePurged leaves those that c still has, since a migration may have yet to take their files. It takes p.mu.
+func (p *Plane) takePurged(c *catalog.Catalog) (due []catalog.RecordingID) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	var later []catalog.RecordingID
+	for _, id := range p.purged {
+		if c.Deleted(id) {
+			due = append(due, id)
+		} else {
+			later = append(later, id)
+		}
+	}
+	p.purged = later
+	return due
+}
+
+// sweep sweeps the recording's folder. It needs p.sweeping.
+func (r *Replica) sweep() error {
+	r.unswept.Store(false)
 	err := r.log.Sweep()
 	if err == nil {
 		return nil
 	}
 	r.unswept.Store(true)
-	if p.store.Applied().Deleted(id) {
+	if r.plane.store.Applied().Deleted(r.id) {
 		return nil // it was purged meanwhile, which closed its log, and the next sweep removes it
 	}
 	return err

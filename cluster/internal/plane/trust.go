@@ -2,6 +2,7 @@ package plane
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -13,10 +14,11 @@ import (
 
 const retrySaveAfter = 5 * time.Second
 
-// lowerStandings gives each recording the standing that start-up's evidence allows, before any file is read.
-func (p *Plane) lowerStandings(c *catalog.Catalog, atBest ledger.Standing) error {
+// lowerStandings gives some recordings the standing that start-up's evidence allows, before any file is read.
+func (p *Plane) lowerStandings(c *catalog.Catalog, ids []catalog.RecordingID, atBest ledger.Standing) error {
 	var suspect, unsure []catalog.RecordingID
-	for recording := range c.Recordings.All() {
+	for _, id := range ids {
+		recording := c.Recordings.Get(id)
 		_, doubtful := p.ledger.Acknowledged(recording)
 		switch {
 		case doubtful || atBest == ledger.Suspect:
@@ -63,7 +65,7 @@ func (r *Replica) considerTrust() {
 // lowerStanding returns once the standing is synced. It needs r.mu.
 func (r *Replica) lowerStanding(to ledger.Standing) error {
 	r.standing = max(r.standing, to)
-	return r.plane.ledger.Lower(to, r.id)
+	return errors.Join(r.plane.ledger.Lower(to, r.id), r.plane.ledger.EndRest(r.id))
 }
 
 // noticeDamage makes the member suspect for damage that the log has found since the last call. It

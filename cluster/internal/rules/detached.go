@@ -14,13 +14,8 @@ import (
 type DetachedFiles map[catalog.MemberID]api.Detached
 
 // WithDetached lists the recordings that have detached segments which nobody has given up.
-func WithDetached(c *catalog.Catalog) (found []*catalog.Recording) {
-	for r := range c.Recordings.All() {
-		if r.DeletedBelow != r.Start {
-			found = append(found, r)
-		}
-	}
-	return found
+func WithDetached(c *catalog.Catalog) []*catalog.Recording {
+	return slices.Collect(c.Recordings.With(catalog.HasDetached))
 }
 
 // adviseOnDetached is empty unless the leaving member has a detached segment that no other has, or

@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"math"
 	"time"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
@@ -49,6 +50,28 @@ func RetainFrom(a Aging, limits catalog.Retention, now batch.Time) (batch.Positi
 		bytes -= segment.Bytes
 	}
 	return start, nil
+}
+
+// Front is what retention must know of a stopped recording to tell when its first segment goes.
+type Front struct {
+	// Bytes is the size of the whole recording.
+	Bytes int64
+	// Newest is the time of the first segment's last message, and Only means that there is no other segment.
+	Newest batch.Time
+	Only   bool
+}
+
+// ExpiresAt returns the time before which RetainFrom deletes nothing of a stopped recording.
+func ExpiresAt(front Front, limits catalog.Retention) batch.Time {
+	const never batch.Time = math.MaxInt64
+	age := batch.Time(limits.MaxAge)
+	switch {
+	case !front.Only && TooLarge(limits, front.Bytes):
+		return 0
+	case age == 0 || front.Newest > never-age:
+		return never
+	}
+	return front.Newest + age
 }
 
 // TooLarge reports whether so many bytes are over a size limit, if there is one.

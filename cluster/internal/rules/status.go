@@ -30,7 +30,7 @@ type StatusInput struct {
 	Took map[catalog.MemberID]time.Duration
 	// Refusals is what the members say that run but cannot report yet.
 	Refusals map[catalog.MemberID]error
-	// Recordings describes each of the catalog's, as the member that makes the status sees it.
+	// Recordings describes those of ShownInStatus, as the member that makes the status sees it.
 	Recordings []model.Recording
 	Sources    api.SourceViews
 }
@@ -73,6 +73,7 @@ func Status(in StatusInput) model.Status {
 		Recordings: append([]model.Recording{}, in.Recordings...),
 		Problems:   []string{},
 	}
+	s.out.UnlistedRecordings = max(in.Catalog.Recordings.Len()-len(in.Recordings), 0)
 	s.out.PreferredLeader = DescribePreference(in.Catalog)
 	if s.out.Epoch != 0 {
 		s.out.EpochOpened = in.Catalog.Epoch.Opened.Std().UTC()

@@ -118,12 +118,12 @@ func (s *statusMaker) lag(report api.Report) (lag uint64) {
 	for _, h := range report.Holdings {
 		lag += uint64(max(s.ends[h.Recording], h.Held) - h.Held)
 	}
-	for r := range s.in.Catalog.Recordings.All() {
+	for r := range s.in.Catalog.Recordings.Backward() {
 		if report.Index >= r.FirstEntry() {
-			continue
+			break // it knows of all the earlier ones too
 		}
 		if _, listed := report.Holding(r.ID); !listed { // it has not even heard of this one
-			lag += uint64(s.ends[r.ID] - r.Start)
+			lag += uint64(max(s.ends[r.ID], r.Settled()) - r.Start)
 		}
 	}
 	return lag

@@ -104,7 +104,10 @@ func (s *statusMaker) describeReplications() {
 }
 
 func (s *statusMaker) describePausedRetention() {
-	for r := range s.in.Catalog.Recordings.All() {
+	if s.in.Catalog.Format() > catalog.Format1 {
+		return // which spares a look at every recording with detached segments
+	}
+	for r := range s.in.Catalog.Recordings.With(catalog.HasDetached) {
 		if !RetentionPaused(s.in.Catalog, r) {
 			continue
 		}

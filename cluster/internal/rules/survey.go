@@ -15,7 +15,7 @@ const farBehind = 64 << 20
 // Fenced lists the active recordings that have not started in the catalog's epoch. Nothing is
 // appended to them until its leader has taken them over.
 func Fenced(c *catalog.Catalog) (fenced []*catalog.Recording) {
-	for r := range c.Recordings.All() {
+	for r := range c.Recordings.Active() {
 		if IsFenced(c, r) {
 			fenced = append(fenced, r)
 		}

@@ -22,6 +22,7 @@ func (r *Resolver) Position(
 	if err != nil {
 		return api.Located{}, err
 	}
+	defer s.release()
 	found, err := s.locate(t)
 	if err != nil {
 		return api.Located{}, err
@@ -36,6 +37,7 @@ func locate(ctx context.Context, e *epoch.Epoch, id catalog.RecordingID, t batch
 	if err != nil {
 		return api.Located{}, err
 	}
+	defer replica.Release()
 	now, end := replica.Clock()
 	position, err := replica.Log().PositionAt(t)
 	if errors.Is(err, fault.Conflict) {

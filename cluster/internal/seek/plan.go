@@ -33,13 +33,19 @@ func planReplay(
 			return api.ReplayPlan{}, err
 		}
 		want, err := s.partOf(query, r == named)
+		empty := want.Until == want.From.Position && !want.Follow
+		if empty {
+			s.release() // at once, since a channel may have any number of recordings outside the range
+		} else {
+			defer s.release()
+		}
 		if err != nil {
 			return api.ReplayPlan{}, err
 		}
 		if r == named {
 			ofNamed = stretch{of: s, want: want}
 		}
-		if want.Until == want.From.Position && !want.Follow {
+		if empty {
 			continue
 		}
 		if r.Stream != named.Stream {

@@ -130,7 +130,13 @@ func (r *Resolver) planAlone(c *catalog.Catalog, query api.ReplayQuery) (api.Rep
 		}
 		locate := func(t batch.Time) (api.Located, error) { return r.locateAlone(replica, recording, t) }
 		return subject{
-			recording: recording, asOf: c.Index, end: end, log: replica.Log(), locate: locate, newest: r.Store.Applied,
+			recording: recording,
+			asOf:      c.Index,
+			end:       end,
+			log:       replica.Log(),
+			locate:    locate,
+			newest:    r.Store.Applied,
+			release:   replica.Release,
 		}, nil
 	})
 }
@@ -163,6 +169,7 @@ func (r *Resolver) open(ctx context.Context, e *epoch.Epoch, id catalog.Recordin
 	c := r.Plane.Reconciled()
 	view := replica.View()
 	if !view.Leading && !view.Recording.Stopped {
+		replica.Release()
 		return subject{}, epoch.ErrEnded
 	}
 	return subject{
@@ -172,5 +179,6 @@ func (r *Resolver) open(ctx context.Context, e *epoch.Epoch, id catalog.Recordin
 		log:       replica.Log(),
 		locate:    func(t batch.Time) (api.Located, error) { return locate(ctx, e, id, t) },
 		newest:    r.Store.Applied,
+		release:   replica.Release,
 	}, nil
 }

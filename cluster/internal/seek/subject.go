@@ -20,6 +20,7 @@ type subject struct {
 	log       *store.Log
 	locate    func(batch.Time) (api.Located, error)
 	newest    func() *catalog.Catalog // which the log is never ahead of
+	release   func()                  // after which the log may be closed
 }
 
 // partOf returns this recording's share of a query. Only the one that the query names is followed.

@@ -66,10 +66,12 @@ func (f *Files) addCarried(r *catalog.Recording, attach *catalog.Attach) error {
 	if !r.IsFoldedFrom(attach.To) {
 		return nil
 	}
-	log, err := f.logOf(r.ID)
+	replica, err := f.Plane.Replica(r.ID)
 	if err != nil {
 		return err
 	}
+	defer replica.Release()
+	log := replica.Log()
 	staging, err := log.Staging()
 	if err == nil {
 		attach.Carried, err = staging.Carried(attach.To)
@@ -88,6 +90,7 @@ func syncBacklog(ctx context.Context, e *epoch.Epoch, id catalog.RecordingID) er
 	if err != nil {
 		return err
 	}
+	defer replica.Release()
 	view := replica.View()
 	if view.Recording.Stopped || view.Recording.SyncLevel != catalog.SyncNone {
 		return nil
@@ -114,10 +117,12 @@ func (f *Files) checkOutlastsLimits(r *catalog.Recording, first batch.Position) 
 	if limits == (catalog.Retention{}) {
 		return nil
 	}
-	log, err := f.logOf(r.ID)
+	replica, err := f.Plane.Replica(r.ID)
 	if err != nil {
 		return err
 	}
+	defer replica.Release()
+	log := replica.Log()
 	staging, err := log.Staging()
 	if err != nil {
 		return err

@@ -25,10 +25,13 @@ func (f *Files) Detach(ctx context.Context, e *epoch.Epoch, mutation catalog.Mut
 // AwaitDetached returns once this member has moved a recording's detached files, and the others that are
 // up have had a moment longer for theirs. It heeds epoch.InTurns. A failure to move them shows in status.
 func (f *Files) AwaitDetached(ctx context.Context, id catalog.RecordingID) error {
-	log, err := f.logAsOf(ctx, f.asOfNow(), id)
+	replica, err := f.replicaAsOf(ctx, f.asOfNow(), id)
+	if err == nil {
+		defer replica.Release()
+	}
 	for done := false; !done && err == nil; {
 		var reached batch.Position
-		reached, done, err = log.SweepUntil(time.Now().Add(epoch.CopyTurn))
+		reached, done, err = replica.Log().SweepUntil(time.Now().Add(epoch.CopyTurn))
 		if err == nil && !done && epoch.IsInTurns(ctx) {
 			return fault.New(fault.OutcomeUnknown, "the segments of recording %d are detached, but their files "+
 				"have been moved only up to position %d so far; detach them again to wait", id, reached).At(reached)
@@ -67,6 +70,7 @@ func (f *Files) raiseStart(
 	if err != nil {
 		return err
 	}
+	defer replica.Release()
 	r, log := view.Recording, replica.Log()
 	start, err := rules.DetachUpTo(r, committed(log, view.Commit), before, view.Commit)
 	if err != nil {
@@ -120,11 +124,7 @@ func (f *Files) AnswerDetached(ctx context.Context, request api.AsOf) (api.Detac
 	_ = f.Plane.Sweep() // the plane tries again, and reports a failure
 	files := api.Detached{}
 	for _, r := range rules.WithDetached(c) {
-		log, err := f.logOf(r.ID)
-		if err != nil {
-			return nil, err
-		}
-		files[r.ID], err = log.Detached()
+		files[r.ID], err = f.Store.Detached(r)
 		if err != nil {
 			return nil, err
 		}

@@ -48,21 +48,13 @@ func (f *Files) AwaitTurnToMove(ctx context.Context) (done func(), err error) {
 // asOfNow makes the other members wait until their files reflect all that this one has applied.
 func (f *Files) asOfNow() api.AsOf { return api.AsOf{Index: f.Store.Applied().Index} }
 
-// logOf returns this member's files of a recording.
-func (f *Files) logOf(id catalog.RecordingID) (*store.Log, error) {
-	replica, err := f.Plane.Replica(id)
-	if err != nil {
-		return nil, err
-	}
-	return replica.Log(), nil
-}
-
-// logAsOf is logOf once the files reflect a catalog entry.
-func (f *Files) logAsOf(ctx context.Context, asOf api.AsOf, id catalog.RecordingID) (*store.Log, error) {
+// replicaAsOf returns this member's copy of a recording once its files reflect a catalog entry. The caller
+// must release it.
+func (f *Files) replicaAsOf(ctx context.Context, asOf api.AsOf, id catalog.RecordingID) (*plane.Replica, error) {
 	if _, err := f.Plane.Await(ctx, asOf.Index); err != nil {
 		return nil, err
 	}
-	return f.logOf(id)
+	return f.Plane.Replica(id)
 }
 
 // List returns a recording's segments that hold committed messages.
@@ -71,6 +63,7 @@ func List(ctx context.Context, e *epoch.Epoch, id catalog.RecordingID) ([]model.
 	if err != nil {
 		return nil, err
 	}
+	defer replica.Release()
 	return committed(replica.Log(), view.Commit), nil
 }
 

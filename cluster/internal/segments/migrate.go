@@ -79,15 +79,17 @@ func timesOf(ctx context.Context, e *epoch.Epoch, id catalog.RecordingID) (oldes
 	if err != nil {
 		return 0, 0, err
 	}
+	defer replica.Release()
 	return replica.Log().Times()
 }
 
 func (f *Files) producersAtStop(r *catalog.Recording) ([]byte, error) {
-	log, err := f.logOf(r.ID)
+	replica, err := f.Plane.Replica(r.ID)
 	if err != nil {
 		return nil, err
 	}
-	return log.ProducersAt(r.Stop, nil)
+	defer replica.Release()
+	return replica.Log().ProducersAt(r.Stop, nil)
 }
 
 // readyToMove returns once the leader and one majority have all the recordings whole, synced and indexed.
@@ -125,11 +127,13 @@ func (f *Files) readyToMove(ctx context.Context, e *epoch.Epoch, recordings ...*
 // AnswerPrepareMove returns once this member has the recordings whole, synced and indexed.
 func (f *Files) AnswerPrepareMove(ctx context.Context, request api.PrepareMove) (api.None, error) {
 	for _, id := range request.Recordings {
-		log, err := f.logAsOf(ctx, request.AsOf, id)
+		replica, err := f.replicaAsOf(ctx, request.AsOf, id)
 		if err != nil {
 			return api.None{}, err
 		}
-		if err := log.PrepareMove(); err != nil {
+		err = replica.Log().PrepareMove()
+		replica.Release()
+		if err != nil {
 			return api.None{}, err
 		}
 	}

@@ -22,6 +22,8 @@ const (
 	sizeCheckEvery = 25 * time.Millisecond
 	// ageCheckEvery is longer, since that check reads index files.
 	ageCheckEvery = time.Second
+	// stoppedTurn is how long stopped recordings, of which any number may be due, keep the active ones waiting.
+	stoppedTurn = ageCheckEvery / 4
 )
 
 // PreviewRetention returns the positions that some limits would delete if they were set now.
@@ -32,6 +34,7 @@ func (f *Files) PreviewRetention(
 	if err != nil {
 		return catalog.Range{}, err
 	}
+	defer replica.Release()
 	start, err := f.retainFrom(replica.Log(), view, limits)
 	if err != nil {
 		return catalog.Range{}, fault.New(fault.Unavailable, "%v", err)
@@ -44,28 +47,41 @@ func (f *Files) PreviewRetention(
 func (f *Files) EnforceRetention(e *epoch.Epoch) {
 	ctx := e.Context()
 	log := f.Log.Sample(&zerolog.BurstSampler{Burst: 1, Period: time.Minute})
+	warn := func(id catalog.RecordingID, err error) {
+		if err != nil && !e.Ended() && !overtaken(err) {
+			log.Warn().Err(err).Uint64("recording", uint64(id)).Msg("cannot apply the retention limits yet")
+		}
+	}
+	stopped := expiries{resting: f.Plane.Resting}
 	var agesChecked time.Time
 	for wait.Sleep(ctx, sizeCheckEvery) {
 		changed := f.Plane.Changed.Next()
-		byAge := time.Since(agesChecked) >= ageCheckEvery
-		if byAge {
-			agesChecked = time.Now()
-		}
-		idle := true
-		for r := range f.Plane.Reconciled().Recordings.All() {
-			if r.Retention == (catalog.Retention{}) && r.Leases == nil {
-				continue
-			}
-			idle = false
-			err := errors.Join(f.endLapsedLeases(e, r), f.expire(e, r.ID, byAge))
-			if err != nil && !e.Ended() && !overtaken(err) {
-				log.Warn().Err(err).Uint64("recording", uint64(r.ID)).Msg("cannot apply the retention limits yet")
-			}
-		}
-		if idle {
+		c := f.Plane.Reconciled()
+		if c.Recordings.Count(catalog.HasRetention)+c.Recordings.Count(catalog.HasLeases) == 0 {
+			stopped.forget()
 			select {
 			case <-changed:
 			case <-ctx.Done():
+			}
+			continue
+		}
+		byAge := time.Since(agesChecked) >= ageCheckEvery
+		for r := range c.Recordings.Active() {
+			if r.Has(catalog.HasRetention) {
+				warn(r.ID, f.expire(e, r.ID, byAge))
+			}
+		}
+		if !byAge {
+			continue
+		}
+		agesChecked = time.Now()
+		for r := range c.Recordings.With(catalog.HasLeases) {
+			warn(r.ID, f.endLapsedLeases(e, r))
+		}
+		for id := range stopped.due(c, f.Clock.ForAges()) {
+			warn(id, f.expire(e, id, byAge))
+			if e.Ended() || time.Since(agesChecked) >= stoppedTurn {
+				break
 			}
 		}
 	}
@@ -81,6 +97,7 @@ func (f *Files) expire(e *epoch.Epoch, id catalog.RecordingID, byAge bool) error
 	if err != nil {
 		return err
 	}
+	defer replica.Release()
 	// A catalog of format 1 would delete whatever a detach put aside between this look and the purge.
 	if !f.trimming.TryTake() {
 		return nil
@@ -116,7 +133,7 @@ func (f *Files) expire(e *epoch.Epoch, id catalog.RecordingID, byAge bool) error
 }
 
 func (f *Files) retainFrom(log *store.Log, view *plane.View, limits catalog.Retention) (batch.Position, error) {
-	bytes := log.BytesFrom(0)
+	bytes := log.Bytes()
 	// Most looks end here, which spares them a list of the segments.
 	if limits.MaxAge == 0 && !rules.TooLarge(limits, bytes) {
 		return view.Recording.Start, nil

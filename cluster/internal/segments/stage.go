@@ -18,10 +18,12 @@ import (
 
 // AnswerStage gets segments ready for an attach, for one turn, and says how far this member has got.
 func (f *Files) AnswerStage(ctx context.Context, request api.Stage) (api.Staged, error) {
-	log, err := f.logAsOf(ctx, request.AsOf, request.Recording)
+	replica, err := f.replicaAsOf(ctx, request.AsOf, request.Recording)
 	if err != nil {
 		return api.Staged{}, err
 	}
+	defer replica.Release()
+	log := replica.Log()
 	if request.Discard {
 		// A later leader may be counting on what is staged.
 		if f.Store.Applied().Epoch.Number > request.Index {
@@ -87,11 +89,12 @@ func (f *Files) fetch(ctx context.Context, request api.Stage, first batch.Positi
 
 // OpenStaged opens a segment that this member has staged, for another member to copy.
 func (f *Files) OpenStaged(ctx context.Context, id catalog.RecordingID, first batch.Position) (vfs.File, error) {
-	log, err := f.logAsOf(ctx, api.AsOf{}, id)
+	replica, err := f.replicaAsOf(ctx, api.AsOf{}, id)
 	if err != nil {
 		return nil, err
 	}
-	file, err := log.OpenStaged(first)
+	defer replica.Release()
+	file, err := replica.Log().OpenStaged(first)
 	if err != nil {
 		return nil, fault.From(err, fault.NotFound)
 	}

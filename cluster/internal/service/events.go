@@ -103,8 +103,8 @@ func describeEvent(event *catalog.Event) model.Event {
 func (s *Service) progress(c *catalog.Catalog) (all []model.Event) {
 	now := time.Now().UTC()
 	for r := range c.Recordings.Active() {
-		replica, err := s.Plane.Replica(r.ID)
-		if err != nil {
+		replica := s.Plane.Opened(r.ID)
+		if replica == nil {
 			continue
 		}
 		view := replica.View()

@@ -8,7 +8,6 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/access"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/epoch"
-	"github.com/tapedeck/tapedeck/cluster/internal/rules"
 	"github.com/tapedeck/tapedeck/cluster/model"
 )
 
@@ -49,10 +48,7 @@ func (s *Service) acknowledgeLosses(ctx context.Context, e *epoch.Epoch, caller 
 		}
 	}
 	var ids []catalog.RecordingID
-	for r := range c.Recordings.All() {
-		if rules.UnacknowledgedLosses(r) == 0 {
-			continue
-		}
+	for r := range c.Recordings.With(catalog.HasUnacknowledgedLosses) {
 		mutation.Recording = r.ID
 		if err := e.Commit(ctx, mutation); err != nil {
 			return nil, err

@@ -57,6 +57,7 @@ func (s *Service) numberingOf(
 	if err != nil {
 		return api.Claimed{}, err
 	}
+	defer replica.Release()
 	r := replica.View().Recording
 	claim := r.Claims[name]
 	switch {
@@ -143,6 +144,7 @@ func (s *Service) serveProducer(
 	if err != nil {
 		return err
 	}
+	defer replica.Release()
 	described := model.Producer{
 		Recording: open.Recording,
 		Name:      cmp.Or(open.Name, fmt.Sprintf("%016x", uint64(open.Producer))),
@@ -164,8 +166,8 @@ func (s *Service) Producers(ctx context.Context, caller Caller) ([]model.Produce
 			all := []model.Producer{}
 			for _, served := range s.producers.all() {
 				producer := served.described
-				replica, err := s.Plane.Replica(producer.Recording)
-				if err != nil {
+				replica := s.Plane.Opened(producer.Recording)
+				if replica == nil {
 					continue
 				}
 				producer.Next = replica.Log().NextSequence(served.id)

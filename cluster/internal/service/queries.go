@@ -2,6 +2,7 @@ package service
 
 import (
 	"context"
+	"iter"
 	"strings"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
@@ -56,12 +57,23 @@ func (l Listing) matches(r *catalog.Recording) bool {
 	return false
 }
 
-func (l Listing) selectFrom(c *catalog.Catalog) (ids []catalog.RecordingID) {
-	order := c.Recordings.All()
-	if l.NewestFirst {
-		order = c.Recordings.Backward()
+// candidates yields, in the listing's order, few recordings but those that match.
+func (l Listing) candidates(all *catalog.Recordings) iter.Seq[*catalog.Recording] {
+	switch {
+	case l.NewestFirst:
+		return all.Backward()
+	case l.Filter.After > 0:
+		return all.After(l.Filter.After)
+	case l.Filter.Channel != "":
+		return all.OfChannel(l.Filter.Channel)
+	case l.CopiesOnly:
+		return all.With(catalog.IsCopy)
 	}
-	for r := range order {
+	return all.All()
+}
+
+func (l Listing) selectFrom(c *catalog.Catalog) (ids []catalog.RecordingID) {
+	for r := range l.candidates(&c.Recordings) {
 		if !l.matches(r) {
 			continue
 		}

@@ -107,6 +107,7 @@ func (s *Service) serveReplay(
 	if err != nil {
 		return err
 	}
+	defer replica.Release()
 	if err := wire.Send(conn, wire.Opened, wire.ReplayOpened{Range: plan}); err != nil {
 		return err
 	}

@@ -53,6 +53,7 @@ func (s *Service) AnswerStored(ctx context.Context, e *epoch.Epoch, query api.Fi
 	if err != nil {
 		return nil, err
 	}
+	defer replica.Release()
 	producer := replica.View().Recording.Claims[query.Producer].Producer
 	// find says where the last so many numbers below until lie, if their positions follow each other too.
 	find := func(until batch.Sequence, count int) (batch.Position, bool) {

@@ -118,3 +118,13 @@ func (s *Service) Verify(
 		return s.Files.Verify(ctx, id, request)
 	})
 }
+
+// VerifyMany is Verify for stretches of many recordings.
+func (s *Service) VerifyMany(ctx context.Context, caller Caller, request api.VerifyMany) ([]api.Verified, error) {
+	if err := caller.Needs(access.Admin); err != nil {
+		return nil, err
+	}
+	return lead(ctx, s, caller, func(ctx context.Context, _ *epoch.Epoch) ([]api.Verified, error) {
+		return s.Files.VerifyMany(ctx, request.Stretches)
+	})
+}

@@ -66,6 +66,7 @@ func (d *Door) routes() []route {
 		{post, api.TruncatePath, admin, leader, withBodyOnRecording(on.Truncate)},
 		{post, api.PurgePath, admin, leader, withBodyOnRecording(on.Purge)}, // or write: see gate.admit
 		{post, api.VerifyPath, admin, leader, withBodyOnRecording(on.Verify)},
+		{post, api.VerifyManyPath, admin, leader, withBody(on.VerifyMany)},
 
 		{post, api.ClaimPath, write, leader, withBodyOnRecording(on.Claim)},
 		{post, api.ReleaseProducerPath, write, leader, withBodyOnRecording(on.ReleaseProducer)},

@@ -116,6 +116,13 @@ func (v *statusView) renderRecordings(p page) {
 			rate,
 		}[:len(header)]...)
 	}
+	if v.UnlistedRecordings > 0 {
+		p.linef("%s", notShown(v.UnlistedRecordings))
+	}
+}
+
+func notShown(recordings int) string {
+	return fmt.Sprintf("(%s not shown; \"clusterctl list\" has all)", plural(recordings, "recording"))
 }
 
 func memberRow(m client.Member) []string {
@@ -158,9 +165,10 @@ func (v *statusView) fitting(s *screen) string {
 		slices.DeleteFunc(slices.Clone(v.Recordings), func(r client.Recording) bool { return !active(r) }))
 	for hidden := max(len(all)-s.rows(), 1); excess > 0 && hidden <= len(all); hidden++ {
 		short.Recordings = all[hidden:]
+		short.UnlistedRecordings = 0
 		text = layOut(func(p page) {
 			short.render(p)
-			p.linef("(%s not shown; \"clusterctl list\" has all)", plural(hidden, "recording"))
+			p.linef("%s", notShown(hidden+v.UnlistedRecordings))
 		})
 		excess = s.excess(text)
 	}

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -22,16 +21,12 @@ Damage is repaired from a peer where it can be. The exit code is 0 if all agree.
 	}
 	selected := newSelector(cmd)
 	cmd.RunE = a.connected(func(ctx context.Context, c *client.Client, args []string) (err error) {
-		recordings := make([]client.Recording, 1)
+		var results []client.Verification
 		if len(args) > 0 {
-			recordings[0], err = selected.find(ctx, c, args[0])
+			results, err = a.verifyOne(ctx, c, selected, args[0])
 		} else {
-			recordings, err = c.List(ctx, client.Filter{})
+			results, err = a.verifyAll(ctx, c)
 		}
-		if err != nil {
-			return err
-		}
-		results, err := a.verify(ctx, c, recordings)
 		if err != nil {
 			return err
 		}
@@ -40,27 +35,34 @@ Damage is repaired from a peer where it can be. The exit code is 0 if all agree.
 	return cmd
 }
 
-func (a *app) verify(
-	ctx context.Context, c *client.Client, recordings []client.Recording,
+func (a *app) verifyOne(
+	ctx context.Context, c *client.Client, selected *selector, name string,
 ) ([]client.Verification, error) {
-	var total, done int64
+	r, err := selected.find(ctx, c, name)
+	if err != nil {
+		return nil, err
+	}
+	advance, finish := a.progress("verifying", int64(r.End-r.Start))
+	defer finish()
+	result, err := c.Verify(ctx, r.ID, func(at client.Position) { advance(int64(min(at, r.End) - r.Start)) })
+	if err != nil {
+		return nil, fmt.Errorf("verifying %s: %w", title(r), err)
+	}
+	return []client.Verification{result}, nil
+}
+
+func (a *app) verifyAll(ctx context.Context, c *client.Client) ([]client.Verification, error) {
+	recordings, err := c.List(ctx, client.Filter{})
+	if err != nil {
+		return nil, err
+	}
+	var total int64
 	for _, r := range recordings {
 		total += int64(r.End - r.Start)
 	}
 	advance, finish := a.progress("verifying", total)
 	defer finish()
-	results := []client.Verification{}
-	for _, r := range recordings {
-		result, err := c.Verify(ctx, r.ID, func(at client.Position) { advance(done + int64(min(at, r.End)-r.Start)) })
-		done += int64(r.End - r.Start)
-		if errors.Is(err, client.ErrNotFound) && len(recordings) > 1 {
-			continue // purged since it was listed
-		} else if err != nil {
-			return nil, fmt.Errorf("verifying %s: %w", title(r), err)
-		}
-		results = append(results, result)
-	}
-	return results, nil
+	return c.VerifyAll(ctx, recordings, func(messages uint64) { advance(int64(messages)) })
 }
 
 func (a *app) reportVerified(results []client.Verification) error {

@@ -104,7 +104,9 @@ function showStatus(status) {
 
   const urgency = r => ["blocked", "active", "stopped"].indexOf(r.state);
   const recordings = status.recordings.sort((a, b) => urgency(a) - urgency(b) || b.id - a.id);
-  say("shown", recordings.length > mostRecordings ? `${mostRecordings} of ${whole(recordings.length)}; clusterctl list shows all`
+  const total = recordings.length + (status.unlisted_recordings ?? 0);
+  const shown = Math.min(recordings.length, mostRecordings);
+  say("shown", total > shown ? `${shown} of ${whole(total)}; clusterctl list shows all`
     : recordings.length ? "" : "none yet; start one with clusterctl record");
   fill("recordings", recordings.slice(0, mostRecordings).map(r => [
     plain(r.id), element("td", r.channel, "name"), plain(r.stream), badge(r.state), plain(r.sync_level),
