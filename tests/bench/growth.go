@@ -63,20 +63,11 @@ func growHistory(ctx context.Context, s *sample, t *tapedeck) error {
 		return err
 	}
 	return s.repeat(func() error {
-		p, _, err := t.follower(ctx)
+		s.put("history-memory", s.peakMemory())
+		p, err := timeRestart(ctx, s, t, "history-start")
 		if err != nil {
 			return err
 		}
-		s.put("history-memory", s.peakMemory())
-		p.kill()
-		began := time.Now()
-		if err := p.start(); err != nil {
-			return err
-		}
-		if _, err := t.awaitEvery(ctx, 2*time.Millisecond, healthy); err != nil {
-			return err
-		}
-		s.put("history-start", millis(time.Since(began)))
 
 		seeks := make([]float64, 100)
 		for i := range seeks {
@@ -87,6 +78,24 @@ func growHistory(ctx context.Context, s *sample, t *tapedeck) error {
 		s.put("history-seek", median(seeks))
 		return nil
 	})
+}
+
+// timeRestart kills a follower, times it from its restart until the cluster is healthy, and returns it.
+func timeRestart(ctx context.Context, s *sample, t *tapedeck, id string) (*member, error) {
+	p, _, err := t.follower(ctx)
+	if err != nil {
+		return nil, err
+	}
+	p.kill()
+	began := time.Now()
+	if err := p.start(); err != nil {
+		return nil, err
+	}
+	if _, err := t.awaitEvery(ctx, 2*time.Millisecond, healthy); err != nil {
+		return nil, err
+	}
+	s.put(id, millis(time.Since(began)))
+	return p, nil
 }
 
 // seek is the microseconds from asking a member for one message to having it.
