@@ -41,6 +41,7 @@ type Publisher struct {
 	onAck  func(Position, int)
 	stop   context.CancelCauseFunc
 	exited chan struct{}
+	loan   loan
 
 	mu     sync.Mutex
 	open   wire.PublishOpen // what the next connection will say
@@ -58,6 +59,8 @@ type Publisher struct {
 	next     Sequence
 	expected Position  // of the next batch, if open.Exact
 	waiting  time.Time // since when queue has been without progress
+
+	lastWaited bool // the newest batch was begun by a caller that waits for it
 
 	shortestTrip time.Duration // on conn; see pipeline
 	spacer       *time.Timer   // sends the batch that is being built, on a long path; nil until first needed
@@ -105,7 +108,7 @@ func (r Receipt) Wait(ctx context.Context) (Position, error) {
 
 // Publisher connects a new publisher to an active recording. ctx bounds only that.
 func (c *Client) Publisher(ctx context.Context, id RecordingID, options PublisherOptions) (*Publisher, error) {
-	p := &Publisher{client: c, onAck: options.OnAck, exited: make(chan struct{})}
+	p := &Publisher{client: c, onAck: options.OnAck, exited: make(chan struct{}), loan: newLoan()}
 	p.open = wire.PublishOpen{Recording: id, Producer: batch.ProducerID(rand.Uint64() | 1<<63), Name: options.Name}
 	p.open.Pulses = true
 	if options.Expect != nil {
@@ -152,9 +155,19 @@ func (p *Publisher) MaxMessageSize() int {
 
 // Publish appends one message and returns its position once a majority holds it.
 func (p *Publisher) Publish(ctx context.Context, message []byte) (Position, error) {
-	receipt, err := p.PublishAsync(ctx, message)
+	p.mu.Lock()
+	receipt, err := p.add(ctx, message)
+	var borrowed *transport.Conn
+	if err == nil && receipt.index == 0 {
+		p.lastWaited = true
+		borrowed = p.loan.take()
+	}
+	p.mu.Unlock()
 	if err != nil {
 		return 0, err
+	}
+	if borrowed != nil {
+		p.readOwnAck(ctx, borrowed)
 	}
 	return receipt.Wait(ctx)
 }
@@ -165,6 +178,16 @@ func (p *Publisher) Publish(ctx context.Context, message []byte) (Position, erro
 func (p *Publisher) PublishAsync(ctx context.Context, message []byte) (Receipt, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	receipt, err := p.add(ctx, message)
+	if err == nil && receipt.index == 0 {
+		p.lastWaited = false
+		p.loan.recall()
+	}
+	return receipt, err
+}
+
+// add puts a message into a batch. The caller holds mu, which is released while the window is full.
+func (p *Publisher) add(ctx context.Context, message []byte) (Receipt, error) {
 	if len(message) > p.limits.MaxMessageSize {
 		return Receipt{}, fault.New(fault.TooLarge,
 			"a message of %d bytes is over the limit of %d; split it or raise max_message_size",

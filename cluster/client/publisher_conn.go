@@ -123,11 +123,14 @@ func (p *Publisher) receive(ctx context.Context, conn *transport.Conn, to leader
 	watching := false
 	relayed := p.client.directory.isDetour(to.Target)
 	_ = conn.SetReadDeadline(time.Now().Add(silence / 2))
+	afterAck := false
 	for {
-		t, payload, err := wire.Read(conn)
+		frame := p.nextFrame(ctx, conn, afterAck)
+		t, payload, err := frame.kind, frame.payload, frame.err
+		afterAck = err == nil && t == wire.Acked
 		progress := false
 		switch {
-		case err == nil && t == wire.Acked:
+		case afterAck:
 			err = p.acknowledge(payload)
 			v.acknowledged()
 			progress = true
