@@ -3,6 +3,8 @@ package cluster
 import (
 	"encoding/json"
 	"fmt"
+	"io"
+	"slices"
 
 	"github.com/rs/zerolog"
 
@@ -13,7 +15,7 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/peer"
 	"github.com/tapedeck/tapedeck/cluster/internal/plane"
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
-	"github.com/tapedeck/tapedeck/consensus/raftstate"
+	"github.com/tapedeck/tapedeck/consensus"
 )
 
 // machine is the stored catalog as Raft's state machine. It touches no segment: it tells the plane,
@@ -27,36 +29,55 @@ type machine struct {
 	log         zerolog.Logger
 }
 
-func (m *machine) Apply(index catalog.Index, _ raftstate.Term, command []byte) ([]byte, error) {
-	mutation, err := catalog.DecodeMutation(command)
-	if err != nil {
-		// Skipping the entry would leave this catalog different from the others for good.
-		m.life.End(fmt.Errorf("catalog entry %d: %w", index, err))
-	}
+func (m *machine) Apply(commands []consensus.Command) []consensus.Result {
+	entries := m.decode(commands)
 	if m.life.Ended() {
-		return nil, peer.ErrStoppingUncertain
+		return slices.Repeat([]consensus.Result{{Err: peer.ErrStoppingUncertain}}, len(commands))
 	}
-	outcome, err := m.store.Apply(index, mutation)
+	effects, err := m.store.ApplyAll(entries)
 	m.changed()
 	if err != nil {
-		return nil, err
+		return slices.Repeat([]consensus.Result{{Err: err}}, len(commands))
 	}
-	// A repeated request has the outcome of an earlier entry. In format 1 the leader logs the change.
-	if outcome.Index == index && m.store.Applied().Format() >= catalog.Format2 {
-		epoch.LogChange(m.log, mutation, outcome)
+	results := make([]consensus.Result, len(commands))
+	for i, effect := range effects {
+		if effect.Refusal != nil {
+			results[i].Err = effect.Refusal
+			continue
+		}
+		// A repeated request has the outcome of an earlier entry. In format 1 the leader logs the change.
+		if effect.Outcome.Index == entries[i].Index && effect.Format >= catalog.Format2 {
+			epoch.LogChange(m.log, entries[i].Mutation, effect.Outcome)
+		}
+		results[i].Data, results[i].Err = json.Marshal(effect.Outcome)
 	}
-	return json.Marshal(outcome)
+	return results
 }
 
-func (m *machine) Snapshot() ([]byte, error) {
+// decode ends the member's life if it cannot read a command. Skipping that would leave this catalog
+// different from the others for good.
+func (m *machine) decode(commands []consensus.Command) []store.Entry {
+	entries := make([]store.Entry, len(commands))
+	for i, command := range commands {
+		mutation, err := catalog.DecodeMutation(command.Data)
+		if err != nil {
+			m.life.End(fmt.Errorf("catalog entry %d: %w", command.Index, err))
+			return nil
+		}
+		entries[i] = store.Entry{Index: command.Index, Mutation: mutation}
+	}
+	return entries
+}
+
+func (m *machine) Snapshot() (consensus.Snapshot, error) {
 	if m.life.Ended() {
 		return nil, peer.ErrStoppingUncertain // entries may have been left unapplied
 	}
-	return m.store.Applied().Encode(), nil
+	return m.store.Applied().WriteSnapshot, nil
 }
 
-func (m *machine) Restore(snapshot []byte) error {
-	restored, err := catalog.Decode(snapshot)
+func (m *machine) Restore(snapshot io.Reader) error {
+	restored, err := catalog.ReadSnapshot(snapshot, m.store.Applied())
 	if err != nil {
 		return err
 	}

@@ -3,6 +3,7 @@ package consensus
 import (
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -50,7 +51,7 @@ func Create(fsys vfs.FS, dir string, founders raftstate.Servers) error {
 
 // Reseed makes Raft state in a fresh dir that is just the state machine's snapshot at index, with
 // self as the only voter. Terms start again at 1, so no former member may reach the new cluster.
-func Reseed(fsys vfs.FS, dir string, self raftstate.Server, index catalog.Index, snapshot []byte) error {
+func Reseed(fsys vfs.FS, dir string, self raftstate.Server, index catalog.Index, snapshot Snapshot) error {
 	if err := checkServer(self); err != nil {
 		return err
 	}
@@ -89,7 +90,7 @@ func create(fsys vfs.FS, dir string, fill func(*store) error) error {
 	if err = errors.Join(err, s.Set([]byte(voteKey), nil)); err == nil {
 		err = fill(s)
 	}
-	if err := errors.Join(err, s.bolt.Close()); err != nil {
+	if err := errors.Join(err, s.close()); err != nil {
 		return err
 	}
 	if err := fsys.Rename(path, storePath(dir)); err != nil {
@@ -103,6 +104,9 @@ func create(fsys vfs.FS, dir string, fill func(*store) error) error {
 func prepare(fsys vfs.FS, dir string) error {
 	snapshots := filepath.Dir(snapshotPath(dir))
 	if err := vfs.MakeDir(fsys, snapshots); err != nil {
+		return err
+	}
+	if err := removeDrafts(fsys, snapshots); err != nil {
 		return err
 	}
 	return fsys.SyncDir(snapshots)
@@ -130,44 +134,56 @@ func (s *store) openBolt(path string, readOnly bool) (err error) {
 	return nil
 }
 
-// readStore checks all of a directory's state, and returns a closed store with its summary.
+// readStore checks all of a directory's state, and returns a store with its summary. Only its snapshot is open.
 func readStore(fsys vfs.FS, dir string) (*store, error) {
 	if err := checkPages(fsys, storePath(dir)); err != nil {
 		return nil, err
 	}
 	s := newStore(fsys, dir)
-	head, state, err := s.readSnapshot()
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := s.loadSnapshot(); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, unreadable(snapshotPath(dir), err)
 	}
-	s.snapshot, s.snapshotState = head, state
-	if err := s.openBolt(storePath(dir), true); err != nil {
+	err := s.openBolt(storePath(dir), true)
+	if err == nil {
+		err = errors.Join(s.load(), s.bolt.Close())
+	}
+	if err != nil {
+		s.closeSnapshot()
 		return nil, err
 	}
-	return s, errors.Join(s.load(), s.bolt.Close())
+	return s, nil
 }
 
 // openStore writes nothing until all has been checked and restore has accepted the snapshot.
-func openStore(fsys vfs.FS, dir string, restore func([]byte) error) (*store, error) {
+func openStore(fsys vfs.FS, dir string, restore func(io.Reader) error) (*store, error) {
 	s, err := readStore(fsys, dir)
 	if err != nil {
 		return nil, err
 	}
-	if s.snapshot.index > 0 {
-		if err := restore(s.snapshotState); err != nil {
-			return nil, fmt.Errorf("restore %s: %w", snapshotPath(dir), err)
-		}
-	}
-	if err := errors.Join(prepare(fsys, dir), syncStore(fsys, dir)); err != nil {
+	if err := s.openForWriting(restore); err != nil {
+		s.closeSnapshot()
 		return nil, err
-	}
-	if err := s.openBolt(storePath(dir), false); err != nil {
-		return nil, err
-	}
-	if err := s.dropSuperseded(true); err != nil {
-		return nil, errors.Join(err, s.bolt.Close())
 	}
 	return s, nil
+}
+
+func (s *store) openForWriting(restore func(io.Reader) error) error {
+	if s.snapshot.index > 0 {
+		state := s.snapshotFile.read()
+		if err := errors.Join(restore(state), state.Close()); err != nil {
+			return fmt.Errorf("restore %s: %w", snapshotPath(s.dir), err)
+		}
+	}
+	if err := errors.Join(prepare(s.fs, s.dir), syncStore(s.fs, s.dir)); err != nil {
+		return err
+	}
+	if err := s.openBolt(storePath(s.dir), false); err != nil {
+		return err
+	}
+	if err := s.dropSuperseded(true); err != nil {
+		return errors.Join(err, s.bolt.Close())
+	}
+	return nil
 }
 
 func checkPages(fsys vfs.FS, path string) error {

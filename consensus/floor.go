@@ -23,6 +23,7 @@ func Inspect(fsys vfs.FS, dir string) (Stored, error) {
 	if err != nil {
 		return Stored{}, err
 	}
+	s.closeSnapshot()
 	index, term := s.last()
 	memory := raftstate.Memory{Term: raftstate.Term(s.term.Load()), Log: logEnd(index, term)}
 	return Stored{memory, s.servers()}, nil

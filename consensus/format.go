@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"hash/crc32"
+	"io"
 
 	"github.com/hashicorp/raft"
 
@@ -27,7 +28,7 @@ import (
 //	value               label                         body
 //	a log entry's data  index u64, term u64, type u8  the data
 //	a stable value      its key                       the value; a number is a u64
-//	the snapshot        "TDSN"                        see encodeSnapshot
+//	the snapshot        "TDSN"                        see snapshotLayout
 const (
 	formatVersion = 1
 	envelopeSize  = 5
@@ -54,11 +55,18 @@ func unseal(label, sealed []byte) ([]byte, error) {
 	if len(sealed) < envelopeSize || binary.LittleEndian.Uint32(sealed) != checksum(label, sealed[4:]) {
 		return nil, errChecksum
 	}
-	if version := sealed[4]; version != formatVersion {
-		return nil, fault.New(fault.NewerFormat, "it has format version %d and this release knows version %d",
-			version, formatVersion)
+	if err := checkVersion(sealed[4]); err != nil {
+		return nil, err
 	}
 	return sealed[envelopeSize:], nil
+}
+
+func checkVersion(version byte) error {
+	if version != formatVersion {
+		return fault.New(fault.NewerFormat, "it has format version %d and this release knows version %d",
+			version, formatVersion)
+	}
+	return nil
 }
 
 func entryLabel(entry *raft.Log) []byte {
@@ -83,7 +91,7 @@ type membership struct {
 	servers raftstate.Servers
 }
 
-// The snapshot file:
+// snapshotLayout describes the snapshot file:
 //
 //	0      4          9       17     25              33       37
 //	+------+----------+-------+------+---------------+--------+---------+---------------+
@@ -91,34 +99,68 @@ type membership struct {
 //	+------+----------+-------+------+---------------+--------+---------+---------------+
 //
 // The servers are a JSON array of that length.
-func encodeSnapshot(head snapshotHead, state []byte) []byte {
+type snapshotLayout struct {
+	head               snapshotHead
+	stateAt, stateSize int64
+	// sum is the envelope's checksum, and sumBeforeState is how it stands at stateAt.
+	sum, sumBeforeState uint32
+}
+
+// Offsets in the snapshot file.
+const (
+	snapshotSumAt     = 4
+	snapshotVersionAt = 8
+	snapshotServersAt = 37
+)
+
+// beginSnapshot returns the beginning of a file, and its layout for as long as no state follows.
+func beginSnapshot(head snapshotHead) ([]byte, snapshotLayout) {
 	servers, _ := json.Marshal(head.servers) // strings and booleans cannot fail
 	var body []byte
 	for _, number := range []uint64{head.index, head.term, head.since} {
 		body = binary.LittleEndian.AppendUint64(body, number)
 	}
 	body = binary.LittleEndian.AppendUint32(body, uint32(len(servers)))
-	body = append(append(body, servers...), state...)
-	return append([]byte(snapshotMagic), seal([]byte(snapshotMagic), body)...)
+	beginning := append([]byte(snapshotMagic), seal([]byte(snapshotMagic), append(body, servers...))...)
+	sum := binary.LittleEndian.Uint32(beginning[snapshotSumAt:])
+	return beginning, snapshotLayout{head: head, stateAt: int64(len(beginning)), sum: sum, sumBeforeState: sum}
 }
 
-func decodeSnapshot(file []byte) (head snapshotHead, state []byte, err error) {
-	const fixed = 28
-	sealed, ok := bytes.CutPrefix(file, []byte(snapshotMagic))
-	if !ok {
-		return head, nil, errors.New("it does not begin as a snapshot does")
+// checkSnapshot reads a whole file, a part at a time.
+func checkSnapshot(file io.ReaderAt, size int64) (layout snapshotLayout, err error) {
+	fixed := make([]byte, min(size, snapshotServersAt))
+	if _, err := io.ReadFull(io.NewSectionReader(file, 0, size), fixed); err != nil {
+		return layout, err
 	}
-	body, err := unseal([]byte(snapshotMagic), sealed)
-	if err != nil {
-		return head, nil, err
+	if size <= snapshotVersionAt || !bytes.HasPrefix(fixed, []byte(snapshotMagic)) {
+		return layout, errors.New("it does not begin as a snapshot does")
 	}
-	if len(body) < fixed || int64(binary.LittleEndian.Uint32(body[24:])) > int64(len(body)-fixed) {
-		return head, nil, errors.New("it is too short")
+	sum := crc32.New(castagnoli)
+	_, _ = sum.Write([]byte(snapshotMagic))
+	if _, err := io.Copy(sum, io.NewSectionReader(file, snapshotVersionAt, size-snapshotVersionAt)); err != nil {
+		return layout, err
 	}
-	head.index = binary.LittleEndian.Uint64(body)
-	head.term = binary.LittleEndian.Uint64(body[8:])
-	head.since = binary.LittleEndian.Uint64(body[16:])
-	end := fixed + int(binary.LittleEndian.Uint32(body[24:]))
-	err = json.Unmarshal(body[fixed:end], &head.servers)
-	return head, body[end:], err
+	layout.sum = sum.Sum32()
+	if layout.sum != binary.LittleEndian.Uint32(fixed[snapshotSumAt:]) {
+		return layout, errChecksum
+	}
+	if err := checkVersion(fixed[snapshotVersionAt]); err != nil {
+		return layout, err
+	}
+
+	body := fixed[snapshotVersionAt+1:]
+	if size < snapshotServersAt || int64(binary.LittleEndian.Uint32(body[24:])) > size-snapshotServersAt {
+		return layout, errors.New("it is too short")
+	}
+	layout.head.index = binary.LittleEndian.Uint64(body)
+	layout.head.term = binary.LittleEndian.Uint64(body[8:])
+	layout.head.since = binary.LittleEndian.Uint64(body[16:])
+	servers := make([]byte, binary.LittleEndian.Uint32(body[24:]))
+	if _, err := io.ReadFull(io.NewSectionReader(file, snapshotServersAt, size), servers); err != nil {
+		return layout, err
+	}
+	layout.stateAt = snapshotServersAt + int64(len(servers))
+	layout.stateSize = size - layout.stateAt
+	layout.sumBeforeState = checksum([]byte(snapshotMagic), append(fixed[snapshotVersionAt:], servers...))
+	return layout, json.Unmarshal(servers, &layout.head.servers)
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"slices"
 	"sync"
@@ -54,31 +55,45 @@ type journal struct {
 	Index    catalog.Index
 	Commands []string
 	restores int
+	batches  int
 }
 
-func (j *journal) Apply(index catalog.Index, _ raftstate.Term, command []byte) ([]byte, error) {
+func (j *journal) Apply(commands []Command) (results []Result) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if string(command) == "refuse" {
-		return nil, errRefused
+	j.batches++
+	for _, command := range commands {
+		if string(command.Data) == "refuse" {
+			results = append(results, Result{Err: errRefused})
+			continue
+		}
+		if command.Index > j.Index {
+			j.Index, j.Commands = command.Index, append(j.Commands, string(command.Data))
+		}
+		results = append(results, Result{Data: append([]byte("did "), command.Data...)})
 	}
-	if index > j.Index {
-		j.Index, j.Commands = index, append(j.Commands, string(command))
-	}
-	return append([]byte("did "), command...), nil
+	return results
 }
 
-func (j *journal) Snapshot() ([]byte, error) {
+func (j *journal) Snapshot() (Snapshot, error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	return json.Marshal(j)
+	state, err := json.Marshal(j)
+	return snapshotOf(state), err
 }
 
-func (j *journal) Restore(snapshot []byte) error {
+func snapshotOf(state []byte) Snapshot {
+	return func(to io.Writer) error {
+		_, err := to.Write(state)
+		return err
+	}
+}
+
+func (j *journal) Restore(snapshot io.Reader) error {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.restores++
-	return json.Unmarshal(snapshot, j)
+	return json.NewDecoder(snapshot).Decode(j)
 }
 
 func (j *journal) read() (commands []string, restores int) {

@@ -1,7 +1,6 @@
 package consensus
 
 import (
-	"bytes"
 	"io"
 
 	"github.com/hashicorp/raft"
@@ -87,17 +86,27 @@ func alignAppend(request *raft.AppendEntriesRequest, snapshot uint64) {
 	}
 }
 
-// receiveSnapshot reads the whole snapshot first, so that a sender that freezes half way cannot
+// receiveSnapshot reads the whole snapshot into a file first, so that a sender that freezes half way cannot
 // hold the main loop. It answers itself for one that would take this member backwards.
 func (t *network) receiveSnapshot(rpc raft.RPC, request *raft.InstallSnapshotRequest) {
-	state, err := io.ReadAll(rpc.Reader)
+	spool, err := t.node.store.newDraft()
+	if err == nil {
+		defer func() { _ = spool.discard() }() // or else the next start does it
+		_, err = io.Copy(spool, rpc.Reader)
+	}
 	switch {
 	case err != nil:
+		_, _ = io.Copy(io.Discard, rpc.Reader) // the sender listens only once it has sent all
 		rpc.Respond(&raft.InstallSnapshotResponse{}, err)
 	case request.LastLogIndex <= t.node.store.newestSnapshot().index && t.node.is(raft.Follower, request.Term):
 		rpc.Respond(&raft.InstallSnapshotResponse{Term: request.Term, Success: true}, nil)
 	default:
-		rpc.Reader = bytes.NewReader(state)
-		t.deliver(rpc)
+		answered := make(chan raft.RPCResponse, 1)
+		t.deliver(raft.RPC{Command: request, Reader: io.NewSectionReader(spool.file, 0, spool.size), RespChan: answered})
+		select {
+		case answer := <-answered:
+			rpc.Respond(answer.Response, answer.Error)
+		case <-t.node.ctx.Done():
+		}
 	}
 }

@@ -1,7 +1,6 @@
 package consensus
 
 import (
-	"bytes"
 	"errors"
 	"io"
 	"sync"
@@ -101,15 +100,21 @@ func (t *network) InstallSnapshot(
 	id raft.ServerID, to raft.ServerAddress, request *raft.InstallSnapshotRequest,
 	response *raft.InstallSnapshotResponse, source io.Reader,
 ) error {
-	state, err := io.ReadAll(source)
-	if err != nil {
-		return err
-	}
-	return t.whileLeading(request.Term, to, func() error {
+	state := source.(*snapshotReader) // Raft passes on what store.Open gave it
+	spoilt := &state.snapshot.spoilt
+	err := t.whileLeading(request.Term, to, func() error {
+		if spoilt.Load() {
+			return nil // only a new snapshot can help
+		}
 		return t.pastStaleConns(func() error {
-			return t.NetworkTransport.InstallSnapshot(id, to, request, response, bytes.NewReader(state))
+			state.rewind()
+			return t.NetworkTransport.InstallSnapshot(id, to, request, response, state)
 		})
 	})
+	if spoilt.Load() {
+		return errSpoilt
+	}
+	return err
 }
 
 func (t *network) RequestVote(

@@ -44,7 +44,7 @@ type Config struct {
 	// Timeout is the heartbeat, election and lease timeout. Zero means 250 ms.
 	Timeout time.Duration
 	// SnapshotEvery is how many entries lie between snapshots, and how many are kept behind one.
-	// Zero means 1024.
+	// Snapshots of several megabytes lie further apart, in proportion. Zero means 1024.
 	SnapshotEvery int
 	// Floor is for a directory that may have gone back in time, and is the most that it can have
 	// forgotten. The node votes in no term up to the floor's, and for no log behind the floor's.
@@ -114,7 +114,7 @@ func Open(config Config) (*Node, error) {
 		return nil, err
 	}
 	if err := n.store.forfeitVotes(config.Floor.Term); err != nil {
-		return nil, errors.Join(err, n.store.bolt.Close())
+		return nil, errors.Join(err, n.store.close())
 	}
 	n.ctx, n.cancel = context.WithCancel(context.Background())
 	n.close = sync.OnceValue(n.release)
@@ -169,7 +169,8 @@ func (n *Node) reload(change func(*raft.ReloadableConfig)) {
 func (n *Node) start(settings *raft.Config) error {
 	n.store.changed, n.store.failed = n.notify, n.fail
 	n.store.wrote = n.fitElectionTime
-	r, err := raft.NewRaft(settings, machineAdapter{n.config.Machine, n.fail}, n.store, n.store, n.store, n.network)
+	machine := machineAdapter{machine: n.config.Machine, applied: n.announceCommit, failed: n.fail}
+	r, err := raft.NewRaft(settings, machine, n.store, n.store, n.store, n.network)
 	if err != nil {
 		return err
 	}
@@ -203,7 +204,7 @@ func (n *Node) release() error {
 	}
 	n.workers.Wait()
 	n.stopListening()
-	return n.store.bolt.Close()
+	return n.store.close()
 }
 
 // stop begins the shutdown without waiting, and reports whether this call was the first.
@@ -276,7 +277,7 @@ func (n *Node) takeSnapshots() {
 			return
 		}
 		applied := r.AppliedIndex()
-		if applied < max(taken, n.store.newestSnapshot().index)+uint64(n.config.SnapshotEvery) {
+		if !n.store.snapshotDue(applied, taken, uint64(n.config.SnapshotEvery)) {
 			continue
 		}
 		if err := r.Snapshot().Error(); err == nil {

@@ -23,9 +23,8 @@ func (n *Node) Propose(ctx context.Context, command []byte) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	n.announceCommit()
-	applied := future.(raft.ApplyFuture).Response().(outcome)
-	return applied.result, applied.err
+	result := future.(raft.ApplyFuture).Response().(Result)
+	return result.Data, result.Err
 }
 
 // Barrier returns once an entry made by this call has been committed, and all before it applied
@@ -35,7 +34,11 @@ func (n *Node) Barrier(ctx context.Context) error {
 	return err
 }
 
+// announceCommit is called once for all the commands that were committed together.
 func (n *Node) announceCommit() {
+	if r := n.raft.Load(); r == nil || r.State() != raft.Leader {
+		return
+	}
 	select {
 	case n.committed <- struct{}{}:
 	default:

@@ -48,10 +48,11 @@ type store struct {
 
 	logWrites      sync.Mutex // keeps the summary in the order of the writes
 	snapshotWrites sync.Mutex
+	drafts         atomic.Uint64 // how many have been made
 
 	mu                  sync.Mutex // never held across I/O
 	snapshot            snapshotHead
-	snapshotState       []byte           // replaced, never modified
+	snapshotFile        *snapshotFile    // nil if there is no snapshot
 	memberships         []membership     // the configuration entries in the log
 	lastIndex, lastTerm uint64           // of the log
 	writes              []time.Time      // when the unfinished ones began, oldest first
@@ -89,6 +90,11 @@ func (s *store) avoidPanic() {
 	if s.running.Load() {
 		runtime.Goexit()
 	}
+}
+
+func (s *store) close() error {
+	s.closeSnapshot()
+	return s.bolt.Close()
 }
 
 func (s *store) stalled() time.Duration {

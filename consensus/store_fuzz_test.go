@@ -40,7 +40,7 @@ func FuzzRaftFiles(f *testing.F) {
 		if err != nil {
 			return
 		}
-		again, same, err := decodeSnapshot(encodeSnapshot(head, state))
+		again, same, err := decodeSnapshot(encodeSnapshot(t, head, state))
 		if err != nil || !reflect.DeepEqual(again, head) || !slices.Equal(same, state) {
 			t.Fatalf("the snapshot %+v became %+v, %v", head, again, err)
 		}

@@ -23,7 +23,20 @@ import (
 
 var lone = raftstate.Server{ID: "n1.ab", Address: "h:1", Voter: true}
 
-func acceptSnapshot([]byte) error { return nil }
+func acceptSnapshot(io.Reader) error { return nil }
+
+// encodeSnapshot returns the file that a store makes of a snapshot.
+func encodeSnapshot(t testing.TB, head snapshotHead, state []byte) []byte {
+	t.Helper()
+	dir := t.TempDir()
+	must(t, create(vfs.OS(), dir, func(s *store) error { return s.saveSnapshot(head, snapshotOf(state)) }))
+	return readFile(t, snapshotPath(dir))
+}
+
+func decodeSnapshot(file []byte) (snapshotHead, []byte, error) {
+	layout, err := checkSnapshot(bytes.NewReader(file), int64(len(file)))
+	return layout.head, file[layout.stateAt:][:layout.stateSize], err
+}
 
 // filled returns an open store with a vote, a snapshot at index 10 and the entries from 5 to 60.
 func filled(t testing.TB) *store {
@@ -32,7 +45,7 @@ func filled(t testing.TB) *store {
 	must(t, Create(vfs.OS(), dir, raftstate.Servers{lone}))
 	s, err := openStore(vfs.OS(), dir, acceptSnapshot)
 	must(t, err)
-	t.Cleanup(func() { _ = s.bolt.Close() })
+	t.Cleanup(func() { _ = s.close() })
 	must(t, s.SetUint64([]byte(termKey), 3))
 	must(t, s.SetUint64([]byte(voteTermKey), 3))
 	must(t, s.Set([]byte(voteKey), []byte("candidate")))
@@ -41,7 +54,7 @@ func filled(t testing.TB) *store {
 			Index: index, Term: 3, Type: raft.LogType(index % 2), Data: bytes.Repeat([]byte("x"), int(index)),
 		}))
 	}
-	must(t, s.saveSnapshot(snapshotHead{10, 3, membership{1, raftstate.Servers{lone}}}, []byte("{}")))
+	must(t, s.saveSnapshot(snapshotHead{10, 3, membership{1, raftstate.Servers{lone}}}, snapshotOf([]byte("{}"))))
 	must(t, s.DeleteRange(1, 4))
 	return s
 }
@@ -70,7 +83,8 @@ func contents(dir string) (string, error) {
 		return "", err
 	}
 	s := newStore(vfs.OS(), dir)
-	s.snapshot, _, _ = s.readSnapshot()
+	_ = s.loadSnapshot()
+	s.closeSnapshot()
 	if err := s.openBolt(storePath(dir), true); err != nil {
 		return "", err
 	}
@@ -112,7 +126,7 @@ func TestGoldenBytes(t *testing.T) {
 	term, err := s.bolt.Get([]byte(termKey))
 	must(t, err)
 	head := snapshotHead{7, 3, membership{1, raftstate.Servers{lone}}}
-	snapshot := encodeSnapshot(head, []byte("state"))
+	snapshot := encodeSnapshot(t, head, []byte("state"))
 	for want, got := range map[string][]byte{
 		"d353ad4b01636d64": sealEntry(&raft.Log{Index: 7, Term: 3, Type: raft.LogCommand,
 			Data: []byte("cmd")}).Data,
@@ -253,7 +267,7 @@ func TestASoundStoreIsNeverCalledDamaged(t *testing.T) {
 		case 0:
 			if cut > 0 {
 				first += cut
-				must(t, s.saveSnapshot(snapshotHead{max(first-1, s.snapshot.index), 3, s.snapshot.membership}, nil))
+				must(t, s.saveSnapshot(snapshotHead{max(first-1, s.snapshot.index), 3, s.snapshot.membership}, snapshotOf(nil)))
 				must(t, s.DeleteRange(0, first-1))
 			}
 		case 1:
@@ -287,7 +301,7 @@ func TestOpenFinishesAnInterruptedInstall(t *testing.T) {
 		s := filled(t)
 		must(t, s.bolt.Close())
 		must(t, vfs.ReplaceFile(vfs.OS(), snapshotPath(s.dir),
-			encodeSnapshot(snapshotHead{index, 4, s.snapshot.membership}, nil)))
+			encodeSnapshot(t, snapshotHead{index, 4, s.snapshot.membership}, nil)))
 		s, err := openStore(vfs.OS(), s.dir, acceptSnapshot)
 		must(t, err)
 		if last, err := s.LastIndex(); last != 0 || err != nil {

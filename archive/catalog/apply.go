@@ -7,9 +7,6 @@ import (
 	"github.com/tapedeck/tapedeck/archive/fault"
 )
 
-// rememberedRequests bounds how many mutations may come between a request and its retry.
-const rememberedRequests = 4096
-
 // Apply returns the catalog after the mutation at index, which must be above c.Index. A refused
 // mutation advances the index and changes nothing else. It costs what the mutation touches.
 func (c *Catalog) Apply(index Index, m Mutation) (*Catalog, Outcome, error) {
@@ -27,8 +24,7 @@ func (c *Catalog) Apply(index Index, m Mutation) (*Catalog, Outcome, error) {
 	next.timeEventsAfter(c.LastEvent, m.Time)
 	outcome := Outcome{Request: m.Request, Index: index, Recording: subject, Digest: m.Digest}
 	if m.Request != "" {
-		kept := c.Outcomes[max(0, len(c.Outcomes)-rememberedRequests+1):]
-		next.Outcomes = append(slices.Clip(kept), outcome)
+		next.Outcomes.remember(new(outcome))
 	}
 	return &next, outcome, nil
 }

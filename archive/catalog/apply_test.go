@@ -135,7 +135,7 @@ func TestEffects(t *testing.T) {
 			return r.ID == 5 && r.Settled() == 5 && c.Running(r) && c.Deleted(4) && !c.Deleted(6)
 		}},
 		"create again": {
-			creation("a", nil), func(c *Catalog) bool { return c.LastRecording == 4 && c.Outcomes[1].Recording == 1 },
+			creation("a", nil), func(c *Catalog) bool { return c.LastRecording == 4 && c.Outcomes.Get(14).Recording == 1 },
 		},
 		"open epoch": {Mutation{OpenEpoch: &OpenEpoch{Leader: "n2.y"}}, func(c *Catalog) bool {
 			return c.Epoch.Number == 14 && c.Epoch.Leader.Name() == "n2" && !c.Running(first(c))
@@ -213,13 +213,13 @@ func TestEffects(t *testing.T) {
 
 func TestOnlyRecentRequestsAreRemembered(t *testing.T) {
 	c := fixture(t)
-	for len(c.Outcomes) < rememberedRequests {
-		c.Outcomes = append(c.Outcomes, Outcome{Request: RequestID(fmt.Sprint(len(c.Outcomes)))})
+	for c.Outcomes.Len() < rememberedRequests {
+		c = advance(t, c, Mutation{EndChange: true, Request: RequestID(fmt.Sprint(c.Outcomes.Len()))})
 	}
 	c = advance(t, c, Mutation{EndChange: true, Request: "last"})
 	_, oldest, _ := c.Repeated(Mutation{Request: "r1"})
-	if _, next, _ := c.Repeated(Mutation{Request: "1"}); oldest || !next || len(c.Outcomes) != rememberedRequests {
-		t.Errorf("oldest %t, next %t, %d in all", oldest, next, len(c.Outcomes))
+	if _, next, _ := c.Repeated(Mutation{Request: "1"}); oldest || !next || c.Outcomes.Len() != rememberedRequests {
+		t.Errorf("oldest %t, next %t, %d in all", oldest, next, c.Outcomes.Len())
 	}
 }
 

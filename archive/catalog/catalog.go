@@ -9,8 +9,6 @@
 package catalog
 
 import (
-	"slices"
-
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/fault"
 )
@@ -18,10 +16,10 @@ import (
 // Catalog is the state after one entry of the log. Treat it and all that it points to as read-only.
 type Catalog struct {
 	Head
-	Recordings Recordings   `json:"recordings,omitzero"`
-	Outcomes   []Outcome    `json:"outcomes,omitempty"`   // of recent requests, oldest first
-	Events     []*Event     `json:"events,omitempty"`     // the most recent, oldest first
-	Tombstones []*Tombstone `json:"tombstones,omitempty"` // by index
+	Recordings Recordings    `json:"recordings,omitzero"`
+	Outcomes   Outcomes      `json:"outcomes,omitzero"`
+	Events     Table[*Event] `json:"events,omitzero"` // the most recent
+	Tombstones Tombstones    `json:"tombstones,omitzero"`
 
 	// drafts holds the recordings that the mutation under way may change. It is nil in a finished catalog.
 	drafts map[RecordingID]*Recording
@@ -68,17 +66,6 @@ type Change struct {
 	Remove  MemberID `json:"remove,omitempty"`
 }
 
-// RequestID makes a retried mutation take effect once.
-type RequestID string
-
-// Outcome is what a mutation did.
-type Outcome struct {
-	Request   RequestID   `json:"request,omitempty"`
-	Index     Index       `json:"index"`
-	Recording RecordingID `json:"recording,omitempty"`
-	Digest    string      `json:"digest,omitempty"`
-}
-
 // Recording returns the recording with that id, or a fault.NotFound error.
 func (c *Catalog) Recording(id RecordingID) (*Recording, error) {
 	if r := c.Recordings.Get(id); r != nil {
@@ -98,26 +85,6 @@ func (c *Catalog) Deleted(id RecordingID) bool {
 // Active returns the active recording of a channel and stream, or nil.
 func (c *Catalog) Active(channel string, stream StreamID) *Recording {
 	return first(c.Recordings.find(streamTerm(byActiveStream, channel, stream), newestFirst))
-}
-
-// Repeated returns what a mutation's request did, if it has recently taken effect. An id that was
-// used for a different request is fault.Conflict.
-func (c *Catalog) Repeated(m Mutation) (earlier Outcome, repeated bool, err error) {
-	if m.Request == "" {
-		return Outcome{}, false, nil
-	}
-	for _, outcome := range slices.Backward(c.Outcomes) {
-		if outcome.Request != m.Request {
-			continue
-		}
-		if outcome.Digest != "" && outcome.Digest != m.Digest {
-			return Outcome{}, false, fault.New(fault.Conflict,
-				"the request id %q was used for a different request; give each request its own, such as a UUID",
-				m.Request)
-		}
-		return outcome, true, nil
-	}
-	return Outcome{}, false, nil
 }
 
 // Running reports whether r is active in a span of the newest epoch. Only then may live data be

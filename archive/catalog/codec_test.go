@@ -49,7 +49,7 @@ var everyField = &Catalog{
 		Cuts:      []Cut{{Index: 14, Position: 11, Time: 15, Lost: true}},
 		Producers: []byte{0}, ProducersAt: 10, Claims: map[string]Claim{"gateway": {16, 17}},
 	}),
-	Outcomes: []Outcome{{Request: "r", Index: 18, Recording: 4}},
+	Outcomes: outcomesOf([]*Outcome{{Request: "r", Index: 18, Recording: 4}}),
 }
 
 const goldenSnapshot = "\x01" + `{"index":1,"epoch":{"number":2,"leader":"a.1","voters":["a.1"],"opened":3},"last_recording":4,` +
@@ -59,11 +59,13 @@ const goldenSnapshot = "\x01" + `{"index":1,"epoch":{"number":2,"leader":"a.1","
 	`"cuts":[{"index":14,"position":11,"time":15,"lost":true}],"producers":"AA==","producers_at":10,` +
 	`"claims":{"gateway":{"producer":16,"generation":17}}}],"outcomes":[{"request":"r","index":18,"recording":4}]}`
 
+func decodeSnapshot(data []byte) (*Catalog, error) { return ReadSnapshot(bytes.NewReader(data), nil) }
+
 func TestGoldenBytes(t *testing.T) {
 	if m, err := DecodeMutation([]byte(goldenMutation)); err != nil || !reflect.DeepEqual(m, everyOperation) || string(m.Encode()) != goldenMutation {
 		t.Errorf("the mutation is now %s (%v)", everyOperation.Encode(), err)
 	}
-	if c, err := Decode([]byte(goldenSnapshot)); err != nil || !reflect.DeepEqual(c, everyField) || string(c.Encode()) != goldenSnapshot {
+	if c, err := decodeSnapshot([]byte(goldenSnapshot)); err != nil || !reflect.DeepEqual(c, everyField) || string(c.Encode()) != goldenSnapshot {
 		t.Errorf("the snapshot is now %s (%v)", everyField.Encode(), err)
 	}
 }
@@ -74,12 +76,12 @@ func TestDecodeTellsNewerFromDamaged(t *testing.T) {
 		"\x03anything": fault.NewerFormat, "\x01{\"novelty\":1}": fault.NewerFormat,
 	} {
 		_, mutation := DecodeMutation([]byte(data))
-		if _, snapshot := Decode([]byte(data)); !errors.Is(mutation, want) || !errors.Is(snapshot, want) {
+		if _, snapshot := decodeSnapshot([]byte(data)); !errors.Is(mutation, want) || !errors.Is(snapshot, want) {
 			t.Errorf("%q: got %v and %v, want %s", data, mutation, snapshot, want)
 		}
 	}
 	for _, recordings := range []string{`null`, `{"id":1}`, `{"id":2,"spans":[{}]}`, `{"id":1,"spans":[{}]},{"id":1,"spans":[{}]}`} {
-		if _, err := Decode([]byte("\x01" + `{"last_recording":1,"recordings":[` + recordings + `]}`)); !errors.Is(err, fault.Damaged) {
+		if _, err := decodeSnapshot([]byte("\x01" + `{"last_recording":1,"recordings":[` + recordings + `]}`)); !errors.Is(err, fault.Damaged) {
 			t.Errorf("%s: got %v", recordings, err)
 		}
 	}
@@ -98,7 +100,7 @@ func FuzzMutation(f *testing.F) {
 			return
 		}
 		after, _, _ := before.Apply(14, m)
-		if _, err := Decode(after.Encode()); err != nil || !bytes.Equal(before.Encode(), encoded) {
+		if _, err := decodeSnapshot(after.Encode()); err != nil || !bytes.Equal(before.Encode(), encoded) {
 			t.Fatalf("the next catalog gives %v, or the old one changed", err)
 		}
 		for r := range after.Recordings.All() {
@@ -113,14 +115,14 @@ func FuzzSnapshot(f *testing.F) {
 	f.Add([]byte(goldenSnapshot))
 	f.Add(fixture(f).Encode())
 	f.Fuzz(func(t *testing.T, data []byte) {
-		c, err := Decode(data)
+		c, err := decodeSnapshot(data)
 		if err != nil {
 			return
 		}
 		for r := range c.Recordings.All() {
 			_ = r.CheckCursor(Cursor{r.Settled(), 1})
 		}
-		if again, err := Decode(c.Encode()); err != nil || !bytes.Equal(again.Encode(), c.Encode()) {
+		if again, err := decodeSnapshot(c.Encode()); err != nil || !bytes.Equal(again.Encode(), c.Encode()) {
 			t.Errorf("a second round gives %v, or other bytes", err)
 		}
 	})

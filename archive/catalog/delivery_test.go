@@ -26,7 +26,7 @@ func TestDeliveriesAreLimitedAndSurviveASnapshot(t *testing.T) {
 	if string(added.Encode()) != before {
 		t.Error("an earlier catalog was changed")
 	}
-	restored, err := Decode(changed.Encode())
+	restored, err := decodeSnapshot(changed.Encode())
 	want := []Delivery{{ID: second, Subscription: "audit", Recording: 2, Until: 100, Bound: 20, Taken: changed.Index}}
 	if err != nil || !reflect.DeepEqual(restored.Deliveries, want) {
 		t.Fatalf("got %+v, %v", restored, err)

@@ -56,8 +56,10 @@ type Event struct {
 // announce adds an event. Apply gives it its time.
 func (c *Catalog) announce(kind EventKind, r *Recording, position batch.Position, detail string) {
 	c.LastEvent++
-	kept := c.Events[max(0, len(c.Events)-rememberedEvents+1):]
-	c.Events = append(slices.Clip(kept), &Event{
+	for c.Events.Len() >= rememberedEvents {
+		c.Events.remove(first(c.Events.All()))
+	}
+	c.Events.put(&Event{
 		Number:    c.LastEvent,
 		Kind:      kind,
 		Recording: r.ID,
@@ -77,9 +79,7 @@ func (c *Catalog) timeEventsAfter(number EventNumber, now batch.Time) {
 
 // EventsAfter returns the events that follow a number. It reports false if some are forgotten.
 func (c *Catalog) EventsAfter(number EventNumber) (events []*Event, complete bool) {
-	wanted := c.LastEvent - min(number, c.LastEvent)
-	if wanted > EventNumber(len(c.Events)) {
-		return c.Events, false
-	}
-	return c.Events[len(c.Events)-int(wanted):], true
+	number = min(number, c.LastEvent)
+	events = slices.Collect(c.Events.from(uint64(number) + 1))
+	return events, EventNumber(len(events)) == c.LastEvent-number
 }

@@ -66,14 +66,12 @@ func (c *Catalog) raiseFormat(to Format) error {
 		return fault.New(fault.Unavailable, "a membership change is under way; try again")
 	}
 	if c.Format() < Format2 && to >= Format2 {
-		c.Tombstones = c.Buried()
-		for shared := range c.Recordings.All() {
-			own := *shared
-			own.CreatedBy = own.FirstEntry() // which reads span ids as indexes, as only format 1 allows
+		c.Tombstones = TombstonesOf(c.tombstonesOfEvents()...)
+		c.Recordings.rewriteAll(func(r *Recording) {
+			r.CreatedBy = r.FirstEntry() // which reads span ids as indexes, as only format 1 allows
 			// Format 1 does not note whether deleted segments had been detached.
-			own.InColdStorage = own.DeletedBelow > own.Spans[0].First
-			c.Recordings.Put(&own)
-		}
+			r.InColdStorage = r.DeletedBelow > r.Spans[0].First
+		})
 	}
 	c.RaisedTo = max(c.RaisedTo, to)
 	return nil

@@ -50,7 +50,7 @@ func TestFormatTwoSurvivesASnapshot(t *testing.T) {
 			Recording: 1,
 			Lease:     &Lease{Name: "l", Lapses: math.MaxInt64},
 		}, Mutation{Recording: 1, NoteLoss: &Loss{Span: 2, Position: 30, End: 40}})
-	decoded, err := Decode(c.Encode())
+	decoded, err := decodeSnapshot(c.Encode())
 	if err != nil || !reflect.DeepEqual(decoded, c) || c.Encode()[0] != 2 {
 		t.Errorf("got %+v, %v", decoded, err)
 	}
@@ -104,8 +104,8 @@ func TestTombstonesMergeOnlyWhereNoRecordingLiesBetween(t *testing.T) {
 		stones int
 	}{{0, 1}, {2, 2}, {3, 2}, {1, 1}} {
 		c = advance(t, c, Mutation{Recording: first + step.day, Purge: true})
-		if len(c.Tombstones) != step.stones {
-			t.Fatalf("after day %d there are %d tombstones, want %d", step.day, len(c.Tombstones), step.stones)
+		if c.Tombstones.Len() != step.stones {
+			t.Fatalf("after day %d there are %d tombstones, want %d", step.day, c.Tombstones.Len(), step.stones)
 		}
 	}
 }
@@ -121,7 +121,7 @@ func TestPurgesBeforeTheRaiseGetTombstones(t *testing.T) {
 	}, Mutation{Recording: id, Purge: true})
 	firstEntry := c.Recordings.Get(1).FirstEntry()
 	for _, c := range []*Catalog{c, advance(t, c, Mutation{RaiseFormat: Format2, SpanJump: 1000})} {
-		if !slices.ContainsFunc(c.Buried(), func(s *Tombstone) bool { return s.Channel == "days" && s.Last == id }) {
+		if !slices.ContainsFunc(c.Buried("days"), func(s *Tombstone) bool { return s.Channel == "days" && s.Last == id }) {
 			t.Errorf("format %d has no tombstone", c.Format())
 		}
 		if c.Format() == Format2 && c.Recordings.Get(1).CreatedBy != firstEntry {

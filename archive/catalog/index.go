@@ -27,6 +27,7 @@ const (
 	byClaim                         // name is the producer's
 	bySource                        // name is the cluster that is copied from, and number its recording
 	byMoveFrom                      // number is the recording that gave segments
+	byRequest                       // name is the request's id, of an outcome
 )
 
 func streamTerm(kind termKind, channel string, stream StreamID) term {

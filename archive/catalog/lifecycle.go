@@ -296,6 +296,7 @@ func (c *Catalog) rename(r *Recording, channel string) error {
 			return err
 		}
 	}
+	c.leaveChannel(r)
 	was := r.Channel
 	r.Channel = channel
 	c.announce(EventRenamed, r, r.Start, "from "+was)

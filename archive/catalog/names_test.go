@@ -33,7 +33,7 @@ func TestAReleasedNameIsRefusedForGood(t *testing.T) {
 		c = advance(t, c, Mutation{Recording: 1, ReleaseName: fmt.Sprint("job-", i)})
 	}
 	c = advance(t, c, Mutation{Recording: 1, ReleaseName: "job-0"}) // again, which changes nothing
-	c, err := Decode(c.Encode())
+	c, err := decodeSnapshot(c.Encode())
 	if err != nil || c.Recordings.Get(1).Released.Len() != 40 {
 		t.Fatalf("the snapshot gives %+v, %v", c, err)
 	}

@@ -33,7 +33,7 @@ func TestWhatBecomesOfAPreference(t *testing.T) {
 		{"it outlives a wiped disk", steps{seated("n1.b", "n2.a")}, "{n1 1}"},
 		{"it leaves with its name", steps{seated("n2.a", "n4.a")}, "{ 0}, leader_preference_cleared n1"},
 	} {
-		c, err := Decode(advance(t, before, row.steps...).Encode())
+		c, err := decodeSnapshot(advance(t, before, row.steps...).Encode())
 		if err != nil {
 			t.Fatal(err)
 		}

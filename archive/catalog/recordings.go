@@ -15,9 +15,9 @@ import (
 // An active recording keeps its pointer until it changes. A stopped one may have a new pointer at each
 // lookup, so ask Catalog.ChangedSince what has changed.
 type Recordings struct {
-	rows   tree.Map[*Recording]
+	rows   tree.Map[shelved]
 	index  index
-	counts [traitCount]int
+	counts traitCounts
 }
 
 func rowKey(id RecordingID) tree.Key { return tree.Key{Number: uint64(id)} }
@@ -36,8 +36,8 @@ func (s *Recordings) Contains(id RecordingID) bool {
 
 // Get returns the recording with that id, or nil.
 func (s *Recordings) Get(id RecordingID) *Recording {
-	r, _ := s.rows.Get(rowKey(id))
-	return r
+	row, _ := s.rows.Get(rowKey(id))
+	return row.recording()
 }
 
 // All yields every recording.
@@ -79,8 +79,8 @@ func above(id RecordingID) order {
 func (s *Recordings) walk(o order) iter.Seq[*Recording] {
 	rows := walk(s.rows, tree.Key{Number: o.from}, o.falling)
 	return func(yield func(*Recording) bool) {
-		for _, r := range rows {
-			if !yield(r) {
+		for _, row := range rows {
+			if !yield(row.recording()) {
 				return
 			}
 		}
@@ -102,7 +102,7 @@ func (s *Recordings) find(t term, o order) iter.Seq[*Recording] {
 // The recording must not change afterwards.
 func (s *Recordings) Put(r *Recording) {
 	s.reindex(r.ID, r)
-	s.rows = s.rows.Put(rowKey(r.ID), r)
+	s.rows = s.rows.Put(rowKey(r.ID), shelve(r))
 }
 
 func (s *Recordings) remove(id RecordingID) {
@@ -114,16 +114,19 @@ func (s *Recordings) remove(id RecordingID) {
 func (s *Recordings) reindex(id RecordingID, next *Recording) {
 	old := s.Get(id)
 	s.index = s.index.update(uint64(id), old.terms(), next.terms())
-	s.count(old, -1)
-	s.count(next, 1)
+	s.counts.add(old, -1)
+	s.counts.add(next, 1)
 }
 
-func (s *Recordings) count(r *Recording, step int) {
-	for trait := range traitCount {
-		if r != nil && r.Has(trait) {
-			s.counts[trait] += step
-		}
+// rewriteAll changes a copy of every recording. The change must leave their terms as they are.
+func (s *Recordings) rewriteAll(change func(*Recording)) {
+	var rows tree.Builder[shelved]
+	for shared := range s.All() {
+		own := *shared
+		change(&own)
+		rows.Add(rowKey(own.ID), shelve(&own))
 	}
+	s.rows = rows.Map()
 }
 
 // ChangedSince yields, in order, the ids of the recordings that were added, changed or purged between a
@@ -133,26 +136,14 @@ func (c *Catalog) ChangedSince(previous *Catalog) iter.Seq[RecordingID] {
 	if previous == nil {
 		previous = &Catalog{}
 	}
-	return func(yield func(RecordingID) bool) {
-		for key := range tree.Difference(previous.Recordings.rows, c.Recordings.rows) {
-			if !yield(RecordingID(key.Number)) {
-				return
-			}
-		}
-	}
+	return differingNumbers[RecordingID](previous.Recordings.rows, c.Recordings.rows)
 }
 
-// RecordingsOf collects recordings that are in order of id.
-func RecordingsOf(all ...*Recording) Recordings {
-	var s Recordings
-	var rows tree.Builder[*Recording]
-	var keys []tree.Key
+// RecordingsOf collects recordings.
+func RecordingsOf(all ...*Recording) (s Recordings) {
 	for _, r := range all {
-		rows.Add(rowKey(r.ID), r)
-		keys = append(keys, keysOf(uint64(r.ID), r.terms())...)
-		s.count(r, 1)
+		s.Put(r)
 	}
-	s.rows, s.index = rows.Map(), indexOf(keys)
 	return s
 }
 

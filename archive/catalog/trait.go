@@ -45,6 +45,18 @@ func (r *Recording) Has(trait Trait) bool {
 	}
 }
 
+// traitCounts is how many recordings have each trait.
+type traitCounts [traitCount]int
+
+// add counts a recording in or out. It may be nil.
+func (c *traitCounts) add(r *Recording, step int) {
+	for trait := range traitCount {
+		if r != nil && r.Has(trait) {
+			c[trait] += step
+		}
+	}
+}
+
 // terms lists all by which the recording can be looked up. A nil recording has none.
 func (r *Recording) terms() []term {
 	if r == nil {

@@ -179,19 +179,46 @@ func (s *Store) FinishRebuild() error {
 // Applied returns the catalog as of the newest mutation that was stored.
 func (s *Store) Applied() *catalog.Catalog { return s.catalog.Load() }
 
-// Apply stores the effect of the mutation at index, and returns its outcome or its refusal. An
-// index that the catalog already reflects is skipped: an old truncate must not cut newer data.
-func (s *Store) Apply(index catalog.Index, m catalog.Mutation) (catalog.Outcome, error) {
+// Entry is a mutation with its place in the log.
+type Entry struct {
+	Index    catalog.Index
+	Mutation catalog.Mutation
+}
+
+// Effect is what became of an Entry. It is zero for one that was skipped.
+type Effect struct {
+	Outcome catalog.Outcome
+	Refusal error
+	// Format is the catalog's after the entry.
+	Format catalog.Format
+}
+
+// ApplyAll stores the effects of entries, in order and with one write. Nobody sees any of them before all
+// are stored. An index that the catalog already reflects is skipped: an old truncate must not cut newer data.
+func (s *Store) ApplyAll(entries []Entry) ([]Effect, error) {
 	s.writing.Lock()
 	defer s.writing.Unlock()
-	if index <= s.Applied().Index {
-		return catalog.Outcome{}, nil
+	effects := make([]Effect, len(entries))
+	next := s.Applied()
+	for i, entry := range entries {
+		if entry.Index > next.Index {
+			next, effects[i].Outcome, effects[i].Refusal = next.Apply(entry.Index, entry.Mutation)
+			effects[i].Format = next.Format()
+		}
 	}
-	next, outcome, refusal := s.Applied().Apply(index, m)
-	if err := s.save(next); err != nil {
+	if next == s.Applied() {
+		return effects, nil
+	}
+	return effects, s.save(next)
+}
+
+// Apply is ApplyAll for one entry, and returns its outcome or its refusal.
+func (s *Store) Apply(index catalog.Index, m catalog.Mutation) (catalog.Outcome, error) {
+	effects, err := s.ApplyAll([]Entry{{index, m}})
+	if err != nil {
 		return catalog.Outcome{}, err
 	}
-	return outcome, refusal
+	return effects[0].Outcome, effects[0].Refusal
 }
 
 // Restore replaces the catalog with a snapshot, unless the snapshot is older.
@@ -209,7 +236,7 @@ func (s *Store) save(next *catalog.Catalog) error {
 	if s.db == nil {
 		return fault.New(fault.OutcomeUnknown, "the catalog is closed")
 	}
-	if err := s.running.time(func() error { return s.db.Save(s.Applied(), next) }); err != nil {
+	if err := s.db.Save(s.Applied(), next, s.running.time); err != nil {
 		_ = s.db.Close()
 		s.db = nil
 		return s.fail(fmt.Errorf("write the catalog: %w", err))

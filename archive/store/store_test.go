@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -9,7 +10,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"reflect"
 	"strings"
 	"testing"
 
@@ -116,7 +116,7 @@ func TestOldEntriesAndSnapshotsAreSkipped(t *testing.T) {
 	must(t, err)
 	older, _, _ := (&catalog.Catalog{}).Apply(12, create("older"))
 	_, err = s.Apply(12, create("replayed"))
-	if must(t, errors.Join(err, s.Restore(older))); !reflect.DeepEqual(s.Applied(), stored) {
+	if must(t, errors.Join(err, s.Restore(older))); !alike(s.Applied(), stored) {
 		t.Error("the catalog changed")
 	}
 
@@ -129,10 +129,12 @@ func TestOldEntriesAndSnapshotsAreSkipped(t *testing.T) {
 	s, err = OpenStore(dir, StoreOptions{})
 	must(t, err)
 	defer s.Close()
-	if ids, err := s.StoredRecordings(); err != nil || len(ids) > 0 || !reflect.DeepEqual(s.Applied(), newer) {
+	if ids, err := s.StoredRecordings(); err != nil || len(ids) > 0 || !alike(s.Applied(), newer) {
 		t.Errorf("folders %v, %v, or the newer snapshot was not kept", ids, err)
 	}
 }
+
+func alike(a, b *catalog.Catalog) bool { return bytes.Equal(a.Encode(), b.Encode()) }
 
 func TestDamagedCatalogIsRefusedOrRebuilt(t *testing.T) {
 	sound, stored := filledStore(t)
@@ -194,7 +196,7 @@ func TestNoFlippedBitInAPageChangesTheCatalog(t *testing.T) {
 				continue
 			}
 			must(t, err)
-			if !reflect.DeepEqual(s.Applied(), stored) {
+			if !alike(s.Applied(), stored) {
 				t.Errorf("a flip at %d gave another catalog", offset)
 			}
 			_, err = s.Apply(13, create("next"))

@@ -1,4 +1,4 @@
-// Package catalogdb keeps a catalog in bbolt, one transaction for each mutation.
+// Package catalogdb keeps a catalog in bbolt, and changes it in one step from one catalog to the next.
 //
 // Bucket "head" holds one value: the format version, the catalog's head and the number of other
 // values. Buckets "recordings", "outcomes", "events" and "tombstones" hold theirs under a big-endian
@@ -7,13 +7,11 @@ package catalogdb
 
 import (
 	"bytes"
-	"encoding/binary"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"os"
 	"runtime/debug"
+	"syscall"
 	"time"
 
 	"go.etcd.io/bbolt"
@@ -30,7 +28,6 @@ var (
 	outcomesBucket   = []byte("outcomes")
 	eventsBucket     = []byte("events")
 	tombstonesBucket = []byte("tombstones")
-	castagnoli       = crc32.MakeTable(crc32.Castagnoli)
 )
 
 type head struct {
@@ -40,16 +37,26 @@ type head struct {
 }
 
 // DB is an open catalog file.
-type DB struct{ bolt *bbolt.DB }
+type DB struct {
+	fs   vfs.FS
+	path string
+	bolt *bbolt.DB
+	// touched counts the values that were read or written since shedPages last did its work.
+	touched int
+}
 
 // Create makes a file that holds an empty catalog. The caller renames it into place.
 func Create(fsys vfs.FS, path string) error {
-	bolt, err := bbolt.Open(path, 0o640, &bbolt.Options{Timeout: time.Second, OpenFile: fsys.OpenReal})
+	db, err := create(fsys, path)
 	if err != nil {
 		return err
 	}
-	db := &DB{bolt}
-	return errors.Join(db.Save(&catalog.Catalog{}, &catalog.Catalog{}), db.Close())
+	return errors.Join(db.update(&catalog.Catalog{}, &catalog.Catalog{}), db.Close())
+}
+
+func create(fsys vfs.FS, path string) (*DB, error) {
+	bolt, err := bbolt.Open(path, 0o640, &bbolt.Options{Timeout: time.Second, OpenFile: fsys.OpenReal})
+	return &DB{fs: fsys, path: path, bolt: bolt}, err
 }
 
 // Open checks, loads and syncs the whole file. Anything wrong with its content is fault.Damaged.
@@ -63,6 +70,7 @@ func Open(fsys vfs.FS, path string, sync bool) (*DB, *catalog.Catalog, error) {
 	if err := db.bolt.Sync(); err != nil {
 		return nil, nil, errors.Join(fmt.Errorf("sync the catalog %s: %w", path, err), db.bolt.Close())
 	}
+	_ = fsys.Remove(path + draftSuffix) // what an interrupted rewrite has left, if anything
 	return db, c, nil
 }
 
@@ -100,7 +108,7 @@ func open(fsys vfs.FS, path string, options *bbolt.Options) (db *DB, c *catalog.
 	if err != nil {
 		return nil, nil, fmt.Errorf("open the catalog %s: %w", path, err)
 	}
-	db = &DB{bolt}
+	db = &DB{fs: fsys, path: path, bolt: bolt}
 	c, err = db.load()
 	if err != nil && !errors.Is(err, fault.NewerFormat) {
 		err = damaged(err)
@@ -123,154 +131,71 @@ func checkPages(fsys vfs.FS, path string) error {
 	return boltcheck.Check(file, info.Size())
 }
 
-func (db *DB) load() (*catalog.Catalog, error) {
-	var c catalog.Catalog
-	return &c, db.bolt.View(func(tx *bbolt.Tx) error {
-		h, err := decode[head](tx.Bucket(headBucket).Get(headBucket))
+func (db *DB) load() (c *catalog.Catalog, err error) {
+	err = db.bolt.View(func(tx *bbolt.Tx) error {
+		values := newDecoder()
+		h, err := decode[head](values, tx.Bucket(headBucket).Get(headBucket))
 		if h.Version > catalog.NewestFormat {
 			return fault.New(fault.NewerFormat,
 				"the catalog %s has format version %d and this release reads %d; run a later release",
-				db.bolt.Path(), h.Version, catalog.NewestFormat)
+				db.path, h.Version, catalog.NewestFormat)
 		}
 		if err != nil {
 			return err
 		}
-		c.Head = h.Head
-		recordings, err := loadAll(tx.Bucket(recordingsBucket), recordingKey)
-		if err != nil {
-			return err
+		var rows catalog.Builder
+		err = loadAll(db, tx.Bucket(recordingsBucket), values, rows.AddRecording)
+		if err == nil {
+			err = loadAll(db, tx.Bucket(outcomesBucket), values, rows.AddOutcome)
 		}
-		c.Recordings = catalog.RecordingsOf(recordings...)
-		c.Outcomes, err = loadAll(tx.Bucket(outcomesBucket), outcomeKey)
-		if err != nil {
-			return err
+		if err == nil && h.Head.LastEvent > 0 {
+			err = loadAll(db, tx.Bucket(eventsBucket), values, rows.AddEvent)
 		}
-		if c.LastEvent > 0 {
-			c.Events, err = loadAll(tx.Bucket(eventsBucket), eventKey)
-			if err != nil {
-				return err
-			}
+		if err == nil && h.Head.Format() >= catalog.Format2 {
+			err = loadAll(db, tx.Bucket(tombstonesBucket), values, rows.AddTombstone)
 		}
-		if c.Format() >= catalog.Format2 {
-			c.Tombstones, err = loadAll(tx.Bucket(tombstonesBucket), tombstoneKey)
-			if err != nil {
-				return err
-			}
+		if err == nil {
+			c, err = rows.Catalog(h.Head)
 		}
-		if found := countValues(&c); found != h.Values {
-			return fmt.Errorf("%d of %d values are there", found, h.Values)
+		if err == nil && countValues(c) != h.Values {
+			err = fmt.Errorf("%d of %d values are there", countValues(c), h.Values)
 		}
-		return nil
+		return err
 	})
+	return c, err
 }
 
 func countValues(c *catalog.Catalog) int {
-	return c.Recordings.Len() + len(c.Outcomes) + len(c.Events) + len(c.Tombstones)
+	return c.Recordings.Len() + c.Outcomes.Len() + c.Events.Len() + c.Tombstones.Len()
 }
 
-type value interface {
-	head | *catalog.Recording | catalog.Outcome | *catalog.Event | *catalog.Tombstone
-}
-
-func recordingKey(r *catalog.Recording) uint64 { return uint64(r.ID) }
-func outcomeKey(o catalog.Outcome) uint64      { return uint64(o.Index) }
-func eventKey(e *catalog.Event) uint64         { return uint64(e.Number) }
-func tombstoneKey(t *catalog.Tombstone) uint64 { return uint64(t.Index) }
-func keyBytes(key uint64) []byte               { return binary.BigEndian.AppendUint64(nil, key) }
-
-func loadAll[T value](bucket *bbolt.Bucket, key func(T) uint64) (all []T, err error) {
-	err = bucket.ForEach(func(stored, data []byte) error {
-		one, err := decode[T](data)
+func loadAll[R catalog.Row](db *DB, bucket *bbolt.Bucket, values *decoder, add func(R) error) error {
+	return bucket.ForEach(func(key, data []byte) error {
+		row, err := decode[R](values, data)
 		if err != nil {
 			return err
 		}
-		inOrder := len(all) == 0 || key(one) > key(all[len(all)-1])
-		if !bytes.Equal(stored, keyBytes(key(one))) || !inOrder {
+		if !bytes.Equal(key, keyBytes(row.Key())) {
 			return errors.New("a key is out of place")
 		}
-		all = append(all, one)
-		return nil
-	})
-	return all, err
-}
-
-// Save writes what differs between the stored catalog and the next one.
-func (db *DB) Save(stored, next *catalog.Catalog) error {
-	return db.bolt.Update(func(tx *bbolt.Tx) error {
-		heads, err := tx.CreateBucketIfNotExists(headBucket)
-		if err != nil {
-			return err
-		}
-		if next.Format() >= catalog.Format2 {
-			err = saveChanges(tx, tombstonesBucket, stored.Tombstones, next.Tombstones, tombstoneKey)
-		}
-		return errors.Join(err,
-			put(heads, headBucket, head{next.Format(), next.Head, countValues(next)}),
-			saveRecordings(tx, stored, next),
-			saveChanges(tx, outcomesBucket, stored.Outcomes, next.Outcomes, outcomeKey),
-			saveChanges(tx, eventsBucket, stored.Events, next.Events, eventKey))
+		db.touched++
+		db.shedPages()
+		return add(row)
 	})
 }
 
-func saveRecordings(tx *bbolt.Tx, stored, next *catalog.Catalog) error {
-	bucket, err := tx.CreateBucketIfNotExists(recordingsBucket)
-	if err != nil {
-		return err
+// shedPages gives back, now and then, the pages that bbolt has read through its mapping. They stay in the
+// page cache, but would otherwise count as this process's memory, until that had grown by the whole file.
+func (db *DB) shedPages() {
+	const mostTouched = 512
+	if db.touched < mostTouched {
+		return
 	}
-	for id := range next.ChangedSince(stored) {
-		if r := next.Recordings.Get(id); r != nil {
-			err = put(bucket, keyBytes(uint64(id)), r)
-		} else {
-			err = bucket.Delete(keyBytes(uint64(id)))
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// saveChanges merges two lists that are in order of key.
-func saveChanges[T interface {
-	*catalog.Recording | catalog.Outcome | *catalog.Event | *catalog.Tombstone
-}](tx *bbolt.Tx, name []byte, stored, next []T, key func(T) uint64) error {
-	bucket, err := tx.CreateBucketIfNotExists(name)
-	for err == nil && len(stored)+len(next) > 0 {
-		switch {
-		case len(next) == 0, len(stored) > 0 && key(stored[0]) < key(next[0]):
-			err = bucket.Delete(keyBytes(key(stored[0])))
-			stored = stored[1:]
-		case len(stored) > 0 && stored[0] == next[0]:
-			stored, next = stored[1:], next[1:]
-		default:
-			if len(stored) > 0 && key(stored[0]) == key(next[0]) {
-				stored = stored[1:]
-			}
-			err = put(bucket, keyBytes(key(next[0])), next[0])
-			next = next[1:]
-		}
-	}
-	return err
-}
-
-func put[T value](bucket *bbolt.Bucket, key []byte, v T) error {
-	data, err := json.Marshal(v)
-	if err != nil {
-		return err
-	}
-	return bucket.Put(key, append(binary.LittleEndian.AppendUint32(nil, crc32.Checksum(data, castagnoli)), data...))
-}
-
-func decode[T value](data []byte) (v T, err error) {
-	if len(data) < 4 || binary.LittleEndian.Uint32(data) != crc32.Checksum(data[4:], castagnoli) {
-		return v, errors.New("a value fails its checksum")
-	}
-	decoder := json.NewDecoder(bytes.NewReader(data[4:]))
-	decoder.DisallowUnknownFields()
-	if err := decoder.Decode(&v); err != nil {
-		return v, fault.New(fault.NewerFormat, "the catalog was written by a later release (%v); run that release", err)
-	}
-	return v, nil
+	db.touched = 0
+	_ = db.bolt.View(func(tx *bbolt.Tx) error {
+		_, _, _ = syscall.Syscall(syscall.SYS_MADVISE, db.bolt.Info().Data, uintptr(tx.Size()), syscall.MADV_DONTNEED)
+		return nil // it only saves memory, and the mapping is read-only
+	})
 }
 
 // Close syncs and closes the file.

@@ -88,7 +88,7 @@ func (s Survivor) reseed(c *catalog.Catalog, self catalog.MemberID, ends ledger.
 		return err
 	}
 	onlyVoter := raftstate.Server{ID: self, Address: s.Address, Voter: true}
-	if err := consensus.Reseed(s.FS, RaftDir(s.DataDir), onlyVoter, c.Index, c.Encode()); err != nil {
+	if err := consensus.Reseed(s.FS, RaftDir(s.DataDir), onlyVoter, c.Index, c.WriteSnapshot); err != nil {
 		return err
 	}
 	return ledger.Reset(s.FS, s.DataDir, ends)

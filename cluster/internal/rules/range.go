@@ -47,7 +47,7 @@ func Chain(c *catalog.Catalog, query api.ReplayQuery, named *catalog.Recording) 
 	inScope := func(channel string, stream catalog.StreamID) bool {
 		return channel == query.Channel && (query.Stream == nil || *query.Stream == stream)
 	}
-	for _, purged := range c.Buried() {
+	for _, purged := range c.Buried(query.Channel) {
 		reached := inScope(purged.Channel, purged.Stream) && reaches(query, purged.Oldest, purged.Newest)
 		if reached && !query.AllowPurged {
 			return nil, fault.New(fault.Purged,

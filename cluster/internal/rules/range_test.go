@@ -77,7 +77,7 @@ func TestRecordingOf(t *testing.T) {
 
 func TestChain(t *testing.T) {
 	c := catalogOf("stopped stopped:channel=other stopped:stream=2 running")
-	c.Tombstones = []*catalog.Tombstone{{Channel: "orders", Stream: 1, Oldest: 10, Newest: 20}}
+	c.Tombstones = catalog.TombstonesOf(&catalog.Tombstone{Channel: "orders", Stream: 1, Oldest: 10, Newest: 20})
 	const purged = `purged: the time range reaches into purged recordings of channel "orders", stream 1, ...`
 	for _, row := range []struct{ sentence, query, want string }{
 		{"without a time, a channel is one recording", "orders", "[4]"},
