@@ -90,7 +90,8 @@ type Config struct {
 	MaxReceiveMemory int64
 	// DiskReserve is the free space below which appends are refused, so that a purge can still commit.
 	DiskReserve int64
-	// CatchUpRate limits, in bytes a second, how fast this member replays from peers. Zero is no limit.
+	// CatchUpRate limits, in bytes a second, how fast this member replays from peers. With zero, it goes
+	// as fast as it can without holding up producers.
 	CatchUpRate int64
 	// ScrubRate is how fast it rereads its segments in search of damage. Zero turns that off.
 	ScrubRate int64

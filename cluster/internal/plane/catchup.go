@@ -157,7 +157,8 @@ func (r *Replica) replayTowards(ctx context.Context, target batch.Position, stop
 		p.catchUp.received(merge.Source(), size)
 		p.Meters.CatchUpBytes.Add(float64(size))
 		absorbErr := r.lockAndAbsorb(batches)
-		payErr := pay(ctx, p.catchUpLimit, size) // after a failure too, since the bytes have crossed the network
+		// The bytes have crossed the network, so they are paid for after a failure too.
+		payErr := p.copyPace.pay(ctx, size, p.pulse.now())
 		near := merge.Cursor().Position >= target && merge.State() >= replay.CatchingUp
 		turnOver := time.Since(began) > catchUpTurn
 		return near || turnOver, cmp.Or(absorbErr, payErr)

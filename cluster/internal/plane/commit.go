@@ -77,6 +77,7 @@ func (r *Replica) acknowledgeCommitted() {
 	now := time.Now()
 	for _, u := range due {
 		r.plane.Meters.committed(u.fresh, u.ack.Count, now)
+		r.plane.copyJudge.noteCommit(u.fresh, now)
 	}
 	l.unacked = slices.Delete(l.unacked, 0, count)
 }

@@ -12,7 +12,7 @@
 //   - From a peer's files (fetch.go): to catch up, to copy for a takeover, or to repair damage.
 //
 // Heartbeats on that link (link_beat.go, upstream_beat.go) tell each end how far behind in time it is, and
-// whether the other works (pulse.go).
+// whether the other works (pulse.go). They also carry the rate at which to catch up (copy_rate.go).
 //
 // A stopped recording that is whole, synced and swept goes to rest once nobody uses it (rest.go). It then has no
 // replica, only an entry in the ledger. [Plane.Replica] opens it again, until [Replica.Release] (open.go). So
@@ -29,7 +29,7 @@
 //  2. Plane.sweeping or Replica.mu, and never those of two replicas.
 //  3. The locks inside the store and its logs. A log may call its witness with some of them held.
 //  4. The locks inside the ledger, whose order is given there.
-//  5. Plane.mu, link.mu, progress.mu, shunned.mu, unopened.mu, and the locks inside a transport.Conn or a
+//  5. Plane.mu, link.mu, progress.mu, shunned.mu, unopened.mu, copyJudge.mu, and the locks inside a transport.Conn or a
 //     wait.Broadcast. Nothing is taken under any of these.
 //
 // No lock is held while its holder waits for time or the network. Frames are sent under Replica.mu only

@@ -25,10 +25,11 @@ func (l *link) answerBeat(beat wire.Beat) error {
 	l.heard.store(now)
 	l.diskDelay.store(beat.DiskDelay)
 	l.full.Store(beat.Flags&wire.Full != 0)
+	l.copying.Store(beat.Flags&wire.Copying != 0)
 	l.plane.countRoom()
 	l.plane.countHeard()
 
-	answer := wire.Answer{Stamp: beat.Stamp, Index: l.plane.Reconciled().Index}
+	answer := wire.Answer{Stamp: beat.Stamp, Index: l.plane.Reconciled().Index, CopyRate: l.plane.copyLimit(now)}
 	for _, f := range l.allFollowers() {
 		f.replica.mu.Lock()
 		f.tellCommit()

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/rs/zerolog"
-	"golang.org/x/time/rate"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
@@ -104,7 +103,8 @@ type Plane struct {
 
 	sweeping     sync.Mutex // lets one Sweep run at a time
 	listed       bool       // under sweeping: the folders that earlier runs left have been looked through
-	catchUpLimit *rate.Limiter
+	copyPace     *copyPace
+	copyJudge    copyJudge
 	catchUp      progress
 	shunned      shunned
 	historySent  atomic.Int64 // bytes
@@ -146,8 +146,8 @@ func New(config Config) *Plane {
 		restBell:      wait.NewBell(),
 		trustBell:     wait.NewBell(),
 
-		written:      writeCount{bell: wait.NewBell()},
-		catchUpLimit: newLimiter(config.CatchUpRate),
+		written:  writeCount{bell: wait.NewBell()},
+		copyPace: newCopyPace(config.CatchUpRate),
 	}
 	p.pulse.born = time.Now()
 	p.pulse.peerDisk.store(unknownDelay)

@@ -55,6 +55,9 @@ func (u *upstream) sendBeat() {
 	if p.disk.Full() {
 		beat.Flags = wire.Full
 	}
+	if p.catchUp.current() != nil {
+		beat.Flags |= wire.Copying
+	}
 	beat.Post(u.conn)
 }
 
@@ -76,6 +79,7 @@ func (u *upstream) hearAnswer(payload []byte) error {
 	}
 	u.stamp.store(sent)
 	pulse.answered.store(now)
+	u.plane.copyPace.hear(answer.CopyRate, now)
 	// An answer that is late although no data was in its way shows a path that can carry next to nothing.
 	if timely := now-sent < patience.Readers(); timely || u.gotData {
 		pulse.signs.Add(1)

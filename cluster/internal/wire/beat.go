@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"encoding/binary"
 	"time"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
@@ -10,6 +11,9 @@ import (
 // beatPadding makes a heartbeat longer than an Ethernet packet. A path that drops only large packets
 // then stops the heartbeats as it stops the data, and so cannot pass for a sound one.
 var beatPadding [2 << 10]byte
+
+// copyRateSize is the size of the number that follows the fields of an Answer.
+const copyRateSize = 8
 
 // Beat is the Heartbeat frame that a follower sends at intervals.
 type Beat struct {
@@ -29,24 +33,28 @@ type Answer struct {
 	Behind time.Duration
 	// Index is the newest catalog entry that the leader's files reflect.
 	Index catalog.Index
+	// CopyRate is the bytes a second at which the follower should replay history, or 0 for no limit.
+	CopyRate int64
 }
 
 // Post queues the heartbeat. A failure shows on the next read.
 func (b Beat) Post(conn *transport.Conn) {
-	postPadded(conn, fields(uint64(b.Stamp), uint64(b.DiskDelay), 0, uint64(b.Flags)))
+	postPadded(conn, fields(uint64(b.Stamp), uint64(b.DiskDelay), 0, uint64(b.Flags)), nil)
 }
 
 // Post queues the answer. A failure shows on the next read.
 func (a Answer) Post(conn *transport.Conn) {
-	postPadded(conn, fields(uint64(a.Stamp), uint64(a.DiskDelay), uint64(a.Behind), uint64(a.Index)))
+	var copyRate [copyRateSize]byte
+	binary.LittleEndian.PutUint64(copyRate[:], uint64(a.CopyRate))
+	postPadded(conn, fields(uint64(a.Stamp), uint64(a.DiskDelay), uint64(a.Behind), uint64(a.Index)), copyRate[:])
 }
 
-func postPadded(conn *transport.Conn, f Fields) {
+func postPadded(conn *transport.Conn, f Fields, more []byte) {
 	padding := beatPadding[:]
 	if conn.Backlog() > 0 {
 		padding = nil // what is queued tries the path just as well
 	}
-	_ = conn.Post(Heartbeat, f[:], padding)
+	_ = conn.Post(Heartbeat, f[:], more, padding)
 }
 
 // ParseBeat decodes a follower's heartbeat.
@@ -57,12 +65,15 @@ func ParseBeat(payload []byte) (Beat, error) {
 
 // ParseAnswer decodes a leader's.
 func ParseAnswer(payload []byte) (Answer, error) {
-	f, _, err := parse(payload)
+	f, rest, err := parse(payload)
 	answer := Answer{
 		Stamp:     time.Duration(f[0]),
 		DiskDelay: time.Duration(f[1]),
 		Behind:    time.Duration(f[2]),
 		Index:     catalog.Index(f[3]),
+	}
+	if len(rest) >= copyRateSize {
+		answer.CopyRate = int64(binary.LittleEndian.Uint64(rest))
 	}
 	return answer, err
 }

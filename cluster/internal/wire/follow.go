@@ -36,6 +36,8 @@ const (
 	Vouched
 	// Committed, on Held, says that the follower knows all that it holds to be committed, and need not be told.
 	Committed
+	// Copying, on a heartbeat, says that the follower is replaying history from a peer.
+	Copying
 )
 
 // Post queues a frame that holds only the fields. A failure shows on the next read.

@@ -125,7 +125,7 @@ func (s *Settings) table() []setting {
 		{
 			"catch_up_rate",
 			Size(&s.CatchUpRate, 0, MaxSize),
-			"bytes a second that this member replays from peers; 0 is no limit",
+			"bytes a second that this member replays from peers; 0 is as fast as spares the producers",
 		},
 		{"scrub_rate", Size(&s.ScrubRate, 0, MaxSize), "bytes a second reread in search of damage; 0 is off"},
 		{
