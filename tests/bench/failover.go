@@ -9,7 +9,7 @@ func init() {
 	sides := []side{tapedeckSide, jetStreamSide}
 	speedSuite.trials = append(speedSuite.trials,
 		trial{sides: sides, measure: failover("kill", syscall.SIGKILL), released: true, rows: []row{{
-			ID: "kill", Title: "Pause after the leader is killed", Unit: "ms", Chart: true,
+			ID: "kill", Title: "Pause after the leader is killed", Unit: "ms", Chart: true, WithTLS: "kill-tls",
 			Targets: []target{{theirs, atMost, 1. / 50}},
 		}}},
 		trial{sides: sides, measure: failover("freeze", syscall.SIGSTOP), released: true, rows: []row{{

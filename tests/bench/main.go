@@ -1,8 +1,9 @@
 // Command bench measures Tapedeck side by side with the floor, a bare relay that shows what the
-// machine allows, and with NATS JetStream. Each runs as real processes on loopback. Linux only.
+// machine allows, with NATS JetStream and with its own last release. Each runs as real processes on
+// loopback. Linux only.
 //
-//	go run . [-rounds 5] [-only ROW,...] [-skip-jetstream] [-released]
-//	go run . -suite released|growth|soak
+//	go run . [-rounds 5] [-only ROW,...] [-skip-jetstream] [-skip-released]
+//	go run . -suite growth|soak
 //
 // It exits 1 if a measurement or a check fails. A missed target is only reported. MB means 10^6
 // bytes of payload. Data goes under $TMPDIR, and is removed.
@@ -29,10 +30,9 @@ import (
 var roles = map[string]func(args []string) error{"floor-node": floorNode, "nats-server": natsServer, "spin": spin}
 
 var suites = map[string]*suite{
-	"speed":    &speedSuite,
-	"released": &releasedSuite,
-	"growth":   &growthSuite,
-	"soak":     &soakSuite,
+	"speed":  &speedSuite,
+	"growth": &growthSuite,
+	"soak":   &soakSuite,
 }
 
 // bench is one run: its options, and where its processes keep their files.
@@ -65,29 +65,25 @@ func main() {
 
 func run() (err error) {
 	b := &bench{}
-	name := flag.String("suite", "speed", "speed, released, growth or soak")
+	name := flag.String("suite", "speed", "speed, growth or soak")
 	out := flag.String("out", "../../docs/bench", "folder for SUITE.json and the chart")
 	only := flag.String("only", "", "measure only these `rows`, with commas between them")
-	flag.IntVar(&b.rounds, "rounds", 0, "how often to measure each row (default: speed 5, released 6, others 3)")
-	flag.BoolVar(&b.skipJetStream, "skip-jetstream", false, "compare with the floor alone")
-	flag.BoolVar(&b.withReleased, "released", false, "add the last release to the speed suite, as one more column")
+	flag.IntVar(&b.rounds, "rounds", 0, "how often to measure each row (default: speed 5, others 3)")
+	flag.BoolVar(&b.skipJetStream, "skip-jetstream", false, "leave JetStream out")
+	skipReleased := flag.Bool("skip-released", false, "leave out the last release, which needs the git history")
 	flag.Float64Var(&b.scale, "scale", 1, "multiply sizes and times by this; 0.02 is a smoke test")
 	flag.DurationVar(&b.soakFor, "duration", 5*time.Minute, "how long the soak lasts")
 	flag.Parse()
 	s := suites[*name]
 	switch {
 	case s == nil || flag.NArg() > 0:
-		return errors.New("choose a suite with -suite speed, released, growth or soak")
+		return errors.New("choose a suite with -suite speed, growth or soak")
 	case b.rounds < 0 || !(b.scale > 0) || b.soakFor < time.Second:
 		return errors.New("-rounds and -scale must be above zero, and -duration at least 1s")
-	case b.withReleased && s != &speedSuite && s != &releasedSuite:
-		return errors.New("-released goes with the speed suite")
 	case b.rounds == 0:
 		b.rounds = s.rounds
 	}
-	if s == &releasedSuite {
-		b.withReleased = true
-	}
+	b.withReleased = s == &speedSuite && !*skipReleased
 	if b.withReleased {
 		s = s.besideReleased()
 	}
@@ -145,6 +141,9 @@ func (b *bench) prepare(ctx context.Context) (err error) {
 	}
 	if b.withReleased {
 		b.releasedClusterctl, err = released.Build(ctx, b.dir)
+	}
+	if errors.Is(err, released.ErrNoHistory) {
+		return fmt.Errorf("%w; use a full clone, or pass -skip-released", err)
 	}
 	return err
 }

@@ -5,7 +5,47 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"time"
 )
+
+func init() {
+	speedSuite.trials = append(speedSuite.trials, trial{
+		sides: []side{tapedeckSide}, measure: on(withOwnClient), released: true, rows: []row{
+			{ID: "own-record", Title: "Record, 100 B, own client", Unit: "MB/s"},
+			{ID: "own-replay", Title: "Replay, 100 B, own client", Unit: "MB/s"},
+			{
+				ID: "own-round-trip", Title: "Round trip, p50, own client", Unit: "µs",
+				Targets: []target{{lastRelease, atMost, 0.75}},
+			},
+		},
+	})
+}
+
+// withOwnClient measures with the "clusterctl bench" of the members' own release. The other rows drive both releases
+// with the present Go client, and so cannot show a change in the client.
+func withOwnClient(ctx context.Context, s *sample, t *tapedeck) error {
+	const bytesInAPass = 300e6
+	for _, command := range []string{"record", "replay"} {
+		id := "own-" + command
+		if !s.wants(id) {
+			continue
+		}
+		rate, err := t.benchRate(ctx, command, s.messages(bytesInAPass, small))
+		if err != nil {
+			return err
+		}
+		s.put(id, rate)
+	}
+	if !s.wants("own-round-trip") {
+		return nil
+	}
+	result, err := t.ownBench(ctx, "latency", "--duration", fmt.Sprint(s.scaled(time.Second)))
+	if err != nil {
+		return err
+	}
+	s.put("own-round-trip", result.MedianMicros)
+	return nil
+}
 
 // ownBenchResult is what "clusterctl bench" reports. Each of its commands fills in one of the fields.
 type ownBenchResult struct {

@@ -9,7 +9,7 @@ import (
 )
 
 func TestTheReleasedSideDiffersOnlyInItsBinary(t *testing.T) {
-	synced := trial{sides: []side{syncedSide}, rows: speedRows("record-sync")}.besideReleased()
+	synced := trial{sides: []side{syncedSide}}.besideReleased()
 	b := &bench{clusterctl: "present", releasedClusterctl: "old"}
 	var binaries []string
 	for _, side := range synced.sides {
@@ -33,7 +33,7 @@ func TestTheReleasedColumnHasARatioAndStaysOutOfTheChart(t *testing.T) {
 	if err := r.print(&table); err != nil {
 		t.Fatal(err)
 	}
-	if !strings.Contains(table.String(), "0.75× released") {
+	if !strings.Contains(strings.Join(strings.Fields(table.String()), " "), "released 400 0.75×") {
 		t.Errorf("the table lacks the ratio:\n%s", &table)
 	}
 	if chart := r.chart(); !strings.Contains(chart, ">300 MB/s<") || strings.Contains(chart, lastRelease) {

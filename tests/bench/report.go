@@ -36,6 +36,8 @@ type row struct {
 	Unit    string   `json:"unit"`
 	Targets []target `json:"-"`
 	Chart   bool     `json:"-"`
+	// WithTLS, in a row of the chart, names the row that measures the same with TLS.
+	WithTLS string `json:"-"`
 }
 
 type result struct {
@@ -110,15 +112,16 @@ func (r *report) finish() {
 			result.Comparisons = append(result.Comparisons, t.judge(result.Sides[r.columns[0]], result.Sides[t.Against]))
 		}
 	}
-	r.columns = slices.DeleteFunc(slices.Clone(r.columns), func(side string) bool {
-		return !slices.ContainsFunc(r.Results, func(result *result) bool { return result.Sides[side].Rounds != nil })
-	})
-	if slices.Contains(r.columns, theirs) {
+	if r.measured(theirs) {
 		r.JetStream = server.VERSION
 	}
-	if slices.Contains(r.columns, lastRelease) {
+	if r.measured(lastRelease) {
 		r.Released = released.Commit
 	}
+}
+
+func (r *report) measured(side string) bool {
+	return slices.ContainsFunc(r.Results, func(result *result) bool { return result.Sides[side].Rounds != nil })
 }
 
 func (t target) judge(own, other series) comparison {
@@ -157,17 +160,38 @@ func (s series) String() string {
 	return fmt.Sprintf("%s (%s-%s)", figure(s.Median), figure(s.Min), figure(s.Max))
 }
 
-func (c comparison) cells() []string {
-	var ratio, bound string
+// cells are a comparison's part of a line in the table, where other is the figure that it is against.
+func (c comparison) cells(other series) []string {
+	var beside, ratio, bound string
+	if c.Against != "" {
+		beside = other.String()
+	}
 	if c.Ratio.Rounds != nil {
-		ratio = fmt.Sprintf("%s× %s", figure(c.Ratio.Median), c.Against)
+		ratio = figure(c.Ratio.Median) + "×"
 	}
 	if c.Goal != "" {
-		if bound = fmt.Sprintf("%s %s", c.Goal, figure(c.Bound)); c.Against != "" {
-			bound += "× " + c.Against
+		bound = fmt.Sprintf("%s %s", c.Goal, figure(c.Bound))
+	}
+	return []string{c.Against, beside, ratio, bound, c.Verdict}
+}
+
+// shown lists the comparisons that have a target or a ratio, and then every other side that was measured.
+func (r *report) shown(result *result) (shown []comparison) {
+	for _, c := range result.Comparisons {
+		if c.Goal != "" || c.Ratio.Rounds != nil {
+			shown = append(shown, c)
 		}
 	}
-	return []string{ratio, bound, c.Verdict}
+	for _, side := range r.columns[1:] {
+		compared := slices.ContainsFunc(shown, func(c comparison) bool { return c.Against == side })
+		if !compared && result.Sides[side].Rounds != nil {
+			shown = append(shown, comparison{target: target{Against: side}})
+		}
+	}
+	if len(shown) == 0 {
+		return []comparison{{}}
+	}
+	return shown
 }
 
 func (r *report) print(out io.Writer) error {
@@ -180,18 +204,12 @@ func (r *report) print(out io.Writer) error {
 	}
 	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
 	line := func(cells ...[]string) { _, _ = fmt.Fprintln(table, strings.Join(slices.Concat(cells...), "\t")) }
-	line([]string{"row", "measure"}, r.columns, []string{"ratio", "target", ""})
+	own := r.columns[0]
+	line([]string{"row", "measure", own, "beside", "", "ratio", "target", ""})
 	for _, result := range r.Results {
-		cells := []string{result.ID, fmt.Sprintf("%s, %s", result.Title, result.Unit)}
-		for _, side := range r.columns {
-			cells = append(cells, result.Sides[side].String())
-		}
-		shown := slices.DeleteFunc(slices.Clone(result.Comparisons), func(c comparison) bool { return c.Goal == "" && c.Ratio.Rounds == nil })
-		if len(shown) == 0 {
-			shown = []comparison{{}}
-		}
-		for _, c := range shown {
-			line(cells, c.cells())
+		cells := []string{result.ID, fmt.Sprintf("%s, %s", result.Title, result.Unit), result.Sides[own].String()}
+		for _, c := range r.shown(result) {
+			line(cells, c.cells(result.Sides[c.Against]))
 			clear(cells)
 		}
 	}

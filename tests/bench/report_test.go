@@ -72,8 +72,8 @@ func TestTableAndChart(t *testing.T) {
 	if err := r.print(&table); err != nil {
 		t.Fatal(err)
 	}
-	want := "row measure Tapedeck floor ratio target record Record, 100 B, MB/s 300 (280-350) 400 (400-400) " +
-		"0.75× floor at least 0.6× floor met at least 10× JetStream not measured"
+	want := "row measure Tapedeck beside ratio target record Record, 100 B, MB/s 300 (280-350) " +
+		"floor 400 (400-400) 0.75× at least 0.6 met JetStream - at least 10 not measured"
 	if got := strings.Join(strings.Fields(table.String()), " "); !strings.HasSuffix(got, want) {
 		t.Errorf("got %q, want it to end %q", got, want)
 	}

@@ -32,21 +32,36 @@ var (
 
 var speedSuite = suite{columns: []string{ours, floor, theirs, builtIn}, rounds: 5, alternate: true, trials: []trial{
 	{sides: allSides, measure: recordReplayAndMemory, released: true, rows: []row{
-		{ID: "record", Title: "Record, 100 B", Unit: "MB/s", Chart: true, Targets: []target{{floor, atLeast, 0.6}, {theirs, atLeast, 10}}},
-		{ID: "replay", Title: "Replay, 100 B", Unit: "MB/s", Chart: true, Targets: []target{{floor, atLeast, 0.4}, {Against: theirs}}},
+		{
+			ID: "record", Title: "Record, 100 B", Unit: "MB/s", Chart: true, WithTLS: "record-tls",
+			Targets: []target{{floor, atLeast, 0.6}, {theirs, atLeast, 10}},
+		},
+		{
+			ID: "replay", Title: "Replay, 100 B", Unit: "MB/s", Chart: true, WithTLS: "replay-tls",
+			Targets: []target{{floor, atLeast, 0.4}, {Against: theirs}},
+		},
 		{ID: "memory", Title: "Peak memory of a member, under load", Unit: "MiB", Targets: memoryLimit},
 	}},
 	{sides: allSides, measure: recordAndCatchUp, released: true, rows: []row{
-		{ID: "record-1k", Title: "Record, 1 KiB", Unit: "MB/s", Targets: []target{{floor, atLeast, 0.9}, {Against: theirs}}},
-		{ID: "catchup", Title: "Catch-up of an empty member", Unit: "MB/s", Chart: true, Targets: []target{{theirs, atLeast, 4}}},
+		{
+			ID: "record-1k", Title: "Record, 1 KiB", Unit: "MB/s", Chart: true, WithTLS: "record-1k-tls",
+			Targets: []target{{floor, atLeast, 0.9}, {Against: theirs}},
+		},
+		{ID: "catchup", Title: "Catch-up of an empty member", Unit: "MB/s", Targets: []target{{theirs, atLeast, 4}}},
 		{ID: "memory-catchup", Title: "Peak memory of a member, in catch-up", Unit: "MiB", Targets: memoryLimit},
 	}},
 	{sides: []side{syncedSide, jetStreamWith(true)}, measure: recordSynced, released: true, rows: []row{
 		{ID: "record-sync", Title: "Record, 100 B, synced before each ack", Unit: "MB/s", Targets: []target{{theirs, atLeast, 5}}},
 	}},
 	{sides: allSides, measure: latencies, released: true, rows: []row{
-		{ID: "round-trip", Title: "Round trip, p50", Unit: "µs", Chart: true, Targets: []target{{floor, atMost, 2}, {Against: theirs}}},
-		{ID: "open-loop", Title: "At 10,000 msg/s, p99", Unit: "µs", Chart: true, Targets: []target{{theirs, atMost, 0.25}, {Against: floor}}},
+		{
+			ID: "round-trip", Title: "Round trip, p50", Unit: "µs", Chart: true, WithTLS: "round-trip-tls",
+			Targets: []target{{floor, atMost, 2}, {Against: theirs}},
+		},
+		{
+			ID: "open-loop", Title: "At 10,000 msg/s, p99", Unit: "µs", Chart: true, WithTLS: "open-loop-tls",
+			Targets: []target{{theirs, atMost, 0.25}, {Against: floor}},
+		},
 	}},
 	{sides: []side{tapedeckSide}, measure: on(commandLine), rows: []row{
 		{ID: "cli", Title: "clusterctl record FILE, 100 B lines", Unit: "MB/s", Targets: []target{{builtIn, atLeast, 0.5}}},
