@@ -76,12 +76,13 @@ func (w *twins) checkCursors() {
 		want, got := truth.CheckCursor(c), r.CheckCursor(c)
 		folded := r.spanBefore(c.Position).isFolded()
 		forgotten := r.FrontForgotten && c.Position <= r.Spans[0].First
+		cannotTell := (folded || forgotten) && errors.Is(got, fault.Purged)
 		switch {
 		case want != nil && (got == nil || r.CheckAcknowledged(c) == nil):
 			w.t.Fatalf("%+v passes, and should get: %v", c, want)
 		case want == nil && !forgotten && r.CheckAcknowledged(c) != nil:
 			w.t.Fatalf("a producer at %+v is refused: %v", c, r.CheckAcknowledged(c))
-		case want == nil && got != nil && !((folded || forgotten) && errors.Is(got, fault.Purged)):
+		case want == nil && got != nil && !cannotTell:
 			w.t.Fatalf("a reader at %+v is refused: %v", c, got)
 		case want != nil && !forgotten && fault.From(got, "").Code != fault.From(want, "").Code:
 			w.t.Fatalf("%+v gets %v, want %v", c, got, want)
