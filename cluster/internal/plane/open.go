@@ -120,7 +120,8 @@ func (p *Plane) reopen(recording *catalog.Recording) (*Replica, error) {
 	}
 	const running = false
 	err = r.reconcile(recording, running)
-	if err == nil && r.log.End() < recording.Stop {
+	if end := r.log.End(); err == nil && end < recording.Stop {
+		r.cutAt.Store(&end)
 		err = p.ledger.EndRest(r.id)
 	}
 	if err != nil {

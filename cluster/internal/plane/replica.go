@@ -52,12 +52,13 @@ type Replica struct {
 
 	// The rest is used without the lock, so that a reader never delays a producer.
 	shown    atomic.Pointer[View]
-	moved    wait.Broadcast // notified when shown changes
-	watchers atomic.Int32   // readers that are waiting for a commit
-	interest atomic.Int32   // what is left of interestFrames; it falls only under the lock
-	unswept  atomic.Bool    // the log may have files to delete or move
-	users    atomic.Int32   // those that keep the replica open, and have yet to release it
-	uses     atomic.Uint64  // how many there have ever been
+	moved    wait.Broadcast                 // notified when shown changes
+	watchers atomic.Int32                   // readers that are waiting for a commit
+	interest atomic.Int32                   // what is left of interestFrames; it falls only under the lock
+	unswept  atomic.Bool                    // the log may have files to delete or move
+	cutAt    atomic.Pointer[batch.Position] // where the files turned out to end when they were woken, if short
+	users    atomic.Int32                   // those that keep the replica open, and have yet to release it
+	uses     atomic.Uint64                  // how many there have ever been
 	writing  wait.Stopwatch
 	syncing  wait.Stopwatch
 }

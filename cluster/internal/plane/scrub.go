@@ -153,6 +153,11 @@ func (r *Replica) segmentBoundaries() (boundaries []batch.Position) {
 func (r *Replica) Check(
 	ctx context.Context, from, until batch.Position, visit func(data []byte) error,
 ) (repaired []batch.Position, err error) {
+	// Damage at the very end of a recording at rest was cut off as it was opened, and has been fetched again.
+	if cut := r.cutAt.Load(); cut != nil && from <= *cut && *cut < min(until, r.log.End()) {
+		r.cutAt.Store(nil)
+		repaired = append(repaired, *cut)
+	}
 	reader := r.log.NewReader(catalog.Cursor{Position: from})
 	defer reader.Close()
 	var damaged *batch.Position // where the reader waits for a repair, if it does
