@@ -15,6 +15,7 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/plane"
 	"github.com/tapedeck/tapedeck/cluster/internal/rules"
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
+	"github.com/tapedeck/tapedeck/internal/grid"
 )
 
 const (
@@ -54,7 +55,8 @@ func (f *Files) EnforceRetention(e *epoch.Epoch) {
 	}
 	stopped := expiries{resting: f.Plane.Resting}
 	var agesChecked time.Time
-	for wait.Sleep(ctx, sizeCheckEvery) {
+	var looks lookout
+	for wait.Sleep(ctx, looks.pause(f.Plane.Written(), time.Now())) {
 		changed := f.Plane.Changed.Next()
 		c := f.Plane.Reconciled()
 		if c.Recordings.Count(catalog.HasRetention)+c.Recordings.Count(catalog.HasLeases) == 0 {
@@ -85,6 +87,23 @@ func (f *Files) EnforceRetention(e *epoch.Epoch) {
 			}
 		}
 	}
+}
+
+// lookout spaces the looks at the limits. Sizes grow only with appends, so a leader without any looks on the beat,
+// for which it wakes anyway.
+type lookout struct {
+	written int64
+	moved   time.Time // when written was last seen to change
+}
+
+func (l *lookout) pause(written int64, now time.Time) time.Duration {
+	if written != l.written {
+		l.written, l.moved = written, now
+	}
+	if now.Sub(l.moved) < ageCheckEvery {
+		return sizeCheckEvery
+	}
+	return grid.Next(now, rules.Beat).Sub(now)
 }
 
 // overtaken reports whether a purge failed only because something else happened first.
