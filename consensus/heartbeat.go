@@ -6,7 +6,7 @@ import (
 	"github.com/hashicorp/raft"
 	"github.com/rs/zerolog"
 
-	"github.com/tapedeck/tapedeck/internal/grid"
+	"github.com/tapedeck/tapedeck/archive/grid"
 )
 
 // Heartbeats are most of an idle leader's work. The library would send each follower five to ten in a timeout, each at

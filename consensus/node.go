@@ -19,9 +19,9 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/archive/grid"
 	"github.com/tapedeck/tapedeck/archive/vfs"
 	"github.com/tapedeck/tapedeck/consensus/raftstate"
-	"github.com/tapedeck/tapedeck/internal/grid"
 )
 
 const (

@@ -38,7 +38,7 @@ var layers = [][]string{
 	{"archive/internal/producers"},
 	{"archive/vfs/*"},
 	{"archive/fault"},
-	{"archive/batch", "internal/grid"},
+	{"archive/batch", "archive/grid"},
 }
 
 // layerOf returns a package's row, and the entry of that row which covers it.

@@ -7,11 +7,11 @@ import (
 	"time"
 
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/archive/grid"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/peer"
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 	"github.com/tapedeck/tapedeck/consensus/raftstate"
-	"github.com/tapedeck/tapedeck/internal/grid"
 )
 
 // NoAgreedTime is what is wrong with a leader whose clock has no majority behind it.

@@ -5,9 +5,9 @@ import (
 	"time"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/grid"
 	"github.com/tapedeck/tapedeck/cluster/internal/rules"
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
-	"github.com/tapedeck/tapedeck/internal/grid"
 )
 
 // Watch looks at this member's disk and at its leader on every beat, until the member stops. It waits for

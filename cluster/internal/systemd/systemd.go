@@ -9,7 +9,7 @@ import (
 	"github.com/coreos/go-systemd/v22/daemon"
 	"github.com/rs/zerolog"
 
-	"github.com/tapedeck/tapedeck/internal/grid"
+	"github.com/tapedeck/tapedeck/archive/grid"
 )
 
 const lookEvery = 250 * time.Millisecond

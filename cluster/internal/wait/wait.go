@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/tapedeck/tapedeck/internal/grid"
+	"github.com/tapedeck/tapedeck/archive/grid"
 )
 
 // Broadcast wakes everyone who is waiting for a change. The zero value is ready to use.
