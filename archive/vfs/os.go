@@ -71,7 +71,11 @@ func (osFS) Space(dir string) (Space, error) {
 }
 
 func (osFS) OpenFile(name string, flag int) (File, error) {
-	file, err := os.OpenFile(name, flag, 0o640)
+	// O_NONBLOCK means nothing to a file. Without it, package os sets it and clears it again: four system calls.
+	file, err := os.OpenFile(name, flag|syscall.O_NONBLOCK, 0o640)
+	if errors.Is(err, syscall.EWOULDBLOCK) { // another program has a lease on the file, and is now giving it up
+		file, err = os.OpenFile(name, flag, 0o640)
+	}
 	if err != nil {
 		return nil, err
 	}
