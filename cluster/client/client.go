@@ -22,6 +22,7 @@ import (
 	"errors"
 	"net"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/tapedeck/tapedeck/archive/fault"
@@ -55,6 +56,8 @@ type Client struct {
 	timeout   time.Duration
 	dialer    *transport.Dialer
 	directory *directory
+
+	waitingPublishers atomic.Int32 // those with a batch that is finished and unacknowledged
 }
 
 // New returns a client for the cluster that any of the addresses belongs to. An address is

@@ -25,7 +25,9 @@ type distantLeader struct {
 	dialled chan net.Conn
 	trip    atomic.Int64 // a time.Duration
 
-	inFlight, mostInFlight atomic.Int64
+	client *client.Client
+
+	batches, inFlight, mostInFlight atomic.Int64
 }
 
 func (l *distantLeader) Dial(context.Context, string) (net.Conn, error) {
@@ -62,6 +64,7 @@ func (l *distantLeader) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			return
 		}
 		h := batch.Batch(payload).Header()
+		l.batches.Add(1)
 		l.mostInFlight.Store(max(l.mostInFlight.Load(), l.inFlight.Add(1)))
 		before, sent := previous, make(chan struct{})
 		previous = sent
@@ -86,6 +89,7 @@ func overPath(t *testing.T, trip time.Duration, test func(*testing.T, *distantLe
 		defer server.Close()
 		c := must(client.New([]string{"127.0.0.1:1"}, client.Options{Dialer: leader}))
 		defer c.Close()
+		leader.client = c
 		publisher := must(c.Publisher(t.Context(), 1, client.PublisherOptions{}))
 		defer publisher.Close(t.Context())
 		test(t, leader, publisher)
@@ -157,6 +161,49 @@ func TestALongPathHoldsNoMoreBatchesThanMembersRemember(t *testing.T) {
 		loads.Wait()
 		if most := leader.mostInFlight.Load(); most <= wire.Window/2 || most >= wire.Window {
 			t.Errorf("%d batches were in flight, want over half of %d and under all", most, wire.Window)
+		}
+	})
+}
+
+func TestABurstInACrowdIsOneBatch(t *testing.T) {
+	const trip = 10 * time.Millisecond
+	overPath(t, trip, func(t *testing.T, leader *distantLeader, p *client.Publisher) {
+		ctx := t.Context()
+		var others []*client.Publisher
+		for range 40 {
+			other := must(leader.client.Publisher(ctx, 1, client.PublisherOptions{}))
+			defer other.Close(ctx)
+			others = append(others, other)
+		}
+		// measure returns the batches and the time that work takes, while so many others wait.
+		measure := func(waiting int, work func()) (int64, time.Duration) {
+			time.Sleep(2 * trip)
+			for _, other := range others[:waiting] {
+				must(other.PublishAsync(ctx, nil))
+			}
+			time.Sleep(trip / 5)
+			before, began := leader.batches.Load(), time.Now()
+			work()
+			return leader.batches.Load() - before, time.Since(began)
+		}
+		burst := func() (last client.Receipt) {
+			for range 100 {
+				last = must(p.PublishAsync(ctx, nil))
+			}
+			return last
+		}
+
+		if batches, took := measure(40, func() { must(burst().Wait(ctx)) }); batches != 1 || took > trip*105/100 {
+			t.Errorf("a burst took %d batches and %v", batches, took)
+		}
+		if batches, took := measure(40, func() { burst(); must(0, p.Flush(ctx)) }); batches != 1 || took != trip {
+			t.Errorf("a flushed burst took %d batches and %v", batches, took)
+		}
+		if _, took := measure(40, func() { must(p.Publish(ctx, nil)) }); took != trip {
+			t.Errorf("a Publish took %v", took)
+		}
+		if _, took := measure(10, func() { must(must(p.PublishAsync(ctx, nil)).Wait(ctx)) }); took != trip {
+			t.Errorf("once the crowd had gone a message took %v", took)
 		}
 	})
 }

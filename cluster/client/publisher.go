@@ -63,7 +63,7 @@ type Publisher struct {
 	lastWaited bool // the newest batch was begun by a caller that waits for it
 
 	shortestTrip time.Duration // on conn; see pipeline
-	spacer       *time.Timer   // sends the batch that is being built, on a long path; nil until first needed
+	spacer       *time.Timer   // sends the batch that is being built when it is due; nil until first needed
 }
 
 // flight is one batch on its way.
@@ -73,6 +73,8 @@ type flight struct {
 	sentAt   time.Time   // on the present connection
 	sequence Sequence
 	count    int
+	// gatherUntil is set if the batch was begun in a crowd, and nobody is known to wait for it.
+	gatherUntil time.Time
 	// arrived is the most of its bytes that the leader of the term arrivedIn has had, short of all.
 	arrived   int
 	arrivedIn raftstate.Term
@@ -157,6 +159,7 @@ func (p *Publisher) MaxMessageSize() int {
 func (p *Publisher) Publish(ctx context.Context, message []byte) (Position, error) {
 	p.mu.Lock()
 	receipt, err := p.add(ctx, message)
+	p.stopGathering()
 	var borrowed *transport.Conn
 	if err == nil && receipt.index == 0 {
 		p.lastWaited = true
@@ -249,6 +252,9 @@ func (p *Publisher) begin(message []byte) {
 	}
 	p.building = &flight{buffer: takeBuffer(size), sequence: p.next, done: make(chan struct{})}
 	p.builder.Reset(p.building.buffer.bytes)
+	if p.client.isCrowded() {
+		p.building.gatherUntil = time.Now().Add(gatherTime)
+	}
 }
 
 // grow moves the batch that is being built to a buffer of at least need bytes. The caller holds mu.
@@ -273,6 +279,7 @@ func (p *Publisher) seal() {
 	}
 	if len(p.queue) == 0 {
 		p.waiting = time.Now()
+		p.client.waitingPublishers.Add(1)
 	}
 	p.builder.Reset(nil) // an idle publisher must not keep the buffer from the collector
 	p.building = nil
@@ -301,6 +308,7 @@ func (p *Publisher) pump() {
 // Flush waits until all that was published before the call is acknowledged.
 func (p *Publisher) Flush(ctx context.Context) error {
 	p.mu.Lock()
+	p.stopGathering()
 	last, err := p.building, p.err
 	if last == nil && len(p.queue) > 0 {
 		last = p.queue[len(p.queue)-1]

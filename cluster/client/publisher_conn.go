@@ -215,6 +215,9 @@ func (p *Publisher) acknowledge(payload []byte) error {
 	}
 	p.queue = slices.Delete(p.queue, 0, covered)
 	p.sent -= covered
+	if len(p.queue) == 0 {
+		p.client.waitingPublishers.Add(-1)
+	}
 	p.open.Acked = Cursor{Position: ack.End(), Span: ack.Span}
 	p.waiting = now
 	p.pump()
@@ -240,6 +243,9 @@ func (p *Publisher) fail(cause error) {
 	}
 	if p.firstFailure == nil && errors.Is(cause, fault.Lost) {
 		p.firstFailure = cause // acknowledged messages are gone, which Flush must not hide
+	}
+	if len(p.queue) > 0 {
+		p.client.waitingPublishers.Add(-1)
 	}
 	p.queue = nil
 	if p.spacer != nil {

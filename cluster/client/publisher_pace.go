@@ -18,6 +18,11 @@ const (
 	batchesPerTrip = 24
 	// minSpacing is the least time between spaced batches. A path that is no longer than this gets none.
 	minSpacing = 500 * time.Microsecond
+
+	// While crowd publishers of one Client wait for acknowledgements, a batch would queue behind theirs anyway. It
+	// then gathers messages for gatherTime, so that a burst does not begin with batches of one message.
+	crowd      = 32
+	gatherTime = 500 * time.Microsecond
 )
 
 // pipeline is what a publisher knows of its batches in flight, of which there is at least one.
@@ -54,23 +59,11 @@ func (l pipeline) nextBatchIn() (wait time.Duration, spaced bool) {
 // isDue reports whether the batch that is being built should go now. If it should go before the next
 // acknowledgement, isDue sets the timer for that. The caller holds mu.
 func (p *Publisher) isDue() bool {
-	if len(p.queue) < eagerBatches {
-		return true
-	}
-	if p.sent < len(p.queue) {
-		return false // it could only queue behind those that the connection has not taken
-	}
-	now := time.Now()
-	wait, spaced := pipeline{
-		batches:      p.sent,
-		oldest:       now.Sub(p.queue[0].sentAt),
-		newest:       now.Sub(p.queue[p.sent-1].sentAt),
-		shortestTrip: p.shortestTrip,
-	}.nextBatchIn()
+	wait, timed := p.dueIn()
 	switch {
-	case !spaced:
+	case !timed:
 		return false
-	case wait == 0:
+	case wait <= 0:
 		return true
 	case p.spacer == nil:
 		p.spacer = time.AfterFunc(wait, p.lockAndPump)
@@ -78,6 +71,35 @@ func (p *Publisher) isDue() bool {
 		p.spacer.Reset(wait)
 	}
 	return false
+}
+
+// dueIn is like nextBatchIn, for any number of batches in flight. The caller holds mu.
+func (p *Publisher) dueIn() (wait time.Duration, timed bool) {
+	switch {
+	case len(p.queue) < eagerBatches && p.building.gatherUntil.IsZero():
+		return 0, true
+	case len(p.queue) < eagerBatches:
+		return time.Until(p.building.gatherUntil), true
+	case p.sent < len(p.queue):
+		return 0, false // it could only queue behind those that the connection has not taken
+	}
+	now := time.Now()
+	return pipeline{
+		batches:      p.sent,
+		oldest:       now.Sub(p.queue[0].sentAt),
+		newest:       now.Sub(p.queue[p.sent-1].sentAt),
+		shortestTrip: p.shortestTrip,
+	}.nextBatchIn()
+}
+
+func (c *Client) isCrowded() bool { return c.waitingPublishers.Load() >= crowd }
+
+// stopGathering is for a caller that has no more messages to add. The caller holds mu.
+func (p *Publisher) stopGathering() {
+	if p.building != nil && !p.building.gatherUntil.IsZero() {
+		p.building.gatherUntil = time.Time{}
+		p.pump()
+	}
 }
 
 func (p *Publisher) lockAndPump() {

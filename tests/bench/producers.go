@@ -14,6 +14,7 @@ import (
 const fewProducers = "100 producers"
 
 func init() {
+	overFew := []target{{Against: fewProducers}}
 	mostOfFew := []target{{fewProducers, atLeast, 0.7}}
 	speedSuite.columns = append(speedSuite.columns, fewProducers)
 	speedSuite.trials = append(speedSuite.trials, trial{
@@ -21,7 +22,7 @@ func init() {
 		measure:  on(manyProducers),
 		released: true,
 		rows: []row{
-			{ID: "producers-first", Title: "1,000 producers, new recordings", Unit: "MB/s", Targets: []target{{Against: fewProducers}}},
+			{ID: "producers-first", Title: "1,000 producers, new recordings", Unit: "MB/s", Targets: overFew},
 			{ID: "producers", Title: "1,000 producers, a recording each", Unit: "MB/s", Targets: mostOfFew},
 			{ID: "producers-shared", Title: "1,000 producers, one recording", Unit: "MB/s", Targets: mostOfFew},
 		},
@@ -38,11 +39,11 @@ func manyProducers(ctx context.Context, s *sample, t *tapedeck) error {
 		if err := t.reset(ctx, small); err != nil {
 			return err
 		}
-		rate, err := recordTogether(ctx, s, t, slices.Repeat([]client.RecordingID{t.recording}, count))
+		rates, err := threePasses(ctx, s, t, slices.Repeat([]client.RecordingID{t.recording}, count))
 		if err != nil {
 			return err
 		}
-		s.put("producers-shared", rate)
+		s.put("producers-shared", median(rates))
 	}
 	if !s.wants("producers-first", "producers") {
 		return nil
@@ -51,15 +52,25 @@ func manyProducers(ctx context.Context, s *sample, t *tapedeck) error {
 	if err != nil {
 		return err
 	}
-	rates := make([]float64, 3)
-	for i := range rates {
-		if rates[i], err = recordTogether(ctx, s, t, ids); err != nil {
-			return err
-		}
+	rates, err := threePasses(ctx, s, t, ids)
+	if err != nil {
+		return err
 	}
 	s.put("producers-first", rates[0])
 	s.put("producers", median(rates))
 	return nil
+}
+
+// threePasses returns the MB/s of each, with a new producer for each entry of ids.
+func threePasses(ctx context.Context, s *sample, t *tapedeck, ids []client.RecordingID) (rates []float64, err error) {
+	for range 3 {
+		rate, err := recordTogether(ctx, s, t, ids)
+		if err != nil {
+			return nil, err
+		}
+		rates = append(rates, rate)
+	}
+	return rates, nil
 }
 
 // startForProducers returns once every member follows so many new recordings.
