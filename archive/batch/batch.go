@@ -20,9 +20,8 @@ package batch
 import (
 	"encoding/binary"
 	"errors"
+	"hash/crc32"
 	"time"
-
-	"github.com/tapedeck/tapedeck/archive/batch/internal/crc32c"
 )
 
 type (
@@ -62,7 +61,8 @@ var (
 	// ErrNewer means that a later release wrote the batch.
 	ErrNewer = errors.New("batch has a newer format version than this release reads")
 
-	le = binary.LittleEndian
+	castagnoli = crc32.MakeTable(crc32.Castagnoli)
+	le         = binary.LittleEndian
 )
 
 // Header is the decoded front of a batch.
@@ -99,7 +99,7 @@ func ReadHeader(data []byte) (Header, error) {
 	switch {
 	case len(data) < HeaderSize:
 		return Header{}, ErrShort
-	case data[4] != 'T' || data[5] != 'D' || le.Uint32(data) != crc32c.Checksum(data[4:HeaderSize]):
+	case data[4] != 'T' || data[5] != 'D' || le.Uint32(data) != crc32.Checksum(data[4:HeaderSize], castagnoli):
 		return Header{}, ErrDamaged
 	case data[6] > version:
 		return Header{}, ErrNewer
@@ -121,7 +121,7 @@ func Next(data []byte) (first Batch, rest []byte, err error) {
 		return nil, data, err
 	case len(data) < h.Size:
 		return nil, data, ErrShort
-	case le.Uint32(data[12:]) != crc32c.Checksum(data[HeaderSize:h.Size]):
+	case le.Uint32(data[12:]) != crc32.Checksum(data[HeaderSize:h.Size], castagnoli):
 		return nil, data, ErrDamaged
 	}
 	return Batch(data[:h.Size]), data[h.Size:], nil
@@ -155,7 +155,7 @@ func (b Batch) Stamp(h Header) {
 	le.PutUint64(b[40:], uint64(h.Time))
 	le.PutUint64(b[48:], uint64(h.Producer))
 	le.PutUint64(b[56:], uint64(h.Sequence))
-	le.PutUint32(b, crc32c.Checksum(b[4:HeaderSize]))
+	le.PutUint32(b, crc32.Checksum(b[4:HeaderSize], castagnoli))
 }
 
 // Largest returns the length of the longest message, or ErrDamaged unless the body is exactly

@@ -66,7 +66,7 @@ func TestHeadersThatPassTheirChecksum(t *testing.T) {
 	} {
 		b := sample()
 		b[c.offset] = c.value
-		le.PutUint32(b, crc32.Checksum(b[4:HeaderSize], crc32.MakeTable(crc32.Castagnoli)))
+		le.PutUint32(b, crc32.Checksum(b[4:HeaderSize], castagnoli))
 		_, _, err := Next(b)
 		if err == nil {
 			_, err = b.Largest()

@@ -2,8 +2,7 @@ package batch
 
 import (
 	"encoding/binary"
-
-	"github.com/tapedeck/tapedeck/archive/batch/internal/crc32c"
+	"hash/crc32"
 )
 
 // Builder gathers messages into a batch. The zero value is ready to use.
@@ -44,7 +43,7 @@ func (b *Builder) Count() int { return b.count }
 func (b *Builder) Finish(producer ProducerID, first Sequence) Batch {
 	body := b.data[HeaderSize:]
 	le.PutUint32(b.data[8:], uint32(len(body)))
-	le.PutUint32(b.data[12:], crc32c.Checksum(body))
+	le.PutUint32(b.data[12:], crc32.Checksum(body, castagnoli))
 	le.PutUint32(b.data[16:], uint32(b.count))
 	Batch(b.data).Stamp(Header{Producer: producer, Sequence: first})
 	return b.data

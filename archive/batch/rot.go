@@ -5,8 +5,6 @@ import (
 	"encoding/binary"
 	"hash/crc32"
 	"slices"
-
-	"github.com/tapedeck/tapedeck/archive/batch/internal/crc32c"
 )
 
 // OneBitOff reports whether data begins with a batch that would be intact but for one flipped bit.
@@ -26,7 +24,7 @@ func OneBitOff(data []byte) bool {
 	// A CRC is linear, so a flipped bit changes it by an amount that depends only on the bit's
 	// distance from the end. This tries each distance in turn.
 	body := data[HeaderSize:h.Size]
-	difference := crc32c.Checksum(body) ^ binary.LittleEndian.Uint32(data[12:])
+	difference := crc32.Checksum(body, castagnoli) ^ binary.LittleEndian.Uint32(data[12:])
 	unwritten := len(body) - len(bytes.TrimRight(body, "\x00"))
 	change := uint32(1)
 	for distance := range 8 * len(body) {
