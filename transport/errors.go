@@ -36,11 +36,15 @@ func WriteError(w http.ResponseWriter, err error) {
 }
 
 func writeJSON(w http.ResponseWriter, status int, body []byte) {
+	beginJSON(w, status)
+	_, _ = w.Write(append(body, '\n'))
+}
+
+func beginJSON(w http.ResponseWriter, status int) {
 	mark(w.Header())
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.WriteHeader(status)
-	_, _ = w.Write(append(body, '\n'))
 }
 
 func statusOf(code fault.Code) int {

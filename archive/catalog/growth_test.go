@@ -139,8 +139,10 @@ func TestLookupsFollowEveryChange(t *testing.T) {
 	for _, c := range []*Catalog{c, restored} {
 		got := fmt.Sprint(ids(c.Recordings.OfChannel("a")), ids(c.Recordings.OfChannel("b")), ids(c.Recordings.Active()),
 			ids(c.Recordings.With(HasRetention)), ids(c.Recordings.After(2)), ids(c.Recordings.Backward()),
+			ids(c.Recordings.Within(Scope{Channel: "a", After: 1, NewestFirst: true})),
+			ids(c.Recordings.Within(Scope{Channel: "a", CopiesOnly: true})),
 			c.Recordings.Count(IsActive), c.Current("a", 0).ID)
-		if want := "[1 2 3] [5] [3 5] [2] [3 5] [5 3 2 1] 2 2"; got != want {
+		if want := "[1 2 3] [5] [3 5] [2] [3 5] [5 3 2 1] [3 2] [] 2 2"; got != want {
 			t.Errorf("got %s, want %s", got, want)
 		}
 	}

@@ -43,6 +43,37 @@ func (s *Recordings) Get(id RecordingID) *Recording {
 // All yields every recording.
 func (s *Recordings) All() iter.Seq[*Recording] { return s.walk(oldestFirst) }
 
+// Scope is a part of a catalog's recordings, and their order. The zero value is all, in order of id.
+type Scope struct {
+	Channel     string // if it is not empty
+	CopiesOnly  bool
+	After       RecordingID
+	NewestFirst bool
+}
+
+// Within yields the recordings of a scope.
+func (s *Recordings) Within(scope Scope) iter.Seq[*Recording] {
+	o := above(scope.After)
+	if scope.NewestFirst {
+		o = newestFirst
+	}
+	candidates := s.walk(o)
+	switch {
+	case scope.Channel != "":
+		candidates = s.find(term{kind: byChannel, name: scope.Channel}, o)
+	case scope.CopiesOnly:
+		candidates = s.find(term{kind: byTrait, number: uint64(IsCopy)}, o)
+	}
+	return func(yield func(*Recording) bool) {
+		for r := range candidates {
+			wanted := !scope.CopiesOnly || r.Has(IsCopy)
+			if r.ID <= scope.After || wanted && !yield(r) {
+				return
+			}
+		}
+	}
+}
+
 // After yields the recordings with an id above the given one.
 func (s *Recordings) After(id RecordingID) iter.Seq[*Recording] { return s.walk(above(id)) }
 

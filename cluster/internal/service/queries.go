@@ -43,55 +43,39 @@ type Listing struct {
 	CopiesOnly bool
 }
 
-func (l Listing) matches(r *catalog.Recording) bool {
+func (l Listing) selectFrom(c *catalog.Catalog) iter.Seq[*catalog.Recording] {
 	f := l.Filter
-	switch {
-	case r.ID <= f.After:
-	case f.Channel != "" && r.Channel != f.Channel:
-	case !strings.Contains(r.Channel, f.Contains):
-	case f.Stream != nil && r.Stream != *f.Stream:
-	case l.CopiesOnly && r.Replication == nil:
-	default:
-		return true
-	}
-	return false
-}
-
-// candidates yields, in the listing's order, few recordings but those that match.
-func (l Listing) candidates(all *catalog.Recordings) iter.Seq[*catalog.Recording] {
-	switch {
-	case l.NewestFirst:
-		return all.Backward()
-	case l.Filter.After > 0:
-		return all.After(l.Filter.After)
-	case l.Filter.Channel != "":
-		return all.OfChannel(l.Filter.Channel)
-	case l.CopiesOnly:
-		return all.With(catalog.IsCopy)
-	}
-	return all.All()
-}
-
-func (l Listing) selectFrom(c *catalog.Catalog) (ids []catalog.RecordingID) {
-	for r := range l.candidates(&c.Recordings) {
-		if !l.matches(r) {
-			continue
+	scope := catalog.Scope{Channel: f.Channel, CopiesOnly: l.CopiesOnly, After: f.After, NewestFirst: l.NewestFirst}
+	return func(yield func(*catalog.Recording) bool) {
+		count := 0
+		for r := range c.Recordings.Within(scope) {
+			otherStream := f.Stream != nil && r.Stream != *f.Stream
+			if otherStream || !strings.Contains(r.Channel, f.Contains) {
+				continue
+			}
+			if count++; !yield(r) || count == f.Limit {
+				return
+			}
 		}
-		ids = append(ids, r.ID)
-		if len(ids) == l.Filter.Limit {
-			break
+	}
+}
+
+func (l Listing) activeIn(c *catalog.Catalog) (ids []catalog.RecordingID) {
+	for r := range l.selectFrom(c) {
+		if !r.Stopped {
+			ids = append(ids, r.ID)
 		}
 	}
 	return ids
 }
 
 // List describes recordings, in the order of their ids.
-func (s *Service) List(ctx context.Context, caller Caller, listing Listing) ([]model.Recording, error) {
+func (s *Service) List(ctx context.Context, caller Caller, listing Listing) (iter.Seq[model.Recording], error) {
 	if err := caller.Needs(access.Read); err != nil {
 		return nil, err
 	}
 	return leadConfirmed(ctx, s, caller,
-		func(ctx context.Context, e *epoch.Epoch, c *catalog.Catalog) ([]model.Recording, error) {
+		func(ctx context.Context, e *epoch.Epoch, c *catalog.Catalog) (iter.Seq[model.Recording], error) {
 			if listing.Named {
 				meant, err := c.Named(listing.Filter.Channel, listing.Filter.Stream)
 				if err != nil {
@@ -101,17 +85,32 @@ func (s *Service) List(ctx context.Context, caller Caller, listing Listing) ([]m
 				listing.Filter.Limit = 1
 				listing.NewestFirst = false
 			}
-			c, err := e.AwaitTakeover(ctx, listing.selectFrom(c)...)
+			c, err := e.AwaitTakeover(ctx, listing.activeIn(c)...)
 			if err != nil {
 				return nil, err
 			}
-			found := []model.Recording{}
-			for _, id := range listing.selectFrom(c) {
-				r, _ := c.Recording(id) // the id has just come from c
-				found = append(found, s.Monitor.Describe(r, e.WhyBlocked(id)))
-			}
-			return found, nil
+			return s.describeAll(e, c, listing), nil
 		})
+}
+
+// describeAll describes the active recordings now, while their ends are a confirmed leader's. The stopped
+// ones have no limit, so it describes each only when the caller gets to it.
+func (s *Service) describeAll(e *epoch.Epoch, c *catalog.Catalog, listing Listing) iter.Seq[model.Recording] {
+	active := map[catalog.RecordingID]model.Recording{}
+	for _, id := range listing.activeIn(c) {
+		active[id] = s.Monitor.Describe(c.Recordings.Get(id), e.WhyBlocked(id))
+	}
+	return func(yield func(model.Recording) bool) {
+		for r := range listing.selectFrom(c) {
+			described := active[r.ID]
+			if r.Stopped {
+				described = s.Monitor.Describe(r, "")
+			}
+			if !yield(described) {
+				return
+			}
+		}
+	}
 }
 
 // Moment is a time to find in a recording.

@@ -3,6 +3,7 @@ package service
 import (
 	"cmp"
 	"context"
+	"iter"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
@@ -65,7 +66,7 @@ func (s *Service) replicatingAlready(
 }
 
 // Replications describes the recordings that are, or were, copied from another cluster.
-func (s *Service) Replications(ctx context.Context, caller Caller) ([]model.Recording, error) {
+func (s *Service) Replications(ctx context.Context, caller Caller) (iter.Seq[model.Recording], error) {
 	return s.List(ctx, caller, Listing{CopiesOnly: true})
 }
 

@@ -56,7 +56,7 @@ func (d *Door) routes() []route {
 		{get, api.HelloPath, read, starting, (*Door).serveHello},
 		{get, api.StatusPath, read, anyOne, plain(on.Status)},
 
-		{get, api.RecordingsPath, read, leader, withQuery(decodeListing, on.List)},
+		{get, api.RecordingsPath, read, leader, (*Door).serveRecordings},
 		{post, api.RecordingsPath, write, leader, withBody(on.Start)},
 		{get, api.RecordingPath, read, leader, plainOnRecording(on.Describe)},
 		{get, api.PositionPath, read, leader, withQueryOnRecording(decodeMoment, on.Position)},
@@ -98,7 +98,7 @@ func (d *Door) routes() []route {
 		{post, api.BoundPath, write, leader, withBody(on.RaiseBound)},
 		{post, api.FinishPath, write, leader, withBody(on.FinishDelivery)},
 
-		{get, api.ReplicationsPath, read, leader, plain(on.Replications)},
+		{get, api.ReplicationsPath, read, leader, (*Door).serveReplications},
 		{post, api.ReplicationsPath, admin, leader, withBody(on.Replicate)},
 		{post, api.StopReplicationPath, admin, leader, withBodyOnRecording(on.StopReplication)},
 
