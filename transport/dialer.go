@@ -41,6 +41,8 @@ type Dialer struct {
 	From string
 	// Relay lets a member that is reached in place of the target pass the request on to it.
 	Relay bool
+	// KeepIdle, if it is above 8, is how many connections to one address are kept for later requests.
+	KeepIdle int
 	// Dial, if set, makes the connections in place of the machine's network. See Network.Dial.
 	Dial func(ctx context.Context, address string) (net.Conn, error)
 

@@ -41,7 +41,7 @@ func (d *Dialer) routeTo(address string) *route {
 		DialContext:            r.dialPooled,
 		DialTLSContext:         r.dialPooled,
 		DisableCompression:     true,
-		MaxIdleConnsPerHost:    8,
+		MaxIdleConnsPerHost:    max(8, d.KeepIdle),
 		IdleConnTimeout:        30 * time.Second,
 		MaxResponseHeaderBytes: maxHandshake,
 	}

@@ -25,11 +25,27 @@ func get[Out any](ctx context.Context, c *Client, path string) (out Out, err err
 }
 
 // post asks the leader for a change. The body must make repeating it safe.
-func post[Out, In any](ctx context.Context, c *Client, path string, in In) (out Out, err error) {
+func post[Out, In any](ctx context.Context, c *Client, path string, in In) (Out, error) {
+	return postInTurn[Out](ctx, c, nil, path, in)
+}
+
+// postInTurn is post whose tries each take a place in turns, unless that is nil. The wait for one counts
+// towards the call's time limit.
+func postInTurn[Out, In any](
+	ctx context.Context, c *Client, turns chan struct{}, path string, in In,
+) (out Out, err error) {
 	uncertain := false
 	var last error
 	var lastTerm, uncertainTerm raftstate.Term
 	err = c.whileProgressing(ctx, func(ctx context.Context, to leader) (err error) {
+		if turns != nil {
+			select {
+			case turns <- struct{}{}:
+				defer func() { <-turns }()
+			case <-ctx.Done():
+				return fault.New(fault.Unavailable, "the leader has yet to answer this client's earlier requests")
+			}
+		}
 		inTerm := fmt.Sprintf("%s?%s=%d", path, api.TermParameter, to.term)
 		out, err = transport.Call[Out](ctx, c.dialer, to.Target, http.MethodPost, inTerm, in)
 		if mayHaveTakenEffect(err) {

@@ -56,9 +56,14 @@ type Client struct {
 	timeout   time.Duration
 	dialer    *transport.Dialer
 	directory *directory
+	starts    chan struct{} // has a place for each Start that is on its way
 
 	waitingPublishers atomic.Int32 // those with a batch that is finished and unacknowledged
 }
+
+// mostStarts is how many calls of Start go out at once. They fill a batch in the leader's log, and further
+// ones are answered sooner by waiting for these connections than by making their own.
+const mostStarts = 128
 
 // New returns a client for the cluster that any of the addresses belongs to. An address is
 // HOST:PORT, or unix:PATH for a member's socket. It may be a load balancer's or a port forward's, and the
@@ -75,14 +80,19 @@ func New(addresses []string, options Options) (*Client, error) {
 	if options.Timeout <= 0 {
 		options.Timeout = defaultTimeout
 	}
-	dialer := &transport.Dialer{TLS: options.TLS, Token: strings.TrimSpace(options.Token), Relay: true}
+	dialer := &transport.Dialer{
+		TLS: options.TLS, Token: strings.TrimSpace(options.Token), Relay: true, KeepIdle: mostStarts,
+	}
 	if options.Dialer != nil {
 		dialer.Dial = options.Dialer.Dial
 	}
 	if strings.ContainsFunc(dialer.Token, func(r rune) bool { return r <= ' ' || r > '~' }) {
 		return nil, fault.New(fault.Invalid, "a token is one word of ASCII characters; give only the secret")
 	}
-	return &Client{timeout: options.Timeout, dialer: dialer, directory: newDirectory(dialer, addresses)}, nil
+	return &Client{
+		timeout: options.Timeout, dialer: dialer, directory: newDirectory(dialer, addresses),
+		starts: make(chan struct{}, mostStarts),
+	}, nil
 }
 
 func checkAddress(address string) error {

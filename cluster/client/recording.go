@@ -41,7 +41,7 @@ func (c *Client) Start(ctx context.Context, channel string, stream StreamID, opt
 	if options.SyncLevel != 0 || options.NoSync {
 		level = &options.SyncLevel
 	}
-	return post[Recording](ctx, c, api.RecordingsPath, api.Start{
+	return postInTurn[Recording](ctx, c, c.starts, api.RecordingsPath, api.Start{
 		Once: api.NewOnce(), Channel: channel, Stream: &stream, Producer: options.Producer, Unique: options.Unique,
 		SyncLevel: level, SegmentSize: options.SegmentSize, Exclusive: options.Exclusive, Start: options.Start,
 	})

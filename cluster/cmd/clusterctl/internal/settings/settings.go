@@ -99,7 +99,7 @@ func (s *Settings) table() []setting {
 		},
 		{"election_timeout", timeout(&s.ElectionTimeout), "how long a leader may be silent"},
 		{"disk_timeout", timeout(&s.DiskTimeout), "how long a write or sync may run before the disk counts as hung"},
-		{"snapshot_every", count(&s.SnapshotEvery), "catalog changes between Raft snapshots"},
+		{"snapshot_every", count(&s.SnapshotEvery), "Raft entries between snapshots, for each 2 MiB of one"},
 		{
 			"segment_size",
 			Size(&s.SegmentSize, catalog.MinSegmentSize, catalog.MaxSegmentSize),
