@@ -92,8 +92,19 @@ func (e *Epoch) AwaitTakeover(ctx context.Context, ids ...catalog.RecordingID) (
 	if err != nil || c.Epoch.Number != e.Number {
 		return nil, fault.New(fault.Unavailable, "%s is still taking over as leader", e.self.Name)
 	}
-	if err := e.plane.AwaitVouched(ctx, ids); err != nil {
+	// A blocked recording has no end to name, and what an earlier epoch vouched for must not keep it from recovery.
+	if err := e.plane.AwaitVouched(ctx, runningAmong(c, ids)); err != nil {
 		return nil, err
 	}
 	return c, nil
+}
+
+// runningAmong picks the recordings that are active and have started in the catalog's epoch.
+func runningAmong(c *catalog.Catalog, ids []catalog.RecordingID) (running []catalog.RecordingID) {
+	for _, id := range ids {
+		if r := c.Recordings.Get(id); r != nil && c.Running(r) {
+			running = append(running, id)
+		}
+	}
+	return running
 }

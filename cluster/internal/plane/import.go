@@ -1,9 +1,8 @@
 package plane
 
 import (
-	"time"
-
 	"context"
+	"time"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/fault"

@@ -131,6 +131,7 @@ func (r *Replica) endLead() {
 	for _, f := range r.lead.followers {
 		f.attached = false
 	}
+	r.leftVouched = r.lead.vouchedEnd()
 	close(r.lead.done)
 	r.lead = nil
 }

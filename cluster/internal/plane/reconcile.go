@@ -156,6 +156,9 @@ func (r *Replica) reconcile(next *catalog.Recording, running bool) error {
 	if newSpan || !running {
 		r.fence()
 	}
+	if newSpan || next.Stopped {
+		r.leftVouched = 0
+	}
 	if err := r.reconcileLog(next); err != nil {
 		return err
 	}

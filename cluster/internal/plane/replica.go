@@ -47,8 +47,10 @@ type Replica struct {
 	// names that span, which spread asserts.
 	lead *lead
 	// lastLed only rises, so no span is led twice, which beginLead asserts.
-	lastLed   batch.SpanID
-	following following
+	lastLed batch.SpanID
+	// leftVouched is how far a lead that has ended had vouched. It lasts until the catalog says where that span ends.
+	leftVouched batch.Position
+	following   following
 
 	// The rest is used without the lock, so that a reader never delays a producer.
 	shown    atomic.Pointer[View]
@@ -67,7 +69,7 @@ type Replica struct {
 type View struct {
 	Recording    *catalog.Recording
 	Held, Commit batch.Position
-	// Vouched, on a leader, is the furthest that readers on its followers may have got.
+	// Vouched, on the member that leads or led the last span, is the furthest that readers on its followers may be.
 	Vouched batch.Position
 	// Leading is true while this member leads the last span, and Live while it leads or follows it.
 	Leading, Live bool
@@ -110,7 +112,7 @@ func (r *Replica) show() {
 		Recording: r.recording,
 		Held:      r.held,
 		Commit:    r.commit,
-		Vouched:   r.lead.vouchedEnd(),
+		Vouched:   max(r.lead.vouchedEnd(), r.leftVouched),
 		Leading:   leading,
 		Live:      leading || r.following.live(r.held),
 		Retired:   r.retired,

@@ -63,7 +63,7 @@ func (l *lead) vouchedEnd() batch.Position {
 }
 
 // AwaitVouched returns once this leader's commit position of each recording covers all that any reader had seen at
-// the call.
+// the call. It fails if the lead has ended before that.
 func (p *Plane) AwaitVouched(ctx context.Context, ids []catalog.RecordingID) error {
 	ahead := map[*Replica]batch.Position{}
 	for _, id := range ids {

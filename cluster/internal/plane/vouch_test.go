@@ -159,6 +159,27 @@ func TestALeaderNamesNoEndThatAReaderMayHavePassed(t *testing.T) {
 	}
 }
 
+func TestALeaderWhoseSpanHasEndedNamesNoEndUntilTheNextBegins(t *testing.T) {
+	endings := map[string]func(*rig){
+		"it resigns":   func(r *rig) { r.Resign() },
+		"it is fenced": func(r *rig) { r.openEpoch(self) },
+	}
+	for name, ending := range endings {
+		t.Run(name, func(t *testing.T) {
+			r, _ := vouchedOne(t)
+			ending(r)
+			if r.knowsItsEnd() {
+				t.Fatal("the member would name position 0 as the end, and a reader may have passed that")
+			}
+			r.openEpoch(self)
+			r.startSpan(1)
+			if v := r.replica().View(); !r.knowsItsEnd() || v.Vouched != 0 {
+				t.Errorf("the next span has begun, and position %d is still in doubt", v.Vouched)
+			}
+		})
+	}
+}
+
 func TestALeaderDoesNotVouchWhileAVoterIsAway(t *testing.T) {
 	r := newRig(t, self)
 	watched := r.attachFollower(other)
