@@ -171,8 +171,9 @@ func (l *Ledger) Mark(id catalog.RecordingID) (Mark, error) { return l.marks.mar
 // RestoreMarks makes the mark file again if something has deleted it, and reports whether it had to.
 func (l *Ledger) RestoreMarks() (restored bool, err error) { return l.marks.restore() }
 
-// Unmark frees the place of a recording that has a Rest. Its Mark must not be used again.
-func (l *Ledger) Unmark(id catalog.RecordingID) { l.marks.release(id) }
+// Unmark frees the place of a recording that has a Rest, once that is no longer among the newest. Its Mark
+// must not be used again.
+func (l *Ledger) Unmark(id catalog.RecordingID) { l.marks.releaseUnlessKept(id) }
 
 // Forget drops a purged recording. Its Mark must not be used again.
 func (l *Ledger) Forget(id catalog.RecordingID) {

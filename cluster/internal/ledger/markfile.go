@@ -50,9 +50,12 @@ type markFile struct {
 	defaultDir bool
 	oldEnds    map[catalog.RecordingID]int64 // offsets in the last run's file, until create replaces it
 
-	mu    sync.Mutex // guards table and marks; it comes before a mark's own lock
+	mu    sync.Mutex // guards the rest; it comes before a mark's own lock
 	table *slotTable
 	marks map[catalog.RecordingID]Mark
+	// kept is the recordings that have last got a Rest, oldest first. Of those, unused has the ones that are closed.
+	kept   []catalog.RecordingID
+	unused map[catalog.RecordingID]bool
 }
 
 func newMarkFile(fsys vfs.FS, runDir string, member catalog.MemberID) *markFile {
@@ -63,6 +66,7 @@ func newMarkFile(fsys vfs.FS, runDir string, member catalog.MemberID) *markFile 
 		dir:        dir,
 		path:       filepath.Join(dir, string(member)+".mark"),
 		defaultDir: runDir == "",
+		unused:     map[catalog.RecordingID]bool{},
 	}
 }
 
@@ -190,6 +194,7 @@ func (f *markFile) mark(id catalog.RecordingID) (Mark, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if mark, known := f.marks[id]; known {
+		delete(f.unused, id)
 		return mark, nil
 	}
 	if err := f.table.reserve(2); err != nil {
@@ -218,6 +223,12 @@ func (f *markFile) commits() Ends {
 func (f *markFile) release(id catalog.RecordingID) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	f.free(id)
+}
+
+// free needs f.mu.
+func (f *markFile) free(id catalog.RecordingID) {
+	delete(f.unused, id)
 	if mark, known := f.marks[id]; known {
 		f.table.release(mark.slots.held)
 		f.table.release(mark.slots.committed)

@@ -57,16 +57,23 @@ func (l *Ledger) RestingBytes() int64 {
 
 // SetRest gives a recording a Rest. Until SaveRests, a restart would have to open the recording.
 func (l *Ledger) SetRest(id catalog.RecordingID, rest Rest) {
-	list := &l.resting
+	if l.resting.set(id, rest) {
+		l.marks.keep(id)
+	}
+}
+
+// set reports whether the Rest is new. It takes list.mu.
+func (list *restingList) set(id catalog.RecordingID, rest Rest) bool {
 	list.mu.Lock()
 	defer list.mu.Unlock()
 	old := list.rests[id]
 	if old == rest {
-		return
+		return false
 	}
 	list.rests[id] = rest
 	list.bytes += rest.Bytes - old.Bytes
 	list.unsaved = append(list.unsaved, id)
+	return true
 }
 
 // EndRest takes a recording's Rest away, and returns once that is synced. It must come before any change

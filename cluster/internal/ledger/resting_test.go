@@ -119,3 +119,34 @@ func TestARestThatAStartEndsCountsAsEvidence(t *testing.T) {
 		t.Errorf("acknowledged %d and committed %d, want %d", acknowledged, l.Committed(2), aRest.End)
 	}
 }
+
+func TestOnlyTheNewestRestsKeepTheirMarks(t *testing.T) {
+	d := newRestingDir(t)
+	l := d.open()
+	d.must(l.Activate(nil))
+	defer l.Close()
+	use := func(id catalog.RecordingID) {
+		_, err := l.Mark(id)
+		d.must(err)
+	}
+	rest := func(id catalog.RecordingID) {
+		use(id)
+		l.SetRest(id, aRest)
+		l.Unmark(id)
+	}
+	const oldRest, inUse, closed, last = 1, 4, 5, 5 + mostKept
+	rest(inUse)
+	use(inUse)
+	for id := catalog.RecordingID(closed); id <= last; id++ {
+		rest(id)
+	}
+	rest(oldRest) // as the scrub does, which must push no other mark out
+	rest(last)
+	for id, want := range map[catalog.RecordingID]bool{
+		oldRest: false, inUse: true, closed: false, closed + 1: true, last: true,
+	} {
+		if _, marked := l.marks.marks[id]; marked != want {
+			t.Errorf("recording %d has a mark: %t, want %t", id, marked, want)
+		}
+	}
+}

@@ -187,6 +187,17 @@ func TestAStartWithoutTheListOfRestsMakesItAgain(t *testing.T) {
 	}
 }
 
+func TestTheMarkShowsThatADiskHasLostARestWithItsFiles(t *testing.T) {
+	t.Parallel()
+	r := newArchiveRig(t, 1)
+	r.restart(func() {
+		must(t, errors.Join(os.RemoveAll(filepath.Join(r.config.DataDir, "resting")), os.RemoveAll(r.store.RecordingDir(1))))
+	})
+	if !r.lacks(1) {
+		t.Errorf("the member is trusted without what it has acknowledged: %+v", r.Report())
+	}
+}
+
 func TestLostFilesOfARecordingAtRestAreFound(t *testing.T) {
 	t.Parallel()
 	const newest = calledAtOnce + 2
