@@ -1,15 +1,21 @@
 package plane
 
 import (
+	"context"
 	"errors"
 	"maps"
 	"sync"
+	"time"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/archive/store"
+	"github.com/tapedeck/tapedeck/cluster/internal/ledger"
+	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 )
+
+const retryOpenAfter = 2 * time.Second
 
 // doors are locks that let one goroutine at a time open or close a stopped recording. Recordings share them.
 type doors [64]sync.Mutex
@@ -99,7 +105,7 @@ func (p *Plane) wake(id catalog.RecordingID) (*Replica, error) {
 	}
 	r, err := p.reopen(recording)
 	if err != nil {
-		p.unopened.set(id, err)
+		p.noteUnopened(id, err)
 		return nil, fault.New(fault.Unavailable, "%s cannot %v", p.self.Name(), err)
 	}
 	p.admitReplica(r)
@@ -110,6 +116,40 @@ func (p *Plane) wake(id catalog.RecordingID) (*Replica, error) {
 		p.repairBell.Ring()
 	}
 	return r, nil
+}
+
+// noteUnopened makes the member suspect in a recording that it could not wake, so that a restart does not count
+// the copy either, and has the opening tried again. It needs the recording's door.
+func (p *Plane) noteUnopened(id catalog.RecordingID, cause error) {
+	known := p.unopened.has(id)
+	p.unopened.set(id, cause)
+	if known {
+		return
+	}
+	if err := p.ledger.Lower(ledger.Suspect, id); err != nil {
+		p.trustBell.Ring() // to save it later, since the cause may be a passing lack of descriptors
+	}
+	p.reopenBell.Ring()
+}
+
+// keepReopening tries again to wake the recordings that could not be. Nobody else may ask for them for days.
+func (p *Plane) keepReopening(ctx context.Context) {
+	for p.reopenBell.Wait(ctx, 0) {
+		for len(p.unopened.all()) > 0 && wait.Sleep(ctx, retryOpenAfter) {
+			p.reopenAll(ctx)
+		}
+	}
+}
+
+func (p *Plane) reopenAll(ctx context.Context) {
+	for id := range p.unopened.all() {
+		if ctx.Err() != nil {
+			return
+		}
+		if r, err := p.Replica(id); err == nil { // a failure shows in the member's report
+			r.Release()
+		}
+	}
 }
 
 // reopen returns a replica that is reconciled, and not yet shared. It needs the recording's door.

@@ -98,6 +98,7 @@ type Plane struct {
 	repairBell    wait.Bell
 	sweepBell     wait.Bell
 	restBell      wait.Bell
+	reopenBell    wait.Bell
 	trustBell     wait.Bell
 	workers       sync.WaitGroup
 
@@ -144,6 +145,7 @@ func New(config Config) *Plane {
 		repairBell:    wait.NewBell(),
 		sweepBell:     wait.NewBell(),
 		restBell:      wait.NewBell(),
+		reopenBell:    wait.NewBell(),
 		trustBell:     wait.NewBell(),
 
 		written:  writeCount{bell: wait.NewBell()},

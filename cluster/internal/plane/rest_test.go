@@ -1,6 +1,7 @@
 package plane
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -19,6 +20,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/store"
 	"github.com/tapedeck/tapedeck/archive/vfs"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/cluster/internal/ledger"
 )
 
 // watchedFolders counts what is done under the folder of recordings, and can hold listings up or fail opens.
@@ -236,9 +238,26 @@ func TestARecordingThatCannotBeOpenedDoesNotCount(t *testing.T) {
 		t.Errorf("opening gave %v, and the report is %+v", err, r.Report())
 	}
 	r.disk.unreadable.Store(false)
+	r.await("a clean report, though nobody asks for the recording", func() bool {
+		report := r.Report()
+		return len(report.Holdings) == 0 && len(report.Troubles) == 0
+	})
+}
+
+func TestARestartRemembersThatARecordingCouldNotBeOpened(t *testing.T) {
+	t.Parallel()
+	r := newArchiveRig(t, 1)
+	r.disk.unreadable.Store(true)
 	r.CheckEverything(t.Context())
-	if report := r.Report(); len(report.Holdings) != 0 || len(report.Troubles) != 0 {
-		t.Errorf("once the disk works, the report is %+v", report)
+	r.halt(true)
+
+	ctx, cancel := context.WithCancel(t.Context())
+	again := New(r.config)
+	err := again.Start(ctx, ledger.Trusted)
+	cancel()
+	must(t, again.Close(false))
+	if !errors.Is(err, syscall.EIO) {
+		t.Errorf("a start with a copy that is known to be unreadable gave %v", err)
 	}
 }
 

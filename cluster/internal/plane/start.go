@@ -43,7 +43,7 @@ func (p *Plane) Start(ctx context.Context, atBest ledger.Standing) (err error) {
 	p.workers.Go(func() { p.callRoll(ctx, roll) })
 	for _, work := range []func(context.Context){
 		p.keepReconciled, p.keepCaughtUp, p.keepRepaired, p.keepSwept, p.keepResting, p.keepTrustSaved, p.keepMarks,
-		p.scrub,
+		p.keepReopening, p.scrub,
 	} {
 		p.workers.Go(func() { work(ctx) })
 	}
@@ -84,8 +84,9 @@ func (p *Plane) recoverAll(c *catalog.Catalog, ids []catalog.RecordingID) error 
 	if err := errors.Join(p.ledger.SaveRests(), p.ledger.Activate(ends)); err != nil {
 		return err
 	}
+	recovered := p.allReplicas() // first, since others can wake recordings once there is a target
 	p.target.Store(c)
-	for _, r := range p.allReplicas() {
+	for _, r := range recovered {
 		recording := r.View().Recording
 		if err := r.reconcile(recording, c.Running(recording)); err != nil {
 			return err
