@@ -32,7 +32,8 @@ func planReplay(
 		if err != nil {
 			return api.ReplayPlan{}, err
 		}
-		want, err := s.partOf(query, r == named)
+		isNamed := r.ID == named.ID // a stopped recording has a new pointer at each lookup
+		want, err := s.partOf(query, isNamed)
 		empty := want.Until == want.From.Position && !want.Follow
 		if empty {
 			s.release() // at once, since a channel may have any number of recordings outside the range
@@ -42,7 +43,7 @@ func planReplay(
 		if err != nil {
 			return api.ReplayPlan{}, err
 		}
-		if r == named {
+		if isNamed {
 			ofNamed = stretch{of: s, want: want}
 		}
 		if empty {
