@@ -23,7 +23,7 @@ func init() {
 	const title = "100,000 and 100 stopped recordings: "
 	atMostTwice := []target{{Against: usual, Goal: atMost, Bound: 2}}
 	within128 := []target{{Goal: atMost, Bound: 128}}
-	growthSuite.trials = append(growthSuite.trials, trial{sides: bothSizes, measure: on(growStopped), rows: []row{
+	rows := []row{
 		{ID: "stopped-start", Title: title + "start one, p50", Unit: "µs", Targets: atMostTwice},
 		{ID: "stopped-stop", Title: title + "stop one, p50", Unit: "µs", Targets: atMostTwice},
 		{ID: "stopped-status", Title: title + "status, p50", Unit: "µs", Targets: atMostTwice},
@@ -31,7 +31,9 @@ func init() {
 		{ID: "stopped-restart", Title: title + "start-up after a kill", Unit: "ms", Targets: overUsual},
 		{ID: "stopped-verify", Title: title + "verify, with 0.5 GB", Unit: "ms", Targets: overUsual},
 		{ID: "stopped-memory", Title: title + "peak memory", Unit: "MiB", Targets: within128},
-	}})
+	}
+	growthSuite.trials = append(growthSuite.trials,
+		trial{sides: bothSizes, measure: on(growStopped), rows: rows, filling: 5 * time.Minute})
 }
 
 func growStopped(ctx context.Context, s *sample, t *tapedeck) error {

@@ -27,6 +27,8 @@ type trial struct {
 	measure func(context.Context, *sample, system) error
 	// released lets the last release be one more side, with the settings of the first.
 	released bool
+	// filling is added to the time limit, for a trial that must first make much history.
+	filling time.Duration
 }
 
 // A side is a system with its settings.
@@ -143,7 +145,7 @@ func (b *bench) try(ctx context.Context, t trial, side side, round int, r *repor
 	if holdsEveryRound {
 		limit = limit*time.Duration(1+b.rounds) + b.soakFor
 	}
-	ctx, cancel := context.WithTimeout(ctx, limit)
+	ctx, cancel := context.WithTimeout(ctx, limit+t.filling)
 	defer cancel()
 	g := b.newGroup()
 	defer g.close()
