@@ -8,6 +8,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/archive/store"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/epoch"
 	"github.com/tapedeck/tapedeck/cluster/internal/peer"
@@ -40,17 +41,12 @@ func (f *Files) AttachTurn(
 		return true, nil
 	}
 	if refusal == nil {
-		refusal = f.checkOutlastsLimits(r, turn.Start)
-	}
-	attach := &catalog.Attach{To: turn.Start, Checked: r.Extent()}
-	if refusal == nil {
-		refusal = f.addCarried(r, attach)
+		mutation.Attach, refusal = f.checkedAttach(r, turn.Start)
 	}
 	if refusal == nil {
 		if err := syncBacklog(ctx, e, r.ID); err != nil {
 			return false, err
 		}
-		mutation.Attach = attach
 		return false, e.Commit(ctx, mutation)
 	}
 	// What is staged is kept only for a client that will try again.
@@ -60,27 +56,37 @@ func (f *Files) AttachTurn(
 	return false, refusal
 }
 
-// addCarried gives an attach the spans of its segments, if the catalog has those folded, and checks that they
-// are the ones.
-func (f *Files) addCarried(r *catalog.Recording, attach *catalog.Attach) error {
-	if !r.IsFoldedFrom(attach.To) {
-		return nil
+// checkedAttach returns the attach of the staged segments from first on, unless they must be refused.
+func (f *Files) checkedAttach(r *catalog.Recording, first batch.Position) (*catalog.Attach, error) {
+	attach := &catalog.Attach{To: first, Checked: r.Extent()}
+	hasLimits, folded := r.Retention != catalog.Retention{}, r.IsFoldedFrom(first)
+	if !hasLimits && !folded {
+		return attach, nil
 	}
 	replica, err := f.Plane.Replica(r.ID)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer replica.Release()
-	log := replica.Log()
-	staging, err := log.Staging()
-	if err == nil {
-		attach.Carried, err = staging.Carried(attach.To)
-	}
+	staging, err := replica.Log().Staging()
 	if err != nil {
-		return fault.New(fault.Unavailable, "%v", err)
+		return nil, fault.New(fault.Unavailable, "%v", err)
+	}
+	if hasLimits {
+		if err := f.checkOutlastsLimits(r, replica.Log(), staging, first); err != nil {
+			return nil, err
+		}
+	}
+	if !folded {
+		return attach, nil
+	}
+	// The catalog needs the segments' spans to unfold its own, and can tell whether they are the ones.
+	attach.Carried, err = staging.Carried(first)
+	if err != nil {
+		return nil, fault.New(fault.Unavailable, "%v", err)
 	}
 	_, err = r.Unfolded(*attach)
-	return err
+	return attach, err
 }
 
 // syncBacklog comes before an active recording gets a new front. A member must sync the recording to take
@@ -112,21 +118,10 @@ func (f *Files) askToStage(
 
 // checkOutlastsLimits refuses to attach the staged segments from first on if retention would delete
 // them again, and with them what may be their last copy.
-func (f *Files) checkOutlastsLimits(r *catalog.Recording, first batch.Position) error {
+func (f *Files) checkOutlastsLimits(
+	r *catalog.Recording, log *store.Log, staging *store.Staging, first batch.Position,
+) error {
 	limits := r.Retention
-	if limits == (catalog.Retention{}) {
-		return nil
-	}
-	replica, err := f.Plane.Replica(r.ID)
-	if err != nil {
-		return err
-	}
-	defer replica.Release()
-	log := replica.Log()
-	staging, err := log.Staging()
-	if err != nil {
-		return err
-	}
 	bytes, oldest, err := staging.Measure(first)
 	if err != nil {
 		return fault.New(fault.Unavailable, "%v", err)
