@@ -11,10 +11,12 @@ import (
 )
 
 // A recording gains a span with every extension and failover. Once their segments are deleted, neighbouring
-// spans are folded into one, which stands for a range of ids. That is enough to take the segments back from
-// cold storage, since their batches name the spans, and an attach unfolds them again.
+// spans are folded into one, which stands for a range of ids. That is enough to take the segments back, since
+// their batches name the spans, and an attach unfolds them again.
 //
-// No fold crosses a cut or a migration. So whatever a cut has dropped carries an id outside the range.
+// No fold crosses a cut or a migration. So whatever a cut has dropped carries an id outside the range. What a
+// restore has undone may not, and shows only once the whole fold is attached. Segments in cold storage come
+// back a few at a time, so their spans are never folded.
 
 const (
 	// exactSpans is how many of the spans up to the start are never folded.
@@ -88,7 +90,8 @@ func (r *Recording) foldSpans() {
 		last, next := &spans[len(spans)-1], r.Spans[i]
 		// The span of the last deleted message stays exact: a reader's cursor at the start names it.
 		deleted := i < foldable && r.isDeletedThrough(last.First, r.Spans[i+1].First)
-		if deleted && !cutAt[next.First] && last.leadsTo(next) {
+		cold := last.First < r.ColdBelow
+		if deleted && !cold && !cutAt[next.First] && last.leadsTo(next) {
 			*last = last.foldedWith(next)
 		} else {
 			spans = append(spans, next)
@@ -123,7 +126,7 @@ func (s Span) foldedWith(next Span) Span {
 // again, so it spares a recording whose files an operator may have kept.
 func (r *Recording) forgetOldestSpans() {
 	excess := r.spansUpTo(r.DeletedBelow) - 1 - maxDeletedSpans
-	if excess <= 0 || r.InColdStorage {
+	if excess <= 0 || r.ColdBelow > 0 {
 		return
 	}
 	r.Spans = slices.Clone(r.Spans[excess:])

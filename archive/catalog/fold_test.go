@@ -196,6 +196,30 @@ func TestColdStorageCanComeBackHoweverManyCutsItHas(t *testing.T) {
 	w.checkCursors()
 }
 
+func TestNoBatchOfAnUndoneHistoryPassesAmongSegmentsInColdStorage(t *testing.T) {
+	const days = 3 * exactSpans
+	w := newTwins(t)
+	for range days {
+		w.write(3)
+	}
+	w.apply(Mutation{Detach: &Detach{To: w.truth().CursorAt(w.truth().Stop)}})
+	w.apply(Mutation{DeleteDetached: true})
+	for range days {
+		w.write(3)
+	}
+	w.purge(w.truth().Stop)
+
+	// Before a return to a backup, the fifth span went on over the positions that the sixth has now.
+	r, spans := w.recording(), w.truth().Spans
+	undone := batch.Header{First: spans[5].First, Count: 1, Span: spans[4].ID, Tag: r.Tag}
+	if _, owned := r.Owns(undone); owned {
+		t.Errorf("the recording owns %+v", undone)
+	}
+	if most := 1 + days + 1 + exactSpans; len(r.Spans) > most {
+		t.Errorf("with the purged ones folded, there are %d spans and not %d", len(r.Spans), most)
+	}
+}
+
 func TestAnAttachOfAnotherHistoryIsRefused(t *testing.T) {
 	w := newTwins(t)
 	for range 3 * exactSpans {

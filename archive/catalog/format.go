@@ -70,7 +70,9 @@ func (c *Catalog) raiseFormat(to Format) error {
 		c.Recordings.rewriteAll(func(r *Recording) {
 			r.CreatedBy = r.FirstEntry() // which reads span ids as indexes, as only format 1 allows
 			// Format 1 does not note whether deleted segments had been detached.
-			r.InColdStorage = r.DeletedBelow > r.Spans[0].First
+			if r.DeletedBelow > r.Spans[0].First {
+				r.ColdBelow = r.DeletedBelow
+			}
 		})
 	}
 	c.RaisedTo = max(c.RaisedTo, to)

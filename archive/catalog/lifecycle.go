@@ -261,7 +261,7 @@ func (c *Catalog) detach(r *Recording, d Detach) error {
 // noteColdStorage comes before a recording's detached segments are deleted.
 func (c *Catalog) noteColdStorage(r *Recording) {
 	if c.Format() >= Format2 && r.DeletedBelow < r.Start {
-		r.InColdStorage = true
+		r.ColdBelow = max(r.ColdBelow, r.Start)
 	}
 }
 

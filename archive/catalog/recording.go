@@ -70,8 +70,8 @@ type Recording struct {
 	Leases     []Lease  `json:"leases,omitempty"`
 	Losses     []Loss   `json:"losses,omitempty"`
 	Released   Released `json:"released,omitzero"`
-	// InColdStorage is set once segments were deleted that an operator had detached, and so may have kept.
-	InColdStorage bool `json:"in_cold_storage,omitempty"`
+	// ColdBelow is the end of the last segments that were detached and then deleted. An operator may have kept them.
+	ColdBelow batch.Position `json:"cold_below,omitempty"`
 	// FrontForgotten is set if there were spans before the first of Spans.
 	FrontForgotten bool `json:"front_forgotten,omitempty"`
 }
