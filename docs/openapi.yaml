@@ -225,6 +225,25 @@ paths:
                   released: {type: boolean}
         default: {$ref: "#/components/responses/Failure"}
 
+  /v1/recordings/{id}/producers/fingerprints:
+    parameters: [{$ref: "#/components/parameters/Id"}]
+    get:
+      operationId: releasedFingerprints
+      summary: List the fingerprints of a recording's released names, as a replication does
+      x-role: read
+      responses:
+        "200":
+          description: The answer.
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  fingerprints:
+                    type: string
+                    description: The first five bytes of each name's SHA-256, in order, in base64.
+        default: {$ref: "#/components/responses/Failure"}
+
   /v1/recordings/{id}/truncate:
     parameters: [{$ref: "#/components/parameters/Id"}]
     post:

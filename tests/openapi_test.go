@@ -247,6 +247,7 @@ func TestEveryOpenAPIOperationWorksAsDescribed(t *testing.T) {
 	ok("claim", "1", `"name":"done"`)
 	ok("releaseProducer", "1", `"name":"done"`)
 	ok("producerReleased", "1?name=done", "")
+	ok("releasedFingerprints", "1", "")
 	ok("replay", "a?by_name=true&format=ndjson&from=3&length=2&follow=true", "")
 	ok("replay", "1?format=length-prefixed&since=2020-01-01T00:00:00Z&until=2020-01-02T00:00:00Z", "")
 	ok("replay", "1", "")

@@ -62,6 +62,57 @@ func TestAReleasedNameIsRefusedAtEveryDoor(t *testing.T) {
 	}
 }
 
+func TestACopyRefusesTheNamesThatItsSourceHasReleased(t *testing.T) {
+	t.Parallel()
+	c, backup := harness.New(t, harness.Options{Members: 1}), harness.New(t, harness.Options{Members: 1})
+	copyOrders := func() {
+		backup.MustRun("", "replicate", "orders", "--source", strings.Join(c.Addresses(), ","))
+	}
+	c.MustRun("buy\n", "record", "orders", "--producer", "half-copied")
+	c.MustRun("wait\n", "record", "orders", "--producer", "lasting")
+	copyOrders()
+	c.MustRun("buy\nsell\n", "record", "orders", "--producer", "half-copied", "--resume")
+	c.MustRun("buy\nsell\n", "record", "orders", "--producer", "never-met")
+	released := []string{"half-copied", "never-met"}
+	for _, name := range released {
+		c.MustRun("", "producers", "release", "orders", name, "--yes")
+	}
+	copyOrders()
+
+	backup.MustRun("", "extend", "orders")
+	for _, name := range released {
+		retry := "/v1/recordings/1/messages?first=0&producer=" + name
+		answer := webAsk(t, http.MethodPost, backup.Members[0], retry, "buy\nsell\n")
+		answer.refuses(t, http.StatusConflict, "has released")
+	}
+	backup.MustRun("wait\n", "record", "orders", "--producer", "lasting", "--resume")
+	if got, want := backup.MustRun("", "replay", "orders"), c.MustRun("", "replay", "orders"); got != want {
+		t.Errorf("the copy holds %q, and the source %q", got, want)
+	}
+}
+
+// A copy passes on the messages of released names without ever having had the names.
+func TestARunningCopyOfACopyLearnsOfAReleaseBeforeItStoresTheMessages(t *testing.T) {
+	t.Parallel()
+	single := harness.Options{Members: 1}
+	c, near, far := harness.New(t, single), harness.New(t, single), harness.New(t, single)
+	ctx := t.Context()
+	c.MustRun("wait\n", "record", "orders")
+	near.MustRun("", "replicate", "orders", "--source", c.Addresses()[0])
+	far.MustRun("", "replicate", "orders", "--source", near.Addresses()[0], "--follow", "--through-stops")
+	reader := succeeds(far.Client().Replay(ctx, 1, client.ReplayOptions{Follow: true}))(t)
+	defer reader.Close()
+	succeeds(reader.Next(ctx))(t)
+
+	c.MustRun("buy\n", "record", "orders", "--producer", "job")
+	c.MustRun("", "producers", "release", "orders", "job", "--yes")
+	near.MustRun("", "replicate", "orders", "--source", c.Addresses()[0])
+	succeeds(reader.Next(ctx))(t)
+	if !succeeds(far.Client().ProducerReleased(ctx, 1, "job"))(t) {
+		t.Error("the copy has the job's message, and would take it again")
+	}
+}
+
 // jobs has producers that each store one message, their own name, and may try that any number of times.
 type jobs struct {
 	t     *testing.T
@@ -90,7 +141,7 @@ func (j *jobs) viaClient(operator *client.Client, number int) error {
 
 // runNew runs new jobs, several at a time.
 func (j *jobs) runNew(operator *client.Client, count int) {
-	const atOnce = 4
+	const atOnce = 32 // so that many claims share a sync
 	var running sync.WaitGroup
 	for lane := range atOnce {
 		running.Go(func() {

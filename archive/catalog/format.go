@@ -27,7 +27,7 @@ func (m Mutation) Format() Format {
 		m.NoteLoss != nil || m.AcknowledgeLosses || m.Prefer != nil || m.ReturnLeader != ""
 	newDetail := m.Digest != "" || m.Caller != "" || m.SpanJump != 0 || m.Seated != nil || m.Authority != ""
 	newDetach := m.Detach != nil && (m.Detach.Expire || m.Detach.Newest != 0)
-	releasesName := m.ReleaseName != "" || m.Spare != nil
+	releasesName := m.ReleaseName != "" || m.Spare != nil || m.Note != nil && m.Note.Released != nil
 	unfolds := m.Attach != nil && m.Attach.Carried != nil
 	if newOperation || newDetail || newDetach || releasesName || unfolds {
 		return Format2

@@ -46,17 +46,26 @@ func fingerprint(name string) []byte {
 // Len is the number of names.
 func (s Released) Len() int { return len(s.Fingerprints) / fingerprintSize }
 
-func (s Released) find(name string) (at int, found bool) {
-	wanted := fingerprint(name)
+func (s Released) find(wanted []byte) (at int, found bool) {
 	return sort.Find(s.Len(), func(i int) int {
 		return bytes.Compare(wanted, s.Fingerprints[i*fingerprintSize:][:fingerprintSize])
 	})
 }
 
 func (s Released) with(name string, entry Index) Released {
-	at, _ := s.find(name)
+	at, _ := s.find(fingerprint(name))
 	before, after := s.Fingerprints[:at*fingerprintSize], s.Fingerprints[at*fingerprintSize:]
 	return Released{Fingerprints: slices.Concat(before, fingerprint(name), after), At: entry}
+}
+
+// Lacks returns those of another recording's fingerprints that are not in the set.
+func (s Released) Lacks(fingerprints []byte) (lacking []byte) {
+	for one := range slices.Chunk(fingerprints, fingerprintSize) {
+		if _, found := s.find(one); !found {
+			lacking = append(lacking, one...)
+		}
+	}
+	return lacking
 }
 
 // HasReleased reports whether a producer name was released, and so cannot be claimed.
@@ -64,7 +73,7 @@ func (r *Recording) HasReleased(name string) bool {
 	if _, claimed := r.Claims[name]; claimed {
 		return false
 	}
-	_, found := r.Released.find(name)
+	_, found := r.Released.find(fingerprint(name))
 	return found
 }
 
@@ -159,6 +168,32 @@ func (c *Catalog) dropName(r *Recording, name string) {
 	if len(r.Claims) == 0 {
 		r.Claims = nil
 	}
+}
+
+// releaseAsSourceDid gives a copy the fingerprints of names that its source has released. Their messages come
+// without a name from then on, so any numbering that the copy has for one of them would fall behind.
+func (c *Catalog) releaseAsSourceDid(r *Recording, fingerprints []byte) error {
+	if len(fingerprints)%fingerprintSize != 0 {
+		return fault.New(fault.Invalid, "the source's list of released producer names is malformed")
+	}
+	all := slices.Collect(slices.Chunk(slices.Concat(r.Released.Fingerprints, fingerprints), fingerprintSize))
+	slices.SortFunc(all, bytes.Compare)
+	all = slices.CompactFunc(all, bytes.Equal)
+	// There is room for as many of the source's as of the recording's own.
+	if len(all) > 2*maxReleased {
+		return fault.New(fault.Limit,
+			"recording %d and its source have released too many producer names; replicate with --new", r.ID)
+	}
+	r.Released = Released{Fingerprints: slices.Concat(all...), At: c.Index}
+	r.Claims = maps.Clone(r.Claims)
+	maps.DeleteFunc(r.Claims, func(name string, _ Claim) bool {
+		_, released := r.Released.find(fingerprint(name))
+		return released
+	})
+	if len(r.Claims) == 0 {
+		r.Claims = nil
+	}
+	return nil
 }
 
 // releaseUncounted comes with a cut into attached segments. The producer state reaches only so far back

@@ -53,6 +53,8 @@ type ReplicationNote struct {
 	Span *SourceSpan `json:"span,omitempty"`
 	// LiveAt is where the copy first merged into the source's live stream.
 	LiveAt *batch.Position `json:"live_at,omitempty"`
+	// Released has the fingerprints of producer names that the source has released. Format 2 adds it.
+	Released []byte `json:"released,omitempty"`
 	// End needs a stopped recording, or a Stop in the same mutation.
 	End     ReplicationState `json:"end,omitempty"`
 	Problem string           `json:"problem,omitempty"`
@@ -141,6 +143,8 @@ func (c *Catalog) noteReplication(r *Recording, note ReplicationNote) error {
 	case note.Span != nil:
 		replaced := func(s SourceSpan) bool { return s.First >= note.Span.First }
 		own.Spans = append(slices.DeleteFunc(slices.Clone(own.Spans), replaced), *note.Span)
+	case note.Released != nil:
+		return c.releaseAsSourceDid(r, note.Released)
 	case note.LiveAt != nil && !own.WasLive:
 		own.WasLive = true
 		c.announce(EventReplicationLive, r, *note.LiveAt, "")

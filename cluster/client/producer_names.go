@@ -26,3 +26,10 @@ func (c *Client) ProducerReleased(ctx context.Context, id RecordingID, name stri
 	answer, err := get[api.Released](ctx, c, path)
 	return answer.Released, err
 }
+
+// ReleasedFingerprints returns the first five bytes of the SHA-256 of each name that a recording has released, in
+// order. A replication asks for them, so that the copy refuses those names too.
+func (c *Client) ReleasedFingerprints(ctx context.Context, id RecordingID) ([]byte, error) {
+	answer, err := get[api.Fingerprints](ctx, c, api.For(api.FingerprintsPath, id))
+	return answer.Fingerprints, err
+}

@@ -36,6 +36,7 @@ const (
 
 	ReleaseProducerPath  = RecordingPath + "/producers/release"
 	ProducerReleasedPath = RecordingPath + "/producers/released"
+	FingerprintsPath     = RecordingPath + "/producers/fingerprints"
 
 	SegmentsPath       = RecordingPath + "/segments"
 	DetachPath         = SegmentsPath + "/detach"
@@ -192,6 +193,11 @@ type Claimed struct {
 // Released answers ProducerReleasedPath.
 type Released struct {
 	Released bool `json:"released"`
+}
+
+// Fingerprints answers FingerprintsPath.
+type Fingerprints struct {
+	Fingerprints []byte `json:"fingerprints,omitempty"`
 }
 
 // Named is the body of an operation on a member.

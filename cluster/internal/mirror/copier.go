@@ -141,6 +141,10 @@ func (k *copier) attempt(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	released := &releases{copier: k, source: s, replica: ours}
+	if err := released.takeOver(ctx, theirs); err != nil {
+		return err
+	}
 
 	nothingMore := theirs.State == model.RecordingStopped && theirs.End == end
 	switch {
@@ -154,7 +158,7 @@ func (k *copier) attempt(ctx context.Context) error {
 			return err
 		}
 	}
-	return k.replay(ctx, s, theirs, ours, cursor)
+	return k.replay(ctx, s, theirs, ours, cursor, released)
 }
 
 func (k *copier) dial(ctx context.Context) (*source, error) {
@@ -181,6 +185,7 @@ func (k *copier) dial(ctx context.Context) (*source, error) {
 // replay copies from a cursor at the copy's end, until the source's replay ends or something fails.
 func (k *copier) replay(
 	ctx context.Context, s *source, theirs model.Recording, ours *plane.Replica, from catalog.Cursor,
+	released *releases,
 ) error {
 	options := client.ReplayOptions{From: &from, Follow: true, ThroughStops: k.terms.ThroughStops}
 	if k.terms.Until != catalog.Unbounded {
@@ -204,7 +209,7 @@ func (k *copier) replay(
 			return err
 		}
 	}
-	return k.copyFrom(ctx, reader, newIntake(k, ours, theirs))
+	return k.copyFrom(ctx, reader, newIntake(k, ours, theirs, released))
 }
 
 func (k *copier) copyFrom(ctx context.Context, reader *client.Reader, in *intake) error {

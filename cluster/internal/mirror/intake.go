@@ -2,8 +2,6 @@ package mirror
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/binary"
 	"slices"
 	"strconv"
 
@@ -26,6 +24,12 @@ type intake struct {
 	names   []string     // that the source's producers had when the replay began
 	span    batch.SpanID // the source's, as last noted in the catalog
 
+	releases *releases
+	// nameless has the ids that have come without the name that they once had. The first message of each makes
+	// the releases stale.
+	nameless      map[batch.ProducerID]bool
+	releasesStale bool
+
 	// The batch being built, its first message, and the id here of that message's producer.
 	builder  batch.Builder
 	first    client.Message
@@ -40,8 +44,14 @@ type intake struct {
 	windowStart batch.Position // where it began
 }
 
-func newIntake(k *copier, replica *plane.Replica, theirs model.Recording) *intake {
-	in := &intake{copier: k, replica: replica, names: theirs.ProducerNames}
+func newIntake(k *copier, replica *plane.Replica, theirs model.Recording, released *releases) *intake {
+	in := &intake{
+		copier:   k,
+		replica:  replica,
+		names:    theirs.ProducerNames,
+		releases: released,
+		nameless: map[batch.ProducerID]bool{},
+	}
 	if spans := replica.View().Recording.Replication.Spans; len(spans) > 0 {
 		last := spans[len(spans)-1]
 		if last.First <= replica.Log().End() {
@@ -116,19 +126,20 @@ func (in *intake) producerID(ctx context.Context, name string) (batch.ProducerID
 	number, err := strconv.ParseUint(name, 16, 64)
 	unnamed := err == nil && len(name) == 16 && !slices.Contains(in.names, name)
 	if unnamed {
-		if batch.ProducerID(number).Named() {
-			number |= 1 << 63 // it came with migrated segments, and must not pass for a claim here
-		}
-		return batch.ProducerID(number), nil
+		return in.unnamedID(batch.ProducerID(number)), nil
 	}
 	r := in.replica.View().Recording
 	if claim, claimed := r.Claims[name]; claimed {
 		return claim.Producer, nil
 	}
-	if r.HasReleased(name) {
-		// The copy has let the name go to make room. It refuses that producer, but must take its messages.
-		sum := sha256.Sum256([]byte(name))
-		return batch.ProducerID(binary.LittleEndian.Uint64(sum[:]) | 1<<63), nil
+	if len(r.Claims) >= catalog.MaxClaims {
+		// The source has made room for this name, and the copy should give up the same one.
+		if err := in.releases.refresh(ctx); err != nil {
+			return 0, err
+		}
+	}
+	if in.replica.View().Recording.HasReleased(name) {
+		return standInFor(name), nil // the copy refuses that producer, but must take its messages
 	}
 	if _, err := in.copier.epoch.Claim(ctx, catalog.Mutation{Recording: in.copier.id, Claim: name}); err != nil {
 		return 0, err
@@ -136,9 +147,27 @@ func (in *intake) producerID(ctx context.Context, name string) (batch.ProducerID
 	return in.replica.View().Recording.Claims[name].Producer, nil
 }
 
+// unnamedID returns the id here for one that has no name in the source.
+func (in *intake) unnamedID(id batch.ProducerID) batch.ProducerID {
+	if onceHadName(id) && !in.nameless[id] {
+		in.nameless[id] = true
+		in.releasesStale = true
+	}
+	if id.Named() {
+		return id | anonymous // it was released or came with migrated segments, and must not pass for a claim here
+	}
+	return id
+}
+
 // flush writes all that was added. At the end of a window it waits for the window before to commit.
 func (in *intake) flush(ctx context.Context) error {
 	in.seal()
+	if in.releasesStale {
+		if err := in.releases.refresh(ctx); err != nil {
+			return err
+		}
+		in.releasesStale = false
+	}
 	if err := in.replica.Import(ctx, &in.allowance, in.sealed); err != nil {
 		return err
 	}

@@ -105,6 +105,23 @@ func (s *Service) ProducerReleased(
 		})
 }
 
+// ReleasedFingerprints returns what a recording remembers of the names that it has released, for a copy of it.
+func (s *Service) ReleasedFingerprints(
+	ctx context.Context, caller Caller, id catalog.RecordingID,
+) (api.Fingerprints, error) {
+	if err := caller.Needs(access.Read); err != nil {
+		return api.Fingerprints{}, err
+	}
+	return leadConfirmed(ctx, s, caller,
+		func(_ context.Context, _ *epoch.Epoch, c *catalog.Catalog) (api.Fingerprints, error) {
+			r, err := c.Recording(id)
+			if err != nil {
+				return api.Fingerprints{}, err
+			}
+			return api.Fingerprints{Fingerprints: r.Released.Fingerprints}, nil
+		})
+}
+
 // Publish serves a producer's stream until the connection or the recording's span ends.
 func (s *Service) Publish(ctx context.Context, caller Caller, conn *transport.Conn, open wire.PublishOpen) error {
 	if err := caller.Needs(access.Write); err != nil {

@@ -32,6 +32,7 @@ var expectedRoles = map[access.Role][]string{
 		"GET /v1/recordings/{id}/messages", "GET /v1/events", "GET /v1/producers", "GET /v1/replays",
 		"GET /v1/replications", "GET /v1/recordings/{id}/retention", "POST /v1/recordings/{id}/holds/lease",
 		"GET /v1/leader/prefer", "GET /v1/recordings/{id}/producers/released",
+		"GET /v1/recordings/{id}/producers/fingerprints",
 	},
 	access.Write: {
 		"GET /v1/streams/publish", "POST /v1/recordings", "POST /v1/recordings/{id}/stop",

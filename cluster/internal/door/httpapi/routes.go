@@ -71,6 +71,7 @@ func (d *Door) routes() []route {
 		{post, api.ClaimPath, write, leader, withBodyOnRecording(on.Claim)},
 		{post, api.ReleaseProducerPath, write, leader, withBodyOnRecording(on.ReleaseProducer)},
 		{get, api.ProducerReleasedPath, read, leader, withQueryOnRecording(decodeName, on.ProducerReleased)},
+		{get, api.FingerprintsPath, read, leader, plainOnRecording(on.ReleasedFingerprints)},
 		{get, api.PublishPath, write, anyOne, stream(on.Publish)},
 		{post, messagesPath, write, anyOne, (*Door).serveUpload},
 		{get, api.ReplayPath, read, anyOne, stream(on.Replay)},
