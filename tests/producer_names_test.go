@@ -192,14 +192,12 @@ func TestNoResendIsStoredTwiceAsNamesComeAndGo(t *testing.T) {
 	idle := succeeds(operator.Publisher(ctx, id, client.PublisherOptions{Name: "gateway"}))(t)
 	defer idle.Close(ctx)
 	succeeds(idle.Publish(ctx, []byte("the quietest of all")))(t)
+	// The copy claims its names one after another, so it must not wait for the source to have them all.
+	backup.MustRun("", "replicate", "orders", "--source", strings.Join(c.Addresses(), ","), "--follow")
 	j.runNew(operator, catalog.MaxClaims-1)
 	if err := j.viaClient(operator, j.count); !errors.Is(err, client.ErrLimit) {
 		t.Fatalf("while every name has a message, one more gave %v", err)
 	}
-	copyOrders := func() {
-		backup.MustRun("", "replicate", "orders", "--source", strings.Join(c.Addresses(), ","))
-	}
-	copyOrders()
 	follower := succeeds(operator.Replay(ctx, id, client.ReplayOptions{Follow: true}))(t)
 	defer follower.Close()
 	for range catalog.MaxClaims {
@@ -212,9 +210,10 @@ func TestNoResendIsStoredTwiceAsNamesComeAndGo(t *testing.T) {
 	if message := succeeds(follower.Next(ctx))(t); message.Producer != string(message.Data) {
 		t.Errorf("the message %s is from %s", message.Data, message.Producer)
 	}
-	copyOrders()
-	copied := succeeds(backup.Client().Describe(ctx, 1))(t)
-	if copied.End != catalog.MaxClaims+1 || copied.ReleasedNames != 1 {
+	backup.MustRun("", "replay", "orders", "--follow", "--length", fmt.Sprint(catalog.MaxClaims+1))
+	copied := succeeds(backup.Client().Stop(ctx, 1))(t)
+	releasedTheSame := copied.ReleasedNames == 1 && !slices.Contains(copied.ProducerNames, j.name(0))
+	if copied.End != catalog.MaxClaims+1 || !releasedTheSame {
 		t.Errorf("the copy ends at %d, and has released %d names", copied.End, copied.ReleasedNames)
 	}
 	j.purgeAll(operator)
