@@ -43,6 +43,8 @@ type Epoch struct {
 	ending  sync.Once
 	opened  atomic.Bool
 	started chan struct{} // closed once every recording that was active at the opening has started
+	// challenged is set if the epoch ends because another member stands for election.
+	challenged atomic.Bool
 
 	surveyNow wait.Bell
 	stops     stops

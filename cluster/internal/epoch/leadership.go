@@ -122,6 +122,11 @@ func (l *Leadership) runEpoch(term raftstate.Term) {
 	l.publish(nil)
 	l.Plane.Resign()
 	duties.Wait()
+	if e.challenged.Load() {
+		// The entry that opens the next epoch could reach a voter before the candidate does. The candidate's log would
+		// then be too short, and a leader that the others have found sick would win again.
+		wait.Sleep(inTerm, l.Patience.Poll())
+	}
 }
 
 func (l *Leadership) publish(e *Epoch) {

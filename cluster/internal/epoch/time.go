@@ -74,6 +74,7 @@ func (l *Leadership) readClocks(ctx context.Context, enough func() bool) {
 		}
 		// Raft cannot tell a leader that it was deposed while a hung write holds up its main loop.
 		if e := l.Current(); e != nil && reply.Out.Term > e.Term {
+			e.challenged.Store(true)
 			e.End("another member is in a later term")
 		}
 		// A slow answer, as across a pause of this process, says little about when the clock was read.
