@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"slices"
 	"syscall"
@@ -55,6 +56,14 @@ func (l *Log) recover(recording *catalog.Recording, acknowledged batch.Position,
 	if err != nil {
 		return err
 	}
+	return l.recoverFrom(recording, segments, indexes, acknowledged, witness)
+}
+
+// recoverFrom is recover for files that are in place and listed. The caller holds flushing.
+func (l *Log) recoverFrom(
+	recording *catalog.Recording, segments, indexes []Segment, acknowledged batch.Position, witness Witness,
+) error {
+	found := &Log{store: l.store, dir: l.dir, recording: recording}
 	vouched, err := found.resume(segments, indexes)
 	if err != nil {
 		return err
@@ -101,10 +110,19 @@ func (l *Log) recover(recording *catalog.Recording, acknowledged batch.Position,
 }
 
 func (l *Log) listFromStart() (segments, indexes []Segment, err error) {
-	below := func(s Segment) bool { return s.First < l.recording.Start }
-	segments, err = listFiles(l.store.fs, l.dir, segmentSuffix)
+	entries, err := listFolder(l.store.fs, l.dir)
+	if err != nil {
+		return nil, nil, err
+	}
+	return filesFrom(entries, l.recording.Start)
+}
+
+// filesFrom is listFromStart for a folder that has been listed.
+func filesFrom(entries []fs.DirEntry, start batch.Position) (segments, indexes []Segment, err error) {
+	below := func(s Segment) bool { return s.First < start }
+	segments, err = filesAmong(entries, segmentSuffix)
 	if err == nil {
-		indexes, err = listFiles(l.store.fs, l.dir, sidecarSuffix)
+		indexes, err = filesAmong(entries, sidecarSuffix)
 	}
 	return slices.DeleteFunc(segments, below), slices.DeleteFunc(indexes, below), err
 }

@@ -62,6 +62,9 @@ type PlaneReport struct {
 	DiskFree    int64     `json:"disk_free"`
 	DiskTotal   int64     `json:"disk_total"`
 	DiskFull    bool      `json:"disk_full,omitempty"`
+	// Unlisted counts the messages of stopped recordings that the member lacks, and that are too many for Holdings.
+	// Unless it is 0, a recording that Holdings leaves out may be one of those. It is 0 at cluster format 1.
+	Unlisted uint64 `json:"unlisted,omitempty"`
 	// Written counts the bytes that the member has appended since it started. Unlike Bytes, no purge lowers it.
 	Written int64 `json:"written,omitempty"`
 	// Uncommitted is about how many of its bytes are not known to be committed.
@@ -92,7 +95,7 @@ func (r PlaneReport) Current() bool {
 			return false
 		}
 	}
-	return r.Following && r.Behind == 0
+	return r.Following && r.Behind == 0 && r.Unlisted == 0
 }
 
 // Settling reports whether the member is only a moment from being current and trusted, as it is

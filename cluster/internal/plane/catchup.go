@@ -29,20 +29,30 @@ const (
 func (p *Plane) keepCaughtUp(ctx context.Context) {
 	log := p.log.Sample(&zerolog.BurstSampler{Burst: 1, Period: 10 * time.Second})
 	for ctx.Err() == nil {
-		active, stopped := p.replicasBehind()
-		if len(active)+len(stopped) == 0 {
+		if !p.isBehind() {
 			p.awaitCatchUpWork(ctx)
 			continue
 		}
+		fromBacklog := p.useSomeOfBacklog()
+		active, stopped := p.replicasBehind()
 		anySucceeded, err := catchUpRound(ctx, active, stopped)
+		for _, r := range fromBacklog {
+			r.Release()
+		}
 		if err != nil && ctx.Err() == nil {
 			p.catchUp.failed(err)
 			log.Warn().Err(err).Msg("cannot catch up yet")
 		}
-		if !anySucceeded {
+		if !anySucceeded && p.isBehind() {
 			wait.Sleep(ctx, retryCatchUpAfter)
 		}
 	}
+}
+
+// isBehind reports whether there is anything to replay. It takes each replica's lock.
+func (p *Plane) isBehind() bool {
+	hasTarget := func(r *Replica) bool { return r.catchUpTarget() != 0 }
+	return p.backlogMessages() > 0 || slices.ContainsFunc(p.allReplicas(), hasTarget)
 }
 
 // replicasBehind lists the replicas that have something to replay. It takes each one's lock.
@@ -68,8 +78,7 @@ func (p *Plane) awaitCatchUpWork(ctx context.Context) {
 	defer cancel()
 	for waiting := true; waiting; {
 		waiting = p.catchUpBell.Wait(grace, 0)
-		active, stopped := p.replicasBehind()
-		if len(active)+len(stopped) > 0 {
+		if p.isBehind() {
 			return
 		}
 	}

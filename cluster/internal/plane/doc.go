@@ -17,7 +17,8 @@
 // A stopped recording that is whole, synced and swept goes to rest once nobody uses it (rest.go). It then has no
 // replica, only an entry in the ledger. [Plane.Replica] opens it again, until [Replica.Release] (open.go). So
 // whatever walks the replicas meets only the active recordings, those in use, and those that need work. A start
-// opens nothing that is at rest (start.go), and lists those folders afterwards (rollcall.go).
+// opens nothing that is at rest (start.go), and lists those folders afterwards (rollcall.go). Where there are many
+// stopped recordings of which a member has nothing, they wait for their turn closed (backlog.go).
 //
 // Readers are served from the files (serve.go). They look at a replica's [View], which needs no lock.
 //

@@ -86,8 +86,8 @@ func (r *Replica) whileOpen(do func() error) error {
 	return do()
 }
 
-// wake is Replica for a recording that may be at rest, and returns nil for any other that is not open. It
-// takes the recording's door.
+// wake is Replica for a recording that may be at rest or in the backlog, and returns nil for any other that is
+// not open. It takes the recording's door.
 func (p *Plane) wake(id catalog.RecordingID) (*Replica, error) {
 	door := p.doors.of(id)
 	door.Lock()
@@ -100,10 +100,17 @@ func (p *Plane) wake(id catalog.RecordingID) (*Replica, error) {
 		return nil, nil
 	}
 	recording := c.Recordings.Get(id)
-	if _, resting := p.ledger.Resting(id); recording == nil || !resting && !p.unopened.has(id) {
+	_, resting := p.ledger.Resting(id)
+	open := p.reopen
+	switch {
+	case recording == nil:
+		return nil, nil
+	case p.inBacklog(id):
+		open = p.openFromBacklog
+	case !resting && !p.unopened.has(id):
 		return nil, nil
 	}
-	r, err := p.reopen(recording)
+	r, err := open(recording)
 	if err != nil {
 		p.noteUnopened(id, err)
 		return nil, fault.New(fault.Unavailable, "%s cannot %v", p.self.Name(), err)
@@ -201,6 +208,7 @@ func (p *Plane) admitReplica(r *Replica) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.replicas[r.id] = r
+	p.backlog.remove(r.id)
 }
 
 // unopened is the recordings that could not be woken, with the reasons. Each of its methods takes its lock.

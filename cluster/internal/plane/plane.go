@@ -71,10 +71,11 @@ type Plane struct {
 	writeFailed func(error)
 	log         zerolog.Logger
 
-	mu       sync.RWMutex                     // guards the four below
+	mu       sync.RWMutex                     // guards the five below
 	replicas map[catalog.RecordingID]*Replica // those that are open
 	idle     map[*Replica]time.Time           // stopped ones, with when their last user left
-	purged   []catalog.RecordingID            // whose folders are still to be removed
+	backlog  backlog
+	purged   []catalog.RecordingID // whose folders are still to be removed
 	links    map[catalog.MemberID]*link
 
 	doors       doors

@@ -74,8 +74,9 @@ func (p *Plane) publish(c *catalog.Catalog) {
 // reconcileOne opens a recording that is new, and leaves one that is at rest alone.
 func (p *Plane) reconcileOne(previous, c *catalog.Catalog, id catalog.RecordingID) (err error) {
 	recording := c.Recordings.Get(id)
+	known := previous.Recordings.Contains(id)
 	var r *Replica
-	if previous.Recordings.Contains(id) {
+	if known {
 		r = p.useUnlessAtRest(id)
 	} else {
 		r, err = p.openNew(recording)
@@ -83,8 +84,12 @@ func (p *Plane) reconcileOne(previous, c *catalog.Catalog, id catalog.RecordingI
 	if r == nil {
 		return err
 	}
-	defer r.Release()
-	return r.reconcile(recording, c.Running(recording))
+	err = r.reconcile(recording, c.Running(recording))
+	r.Release()
+	if err == nil && !known && recording.Stopped {
+		r.tryToRest() // now, since a newcomer hears of all recordings at once, and opens them faster than they rest
+	}
+	return err
 }
 
 // useUnlessAtRest is useIfOpen that waits for whoever is waking the recording with an earlier target.
@@ -119,6 +124,7 @@ func (p *Plane) drop(id catalog.RecordingID) {
 	p.mu.Lock()
 	r := p.replicas[id]
 	delete(p.replicas, id)
+	p.backlog.remove(id)
 	p.purged = append(p.purged, id)
 	p.mu.Unlock()
 	if r != nil {

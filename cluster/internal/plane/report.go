@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"sync/atomic"
 
@@ -103,11 +104,17 @@ func (p *Plane) Report() api.PlaneReport {
 }
 
 // addHoldings adds up the bytes, and lists the recordings of c that are active or not in good order. Those
-// are all open, or have failed to open.
+// are all open or in the backlog, or have failed to open.
 func (p *Plane) addHoldings(report *api.PlaneReport, c *catalog.Catalog) {
 	unopened := p.unopened.all() // first, since a recording leaves this list only once it is open
 	report.Bytes = p.ledger.RestingBytes()
-	for _, r := range p.allReplicas() {
+	mostListed := backlogShare
+	if c.Format() == catalog.Format1 {
+		mostListed = math.MaxInt // the leader may be of a release that takes whatever is not listed for whole
+	}
+	open, lacking, unlisted := p.openAndBacklog(mostListed)
+	report.Unlisted = unlisted
+	for _, r := range open {
 		recording := c.Recordings.Get(r.id)
 		if recording == nil {
 			continue
@@ -125,13 +132,26 @@ func (p *Plane) addHoldings(report *api.PlaneReport, c *catalog.Catalog) {
 			report.Holdings = append(report.Holdings, h)
 		}
 	}
+	for _, id := range lacking {
+		if r := c.Recordings.Get(id); r != nil && unopened[id] == nil {
+			h := emptyHolding(r)
+			h.Replaying = true
+			h.Suspect = p.ledger.Suspected(id)
+			report.Holdings = append(report.Holdings, h)
+		}
+	}
 	for id := range unopened {
 		if r := c.Recordings.Get(id); r != nil {
-			unreadable := api.Holding{Recording: id, Start: r.Start, Held: r.Start, Commit: r.Stop, Suspect: true}
-			report.Holdings = append(report.Holdings, unreadable)
+			h := emptyHolding(r)
+			h.Suspect = true
+			report.Holdings = append(report.Holdings, h)
 		}
 	}
 	slices.SortFunc(report.Holdings, func(a, b api.Holding) int { return cmp.Compare(a.Recording, b.Recording) })
+}
+
+func emptyHolding(r *catalog.Recording) api.Holding {
+	return api.Holding{Recording: r.ID, Start: r.Start, Held: r.Start, Commit: r.Stop}
 }
 
 // takesPartIn reports whether this member leads an epoch, or is connected to its leader.
@@ -174,6 +194,7 @@ func (t *trouble) get() error {
 // Lags returns how many messages this member knows itself to lack and, if it leads, how many of
 // those committed in this epoch each other voter has not acknowledged.
 func (p *Plane) Lags() (own uint64, peers map[catalog.MemberID]uint64) {
+	own = p.backlogMessages()
 	peers = map[catalog.MemberID]uint64{}
 	p.eachLocked(func(r *Replica) {
 		needs := max(r.commit, r.following.replayTo, r.held)

@@ -106,8 +106,8 @@ func (r *Replica) prepareRest(recording *catalog.Recording) (rest ledger.Rest, f
 	return rest, len(r.log.Damage()) == 0
 }
 
-// tryToRest closes the replica, unless it is in use or there is work to do on it. It takes the recording's
-// door, and r.mu under that.
+// tryToRest closes the replica, unless it is in use or there is work to do on it that cannot wait in the
+// backlog. It takes the recording's door, and r.mu under that.
 func (r *Replica) tryToRest() {
 	p := r.plane
 	uses, idle := p.isIdle(r)
@@ -128,12 +128,15 @@ func (r *Replica) tryToRest() {
 		p.fatal(err)
 	}
 	r.advance()
-	if !fit || r.standing != ledger.Trusted {
-		return
+	removed := false
+	if fit && r.standing == ledger.Trusted {
+		// The ledger comes first, so that whoever misses the replica finds the rest.
+		p.ledger.SetRest(r.id, rest)
+		removed = p.removeUnlessUsed(r, uses)
+	} else if r.belongsInBacklog(r.recording) {
+		removed = p.joinBacklogUnlessUsed(r, uses)
 	}
-	// The ledger comes first, so that whoever misses the replica finds the rest.
-	p.ledger.SetRest(r.id, rest)
-	if !p.removeUnlessUsed(r, uses) {
+	if !removed {
 		return
 	}
 	r.retired = true

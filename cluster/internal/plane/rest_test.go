@@ -323,3 +323,16 @@ func TestUsersRestsAndChangesMayRace(t *testing.T) {
 	racing.Wait()
 	r.awaitOpen(0)
 }
+
+func TestCheckingASmallRecordingListsItsFolderOnce(t *testing.T) {
+	t.Parallel()
+	r := newArchiveRig(t, 1)
+	empty := r.create()
+	r.apply(catalog.Mutation{Recording: empty, Stop: &catalog.Stop{Span: r.Opened(empty).View().Recording.LastSpan().ID}})
+	r.awaitOpen(0)
+	r.disk.listings.Store(0)
+	r.CheckEverything(t.Context())
+	if listings := r.disk.listings.Load(); listings != 1 {
+		t.Errorf("checking a small and an empty recording has listed %d folders", listings)
+	}
+}

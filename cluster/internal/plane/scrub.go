@@ -98,6 +98,12 @@ func (p *Plane) reread(
 ) {
 	last := p.Reconciled().LastRecording
 	for id := p.nextRecording(max(from.Recording, 1) - 1); id != 0 && id <= last; id = p.nextRecording(id) {
+		if ctx.Err() != nil {
+			return
+		}
+		if rest, resting := p.ledger.Resting(id); resting && rest.Bytes == 0 {
+			continue
+		}
 		r, err := p.Replica(id)
 		if err != nil {
 			continue // it was purged, or the failure shows in the member's report
@@ -108,9 +114,6 @@ func (p *Plane) reread(
 		}
 		r.reread(ctx, position, visit, reached)
 		r.Release()
-		if ctx.Err() != nil {
-			return
-		}
 	}
 }
 

@@ -100,16 +100,20 @@ func (p *Plane) recoverAll(c *catalog.Catalog, ids []catalog.RecordingID) error 
 // it. So even a start that has to open every recording never has many open.
 func (r *Replica) restAtOnce(recording *catalog.Recording) bool {
 	rest, fit := r.prepareRest(recording)
-	if !fit {
+	if !fit && !r.belongsInBacklog(recording) {
 		return false
 	}
 	if _, swept, err := r.log.SweepUntil(time.Now()); !swept || err != nil {
 		return false
 	}
 	p := r.plane
-	p.ledger.Trust(r.id) // all of it is here, synced and undamaged
-	p.trustBell.Ring()
-	p.ledger.SetRest(r.id, rest)
+	if fit {
+		p.ledger.Trust(r.id) // all of it is here, synced and undamaged
+		p.trustBell.Ring()
+		p.ledger.SetRest(r.id, rest)
+	} else {
+		p.joinBacklog(recording)
+	}
 	_ = r.log.Close()
 	return true
 }

@@ -139,6 +139,11 @@ func (m Members) missingFromMajority(voters []catalog.MemberID) string {
 	if !IsMajority(len(up), len(voters)) {
 		return "a majority of the new voters to be up"
 	}
+	// A member that lacks too many recordings to list them counts for none.
+	up = slices.DeleteFunc(up, func(id catalog.MemberID) bool { return m.Reports[id].Unlisted > 0 })
+	if !IsMajority(len(up), len(voters)) {
+		return "a majority of the new voters to catch up"
+	}
 	lacking := map[catalog.RecordingID]int{}
 	for _, id := range up {
 		for _, h := range m.Reports[id].Holdings {

@@ -190,7 +190,7 @@ const holdingTraits = "held commit mib suspect unsure damage behind"
 // and "entry" is how far it is in the catalog.
 func reportsOf(list string) Reports {
 	found := Reports{}
-	for _, w := range wordsOf(list, holdingTraits+" in leads term entry adrift full stopping waited") {
+	for _, w := range wordsOf(list, holdingTraits+" in leads term entry adrift full stopping waited unlisted") {
 		h := holdingOf(w, catalog.RecordingID(w.number("in", 1)))
 		report := api.Report{
 			Term:     raftstate.Term(w.number("term", thisTerm)),
@@ -201,6 +201,7 @@ func reportsOf(list string) Reports {
 		report.Following = !w.is("adrift")
 		report.DiskFull = w.is("full")
 		report.Bytes = h.Bytes
+		report.Unlisted = uint64(w.number("unlisted", 0))
 		for trait := range strings.FieldsSeq(holdingTraits) {
 			if w.is(trait) {
 				report.Holdings = []api.Holding{h}

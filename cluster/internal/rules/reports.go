@@ -35,7 +35,7 @@ func (found Reports) holdsWhole(id catalog.MemberID, r *catalog.Recording) bool 
 	}
 	h, listed := found[id].Holding(r.ID)
 	if !listed {
-		return true // a report leaves out the stopped recordings that are in good order
+		return found[id].Unlisted == 0 // a report leaves out the stopped recordings that are in good order
 	}
 	return h.Held >= r.Stop && !h.Damaged()
 }
@@ -49,7 +49,7 @@ func Live(c *catalog.Catalog, report api.PlaneReport) bool {
 			return false
 		}
 	}
-	return report.Following
+	return report.Following && report.Unlisted == 0
 }
 
 // Suspect reports whether a member may have lost messages that it acknowledged, or knows of damage.

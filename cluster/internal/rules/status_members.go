@@ -115,6 +115,7 @@ func (s *statusMaker) isBehind(report api.Report) bool {
 
 // lag counts the committed messages that a member lacks.
 func (s *statusMaker) lag(report api.Report) (lag uint64) {
+	lag = report.Unlisted
 	for _, h := range report.Holdings {
 		lag += uint64(max(s.ends[h.Recording], h.Held) - h.Held)
 	}
@@ -152,7 +153,7 @@ func (s *statusMaker) describeDoubts(name string, report api.Report) {
 func (s *statusMaker) anyGoodCopy(id catalog.RecordingID, at batch.Position) bool {
 	for _, report := range s.in.Reports {
 		h, listed := report.Holding(id)
-		if !listed || h.Held > at && !slices.Contains(h.Damage, at) {
+		if !listed && report.Unlisted == 0 || h.Held > at && !slices.Contains(h.Damage, at) {
 			return true
 		}
 	}

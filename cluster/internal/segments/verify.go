@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
@@ -138,13 +139,17 @@ func (f *Files) planStep(stretches []api.Stretch) (plan stepPlan, err error) {
 
 // narrow cuts a stretch down to what is committed, and to about so many bytes.
 func (f *Files) narrow(c *catalog.Catalog, step api.Stretch, budget int64) (_ api.Stretch, bytes int64, _ error) {
+	recording := c.Recordings.Get(step.Recording)
+	stopped := recording != nil && recording.Stopped
 	rest, resting := f.Plane.Resting(step.Recording)
-	if r := c.Recordings.Get(step.Recording); r != nil && r.Stopped && resting && rest.Bytes <= budget {
-		step.From = max(step.From, r.Start)
-		step.Until = min(step.Until, r.Stop)
-		return step, rest.Bytes, nil
+	if stopped && resting && rest.Bytes <= budget {
+		return narrowUnseen(recording, step, rest.Bytes, budget), rest.Bytes, nil
 	}
 	replica, err := f.Plane.Replica(step.Recording)
+	if err != nil && stopped && !f.Store.Applied().Deleted(step.Recording) {
+		// The others can still be checked, and this member's own digest will name the problem.
+		return narrowUnseen(recording, step, rest.Bytes, budget), budget, nil
+	}
 	if err != nil {
 		return step, 0, err
 	}
@@ -162,6 +167,18 @@ func (f *Files) narrow(c *catalog.Catalog, step api.Stretch, budget int64) (_ ap
 		}
 	}
 	return step, bytes, nil
+}
+
+// narrowUnseen is narrow for a stopped recording of a size, without a look at its segments. It takes the
+// messages to be all alike.
+func narrowUnseen(r *catalog.Recording, step api.Stretch, size, budget int64) api.Stretch {
+	step.From = max(step.From, r.Start)
+	step.Until = min(step.Until, r.Stop)
+	if size > budget {
+		steps := batch.Position(size/budget + 1)
+		step.Until = min(step.Until, step.From+(r.Stop-r.Start)/steps+1)
+	}
+	return step
 }
 
 type digestsReply = peer.Reply[[]api.Digested]
