@@ -60,6 +60,7 @@ Flags beat variables, which beat the file.`,
 		if *stallFile != "" {
 			given.Env.FS = scratch.StallingDisk(vfs.OS(), *stallFile)
 		}
+		tuneCollector()
 		given.Log = a.logger(given.LogLevel)
 		err := cluster.Run(systemd.AsService(ctx), given.Config)
 		if given.IdleWhenRemoved && (errors.Is(err, cluster.ErrRemoved) || errors.Is(err, cluster.ErrCopy)) {

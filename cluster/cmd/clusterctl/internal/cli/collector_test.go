@@ -1,0 +1,11 @@
+package cli
+
+import "testing"
+
+func TestALargeHeapGetsLessRoomForGarbage(t *testing.T) {
+	for liveMiB, want := range map[uint64]int{0: 100, 16: 100, 20: 80, 32: 50, 40: 40, 4096: 40} {
+		if got := gcPercentFor(liveMiB << 20); got != want {
+			t.Errorf("with %d MiB live the percentage is %d, and not %d", liveMiB, got, want)
+		}
+	}
+}
