@@ -212,6 +212,9 @@ func (l *Log) scanTail(segments []Segment, opening bool) error {
 		case segment.First != l.tail.End:
 			return stop
 		}
+		if from.Offset > 0 && from.Offset == segment.Size {
+			continue // the index file covers it all, and resume has just read its last batch
+		}
 		if opening && from.Offset < segment.Size {
 			if err := l.reload(segment, from.Offset); err != nil {
 				return err

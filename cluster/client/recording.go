@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"net/url"
+	"slices"
 	"strconv"
 	"unicode/utf8"
 
@@ -88,22 +89,28 @@ func (f Filter) query() url.Values {
 // List returns the recordings that match, in order of id.
 func (c *Client) List(ctx context.Context, filter Filter) ([]Recording, error) {
 	const pageSize = 1000
-	all := []Recording{}
-	for page := filter; filter.Limit <= 0 || len(all) < filter.Limit; page.After = all[len(all)-1].ID {
+	var pages [][]Recording // joined once, since growing one long list would copy it five times over
+	count := 0
+	for page := filter; filter.Limit <= 0 || count < filter.Limit; {
 		page.Limit = pageSize
 		if filter.Limit > 0 {
-			page.Limit = min(pageSize, filter.Limit-len(all))
+			page.Limit = min(pageSize, filter.Limit-count)
 		}
 		found, err := get[[]Recording](ctx, c, api.RecordingsPath+"?"+page.query().Encode())
 		if err != nil {
 			return nil, err
 		}
-		all = append(all, found...)
+		pages = append(pages, found)
+		count += len(found)
 		if len(found) < page.Limit {
 			break
 		}
+		page.After = found[len(found)-1].ID
 	}
-	return all, nil
+	if count == 0 {
+		return []Recording{}, nil
+	}
+	return slices.Concat(pages...), nil
 }
 
 // Newest returns the matching recording with the highest id, or ErrNotFound.

@@ -35,7 +35,7 @@ func (c *Client) Verify(ctx context.Context, id RecordingID, progress func(Posit
 func (c *Client) VerifyAll(
 	ctx context.Context, recordings []Recording, progress func(messages uint64),
 ) ([]Verification, error) {
-	results := []Verification{}
+	results := make([]Verification, 0, len(recordings))
 	var checked uint64
 	for page := range slices.Chunk(recordings, api.MaxStretches) {
 		all := make([]*verifying, len(page))

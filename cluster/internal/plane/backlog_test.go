@@ -17,7 +17,8 @@ const manyLacking = crowdedAbove + 3*backlogShare
 func newLackingRig(t *testing.T) archiveRig {
 	disk := &watchedFolders{FS: vfs.OS()}
 	r := archiveRig{newRigOn(t, other, store.StoreOptions{FS: disk, CatalogUnsynced: true}), disk}
-	r.apply(catalog.Mutation{Recording: orders, Stop: &catalog.Stop{Span: r.Opened(orders).View().Recording.LastSpan().ID}})
+	span := r.Opened(orders).View().Recording.LastSpan().ID
+	r.apply(catalog.Mutation{Recording: orders, Stop: &catalog.Stop{Span: span}})
 	apply := func(m catalog.Mutation) *catalog.Catalog {
 		m.Epoch = r.store.Applied().Epoch.Number
 		_, err := r.store.Apply(r.store.Applied().Index+1, m)
