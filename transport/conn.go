@@ -34,11 +34,13 @@ func newConn(stream net.Conn, early []byte) *Conn {
 		stream = own.UnixConn // only a bare socket has the fast paths
 	}
 	socket := belowTLS(stream)
-	if secure := newSecureStream(stream); secure != nil {
+	secure := newSecureStream(stream)
+	if secure != nil {
 		stream = secure
 	}
 	c := &Conn{stream: stream, socket: socket}
 	c.in.init(quietly(stream), early)
+	c.in.secure = secure
 	c.out.init(stream, c.socket)
 	return c
 }

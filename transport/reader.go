@@ -24,6 +24,7 @@ const (
 // except for limit and received.
 type reader struct {
 	source     io.Reader
+	secure     *secureStream // what source reads, if that has TLS
 	limit      atomic.Int64
 	received   atomic.Int64
 	buffer     []byte
@@ -94,7 +95,7 @@ func (r *reader) fill(need int) error {
 	n, err := r.source.Read(r.buffer[r.end:stop])
 	r.end += n
 	r.received.Add(int64(n))
-	r.saturated = r.end == stop
+	r.saturated = r.end == stop || r.secure != nil && r.secure.filled
 	switch {
 	case n > 0:
 		return nil // an error that came with the bytes comes again

@@ -20,6 +20,8 @@ type secureStream struct {
 
 	// exhausted means that crypto/tls holds no more than a part of one record. Only the reading goroutine uses it.
 	exhausted bool
+	// filled means that the last Read had no room for more records, although it returned less than it was asked for.
+	filled bool
 	// small is where the writer puts a small frame together. After a wake-up the processor's caches are cold,
 	// and reaching a pooled buffer would take longer than the encryption.
 	small [512]byte
@@ -41,6 +43,7 @@ func newSecureStream(stream net.Conn) *secureStream {
 
 // Read returns all that has arrived and fits in p. It reads the socket only until it has something to return.
 func (s *secureStream) Read(p []byte) (n int, err error) {
+	s.filled = false
 	for n == 0 && err == nil && len(p) > 0 {
 		switch {
 		case !s.exhausted:
@@ -74,6 +77,7 @@ func (s *secureStream) readAhead(p []byte) (int, error) {
 	if count == 0 {
 		return 0, err
 	}
+	s.filled = count == len(records)
 	s.below.arrived = records[:count]
 	n, err := s.decrypt(p)
 	s.below.arrived = nil

@@ -144,3 +144,16 @@ func TestAnswersThatTLSCannotSendAreBounded(t *testing.T) {
 		t.Fatalf("got %v", err)
 	}
 }
+
+func TestAReaderWithTLSWidensWhenFramesPileUp(t *testing.T) {
+	const frames = 400
+	near, far, sent, arriving := tapedPair(t)
+	for range frames {
+		must(t, near.Send(1, noise(20<<10)))
+	}
+	arriving.data = sent.data
+	defer far.Widen(NewWideBuffers(1))()
+	if group := largestGroup(t, far, frames); group < 40 {
+		t.Errorf("it got at most %d frames of 20 KiB at once", group)
+	}
+}
