@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"slices"
+	"strings"
 	"syscall"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
@@ -23,7 +24,7 @@ func (s *Store) OpenLog(recording *catalog.Recording, acknowledged batch.Positio
 		return nil, fault.New(fault.Unavailable, "the catalog is being rebuilt")
 	}
 	l := &Log{store: s, dir: s.RecordingDir(recording.ID)}
-	err := l.recoverAndAdopt(recording, acknowledged, witness)
+	_, err := l.open(recording, acknowledged, witness)
 	if err == nil && len(l.segments) > 0 {
 		// A killed process may have renamed an index file, and not synced that or its segment's name.
 		err = errors.Join(s.fs.SyncDir(l.dir), l.resumeRepairs())
@@ -41,6 +42,31 @@ func (s *Store) OpenLog(recording *catalog.Recording, acknowledged batch.Positio
 		}
 	}
 	return l, nil
+}
+
+// open recovers the log, and reports whether a move, an attach or a repair may be unfinished. If none is, it lists
+// the folder only once, since for a new or small recording the listings cost more than the reading.
+func (l *Log) open(
+	recording *catalog.Recording, acknowledged batch.Position, witness Witness,
+) (unfinished bool, err error) {
+	entries, err := listFolder(l.store.fs, l.dir)
+	if err != nil {
+		return false, err
+	}
+	if len(recording.Moves) > 0 || slices.ContainsFunc(entries, showsUnfinishedWork) {
+		return true, l.recoverAndAdopt(recording, acknowledged, witness)
+	}
+	segments, indexes, err := filesFrom(entries, recording.Start)
+	if err != nil {
+		return false, err
+	}
+	l.flushing.Lock()
+	defer l.flushing.Unlock()
+	return false, l.recoverFrom(recording, segments, indexes, acknowledged, witness)
+}
+
+func showsUnfinishedWork(entry fs.DirEntry) bool {
+	return entry.Name() == incomingDir || strings.HasSuffix(entry.Name(), repairingSuffix)
 }
 
 // recover rebuilds the log's state from its files: from the newest index file that still holds,

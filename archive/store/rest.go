@@ -3,9 +3,6 @@ package store
 import (
 	"errors"
 	"fmt"
-	"io/fs"
-	"slices"
-	"strings"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
 )
@@ -14,37 +11,14 @@ import (
 // closed. Nothing has been written since, so it spares the disk a sync.
 func (s *Store) ReopenLog(recording *catalog.Recording, witness Witness) (*Log, error) {
 	l := &Log{store: s, dir: s.RecordingDir(recording.ID)}
-	if err := l.reopen(recording, witness); err != nil {
+	unfinished, err := l.open(recording, recording.Stop, witness)
+	if err == nil && unfinished && len(l.segments) > 0 {
+		err = l.resumeRepairs()
+	}
+	if err != nil {
 		return nil, errors.Join(fmt.Errorf("open recording %d: %w", recording.ID, err), l.Close())
 	}
 	return l, nil
-}
-
-// reopen lists the folder only once if that shows no unfinished work, since for a small recording the listings
-// cost more than the reading.
-func (l *Log) reopen(recording *catalog.Recording, witness Witness) error {
-	entries, err := listFolder(l.store.fs, l.dir)
-	if err != nil {
-		return err
-	}
-	if len(recording.Moves) > 0 || slices.ContainsFunc(entries, showsUnfinishedWork) {
-		err := l.recoverAndAdopt(recording, recording.Stop, witness)
-		if err != nil || len(l.segments) == 0 {
-			return err
-		}
-		return l.resumeRepairs()
-	}
-	segments, indexes, err := filesFrom(entries, recording.Start)
-	if err != nil {
-		return err
-	}
-	l.flushing.Lock()
-	defer l.flushing.Unlock()
-	return l.recoverFrom(recording, segments, indexes, recording.Stop, witness)
-}
-
-func showsUnfinishedWork(entry fs.DirEntry) bool {
-	return entry.Name() == incomingDir || strings.HasSuffix(entry.Name(), repairingSuffix)
 }
 
 // LooksWhole reports whether a recording's folder has segments of so many bytes in all, and no unfinished
