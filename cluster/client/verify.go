@@ -70,7 +70,7 @@ func (c *Client) verifyStep(ctx context.Context, open []*verifying) (messages ui
 		request.Stretches = append(request.Stretches, api.Stretch{Recording: v.Recording, From: v.next, Until: v.End})
 	}
 	steps, err := post[[]api.Verified](ctx, c, api.VerifyManyPath, request)
-	if errors.Is(err, ErrNotFound) {
+	if errors.Is(err, ErrInvalid) {
 		steps, err = c.verifyFirst(ctx, request.Stretches[0]) // during an upgrade, the leader may lack the route
 	}
 	if err != nil {
