@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -88,11 +89,39 @@ type openLoop struct {
 
 	mu        sync.Mutex
 	latencies []latency
+
+	standstills []standstill // only watchForStandstills writes these
 }
 
 type latency struct{ due, took time.Duration }
 
-const openLoopInterval = 100 * time.Microsecond
+// A standstill is a time in which the host did not run this machine, and as long again for the backlog.
+// That says nothing of the system under test, and would decide every p99.
+type standstill struct{ from, until time.Duration }
+
+const (
+	openLoopInterval = 100 * time.Microsecond
+	// shortestStandstill is far longer than the kernel keeps a waking thread waiting, however busy the members are.
+	shortestStandstill = 50 * time.Millisecond
+)
+
+// watchForStandstills does nothing but sleep, until ctx ends.
+func (l *openLoop) watchForStandstills(ctx context.Context) {
+	const nap = 5 * time.Millisecond
+	for before := time.Since(l.began); sleep(ctx, nap) == nil; {
+		now := time.Since(l.began)
+		if slept := now - before; slept >= shortestStandstill {
+			l.standstills = append(l.standstills, standstill{from: before, until: now + slept})
+		}
+		before = now
+	}
+}
+
+func (l *openLoop) metStandstill(m latency) bool {
+	return slices.ContainsFunc(l.standstills, func(s standstill) bool {
+		return m.due < s.until && m.due+m.took > s.from
+	})
+}
 
 // underOpenLoop runs during beside an open loop, and then waits until all that was due is acknowledged.
 func underOpenLoop(ctx context.Context, sys system, during func(context.Context) error) (*openLoop, error) {
@@ -109,6 +138,11 @@ func underOpenLoop(ctx context.Context, sys system, during func(context.Context)
 	l.mu.Lock()
 	l.began = time.Now()
 	l.mu.Unlock()
+	watching, stopWatching := context.WithCancel(ctx)
+	var watcher sync.WaitGroup
+	watcher.Go(func() { l.watchForStandstills(watching) })
+	defer watcher.Wait()
+	defer stopWatching()
 	var end atomic.Int64
 	sent := 0
 	both, running := errgroup.WithContext(ctx)
@@ -149,7 +183,7 @@ func underOpenLoop(ctx context.Context, sys system, during func(context.Context)
 func (l *openLoop) p99(from, until time.Time) float64 {
 	var took []float64
 	for _, m := range l.latencies {
-		if m.due >= from.Sub(l.began) && m.due < until.Sub(l.began) {
+		if m.due >= from.Sub(l.began) && m.due < until.Sub(l.began) && !l.metStandstill(m) {
 			took = append(took, micros(m.took))
 		}
 	}
