@@ -74,6 +74,8 @@ type Recording struct {
 	ColdBelow batch.Position `json:"cold_below,omitempty"`
 	// FrontForgotten is set if there were spans before the first of Spans.
 	FrontForgotten bool `json:"front_forgotten,omitempty"`
+	// Aeron is set if Aeron clients can see the recording.
+	Aeron *Aeron `json:"aeron,omitempty"`
 }
 
 // FirstEntry is the catalog entry that a member must have applied to know of the recording.

@@ -67,6 +67,8 @@ type Recording struct {
 	Retention   Retention           `json:"retention,omitzero"`
 	Holds       map[string]Position `json:"holds,omitempty"`
 	Replication *Replication        `json:"replication,omitempty"`
+	// Aeron is set if Aeron clients can see the recording.
+	Aeron *Aeron `json:"aeron,omitempty"`
 }
 
 // PossibleLoss notes that acknowledged messages may have been lost from Position on, and that the

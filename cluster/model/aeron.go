@@ -1,0 +1,38 @@
+package model
+
+import "github.com/tapedeck/tapedeck/archive/catalog"
+
+// BytePosition is a position as Aeron counts them: an offset in a stream of frames.
+type BytePosition = catalog.BytePosition
+
+// Aeron is a recording as Aeron clients see it.
+type Aeron struct {
+	// Channel is OriginalChannel without what concerns only a publisher.
+	Channel         string `json:"channel"`
+	OriginalChannel string `json:"original_channel"`
+	// Session and Source are the newest publisher's session and address.
+	Session       catalog.SessionID `json:"session"`
+	Source        string            `json:"source,omitempty"`
+	TermLength    int32             `json:"term_length"`
+	MTU           int32             `json:"mtu"`
+	InitialTermID int32             `json:"initial_term_id"`
+	SegmentLength int32             `json:"segment_length"`
+	// DetachedFrom is below Start if an Aeron client has detached segments, and not yet deleted them.
+	DetachedFrom BytePosition `json:"detached_from"`
+	Start        BytePosition `json:"start"`
+	// End is the recording position, or the stop position. It is -1 if the last message cannot be read.
+	End BytePosition `json:"end"`
+	// Floor is where the message before the recording's own start ended.
+	Floor BytePosition `json:"floor"`
+	// Exposed is set for a native recording, whose frames are made for each replay.
+	Exposed bool `json:"exposed,omitempty"`
+	// Subscription is the one that receives the recording now, if any does.
+	Subscription catalog.SubscriptionID `json:"subscription,omitempty"`
+	// Fragile says why the recording's channel cannot survive a failover, if it cannot.
+	Fragile string `json:"fragile,omitempty"`
+}
+
+// Geometry is how the recording is cut into frames.
+func (a *Aeron) Geometry() catalog.Geometry {
+	return catalog.Geometry{TermLength: a.TermLength, MTU: a.MTU, InitialTermID: a.InitialTermID}
+}
