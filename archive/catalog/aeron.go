@@ -81,6 +81,7 @@ type Aeron struct {
 	DeletedBelow BytePosition `json:"deleted_below"`
 	Start        BytePosition `json:"start"`
 	// Floor is the recording's own start, with the byte position at which the message before that ended.
+	// It stays higher when segments are attached in front of an exposed recording, since positions count upwards.
 	Floor Mark `json:"floor"`
 	// Tail says how far the stream reaches, with any padding, while the recording ends at Tail.Position.
 	// Once it has more messages, they say.
@@ -93,6 +94,8 @@ type Aeron struct {
 	Asker        Asker          `json:"asker,omitzero"`
 	// Fragile says why its channel cannot survive a failover, if it cannot.
 	Fragile string `json:"fragile,omitempty"`
+	// Ending is set while the leader is stopping the recording.
+	Ending *Ending `json:"ending,omitempty"`
 }
 
 // SegmentLengthFor returns the length of the segments that Aeron clients see in a recording: its segment size,
@@ -115,4 +118,15 @@ func (a *Aeron) ByteAt(end batch.Position) (BytePosition, bool) {
 		return a.Floor.Byte, true
 	}
 	return 0, false
+}
+
+// AeronStop returns the stop position that Aeron clients see. It returns -1 and false if the recording is not
+// stopped, or was cut after a loss and has not had its last message read since.
+func (r *Recording) AeronStop() (BytePosition, bool) {
+	if r.Aeron != nil && r.Stopped {
+		if stop, known := r.Aeron.ByteAt(r.Stop); known {
+			return stop, true
+		}
+	}
+	return -1, false
 }

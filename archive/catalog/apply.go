@@ -22,7 +22,8 @@ func (c *Catalog) Apply(index Index, m Mutation) (*Catalog, Outcome, error) {
 	}
 	next.fileDrafts()
 	next.timeEventsAfter(c.LastEvent, m.Time)
-	outcome := Outcome{Request: m.Request, Index: index, Recording: subject, Digest: m.Digest}
+	outcome := Outcome{Request: m.Request, Index: index, Recording: subject, Digest: m.Digest, Count: next.counted}
+	next.counted = 0
 	if m.Request != "" {
 		next.Outcomes.remember(new(outcome))
 	}
@@ -68,6 +69,8 @@ func (c *Catalog) mutate(m Mutation) (RecordingID, error) {
 		return 0, nil
 	case m.Delivery != nil:
 		return 0, c.changeDelivery(*m.Delivery, m.Time)
+	case m.Aeron != nil:
+		return c.changeAeron(m)
 	case m.Create != nil:
 		return c.create(*m.Create, m.Time)
 	}
@@ -89,6 +92,9 @@ func (c *Catalog) edit(id RecordingID) (*Recording, error) {
 		return nil, err
 	}
 	own := *shared
+	if shared.Aeron != nil {
+		own.Aeron = new(*shared.Aeron)
+	}
 	c.draft(&own)
 	return &own, nil
 }
@@ -151,4 +157,7 @@ func (c *Catalog) noteCut(r *Recording, at batch.Position, now batch.Time, lost 
 	})
 	c.releaseUncounted(r, at)
 	r.ProducersAt = min(r.ProducersAt, at)
+	if r.Aeron != nil {
+		r.Aeron.cut(at, nil)
+	}
 }

@@ -23,6 +23,8 @@ type Catalog struct {
 
 	// drafts holds the recordings that the mutation under way may change. It is nil in a finished catalog.
 	drafts map[RecordingID]*Recording
+	// counted is the Count of that mutation's outcome. It is zero in a finished catalog.
+	counted int64
 }
 
 // Head is the part of the catalog that is not about one recording.
@@ -46,6 +48,8 @@ type Head struct {
 	// until an operator has acknowledged that.
 	LostEntriesOn []MemberID `json:"lost_entries_on,omitempty"`
 	Preferred     Preference `json:"preferred,omitzero"`
+	// Subscriptions are Aeron's recording subscriptions, oldest first.
+	Subscriptions []Subscription `json:"subscriptions,omitempty"`
 }
 
 // NewestSpan is the id that a span gets from the newest entry. No span in the catalog has a higher one.
@@ -82,7 +86,8 @@ func (c *Catalog) Deleted(id RecordingID) bool {
 	return id != 0 && id <= c.LastRecording && !c.Recordings.Contains(id)
 }
 
-// Active returns the active recording of a channel and stream, or nil.
+// Active returns the active recording of a channel and stream, or nil. Each Aeron publisher has one of its
+// own, and then it returns the newest.
 func (c *Catalog) Active(channel string, stream StreamID) *Recording {
 	return first(c.Recordings.find(streamTerm(byActiveStream, channel, stream), newestFirst))
 }

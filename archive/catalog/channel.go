@@ -28,6 +28,10 @@ func (c *Catalog) newestOf(channel string) *Recording {
 // stream, that is the one that is active or, if none is, the one with the newest recording.
 func (c *Catalog) Named(channel string, stream *StreamID) (*Recording, error) {
 	if stream != nil {
+		active := slices.Collect(c.Recordings.find(streamTerm(byActiveStream, channel, *stream), oldestFirst))
+		if len(active) > 1 {
+			return nil, errSeveralPublishers(active)
+		}
 		if r := c.Current(channel, *stream); r != nil {
 			return r, nil
 		}
@@ -46,10 +50,19 @@ func (c *Catalog) Named(channel string, stream *StreamID) (*Recording, error) {
 	case len(active) == 1:
 		return active[0], nil
 	}
-	slices.SortFunc(active, func(a, b *Recording) int { return cmp.Compare(a.Stream, b.Stream) })
+	slices.SortStableFunc(active, func(a, b *Recording) int { return cmp.Compare(a.Stream, b.Stream) })
+	if active[0].Stream == active[1].Stream {
+		return nil, errSeveralPublishers(active)
+	}
 	return nil, fault.New(fault.Invalid,
 		"channel %q is active on %d streams, among them %d and %d; name one with --stream, or give a recording's id",
 		channel, len(active), active[0].Stream, active[1].Stream)
+}
+
+func errSeveralPublishers(active []*Recording) error {
+	return fault.New(fault.Invalid,
+		"channel %q has several Aeron publishers, among them those of recordings %d and %d; give a recording's id",
+		active[0].Channel, active[0].ID, active[1].ID)
 }
 
 // CheckUnambiguous refuses a number, as a user has typed it, that is also the name of a channel and

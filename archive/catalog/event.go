@@ -36,6 +36,13 @@ const (
 	EventReplicationSynced EventKind = "replication_synced"
 	EventReplicationEnded  EventKind = "replication_ended"
 
+	EventExposed    EventKind = "aeron_exposed"     // the start, as for the next
+	EventAeronStart EventKind = "aeron_start_moved" // Detail has the byte position
+	// These three are about a subscription, and about a recording only if it extends or has stopped one.
+	EventSubscribed   EventKind = "aeron_subscribed"
+	EventUnsubscribed EventKind = "aeron_unsubscribed"
+	EventAeronError   EventKind = "aeron_error" // Detail is what the Aeron client is told
+
 	// These two are about no recording. Detail is the member's name.
 	EventLeaderPreferred   EventKind = "leader_preferred"
 	EventPreferenceCleared EventKind = "leader_preference_cleared"
@@ -51,15 +58,17 @@ type Event struct {
 	Stream    StreamID       `json:"stream"`
 	Position  batch.Position `json:"position"`
 	Detail    string         `json:"detail,omitempty"`
+	// Aeron is set if Aeron clients are to hear of the event.
+	Aeron *AeronNews `json:"aeron,omitempty"`
 }
 
-// announce adds an event. Apply gives it its time.
-func (c *Catalog) announce(kind EventKind, r *Recording, position batch.Position, detail string) {
+// announce adds an event, which the mutation may still change. Apply gives it its time.
+func (c *Catalog) announce(kind EventKind, r *Recording, position batch.Position, detail string) *Event {
 	c.LastEvent++
 	for c.Events.Len() >= rememberedEvents {
 		c.Events.remove(first(c.Events.All()))
 	}
-	c.Events.put(&Event{
+	event := &Event{
 		Number:    c.LastEvent,
 		Kind:      kind,
 		Recording: r.ID,
@@ -67,7 +76,10 @@ func (c *Catalog) announce(kind EventKind, r *Recording, position batch.Position
 		Stream:    r.Stream,
 		Position:  position,
 		Detail:    detail,
-	})
+		Aeron:     r.aeronNews(kind),
+	}
+	c.Events.put(event)
+	return event
 }
 
 func (c *Catalog) timeEventsAfter(number EventNumber, now batch.Time) {

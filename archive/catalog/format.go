@@ -29,10 +29,24 @@ func (m Mutation) Format() Format {
 	newDetach := m.Detach != nil && (m.Detach.Expire || m.Detach.Newest != 0)
 	releasesName := m.ReleaseName != "" || m.Spare != nil || m.Note != nil && m.Note.Released != nil
 	unfolds := m.Attach != nil && m.Attach.Carried != nil
-	if newOperation || newDetail || newDetach || releasesName || unfolds {
+	if newOperation || newDetail || newDetach || releasesName || unfolds || m.concernsAeron() {
 		return Format2
 	}
 	return Format1
+}
+
+func (m Mutation) concernsAeron() bool {
+	switch {
+	case m.Create != nil:
+		return m.Create.Aeron != nil
+	case m.Extend != nil:
+		return m.Extend.Aeron != nil
+	case m.Stop != nil && m.Stop.Byte != nil, m.Truncate != nil && m.Truncate.Byte != nil:
+		return true
+	case m.Detach != nil && m.Detach.Byte != nil, m.Attach != nil && m.Attach.Byte != nil:
+		return true
+	}
+	return m.Aeron != nil
 }
 
 // Within returns the mutation as a cluster of that format can take it. Details that the format

@@ -27,6 +27,8 @@ const (
 	byClaim                         // name is the producer's
 	bySource                        // name is the cluster that is copied from, and number its recording
 	byMoveFrom                      // number is the recording that gave segments
+	bySubscription                  // number is the one that receives the recording now
+	byAeronStream                   // number is the stream, of a recording that Aeron clients can see
 	byRequest                       // name is the request's id, of an outcome
 )
 

@@ -29,7 +29,11 @@ func (c *Catalog) create(create Create, now batch.Time) (RecordingID, error) {
 			return 0, err
 		}
 	}
-	if active := c.Active(create.Channel, create.Stream); active != nil && !create.Exclusive && create.Source == nil {
+	exclusive := create.Exclusive || create.Source != nil || create.Aeron != nil
+	if active := c.Active(create.Channel, create.Stream); active != nil && !exclusive {
+		if err := active.CheckTakesMessages(); err != nil {
+			return 0, err
+		}
 		if active.SyncLevel < create.SyncLevel {
 			return 0, fault.New(fault.Conflict,
 				"recording %d of %q is active at sync level %d; stop it to start one at level %d",
@@ -37,14 +41,24 @@ func (c *Catalog) create(create Create, now batch.Time) (RecordingID, error) {
 		}
 		return active.ID, nil
 	}
-	if err := c.mayActivate(create.Channel, create.Stream, create.MaxActive); err != nil {
+	r := &Recording{
+		ID: c.LastRecording + 1, Channel: create.Channel, Stream: create.Stream, Tag: create.Tag, Created: now,
+		SyncLevel: create.SyncLevel, SegmentSize: create.SegmentSize, Start: create.Start, DeletedBelow: create.Start,
+	}
+	if create.Aeron != nil {
+		entry, known, err := c.beginAeron(create)
+		switch {
+		case err != nil:
+			return 0, err
+		case known != nil:
+			return known.ID, nil
+		}
+		r.Aeron = entry
+	}
+	if err := c.mayActivate(r, r.Channel, create.MaxActive); err != nil {
 		return 0, err
 	}
 	c.LastRecording++
-	r := &Recording{
-		ID: c.LastRecording, Channel: create.Channel, Stream: create.Stream, Tag: create.Tag, Created: now,
-		SyncLevel: create.SyncLevel, SegmentSize: create.SegmentSize, Start: create.Start, DeletedBelow: create.Start,
-	}
 	if c.Format() >= Format2 {
 		r.CreatedBy = c.Index
 	}
@@ -79,11 +93,17 @@ func (c *Catalog) checkUnique(create Create) error {
 	return nil
 }
 
-func (c *Catalog) mayActivate(channel string, stream StreamID, limit int) error {
-	if active := c.Active(channel, stream); active != nil {
-		return fault.New(fault.Conflict, "recording %d is already active on %q, stream %d; stop it first",
-			active.ID, channel, stream)
+// mayActivate refuses to make a recording active under a channel's name.
+func (c *Catalog) mayActivate(r *Recording, channel string, limit int) error {
+	for active := range c.Recordings.find(streamTerm(byActiveStream, channel, r.Stream), newestFirst) {
+		if err := r.checkBeside(active); err != nil {
+			return err
+		}
 	}
+	return c.checkRoomForActive(limit)
+}
+
+func (c *Catalog) checkRoomForActive(limit int) error {
 	active := c.Recordings.Count(IsActive)
 	if limit > 0 && active >= limit {
 		return fault.New(fault.Limit, "%d recordings are active, which is the limit; stop one or raise max_recordings",
@@ -151,7 +171,13 @@ func (c *Catalog) stop(r *Recording, stop Stop, note *ReplicationNote, now batch
 	r.Stopped = true
 	r.Stop = stop.At
 	r.StoppedAt = now
+	if r.Aeron != nil {
+		c.stopAeron(r, stop.Byte, now)
+	}
 	c.announce(EventStopped, r, r.Stop, "")
+	if r.Aeron != nil {
+		c.leaveSubscription(r)
+	}
 	switch {
 	case !r.Replicating():
 	case note == nil:
@@ -179,7 +205,10 @@ func (c *Catalog) extend(r *Recording, extend Extend) error {
 	} else if !r.Replicating() || r.Replication.ID != extend.Replication {
 		return changedMeanwhile(r)
 	}
-	if err := c.mayActivate(r.Channel, r.Stream, extend.MaxActive); err != nil {
+	if err := c.extendAeron(r, extend); err != nil {
+		return err
+	}
+	if err := c.mayActivate(r, r.Channel, extend.MaxActive); err != nil {
 		return err
 	}
 	c.beginSpan(r, r.Stop)
@@ -198,7 +227,9 @@ func (c *Catalog) truncate(r *Recording, t Truncate, now batch.Time) error {
 	case at < r.Start || at > r.Stop:
 		return fault.New(fault.OutOfRange, "position %d is outside recording %d; use one from %d to %d",
 			at, r.ID, r.Start, r.Stop).At(min(max(at, r.Start), r.Stop))
-	case at == r.Stop:
+	}
+	cutsBytes := r.Aeron != nil && c.truncateAeron(r, t)
+	if at == r.Stop && !cutsBytes {
 		return nil
 	}
 	kind := EventLost
@@ -209,6 +240,9 @@ func (c *Catalog) truncate(r *Recording, t Truncate, now batch.Time) error {
 		kind = EventTruncated
 	}
 	c.announce(kind, r, at, "")
+	if at == r.Stop {
+		return nil // only Aeron's padding has gone
+	}
 	r.Spans = slices.DeleteFunc(slices.Clone(r.Spans), func(s Span) bool { return s.First > at })
 	r.Stop = at
 	c.noteCut(r, at, now, t.Lost)
@@ -221,6 +255,9 @@ func (c *Catalog) purge(r *Recording) error {
 	}
 	if err := cmp.Or(r.checkUnheld(Unbounded), r.CheckNotReplicating()); err != nil {
 		return err
+	}
+	if r.Aeron != nil {
+		c.counted = r.allSegments()
 	}
 	c.announce(EventDeleted, r, r.Stop, "")
 	delete(c.drafts, r.ID)
@@ -239,6 +276,9 @@ func (c *Catalog) detach(r *Recording, d Detach) error {
 			return err
 		}
 		r.Start = to
+		if d.Byte != nil && r.Aeron != nil {
+			r.Aeron.raiseFloor(Mark{Position: to, Byte: *d.Byte})
+		}
 		if d.Newest != 0 {
 			r.Gone = Gone{Start: to, Newest: max(d.Newest, r.Gone.Newest)}
 		}
@@ -270,6 +310,9 @@ func (c *Catalog) checkDetach(r *Recording, d Detach) error {
 	if d.To.Span == 0 || r.CursorAt(to) != d.To {
 		return fault.New(fault.Unavailable, "recording %d was cut meanwhile; try again", r.ID)
 	}
+	if r.Aeron != nil && d.Byte == nil && to > r.Aeron.Floor.Position {
+		return changedMeanwhile(r) // it has been exposed since the leader looked
+	}
 	if err := r.checkUnheld(to); err != nil {
 		return err
 	}
@@ -292,7 +335,7 @@ func (c *Catalog) rename(r *Recording, channel string) error {
 		return nil
 	}
 	if !r.Stopped {
-		if err := c.mayActivate(channel, r.Stream, 0); err != nil {
+		if err := c.mayActivate(r, channel, 0); err != nil {
 			return err
 		}
 	}

@@ -22,12 +22,15 @@ type Loss struct {
 	Member       MemberID   `json:"member"`
 	Time         batch.Time `json:"time,omitempty"`
 	Acknowledged bool       `json:"acknowledged,omitempty"`
+	// Cause is set for another kind of loss, which has no Member: the recording stopped at Position, because what
+	// its Aeron publisher sent next could not be had or stored.
+	Cause string `json:"cause,omitempty"`
 }
 
 // HasLoss reports whether the same loss is noted already, from whichever member.
 func (r *Recording) HasLoss(loss Loss) bool {
 	return slices.ContainsFunc(r.Losses, func(l Loss) bool {
-		return l.Span == loss.Span && l.Position == loss.Position
+		return l.Span == loss.Span && l.Position == loss.Position && l.Cause == loss.Cause
 	})
 }
 

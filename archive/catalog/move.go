@@ -38,6 +38,8 @@ type Attach struct {
 	Checked Extent         `json:"checked"`
 	// Carried lists the span ids in the segments, in order, if the recording has those folded.
 	Carried []Carried `json:"carried,omitempty"`
+	// Byte is where the first batch begins, in a recording of Aeron's frames.
+	Byte *BytePosition `json:"byte,omitempty"`
 }
 
 // Migrate moves all of a stopped recording onto either end of the mutation's recording.
@@ -69,6 +71,9 @@ func (c *Catalog) attach(r *Recording, a Attach) error {
 	c.voidMovesFrom(r.ID)
 	r.Spans = spans
 	r.lowerStart(a.To)
+	if r.HasFrames() && a.Byte != nil {
+		r.Aeron.lowerFloor(Mark{Position: a.To, Byte: *a.Byte})
+	}
 	c.announce(EventAttached, r, r.Start, "")
 	return nil
 }
@@ -101,6 +106,10 @@ func (r *Recording) CheckMigration(source *Recording) error {
 	switch {
 	case source.ID == r.ID:
 		return fault.New(fault.Invalid, "recording %d cannot migrate into itself; name two recordings", r.ID)
+	case source.Aeron != nil:
+		return errAeronMigration(source)
+	case r.Aeron != nil:
+		return errAeronMigration(r)
 	case !source.Stopped:
 		return fault.New(fault.Conflict, "recording %d is active; stop it before migrating its segments", source.ID)
 	case source.Start == source.Stop:

@@ -7,7 +7,7 @@ import (
 )
 
 // Mutation is one change to the catalog. Exactly one of its operations is set, except that a Stop
-// may come with the Note that ends a replication.
+// may come with the Note that ends a replication, and Aeron's Trim with a Detach.
 type Mutation struct {
 	Request RequestID `json:"request,omitempty"`
 	// Digest sums up what the request asked for, so that its id cannot pass for another request's.
@@ -65,6 +65,8 @@ type Mutation struct {
 	Lease             *Lease `json:"lease,omitempty"`
 	NoteLoss          *Loss  `json:"note_loss,omitempty"`
 	AcknowledgeLosses bool   `json:"acknowledge_losses,omitempty"`
+
+	Aeron *AeronChange `json:"aeron,omitempty"`
 }
 
 // RandomSpanJump returns a value for SpanJump. Its size makes two histories all but certain to differ,
@@ -106,12 +108,17 @@ type Create struct {
 	MaxActive int `json:"max_active,omitempty"`
 	// Source makes the recording a copy, and implies Exclusive.
 	Source *Source `json:"source,omitempty"`
+	// Aeron makes it an Aeron recording that begins at Aeron.Joined, and implies Exclusive. If the subscription
+	// has an active recording of that session, that is the outcome.
+	Aeron *Aeron `json:"aeron,omitempty"`
 }
 
 // Stop ends a recording at a position that a majority has synced.
 type Stop struct {
 	Span batch.SpanID   `json:"span"`
 	At   batch.Position `json:"at"`
+	// Byte is where the last message ends, in a recording with Aeron positions.
+	Byte *BytePosition `json:"byte,omitempty"`
 }
 
 // Extend reopens a stopped recording that a majority holds up to From, its stop position.
@@ -122,6 +129,10 @@ type Extend struct {
 	MaxActive int          `json:"max_active,omitempty"`
 	// Replication is the running replication that asks, if one does.
 	Replication Index `json:"replication,omitempty"`
+	// Aeron is the publisher that continues a recording of Aeron's frames, at Aeron.Joined.
+	Aeron *Aeron `json:"aeron,omitempty"`
+	// Adopt lets a recording that has never had a message take that entry whole.
+	Adopt bool `json:"adopt,omitempty"`
 }
 
 // Truncate drops a stopped recording's messages from At on.
@@ -129,6 +140,8 @@ type Truncate struct {
 	At batch.Position `json:"at"`
 	// Lost notes that nobody chose to drop them: no member has them any more.
 	Lost bool `json:"lost,omitempty"`
+	// Byte is the new stop position of a recording with Aeron positions. What follows the last message is padding.
+	Byte *BytePosition `json:"byte,omitempty"`
 }
 
 // Detach raises a recording's start to the first position of a segment.
@@ -144,4 +157,6 @@ type Detach struct {
 	Expire bool `json:"expire,omitempty"`
 	// Newest is the time of the last message below the new start, if that is known.
 	Newest batch.Time `json:"newest,omitempty"`
+	// Byte is where that message ends, in a recording with Aeron positions.
+	Byte *BytePosition `json:"byte,omitempty"`
 }

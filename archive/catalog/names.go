@@ -106,6 +106,15 @@ func (c *Catalog) claim(r *Recording, name string, spare []Index) error {
 	if err := r.CheckNotReleased(name); err != nil {
 		return err
 	}
+	// A replication claims the names that it finds in its source.
+	if name != AeronProducer && !r.Replicating() {
+		if err := r.CheckTakesMessages(); err != nil {
+			return err
+		}
+	}
+	if r.Has(IsEnding) {
+		return errStopped(r)
+	}
 	claim, known := r.Claims[name]
 	if !known {
 		if err := c.makeRoomForName(r, spare); err != nil {
@@ -152,6 +161,9 @@ func (c *Catalog) releaseName(r *Recording, name string) error {
 		return fault.New(fault.NotFound, "recording %d has no producer name %q; list its names", r.ID, name)
 	case r.Stopped:
 		return fault.New(fault.Stopped, "recording %d is stopped, and keeps its names until it is extended", r.ID)
+	case r.HasFrames() && name == AeronProducer:
+		return fault.New(fault.Conflict,
+			"recording %d could take no more Aeron frames without the name %q; stop the recording instead", r.ID, name)
 	case r.Released.Len() >= maxReleased:
 		return fault.New(fault.Limit,
 			"recording %d has released %d producer names, which is the limit; reuse a name that it still has, "+
@@ -204,7 +216,9 @@ func (c *Catalog) releaseUncounted(r *Recording, cutAt batch.Position) {
 	}
 	table, _ := producers.Decode(r.Producers) // no log opens with a malformed one
 	for name, claim := range r.Claims {
-		if !table.ReachesBackTo(claim.Producer, cutAt) {
+		// Aeron's frames go on from a byte position, so their writer's numbering does not matter.
+		writesFrames := r.HasFrames() && name == AeronProducer
+		if !writesFrames && !table.ReachesBackTo(claim.Producer, cutAt) {
 			c.dropName(r, name)
 		}
 	}

@@ -14,6 +14,8 @@ type Outcome struct {
 	Index     Index       `json:"index"`
 	Recording RecordingID `json:"recording,omitempty"`
 	Digest    string      `json:"digest,omitempty"`
+	// Count is what an Aeron client is answered: mostly the number of its segments that were deleted or attached.
+	Count int64 `json:"count,omitempty"`
 }
 
 // Outcomes is the outcomes of recent requests.

@@ -16,6 +16,8 @@ const (
 	HasReleasedNames
 	HasFailedReplication
 	HasUnacknowledgedLosses
+	IsAeron
+	IsEnding
 	traitCount
 )
 
@@ -40,6 +42,10 @@ func (r *Recording) Has(trait Trait) bool {
 		return r.Replication != nil && r.Replication.State == ReplicationFailed
 	case HasUnacknowledgedLosses:
 		return slices.ContainsFunc(r.Losses, func(loss Loss) bool { return !loss.Acknowledged })
+	case IsAeron:
+		return r.Aeron != nil
+	case IsEnding:
+		return r.Aeron != nil && r.Aeron.Ending != nil
 	default:
 		return false
 	}
@@ -81,6 +87,12 @@ func (r *Recording) terms() []term {
 	}
 	for _, move := range r.Moves {
 		terms = append(terms, term{kind: byMoveFrom, number: uint64(move.From)})
+	}
+	if r.Aeron != nil {
+		terms = append(terms, streamTerm(byAeronStream, "", r.Stream))
+	}
+	if r.Aeron != nil && r.Aeron.Subscription != 0 {
+		terms = append(terms, term{kind: bySubscription, number: uint64(r.Aeron.Subscription)})
 	}
 	return terms
 }

@@ -52,7 +52,12 @@ type Error struct {
 	Code     Code            `json:"code"`
 	Message  string          `json:"message"`
 	Position *batch.Position `json:"position,omitempty"`
+	// Reason is set for a few refusals, which members must tell from others of their kind. It carries no promise.
+	Reason Reason `json:"reason,omitempty"`
 }
+
+// Reason narrows a Code.
+type Reason string
 
 // New formats an error of the given kind.
 func New(code Code, format string, args ...any) *Error {
@@ -65,6 +70,12 @@ func (e *Error) At(position batch.Position) *Error {
 	return e
 }
 
+// Because sets the error's reason and returns it.
+func (e *Error) Because(reason Reason) *Error {
+	e.Reason = reason
+	return e
+}
+
 func (e *Error) Error() string { return e.Message }
 
 // Unwrap returns the code, which is what makes errors.Is work.
@@ -73,7 +84,7 @@ func (e *Error) Unwrap() error { return e.Code }
 // From returns the *Error inside err with err's whole text, or gives err the fallback kind.
 func From(err error, fallback Code) *Error {
 	if inner, ok := errors.AsType[*Error](err); ok {
-		return &Error{Code: inner.Code, Message: err.Error(), Position: inner.Position}
+		return &Error{Code: inner.Code, Message: err.Error(), Position: inner.Position, Reason: inner.Reason}
 	}
 	return &Error{Code: fallback, Message: err.Error()}
 }

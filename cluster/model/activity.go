@@ -23,6 +23,8 @@ type Replay struct {
 	Member  string    `json:"member,omitempty"`
 	Address string    `json:"address,omitempty"`
 	Since   time.Time `json:"since"`
+	// Aeron is set for a replay to an Aeron client.
+	Aeron bool `json:"aeron,omitempty"`
 }
 
 // Producer describes a connected publisher.
