@@ -12,6 +12,9 @@
 //	16  uint32  message count                   as a uvarint, then its bytes
 //	20  uint32  tag
 //
+// That is version 1. In version 2 the body goes on after the messages, with a trailer that this
+// package does not interpret, the trailer's length as a uint32, and the byte 'T'.
+//
 // Bytes 0 to 6 keep their meaning in every version, so a newer batch is never taken for damage.
 //
 // Later releases keep Position, Sequence and SpanID. The other Go names carry no promise.
@@ -49,7 +52,8 @@ const (
 	// MaxSize is the format's ceiling on a batch.
 	MaxSize = HeaderSize + binary.MaxVarintLen32 + MaxMessageSize
 
-	version           = 1
+	plainVersion      = 1
+	trailerVersion    = 2
 	flagStartsSegment = 1
 )
 
@@ -101,7 +105,7 @@ func ReadHeader(data []byte) (Header, error) {
 		return Header{}, ErrShort
 	case data[4] != 'T' || data[5] != 'D' || le.Uint32(data) != crc32.Checksum(data[4:HeaderSize], castagnoli):
 		return Header{}, ErrDamaged
-	case data[6] > version:
+	case data[6] > trailerVersion:
 		return Header{}, ErrNewer
 	}
 	body := le.Uint32(data[8:])
@@ -143,9 +147,9 @@ func (b Batch) Header() Header {
 	}
 }
 
-// Stamp writes h into the batch in place and renews the header's checksum.
+// Stamp writes h into the batch in place and renews the header's checksum. The version stays as it is.
 func (b Batch) Stamp(h Header) {
-	b[4], b[5], b[6], b[7] = 'T', 'D', version, 0
+	b[4], b[5], b[7] = 'T', 'D', 0
 	if h.StartsSegment {
 		b[7] = flagStartsSegment
 	}
@@ -178,8 +182,14 @@ func (b Batch) Largest() (int, error) {
 // Body is the messages of a batch, or those that are left of them.
 type Body []byte
 
-// Body returns the batch's messages.
-func (b Batch) Body() Body { return Body(b[HeaderSize:]) }
+// Body returns the batch's messages, without any trailer.
+func (b Batch) Body() Body {
+	if b.HasTrailer() {
+		messages, _ := b.splitBody()
+		return messages
+	}
+	return Body(b[HeaderSize:])
+}
 
 // Next splits off the first message, which points into the batch.
 func (b Body) Next() (message []byte, rest Body, ok bool) {

@@ -61,7 +61,7 @@ func TestHeadersThatPassTheirChecksum(t *testing.T) {
 		value  byte
 		want   error
 	}{
-		"newer": {6, 2, ErrNewer}, "version 0": {6, 0, ErrDamaged}, "huge": {11, 0xff, ErrDamaged},
+		"newer": {6, 3, ErrNewer}, "version 0": {6, 0, ErrDamaged}, "huge": {11, 0xff, ErrDamaged},
 		"no message": {16, 0, ErrDamaged}, "too few": {16, 2, ErrDamaged}, "too many": {16, 4, ErrDamaged},
 	} {
 		b := sample()

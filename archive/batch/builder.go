@@ -41,12 +41,18 @@ func (b *Builder) Count() int { return b.count }
 // Finish checksums the messages, of which there must be at least one, and returns the batch. It
 // shares the builder's buffer.
 func (b *Builder) Finish(producer ProducerID, first Sequence) Batch {
-	body := b.data[HeaderSize:]
-	le.PutUint32(b.data[8:], uint32(len(body)))
-	le.PutUint32(b.data[12:], crc32.Checksum(body, castagnoli))
-	le.PutUint32(b.data[16:], uint32(b.count))
-	Batch(b.data).Stamp(Header{Producer: producer, Sequence: first})
+	Batch(b.data).seal(plainVersion, Header{Producer: producer, Sequence: first, Count: b.count})
 	return b.data
+}
+
+// seal writes all of the header for the body that follows it.
+func (b Batch) seal(version byte, h Header) {
+	body := b[HeaderSize:]
+	b[6] = version
+	le.PutUint32(b[8:], uint32(len(body)))
+	le.PutUint32(b[12:], crc32.Checksum(body, castagnoli))
+	le.PutUint32(b[16:], uint32(h.Count))
+	b.Stamp(h)
 }
 
 // Fits reports whether the batch would stay within size with the message added. The first message
