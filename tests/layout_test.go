@@ -22,7 +22,7 @@ var layers = [][]string{
 	{"…/door/*"},
 	{"…/service"},
 	{"…/monitor"},
-	{"…/membership", "…/segments", "…/mirror", "…/seek"},
+	{"…/membership", "…/segments", "…/mirror", "…/seek", "…/framed"},
 	{"…/epoch", "…/bootstrap"},
 	{"…/peer", "…/plane"},
 	{"…/clock", "…/ledger", "…/space", "…/access", "…/admission"},

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"math/rand/v2"
 	"sync"
@@ -68,9 +69,9 @@ type Publisher struct {
 
 // flight is one batch on its way.
 type flight struct {
-	buffer   *batchBuffer
-	data     batch.Batch // in buffer, once it is sealed
-	sentAt   time.Time   // on the present connection
+	buffer   *batchBuffer // nil if the caller built the batch
+	data     batch.Batch  // in buffer, once it is sealed
+	sentAt   time.Time    // on the present connection
 	sequence Sequence
 	count    int
 	// gatherUntil is set if the batch was begun in a crowd, and nobody is known to wait for it.
@@ -271,6 +272,13 @@ func (p *Publisher) seal() {
 	f := p.building
 	f.count = p.builder.Count()
 	f.data = p.builder.Finish(p.open.Producer, f.sequence)
+	p.builder.Reset(nil) // an idle publisher must not keep the buffer from the collector
+	p.building = nil
+	p.enqueue(f)
+}
+
+// enqueue puts a finished batch behind those that are unacknowledged. The caller holds mu.
+func (p *Publisher) enqueue(f *flight) {
 	if p.open.Exact {
 		h := f.data.Header()
 		h.First = p.expected
@@ -281,8 +289,6 @@ func (p *Publisher) seal() {
 		p.waiting = time.Now()
 		p.client.waitingPublishers.Add(1)
 	}
-	p.builder.Reset(nil) // an idle publisher must not keep the buffer from the collector
-	p.building = nil
 	p.queue = append(p.queue, f)
 	p.queued += len(f.data)
 }
@@ -321,6 +327,17 @@ func (p *Publisher) Flush(ctx context.Context) error {
 		return p.unsettled(err)
 	}
 	return nil
+}
+
+// Done is closed once the publisher has failed for good or was closed. An idle one can fail too, as when
+// it is fenced or its recording is stopped.
+func (p *Publisher) Done() <-chan struct{} { return p.exited }
+
+// Err returns the error that ended the publisher, or nil.
+func (p *Publisher) Err() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return cmp.Or(p.firstFailure, p.err)
 }
 
 // Close flushes the publisher and disconnects it. If ctx ends first, what is unacknowledged is

@@ -208,7 +208,9 @@ func (p *Publisher) acknowledge(payload []byte) error {
 	p.noteTrip(p.queue[covered-1], now)
 	for _, f := range p.queue[:covered] {
 		p.queued -= len(f.data)
-		f.buffer.release()
+		if f.buffer != nil {
+			f.buffer.release()
+		}
 		f.position = ack.Position + Position(f.sequence-ack.Sequence)
 		f.buffer, f.data = nil, nil
 		close(f.done)

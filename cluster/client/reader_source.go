@@ -61,7 +61,8 @@ func (r *Reader) ask(ctx context.Context, member catalog.MemberID, query api.Rep
 	defer cancel()
 	directory := r.client.directory
 	to := directory.routeTo(member)
-	s, err := openStream[wire.ReplayOpened](asking, directory, to, api.ReplayPath, wire.ReplayOpen{Query: &query})
+	open := wire.ReplayOpen{Query: &query, Trailers: true}
+	s, err := openStream[wire.ReplayOpened](asking, directory, to, api.ReplayPath, open)
 	if errors.Is(err, ErrUnavailable) && directory.isDetour(to) {
 		// This may be only the relay's word that the member is down, which must not outrank another's refusal.
 		return s, errors.New(err.Error())
@@ -164,7 +165,7 @@ func (r *Reader) resume(
 	rest := r.bounds
 	rest.From = from
 	s, err := openStream[wire.ReplayOpened](ctx, directory, directory.routeTo(member), api.ReplayPath,
-		wire.ReplayOpen{Resume: &rest, Verify: verify})
+		wire.ReplayOpen{Resume: &rest, Verify: verify, Trailers: true})
 	if err != nil {
 		return nil, err
 	}

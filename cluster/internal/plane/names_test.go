@@ -23,7 +23,7 @@ func TestAReaderGetsNoMessageBeforeItsProducersName(t *testing.T) {
 	reader := newPipe(t)
 	replay := func(ctx context.Context) error {
 		want := api.ReplayRange{Recording: orders, Until: 1}
-		return r.replica().Replay(ctx, reader.plane, want, false, new(atomic.Uint64))
+		return r.replica().Replay(ctx, reader.plane, want, wire.ReplayOpen{}, new(atomic.Uint64))
 	}
 	brief, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
 	defer cancel()

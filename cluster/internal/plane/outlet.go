@@ -21,6 +21,9 @@ type outlet struct {
 	conn    *transport.Conn
 	reader  *store.Reader
 	verify  bool // check the batches here, rather than leave that to the receiver
+
+	plain    bool   // the receiver cannot read trailers
+	stripped []byte // the last chunk, without its trailers
 }
 
 func (r *Replica) newOutlet(conn *transport.Conn, from catalog.Cursor, verify bool) *outlet {
@@ -40,15 +43,26 @@ func (o *outlet) rewind(to catalog.Cursor) {
 
 // read returns the next chunk below limit, which is empty if there is none.
 func (o *outlet) read(limit batch.Position) (chunk store.Chunk, err error) {
-	if o.verify {
+	// A stripped batch gets new checksums, so the receiver could not see damage in it.
+	strip := o.plain && o.replica.View().Recording.HasFrames()
+	if o.verify || strip {
 		chunk, err = o.reader.Next(limit)
 	} else {
 		chunk, err = o.reader.NextUnchecked(limit)
 	}
-	if errors.Is(err, fault.Damaged) {
-		o.replica.plane.repairBell.Ring()
+	o.replica.noteIfDamaged(err)
+	if strip {
+		o.stripped = batch.AppendPlain(o.stripped[:0], chunk.Data)
+		chunk.Data = o.stripped
 	}
 	return chunk, err
+}
+
+// noteIfDamaged has the files repaired if a read's error says that they need it.
+func (r *Replica) noteIfDamaged(err error) {
+	if errors.Is(err, fault.Damaged) {
+		r.plane.repairBell.Ring()
+	}
 }
 
 // send sends a chunk, and says about how much more there is up to head.

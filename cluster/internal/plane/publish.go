@@ -7,6 +7,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/cluster/internal/aeron/layout"
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 	"github.com/tapedeck/tapedeck/cluster/internal/wire"
 	"github.com/tapedeck/tapedeck/transport"
@@ -24,7 +25,11 @@ func (r *Replica) Publish(ctx context.Context, conn *transport.Conn, open wire.P
 		return err
 	}
 	defer s.end()
-	conn.SetLimit(batch.HeaderSize + max(wire.BatchSize, opened.MaxMessageSize+batch.HeaderSize))
+	largest := opened.MaxMessageSize + batch.HeaderSize
+	if r.View().Recording.HasFrames() {
+		largest += layout.MaxTrailerSize(min(opened.MaxMessageSize, layout.MaxMessageSize))
+	}
+	conn.SetLimit(batch.HeaderSize + max(wire.BatchSize, largest))
 	defer conn.Widen(r.plane.wideBuffers)()
 	s.pulses = s.startPulses()
 	defer s.pulses.stop()
@@ -125,6 +130,9 @@ func (s *session) check(payload []byte) error {
 	case largest > limit:
 		return fault.New(fault.TooLarge,
 			"a message of %d bytes is over the limit of %d; split it or raise max_message_size", largest, limit)
+	}
+	if err := checkKind(s.replica.View().Recording, b); err != nil {
+		return err
 	}
 	h := b.Header()
 	if h.Producer != s.open.Producer || !s.followsPrevious(h) {

@@ -63,6 +63,8 @@ type Replica struct {
 	uses     atomic.Uint64                  // how many there have ever been
 	writing  wait.Stopwatch
 	syncing  wait.Stopwatch
+
+	landmarks landmarks
 }
 
 // View is a replica's state at one moment.

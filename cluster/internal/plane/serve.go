@@ -36,16 +36,17 @@ type playback struct {
 // and live messages come from the same files, so there is no seam between them. It keeps reached at
 // the position that it has sent up to.
 func (r *Replica) Replay(
-	ctx context.Context, conn *transport.Conn, want api.ReplayRange, verify bool, reached *atomic.Uint64,
+	ctx context.Context, conn *transport.Conn, want api.ReplayRange, open wire.ReplayOpen, reached *atomic.Uint64,
 ) error {
 	p := &playback{
 		replica: r,
-		out:     r.newOutlet(conn, want.From, verify),
+		out:     r.newOutlet(conn, want.From, open.Verify),
 		want:    want,
 		ticker:  time.NewTicker(readerHeartbeat),
 
 		inTouchAt: time.Now(),
 	}
+	p.out.plain = !open.Trailers
 	defer p.out.close()
 	defer p.ticker.Stop()
 	for ctx.Err() == nil {

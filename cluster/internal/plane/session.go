@@ -205,11 +205,20 @@ func (s *session) appendFresh(group []batch.Batch, noRoom error) error {
 	case noRoom != nil:
 		return noRoom
 	}
+	hasFrames := r.recording.HasFrames()
+	if hasFrames {
+		if err := r.checkFramesFollow(group); err != nil {
+			return err
+		}
+	}
 	fresh := arrival{at: time.Now(), bytes: totalSize(group)}
 	r.log.Stamp(group, r.plane.clock.At(fresh.at))
 	newEnd := group[len(group)-1].Header().End()
 	if err := r.spread(group, fresh); err != nil {
 		return err
+	}
+	if hasFrames {
+		r.noteFrames(group)
 	}
 	s.queueAck(sent.Sequence, end, int(newEnd-end), fresh)
 	return nil

@@ -44,7 +44,7 @@ func (s *Service) Replay(ctx context.Context, caller Caller, conn *transport.Con
 		})
 		defer stopWatching()
 
-		err := replica.Replay(ctx, conn, want, open.Verify, &reader.sent)
+		err := replica.Replay(ctx, conn, want, open, &reader.sent)
 		if err != nil && errors.Is(context.Cause(ctx), errReplayStopped) {
 			return errReplayStopped
 		}

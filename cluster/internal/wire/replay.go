@@ -19,6 +19,8 @@ type ReplayOpen struct {
 	Resume *api.ReplayRange `json:"resume,omitempty"`
 	// Verify makes the member check what it sends.
 	Verify bool `json:"verify,omitempty"`
+	// Trailers says that the reader takes batches of version 2. Any other gets their messages in version 1.
+	Trailers bool `json:"trailers,omitempty"`
 }
 
 // ReplayOpened accepts a replay.

@@ -1,0 +1,59 @@
+package plane
+
+import (
+	"github.com/tapedeck/tapedeck/archive/batch"
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/cluster/internal/aeron/layout"
+)
+
+// checkKind refuses a batch with a trailer in any recording but one of Aeron frames, which only cluster format 2
+// has. Such a recording takes no other, since Aeron clients could not be told where its messages lie.
+func checkKind(recording *catalog.Recording, b batch.Batch) error {
+	switch {
+	case b.HasTrailer() && !recording.HasFrames():
+		return fault.New(fault.Conflict, "recording %d was not made from an Aeron stream, and so takes no batch with "+
+			"a trailer; publish plain messages", recording.ID)
+	case !b.HasTrailer() && recording.HasFrames():
+		return fault.New(fault.Conflict, "recording %d keeps an Aeron stream's frames, and only an Aeron publisher "+
+			"can add to it; publish to another recording", recording.ID)
+	case b.HasTrailer():
+		if err := layout.Check(recording.Aeron.Geometry, b); err != nil {
+			return fault.New(fault.Invalid, "%v", err)
+		}
+	}
+	return nil
+}
+
+// checkFramesFollow refuses batches unless each carries on from the byte position where the one before it ends.
+// The first may leave out padding that is committed as the tail. It needs r.mu.
+func (r *Replica) checkFramesFollow(group []batch.Batch) error {
+	search := byteSearch{replica: r, recording: r.recording, aeron: r.recording.Aeron}
+	end := r.log.End()
+	messagesEnd, err := search.byteAt(end)
+	if err != nil {
+		return err
+	}
+	tail, _ := search.aeron.ByteAt(end)
+	tail = max(tail, messagesEnd)
+	for _, b := range group {
+		// checkKind has seen that neither can fail.
+		begin, next, _ := layout.Bounds(b)
+		firstFrame, _ := layout.FirstFrame(search.aeron.Geometry, b)
+		if begin < messagesEnd || begin > tail || firstFrame < tail {
+			return fault.New(fault.Conflict, "recording %d ends at the byte position %d, and cannot go on with frames "+
+				"from %d; send from its end", r.id, tail, begin).At(end)
+		}
+		messagesEnd, tail = next, next
+	}
+	return nil
+}
+
+// noteFrames remembers where stamped batches end, so that neither the next one nor a question about the commit
+// position needs a read. It needs r.mu.
+func (r *Replica) noteFrames(group []batch.Batch) {
+	for _, b := range group {
+		_, end, _ := layout.Bounds(b)
+		r.landmarks.add(r.recording, catalog.Mark{Position: b.Header().End(), Byte: end})
+	}
+}
