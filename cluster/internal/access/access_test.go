@@ -61,7 +61,7 @@ func TestTokensAsUsersSaveThem(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "file")
 	for _, text := range savedForms("# who\n app\tWrite  " + secret + " # since May\nops admin other-" + secret + "\n") {
 		tokens := must(WatchTokens(save(path, text))).Current()
-		if caller, _ := tokens.Find(secret); caller != (Caller{"app", Write}) || len(tokens) != 2 {
+		if caller, _, _ := tokens.Find(secret); caller != (Caller{"app", Write}) || len(tokens) != 2 {
 			t.Errorf("%q gave %v of %d", text, caller, len(tokens))
 		}
 	}
@@ -95,7 +95,7 @@ func TestOnlyTheGoodLinesOfABadTokensFileWork(t *testing.T) {
 	expect := func(wantChange, wantErr bool, role Role) {
 		t.Helper()
 		changed, err := tokens.Refresh()
-		if caller, _ := tokens.Current().Find(secret); changed != wantChange || (err != nil) != wantErr || caller.Role != role {
+		if caller, _, _ := tokens.Current().Find(secret); changed != wantChange || (err != nil) != wantErr || caller.Role != role {
 			t.Fatalf("got %v, %v and the role %v", changed, err, caller.Role)
 		}
 	}
@@ -199,10 +199,38 @@ func TestAFolderLosesNoKey(t *testing.T) {
 		t.Errorf("renewed as %+v, or a key changed", renewed)
 	}
 	must(WatchKeys(f.Files("n1"), "10.0.0.1"))
-	secretPath, tokensPath, err := f.AddToken(Caller{"app", Write})
+	secretPath, tokensPath, err := f.AddToken(Caller{"app", Write}, MainDoor)
 	for _, path := range []string{must(secretPath, err), tokensPath, f.Files("ca").Key, f.Files("n1").Key} {
 		if mode := must(os.Stat(path)).Mode().Perm(); mode != secretMode {
 			t.Errorf("%s has the mode %o", path, mode)
+		}
+	}
+}
+
+func TestATokenOpensOnlyItsOwnDoor(t *testing.T) {
+	f := Folder(t.TempDir())
+	secrets := map[Door]string{}
+	for _, door := range []Door{MainDoor, AeronDoor} {
+		path, _, err := f.AddToken(Caller{"app" + string(door), Write}, door)
+		secrets[door] = must(ReadSecret(must(path, err)))
+	}
+	credentials := must(LoadCredentials(Files{}, "", f.path("tokens")))
+	for _, c := range []struct {
+		secret  string
+		shownAt Door
+		refusal string
+	}{
+		{secrets[MainDoor], MainDoor, ""},
+		{secrets[AeronDoor], AeronDoor, ""},
+		{secrets[AeronDoor], MainDoor, "only for Aeron clients"},
+		{secrets[MainDoor], AeronDoor, "in the clear; replace it"},
+		{"", AeronDoor, "needs a credential"},
+	} {
+		caller, err := credentials.Identify(Proof{HasToken: true, Secret: c.secret, Door: c.shownAt})
+		if c.refusal != "" {
+			wantError(t, err, c.refusal)
+		} else if caller != (Caller{"app" + string(c.shownAt), Write}) {
+			t.Errorf("at the door %q the caller is %v: %v", c.shownAt, caller, err)
 		}
 	}
 }

@@ -125,7 +125,7 @@ func (f Folder) List() ([]Issued, error) {
 }
 
 // AddToken puts a new secret in a file of its own, for the client, and in the members' tokens file.
-func (f Folder) AddToken(caller Caller) (secretPath, tokensPath string, err error) {
+func (f Folder) AddToken(caller Caller, door Door) (secretPath, tokensPath string, err error) {
 	if !validName.MatchString(caller.Name) {
 		return "", "", errBadName
 	}
@@ -139,7 +139,8 @@ func (f Folder) AddToken(caller Caller) (secretPath, tokensPath string, err erro
 	if text == "" {
 		text = "# NAME ROLE SECRET"
 	}
-	text = fmt.Sprintf("%s\n%s %s %s\n", strings.TrimSuffix(text, "\n"), caller.Name, caller.Role, secret)
+	line := strings.TrimSpace(fmt.Sprintf("%s %s %s %s", caller.Name, caller.Role, secret, door))
+	text = strings.TrimSuffix(text, "\n") + "\n" + line + "\n"
 	if _, err := parseTokens(tokensPath, text); err != nil {
 		return "", "", err
 	}

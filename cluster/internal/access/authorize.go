@@ -17,7 +17,9 @@ type Proof struct {
 	Socket   bool
 	HasToken bool
 	Secret   string
-	Chain    []*x509.Certificate
+	// Door is where the token was shown.
+	Door  Door
+	Chain []*x509.Certificate
 }
 
 // Needs refuses a caller whose role is below the given one.
@@ -49,7 +51,7 @@ func (c *Credentials) authorizeForNow(
 	ctx context.Context, cancel context.CancelCauseFunc, proof Proof, needed Role,
 ) (Caller, error) {
 	asOf := c.generation.Load() // first, so that a change during the judgement is not missed
-	caller, err := c.identify(proof)
+	caller, err := c.Identify(proof)
 	if err != nil {
 		return Caller{}, err
 	}
@@ -65,8 +67,8 @@ func (c *Credentials) authorizeForNow(
 	return caller, nil
 }
 
-// identify lets a token decide where there is also a certificate.
-func (c *Credentials) identify(proof Proof) (Caller, error) {
+// Identify says whom a proof stands for at this moment. A token decides where there is also a certificate.
+func (c *Credentials) Identify(proof Proof) (Caller, error) {
 	switch {
 	case !c.Required():
 		return Caller{Name: "anonymous", Role: Member}, nil
@@ -75,7 +77,7 @@ func (c *Credentials) identify(proof Proof) (Caller, error) {
 	case proof.Socket:
 		return Caller{Name: "unix socket", Role: Admin}, nil
 	case proof.HasToken:
-		return c.identifyToken(proof.Secret)
+		return c.identifyToken(proof.Secret, proof.Door)
 	case len(proof.Chain) > 0:
 		caller, err := c.keys.Current().Identify(proof.Chain)
 		if err != nil {
@@ -87,17 +89,27 @@ func (c *Credentials) identify(proof Proof) (Caller, error) {
 		"this member needs a credential; give a token (--token-file) or a certificate (--tls-cert and --tls-key)")
 }
 
-func (c *Credentials) identifyToken(secret string) (Caller, error) {
+func (c *Credentials) identifyToken(secret string, shownAt Door) (Caller, error) {
 	if c.tokens == nil {
 		return Caller{}, fault.New(fault.Unauthorized,
 			"this member takes no tokens; use a certificate, or give it the setting tokens")
 	}
-	caller, found := c.tokens.Current().Find(secret)
-	if !found {
+	caller, door, found := c.tokens.Current().Find(secret)
+	switch {
+	case shownAt == AeronDoor && secret == "":
+		return Caller{}, fault.New(fault.Unauthorized, "this member needs a credential; have a CredentialsSupplier "+
+			"give a token from \"clusterctl certs token --aeron\"")
+	case !found:
 		return Caller{}, fault.New(fault.Unauthorized,
 			"the token is not in this member's tokens file; check it, and that every member has the same file")
+	case door == shownAt:
+		return caller, nil
+	case door == AeronDoor:
+		return Caller{}, fault.New(fault.Unauthorized,
+			"the token is only for Aeron clients; make another with \"clusterctl certs token\"")
 	}
-	return caller, nil
+	return Caller{}, fault.New(fault.Unauthorized, "the token of %.64q is not for Aeron clients, and has now crossed "+
+		"the network in the clear; replace it, and make one with \"clusterctl certs token --aeron\"", caller.Name)
 }
 
 // endAtExpiry ends a request that is still running when its certificate runs out.

@@ -19,7 +19,10 @@ func CheckOwnUser(conn net.Conn) error {
 	if !isTCP || remote == nil {
 		return errors.New("the connection is not TCP")
 	}
-	user, err := ownerOf(remote.AddrPort(), local.AddrPort())
+	return judgeUser(ownerOf(remote.AddrPort(), local.AddrPort()))
+}
+
+func judgeUser(user uint32, err error) error {
 	if err != nil {
 		return fmt.Errorf("cannot tell which user is calling: %w", err)
 	}

@@ -13,29 +13,35 @@ import (
 
 const minSecret = 16
 
+// Door says where a token is good. Aeron sends its credentials in the clear, so a token that it may have
+// given away must open nothing else.
+type Door string
+
+// The doors. The second is also the word that marks its tokens in the file.
+const (
+	MainDoor  Door = ""
+	AeronDoor Door = "aeron"
+)
+
 type token struct {
 	Caller
+	door   Door
 	digest [sha256.Size]byte
 }
 
 // Tokens is the content of a tokens file.
 type Tokens []token
 
-// With returns the tokens and one more.
-func (t Tokens) With(caller Caller, secret string) Tokens {
-	return append(slices.Clip(t), token{caller, sha256.Sum256([]byte(secret))})
-}
-
 // Find takes the same time wherever, and however nearly, the secret matches.
-func (t Tokens) Find(secret string) (Caller, bool) {
+func (t Tokens) Find(secret string) (caller Caller, door Door, found bool) {
 	digest, at := sha256.Sum256([]byte(secret)), -1
 	for i := range t {
 		at = subtle.ConstantTimeSelect(subtle.ConstantTimeCompare(digest[:], t[i].digest[:]), i, at)
 	}
 	if at < 0 {
-		return Caller{}, false
+		return Caller{}, MainDoor, false
 	}
-	return t[at].Caller, true
+	return t[at].Caller, t[at].door, true
 }
 
 // WatchTokens reads a file with a name, a role and a secret on each line.
@@ -74,6 +80,10 @@ func parseTokens(path, text string) (tokens Tokens, firstErr error) {
 		if len(fields) == 0 {
 			continue
 		}
+		door := MainDoor
+		if len(fields) == 4 && strings.EqualFold(fields[3], string(AeronDoor)) {
+			door, fields = AeronDoor, fields[:3]
+		}
 		caller, secret, err := parseToken(fields)
 		if err == nil && lineOf[secret] > 0 {
 			err = fmt.Errorf("line %d has the same secret; give each its own", lineOf[secret])
@@ -83,14 +93,15 @@ func parseTokens(path, text string) (tokens Tokens, firstErr error) {
 			continue
 		}
 		lineOf[secret] = i + 1
-		tokens = append(tokens, token{caller, sha256.Sum256([]byte(secret))})
+		tokens = append(tokens, token{caller, door, sha256.Sum256([]byte(secret))})
 	}
 	return tokens, firstErr
 }
 
 func parseToken(fields []string) (caller Caller, secret string, err error) {
 	if len(fields) != 3 {
-		return caller, "", errors.New("write NAME ROLE SECRET, with spaces between them")
+		return caller, "", errors.New("write NAME ROLE SECRET, with spaces between them, " +
+			"and then \"aeron\" if it is for Aeron clients")
 	}
 	caller.Name = fields[0]
 	if !validName.MatchString(caller.Name) {

@@ -24,7 +24,7 @@ func TestASourceIsShownOnlyTheSourceCredentials(t *testing.T) {
 	theirs, nextYear := access.Folder(t.TempDir()), time.Now().AddDate(1, 0, 0)
 	must(theirs.Init(nextYear))
 	must(theirs.Issue(access.Caller{Name: "n1", Role: access.Member}, nil, nextYear))
-	secretFile, _, err := theirs.AddToken(access.Caller{Name: "copier", Role: access.Read})
+	secretFile, _, err := theirs.AddToken(access.Caller{Name: "copier", Role: access.Read}, access.MainDoor)
 	secret := must(access.ReadSecret(must(secretFile, err)))
 
 	source := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

@@ -232,7 +232,7 @@ func TestEveryRouteWithEveryCredential(t *testing.T) {
 	routes, ca, foreign := servedRoles(t), newAuthority(t), newAuthority(t)
 	config, secrets := securedBy(ca), map[access.Role]string{}
 	for role := access.Read; role <= access.Admin; role++ {
-		path, tokens, err := ca.AddToken(access.Caller{Name: role.String(), Role: role})
+		path, tokens, err := ca.AddToken(access.Caller{Name: role.String(), Role: role}, access.MainDoor)
 		config.Tokens, secrets[role] = succeed(tokens, err), succeed(access.ReadSecret(path))
 	}
 	port, socket := runSingle(t, config)
