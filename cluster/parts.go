@@ -214,6 +214,7 @@ func (m *member) bindAnswers(s *service.Service) {
 	calls.Enrol.Answer = epoch.AsLeader(l, m.membership.AnswerEnrol)
 	calls.Loss.Answer = epoch.AsLeader(l, m.membership.AnswerLoss)
 	calls.Resolve.Answer = epoch.AsLeader(l, s.Resolver.AnswerResolve)
+	calls.FindFrames.Answer = epoch.AsLeader(l, s.Resolver.AnswerFindFrames)
 	calls.Stored.Answer = epoch.AsLeader(l, s.AnswerStored)
 	calls.Transfer.Answer = epoch.AsLeader(l, s.AnswerTransfer)
 }

@@ -39,6 +39,9 @@ type Calls struct {
 	Enrol   *Call[catalog.Enrolment, catalog.Index]
 	Loss    *Call[api.FoundLoss, catalog.Index]
 
+	// FindFrames is Resolve for a replay to an Aeron client.
+	FindFrames *Call[api.FindFrames, api.FrameRange]
+
 	// Transfer is the users' route, with which a leader that has handed over waits for its successor.
 	Transfer *Call[api.Named, api.Named]
 
@@ -87,6 +90,7 @@ func NewCalls(self *Self) *Calls {
 
 	declare(c, &c.Index, api.IndexPath, TheLeader)
 	declare(c, &c.Resolve, api.ResolvePath, TheLeader)
+	declare(c, &c.FindFrames, api.FindFramesPath, TheLeader)
 	declare(c, &c.Stored, api.StoredPath, TheLeader)
 	declare(c, &c.Join, api.JoinPath, TheLeader)
 	declare(c, &c.Enrol, api.EnrolPath, TheLeader)

@@ -15,8 +15,7 @@ func checkKind(recording *catalog.Recording, b batch.Batch) error {
 		return fault.New(fault.Conflict, "recording %d was not made from an Aeron stream, and so takes no batch with "+
 			"a trailer; publish plain messages", recording.ID)
 	case !b.HasTrailer() && recording.HasFrames():
-		return fault.New(fault.Conflict, "recording %d keeps an Aeron stream's frames, and only an Aeron publisher "+
-			"can add to it; publish to another recording", recording.ID)
+		return recording.CheckTakesMessages()
 	case b.HasTrailer():
 		if err := layout.Check(recording.Aeron.Geometry, b); err != nil {
 			return fault.New(fault.Invalid, "%v", err)

@@ -23,6 +23,7 @@ type servedReader struct {
 	described model.Replay
 	sent      atomic.Uint64 // the position that it has been sent up to
 	stop      func()
+	aeron     bool // it goes to an Aeron client
 }
 
 func (s *Service) enterReader(caller Caller, want api.ReplayRange, reader *servedReader) (leave func()) {
@@ -36,6 +37,7 @@ func (s *Service) enterReader(caller Caller, want api.ReplayRange, reader *serve
 			Member:    s.Self.Name,
 			Address:   caller.Address,
 			Since:     time.Now().UTC(),
+			Aeron:     reader.aeron,
 		}
 		if want.Delivery != 0 {
 			reader.described.ID = deliveryID(want.Delivery)

@@ -58,6 +58,9 @@ func (u *Unpacker) Load(batches []byte, until batch.Position) { u.batches, u.unt
 // PadTo says that there is only padding up to a position. It may be called when Load may.
 func (u *Unpacker) PadTo(tail catalog.BytePosition) { u.padTo = tail }
 
+// EndAt lowers the limit.
+func (u *Unpacker) EndAt(limit catalog.BytePosition) { u.limit = min(u.limit, limit) }
+
 // Read fills dst, which must have room for the MTU, with a run. It returns 0 and no error when it needs more
 // batches, and io.EOF at the limit. No padding frame is longer than an eighth of a term.
 func (u *Unpacker) Read(dst []byte) (n int, err error) {

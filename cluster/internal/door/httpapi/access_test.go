@@ -55,6 +55,7 @@ var expectedRoles = map[access.Role][]string{
 	access.Member: {
 		"GET PEER/raft", "GET PEER/follow", "GET PEER/replay", "POST PEER/ping", "POST PEER/expect-leadership",
 		"POST PEER/survey", "POST PEER/hold", "POST PEER/report", "POST PEER/digest", "POST PEER/index",
+		"POST PEER/find-frames",
 		"POST PEER/resolve", "POST PEER/join", "POST PEER/moved", "POST PEER/stored", "POST PEER/stage",
 		"GET PEER/staged/{id}", "POST PEER/prepare-move", "POST PEER/memory", "POST PEER/enrol", "POST PEER/loss",
 		"POST PEER/detached", "POST PEER/activity", "POST PEER/stop-readers", "POST PEER/source-views",
