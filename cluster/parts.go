@@ -182,7 +182,7 @@ func (m *member) buildLastParts(writeFailed wait.Bell) (httpapi.Parts, error) {
 	m.leadership.BeforeServing = m.membership.RaiseFormatAtOnce
 	m.leadership.Duties = []func(*epoch.Epoch){
 		m.membership.Drive, m.membership.KeepRaisingFormat, files.EnforceRetention, copies.RunCopiers,
-		(*epoch.Epoch).ReturnToPreferred,
+		(*epoch.Epoch).ReturnToPreferred, (*epoch.Epoch).StopEndingRecordings,
 		m.membership.PaceProducers,
 	}
 	m.bindAnswers(offered)
@@ -217,4 +217,12 @@ func (m *member) bindAnswers(s *service.Service) {
 	calls.FindFrames.Answer = epoch.AsLeader(l, s.Resolver.AnswerFindFrames)
 	calls.Stored.Answer = epoch.AsLeader(l, s.AnswerStored)
 	calls.Transfer.Answer = epoch.AsLeader(l, s.AnswerTransfer)
+
+	calls.AeronChange.Answer = s.AnswerAeronChange
+	calls.AeronJoin.Answer = s.AnswerAeronJoin
+	calls.AeronCopy.Answer = s.AnswerAeronCopy
+	calls.AeronTruncate.Answer = s.AnswerAeronTruncate
+	calls.AeronPurge.Answer = s.AnswerAeronPurge
+	calls.AeronTrim.Answer = s.AnswerAeronTrim
+	calls.AeronPositions.Answer = epoch.AsLeader(l, service.AnswerAeronPositions)
 }

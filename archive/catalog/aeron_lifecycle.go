@@ -58,11 +58,19 @@ type AeronNews struct {
 // AeronRecording is Recording for an Aeron client, to which the others are unknown.
 func (c *Catalog) AeronRecording(id RecordingID) (*Recording, error) {
 	r, err := c.Recording(id)
-	if err == nil && r.Aeron == nil {
-		return nil, fault.New(fault.NotFound,
-			"recording %d has no Aeron positions; give it some with \"clusterctl aeron expose %[1]d\"", id)
+	if err != nil {
+		return nil, err
 	}
-	return r, err
+	return r, r.CheckSeenByAeron()
+}
+
+// CheckSeenByAeron is fault.NotFound for a native recording that is not exposed.
+func (r *Recording) CheckSeenByAeron() error {
+	if r.Aeron == nil {
+		return fault.New(fault.NotFound,
+			"recording %d has no Aeron positions; give it some with \"clusterctl aeron expose %[1]d\"", r.ID)
+	}
+	return nil
 }
 
 // AeronScope is a part of the recordings that Aeron clients can see.
@@ -170,7 +178,7 @@ func (c *Catalog) beginAeron(create Create) (*Aeron, *Recording, error) {
 	}
 	if a.Subscription != 0 {
 		if known := c.Receiving(a.Subscription, a.Session); known != nil {
-			return nil, known, checkNotEnding(known)
+			return nil, known, known.CheckNotEnding()
 		}
 		s, err := c.join(&a, 0)
 		if err != nil {
@@ -192,7 +200,8 @@ func (a *Aeron) beginAt(start batch.Position, segmentSize int64) {
 	a.Tail = a.Floor
 }
 
-func checkNotEnding(r *Recording) error {
+// CheckNotEnding asks for another try while the leader is stopping the recording.
+func (r *Recording) CheckNotEnding() error {
 	if r.Has(IsEnding) {
 		return fault.New(fault.Unavailable, "recording %d is being stopped; try again", r.ID)
 	}

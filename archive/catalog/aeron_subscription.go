@@ -44,6 +44,7 @@ type Subscribe struct {
 }
 
 // Unsubscribe ends the subscription with that ID, or else that Key, and has the leader stop its recordings.
+// Its outcome's Count is the id.
 type Unsubscribe struct {
 	ID  SubscriptionID `json:"id,omitempty"`
 	Key string         `json:"key,omitempty"`
@@ -148,6 +149,7 @@ func (c *Catalog) unsubscribe(u Unsubscribe) error {
 	case !found:
 		return ErrNoSubscription(u.ID)
 	}
+	c.counted = int64(s.ID)
 	c.endSubscription(s)
 	return nil
 }

@@ -25,6 +25,22 @@ func (s *Staging) Carried(first batch.Position) (carried []catalog.Carried, err 
 	return slices.CompactFunc(carried, func(a, b catalog.Carried) bool { return a.ID == b.ID }), nil
 }
 
+// FirstBatch reads the first batch of the staged segment that begins at a position.
+func (s *Staging) FirstBatch(first batch.Position) (batch.Batch, error) {
+	state, err := s.stateOf(first)
+	if err != nil {
+		return nil, err
+	}
+	file, err := s.log.OpenStaged(first)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	scan := scanner{file: file, position: first}
+	b, _, err := scan.next(s.recording, state.Size)
+	return b, err
+}
+
 // carriedIn reads only the stretches of a segment in which the id changes, and finds them with its index.
 func (s *Staging) carriedIn(first batch.Position) (carried []catalog.Carried, err error) {
 	state, err := s.stateOf(first)

@@ -44,6 +44,10 @@ type (
 	// PossibleLoss notes that acknowledged messages may have been lost from Position on, and that the
 	// recording went on from there regardless.
 	PossibleLoss = model.PossibleLoss
+	// Aeron is a recording as Aeron clients see it.
+	Aeron = model.Aeron
+	// BytePosition is a position as Aeron counts them: an offset in a stream of frames.
+	BytePosition = model.BytePosition
 	// Retention limits a recording by size or by age. A zero field sets no limit.
 	Retention = model.Retention
 	// Lease is what a replication has on its source. It keeps messages from retention, from Position on,

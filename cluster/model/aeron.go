@@ -20,7 +20,8 @@ type Aeron struct {
 	// DetachedFrom is below Start if an Aeron client has detached segments, and not yet deleted them.
 	DetachedFrom BytePosition `json:"detached_from"`
 	Start        BytePosition `json:"start"`
-	// End is the recording position, or the stop position. It is -1 if the last message cannot be read.
+	// End is the recording position, or the stop position. It is -1 if the last message cannot be read, and in a
+	// listing if it would take a scan, as for an exposed recording that is active.
 	End BytePosition `json:"end"`
 	// Floor is where the message before the recording's own start ended.
 	Floor BytePosition `json:"floor"`

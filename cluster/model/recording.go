@@ -81,6 +81,9 @@ type PossibleLoss struct {
 	Count          uint64 `json:"count,omitempty"`
 	SetAsideOn     string `json:"set_aside_on,omitempty"`
 	Unacknowledged bool   `json:"unacknowledged,omitempty"`
+	// Cause is set instead of Count if the recording stopped at Position because what its Aeron publisher sent next
+	// could not be had or stored. That was never acknowledged, but it too degrades the cluster until it is accepted.
+	Cause string `json:"cause,omitempty"`
 }
 
 // Retention limits a recording by size or by age. A zero field sets no limit.

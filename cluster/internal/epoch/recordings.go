@@ -51,18 +51,21 @@ func (e *Epoch) Whole(ctx context.Context, id catalog.RecordingID) (*plane.Repli
 }
 
 // Extend makes a stopped recording active again, once a majority of today's voters has all of it.
-// replication is the id of the one that will write to it, or 0.
+// replication is the id of the one that will write to it, or 0. The mutation's Extend may name an Aeron publisher.
 func (e *Epoch) Extend(
 	ctx context.Context, r *catalog.Recording, mutation catalog.Mutation, replication catalog.Index,
 ) error {
 	if err := e.SyncOnMajority(ctx, r.ID, r.Stop); err != nil {
 		return err
 	}
-	mutation.Extend = &catalog.Extend{
-		From:        r.Stop,
-		After:       r.LastSpan().ID,
-		MaxActive:   e.owner.MaxRecordings,
-		Replication: replication,
+	var extend catalog.Extend
+	if mutation.Extend != nil {
+		extend = *mutation.Extend
 	}
+	extend.From = r.Stop
+	extend.After = r.LastSpan().ID
+	extend.MaxActive = e.owner.MaxRecordings
+	extend.Replication = replication
+	mutation.Extend = &extend
 	return e.Commit(ctx, mutation)
 }

@@ -125,5 +125,9 @@ func (e *Epoch) stopSealed(s *stopping, replica *plane.Replica, mutation catalog
 	if err != nil {
 		return err
 	}
+	// Without this the stop position in bytes is read whenever it is asked for, so a failure need not hold up the stop.
+	if lastEnd, err := replica.ByteAt(end); err == nil {
+		mutation.Stop.Byte = &lastEnd
+	}
 	return e.Commit(e.ctx, mutation)
 }

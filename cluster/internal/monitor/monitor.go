@@ -123,6 +123,10 @@ func (m *Monitor) Describe(r *catalog.Recording, blocked string) model.Recording
 	out.Bytes = m.Plane.Bytes(r.ID)
 	if replica := m.Plane.Opened(r.ID); replica != nil && !r.Stopped {
 		out.End = max(out.End, replica.View().Commit)
+		// An exposed recording's end may take a scan, which a status must not wait for.
+		if r.HasFrames() {
+			AddAeronEnd(&out, replica)
+		}
 	}
 	if r.Replicating() {
 		rules.AddSourceView(&out, r.Replication, m.Mirror.View(r.Replication.ID))
@@ -132,4 +136,11 @@ func (m *Monitor) Describe(r *catalog.Recording, blocked string) model.Recording
 		out.Blocked = blocked
 	}
 	return out
+}
+
+// AddAeronEnd completes a description with the end that Aeron clients see, if this member can read that.
+func AddAeronEnd(out *model.Recording, replica *plane.Replica) {
+	if end, err := replica.ByteEnd(); err == nil && end.Position >= out.End {
+		out.End, out.Aeron.End = end.Position, end.Byte // so that both are of one moment
+	}
 }

@@ -42,6 +42,15 @@ type Calls struct {
 	// FindFrames is Resolve for a replay to an Aeron client.
 	FindFrames *Call[api.FindFrames, api.FrameRange]
 
+	// The leader answers these too, for a member that has an Aeron client or publisher.
+	AeronChange    *Call[api.Passed[catalog.AeronChange], catalog.Outcome]
+	AeronJoin      *Call[api.Passed[api.AeronJoin], catalog.Outcome]
+	AeronCopy      *Call[api.Passed[api.AeronCopy], catalog.Outcome]
+	AeronTruncate  *Call[api.Passed[catalog.BytePosition], catalog.Outcome]
+	AeronPurge     *Call[api.Passed[api.None], catalog.Outcome]
+	AeronTrim      *Call[api.Passed[api.AeronTrim], catalog.Outcome]
+	AeronPositions *Call[catalog.RecordingID, api.AeronPositions]
+
 	// Transfer is the users' route, with which a leader that has handed over waits for its successor.
 	Transfer *Call[api.Named, api.Named]
 
@@ -95,6 +104,13 @@ func NewCalls(self *Self) *Calls {
 	declare(c, &c.Join, api.JoinPath, TheLeader)
 	declare(c, &c.Enrol, api.EnrolPath, TheLeader)
 	declare(c, &c.Loss, api.LossPath, TheLeader)
+	declare(c, &c.AeronChange, api.AeronChangePath, TheLeader)
+	declare(c, &c.AeronJoin, api.AeronJoinPath, TheLeader)
+	declare(c, &c.AeronCopy, api.AeronCopyPath, TheLeader)
+	declare(c, &c.AeronTruncate, api.AeronTruncatePath, TheLeader)
+	declare(c, &c.AeronPurge, api.AeronPurgePath, TheLeader)
+	declare(c, &c.AeronTrim, api.AeronTrimPath, TheLeader)
+	declare(c, &c.AeronPositions, api.AeronPositionsPath, TheLeader)
 
 	c.Transfer = &Call[api.Named, api.Named]{self: self, path: api.TransferPath}
 	c.Ping.writeQuery = writePingQuery

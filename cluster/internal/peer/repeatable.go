@@ -7,7 +7,8 @@ import "github.com/tapedeck/tapedeck/cluster/internal/api"
 func onlyAsks(path string) bool {
 	switch path {
 	case api.PingPath, api.ReportPath, api.MemoryPath, api.SurveyPath, api.DetachedPath, api.ActivityPath,
-		api.SourceViewsPath, api.IndexPath, api.ResolvePath, api.FindFramesPath, api.StoredPath:
+		api.SourceViewsPath, api.IndexPath, api.ResolvePath, api.FindFramesPath, api.StoredPath,
+		api.AeronPositionsPath:
 		return true
 	}
 	return false

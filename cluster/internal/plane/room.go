@@ -69,6 +69,9 @@ func (p *Plane) isLackOfRoom(err error) bool {
 	return p.disk.Full()
 }
 
+// CheckRoom returns the refusal that a producer would get for lack of disk space, or nil.
+func (p *Plane) CheckRoom(ctx context.Context) error { return p.awaitRoom(ctx, 0) }
+
 // awaitRoom is admit with a moment's patience, so that a refusal rests on fresh news: a purge may just
 // have made room, or the followers that seem able to take over may be as full.
 func (p *Plane) awaitRoom(ctx context.Context, bytes int) error {

@@ -30,6 +30,7 @@ func Describe(r *catalog.Recording) model.Recording {
 		Replication:   describeReplication(r.Replication),
 		ProducerNames: slices.Sorted(maps.Keys(r.Claims)),
 		ReleasedNames: r.Released.Len(),
+		Aeron:         describeAeron(r),
 	}
 	if r.Stopped {
 		out.State = model.RecordingStopped
@@ -57,6 +58,7 @@ func describeLoss(loss catalog.Loss) model.PossibleLoss {
 		Accepted:       loss.Time.Std().UTC(),
 		Count:          uint64(loss.End - loss.Position),
 		SetAsideOn:     loss.Member.Name(),
+		Cause:          loss.Cause,
 		Unacknowledged: !loss.Acknowledged,
 	}
 }

@@ -59,6 +59,11 @@ func (s *statusMaker) describeLosses() {
 			if !loss.Unacknowledged {
 				continue
 			}
+			if loss.Cause != "" {
+				s.problemForOperator(next, "recording %d stopped at position %d, short of what its Aeron publisher "+
+					"sent: %s", out.ID, loss.Position, loss.Cause)
+				continue
+			}
 			s.problemForOperator(next, "recording %d has lost at least %s from position %d on, after they were "+
 				"acknowledged; %s has them in recordings/%[1]d/set-aside",
 				out.ID, english.Plural(int(loss.Count), "message", ""), loss.Position, loss.SetAsideOn)

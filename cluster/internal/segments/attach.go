@@ -9,6 +9,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/archive/store"
+	"github.com/tapedeck/tapedeck/cluster/internal/aeron/layout"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/epoch"
 	"github.com/tapedeck/tapedeck/cluster/internal/peer"
@@ -60,7 +61,7 @@ func (f *Files) AttachTurn(
 func (f *Files) checkedAttach(r *catalog.Recording, first batch.Position) (*catalog.Attach, error) {
 	attach := &catalog.Attach{To: first, Checked: r.Extent()}
 	hasLimits, folded := r.Retention != catalog.Retention{}, r.IsFoldedFrom(first)
-	if !hasLimits && !folded {
+	if !hasLimits && !folded && !r.HasFrames() {
 		return attach, nil
 	}
 	replica, err := f.Plane.Replica(r.ID)
@@ -77,6 +78,12 @@ func (f *Files) checkedAttach(r *catalog.Recording, first batch.Position) (*cata
 			return nil, err
 		}
 	}
+	if r.HasFrames() {
+		attach.Byte, err = firstByte(staging, first)
+		if err != nil {
+			return nil, fault.New(fault.Unavailable, "%v", err)
+		}
+	}
 	if !folded {
 		return attach, nil
 	}
@@ -87,6 +94,16 @@ func (f *Files) checkedAttach(r *catalog.Recording, first batch.Position) (*cata
 	}
 	_, err = r.Unfolded(*attach)
 	return attach, err
+}
+
+// firstByte returns the byte position at which a staged segment of Aeron's frames begins.
+func firstByte(staging *store.Staging, first batch.Position) (*catalog.BytePosition, error) {
+	b, err := staging.FirstBatch(first)
+	if err != nil {
+		return nil, err
+	}
+	begin, _, err := layout.Bounds(b)
+	return &begin, err
 }
 
 // syncBacklog comes before an active recording gets a new front. A member must sync the recording to take

@@ -54,8 +54,29 @@ func (f *Files) Truncate(ctx context.Context, e *epoch.Epoch, mutation catalog.M
 		return f.Self.CutShort(ctx)
 	}
 	defer f.trimming.Release()
+	if mutation.Truncate.Byte == nil {
+		mutation.Truncate = f.withAeronStop(mutation.Recording, *mutation.Truncate)
+	}
 	// The turn is kept until the outcome is known, even if the caller has given up.
 	return e.Commit(e.Context(), mutation)
+}
+
+// withAeronStop adds the new stop position in bytes, if the recording has such positions. It goes without if that
+// cannot be read, since truncating is one way to be rid of damage.
+func (f *Files) withAeronStop(id catalog.RecordingID, truncate catalog.Truncate) *catalog.Truncate {
+	r := f.Store.Applied().Recordings.Get(id)
+	if r == nil || r.Aeron == nil || truncate.At >= r.Stop {
+		return &truncate
+	}
+	replica, err := f.Plane.Replica(id)
+	if err != nil {
+		return &truncate
+	}
+	defer replica.Release()
+	if stop, err := replica.ByteAt(truncate.At); err == nil {
+		truncate.Byte = &stop
+	}
+	return &truncate
 }
 
 func (f *Files) raiseStart(
@@ -112,7 +133,13 @@ func detachTo(
 	if err != nil {
 		return nil, err
 	}
-	return &catalog.Detach{To: r.CursorAt(start), Producers: producers, Newest: newest}, nil
+	detach := &catalog.Detach{To: r.CursorAt(start), Producers: producers, Newest: newest}
+	if r.Aeron == nil || start <= r.Aeron.Floor.Position {
+		return detach, nil
+	}
+	floor, err := replica.ByteAt(start)
+	detach.Byte = &floor
+	return detach, err
 }
 
 // AnswerDetached says which detached segments this member has, once it has moved them.

@@ -11,6 +11,7 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/access"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/epoch"
+	"github.com/tapedeck/tapedeck/cluster/internal/monitor"
 	"github.com/tapedeck/tapedeck/cluster/model"
 )
 
@@ -29,8 +30,20 @@ func (s *Service) Describe(ctx context.Context, caller Caller, id catalog.Record
 			if err != nil {
 				return model.Recording{}, err
 			}
-			return s.Monitor.Describe(r, e.WhyBlocked(id)), nil
+			return s.withAeronEnd(s.Monitor.Describe(r, e.WhyBlocked(id))), nil
 		})
+}
+
+// withAeronEnd reads the end that Aeron clients see, where that costs too much for a listing.
+func (s *Service) withAeronEnd(out model.Recording) model.Recording {
+	if out.Aeron == nil || out.Aeron.End >= 0 {
+		return out
+	}
+	if replica, err := s.Plane.Replica(out.ID); err == nil {
+		defer replica.Release()
+		monitor.AddAeronEnd(&out, replica)
+	}
+	return out
 }
 
 // Listing says which recordings to list.

@@ -93,17 +93,49 @@ func describe(p page, r client.Recording) {
 	}
 	describeRetention(p, r)
 	describeReplication(p, r.Replication)
+	describeAeron(p, r.Aeron)
 	if r.Blocked != "" {
 		p.row("blocked", r.Blocked)
 	}
 	for _, loss := range r.PossibleLosses {
 		from := commas(loss.Position)
 		when := loss.Accepted.UTC().Format(time.RFC3339)
-		if loss.SetAsideOn == "" {
+		switch {
+		case loss.Cause != "":
+			p.row("loss", fmt.Sprintf("stopped at position %s, %s: %s", from, when, loss.Cause))
+		case loss.SetAsideOn == "":
 			p.row("possible loss", fmt.Sprintf("from position %s, accepted %s", from, when))
-		} else {
+		default:
 			p.row("loss", fmt.Sprintf("at least %s from position %s, found %s, set aside on %s",
 				plural(loss.Count, "message"), from, when, loss.SetAsideOn))
 		}
+	}
+}
+
+func describeAeron(p page, a *client.Aeron) {
+	if a == nil {
+		return
+	}
+	end := "unknown"
+	if a.End >= 0 {
+		end = fmt.Sprint(a.End)
+	}
+	p.row("aeron channel", a.OriginalChannel)
+	p.row("aeron positions", fmt.Sprintf("%d..%s", a.Start, end))
+	if a.DetachedFrom < a.Start {
+		p.row("aeron detached", fmt.Sprintf("%d..%d", a.DetachedFrom, a.Start))
+	}
+	p.row("aeron geometry", fmt.Sprintf("terms of %s from id %d, MTU %d, segments of %s",
+		settings.FormatSize(int64(a.TermLength)), a.InitialTermID, a.MTU, settings.FormatSize(int64(a.SegmentLength))))
+	switch {
+	case a.Exposed:
+		p.row("aeron publisher", "none: a native recording, exposed")
+	case a.Subscription != 0:
+		p.row("aeron publisher", fmt.Sprintf("session %d at %s, on subscription %d", a.Session, a.Source, a.Subscription))
+	default:
+		p.row("aeron publisher", fmt.Sprintf("session %d at %s", a.Session, a.Source))
+	}
+	if a.Fragile != "" {
+		p.row("failover", "its channel cannot survive one: "+a.Fragile)
 	}
 }

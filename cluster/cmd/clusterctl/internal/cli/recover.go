@@ -88,14 +88,18 @@ func (a *app) acceptLoss(ctx context.Context, c *client.Client, confirm *confirm
 	}
 	return report(a, append([]client.Recording{}, restarted...), func(p page) {
 		for _, r := range restarted {
-			from := r.End
+			newest := client.PossibleLoss{Position: r.End}
 			if losses := r.PossibleLosses; len(losses) > 0 {
-				from = slices.MaxFunc(losses, func(a, b client.PossibleLoss) int {
+				newest = slices.MaxFunc(losses, func(a, b client.PossibleLoss) int {
 					return a.Accepted.Compare(b.Accepted)
-				}).Position
+				})
+			}
+			if newest.Cause != "" {
+				p.linef("%s lacks what its Aeron publisher sent after position %s", title(r), commas(newest.Position))
+				continue
 			}
 			p.linef("%s goes on from position %s; messages acknowledged from there on may be lost",
-				title(r), commas(from))
+				title(r), commas(newest.Position))
 		}
 		if lostEntries != "" {
 			p.linef("acknowledged the loss of %s", lostEntries)

@@ -1,0 +1,166 @@
+package service
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/cluster/internal/access"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/cluster/internal/epoch"
+)
+
+// MaxAeronListing bounds the descriptors that one call of ListAeron returns.
+const MaxAeronListing = 1000
+
+// AeronDescriptor is a recording as Aeron clients list it.
+type AeronDescriptor struct {
+	ID     catalog.RecordingID
+	Stream catalog.StreamID
+	// Stopped is zero, and Stop is -1, while it is active.
+	Created, Stopped time.Time
+	Stop             catalog.BytePosition
+	Aeron            catalog.Aeron
+}
+
+// AeronListing says which recordings to list for an Aeron client.
+type AeronListing struct {
+	From   catalog.RecordingID // the lowest id
+	Limit  int
+	Stream *catalog.StreamID
+	// Fragment is a part of the original channel.
+	Fragment string
+}
+
+// AeronSearch says which recording to find for an Aeron client.
+type AeronSearch struct {
+	From     catalog.RecordingID // the lowest id
+	Session  catalog.SessionID
+	Stream   catalog.StreamID
+	Fragment string
+}
+
+func (s *Service) catalogFor(ctx context.Context, caller Caller) (*catalog.Catalog, error) {
+	if err := caller.Needs(access.Read); err != nil {
+		return nil, err
+	}
+	return s.currentCatalog(ctx)
+}
+
+// ListAeron describes recordings, in the order of their ids. It works on any member.
+func (s *Service) ListAeron(ctx context.Context, caller Caller, listing AeronListing) ([]AeronDescriptor, error) {
+	c, err := s.catalogFor(ctx, caller)
+	if err != nil {
+		return nil, err
+	}
+	var all []AeronDescriptor
+	for r := range c.Recordings.SeenByAeron(catalog.AeronScope{From: listing.From, Stream: listing.Stream}) {
+		if len(all) >= min(listing.Limit, MaxAeronListing) {
+			break
+		}
+		if !strings.Contains(r.Aeron.OriginalChannel, listing.Fragment) {
+			continue
+		}
+		described, err := s.descriptorOf(ctx, r)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, described)
+	}
+	return all, nil
+}
+
+// DescribeAeron describes one recording. It works on any member.
+func (s *Service) DescribeAeron(ctx context.Context, caller Caller, id catalog.RecordingID) (AeronDescriptor, error) {
+	c, err := s.catalogFor(ctx, caller)
+	if err != nil {
+		return AeronDescriptor{}, err
+	}
+	r, err := c.AeronRecording(id)
+	if err != nil {
+		return AeronDescriptor{}, err
+	}
+	return s.descriptorOf(ctx, r)
+}
+
+func (s *Service) descriptorOf(ctx context.Context, r *catalog.Recording) (AeronDescriptor, error) {
+	stop, known := r.AeronStop()
+	out := AeronDescriptor{ID: r.ID, Stream: r.Stream, Created: r.Created.Std(), Stop: stop, Aeron: *r.Aeron}
+	if r.Stopped {
+		out.Stopped = r.StoppedAt.Std()
+	}
+	if known || !r.Stopped {
+		return out, nil
+	}
+	positions, err := s.askAeronPositions(ctx, r.ID)
+	out.Aeron.Start, out.Stop = positions.Start, positions.End.Byte
+	return out, err
+}
+
+// FindLastAeron returns the newest recording that matches, or 0. It works on any member.
+func (s *Service) FindLastAeron(ctx context.Context, caller Caller, search AeronSearch) (catalog.RecordingID, error) {
+	c, err := s.catalogFor(ctx, caller)
+	if err != nil {
+		return 0, err
+	}
+	scope := catalog.AeronScope{From: search.From, Stream: &search.Stream, NewestFirst: true}
+	for r := range c.Recordings.SeenByAeron(scope) {
+		if r.Aeron.Session == search.Session && strings.Contains(r.Aeron.OriginalChannel, search.Fragment) {
+			return r.ID, nil
+		}
+	}
+	return 0, nil
+}
+
+// AeronPositions says how far a recording reaches, which is never past its commit. It works on any member.
+func (s *Service) AeronPositions(ctx context.Context, caller Caller, id catalog.RecordingID) (api.AeronPositions, error) {
+	if err := caller.Needs(access.Read); err != nil {
+		return api.AeronPositions{}, err
+	}
+	return s.askAeronPositions(ctx, id)
+}
+
+func (s *Service) askAeronPositions(ctx context.Context, id catalog.RecordingID) (api.AeronPositions, error) {
+	if err := s.checkAeronFormat(ctx); err != nil {
+		return api.AeronPositions{}, err
+	}
+	return persist(ctx, func() (api.AeronPositions, error) {
+		return epoch.AskLeader(ctx, s.Leadership, s.Calls.AeronPositions, id)
+	})
+}
+
+// AnswerAeronPositions is the leader's part of AeronPositions.
+func AnswerAeronPositions(ctx context.Context, e *epoch.Epoch, id catalog.RecordingID) (api.AeronPositions, error) {
+	if _, err := e.Confirm(ctx); err != nil {
+		return api.AeronPositions{}, err
+	}
+	r, end, err := aeronEnd(ctx, e, id)
+	if err != nil {
+		return api.AeronPositions{}, err
+	}
+	// A loss may have taken more than was left above the start.
+	return api.AeronPositions{Start: min(r.Aeron.Start, end.Byte), End: end, Active: !r.Stopped}, nil
+}
+
+// aeronEnd returns a recording that Aeron clients can see, and the end of what is committed. It opens a stopped
+// one only if the catalog does not have its stop position.
+func aeronEnd(ctx context.Context, e *epoch.Epoch, id catalog.RecordingID) (*catalog.Recording, catalog.Mark, error) {
+	r, err := e.Usable(ctx, id)
+	if err == nil {
+		err = r.CheckSeenByAeron()
+	}
+	if err != nil {
+		return nil, catalog.Mark{}, err
+	}
+	if stop, known := r.AeronStop(); known {
+		return r, catalog.Mark{Position: r.Stop, Byte: stop}, nil
+	}
+	replica, view, err := e.Whole(ctx, id)
+	if err != nil {
+		return nil, catalog.Mark{}, err
+	}
+	defer replica.Release()
+	end, err := replica.ByteEnd() // after the view, so that a recording which that shows as stopped has all of it
+	return view.Recording, end, err
+}
