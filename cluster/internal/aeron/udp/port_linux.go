@@ -1,0 +1,96 @@
+package udp
+
+import (
+	"encoding/binary"
+	"errors"
+	"math"
+	"net"
+	"net/netip"
+	"sync/atomic"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// port moves many datagrams in each system call.
+type port struct {
+	raw syscall.RawConn
+	v6  bool
+	// unsegmented is the smallest size of datagram that the kernel has refused to cut from a larger buffer.
+	unsegmented atomic.Int32
+}
+
+func newPort(conn *net.UDPConn, bound netip.Addr) (*port, error) {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return nil, err
+	}
+	p := &port{raw: raw, v6: bound.Is6()}
+	var optionErr error
+	err = raw.Control(func(fd uintptr) {
+		// An older kernel lacks these two, and then moves datagrams one by one.
+		_ = unix.SetsockoptInt(int(fd), unix.SOL_UDP, unix.UDP_GRO, 1)
+		if unix.SetsockoptInt(int(fd), unix.SOL_UDP, unix.UDP_SEGMENT, 0) == nil {
+			p.unsegmented.Store(math.MaxInt32)
+		}
+		// A stock sender hears only the address that it dialled, so a wildcard socket must learn which that was.
+		switch {
+		case bound.IsUnspecified() && p.v6:
+			optionErr = unix.SetsockoptInt(int(fd), unix.SOL_IPV6, unix.IPV6_RECVPKTINFO, 1)
+		case bound.IsUnspecified():
+			optionErr = unix.SetsockoptInt(int(fd), unix.SOL_IP, unix.IP_PKTINFO, 1)
+		}
+	})
+	return p, errors.Join(err, optionErr)
+}
+
+// message is the kernel's struct mmsghdr.
+type message struct {
+	header unix.Msghdr
+	length uint32
+}
+
+// transfer is recvmmsg or sendmmsg. It never blocks.
+func transfer(call, fd uintptr, messages []message) (int, syscall.Errno) {
+	for {
+		n, _, errno := unix.Syscall6(call, fd, uintptr(unsafe.Pointer(&messages[0])), uintptr(len(messages)),
+			unix.MSG_DONTWAIT, 0, 0)
+		switch errno {
+		case 0:
+			return int(n), 0
+		case unix.EINTR:
+		default:
+			return 0, errno
+		}
+	}
+}
+
+// socketAddress is a sockaddr_in or a sockaddr_in6.
+type socketAddress [unix.SizeofSockaddrInet6]byte
+
+func (a *socketAddress) get() netip.AddrPort {
+	port := binary.BigEndian.Uint16(a[2:])
+	if binary.NativeEndian.Uint16(a[:]) == unix.AF_INET {
+		return netip.AddrPortFrom(netip.AddrFrom4([4]byte(a[4:])), port)
+	}
+	return netip.AddrPortFrom(netip.AddrFrom16([16]byte(a[8:])).Unmap(), port)
+}
+
+func (a *socketAddress) set(to netip.AddrPort, v6 bool) (length uint32) {
+	*a = socketAddress{}
+	binary.BigEndian.PutUint16(a[2:], to.Port())
+	if v6 || to.Addr().Is6() {
+		binary.NativeEndian.PutUint16(a[:], unix.AF_INET6)
+		*(*[16]byte)(a[8:]) = to.Addr().As16()
+		return unix.SizeofSockaddrInet6
+	}
+	binary.NativeEndian.PutUint16(a[:], unix.AF_INET)
+	*(*[4]byte)(a[4:]) = to.Addr().As4()
+	return unix.SizeofSockaddrInet4
+}
+
+// ancillary has room for a segment size and a local address. Its words align it as the kernel's headers need.
+type ancillary [10]uint64
+
+func (a *ancillary) bytes() []byte { return (*[unsafe.Sizeof(*a)]byte)(unsafe.Pointer(a))[:] }
