@@ -57,9 +57,6 @@ type Socket struct {
 	window int
 	served chan struct{}
 
-	pool  *Pool
-	users int // guarded by the pool's lock
-
 	// Only the reading goroutine uses these. They describe the batch that it is working through.
 	now              time.Time
 	touched          []*Image
@@ -146,15 +143,7 @@ func random64() int64 {
 func (s *Socket) Address() netip.AddrPort { return s.address }
 
 // Close ends the socket's streams with ErrClosed, and tells their peers nothing.
-// A socket from a Pool stays open for its other users.
 func (s *Socket) Close() error {
-	if s.pool != nil {
-		return s.pool.release(s)
-	}
-	return s.shut()
-}
-
-func (s *Socket) shut() error {
 	s.mu.Lock()
 	wasClosed := s.closed
 	s.closed = true

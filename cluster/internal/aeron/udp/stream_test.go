@@ -250,19 +250,22 @@ func TestStreamsRunOverIPv6(t *testing.T) {
 	check(t, <-finished)
 }
 
-func TestAPoolClosesASocketAfterItsLastUser(t *testing.T) {
+func TestClosingASocketEndsItsStreams(t *testing.T) {
 	t.Parallel()
-	pool := NewPool(SocketConfig{})
-	first := must(pool.Open(loopback))
-	second := must(pool.Open(first.Address()))
-	receiver := must(second.Receive(ReceiverConfig{}))
-	check(t, first.Close())
-	if _, err := Listen(SocketConfig{Address: first.Address()}); !errors.Is(err, syscall.EADDRINUSE) {
+	socket := listen(t)
+	if _, err := Listen(SocketConfig{Address: socket.Address()}); !errors.Is(err, syscall.EADDRINUSE) {
 		t.Errorf("binding the same port gave %v", err)
 	}
-	check(t, second.Close())
-	if _, err := receiver.Accept(bounded(t)); !errors.Is(err, ErrClosed) {
-		t.Errorf("got %v", err)
+	receiver := must(socket.Receive(ReceiverConfig{StreamID: stream.StreamID}))
+	sender := must(socket.Send(SenderConfig{Stream: stream, Geometry: small, Destination: socket.Address()}))
+	image := accept(t, receiver)
+	check(t, socket.Close())
+	_, acceptErr := receiver.Accept(bounded(t))
+	_, readErr := image.Read(bounded(t))
+	for _, err := range []error{acceptErr, readErr, sender.Offer(nil)} {
+		if !errors.Is(err, ErrClosed) {
+			t.Errorf("got %v", err)
+		}
 	}
 }
 
