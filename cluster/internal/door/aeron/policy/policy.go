@@ -73,6 +73,11 @@ func (p *Policy) Archive(ctx context.Context, hostPort string, requester netip.A
 	return netip.AddrPort{}, err
 }
 
+// MaySend reports whether an address that asks for a stream may have the one that a requester has opened.
+func (p *Policy) MaySend(to, requester netip.Addr) bool {
+	return p.checkDestination(plain(to), plain(requester)) == nil
+}
+
 func (p *Policy) checkDestination(to, requester netip.Addr) error {
 	// Every loopback address is the same host.
 	isRequester := to == requester || to.IsLoopback() && requester.IsLoopback()
