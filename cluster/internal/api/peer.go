@@ -26,4 +26,6 @@ const (
 	LossPath     = PeerPrefix + "loss"
 	StoredPath   = PeerPrefix + "stored"
 	DetachedPath = PeerPrefix + "detached"
+
+	AeronReceivePath = PeerPrefix + "aeron-receive"
 )

@@ -1,6 +1,7 @@
 package peer
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/model"
 )
@@ -30,6 +32,7 @@ type Calls struct {
 	Readers          *Call[api.None, []model.Replay]
 	StopReaders      *Call[[]model.ReplayID, api.None]
 	SourceViews      *Call[api.None, api.SourceViews]
+	AeronReceive     *Call[catalog.SubscriptionID, api.None]
 
 	// The leader answers these, and any other member passes them on to it.
 	Index   *Call[api.None, catalog.Index]
@@ -96,6 +99,7 @@ func NewCalls(self *Self) *Calls {
 	declare(c, &c.Readers, api.ActivityPath, AnyMember)
 	declare(c, &c.StopReaders, api.StopReadersPath, AnyMember)
 	declare(c, &c.SourceViews, api.SourceViewsPath, AnyMember)
+	declare(c, &c.AeronReceive, api.AeronReceivePath, AnyMember)
 
 	declare(c, &c.Index, api.IndexPath, TheLeader)
 	declare(c, &c.Resolve, api.ResolvePath, TheLeader)
@@ -113,11 +117,17 @@ func NewCalls(self *Self) *Calls {
 	declare(c, &c.AeronPositions, api.AeronPositionsPath, TheLeader)
 
 	c.Transfer = &Call[api.Named, api.Named]{self: self, path: api.TransferPath}
+	c.AeronReceive.Answer = answerWithoutAeron
 	c.Ping.writeQuery = writePingQuery
 	c.Ping.readQuery = readPingQuery
 	c.Join.writeQuery = writeJoinQuery
 	c.Join.readQuery = readJoinQuery
 	return c
+}
+
+// answerWithoutAeron stands unless the member has an Aeron door.
+func answerWithoutAeron(context.Context, catalog.SubscriptionID) (api.None, error) {
+	return api.None{}, fault.New(fault.WrongTarget, "it has no Aeron door; set aeron_listen on every member")
 }
 
 // Endpoints returns the receiving end of every call.
