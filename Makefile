@@ -8,7 +8,7 @@ VERSION := $(shell sed -n 's/^const Version = "\(.*\)"/\1/p' cluster/*.go)
 RELEASES := $(foreach arch,amd64 arm64,tapedeck-$(VERSION)-linux-$(arch))
 LIST_RELEASE_FILES := git ls-files README.md docs deploy/config deploy/systemd deploy/monitoring ':!*.go'
 
-.PHONY: build demo matching test test-long test-deploy chaos simulate fuzz lint bench image image-context release clean
+.PHONY: build demo matching test test-long test-deploy test-aeron bench-aeron chaos simulate fuzz lint bench image image-context release clean
 
 build:
 	CGO_ENABLED=0 go build -o bin/clusterctl ./cluster/cmd/clusterctl
@@ -33,6 +33,13 @@ test-long:
 test-deploy: image-context
 	go test -tags deploy -count 1 -timeout 20m -v ./tests/compose
 
+# Stock Aeron against the Aeron door. AERON_JAR names aeron-all-1.52.2.jar, and a JDK must be installed.
+test-aeron:
+	AERON_JAR=$(abspath $(AERON_JAR)) go test -tags aeron -count 1 -timeout 30m -v ./tests/aeron
+
+bench-aeron:
+	AERON_JAR=$(abspath $(AERON_JAR)) go test -tags aeron -run '^$$' -bench . -benchtime 1x -timeout 30m ./tests/aeron
+
 # The campaign of random faults. Pass options like this: make chaos CHAOS="-duration 1h -seed 7"
 chaos:
 	cd tests/chaos && go test -v -timeout 0 -run TestCampaign -duration 10m $(CHAOS)
@@ -51,9 +58,9 @@ fuzz:
 	done
 
 lint: $(LINT)
-	go vet -tags deploy ./...
+	go vet -tags deploy,aeron ./...
 	GOOS=darwin go build ./...
-	$(LINT) run --build-tags deploy ./...
+	$(LINT) run --build-tags deploy,aeron ./...
 	cd tests/bench && go vet ./... && $(LINT) run ./...
 
 $(LINT):
