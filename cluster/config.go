@@ -9,6 +9,8 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/cluster/internal/access"
+	"github.com/tapedeck/tapedeck/cluster/internal/admission"
+	"github.com/tapedeck/tapedeck/cluster/internal/door/aeron/policy"
 	"github.com/tapedeck/tapedeck/cluster/internal/mirror"
 	"github.com/tapedeck/tapedeck/cluster/internal/peer"
 	"github.com/tapedeck/tapedeck/cluster/internal/rules"
@@ -46,6 +48,14 @@ type Config struct {
 	// RunDir holds the mark file. It must outlive the process, and lose its content on a power loss.
 	// It defaults to a folder under /dev/shm.
 	RunDir string
+
+	// AeronListen, if set, is the UDP address for Aeron Archive clients. Recording events use the next port.
+	AeronListen string
+	// AeronAllow lists the networks whose datagrams are heard. It is needed beyond loopback. AeronSendTo
+	// lists those that a request may have the member send to, besides the requester's own address.
+	AeronAllow, AeronSendTo []string
+	// AeronPorts is the range, as FIRST-LAST, of the ports that recordings and replays may bind.
+	AeronPorts string
 
 	// Peers lists the founding members, this one included. Join lists members of a running cluster
 	// instead, and Replace names the one whose seat to take. With neither, the member stands alone.
@@ -104,6 +114,7 @@ type Config struct {
 func DefaultConfig() Config {
 	return Config{
 		Listen:           "127.0.0.1:7101",
+		AeronPorts:       policy.DefaultPorts,
 		OnPossibleLoss:   BlockOnLoss,
 		MaxFormat:        catalog.NewestFormat,
 		ReplicationLease: 24 * time.Hour,
@@ -143,6 +154,14 @@ func (c Config) founders() (founders []rules.Contact) {
 		founders = append(founders, rules.Contact(founder))
 	}
 	return founders
+}
+
+func (c Config) limits() admission.Limits {
+	return admission.Limits{
+		MaxConnections:     c.MaxConnections,
+		MaxHostConnections: c.MaxHostConnections,
+		MaxReceiveMemory:   c.MaxReceiveMemory,
+	}
 }
 
 // loadCredentials reads the member's own files, and checks those that it would show to a source.

@@ -20,6 +20,7 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/admission"
 	"github.com/tapedeck/tapedeck/cluster/internal/bootstrap"
 	"github.com/tapedeck/tapedeck/cluster/internal/clock"
+	"github.com/tapedeck/tapedeck/cluster/internal/door/aeron"
 	"github.com/tapedeck/tapedeck/cluster/internal/door/httpapi"
 	"github.com/tapedeck/tapedeck/cluster/internal/epoch"
 	"github.com/tapedeck/tapedeck/cluster/internal/membership"
@@ -56,6 +57,7 @@ type member struct {
 	calls       *peer.Calls
 	seat        *bootstrap.Seat
 	door        *httpapi.Door
+	aeron       *aeron.Door // nil unless aeron_listen is set
 
 	// These are nil until the member has a seat.
 	plane      *plane.Plane
@@ -111,8 +113,12 @@ func (m *member) run(ctx context.Context) error {
 	if err := m.seat.LoadIdentity(); err != nil {
 		return err
 	}
+	if err := m.listenForAeron(ctx); err != nil {
+		return err
+	}
 	listeners, err := m.listen()
 	if err != nil {
+		m.closeAeron()
 		return err
 	}
 	m.door.Serve(listeners...)
@@ -167,6 +173,7 @@ func (m *member) stop(ctx context.Context) error {
 
 // close waits for every goroutine. If clean, it also syncs everything and records that.
 func (m *member) close(clean bool) (err error) {
+	m.closeAeron()
 	if m.ownClient != nil {
 		m.ownClient.Close()
 	}

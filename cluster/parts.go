@@ -63,11 +63,7 @@ func (m *member) buildFirstParts() {
 		Insecure:       config.Insecure,
 		MaxRequestSize: config.MaxRequestSize,
 		MaxReplays:     config.MaxReplays,
-		Limits: admission.Limits{
-			MaxConnections:     config.MaxConnections,
-			MaxHostConnections: config.MaxHostConnections,
-			MaxReceiveMemory:   config.MaxReceiveMemory,
-		},
+		Limits:         config.limits(),
 	}
 }
 
@@ -164,6 +160,9 @@ func (m *member) buildLastParts(writeFailed wait.Bell) (httpapi.Parts, error) {
 
 		DiskTimeout: config.DiskTimeout,
 		DiskReserve: config.DiskReserve,
+	}
+	if m.aeron != nil {
+		watcher.Aeron = m.aeron
 	}
 	offered := &service.Service{
 		Self: m.self, Calls: m.calls, Raft: m.raft, Store: m.store, Plane: m.plane, Clock: m.clock, IDs: ids,

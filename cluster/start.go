@@ -71,6 +71,9 @@ func (m *member) start() error {
 		return err
 	}
 	m.seat.Occupy(m.raft)
+	if err := m.openAeron(parts.Service); err != nil {
+		return err
+	}
 	m.door.Open(parts)
 	m.started.Store(parts.Monitor)
 

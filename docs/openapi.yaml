@@ -1208,6 +1208,7 @@ components:
         catch_up_sent_bytes: {$ref: "#/components/schemas/Count"}
         version: {type: string}
         max_format: {type: integer}
+        aeron: {type: string, description: "The UDP address at which it serves Aeron Archive clients, if it does."}
         clock_skew_ms: {type: number, description: How far its clock is ahead of the time that the voters agree on.}
     Replication:
       type: object

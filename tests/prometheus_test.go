@@ -70,6 +70,8 @@ func TestPrometheusScrapesACluster(t *testing.T) {
 	dir := t.TempDir()
 	c, certs := securedCluster(t, 3)
 	certs.run("client", "prometheus", "--role", "read")
+	c.Members[0].Aeron = c.FreeAddress() // so that the door's metrics are exported too
+	c.FreeAddress()
 	harness.Start(c.Members...)
 	targets, _ := json.Marshal(c.Addresses())
 	config := regexp.MustCompile(`targets: .*`).ReplaceAllString(monitoringFile(t, "prometheus.yml"), "targets: "+string(targets))

@@ -63,6 +63,9 @@ type Options struct {
 	// ElectionTimeout is the members' election_timeout. Zero means its default. Raise it if leaders
 	// change by themselves on a busy machine.
 	ElectionTimeout time.Duration
+
+	// Aeron has each member serve Aeron Archive clients too, at Member.AeronAddress.
+	Aeron bool
 }
 
 // Cluster is the members that one call of Start made.
@@ -104,6 +107,9 @@ func Start(t testing.TB, options Options) *Cluster {
 	for _, peer := range peers {
 		config := configOf(peer, peers, filepath.Join(dir, peer.Name), options)
 		config.Log = log.logger()
+		if options.Aeron {
+			config.AeronListen = reserveAeronPorts(t)
+		}
 		m := &Member{cluster: c, config: config}
 		c.members = append(c.members, m)
 		m.Restart()

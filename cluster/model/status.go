@@ -92,6 +92,8 @@ type Member struct {
 	MaxFormat   Format `json:"max_format,omitempty"`
 	// ClockSkewMillis is how far its clock is ahead of the time that the voters agree on.
 	ClockSkewMillis float64 `json:"clock_skew_ms,omitempty"`
+	// Aeron is the HOST:PORT at which it serves Aeron Archive clients, if it does.
+	Aeron string `json:"aeron,omitempty"`
 }
 
 // CatchUp is the progress of a member's replay from a peer.

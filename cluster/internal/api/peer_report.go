@@ -25,6 +25,8 @@ type Report struct {
 	Term     raftstate.Term `json:"term"`
 	Stopping bool           `json:"stopping,omitempty"`
 	Version  string         `json:"version"`
+	// Aeron is the member's Aeron control address, if it has one.
+	Aeron string `json:"aeron,omitempty"`
 	// Waited is how long the member put the report off in order to settle.
 	Waited    time.Duration  `json:"waited"`
 	MaxFormat catalog.Format `json:"max_format,omitempty"`

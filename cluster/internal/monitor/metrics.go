@@ -46,6 +46,7 @@ func (m *Monitor) collect(s scrape) (ready bool) {
 	m.collectPaths(s)
 	m.collectSickness(s)
 	m.collectReplications(s)
+	m.collectAeron(s)
 	if v != nil {
 		collectCatalog(s, v)
 		m.collectData(s, v)

@@ -45,6 +45,8 @@ type Monitor struct {
 	// Replays are the slots of the readers that this member serves.
 	Replays     *admission.Slots
 	Descriptors *admission.Descriptors
+	// Aeron is nil unless the member serves Aeron clients.
+	Aeron AeronDoor
 
 	// DiskTimeout and DiskReserve are the settings of those names.
 	DiskTimeout time.Duration
@@ -71,6 +73,9 @@ func (m *Monitor) AnswerReport(ctx context.Context, request api.AskReport) (api.
 	out.Stopping = m.Self.Stopping()
 	out.Version = m.Self.Version
 	out.MaxFormat = m.Self.MaxFormat
+	if m.Aeron != nil {
+		out.Aeron = m.Aeron.Address().String()
+	}
 	out.Skew = m.Clock.Skew()
 	if e := m.Leadership.Current(); e != nil && state.Leading {
 		out.Epoch = e.Number

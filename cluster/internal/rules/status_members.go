@@ -38,6 +38,7 @@ func (s *statusMaker) describeMember(seat raftstate.Server) model.Member {
 
 	out.State = model.MemberLive
 	out.Version = report.Version
+	out.Aeron = report.Aeron
 	out.AnswerMillis = float64((s.in.Took[seat.ID] - report.Waited).Microseconds()) / 1000
 	out.DiskFree = report.DiskFree
 	out.DiskTotal = report.DiskTotal

@@ -25,6 +25,8 @@ type Options struct {
 	Flags []string
 	// Proxied puts a proxy in front of each member, which the network faults need. It rules out TLS.
 	Proxied bool
+	// Aeron has every member serve Aeron clients, at Member.Aeron.
+	Aeron bool
 	// Unstarted leaves it to the test to adjust and start the members.
 	Unstarted bool
 	// Client holds the credentials of the harness's own clients.
@@ -90,6 +92,10 @@ func (c *Cluster) Add(name string, flags ...string) *Member {
 	m.Address, m.DataDir, m.RunDir = m.Listen, filepath.Join(c.dir, folder), filepath.Join(c.run, folder)
 	if c.options.Proxied {
 		m.Address = c.FreeAddress()
+	}
+	if c.options.Aeron {
+		m.Aeron = c.FreeAddress()
+		c.FreeAddress() // for its recording events
 	}
 	c.Members = append(c.Members, m)
 	c.t.Cleanup(m.logIfFailed)

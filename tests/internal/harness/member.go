@@ -23,6 +23,8 @@ type Member struct {
 	// Address is where the others reach it, and Listen its own port. A proxy makes them differ.
 	Address, Listen string
 	DataDir, RunDir string
+	// Aeron is its aeron_listen, if it has one. No proxy is in front of that.
+	Aeron string
 	// Flags and Env are added to its serve line.
 	Flags, Env []string
 	// Binary is the clusterctl that it runs. Empty means that of the present tree.
@@ -39,6 +41,9 @@ func (m *Member) Args() []string {
 	args := []string{"serve", "--name", m.Name, "--data", m.DataDir, "--listen", m.Listen, "--run-dir", m.RunDir}
 	if m.Address != m.Listen {
 		args = append(args, "--advertise", m.Address)
+	}
+	if m.Aeron != "" {
+		args = append(args, "--aeron-listen", m.Aeron)
 	}
 	return append(args, m.Flags...)
 }

@@ -159,3 +159,15 @@ func text(c *cursor, field *string) {
 	}
 	*field, c.variable = string(rest[:length]), rest[length:]
 }
+
+// Asker returns what would be the session and the correlation id of a request that cannot be decoded, since
+// nearly all begin with those. They are Null if it is too short.
+func Asker(b []byte) (session SessionID, correlation CorrelationID) {
+	c := cursor{block: b[min(len(b), headerSize):]}
+	i64(&c, &session)
+	i64(&c, &correlation)
+	if c.cutShort {
+		return Null, Null
+	}
+	return session, correlation
+}

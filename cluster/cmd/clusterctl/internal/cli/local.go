@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"net/netip"
 	"os"
 	"regexp"
 	"runtime"
@@ -19,36 +20,43 @@ import (
 
 func init() { register("", localCommand) }
 
+// localAeron has each member's control address. The first is the one that Aeron's own samples use.
+var localAeron = []string{"127.0.0.1:8010", "127.0.0.1:8020", "127.0.0.1:8030"}
+
 func localCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "local", GroupID: sectionRun, Args: arguments,
 		Short: "Run three members on loopback, until interrupted",
 		Long: `Run three members, each a process of its own, at 127.0.0.1:7101 to 7103. That is where the other
 commands look by default. Without --data, all that is recorded is deleted at the end.`,
-		Example: "  clusterctl local\n  clusterctl local --data ./tapedeck-data",
+		Example: "  clusterctl local\n  clusterctl local --data ./tapedeck-data\n  clusterctl local --aeron",
 	}
 	dir := cmd.Flags().String("data", "", "keep data and logs in `DIR`, and carry on from what is there")
 	insecure := cmd.Flags().Bool("insecure", false, "serve every user of this host, not only your own and root")
+	aeron := cmd.Flags().Bool("aeron", false, "also serve Aeron Archive clients, and print the channels to give them")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		var flags []string
+		config := scratch.Config{Dir: *dir, Addresses: strings.Split(localCluster, ",")}
+		if *aeron {
+			config.AeronAddresses = localAeron
+		}
 		switch {
 		case *insecure:
-			flags = []string{"--insecure"}
+			config.Flags = []string{"--insecure"}
 		case runtime.GOOS != "linux":
 			return usagef("only Linux tells a member which user is calling, so here every user of this host " +
 				"could read and delete its recordings; accept that with --insecure")
 		}
-		return a.local(cmd.Context(), *dir, strings.Split(localCluster, ","), flags...)
+		return a.local(cmd.Context(), config)
 	}
 	return cmd
 }
 
-func (a *app) local(ctx context.Context, dir string, addresses []string, flags ...string) (err error) {
-	executable, err := os.Executable()
+func (a *app) local(ctx context.Context, config scratch.Config) (err error) {
+	config.Executable, err = os.Executable()
 	if err != nil {
 		return err
 	}
-	members, err := scratch.Start(scratch.Config{Executable: executable, Dir: dir, Addresses: addresses, Flags: flags})
+	members, err := scratch.Start(config)
 	if err != nil {
 		return err
 	}
@@ -68,7 +76,10 @@ func (a *app) local(ctx context.Context, dir string, addresses []string, flags .
 	for _, m := range running {
 		a.notef("%s  %s  pid %d  log %s", m.Name, m.Address, m.PID(), m.LogFile)
 	}
-	if dir == "" {
+	if config.AeronAddresses != nil {
+		a.noteAeronChannels(config.AeronAddresses)
+	}
+	if config.Dir == "" {
 		a.notef("The data is deleted at the end; --data DIR keeps it.")
 	}
 	if scratch.Healthy(status) {
@@ -86,6 +97,19 @@ func (a *app) local(ctx context.Context, dir string, addresses []string, flags .
 		})
 	}
 	return nil
+}
+
+// noteAeronChannels gives channels with which a recording loses nothing when a member dies.
+func (a *app) noteAeronChannels(members []string) {
+	const publisher = "aeron:udp?control=127.0.0.1:9000|control-mode=dynamic"
+	first := netip.MustParseAddrPort(members[0])
+	a.notef("Aeron channels:")
+	a.notef("  control request   aeron:udp?endpoint=%s  (or %s)", first, strings.Join(members[1:], ", "))
+	a.notef("  control response  aeron:udp?endpoint=127.0.0.1:0")
+	a.notef("  publication       %s|fc=tagged,g:7/1|linger=30s", publisher)
+	a.notef("  startRecording    %s|gtag=7", publisher)
+	a.notef("  replay            aeron:udp?endpoint=127.0.0.1:0")
+	a.notef("  recording events  aeron:udp?control=%s:%d|control-mode=dynamic", first.Addr(), first.Port()+1)
 }
 
 var plainWord = regexp.MustCompile(`^[\w./:,=-]+$`)

@@ -91,9 +91,9 @@ func TestLocalCarriesOnFromItsDirectory(t *testing.T) {
 		ctx, interrupt := context.WithCancel(t.Context())
 		var stderr output
 		a, ended := &app{stderr: &stderr, timeout: 30 * time.Second}, make(chan error, 1)
-		go func() { ended <- a.local(ctx, dir, addresses) }()
+		go func() { ended <- a.local(ctx, scratch.Config{Dir: dir, Addresses: addresses}) }()
 		stderr.await(t, "Ready")
-		if err := a.local(ctx, t.TempDir(), addresses); err == nil || !strings.Contains(err.Error(), "in use") {
+		if err := a.local(ctx, scratch.Config{Dir: t.TempDir(), Addresses: addresses}); err == nil || !strings.Contains(err.Error(), "in use") {
 			t.Errorf("a second local gave %v", err)
 		}
 		c.feed("x\n", "record", "a").expect(0, "")

@@ -54,10 +54,7 @@ func (v *statusView) render(p page) {
 		p.linef("%s", preferenceLine(v.PreferredLeader))
 	}
 	p.row()
-	p.row("MEMBER", "ROLE", "STATE", "LAG", "SEEN", "DISK", "VERSION")
-	for _, member := range v.Members {
-		p.row(memberRow(member)...)
-	}
+	v.renderMembers(p)
 	v.renderRecordings(p)
 	v.renderReplications(p)
 	if len(v.Problems) > 0 {
@@ -89,6 +86,17 @@ func (v *statusView) format() string {
 		return fmt.Sprintf("format %d", format)
 	}
 	return fmt.Sprintf("format %d (held back by %s)", format, strings.Join(holding, ", "))
+}
+
+func (v *statusView) renderMembers(p page) {
+	header := []string{"MEMBER", "ROLE", "STATE", "LAG", "SEEN", "DISK", "VERSION"}
+	if slices.ContainsFunc(v.Members, func(m client.Member) bool { return m.Aeron != "" }) {
+		header = append(header, "AERON")
+	}
+	p.row(header...)
+	for _, member := range v.Members {
+		p.row(append(memberRow(member), cmp.Or(member.Aeron, "-"))[:len(header)]...)
+	}
 }
 
 func (v *statusView) renderRecordings(p page) {

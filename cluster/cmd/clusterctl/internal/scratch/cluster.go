@@ -29,6 +29,8 @@ type Config struct {
 	Addresses []string
 	// Flags are added to every member's serve line.
 	Flags []string
+	// AeronAddresses, if set, has the aeron_listen of each founder.
+	AeronAddresses []string
 	// Proxied puts a proxy at each member's address, which Cut needs. A dead member's address then
 	// no longer refuses connections, so the others notice its death only by its silence.
 	Proxied bool
@@ -78,8 +80,12 @@ func (c *Cluster) found() (err error) {
 	for _, address := range addresses {
 		c.add(address)
 	}
-	for _, m := range c.members {
-		if err := c.launch(m, "--peers", strings.Join(peers, ",")); err != nil {
+	for i, m := range c.members {
+		flags := []string{"--peers", strings.Join(peers, ",")}
+		if c.config.AeronAddresses != nil {
+			flags = append(flags, "--aeron-listen", c.config.AeronAddresses[i])
+		}
+		if err := c.launch(m, flags...); err != nil {
 			return err
 		}
 	}

@@ -73,6 +73,22 @@ func (s *Settings) table() []setting {
 			toggle(&s.Insecure),
 			"without credentials, serve anyone: other users of the host, and other hosts",
 		},
+		{
+			"aeron_listen",
+			address(&s.AeronListen),
+			"serve Aeron Archive clients on this UDP address, and recording events on the next port",
+		},
+		{
+			"aeron_allow",
+			list("NETWORK,...", &s.AeronAllow, parseWord, verbatim),
+			"the networks whose Aeron datagrams are heard; needed beyond loopback",
+		},
+		{
+			"aeron_send_to",
+			list("NETWORK,...", &s.AeronSendTo, parseWord, verbatim),
+			"where an Aeron request may have this member send, besides the requester's own address",
+		},
+		{"aeron_ports", text("FIRST-LAST", &s.AeronPorts), "the UDP ports that Aeron recordings and replays may bind"},
 		{"source_tls_ca", text("FILE", &s.SourceTLSCA), "the CAs of the clusters that this one replicates from"},
 		{"source_tls_cert", text("FILE", &s.SourceTLSCert), "a certificate to show to those clusters"},
 		{"source_tls_key", text("FILE", &s.SourceTLSKey), "the key of source_tls_cert"},

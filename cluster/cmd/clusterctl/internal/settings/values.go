@@ -55,6 +55,8 @@ func parseAddress(written string) (string, error) {
 	return written, nil
 }
 
+func parseWord(written string) (string, error) { return strings.TrimSpace(written), nil }
+
 func parsePeer(written string) (cluster.Peer, error) {
 	name, at, _ := strings.Cut(written, "=")
 	at, err := parseAddress(at)

@@ -1,0 +1,50 @@
+package aeron
+
+import (
+	"errors"
+	"strconv"
+	"strings"
+
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/cluster/internal/aeron/control"
+)
+
+// maxErrorText keeps an error within the longest message of the smallest response stream.
+const maxErrorText = 2000
+
+func failure(session control.SessionID, correlation control.CorrelationID, cause error) *control.Response {
+	return &control.Response{
+		Session: session, Correlation: correlation, Code: control.Failed, Version: control.ProtocolVersion,
+		Relevant: int64(codeOf(cause)), Text: printable(cause.Error()),
+	}
+}
+
+func codeOf(cause error) control.ErrorCode {
+	if coded, is := errors.AsType[*control.Error](cause); is {
+		return coded.Code
+	}
+	switch {
+	case errors.Is(cause, fault.Unauthorized):
+		return control.AuthenticationRejected
+	case errors.Is(cause, fault.Forbidden):
+		return control.UnauthorisedAction
+	}
+	return control.ErrorCode(catalog.AeronCodeOf(cause))
+}
+
+// printable escapes all but the ASCII that the protocol carries, since an error may quote another user's text.
+func printable(text string) string {
+	var out strings.Builder
+	for _, r := range text {
+		switch {
+		case out.Len() >= maxErrorText:
+			return out.String() + "..."
+		case ' ' <= r && r <= '~':
+			out.WriteRune(r)
+		default:
+			out.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
+		}
+	}
+	return out.String()
+}
