@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"sync"
 	"time"
 
@@ -214,14 +213,7 @@ func (k *copier) replay(
 
 func (k *copier) copyFrom(ctx context.Context, reader *client.Reader, in *intake) error {
 	for {
-		message, err := reader.Next(ctx)
-		if errors.Is(err, io.EOF) {
-			return errAskAgain
-		}
-		if err != nil {
-			return explain(err, k.id)
-		}
-		if err := in.add(ctx, message, reader.Cursor().Span); err != nil {
+		if err := in.take(ctx, reader); err != nil {
 			return err
 		}
 		if reader.Buffered() {
@@ -234,7 +226,7 @@ func (k *copier) copyFrom(ctx context.Context, reader *client.Reader, in *intake
 			k.see(func(v *api.SourceView) { v.Live = false })
 			continue
 		}
-		if err := k.noteLive(ctx, message.Position+1); err != nil {
+		if err := k.noteLive(ctx, reader.Cursor().Position); err != nil {
 			return err
 		}
 	}

@@ -18,7 +18,8 @@ var (
 // hopeless reports whether trying again can never help. It is false for whatever may pass or be mended,
 // such as a full disk or a bad credential.
 func hopeless(err error) bool {
-	return errors.Is(err, fault.Conflict) || errors.Is(err, fault.Purged) || errors.Is(err, fault.NotFound)
+	neverFits := errors.Is(err, fault.TooLarge) // as a message may not in a copy that is exposed to Aeron clients
+	return neverFits || errors.Is(err, fault.Conflict) || errors.Is(err, fault.Purged) || errors.Is(err, fault.NotFound)
 }
 
 // fromSource keeps the source's errors from passing for this cluster's.

@@ -62,12 +62,8 @@ func newIntake(k *copier, replica *plane.Replica, theirs model.Recording, releas
 }
 
 func (in *intake) add(ctx context.Context, message client.Message, span batch.SpanID) error {
-	if span != in.span {
-		note := catalog.ReplicationNote{Span: &catalog.SourceSpan{ID: span, First: message.Position}}
-		if err := in.copier.note(ctx, note); err != nil {
-			return err
-		}
-		in.span = span
+	if err := in.noteSpan(ctx, span, message.Position); err != nil {
+		return err
 	}
 	if !in.continues(message) {
 		in.seal()
@@ -76,6 +72,18 @@ func (in *intake) add(ctx context.Context, message client.Message, span batch.Sp
 		}
 	}
 	in.builder.Add(message.Data)
+	return nil
+}
+
+// noteSpan tells the catalog if the message at a position begins another of the source's spans.
+func (in *intake) noteSpan(ctx context.Context, span batch.SpanID, at batch.Position) error {
+	if span == in.span {
+		return nil
+	}
+	if err := in.copier.note(ctx, catalog.ReplicationNote{Span: &catalog.SourceSpan{ID: span, First: at}}); err != nil {
+		return err
+	}
+	in.span = span
 	return nil
 }
 
@@ -96,14 +104,18 @@ func (in *intake) begin(ctx context.Context, first client.Message) error {
 		}
 		in.producer = producer
 	}
-	var buffer []byte
+	in.builder.Reset(in.takeBuffer())
+	in.first = first
+	return nil
+}
+
+// takeBuffer returns a spare one, or nil.
+func (in *intake) takeBuffer() (buffer []byte) {
 	if last := len(in.spare) - 1; last >= 0 {
 		buffer = in.spare[last]
 		in.spare = in.spare[:last]
 	}
-	in.builder.Reset(buffer)
-	in.first = first
-	return nil
+	return buffer
 }
 
 func (in *intake) seal() {
@@ -115,9 +127,14 @@ func (in *intake) seal() {
 	header.First = in.first.Position
 	header.Time = batch.Time(in.first.Time.UnixNano())
 	b.Stamp(header)
+	in.keep(b)
+	in.builder.Reset(nil)
+}
+
+// keep adds a finished batch to those that flush writes.
+func (in *intake) keep(b batch.Batch) {
 	in.sealed = append(in.sealed, b)
 	in.windowBytes += len(b)
-	in.builder.Reset(nil)
 }
 
 // producerID claims each name here too, so that a producer can resume on the copy. A producer without a
