@@ -183,6 +183,7 @@ func (m *member) buildLastParts(writeFailed wait.Bell) (httpapi.Parts, error) {
 		m.membership.Drive, m.membership.KeepRaisingFormat, files.EnforceRetention, copies.RunCopiers,
 		(*epoch.Epoch).ReturnToPreferred, (*epoch.Epoch).StopEndingRecordings,
 		m.membership.PaceProducers,
+		files.KeepMarking,
 	}
 	m.bindAnswers(offered)
 	return httpapi.Parts{

@@ -287,6 +287,30 @@ paths:
         "200": {$ref: "#/components/responses/Recording"}
         default: {$ref: "#/components/responses/Failure"}
 
+  /v1/recordings/{id}/aeron/expose:
+    parameters: [{$ref: "#/components/parameters/Id"}]
+    post:
+      operationId: exposeToAeron
+      summary: Let Aeron clients list and replay a native recording
+      description: >
+        The recording's present start becomes their position 0. The leader reads all of it before it answers.
+        From then on the recording takes no message over an eighth of the term length.
+      x-role: admin
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                request: {$ref: "#/components/schemas/Request"}
+                term_length:
+                  type: integer
+                  description: A power of two from 64 KiB to 1 GiB. The default is 16 MiB, or more if a message needs it
+                mtu: {type: integer, description: "A multiple of 32 from 64 to 65,504. The default is 1,408"}
+      responses:
+        "200": {$ref: "#/components/responses/Recording"}
+        default: {$ref: "#/components/responses/Failure"}
+
   /v1/recordings/{id}/retention:
     parameters: [{$ref: "#/components/parameters/Id"}]
     get:

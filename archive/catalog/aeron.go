@@ -81,11 +81,13 @@ type Aeron struct {
 	DeletedBelow BytePosition `json:"deleted_below"`
 	Start        BytePosition `json:"start"`
 	// Floor is the recording's own start, with the byte position at which the message before that ended.
-	// It stays higher when segments are attached in front of an exposed recording, since positions count upwards.
+	// It stays higher when segments are attached in front of an exposed recording's first mark.
 	Floor Mark `json:"floor"`
 	// Tail says how far the stream reaches, with any padding, while the recording ends at Tail.Position.
 	// Once it has more messages, they say.
 	Tail Mark `json:"tail"`
+	// Marks are more places of an exposed recording whose byte positions are known, in order.
+	Marks []Mark `json:"marks,omitempty"`
 
 	// The rest is about the newest publisher. Joined is where it began.
 	Joined BytePosition `json:"joined"`

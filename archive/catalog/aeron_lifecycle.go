@@ -18,7 +18,8 @@ type AeronChange struct {
 	Report      *Report      `json:"report,omitempty"`
 
 	// The rest is about the mutation's recording. Expose shows a native one to Aeron clients.
-	Expose *Aeron `json:"expose,omitempty"`
+	Expose *Aeron   `json:"expose,omitempty"`
+	Mark   *Marking `json:"mark,omitempty"`
 	// Tail and End come from the recording's writer, whose claim of AeronProducer must still be of Generation.
 	Tail       *Mark   `json:"tail,omitempty"`
 	End        *Ending `json:"end,omitempty"`
@@ -121,6 +122,8 @@ func (c *Catalog) changeAeron(m Mutation) (RecordingID, error) {
 		return r.ID, commitTail(r, *change.Tail, change.Generation)
 	case change.End != nil:
 		return r.ID, endByWriter(r, *change.End, change.Generation)
+	case change.Mark != nil:
+		return r.ID, r.mark(*change.Mark)
 	case change.Dismiss:
 		return r.ID, c.dismiss(r)
 	case change.Channels != nil:

@@ -100,6 +100,9 @@ func (a *Aeron) raiseFloor(floor Mark) {
 	if floor.Position <= a.Floor.Position {
 		return
 	}
+	if a.Exposed {
+		a.Marks = WithMarks(a.Marks, a.Floor) // for an attach
+	}
 	a.Floor = floor
 	a.DeletedBelow = max(a.DeletedBelow, floor.Byte)
 	a.Start = max(a.Start, floor.Byte)
@@ -118,6 +121,7 @@ func (a *Aeron) lowerFloor(floor Mark) {
 
 // cut forgets whatever lay beyond a recording's new end. stop is nil if nobody has read the last message.
 func (a *Aeron) cut(at batch.Position, stop *BytePosition) {
+	a.cutMarks(at)
 	a.Floor.Position = min(a.Floor.Position, at)
 	if a.Tail.Position > at {
 		a.Tail = a.Floor

@@ -74,6 +74,9 @@ func (c *Catalog) attach(r *Recording, a Attach) error {
 	if r.HasFrames() && a.Byte != nil {
 		r.Aeron.lowerFloor(Mark{Position: a.To, Byte: *a.Byte})
 	}
+	if r.Aeron != nil && r.Aeron.Exposed {
+		r.Aeron.attachMarked(a.To)
+	}
 	c.announce(EventAttached, r, r.Start, "")
 	return nil
 }

@@ -177,7 +177,7 @@ func (r *Recording) dropLease(name string) {
 }
 
 // without returns a copy of a shared list, less the unwanted entries. It is nil if none is left.
-func without[T string | Lease | Move | Loss | Subscription](list []T, unwanted func(T) bool) (kept []T) {
+func without[T string | Lease | Move | Loss | Subscription | Mark](list []T, unwanted func(T) bool) (kept []T) {
 	for _, entry := range list {
 		if !unwanted(entry) {
 			kept = append(kept, entry)

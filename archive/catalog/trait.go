@@ -18,6 +18,7 @@ const (
 	HasUnacknowledgedLosses
 	IsAeron
 	IsEnding
+	IsExposedAndActive
 	traitCount
 )
 
@@ -46,6 +47,8 @@ func (r *Recording) Has(trait Trait) bool {
 		return r.Aeron != nil
 	case IsEnding:
 		return r.Aeron != nil && r.Aeron.Ending != nil
+	case IsExposedAndActive:
+		return r.Aeron != nil && r.Aeron.Exposed && !r.Stopped
 	default:
 		return false
 	}

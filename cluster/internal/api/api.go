@@ -28,6 +28,7 @@ const (
 	VerifyPath     = RecordingPath + "/verify"
 	VerifyManyPath = "/v1/verify"
 	RenamePath     = RecordingPath + "/rename"
+	ExposePath     = RecordingPath + "/aeron/expose"
 	RetentionPath  = RecordingPath + "/retention"
 	SetHoldPath    = RecordingPath + "/holds/set"
 	ReleasePath    = RecordingPath + "/holds/release"

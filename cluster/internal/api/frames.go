@@ -40,3 +40,10 @@ type FrameRange struct {
 	Cursor catalog.Cursor       `json:"cursor"`
 	Before catalog.BytePosition `json:"before"`
 }
+
+// Expose is the body for ExposePath. A zero stands for the default.
+type Expose struct {
+	Once
+	TermLength int32 `json:"term_length,omitempty"`
+	MTU        int32 `json:"mtu,omitempty"`
+}

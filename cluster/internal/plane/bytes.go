@@ -107,7 +107,13 @@ func (s byteSearch) byteAt(position batch.Position) (catalog.BytePosition, error
 
 // nearest returns the furthest known mark that is usable, as the floor must be.
 func (s byteSearch) nearest(usable func(catalog.Mark) bool) catalog.Mark {
-	return s.replica.landmarks.furthest(s.recording, s.aeron.Floor, usable)
+	best := s.aeron.Floor
+	for _, mark := range s.aeron.Marks {
+		if mark.Position > best.Position && usable(mark) {
+			best = mark
+		}
+	}
+	return s.replica.landmarks.furthest(s.recording, best, usable)
 }
 
 // find is FindByte among the messages before end.

@@ -33,6 +33,9 @@ func (r *Replica) importNow(group []batch.Batch) error {
 	if end := r.log.End(); first != end {
 		return fault.New(fault.Unavailable, "recording %d ends at position %d, not at %d", r.id, end, first)
 	}
+	if err := r.checkLongest(group); err != nil {
+		return err
+	}
 	size := totalSize(group)
 	if err := r.plane.admit(size); err != nil {
 		return err

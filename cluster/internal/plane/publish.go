@@ -25,9 +25,9 @@ func (r *Replica) Publish(ctx context.Context, conn *transport.Conn, open wire.P
 		return err
 	}
 	defer s.end()
-	largest := opened.MaxMessageSize + batch.HeaderSize
+	largest := r.plane.maxMessageSize + batch.HeaderSize
 	if r.View().Recording.HasFrames() {
-		largest += layout.MaxTrailerSize(min(opened.MaxMessageSize, layout.MaxMessageSize))
+		largest += layout.MaxTrailerSize(min(r.plane.maxMessageSize, layout.MaxMessageSize))
 	}
 	conn.SetLimit(batch.HeaderSize + max(wire.BatchSize, largest))
 	defer conn.Widen(r.plane.wideBuffers)()

@@ -30,7 +30,8 @@ type Replica struct {
 	running   bool               // the recording is active, and its last span belongs to the newest epoch
 	retired   bool               // the recording was purged or is at rest, or the member is stopping
 	mark      ledger.Mark
-	hasSyncer bool // a goroutine runs syncUntilIdle
+	hasSyncer bool              // a goroutine runs syncUntilIdle
+	boundTo   *catalog.Geometry // set while the recording is being exposed; see BindProducers
 
 	// held is the end of what is written at the sync level and entered in the mark file.
 	held batch.Position

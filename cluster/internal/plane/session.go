@@ -56,7 +56,7 @@ func (s *session) begin() (wire.PublishOpened, error) {
 	}
 	return wire.PublishOpened{
 		Commit:         r.commit,
-		MaxMessageSize: r.plane.maxMessageSize,
+		MaxMessageSize: min(r.plane.maxMessageSize, r.longestMessage()),
 		// Small batches keep small segments near their size.
 		BatchSize: int(min(wire.BatchSize, r.recording.SegmentSize/4)),
 		Tag:       r.recording.Tag,
@@ -89,6 +89,8 @@ func (s *session) checkOpen() error {
 	case s.open.Producer == 0 || s.open.Producer.Named() != hasName:
 		return fault.New(fault.Invalid,
 			"a producer without a name needs a random id with the top bit set, and one with a name the id of its claim")
+	case recording.HasFrames() && s.open.Name != catalog.AeronProducer:
+		return recording.CheckTakesMessages()
 	case recording.Stopped && !hasResends:
 		return stoppedError(recording)
 	case recording.Stopped && r.held < recording.Stop: // this copy cannot say which resends are stored
@@ -204,6 +206,9 @@ func (s *session) appendFresh(group []batch.Batch, noRoom error) error {
 			r.id, end, sent.First).At(end)
 	case noRoom != nil:
 		return noRoom
+	}
+	if err := r.checkLongest(group); err != nil {
+		return err
 	}
 	hasFrames := r.recording.HasFrames()
 	if hasFrames {

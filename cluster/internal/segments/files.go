@@ -34,6 +34,7 @@ type Files struct {
 
 	moving   wait.Turn // taken while segments are attached or migrated
 	trimming wait.Turn // taken while a recording's start is raised, or its end is lowered
+	surveys  surveys
 }
 
 // AwaitTurnToMove comes before AttachTurn and Migrate, and before the recordings that they are given

@@ -44,6 +44,7 @@ var expectedRoles = map[access.Role][]string{
 	access.Admin: {
 		"POST /v1/recordings/{id}/truncate", "POST /v1/recordings/{id}/purge", "POST /v1/recordings/{id}/verify",
 		"POST /v1/verify",
+		"POST /v1/recordings/{id}/aeron/expose",
 		"POST /v1/recordings/{id}/rename", "POST /v1/recordings/{id}/retention",
 		"POST /v1/recordings/{id}/segments/detach", "POST /v1/recordings/{id}/segments/purge",
 		"POST /v1/recordings/{id}/segments/delete-detached", "POST /v1/recordings/{id}/segments/attach",

@@ -63,6 +63,7 @@ func (d *Door) routes() []route {
 		{post, api.StopPath, write, leader, withBodyOnRecording(on.Stop)},
 		{post, api.ExtendPath, write, leader, withBodyOnRecording(on.Extend)},
 		{post, api.RenamePath, admin, leader, withBodyOnRecording(on.Rename)},
+		{post, api.ExposePath, admin, leader, withBodyOnRecording(on.Expose)},
 		{post, api.TruncatePath, admin, leader, withBodyOnRecording(on.Truncate)},
 		{post, api.PurgePath, admin, leader, withBodyOnRecording(on.Purge)}, // or write: see gate.admit
 		{post, api.VerifyPath, admin, leader, withBodyOnRecording(on.Verify)},
