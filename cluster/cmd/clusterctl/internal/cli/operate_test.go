@@ -9,6 +9,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/cmd/clusterctl/internal/bench"
+	"github.com/tapedeck/tapedeck/cluster/cmd/clusterctl/internal/scratch"
 )
 
 func TestStatusFollowsTheCluster(t *testing.T) {
@@ -103,5 +104,26 @@ func TestLocalCarriesOnFromItsDirectory(t *testing.T) {
 			t.Fatal(err)
 		}
 		c.run("status").expect(3, "no member answers")
+	}
+}
+
+func TestLocalWithAeronPrintsTheChannelsAndStatusTheAddresses(t *testing.T) {
+	free := freeAddresses(t, 6)
+	config := scratch.Config{Addresses: free[:3], AeronAddresses: free[3:]}
+	ctx, interrupt := context.WithCancel(t.Context())
+	defer interrupt()
+	var stderr output
+	a, ended := &app{stderr: &stderr, timeout: 30 * time.Second}, make(chan error, 1)
+	go func() { ended <- a.local(ctx, config) }()
+	stderr.await(t, "aeron:udp?endpoint="+config.AeronAddresses[0])
+	status := ctl{t, strings.Join(config.Addresses, ",")}.ok("status")
+	for _, want := range append([]string{"AERON"}, config.AeronAddresses...) {
+		if !strings.Contains(status, want) {
+			t.Errorf("the status lacks %s:\n%s", want, status)
+		}
+	}
+	interrupt()
+	if err := <-ended; err != nil {
+		t.Fatal(err)
 	}
 }
