@@ -5,6 +5,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/cluster/internal/aeron/control"
+	"github.com/tapedeck/tapedeck/cluster/internal/door/aeron/replicate"
 )
 
 func (s *session) updateChannel(ctx context.Context, j job) (int64, error) {
@@ -71,4 +72,23 @@ func (s *session) delete(j job, work func(catalog.RecordingID) (segments int64, 
 		Recording: int64(id), Subscription: control.Null, Position: control.Null,
 	})
 	return segments, nil
+}
+
+func (s *session) replicate(ctx context.Context, j job) (int64, error) {
+	asker := replicate.Asker{
+		Caller: s.caller,
+		Host:   s.stream.host(),
+		Right:  s.right,
+		Signal: func(signal *control.Signal) {
+			signal.Session = s.id
+			s.post(signal)
+		},
+		Failed: func(id replicate.ID, cause error) { s.postFailure(control.CorrelationID(id), cause) },
+	}
+	id, err := s.door.replicator.Start(ctx, asker, j.request)
+	return int64(id), err
+}
+
+func (s *session) stopReplication(_ context.Context, j job) (int64, error) {
+	return 0, s.door.replicator.Stop(s.caller, replicate.ID(j.request.ID))
 }

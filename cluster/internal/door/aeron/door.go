@@ -1,5 +1,5 @@
 // Package aeron is the door for stock Aeron Archive clients. It runs their control sessions over UDP, and
-// turns each request into a call on the service, on package record or on package play.
+// turns each request into a call on the service, or on one of the packages below it: record, play and replicate.
 //
 // Every member answers at its own address, and the service passes on what needs the leader. So an election
 // only delays an answer. Sessions and replays end with their member, while recordings are the cluster's.
@@ -23,6 +23,7 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/door/aeron/play"
 	"github.com/tapedeck/tapedeck/cluster/internal/door/aeron/policy"
 	"github.com/tapedeck/tapedeck/cluster/internal/door/aeron/record"
+	"github.com/tapedeck/tapedeck/cluster/internal/door/aeron/replicate"
 	"github.com/tapedeck/tapedeck/cluster/internal/door/aeron/sockets"
 	"github.com/tapedeck/tapedeck/cluster/internal/monitor"
 	"github.com/tapedeck/tapedeck/cluster/internal/service"
@@ -53,9 +54,10 @@ type Door struct {
 	control, events *sockets.Lease
 
 	// These are nil until Open.
-	service  *service.Service
-	recorder *record.Recorder
-	player   *play.Player
+	service    *service.Service
+	recorder   *record.Recorder
+	player     *play.Player
+	replicator *replicate.Replicator
 
 	grants   grants
 	sessions sessionTable
@@ -118,6 +120,9 @@ func (d *Door) Open(offered *service.Service) error {
 		Service: offered, Sockets: d.sockets, MaxMemory: d.config.Limits.MaxReceiveMemory, Log: d.log,
 	})
 	d.player = play.New(play.Config{Service: offered, Sockets: d.sockets, Log: d.log})
+	d.replicator = replicate.New(replicate.Config{
+		Service: offered, Recorder: d.recorder, Sockets: d.sockets, Log: d.log,
+	})
 
 	events, err := d.newEventStream()
 	if err != nil {
@@ -146,7 +151,8 @@ func (d *Door) Open(offered *service.Service) error {
 func (d *Door) Close() {
 	d.life.End(errClosing)
 	d.life.Wait()
-	if d.player != nil {
+	if d.service != nil {
+		d.replicator.Close()
 		d.player.Close()
 	}
 	for _, lease := range []*sockets.Lease{d.control, d.events} {

@@ -51,7 +51,8 @@ func TestASecuredMemberTakesOnlyAeronTokensAndHeedsTheirRoles(t *testing.T) {
 		}},
 		{app, []control.Template{
 			control.Truncate, control.Purge, control.UpdateChannel, control.DetachSegments, control.PurgeSegments,
-			control.DeleteDetached, control.AttachSegments,
+			control.DeleteDetached, control.AttachSegments, control.Replicate, control.OldReplicate,
+			control.StopReplication,
 		}},
 	} {
 		for _, template := range refused.templates {

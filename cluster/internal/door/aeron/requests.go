@@ -65,6 +65,10 @@ var routes = map[control.Template]route{
 	control.DeleteDetached: {access.Admin, (*session).deleteDetached},
 	control.AttachSegments: {access.Admin, (*session).attachSegments},
 
+	control.Replicate:       {access.Admin, (*session).replicate},
+	control.OldReplicate:    {access.Admin, (*session).replicate},
+	control.StopReplication: {access.Admin, (*session).stopReplication},
+
 	control.AnswerChallenge: cannot("this archive sends no challenge; give the token as the connect's credentials"),
 	control.BoundedReplay: cannot("a replay cannot be bounded by a counter, which lives in your media driver; " +
 		"use startReplay with a length. No replay passes what the cluster has committed"),

@@ -137,6 +137,7 @@ func TestWhatCannotWorkNamesTheWayOut(t *testing.T) {
 		{control.Purge, about(id), control.ActiveRecording, ""},
 		{control.Purge, about(id + 1), control.UnknownRecording, ""},
 		{control.StopBySubscription, nil, control.UnknownSubscription, ""},
+		{control.StopReplication, nil, control.UnknownReplication, ""},
 	} {
 		_, err := c.try(request.template, request.fill)
 		wantRefusal(t, err, request.code, request.words)
