@@ -26,22 +26,22 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 )
 
+// silence is how long a publisher may be silent before its recording stops. It is a stock receiver's.
+const silence = 10 * time.Second
+
 // Config is what a Recorder uses.
 type Config struct {
 	Service *service.Service
 	Sockets *sockets.Pool
 	// MaxMemory bounds what all streams together may have received and not yet committed.
 	MaxMemory int64
-	// Silence is how long a publisher may be silent before its recording stops. 0 means Aeron's 10 s.
-	Silence time.Duration
-	Log     zerolog.Logger
+	Log       zerolog.Logger
 }
 
 // Recorder is one member's part in recording.
 type Recorder struct {
 	service *service.Service
 	sockets *sockets.Pool
-	silence time.Duration
 	log     zerolog.Logger
 
 	memory  memory
@@ -59,15 +59,11 @@ type Recorder struct {
 
 // New returns a recorder, and makes it the one that answers other members.
 func New(config Config) *Recorder {
-	const aeronsSilence = 10 * time.Second
 	r := &Recorder{
-		service: config.Service, sockets: config.Sockets, silence: config.Silence, log: config.Log,
+		service: config.Service, sockets: config.Sockets, log: config.Log,
 		memory:        memory{limit: config.MaxMemory},
 		ports:         controlPorts{open: map[netip.AddrPort]*controlPort{}},
 		subscriptions: map[catalog.SubscriptionID]*subscription{},
-	}
-	if r.silence == 0 {
-		r.silence = aeronsSilence
 	}
 	config.Service.Calls.AeronReceive.Answer = r.answerReceive
 	return r
@@ -143,7 +139,7 @@ func (r *Recorder) noteLeader() {
 // may have been cut off from the publisher too.
 func (r *Recorder) wasLedThroughSilence() bool {
 	since := r.ledSince.Load()
-	return since != nil && time.Since(*since) >= r.silence
+	return since != nil && time.Since(*since) >= silence
 }
 
 // Streams is how many publishers' streams this member is receiving.

@@ -138,7 +138,7 @@ func (s *subscription) open(ctx context.Context) (*inlet, error) {
 	}
 	config := udp.ReceiverConfig{
 		StreamID: s.entry.Stream, SessionID: channel.SessionID, ReceiverID: s.recorder.receiverID(),
-		GroupTag: channel.GroupTag, Window: channel.ReceiverWindow, ManualCommit: true, Silence: s.recorder.silence,
+		GroupTag: channel.GroupTag, Window: channel.ReceiverWindow, ManualCommit: true, Silence: silence,
 	}
 	if config.GroupTag == nil {
 		config.GroupTag = channel.FlowControl.Tag // a LOCAL recording names the publisher's own channel

@@ -1,0 +1,222 @@
+package datatest
+
+import (
+	"net"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/cluster"
+	"github.com/tapedeck/tapedeck/cluster/internal/aeron/control"
+	"github.com/tapedeck/tapedeck/cluster/internal/aeron/frame"
+)
+
+func (r *rig) awaitProblem(text string) {
+	r.t.Helper()
+	await(r.t, "a problem with "+text, func() bool {
+		return slices.ContainsFunc(r.status().Problems, func(problem string) bool { return strings.Contains(problem, text) })
+	})
+}
+
+func TestAGapThatCannotBeFilledStopsTheRecordingAndStartsAnother(t *testing.T) {
+	t.Parallel()
+	r := start(t, 1, nil)
+	s, p := connect(t, r.members[0]), publish(t, small, 7)
+	// autoStop must not take the rest of the stream away too.
+	s.ask(control.StartRecording, func(request *control.Request) {
+		toRecord(p.channel())(request)
+		request.AutoStop = true
+	})
+	id := catalog.RecordingID(s.signal(control.SignalStart).Recording)
+	committed := p.offer(50)
+	p.awaitTold(committed)
+
+	p.mute()
+	beyond := p.offer(1000)
+	p.runAway()
+	p.do(func() { p.muted = false })
+
+	isRefusal(t, s.lateError(), control.Generic, "had moved on")
+	s.awaitStop(committed)
+	r.awaitProblem("had moved on")
+	s.replay(id, -1, -1).finish(p, committed)
+
+	next := s.signal(control.SignalStart)
+	if next.Position != beyond || p.heard().leftAt >= 0 {
+		t.Fatalf("the next recording begins at %d, and not %d; the publisher heard %+v", next.Position, beyond, p.heard())
+	}
+	end := p.offer(50)
+	p.close()
+	s.awaitStop(end)
+	s.replay(catalog.RecordingID(next.Recording), -1, -1).finish(p, end)
+}
+
+func TestPaddingAtTheEndIsCommittedAndSurvivesARestart(t *testing.T) {
+	t.Parallel()
+	r := start(t, 1, nil)
+	only, p := r.members[0], publish(t, small, 7)
+	s := connect(t, only)
+	id := s.record(p.channel())
+	p.awaitTold(p.pad(320))
+	p.offer(5)
+	tail := p.pad(4096)
+	p.awaitTold(tail)
+	if position := s.ask(control.RecordingPosition, about(id)); position != int64(tail) {
+		t.Fatalf("the recording position is %d, and not %d", position, tail)
+	}
+
+	only.kill()
+	only.start()
+	p.offer(5)
+	end := p.pad(64)
+	p.close()
+	await(t, "the receiver to leave", func() bool { return p.heard().leftAt == end })
+	connect(t, only).replay(id, -1, -1).finish(p, end)
+}
+
+func TestAStopLeavesOutAnUnfinishedMessage(t *testing.T) {
+	t.Parallel()
+	r := start(t, 1, nil)
+	s, p := connect(t, r.members[0]), publish(t, small, 7)
+	subscription := s.ask(control.StartRecording, toRecord(p.channel()))
+	id := catalog.RecordingID(s.signal(control.SignalStart).Recording)
+	whole := p.offer(5)
+	p.do(func() {
+		first := frame.Header{Length: small.MTU, Flags: frame.First, Type: frame.TypeData}.Append(nil)
+		p.add(append(first, make([]byte, small.MTU-frame.HeaderLength)...))
+	})
+	p.awaitTold(whole)
+
+	s.ask(control.StopBySubscription, withID(subscription))
+	s.awaitStop(whole)
+	await(t, "the receiver to leave", func() bool { return p.heard().leftAt == whole })
+	s.replay(id, -1, -1).finish(p, whole)
+}
+
+func TestAFullDiskHoldsThePublisherBackUntilThereIsRoom(t *testing.T) {
+	t.Parallel()
+	r := start(t, 1, nil)
+	only, p := r.members[0], publish(t, small, 7)
+	s := connect(t, only)
+	id := s.record(p.channel())
+	only.full.Store(true)
+	r.awaitProblem("reserve")
+	p.offer(200)
+	isRefusal(t, s.lateError(), control.StorageSpace, "until there is room")
+	only.full.Store(false)
+	r.finishWhole(id, p)
+}
+
+func TestAMessageOverTheLimitStopsTheRecordingAndRejectsThePublisher(t *testing.T) {
+	t.Parallel()
+	r := start(t, 1, func(config *cluster.Config) { config.MaxMessageSize = 2000 })
+	s, p := connect(t, r.members[0]), publish(t, small, 7)
+	id := s.record(p.channel())
+	stored := p.offerOne(2000)
+	p.offerOne(2001)
+	p.offerOne(10)
+
+	isRefusal(t, s.lateError(), control.Generic, "max_message_size")
+	s.awaitStop(stored)
+	await(t, "the rejection", func() bool { return strings.Contains(p.heard().refusal, "max_message_size") })
+	r.awaitProblem("max_message_size")
+	s.replay(id, -1, -1).finish(p, stored)
+}
+
+func TestAPublisherBeyondALimitGetsNoStatusMessage(t *testing.T) {
+	t.Parallel()
+	for setting, limit := range map[string]func(*cluster.Config){
+		"max_recordings":     func(config *cluster.Config) { config.MaxRecordings = 1 },
+		"max_receive_memory": func(config *cluster.Config) { config.MaxReceiveMemory = 48 << 10 },
+	} {
+		t.Run(setting, func(t *testing.T) {
+			t.Parallel()
+			s, at := connect(t, start(t, 1, limit).members[0]), freeAddress()
+			first := publish(t, small, 7, at)
+			s.record(unicast(at))
+			second := publish(t, small, 8, at)
+			isRefusal(t, s.lateError(), control.MaxRecordings, setting)
+			await(t, "the rejection", func() bool { return strings.Contains(second.heard().refusal, setting) })
+			first.awaitTold(first.offer(10))
+			if len(second.heard().receivers) > 0 {
+				t.Error("a publisher with no recording was told to send")
+			}
+		})
+	}
+}
+
+func TestAChannelThatNoMemberCanReceiveIsRefused(t *testing.T) {
+	t.Parallel()
+	r := start(t, 3, nil)
+	_, followers := r.roles()
+	s, at := connect(t, followers[0]), freeAddress()
+	taken, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(at))
+	must(t, err)
+	for channel, text := range map[string]string{
+		unicast(at):                         "cannot bind " + at.String(),
+		"aeron:udp?endpoint=127.0.0.9:9000": "not this member's Aeron address",
+		"aeron:udp?endpoint=127.0.0.1:0":    "no publisher could find",
+		"aeron:udp?control-mode=manual":     "no publisher could find",
+	} {
+		_, err := s.try(control.StartRecording, toRecord(channel))
+		isRefusal(t, err, control.Generic, text)
+	}
+	_, err = s.try(control.StartRecording, func(request *control.Request) {
+		toRecord(unicast(at))(request)
+		request.Location = control.Local
+	})
+	isRefusal(t, err, control.Generic, "dynamic MDC")
+
+	// No subscription was left behind, and one that is stopped frees its port for the next at once.
+	must(t, taken.Close())
+	for range 5 {
+		s.ask(control.StopBySubscription, withID(s.ask(control.StartRecording, toRecord(unicast(at)))))
+	}
+	await(t, "the port to be free", func() bool { return isFree(at) })
+}
+
+func TestALocalPublicationIsJoinedBeforeTheAnswer(t *testing.T) {
+	t.Parallel()
+	r := start(t, 1, nil)
+	s, p := connect(t, r.members[0]), publish(t, small, 7)
+	s.ask(control.StartRecording, func(request *control.Request) {
+		toRecord(p.channel() + "|session-id=7")(request)
+		request.Location = control.Local
+	})
+	id := s.ask(control.FindLast, func(request *control.Request) {
+		request.Recording, request.StreamSession, request.Stream = 0, 7, streamID
+	})
+	if id < 0 {
+		t.Fatal("the answer came before the recording")
+	}
+	r.finishWhole(catalog.RecordingID(id), p)
+}
+
+// This waits out Aeron's ten seconds, beside the other tests.
+func TestSilenceStopsARecordingAndIsALossIfMoreWasSent(t *testing.T) {
+	t.Parallel()
+	r := start(t, 1, nil)
+	quiet, lossy := connect(t, r.members[0]), connect(t, r.members[0])
+	p, ahead := publish(t, small, 7), publish(t, small, 8)
+	quiet.record(p.channel())
+	lossy.record(ahead.channel())
+	end, committed := p.offer(5), ahead.offer(5)
+	p.awaitTold(end)
+	ahead.awaitTold(committed)
+
+	p.mute()
+	ahead.mute()
+	ahead.offerOne(100)
+	ahead.do(func() {
+		ahead.muted = false
+		ahead.beat()
+		ahead.muted = true
+	})
+	quiet.awaitStop(end)
+	lossy.awaitStop(committed)
+	isRefusal(t, lossy.lateError(), control.Generic, "fell silent")
+	if problems := r.status().Problems; len(problems) != 1 {
+		t.Errorf("the problems are %q", problems)
+	}
+}
