@@ -70,6 +70,9 @@ type Aeron struct {
 	// Channel is OriginalChannel without what concerns only a publisher.
 	Channel         string `json:"channel"`
 	OriginalChannel string `json:"original_channel"`
+	// Began and Ended are the times in the descriptor of an imported recording. Otherwise they are the recording's own.
+	Began batch.Time `json:"began,omitempty"`
+	Ended batch.Time `json:"ended,omitempty"`
 	// Exposed is set for a native recording. Its batches have no trailers, so its byte positions follow from
 	// Floor and the lengths of its messages.
 	Exposed bool `json:"exposed,omitempty"`
@@ -91,6 +94,8 @@ type Aeron struct {
 
 	// The rest is about the newest publisher. Joined is where it began.
 	Joined BytePosition `json:"joined"`
+	// Received is set if it came through a subscription, rather than from another archive.
+	Received bool `json:"received,omitempty"`
 	// Subscription receives it, and Asker gets the signals. Both are zero once the recording has stopped.
 	Subscription SubscriptionID `json:"subscription,omitempty"`
 	Asker        Asker          `json:"asker,omitzero"`
@@ -131,4 +136,10 @@ func (r *Recording) AeronStop() (BytePosition, bool) {
 		}
 	}
 	return -1, false
+}
+
+// SameDescriptor reports whether two entries say the same of their channel, publisher and times.
+func (a *Aeron) SameDescriptor(b *Aeron) bool {
+	sameChannel := a.Channel == b.Channel && a.OriginalChannel == b.OriginalChannel
+	return sameChannel && a.Session == b.Session && a.Source == b.Source && a.Began == b.Began && a.Ended == b.Ended
 }

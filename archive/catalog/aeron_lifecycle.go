@@ -149,7 +149,7 @@ func (c *Catalog) expose(id RecordingID, a Aeron) error {
 	switch {
 	case r.Aeron != nil:
 		return fault.New(fault.Conflict, "Aeron clients can see recording %d already; describe it to see how", id)
-	case a.Floor.Position != r.Start, r.Stopped && a.Tail.Position > r.Stop:
+	case a.Floor.Position < r.Start, r.Stopped && a.Tail.Position > r.Stop:
 		return changedMeanwhile(r)
 	}
 	a.Exposed = true
@@ -195,10 +195,9 @@ func (c *Catalog) beginAeron(create Create) (*Aeron, *Recording, error) {
 
 // beginAt makes the entry that of an empty recording.
 func (a *Aeron) beginAt(start batch.Position, segmentSize int64) {
-	if a.SegmentLength == 0 {
-		a.SegmentLength = SegmentLengthFor(segmentSize, a.Geometry)
-	}
-	a.DeletedBelow, a.Start = a.Joined, a.Joined
+	a.SegmentLength = SegmentLengthFor(segmentSize, a.Geometry)
+	a.DeletedBelow = a.Joined
+	a.Start = max(a.Start, a.Joined) // a copy may begin with frames that its source hides from Aeron clients
 	a.Floor = Mark{Position: start, Byte: a.Joined}
 	a.Tail = a.Floor
 }
@@ -220,7 +219,7 @@ func (c *Catalog) join(a *Aeron, extends RecordingID) (Subscription, error) {
 	case s.Extends != extends:
 		return s, fault.New(fault.Unavailable, "subscription %d has changed meanwhile; try again", s.ID)
 	}
-	a.Asker, a.Fragile = s.Asker, s.Fragile
+	a.Received, a.Asker, a.Fragile = true, s.Asker, s.Fragile
 	return s, nil
 }
 
@@ -248,7 +247,7 @@ func (r *Recording) CheckTakesMessages() error {
 	}
 	return fault.New(fault.Conflict,
 		"recording %d of %q holds an Aeron publisher's frames, and only such a publisher can add to it; "+
-			"record other messages under another channel's name", r.ID, r.Channel)
+			"record other messages in a new recording, under another name while this one is active", r.ID, r.Channel)
 }
 
 // CheckExtensible refuses an Aeron client's request to continue the recording from a stream.
@@ -320,8 +319,8 @@ func (c *Catalog) extendAeron(r *Recording, extend Extend) error {
 		return err
 	}
 	a := r.Aeron
-	a.Session, a.Source, a.Joined = next.Session, next.Source, next.Joined
-	a.Subscription, a.Asker, a.Fragile = next.Subscription, next.Asker, next.Fragile
+	a.Session, a.Source, a.Joined, a.Ended = next.Session, next.Source, next.Joined, next.Ended
+	a.Received, a.Subscription, a.Asker, a.Fragile = next.Received, next.Subscription, next.Asker, next.Fragile
 	a.Tail = Mark{Position: r.Stop, Byte: stop}
 	return nil
 }
@@ -333,6 +332,20 @@ func (r *Recording) fenceWriter(entry Index) {
 		r.Claims = maps.Clone(r.Claims)
 		r.Claims[AeronProducer] = claim
 	}
+}
+
+// followSource gives a copy its source's descriptor and tail, or exposes it as the source is.
+func (c *Catalog) followSource(r *Recording, theirs Aeron) error {
+	a := r.Aeron
+	if a == nil {
+		return c.expose(r.ID, theirs)
+	}
+	a.Channel, a.OriginalChannel = theirs.Channel, theirs.OriginalChannel
+	a.Session, a.Source, a.Began, a.Ended = theirs.Session, theirs.Source, theirs.Began, theirs.Ended
+	if !r.Stopped || theirs.Tail.Position == r.Stop {
+		a.raiseTail(theirs.Tail)
+	}
+	return nil
 }
 
 func (r *Recording) checkWriter(generation Index) error {
@@ -395,6 +408,9 @@ func (c *Catalog) stopAeron(r *Recording, lastEnd *BytePosition, now batch.Time)
 	a := r.Aeron
 	if lastEnd != nil {
 		a.raiseTail(Mark{Position: r.Stop, Byte: *lastEnd})
+	}
+	if stop, known := r.AeronStop(); known {
+		a.cut(r.Stop, &stop) // a copy may stop before it has reached its start
 	}
 	if a.Ending != nil && a.Ending.Problem != "" {
 		loss := Loss{Span: r.LastSpan().ID, Position: r.Stop, End: r.Stop, Time: now, Cause: a.Ending.Problem}

@@ -38,10 +38,14 @@ func (m Mutation) Format() Format {
 func (m Mutation) concernsAeron() bool {
 	switch {
 	case m.Create != nil:
-		return m.Create.Aeron != nil
+		return m.Create.Aeron != nil || m.Create.Source != nil && m.Create.Source.Aeron
+	case m.Replicate != nil:
+		return m.Replicate.Aeron
+	case m.Note != nil && m.Note.Aeron != nil:
+		return true
 	case m.Extend != nil:
 		return m.Extend.Aeron != nil
-	case m.Stop != nil && m.Stop.Byte != nil, m.Truncate != nil && m.Truncate.Byte != nil:
+	case m.Stop != nil && m.Stop.Byte != nil, m.Truncate != nil && (m.Truncate.Byte != nil || m.Truncate.PaddingOnly):
 		return true
 	case m.Detach != nil && m.Detach.Byte != nil, m.Attach != nil && m.Attach.Byte != nil:
 		return true

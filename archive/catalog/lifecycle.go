@@ -224,6 +224,8 @@ func (c *Catalog) truncate(r *Recording, t Truncate, now batch.Time) error {
 	switch {
 	case !r.Stopped:
 		return fault.New(fault.Conflict, "recording %d is active; stop it before truncating it", r.ID)
+	case t.PaddingOnly && at != r.Stop:
+		return changedMeanwhile(r)
 	case at < r.Start || at > r.Stop:
 		return fault.New(fault.OutOfRange, "position %d is outside recording %d; use one from %d to %d",
 			at, r.ID, r.Start, r.Stop).At(min(max(at, r.Start), r.Stop))

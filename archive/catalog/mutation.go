@@ -140,6 +140,8 @@ type Truncate struct {
 	At batch.Position `json:"at"`
 	// Lost notes that nobody chose to drop them: no member has them any more.
 	Lost bool `json:"lost,omitempty"`
+	// PaddingOnly refuses the truncation unless At is still the stop position.
+	PaddingOnly bool `json:"padding_only,omitempty"`
 	// Byte is the new stop position of a recording with Aeron positions. What follows the last message is padding.
 	Byte *BytePosition `json:"byte,omitempty"`
 }

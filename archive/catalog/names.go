@@ -106,8 +106,8 @@ func (c *Catalog) claim(r *Recording, name string, spare []Index) error {
 	if err := r.CheckNotReleased(name); err != nil {
 		return err
 	}
-	// A replication claims the names that it finds in its source.
-	if name != AeronProducer && !r.Replicating() {
+	// An import marks a recording with a name as it starts it, and a replication claims those of its source.
+	if name != AeronProducer && r.CreatedBy != c.Index && !r.Replicating() {
 		if err := r.CheckTakesMessages(); err != nil {
 			return err
 		}

@@ -27,6 +27,8 @@ type Source struct {
 	Until        batch.Position `json:"until"`
 	Follow       bool           `json:"follow,omitempty"`
 	ThroughStops bool           `json:"through_stops,omitempty"`
+	// Aeron is set if Aeron clients can see the source. Format 2 adds it.
+	Aeron bool `json:"aeron,omitempty"`
 }
 
 // Replication is the newest copy into a recording.
@@ -55,6 +57,8 @@ type ReplicationNote struct {
 	LiveAt *batch.Position `json:"live_at,omitempty"`
 	// Released has the fingerprints of producer names that the source has released. Format 2 adds it.
 	Released []byte `json:"released,omitempty"`
+	// Aeron has the source's descriptor and tail. Format 2 adds it.
+	Aeron *Aeron `json:"aeron,omitempty"`
 	// End needs a stopped recording, or a Stop in the same mutation.
 	End     ReplicationState `json:"end,omitempty"`
 	Problem string           `json:"problem,omitempty"`
@@ -145,6 +149,8 @@ func (c *Catalog) noteReplication(r *Recording, note ReplicationNote) error {
 		own.Spans = append(slices.DeleteFunc(slices.Clone(own.Spans), replaced), *note.Span)
 	case note.Released != nil:
 		return c.releaseAsSourceDid(r, note.Released)
+	case note.Aeron != nil:
+		return c.followSource(r, *note.Aeron)
 	case note.LiveAt != nil && !own.WasLive:
 		own.WasLive = true
 		c.announce(EventReplicationLive, r, *note.LiveAt, "")

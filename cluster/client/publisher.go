@@ -30,6 +30,8 @@ type PublisherOptions struct {
 	// OnAck is called, in order and from one goroutine, as messages are acknowledged. Until it
 	// returns, no later acknowledgement is taken in.
 	OnAck func(first Position, count int)
+	// AeronFrames is for Tapedeck's own Aeron recorder and importer, which use PublishBatch.
+	AeronFrames bool
 }
 
 // Publisher appends to one recording. Messages are stored once each, in the order of the calls that
@@ -121,7 +123,7 @@ func (c *Client) Publisher(ctx context.Context, id RecordingID, options Publishe
 		if err := checkText("producer", options.Name); err != nil {
 			return nil, err
 		}
-		claim := api.Claim{Once: api.NewOnce(), Name: options.Name}
+		claim := api.Claim{Once: api.NewOnce(), Name: options.Name, Frames: options.AeronFrames}
 		claimed, err := post[api.Claimed](ctx, c, api.For(api.ClaimPath, id), claim)
 		if err != nil {
 			return nil, err

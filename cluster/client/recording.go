@@ -28,6 +28,8 @@ type StartOptions struct {
 	Unique bool
 	// Start is the first position, for a recording that continues another. Above 0 it implies Exclusive.
 	Start Position
+	// Aeron makes it a recording of Aeron frames with this descriptor, for Tapedeck's own importer. It implies Exclusive.
+	Aeron *Aeron
 }
 
 // Start returns the active recording of a channel and stream, starting one if there is none.
@@ -45,6 +47,7 @@ func (c *Client) Start(ctx context.Context, channel string, stream StreamID, opt
 	return postInTurn[Recording](ctx, c, c.starts, api.RecordingsPath, api.Start{
 		Once: api.NewOnce(), Channel: channel, Stream: &stream, Producer: options.Producer, Unique: options.Unique,
 		SyncLevel: level, SegmentSize: options.SegmentSize, Exclusive: options.Exclusive, Start: options.Start,
+		Aeron: options.Aeron,
 	})
 }
 

@@ -1,6 +1,10 @@
 package model
 
-import "github.com/tapedeck/tapedeck/archive/catalog"
+import (
+	"time"
+
+	"github.com/tapedeck/tapedeck/archive/catalog"
+)
 
 // BytePosition is a position as Aeron counts them: an offset in a stream of frames.
 type BytePosition = catalog.BytePosition
@@ -17,14 +21,20 @@ type Aeron struct {
 	MTU           int32             `json:"mtu"`
 	InitialTermID int32             `json:"initial_term_id"`
 	SegmentLength int32             `json:"segment_length"`
+	// Began and Ended are the times in the descriptor of an imported recording.
+	Began time.Time `json:"began,omitzero"`
+	Ended time.Time `json:"ended,omitzero"`
 	// DetachedFrom is below Start if an Aeron client has detached segments, and not yet deleted them.
 	DetachedFrom BytePosition `json:"detached_from"`
 	Start        BytePosition `json:"start"`
 	// End is the recording position, or the stop position. It is -1 if the last message cannot be read, and in a
 	// listing if it would take a scan, as for an exposed recording that is active.
 	End BytePosition `json:"end"`
-	// Floor is where the message before the recording's own start ended.
-	Floor BytePosition `json:"floor"`
+	// Floor is where the message before FloorPosition ended. That is the first message with byte positions.
+	Floor         BytePosition `json:"floor"`
+	FloorPosition Position     `json:"floor_position"`
+	// Received is set if the newest publisher came through a subscription, rather than from another archive.
+	Received bool `json:"received,omitempty"`
 	// Exposed is set for a native recording, whose frames are made for each replay.
 	Exposed bool `json:"exposed,omitempty"`
 	// Subscription is the one that receives the recording now, if any does.

@@ -52,12 +52,13 @@ func powerOfTwo(n int64) bool         { return n > 0 && bits.OnesCount64(uint64(
 
 // recording is a VALID entry of the catalog.
 type recording struct {
-	id, startTime                  int64
+	id, startTime, stopTime        int64
 	start, stop                    int64
 	segmentLength, termLength, mtu int64
 	initialTerm, session, stream   int32
 	channel                        string // the original one
-	extended                       bool   // Aeron went on with it after a stop
+	stripped, source               string
+	extended                       bool // Aeron went on with it after a stop
 	entry                          entryCheck
 }
 
@@ -205,7 +206,7 @@ func parseDescriptor(data []byte) (recording, error) {
 		id: i64(data[idAt:]), startTime: i64(data[24:]), start: i64(data[40:]), stop: i64(data[stopAt:]),
 		initialTerm: i32(data[56:]), segmentLength: int64(i32(data[60:])), termLength: int64(i32(data[64:])),
 		mtu: int64(i32(data[68:])), session: i32(data[72:]), stream: i32(data[76:]),
-		extended: !isZeros(data[:idAt]),
+		stopTime: i64(data[stopTimeAt:]), extended: !isZeros(data[:idAt]),
 	}
 	var texts [3][]byte
 	rest := data[stringsAt:]
@@ -215,7 +216,7 @@ func parseDescriptor(data []byte) (recording, error) {
 		}
 		texts[i], rest = rest[4:4+le.Uint32(rest)], rest[4+le.Uint32(rest):]
 	}
-	r.channel = string(texts[1])
+	r.stripped, r.channel, r.source = string(texts[0]), string(texts[1]), string(texts[2])
 	isPosition := func(p int64) bool { return p >= 0 && p <= maxPosition && p%headerSize == 0 }
 	switch {
 	case r.channel == "" || !utf8.ValidString(r.channel):

@@ -14,7 +14,8 @@ import (
 
 // A frame's header:
 //
-//	0 length, 4 version, 5 flags, 6 type, 8 term offset, 12 session id or checksum, 16 stream id, 20 term id
+//	0 length, 4 version, 5 flags, 6 type, 8 term offset, 12 session id or checksum, 16 stream id, 20 term id,
+//	24 reserved value
 const (
 	typePadding = 0
 	typeData    = 1
@@ -32,6 +33,7 @@ type frame struct {
 	isData   bool
 	flags    byte
 	stamp    uint32 // the session id, or a checksum of body
+	reserved uint64
 	body     []byte // the payload and the alignment bytes after it
 }
 
@@ -39,6 +41,25 @@ func (f frame) end() int64      { return f.position + roundUp(f.length, headerSi
 func (f frame) payload() []byte { return f.body[:f.length-headerSize] }
 func (f frame) begins() bool    { return f.flags&flagFirst != 0 }
 func (f frame) ends() bool      { return f.flags&flagLast != 0 }
+
+// appendWire appends a frame as it would travel. If from lies inside it, the rest of it is padding.
+func (r *recording) appendWire(to []byte, f frame, from int64) []byte {
+	if from > f.position {
+		f = frame{position: from, length: f.end() - from, flags: flagFirst | flagLast}
+	}
+	kind, body := uint16(typeData), f.body
+	if !f.isData {
+		kind, body = typePadding, nil
+	}
+	to = le.AppendUint32(to, uint32(f.length))
+	to = le.AppendUint16(append(to, 0, f.flags), kind)
+	to = le.AppendUint32(to, uint32(f.position%r.termLength))
+	to = le.AppendUint32(to, uint32(r.session))
+	to = le.AppendUint32(to, uint32(r.stream))
+	to = le.AppendUint32(to, uint32(r.initialTerm+int32(f.position/r.termLength)))
+	to = le.AppendUint64(to, f.reserved)
+	return append(to, body...)
+}
 
 // frameReader reads a recording's frames, a segment file at a time.
 type frameReader struct {
@@ -117,6 +138,7 @@ func (fr *frameReader) frameAt(position int64) (f frame, err error) {
 		isData:   kind == typeData,
 		flags:    h[5],
 		stamp:    le.Uint32(h[12:]),
+		reserved: le.Uint64(h[24:]),
 	}
 	switch {
 	case f.length < headerSize || inTerm+f.length > r.termLength || f.end() > r.stop:

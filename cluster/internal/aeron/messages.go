@@ -3,8 +3,9 @@ package aeron
 import "io/fs"
 
 // messages joins fragments and passes on each whole message, with the position after it. Fragments of a
-// message whose beginning or end Aeron never recorded are no message. checked may be nil.
-func (r *recording) messages(dir fs.FS, checked *checksums, deliver Visitor) error {
+// message whose beginning or end Aeron never recorded are no message. checked and each,
+// which gets every frame, may be nil.
+func (r *recording) messages(dir fs.FS, checked *checksums, each func(frame) error, deliver Visitor) error {
 	frames := newFrameReader(dir, r)
 	defer frames.close()
 	var joined []byte
@@ -19,6 +20,11 @@ func (r *recording) messages(dir fs.FS, checked *checksums, deliver Visitor) err
 		if checked != nil {
 			checked.add(f)
 			r.checkFlags(checked, previous, f)
+		}
+		if each != nil {
+			if err := each(f); err != nil {
+				return err
+			}
 		}
 		previous = f
 		if !f.isData {

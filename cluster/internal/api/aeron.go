@@ -2,8 +2,22 @@ package api
 
 import (
 	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/cluster/model"
 	"github.com/tapedeck/tapedeck/consensus/raftstate"
 )
+
+// The paths for a client that brings Aeron's frames itself.
+const (
+	ExtendAeronPath = RecordingPath + "/aeron/extend"
+	AeronTailPath   = RecordingPath + "/aeron/tail"
+)
+
+// ExtendAeron is the body for ExtendAeronPath.
+type ExtendAeron struct {
+	Once
+	From  catalog.BytePosition `json:"from"`
+	Aeron model.Aeron          `json:"aeron"`
+}
 
 // The paths on which a member with an Aeron client or publisher asks the leader.
 const (
@@ -55,6 +69,7 @@ type AeronJoin struct {
 }
 
 // AeronTail is the padding after a recording's last message, from the writer whose claim is of that generation.
+// It is the body for AeronTailPath.
 type AeronTail struct {
 	Generation catalog.Index `json:"generation"`
 	Tail       catalog.Mark  `json:"tail"`

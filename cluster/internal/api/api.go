@@ -112,6 +112,8 @@ type Start struct {
 	Producer    string             `json:"producer,omitempty"`
 	Unique      bool               `json:"unique,omitempty"`
 	Start       batch.Position     `json:"start,omitempty"`
+	// Aeron makes it a recording of Aeron frames with this descriptor.
+	Aeron *model.Aeron `json:"aeron,omitempty"`
 }
 
 // At is the body of an operation that takes a position.
@@ -181,6 +183,8 @@ type Located struct {
 type Claim struct {
 	Once
 	Name string `json:"name"`
+	// Frames says that the claimant writes Aeron frames.
+	Frames bool `json:"frames,omitempty"`
 }
 
 // Claimed answers ClaimPath.

@@ -93,6 +93,7 @@ func (w *Writer) claim(ctx context.Context, c *client.Client) error {
 	expected, err := w.config.End(ctx)
 	for err == nil {
 		options := client.PublisherOptions{Name: catalog.AeronProducer, Expect: &expected.Position, OnAck: w.noteAck}
+		options.AeronFrames = true
 		w.publisher, err = c.Publisher(ctx, w.config.Recording, options)
 		if err != nil {
 			return err
@@ -116,6 +117,16 @@ func (w *Writer) Committed() catalog.BytePosition {
 	defer w.mu.Unlock()
 	return w.committed.Byte
 }
+
+// End is Committed, with the position after the last committed message.
+func (w *Writer) End() catalog.Mark {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.committed
+}
+
+// MaxMessageSize is the cluster's limit on one message.
+func (w *Writer) MaxMessageSize() int { return w.publisher.MaxMessageSize() }
 
 // Write copies in a run of frames, as package layout describes them. The first run begins at what Committed was
 // on opening. It never blocks, so the caller must bound the Backlog, and call Flush when it has no more at hand.

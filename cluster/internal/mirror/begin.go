@@ -57,6 +57,8 @@ func (m *Mirror) Begin(
 		Until:        until,
 		Follow:       request.Follow,
 		ThroughStops: request.ThroughStops,
+		// At format 1 an exposed recording is copied as a native one, and one of frames is refused below.
+		Aeron: theirs.Aeron != nil && m.Store.Applied().Format() >= catalog.Format2,
 	}
 
 	mutation.Recording = request.Into
@@ -131,7 +133,10 @@ func (m *Mirror) checkDestination(
 	if !r.Stopped || r.Replicating() {
 		return nil // the catalog judges those
 	}
-	active := m.Plane.Reconciled().Active(r.Channel, r.Stream)
+	if err := checkTakesFrames(r, s.cluster, theirs); err != nil {
+		return err
+	}
+	active := activeInTheWay(m.Plane.Reconciled(), r.Channel, r.Stream, r.HasFrames())
 	if active != nil && theirs.End > r.Stop {
 		return fault.New(fault.Conflict,
 			"recording %d is active on %q, stream %d, which recording %d needs to be copied into; stop it first",
@@ -149,25 +154,30 @@ func (m *Mirror) planNewCopy(
 	if err := rules.CheckChannel(theirs.Channel, m.MaxChannelSize); err != nil {
 		return nil, err
 	}
-	start := theirs.Start
 	startMayMove := theirs.Retention != catalog.Retention{}
-	channelFree := m.Plane.Reconciled().Active(theirs.Channel, theirs.Stream) == nil
+	channelFree := activeInTheWay(m.Plane.Reconciled(), theirs.Channel, theirs.Stream, rules.HasFrames(theirs)) == nil
 	if startMayMove && channelFree {
 		var err error
-		start, err = m.leaseForNewCopy(ctx, s, theirs)
+		theirs, err = m.leaseForNewCopy(ctx, s, theirs)
 		if err != nil {
 			return nil, err
 		}
 	}
-	return &catalog.Create{
+	create := &catalog.Create{
 		Channel:     theirs.Channel,
 		Stream:      theirs.Stream,
 		SyncLevel:   theirs.SyncLevel,
 		SegmentSize: theirs.SegmentSize,
 		Tag:         m.IDs.Tag(),
-		Start:       start,
+		Start:       theirs.Start,
 		MaxActive:   m.MaxRecordings,
 		Source:      terms,
 		Unique:      unique,
-	}, nil
+	}
+	if !rules.HasFrames(theirs) {
+		return create, nil
+	}
+	var err error
+	create.Aeron, err = rules.AeronEntry(*theirs.Aeron, theirs.Aeron.Floor)
+	return create, fromSource(err)
 }

@@ -122,7 +122,7 @@ func (k *copier) attempt(ctx context.Context) error {
 	defer ours.Release()
 	end := ours.Log().End()
 	if end >= k.terms.Until {
-		return nil
+		return k.finishAeron(ctx, ours)
 	}
 	s, err := k.dial(ctx)
 	if err != nil {
@@ -145,12 +145,16 @@ func (k *copier) attempt(ctx context.Context) error {
 		return err
 	}
 
+	if err := k.followAeron(ctx, theirs, ours); err != nil {
+		return err
+	}
+
 	nothingMore := theirs.State == model.RecordingStopped && theirs.End == end
 	switch {
 	case nothingMore && !k.terms.Follow:
 		return historyChanged("it was cut back to position %d before all up to %d was copied", end, k.terms.Until)
 	case nothingMore && !k.terms.ThroughStops:
-		return nil
+		return k.finishAeron(ctx, ours)
 	}
 	if view.Recording.Stopped {
 		if err := k.epoch.Extend(ctx, view.Recording, catalog.Mutation{Recording: k.id}, k.terms.ID); err != nil {

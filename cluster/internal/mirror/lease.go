@@ -40,14 +40,14 @@ func (m *Mirror) newCopyLeaseName() string {
 	return fmt.Sprintf("replication/%s/new", m.Self.Cluster())
 }
 
-// leaseForNewCopy stops the source's start from moving, and returns it.
-func (m *Mirror) leaseForNewCopy(ctx context.Context, s *source, theirs model.Recording) (batch.Position, error) {
+// leaseForNewCopy stops the source's start from moving, and describes the source as it is then.
+func (m *Mirror) leaseForNewCopy(ctx context.Context, s *source, theirs model.Recording) (model.Recording, error) {
 	lease := sourceLease{name: m.newCopyLeaseName()}
 	if err := lease.renew(ctx, s, theirs, theirs.Start); err != nil {
-		return 0, err
+		return theirs, err
 	}
 	theirs, err := s.client.Describe(ctx, theirs.ID)
-	return theirs.Start, fromSource(err)
+	return theirs, fromSource(err)
 }
 
 // takeLease comes before a copier reads anything.

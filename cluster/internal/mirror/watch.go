@@ -57,6 +57,9 @@ func (k *copier) lookAtSource(ctx context.Context, s *source, ours *plane.Replic
 	if err := k.lease.renew(ctx, s, theirs, ours.View().Commit); err != nil {
 		return 0, err
 	}
+	if err := k.followAeron(ctx, theirs, ours); err != nil {
+		return 0, err
+	}
 	if theirs.State != model.RecordingStopped || !k.terms.ThroughStops {
 		return 0, nil
 	}

@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"strings"
 	"time"
@@ -86,9 +87,10 @@ func (s *Service) DescribeAeron(ctx context.Context, caller Caller, id catalog.R
 
 func (s *Service) descriptorOf(ctx context.Context, r *catalog.Recording) (AeronDescriptor, error) {
 	stop, known := r.AeronStop()
-	out := AeronDescriptor{ID: r.ID, Stream: r.Stream, Created: r.Created.Std(), Stop: stop, Aeron: *r.Aeron}
+	out := AeronDescriptor{ID: r.ID, Stream: r.Stream, Stop: stop, Aeron: *r.Aeron}
+	out.Created = cmp.Or(r.Aeron.Began, r.Created).Std()
 	if r.Stopped {
-		out.Stopped = r.StoppedAt.Std()
+		out.Stopped = cmp.Or(r.Aeron.Ended, r.StoppedAt).Std()
 	}
 	if known || !r.Stopped {
 		return out, nil

@@ -114,7 +114,7 @@ func (s *Service) outcomeOf(m catalog.Mutation) (catalog.Outcome, error) {
 func (s *Service) BeginAeronCopy(
 	ctx context.Context, caller Caller, request api.AeronCopy,
 ) (id catalog.RecordingID, from catalog.BytePosition, err error) {
-	err = cmp.Or(caller.Needs(access.Admin), checkDescriptor(request.Channel, request.Source))
+	err = cmp.Or(caller.Needs(access.Admin), rules.CheckDescriptor(request.Channel, request.Source))
 	if err != nil {
 		return 0, 0, err
 	}
@@ -127,18 +127,6 @@ func (s *Service) BeginAeronCopy(
 		return 0, 0, err
 	}
 	return r.ID, r.Aeron.Joined, nil
-}
-
-// checkDescriptor bounds the texts of a descriptor that comes from elsewhere.
-func checkDescriptor(texts ...string) error {
-	for _, text := range texts {
-		if len(text) > catalog.MaxAeronChannel {
-			return fault.New(fault.TooLarge,
-				"the descriptor has a channel or source of %d bytes, and Aeron allows %d; shorten it",
-				len(text), catalog.MaxAeronChannel)
-		}
-	}
-	return nil
 }
 
 // AnswerAeronCopy is the leader's part of BeginAeronCopy.
@@ -244,7 +232,7 @@ func (s *Service) stopAeron(
 
 // UpdateAeronChannel changes the channel in a recording's descriptor. Its native name stays. It works on any member.
 func (s *Service) UpdateAeronChannel(ctx context.Context, caller Caller, id catalog.RecordingID, channel string) error {
-	if err := cmp.Or(caller.Needs(access.Admin), checkDescriptor(channel)); err != nil {
+	if err := cmp.Or(caller.Needs(access.Admin), rules.CheckDescriptor(channel)); err != nil {
 		return err
 	}
 	// It is only stored, so it may be one that this archive could not record.

@@ -18,12 +18,27 @@ const maxStart = 1 << 62
 
 // Start makes a recording, or finds the channel's active one.
 func (s *Service) Start(ctx context.Context, caller Caller, request api.Start) (model.Recording, error) {
-	if err := cmp.Or(caller.Needs(access.Write), s.checkStart(request)); err != nil {
+	if err := caller.Needs(access.Write); err != nil {
+		return model.Recording{}, err
+	}
+	var entry *catalog.Aeron
+	if request.Aeron != nil {
+		var err error
+		if entry, err = rules.AeronEntry(*request.Aeron, request.Aeron.Start); err != nil {
+			return model.Recording{}, err
+		}
+		// An Aeron channel may be longer than any name.
+		if int64(len(request.Channel)) > s.Settings.MaxChannelSize {
+			request.Channel = rules.AeronName(entry.OriginalChannel, s.Settings.MaxChannelSize)
+		}
+	}
+	if err := s.checkStart(request); err != nil {
 		return model.Recording{}, err
 	}
 	return lead(ctx, s, caller, func(ctx context.Context, e *epoch.Epoch) (model.Recording, error) {
 		mutation := mutationFor(caller, "start", 0, request)
 		mutation.Create = s.withDefaults(request)
+		mutation.Create.Aeron = entry
 		outcome, err := e.Propose(ctx, mutation)
 		if err != nil {
 			return model.Recording{}, err

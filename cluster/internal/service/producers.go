@@ -39,6 +39,10 @@ func (s *Service) Claim(
 		if err := r.CheckNotReplicating(); err != nil {
 			return api.Claimed{}, err
 		}
+		// A claim of the receiver's name would fence it, even if the claimant's messages were refused afterwards.
+		if r.HasFrames() && r.Aeron.Subscription != 0 && !request.Frames {
+			return api.Claimed{}, r.CheckTakesMessages()
+		}
 		mutation := mutationFor(caller, "claim", id, request)
 		mutation.Claim = request.Name
 		outcome, err := e.Claim(ctx, mutation)

@@ -73,6 +73,8 @@ func (d *Door) routes() []route {
 		{post, api.ReleaseProducerPath, write, leader, withBodyOnRecording(on.ReleaseProducer)},
 		{get, api.ProducerReleasedPath, read, leader, withQueryOnRecording(decodeName, on.ProducerReleased)},
 		{get, api.FingerprintsPath, read, leader, plainOnRecording(on.ReleasedFingerprints)},
+		{post, api.ExtendAeronPath, write, leader, withBodyOnRecording(on.ExtendAeron)},
+		{post, api.AeronTailPath, write, leader, withBodyOnRecording(on.SetAeronTail)},
 		{get, api.PublishPath, write, anyOne, stream(on.Publish)},
 		{post, messagesPath, write, anyOne, (*Door).serveUpload},
 		{get, api.ReplayPath, read, anyOne, stream(on.Replay)},

@@ -71,7 +71,8 @@ func importAeronCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "import-aeron DIR", Args: arguments, Short: "Load an Aeron archive directory into the cluster",
 		Long: `Copy each VALID recording of an Aeron archive into a stopped recording with the same channel and
-stream id. The whole directory is checked before anything is changed, and is only read.
+stream id. Aeron clients can replay it at its original positions, and other readers get its messages.
+The whole directory is checked before anything is changed, and is only read.
 Every CRC-32 or CRC-32C that Aeron wrote for these recordings, in the catalog and in frames, is verified.
 
 If the files leave open where a recording ends, as after a power loss, the import names each
@@ -101,6 +102,8 @@ Running it again, after it has finished or been killed, adds just what is missin
 	}
 	cmd.Flags().BoolVar(&options.IgnoreChecksums, "ignore-checksums", false,
 		"do not verify checksums, as for an archive with an algorithm of its own")
+	cmd.Flags().BoolVar(&options.MessagesOnly, "messages-only", false,
+		"drop Aeron's positions, so that native producers can extend the recordings")
 	cmd.Flags().Var(&options.DoubtfulTail, "doubtful-tail",
 		"keep or drop doubtful tails: all of them, or that of the Aeron recording ID")
 	return cmd

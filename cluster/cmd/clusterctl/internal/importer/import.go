@@ -21,6 +21,8 @@ import (
 // Options adjusts Import. Warn and Progress must be set.
 type Options struct {
 	aeron.Options
+	// MessagesOnly makes native recordings, which any producer can extend, and which lack Aeron's positions.
+	MessagesOnly bool
 	// Progress begins a stage that will read so many bytes.
 	Progress func(stage string, total int64) (advance func(done int64), finish func())
 }
@@ -36,13 +38,16 @@ type Imported struct {
 	Added client.Position `json:"added"`
 }
 
-// job is the import of one recording. Message n of the source is position n of the copy, and
-// sequence number n of the producer that marks it.
+// job is the import of one recording. Message n of the source is position n of the copy. Without frames it is
+// also sequence number n of the producer that marks it.
 type job struct {
 	Imported
 	source *aeron.Recording
 	copied client.Recording // as an earlier run left it; no ID if there was none
 	digest digest           // of the messages that were checked
+	frames bool             // the copy keeps Aeron's frames
+	// storedEnd is where the last message that the copy has ends, or else the source's start.
+	storedEnd client.BytePosition
 }
 
 // digest sums up a run of messages, to tell whether two readings of the files gave the same.
@@ -131,6 +136,9 @@ func (im *importer) run(
 	im.longest = longest{}
 	jobs, err := match(sources, existing)
 	if err == nil {
+		err = im.chooseKinds(ctx, jobs)
+	}
+	if err == nil {
 		err = im.stage(ctx, "checking", jobs, im.check)
 	}
 	if err == nil {
@@ -169,7 +177,7 @@ func match(sources []*aeron.Recording, existing []client.Recording) (jobs []*job
 		}
 	}
 	for _, source := range sources {
-		j := &job{source: source, copied: copies[source.Identity]}
+		j := &job{source: source, copied: copies[source.Identity], storedEnd: client.BytePosition(source.Start)}
 		j.Imported = Imported{
 			AeronID: source.ID,
 			ID:      j.copied.ID,
@@ -194,9 +202,10 @@ func (j *job) active() bool { return j.ID != 0 && j.copied.State != client.Recor
 
 // finished is also true of a whole copy that someone has since extended, which is then theirs.
 func (j *job) finished() bool {
-	taken := j.copied.End > j.Messages || len(j.copied.ProducerNames) > 1
+	otherProducer := !j.frames && len(j.copied.ProducerNames) > 1
+	taken := j.copied.End > j.Messages || otherProducer || j.takenByAeron()
 	whole := j.ID != 0 && j.copied.End >= j.Messages
-	return whole && (taken || !j.active())
+	return whole && (taken || !j.active() && !j.lacksPadding())
 }
 
 // checkChannels refuses to begin what someone else's active recording would end half way.
@@ -228,7 +237,10 @@ func checkChannels(jobs []*job, existing []client.Recording) error {
 
 // reading goes through a job's messages with its source's Read or Verify, and passes them to deliver
 // with their numbers.
-type reading func(pass func(aeron.Visitor) error, deliver func(client.Position, []byte) error) error
+type reading func(pass func(aeron.Visitor) error, deliver delivery) error
+
+// delivery takes message n, and the Aeron position after it.
+type delivery func(n client.Position, message []byte, end int64) error
 
 // stage runs step on each job, under one progress bar.
 func (im *importer) stage(
@@ -241,7 +253,7 @@ func (im *importer) stage(
 	advance, finish := im.Progress(name, total)
 	defer finish()
 	for _, j := range jobs {
-		err := step(ctx, j, func(pass func(aeron.Visitor) error, deliver func(client.Position, []byte) error) error {
+		err := step(ctx, j, func(pass func(aeron.Visitor) error, deliver delivery) error {
 			const every = 256 << 10
 			var next client.Position
 			var shown int64
@@ -254,7 +266,7 @@ func (im *importer) stage(
 					}
 				}
 				next++
-				return deliver(next-1, message)
+				return deliver(next-1, message, end)
 			})
 		})
 		if err != nil {
@@ -271,8 +283,11 @@ func (im *importer) check(ctx context.Context, j *job, read reading) error {
 	defer compared.close()
 	// A difference waits for the verdict: if the source is damaged, the advice to purge its copy is wrong.
 	var difference error
-	err := read(j.source.Verify, func(n client.Position, message []byte) error {
+	err := read(j.source.Verify, func(n client.Position, message []byte, end int64) error {
 		j.Messages = n + 1
+		if n < j.copied.End {
+			j.storedEnd = client.BytePosition(end)
+		}
 		j.digest.add(message)
 		if n >= j.copied.End && len(message) > im.longest.size {
 			im.longest = longest{aeronID: j.AeronID, size: len(message)}
@@ -295,12 +310,11 @@ func (im *importer) load(ctx context.Context, j *job, read reading) (err error) 
 				j.AeronID, err)
 		}
 	}()
+	if j.frames {
+		return im.loadFrames(ctx, j, read)
+	}
 	if j.ID == 0 {
-		j.copied, err = im.client.Start(ctx, j.Channel, j.Stream, client.StartOptions{
-			Exclusive: true,
-			Unique:    true,
-			Producer:  producerOf(j.source),
-		})
+		j.copied, err = im.client.Start(ctx, j.Channel, j.Stream, j.startOptions())
 		j.ID = j.copied.ID
 	} else if !j.active() {
 		_, err = im.client.Extend(ctx, j.ID)
@@ -333,15 +347,12 @@ func (im *importer) publish(ctx context.Context, j *job, read reading) error {
 	if err != nil {
 		return err
 	}
-	// Only a publisher learns the cluster's limit, so the first one checks it for the whole archive.
-	if limit := publisher.MaxMessageSize(); im.longest.size > limit {
+	if err := im.checkLongest(publisher.MaxMessageSize()); err != nil {
 		_ = publisher.Close(ctx) // it has sent nothing
-		return fault.New(fault.TooLarge,
-			"Aeron recording %d has a message of %d bytes, over the cluster's limit of %d; "+
-				"raise max_message_size", im.longest.aeronID, im.longest.size, limit)
+		return err
 	}
 	var reread digest
-	err = read(j.source.Read, func(n client.Position, message []byte) (err error) {
+	err = read(j.source.Read, func(n client.Position, message []byte, _ int64) (err error) {
 		reread.add(message)
 		if n >= stored {
 			_, err = publisher.PublishAsync(ctx, message)
@@ -352,7 +363,22 @@ func (im *importer) publish(ctx context.Context, j *job, read reading) error {
 		err = closed
 	}
 	if err == nil && reread != j.digest {
-		return errors.New("its files changed while they were read")
+		return errFilesChanged
 	}
 	return err
+}
+
+func (j *job) startOptions() client.StartOptions {
+	return client.StartOptions{Exclusive: true, Unique: true, Producer: producerOf(j.source)}
+}
+
+// checkLongest is given the cluster's limit. Only a publisher learns that, so the first one checks it for the
+// whole archive.
+func (im *importer) checkLongest(limit int) error {
+	if im.longest.size > limit {
+		return fault.New(fault.TooLarge,
+			"Aeron recording %d has a message of %d bytes, over the cluster's limit of %d; raise max_message_size",
+			im.longest.aeronID, im.longest.size, limit)
+	}
+	return nil
 }
