@@ -27,6 +27,7 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/monitor"
 	"github.com/tapedeck/tapedeck/cluster/internal/peer"
 	"github.com/tapedeck/tapedeck/cluster/internal/plane"
+	"github.com/tapedeck/tapedeck/cluster/internal/service"
 	"github.com/tapedeck/tapedeck/cluster/internal/systemd"
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 	"github.com/tapedeck/tapedeck/consensus"
@@ -65,6 +66,7 @@ type member struct {
 	leadership *epoch.Leadership
 	membership *membership.Membership
 	ownClient  *client.Client
+	service    *service.Service
 
 	// started is set once the member takes all requests.
 	started atomic.Pointer[monitor.Monitor]
@@ -77,15 +79,19 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	for {
-		err := runOnce(ctx, config)
+		err := newMember(ctx, config).runOnce(ctx)
 		if !errors.Is(err, systemd.ErrStartingOver) {
 			return err
 		}
 	}
 }
 
-func runOnce(ctx context.Context, config Config) (err error) {
-	m := &member{config: config, log: config.Log.With().Str("member", config.Name).Logger(), life: wait.NewLife(ctx)}
+func newMember(ctx context.Context, config Config) *member {
+	return &member{config: config, log: config.Log.With().Str("member", config.Name).Logger(), life: wait.NewLife(ctx)}
+}
+
+func (m *member) runOnce(ctx context.Context) (err error) {
+	config := m.config
 	defer m.life.End(nil)
 	m.credentials, err = config.loadCredentials()
 	if err != nil {

@@ -185,6 +185,7 @@ func (m *member) buildLastParts(writeFailed wait.Bell) (httpapi.Parts, error) {
 		m.membership.PaceProducers,
 		files.KeepMarking,
 	}
+	m.service = offered
 	m.bindAnswers(offered)
 	return httpapi.Parts{
 		Service: offered, Leadership: m.leadership, Monitor: watcher, Files: files, Raft: m.raft, Store: m.store,

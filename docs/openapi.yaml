@@ -95,7 +95,9 @@ paths:
     post:
       operationId: start
       summary: Start a recording, or get the active one of that channel and stream
-      description: The stream is 1 unless given. The sync level is that of the stream's last recording, or else 0.
+      description: >-
+        The stream is 1 unless given. The sync level is that of the stream's last recording, or else 0. With aeron,
+        which import-aeron sends, it is a recording of Aeron frames with that descriptor, and takes no plain messages.
       x-role: write
       requestBody:
         required: true
@@ -114,6 +116,7 @@ paths:
                 producer: {type: string, description: Claimed as the recording starts.}
                 unique: {type: boolean, description: Refuse if any recording has that producer.}
                 start: {$ref: "#/components/schemas/Position"}
+                aeron: {$ref: "#/components/schemas/Aeron"}
       responses:
         "200": {$ref: "#/components/responses/Recording"}
         default: {$ref: "#/components/responses/Failure"}
@@ -192,6 +195,52 @@ paths:
                   generation: {$ref: "#/components/schemas/Count"}
                   next: {$ref: "#/components/schemas/Count"}
                   as_of: {$ref: "#/components/schemas/Cursor"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/recordings/{id}/aeron/extend:
+    parameters: [{$ref: "#/components/parameters/Id"}]
+    post:
+      operationId: extendAeron
+      summary: Reopen a stopped recording of Aeron frames, as import-aeron does
+      x-role: write
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [from, aeron]
+              properties:
+                request: {$ref: "#/components/schemas/Request"}
+                from: {type: integer, format: int64, description: "Its stop position in bytes, or one in the padding before that."}
+                aeron: {$ref: "#/components/schemas/Aeron"}
+      responses:
+        "200": {$ref: "#/components/responses/Recording"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/recordings/{id}/aeron/tail:
+    parameters: [{$ref: "#/components/parameters/Id"}]
+    post:
+      operationId: setAeronTail
+      summary: Commit the padding after a recording's last Aeron frame, as import-aeron does
+      x-role: write
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [generation, tail]
+              properties:
+                generation: {type: integer, format: int64, description: That of the writer's claim.}
+                tail:
+                  type: object
+                  required: [position, byte]
+                  properties:
+                    position: {$ref: "#/components/schemas/Position"}
+                    byte: {$ref: "#/components/schemas/BytePosition"}
+      responses:
+        "200": {$ref: "#/components/responses/Done"}
         default: {$ref: "#/components/responses/Failure"}
 
   /v1/recordings/{id}/producers/release:
@@ -1034,6 +1083,7 @@ components:
   schemas:
     Id: {type: integer, format: int64, minimum: 1, description: A recording's id.}
     Position: {type: integer, format: int64, minimum: 0, description: A message's number in its recording.}
+    BytePosition: {type: integer, format: int64, minimum: 0, description: An offset in an Aeron stream.}
     Count: {type: integer, format: int64, minimum: 0}
     Stream: {type: integer, format: int32}
     Time: {type: string, format: date-time}
@@ -1057,6 +1107,7 @@ components:
             code: {type: string, description: One of those in use/http.md. Later releases may add more.}
             message: {type: string}
             position: {$ref: "#/components/schemas/Position"}
+            reason: {type: string, description: For members. It carries no promise.}
     Message:
       type: object
       description: >-
@@ -1125,6 +1176,7 @@ components:
               count: {type: integer, format: int64, description: For a loss that a member found. At least so many were lost.}
               set_aside_on: {type: string, description: That member.}
               unacknowledged: {type: boolean}
+              cause: {type: string, description: Why the recording stopped short of what its Aeron publisher sent.}
         detached: {type: array, items: {$ref: "#/components/schemas/Range"}}
         leases:
           type: array
@@ -1143,6 +1195,36 @@ components:
             max_age_ns: {$ref: "#/components/schemas/Count"}
         holds: {type: object, additionalProperties: {$ref: "#/components/schemas/Position"}}
         replication: {$ref: "#/components/schemas/Replication"}
+        aeron: {$ref: "#/components/schemas/Aeron"}
+    Aeron:
+      type: object
+      description: A recording as Aeron clients see it.
+      required: [channel, original_channel, session, term_length, mtu, initial_term_id, start]
+      properties:
+        channel: {type: string, description: The original channel without what concerns only a publisher.}
+        original_channel: {type: string}
+        session: {type: integer, format: int32, description: The newest publisher's.}
+        source: {type: string, description: That publisher's address.}
+        term_length: {type: integer, format: int32}
+        mtu: {type: integer, format: int32}
+        initial_term_id: {type: integer, format: int32}
+        segment_length: {type: integer, format: int32}
+        began: {type: string, format: date-time, description: The start time in an imported descriptor.}
+        ended: {type: string, format: date-time, description: The stop time in an imported descriptor.}
+        detached_from: {$ref: "#/components/schemas/BytePosition"}
+        start: {$ref: "#/components/schemas/BytePosition"}
+        end:
+          type: integer
+          format: int64
+          description: >-
+            The recording position, or the stop position. It is -1 if the last message cannot be read, and in a
+            listing if it would take a scan.
+        floor: {type: integer, format: int64, description: Where the message before floor_position ended.}
+        floor_position: {type: integer, format: int64, description: The first message that has byte positions.}
+        received: {type: boolean, description: The newest publisher came through a subscription.}
+        exposed: {type: boolean, description: It is a native recording.}
+        subscription: {type: integer, format: int64, description: The one that receives it now.}
+        fragile: {type: string, description: Why its channel cannot survive a failover.}
     Segment:
       type: object
       required: [first, end, bytes]
@@ -1282,6 +1364,7 @@ components:
         member: {type: string}
         address: {type: string}
         since: {$ref: "#/components/schemas/Time"}
+        aeron: {type: boolean, description: It goes to an Aeron client.}
     Cursor:
       type: object
       required: [position]

@@ -40,6 +40,7 @@ var expectedRoles = map[access.Role][]string{
 		"POST /v1/recordings/{id}/holds/set", "POST /v1/recordings/{id}/holds/release", "POST /v1/subscriptions/send",
 		"POST /v1/subscriptions/take", "POST /v1/subscriptions/bound", "POST /v1/subscriptions/finish",
 		"POST /v1/recordings/{id}/producers/release",
+		"POST /v1/recordings/{id}/aeron/extend", "POST /v1/recordings/{id}/aeron/tail",
 	},
 	access.Admin: {
 		"POST /v1/recordings/{id}/truncate", "POST /v1/recordings/{id}/purge", "POST /v1/recordings/{id}/verify",
@@ -57,6 +58,8 @@ var expectedRoles = map[access.Role][]string{
 		"GET PEER/raft", "GET PEER/follow", "GET PEER/replay", "POST PEER/ping", "POST PEER/expect-leadership",
 		"POST PEER/survey", "POST PEER/hold", "POST PEER/report", "POST PEER/digest", "POST PEER/index",
 		"POST PEER/find-frames",
+		"POST PEER/aeron/change", "POST PEER/aeron/join", "POST PEER/aeron/copy", "POST PEER/aeron/truncate",
+		"POST PEER/aeron/purge", "POST PEER/aeron/trim", "POST PEER/aeron/positions",
 		"POST PEER/resolve", "POST PEER/join", "POST PEER/moved", "POST PEER/stored", "POST PEER/stage",
 		"GET PEER/staged/{id}", "POST PEER/prepare-move", "POST PEER/memory", "POST PEER/enrol", "POST PEER/loss",
 		"POST PEER/detached", "POST PEER/activity", "POST PEER/stop-readers", "POST PEER/source-views",
