@@ -1,16 +1,20 @@
 package importer
 
 import (
+	"bytes"
 	"errors"
 	"io"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/clustertest"
 	"github.com/tapedeck/tapedeck/cluster/internal/aeron"
 	"github.com/tapedeck/tapedeck/cluster/internal/aeron/aerontest"
+	"github.com/tapedeck/tapedeck/cluster/internal/aeron/frame"
+	"github.com/tapedeck/tapedeck/cluster/internal/aeron/layout"
 )
 
 func must(t *testing.T, err error) {
@@ -238,4 +242,103 @@ func TestImportFailsIfAMessageChangesAfterItWasChecked(t *testing.T) {
 		t.Fatalf("got %v", err)
 	}
 	c.refuses(client.ErrConflict, aerontest.Checksummed().Add("a", "b"))
+}
+
+// hasPositions checks that the copy of f has its descriptor, and each data frame at its position.
+func (c target) hasPositions(id client.RecordingID, f *aerontest.Recording, frames int) {
+	c.t.Helper()
+	r, err := c.Describe(c.t.Context(), id)
+	must(c.t, err)
+	a := r.Aeron
+	if a == nil || int64(a.Start) != f.Start || int64(a.End) != f.Stop || int32(a.Session) != f.Session ||
+		a.Channel != "stripped" || a.OriginalChannel != f.Channel || a.Source != "source" ||
+		int64(a.SegmentLength) != f.SegmentLength || a.Began.Year() != 2023 {
+		c.t.Fatalf("the copy has %+v", a)
+	}
+	reader, err := c.Replay(c.t.Context(), id, client.ReplayOptions{})
+	must(c.t, err)
+	defer reader.Close()
+	unpacker := layout.NewUnpacker(layout.UnpackerConfig{
+		Geometry: a.Geometry(), From: a.Start, Mark: catalog.Mark{Byte: a.Start}, Limit: layout.Endless,
+	})
+	for run := make([]byte, 1<<20); ; {
+		batches, err := reader.NextBatches(c.t.Context())
+		if errors.Is(err, io.EOF) {
+			break
+		}
+		must(c.t, err)
+		unpacker.Load(batches, reader.Cursor().Position)
+		at := int64(unpacker.Position())
+		n, err := unpacker.Read(run)
+		must(c.t, err)
+		for got := range frame.All(run[:n]) {
+			want := frame.Frame(f.At(at))
+			same := got.Flags() == want.Flags() && got.Reserved() == want.Reserved()
+			if !got.IsPad() && same && bytes.Equal(got.Payload(), want.Payload()) {
+				frames--
+			}
+			at += int64(got.Span())
+		}
+	}
+	if frames != 0 {
+		c.t.Fatalf("%d frames are missing or differ", frames)
+	}
+}
+
+func TestImportKeepsAeronsPositions(t *testing.T) {
+	const data, padding, first, last = 1, 0, 0x80, 0x40
+	c, f := newTarget(t), aerontest.New(0, 5<<30+4096)
+	f.MTU = 64
+	f.Channel = "aeron:udp?endpoint=127.0.0.1:1"
+	fragment := strings.Repeat("f", 32)
+	f.Frame(data, last, "of a message that began before").Add("a").Frame(padding, first|last, "gap").Add(fragment + "b")
+	f.At(f.Start + 64)[24] = 7 // a reserved value
+	f.Frame(data, first, fragment)
+	c.imports(2, f)
+	c.hasPositions(1, f, 3)
+	c.imports(0, f)
+
+	// Aeron goes on to finish the message that the copy has as padding, and then adds only padding.
+	f.Frame(data, last, "c").Want = append(f.Want, fragment+"c")
+	c.imports(1, f)
+	c.hasPositions(1, f, 5)
+	c.imports(0, f.Frame(padding, first|last, ""))
+	c.hasPositions(1, f, 5)
+}
+
+func TestImportCarriesOnFromEveryStateThatAKillLeavesOfFrames(t *testing.T) {
+	c, f := newTarget(t), aerontest.New(0, 0).Fill(60)
+	c.imports(60, f)
+	for _, stored := range []client.Position{60, 31, 0} {
+		r, err := c.Truncate(t.Context(), 1, stored)
+		must(t, err)
+		_, err = c.ExtendAeron(t.Context(), 1, r.Aeron.End, *r.Aeron)
+		must(t, err)
+		c.imports(60-int(stored), f)
+		if r := c.list()[0]; int64(r.Aeron.End) != f.Stop {
+			t.Fatalf("from %d messages, the copy came to %+v", stored, r.Aeron)
+		}
+	}
+}
+
+func TestImportNamesAChannelThatIsTooLongByItsAlias(t *testing.T) {
+	c, f := newTarget(t), aerontest.New(0, 0).Add("a")
+	f.Channel = "aeron:udp?endpoint=127.0.0.1:1|alias=orders|x=" + strings.Repeat("x", 4000)
+	imported, err := c.load(f)
+	if must(t, err); imported[0].Channel != "orders" {
+		t.Fatalf("got %+v", imported)
+	}
+	c.hasPositions(1, f, 1)
+}
+
+func TestImportOfMessagesOnlyCanBeExtended(t *testing.T) {
+	c := newTarget(t)
+	_, err := Import(t.Context(), c.Client, aerontest.Directory(aerontest.New(0, 0).Add("a")), Options{
+		MessagesOnly: true,
+		Progress:     func(string, int64) (func(int64), func()) { return func(int64) {}, func() {} },
+	})
+	must(t, err)
+	if r, err := c.Extend(t.Context(), 1); err != nil || r.Aeron != nil || r.End != 1 {
+		t.Fatalf("got %+v, %v", r, err)
+	}
 }
