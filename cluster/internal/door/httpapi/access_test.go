@@ -59,7 +59,7 @@ var expectedRoles = map[access.Role][]string{
 		"POST PEER/survey", "POST PEER/hold", "POST PEER/report", "POST PEER/digest", "POST PEER/index",
 		"POST PEER/find-frames",
 		"POST PEER/aeron/change", "POST PEER/aeron/join", "POST PEER/aeron/copy", "POST PEER/aeron/truncate",
-		"POST PEER/aeron/purge", "POST PEER/aeron/trim", "POST PEER/aeron/positions",
+		"POST PEER/aeron/purge", "POST PEER/aeron/trim", "POST PEER/aeron/positions", "POST PEER/aeron-receive",
 		"POST PEER/resolve", "POST PEER/join", "POST PEER/moved", "POST PEER/stored", "POST PEER/stage",
 		"GET PEER/staged/{id}", "POST PEER/prepare-move", "POST PEER/memory", "POST PEER/enrol", "POST PEER/loss",
 		"POST PEER/detached", "POST PEER/activity", "POST PEER/stop-readers", "POST PEER/source-views",
