@@ -48,8 +48,8 @@ func usersBoundTo(source netip.AddrPort) (users []uint32, err error) {
 			}
 			bound := parseKernelAddress(columns[addressColumn])
 			covers := bound.Addr().IsUnspecified() || bound.Addr() == source.Addr().Unmap()
-			if user, err := strconv.ParseUint(columns[userColumn], 10, 32); err == nil &&
-				covers && bound.Port() == source.Port() {
+			user, err := strconv.ParseUint(columns[userColumn], 10, 32)
+			if err == nil && covers && bound.Port() == source.Port() {
 				users = append(users, uint32(user))
 			}
 		}

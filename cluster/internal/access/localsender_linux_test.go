@@ -26,3 +26,14 @@ func TestASendersUserIsKnownForAsLongAsItsSocketIsOpen(t *testing.T) {
 		t.Errorf("a closed socket gives %v", err)
 	}
 }
+
+func TestASenderOverIPv6IsKnownToo(t *testing.T) {
+	socket, err := net.ListenUDP("udp6", &net.UDPAddr{IP: net.IPv6loopback})
+	if err != nil {
+		t.Skipf("this system has no IPv6: %v", err)
+	}
+	defer socket.Close()
+	if err := CheckOwnSender(netip.MustParseAddrPort(socket.LocalAddr().String())); err != nil {
+		t.Error(err)
+	}
+}

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
+	"math/rand/v2"
 	"net"
 	"net/http"
 	"net/netip"
@@ -62,6 +64,8 @@ func TestASecuredMemberTakesOnlyAeronTokensAndHeedsTheirRoles(t *testing.T) {
 	}
 	viewer.ask(control.MaxPosition, about(recorded.id))
 
+	ops.ask(control.StopReplay, func(r *control.Request) { r.ID = replay })
+	m.awaitLogged(fmt.Sprintf(`"action":"aeron stopReplay","outcome":"done","id":%d`, replay))
 	app.stop(recorded)
 	ops.ask(control.Truncate, func(r *control.Request) { r.Recording, r.Position = recorded.id, 0 })
 	m.awaitLogged(fmt.Sprintf(`"action":"aeron truncateRecording","outcome":"done","recording":%d,"position":0`, recorded.id))
@@ -121,6 +125,40 @@ func TestBadInputIsCountedAndTheSessionGoesOn(t *testing.T) {
 
 	_, err := tryToConnect(t, m.aeron, func(r *control.Request) { r.Version = 2 << 16 })
 	wantRefusal(t, err, control.Generic, "version 2.0.0")
+}
+
+func TestEveryRequestSurvivesExtremeNumbers(t *testing.T) {
+	t.Parallel()
+	m := newMember(t).start()
+	c := connect(t, m.aeron, "")
+	kept := c.record("", "one", "two")
+	victims := []int64{c.record("", "one").id, c.record("", "one", "two").id}
+	c.ask(control.StopByRecording, about(victims[1]))
+	channels := []string{"", "aeron:udp?", endpoint(listen(t).Address())}
+	numbers := []int64{math.MinInt64, math.MinInt32, -32, -2, -1, 0, 32, 64, 1 << 31, math.MaxInt64 - 31, math.MaxInt64}
+	random := rand.New(rand.NewPCG(1, 2))
+	number := func() int64 { return numbers[random.IntN(len(numbers))] }
+
+	const highestTemplate, rounds = 107, 12
+	for i := range highestTemplate * rounds {
+		template := control.Template(1 + i%highestTemplate)
+		isRequest := !strings.HasPrefix(template.String(), "template")
+		if !isRequest || template == control.Close || template.String() == "connect" {
+			continue
+		}
+		c.send(template, func(r *control.Request) {
+			r.Recording = append(victims, number())[random.IntN(3)]
+			r.Destination, r.ID, r.Length, r.Token = number(), number(), number(), min(number(), control.Null)
+			r.Position, r.Channel = catalog.BytePosition(number()), channels[random.IntN(len(channels))]
+			r.Stream, r.StreamSession, r.Count, r.Skip = int32(number()), int32(number()), int32(number()), int32(number())
+		})
+		c.send(control.ArchiveID, nil)
+		for answered := false; !answered; {
+			response, is := expect[control.Message](t, c.responses).(*control.Response)
+			answered = is && response.Correlation == c.correlation
+		}
+	}
+	connect(t, m.aeron, "").publish(kept, "three")
 }
 
 func TestSessionsAreLimited(t *testing.T) {

@@ -99,11 +99,13 @@ func (s *session) serve(j job) {
 	if err == nil {
 		relevant, err = way.handle(s, ctx, j)
 	}
+	// Any reader may stop replays, but only an admin's request reaches those of others.
+	stopsReplays := j.request.Template == control.StopReplay || j.request.Template == control.StopAllReplays
 	switch {
 	case errors.Is(err, fault.Forbidden):
 		s.door.refusals.Warn().Str("caller", s.caller.Name).Str("from", s.caller.Address).
 			Stringer("action", j.request.Template).Err(err).Msg("refused an Aeron request")
-	case way.role == access.Admin:
+	case way.role == access.Admin, stopsReplays && s.caller.Role >= access.Admin:
 		s.audit(j.request, err)
 	}
 
