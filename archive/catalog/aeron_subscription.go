@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"fmt"
 	"iter"
 	"slices"
 
@@ -34,6 +35,10 @@ type Subscription struct {
 	// stopped one would be back at once, and it ends with its last recording.
 	Closing bool  `json:"closing,omitempty"`
 	Asker   Asker `json:"asker,omitzero"`
+}
+
+func (s Subscription) title() string {
+	return fmt.Sprintf("subscription %d, for %q on stream %d", s.ID, s.Name, s.Stream)
 }
 
 // Subscribe adds a subscription.
@@ -112,7 +117,7 @@ func (c *Catalog) subscribe(s Subscribe) error {
 	added := s.Subscription
 	added.ID = SubscriptionID(c.Index)
 	c.Subscriptions = append(slices.Clip(c.Subscriptions), added)
-	c.announceOfSubscription(EventSubscribed, added, "", AeronGeneric)
+	c.announceOfSubscription(EventSubscribed, added, added.title(), AeronGeneric)
 	return nil
 }
 
@@ -162,7 +167,7 @@ func (c *Catalog) endSubscription(s Subscription) {
 			r.Aeron.Ending = &Ending{}
 		}
 	}
-	c.announceOfSubscription(EventUnsubscribed, s, "", AeronGeneric)
+	c.announceOfSubscription(EventUnsubscribed, s, s.title(), AeronGeneric)
 }
 
 func (c *Catalog) replaceSubscription(s Subscription) {

@@ -179,6 +179,11 @@ const (
 	EventReplicationLive   = catalog.EventReplicationLive
 	EventReplicationSynced = catalog.EventReplicationSynced
 	EventReplicationEnded  = catalog.EventReplicationEnded
+	EventExposed           = catalog.EventExposed    // the start, as for the next
+	EventAeronStart        = catalog.EventAeronStart // Detail has the byte position
+	EventSubscribed        = catalog.EventSubscribed // none, as for the next two
+	EventUnsubscribed      = catalog.EventUnsubscribed
+	EventAeronError        = catalog.EventAeronError      // Detail is what the Aeron client is told
 	EventLeaderPreferred   = catalog.EventLeaderPreferred // none, as for the next; Detail names the member
 	EventPreferenceCleared = catalog.EventPreferenceCleared
 )

@@ -29,17 +29,18 @@ func isWorthRepeating(err error) bool {
 func persist[Out any](ctx context.Context, try func() (Out, error)) (Out, error) {
 	const longestPause = 50 * time.Millisecond
 	began := time.Now()
-	var uncertain error
+	var failure error
 	for pause := time.Millisecond; ; pause = min(2*pause, longestPause) {
 		out, err := try()
 		if !isWorthRepeating(err) {
 			return out, err
 		}
-		if uncertain == nil || errors.Is(err, fault.OutcomeUnknown) || errors.Is(uncertain, fault.Unavailable) {
-			uncertain = err
+		hidesDoubt := errors.Is(failure, fault.OutcomeUnknown) && !errors.Is(err, fault.OutcomeUnknown)
+		if !hidesDoubt {
+			failure = err
 		}
 		if time.Since(began) >= aeronPatience || !wait.Sleep(ctx, pause) {
-			return out, uncertain
+			return out, failure
 		}
 	}
 }

@@ -1,0 +1,199 @@
+package catalog
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/tapedeck/tapedeck/archive/batch"
+	"github.com/tapedeck/tapedeck/archive/fault"
+)
+
+var someGeometry = Geometry{TermLength: MinTermLength, MTU: 1408, InitialTermID: -7}
+
+// subscribed is the id of the subscription in receiving.
+const subscribed SubscriptionID = 3
+
+func subscription(key string, change func(*Subscribe)) Mutation {
+	s := Subscribe{Subscription: Subscription{Channel: "aeron:udp?" + key, Key: key, Name: "feed", Asker: Asker{1, 2}}}
+	if change != nil {
+		change(&s)
+	}
+	return Mutation{Aeron: &AeronChange{Subscribe: &s}}
+}
+
+func publisher(id SubscriptionID, session SessionID) Mutation {
+	return creation("feed", func(c *Create) {
+		c.Aeron = &Aeron{Geometry: someGeometry, Session: session, Subscription: id, Joined: 4096}
+	})
+}
+
+// receiving has a subscription, whose sessions 1 and 2 are recordings 1 and 2.
+func receiving(t *testing.T, change func(*Subscribe)) *Catalog {
+	epoch := Mutation{OpenEpoch: &OpenEpoch{Leader: "n1.x", Voters: []MemberID{"n1.x"}}}
+	return advance(t, &Catalog{}, epoch, Mutation{RaiseFormat: Format2}, subscription("a", change),
+		publisher(subscribed, 1), publisher(subscribed, 2))
+}
+
+func stopAt(c *Catalog, id RecordingID, at batch.Position, lastEnd BytePosition) Mutation {
+	return Mutation{Recording: id, Stop: &Stop{Span: c.Recordings.Get(id).LastSpan().ID, At: at, Byte: &lastEnd}}
+}
+
+func about(id RecordingID, change AeronChange) Mutation {
+	return Mutation{Recording: id, Aeron: &change}
+}
+
+func try(c *Catalog, m Mutation) (*Catalog, Outcome, error) {
+	m.Epoch = c.Epoch.Number
+	return c.Apply(c.Index+1, m)
+}
+
+func TestAeronRefusalsChangeNothing(t *testing.T) {
+	c := receiving(t, nil)
+	c = advance(t, c, stopAt(c, 2, 10, 8192), creation("native", nil), subscription("b", nil))
+	open := c.Subscriptions[1].ID
+	extension := func(g Geometry, at BytePosition) Mutation {
+		return Mutation{Recording: 2, Extend: &Extend{From: 10, Aeron: &Aeron{Geometry: g, Joined: at}}}
+	}
+	crowded := publisher(open, 1)
+	crowded.Create.MaxActive = 2
+	for what, want := range map[string]struct {
+		m    Mutation
+		code AeronCode
+	}{
+		"the same key":        {subscription("a", nil), AeronActiveSubscription},
+		"too many":            {subscription("c", func(s *Subscribe) { s.MaxActive = 2 }), AeronMaxRecordings},
+		"too much text":       {subscription(strings.Repeat("c", maxSubscribedText), nil), AeronMaxRecordings},
+		"a native one's name": {subscription("c", func(s *Subscribe) { s.Name = "native" }), AeronGeneric},
+		"extend an active":    {subscription("c", func(s *Subscribe) { s.Extends = 1 }), AeronActiveRecording},
+		"another stream":      {subscription("c", func(s *Subscribe) { s.Extends, s.Stream = 2, 9 }), AeronUnknownRecording},
+		"unknown id":          {about(0, AeronChange{Unsubscribe: &Unsubscribe{ID: 99}}), AeronUnknownSubscription},
+		"unknown key":         {about(0, AeronChange{Unsubscribe: &Unsubscribe{Key: "z"}}), AeronUnknownSubscription},
+		"join a closing one":  {publisher(subscribed, 3), AeronUnknownSubscription},
+		"join over the limit": {crowded, AeronMaxRecordings},
+		"join elsewhere":      {extension(someGeometry, 8224), AeronInvalidExtension},
+		"another geometry":    {extension(Geometry{TermLength: MinTermLength, MTU: 64}, 8192), AeronInvalidExtension},
+		"no geometry":         {extension(Geometry{}, 8192), AeronGeneric},
+		"a native extension":  {Mutation{Recording: 2, Extend: &Extend{From: 10}}, AeronGeneric},
+		"a native start":      {creation("feed", nil), AeronGeneric},
+		"a native producer":   {Mutation{Recording: 1, Claim: "mine"}, AeronGeneric},
+		"a fenced tail":       {about(1, AeronChange{Tail: &Mark{Byte: 8192}, Generation: 9}), AeronGeneric},
+		"a fenced end":        {about(1, AeronChange{End: &Ending{}, Generation: 9}), AeronGeneric},
+		"trim past the stop":  {about(2, AeronChange{Trim: &Trim{From: 4096, To: MinTermLength}}), AeronGeneric},
+		"a native recording":  {about(3, AeronChange{Dismiss: true}), AeronUnknownRecording},
+	} {
+		before := c.Encode()
+		after, _, err := try(c, want.m)
+		after.Index = c.Index
+		if err == nil || AeronCodeOf(err) != want.code {
+			t.Errorf("%s gave %v with code %d, want %d", what, err, AeronCodeOf(err), want.code)
+		}
+		if !bytes.Equal(before, c.Encode()) || !bytes.Equal(before, after.Encode()) {
+			t.Errorf("%s has changed the catalog", what)
+		}
+		if _, err := want.m.Within(Format1); err == nil && !strings.HasPrefix(what, "a native") {
+			t.Errorf("%s passes at format 1", what)
+		}
+	}
+}
+
+func TestHowASubscriptionEnds(t *testing.T) {
+	autoStop := func(s *Subscribe) { s.AutoStop = true }
+	for what, c := range map[string]struct {
+		change func(*Subscribe)
+		cause  AeronChange // of the stop of recording 1
+		// What is left once that has stopped.
+		subscribed, closing, otherEnds bool
+	}{
+		"the stream's end":  {cause: AeronChange{End: &Ending{}}, subscribed: true},
+		"an auto-stop":      {change: autoStop, cause: AeronChange{End: &Ending{}}, otherEnds: true},
+		"a loss":            {change: autoStop, cause: AeronChange{End: &Ending{Problem: "gap"}}, subscribed: true},
+		"a stop by id":      {cause: AeronChange{Dismiss: true}, subscribed: true, closing: true},
+		"a client's ending": {cause: AeronChange{Unsubscribe: &Unsubscribe{Key: "a"}}, otherEnds: true},
+	} {
+		now := advance(t, receiving(t, c.change), about(1, c.cause))
+		if _, _, err := try(now, publisher(subscribed, 1)); !errors.Is(err, fault.Unavailable) {
+			t.Errorf("after %s, joining the recording that is to stop gave %v", what, err)
+		}
+		now = advance(t, now, stopAt(now, 1, 5, 8192))
+		s, found := now.Subscription(subscribed)
+		if found != c.subscribed || s.Closing != c.closing || now.Recordings.Get(2).Has(IsEnding) != c.otherEnds {
+			t.Errorf("after %s, the subscriptions are %+v, and the other recording has %+v",
+				what, now.Subscriptions, now.Recordings.Get(2).Aeron)
+		}
+		if s.Closing && len(advance(t, now, stopAt(now, 2, 0, 4096)).Subscriptions) > 0 {
+			t.Errorf("after %s, the subscription outlives its last recording", what)
+		}
+	}
+}
+
+func TestATailLastsAsLongAsTheMessageBeforeIt(t *testing.T) {
+	c := advance(t, receiving(t, nil),
+		about(1, AeronChange{Tail: &Mark{10, 9600}}), about(1, AeronChange{Tail: &Mark{9, 9000}}))
+	for what, want := range map[string]struct {
+		goesOnAt batch.Position
+		stop     BytePosition
+	}{"kept": {10, 9600}, "lost with its message": {9, 8192}, "overtaken": {11, 8192}} {
+		start := StartSpan{Recording: 1, First: want.goesOnAt, After: c.Recordings.Get(1).LastSpan().ID, AcceptLoss: true}
+		next := advance(t, c, Mutation{StartSpans: []StartSpan{start}})
+		next = advance(t, next, stopAt(next, 1, want.goesOnAt, 8192))
+		if stop, _ := next.Recordings.Get(1).AeronStop(); stop != want.stop {
+			t.Errorf("with a tail that is %s, the stop position is %d", what, stop)
+		}
+	}
+}
+
+func TestSnapshotsAndPackingKeepAeronsState(t *testing.T) {
+	for _, length := range []int{10, MaxAeronChannel} { // only the shorter is packed
+		c := receiving(t, func(s *Subscribe) { s.Channel = strings.Repeat("c", length) })
+		c = advance(t, c, about(1, AeronChange{End: &Ending{Problem: "gap"}}), about(2, AeronChange{Dismiss: true}))
+		want := *c.Recordings.Get(1).Aeron
+		want.Tail, want.Subscription, want.Asker, want.Ending = Mark{5, 8192}, 0, Asker{}, nil
+		c = advance(t, c, stopAt(c, 1, 5, 8192))
+
+		restored, err := ReadSnapshot(bytes.NewReader(c.Encode()), nil)
+		if err != nil || !bytes.Equal(restored.Encode(), c.Encode()) {
+			t.Fatalf("the snapshot does not give the catalog back: %v", err)
+		}
+		if got := *restored.Forced(1).Recordings.Get(1).Aeron; !reflect.DeepEqual(got, want) {
+			t.Errorf("got %+v, want %+v", got, want)
+		}
+		if restored.Receiving(subscribed, 2) == nil || restored.Recordings.Count(IsEnding) != 1 {
+			t.Error("the restored catalog cannot find the recording that is received")
+		}
+	}
+}
+
+func TestAnAeronListingReadsNoNativeRecording(t *testing.T) {
+	c := receiving(t, nil)
+	list := func() {
+		for _, scope := range []AeronScope{{}, {Stream: new(StreamID), NewestFirst: true}} {
+			if found := slices.Collect(c.Recordings.SeenByAeron(scope)); len(found) != 2 {
+				t.Fatalf("listed %d recordings", len(found))
+			}
+		}
+	}
+	alone := testing.AllocsPerRun(3, list)
+	for id := RecordingID(3); id < 2000; id++ {
+		c.Recordings.Put(&Recording{ID: id, Channel: fmt.Sprint(id), Stopped: true, Spans: []Span{{ID: 1}}})
+	}
+	// Reading a stopped recording unpacks it, which allocates.
+	if beside := testing.AllocsPerRun(3, list); beside > alone+10 {
+		t.Errorf("a listing allocates %v times alone, and %v times beside native recordings", alone, beside)
+	}
+}
+
+func TestAeronsSegmentLength(t *testing.T) {
+	for _, c := range []struct {
+		size       int64
+		term, want int32
+	}{{64 << 10, 64 << 10, 64 << 10}, {100_000, 64 << 10, 128 << 10}, {64 << 10, 1 << 24, 1 << 24}, {1e9, 1 << 16, 1 << 30}} {
+		if got := SegmentLengthFor(c.size, Geometry{TermLength: c.term}); got != c.want {
+			t.Errorf("%+v gave %d", c, got)
+		}
+	}
+}
