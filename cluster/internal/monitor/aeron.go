@@ -52,6 +52,7 @@ func (m *Monitor) collectAeron(s scrape) {
 		"unwanted":     &counted.Unwanted,
 		"over_limit":   &counted.OverLimit,
 	} {
-		count("aeron_dropped_datagrams_total", "Aeron datagrams and requests that were dropped.", value, "reason", reason)
+		count("aeron_dropped_datagrams_total", "Aeron datagrams and requests that were dropped.",
+			value, "reason", reason)
 	}
 }

@@ -93,7 +93,9 @@ func (d *Door) refuse(ctx context.Context, stream *requestStream, request *contr
 
 // openResponses begins a stream to the channel that a connect names. Only SETUPs go there until a receiver
 // returns the random term id in them, which shows that the address wants the stream.
-func (d *Door) openResponses(ctx context.Context, stream *requestStream, request *control.Request) (*udp.Sender, error) {
+func (d *Door) openResponses(
+	ctx context.Context, stream *requestStream, request *control.Request,
+) (*udp.Sender, error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	channel, err := uri.Parse(request.Channel)

@@ -45,7 +45,8 @@ func (s *seats) take(host netip.Addr) (release func(), err error) {
 			"this member has as many Aeron clients as it takes; close some, or connect to another member")
 	case s.byHost[host] >= s.hostLimit:
 		return nil, control.Errorf(control.Generic,
-			"%v has as many Aeron clients on this member as one host may; close some, or connect to another member", host)
+			"%v has as many Aeron clients on this member as one host may; close some, or connect to another member",
+			host)
 	}
 	s.taken++
 	s.byHost[host]++

@@ -180,7 +180,8 @@ func certsTokenCommand(a *app) *cobra.Command {
 		Example: "  clusterctl certs token prometheus --role read",
 	}
 	folder, chosenRole := folderFlag(cmd), roleFlag(cmd)
-	forAeron := cmd.Flags().Bool("aeron", false, "make it for Aeron clients, which send it in the clear, and for no others")
+	forAeron := cmd.Flags().Bool("aeron", false,
+		"make it for Aeron clients, which send it in the clear, and for no others")
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		role, err := chosenRole()
 		if err != nil {
