@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"net/netip"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -41,9 +42,11 @@ func (in *inbox) reset(i int) {
 	in.messages[i].header.SetControllen(len(in.ancillary[i].bytes()))
 }
 
-// serve passes on what arrives, until the socket is closed.
-func (p *port) serve(onDatagram func([]byte, route), afterBatch func()) {
-	read := func(fd uintptr) (mayHaveMore bool) {
+// serve passes on what arrives, until the port is closed.
+func (p *port) serve(s *Socket) {
+	onDatagram := s.onDatagram
+	var drained bool
+	readBatch := func(fd uintptr) {
 		in := inboxes.Get().(*inbox)
 		defer inboxes.Put(in)
 		n, errno := transfer(unix.SYS_RECVMMSG, fd, in.messages[:])
@@ -52,12 +55,24 @@ func (p *port) serve(onDatagram func([]byte, route), afterBatch func()) {
 			in.reset(i)
 		}
 		if n > 0 {
-			afterBatch()
+			s.afterBatch()
 		}
 		// A short batch has emptied the socket, so the goroutine can park without asking again.
-		return n == inboxSlots || errno != 0 && errno != unix.EAGAIN
+		drained = n < inboxSlots && (errno == 0 || errno == unix.EAGAIN)
 	}
-	for p.raw.Read(read) == nil {
+	var closed bool
+	read := func(uintptr) (readAgain bool) {
+		if closed = p.raw.Control(readBatch) != nil; closed || !drained {
+			return true
+		}
+		napping := s.traffic.callsForNap(s.now)
+		p.muteBell(napping)
+		if napping {
+			time.Sleep(nap)
+		}
+		return napping
+	}
+	for !closed && p.rawBell.Read(read) == nil {
 	}
 }
 

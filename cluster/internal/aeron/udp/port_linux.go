@@ -6,6 +6,7 @@ import (
 	"math"
 	"net"
 	"net/netip"
+	"os"
 	"sync/atomic"
 	"syscall"
 	"unsafe"
@@ -15,18 +16,24 @@ import (
 
 // port moves many datagrams in each system call.
 type port struct {
-	raw syscall.RawConn
-	v6  bool
+	// socket is kept out of Go's poller, which would wake a thread for each datagram that comes or goes, even while
+	// no goroutine waits. In its place the poller has bell: an epoll instance that watches the socket unless muted.
+	socket, bell *os.File
+	raw, rawBell syscall.RawConn
+	muted        bool // only the reading goroutine uses it
+
+	v6 bool
 	// unsegmented is the smallest size of datagram that the kernel has refused to cut from a larger buffer.
 	unsegmented atomic.Int32
 }
 
+// newPort takes the socket over from conn, and closes that unless it fails.
 func newPort(conn *net.UDPConn, bound netip.Addr) (*port, error) {
 	raw, err := conn.SyscallConn()
 	if err != nil {
 		return nil, err
 	}
-	p := &port{raw: raw, v6: bound.Is6()}
+	p := &port{v6: bound.Is6()}
 	var optionErr error
 	err = raw.Control(func(fd uintptr) {
 		// An older kernel lacks these two, and then moves datagrams one by one.
@@ -42,8 +49,64 @@ func newPort(conn *net.UDPConn, bound netip.Addr) (*port, error) {
 			optionErr = unix.SetsockoptInt(int(fd), unix.SOL_IP, unix.IP_PKTINFO, 1)
 		}
 	})
-	return p, errors.Join(err, optionErr)
+	if err := errors.Join(err, optionErr); err != nil {
+		return nil, err
+	}
+	if err := p.adopt(raw); err != nil {
+		_ = p.close() // it may have only one of its files
+		return nil, err
+	}
+	_ = conn.Close() // the port has a descriptor of its own
+	return p, nil
 }
+
+func (p *port) adopt(original syscall.RawConn) error {
+	var socket int
+	var dupErr error
+	err := original.Control(func(fd uintptr) { socket, dupErr = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) })
+	if err := errors.Join(err, dupErr); err != nil {
+		return err
+	}
+	// Go polls only a file that is non-blocking. No call on the socket blocks, since each says MSG_DONTWAIT.
+	if p.socket, p.raw, err = openFile(socket, false); err != nil {
+		return err
+	}
+	bell, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	if err != nil {
+		return err
+	}
+	if p.bell, p.rawBell, err = openFile(bell, true); err != nil {
+		return err
+	}
+	return unix.EpollCtl(bell, unix.EPOLL_CTL_ADD, socket, &unix.EpollEvent{Events: unix.EPOLLIN})
+}
+
+// openFile returns the file even with an error, to be closed.
+func openFile(fd int, nonblocking bool) (*os.File, syscall.RawConn, error) {
+	modeErr := unix.SetNonblock(fd, nonblocking)
+	file := os.NewFile(uintptr(fd), "udp")
+	raw, err := file.SyscallConn()
+	return file, raw, errors.Join(modeErr, err)
+}
+
+// muteBell stops datagrams from waking anyone, or undoes that. One that came meanwhile then rings at once.
+func (p *port) muteBell(muted bool) {
+	if muted == p.muted {
+		return
+	}
+	p.muted = muted
+	event := unix.EpollEvent{Events: unix.EPOLLIN}
+	if muted {
+		event.Events = 0
+	}
+	// These fail only once the port is closed.
+	_ = p.rawBell.Control(func(bell uintptr) {
+		_ = p.raw.Control(func(socket uintptr) { _ = unix.EpollCtl(int(bell), unix.EPOLL_CTL_MOD, int(socket), &event) })
+	})
+}
+
+// close returns once the reading goroutine has let go of the socket.
+func (p *port) close() error { return errors.Join(p.bell.Close(), p.socket.Close()) }
 
 // message is the kernel's struct mmsghdr.
 type message struct {

@@ -13,8 +13,10 @@ type port struct{ conn *net.UDPConn }
 
 func newPort(conn *net.UDPConn, _ netip.Addr) (*port, error) { return &port{conn}, nil }
 
+func (p *port) close() error { return p.conn.Close() }
+
 // serve passes on what arrives, until the socket is closed.
-func (p *port) serve(onDatagram func([]byte, route), afterBatch func()) {
+func (p *port) serve(s *Socket) {
 	buffer := make([]byte, longestDatagram)
 	for {
 		n, from, err := p.conn.ReadFromUDPAddrPort(buffer)
@@ -22,8 +24,8 @@ func (p *port) serve(onDatagram func([]byte, route), afterBatch func()) {
 			return
 		}
 		if err == nil {
-			onDatagram(buffer[:n], route{remote: unmapped(from)})
-			afterBatch()
+			s.onDatagram(buffer[:n], route{remote: unmapped(from)})
+			s.afterBatch()
 		}
 	}
 }

@@ -48,7 +48,6 @@ type senderKey struct {
 
 // Socket is a UDP port, which passes each datagram to the stream that it belongs to.
 type Socket struct {
-	conn     *net.UDPConn
 	port     *port
 	address  netip.AddrPort
 	allow    func(netip.Addr) bool
@@ -61,6 +60,7 @@ type Socket struct {
 	now              time.Time
 	touched          []*Image
 	datagrams, bytes uint64
+	traffic          traffic
 
 	mu        sync.Mutex
 	closed    bool
@@ -83,7 +83,6 @@ func Listen(config SocketConfig) (*Socket, error) {
 		return nil, err
 	}
 	s := &Socket{
-		conn:      conn,
 		address:   unmapped(conn.LocalAddr().(*net.UDPAddr).AddrPort()),
 		allow:     config.Allow,
 		counters:  cmp.Or(config.Counters, new(Counters)),
@@ -103,7 +102,7 @@ func Listen(config SocketConfig) (*Socket, error) {
 	}
 	go func() {
 		defer close(s.served)
-		s.port.serve(s.onDatagram, s.afterBatch)
+		s.port.serve(s)
 	}()
 	return s, nil
 }
@@ -159,7 +158,7 @@ func (s *Socket) Close() error {
 	for _, sender := range senders {
 		sender.Close()
 	}
-	err := s.conn.Close()
+	err := s.port.close()
 	<-s.served
 	return err
 }
@@ -277,6 +276,7 @@ func (s *Socket) introduceSenders(to route) (found bool) {
 func (s *Socket) afterBatch() {
 	s.counters.DatagramsIn.Add(s.datagrams)
 	s.counters.BytesIn.Add(s.bytes)
+	s.traffic.add(int(s.bytes))
 	s.datagrams, s.bytes = 0, 0
 	if len(s.touched) == 0 {
 		return
@@ -285,6 +285,7 @@ func (s *Socket) afterBatch() {
 	defer s.mu.Unlock()
 	for _, image := range s.touched {
 		image.afterBatch(s.now)
+		s.traffic.limitTo(int(image.window()))
 	}
 	clear(s.touched)
 	s.touched = s.touched[:0]
