@@ -121,6 +121,13 @@ func (m *Image) Missing() (from, to frame.Position) {
 	return m.frames.received(), m.highest
 }
 
+// Seeking reports whether the image was resumed, and has not heard from its sender since.
+func (m *Image) Seeking() bool {
+	m.socket.mu.Lock()
+	defer m.socket.mu.Unlock()
+	return m.seeking
+}
+
 // Start answers the sender, which then begins to send.
 func (m *Image) Start() {
 	m.socket.mu.Lock()

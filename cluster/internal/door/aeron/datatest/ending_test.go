@@ -196,15 +196,22 @@ func TestALocalPublicationIsJoinedBeforeTheAnswer(t *testing.T) {
 // This waits out Aeron's ten seconds, beside the other tests.
 func TestSilenceStopsARecordingAndIsALossIfMoreWasSent(t *testing.T) {
 	t.Parallel()
-	r := start(t, 1, nil)
-	quiet, lossy := connect(t, r.members[0]), connect(t, r.members[0])
-	p, ahead := publish(t, small, 7), publish(t, small, 8)
-	quiet.record(p.channel())
-	lossy.record(ahead.channel())
-	end, committed := p.offer(5), ahead.offer(5)
-	p.awaitTold(end)
-	ahead.awaitTold(committed)
+	r := start(t, 3, nil)
+	_, followers := r.roles()
+	record := func(id catalog.SessionID) (*session, *publisher, frame.Position) {
+		s, p := connect(t, followers[0]), publish(t, small, id)
+		s.record(p.channel())
+		end := p.offer(5)
+		p.awaitTold(end)
+		return s, p, end
+	}
+	unsure, gone, goneAt := record(6)
+	gone.mute()
+	_, err := r.client.TransferLeader(t.Context(), followers[1].config.Name)
+	must(t, err)
 
+	quiet, p, end := record(7)
+	lossy, ahead, committed := record(8)
 	p.mute()
 	ahead.mute()
 	ahead.offerOne(100)
@@ -213,10 +220,16 @@ func TestSilenceStopsARecordingAndIsALossIfMoreWasSent(t *testing.T) {
 		ahead.beat()
 		ahead.muted = true
 	})
+
 	quiet.awaitStop(end)
+	unsure.awaitStop(goneAt)
+	isRefusal(t, unsure.lateError(), control.Generic, "not been heard after a takeover")
 	lossy.awaitStop(committed)
 	isRefusal(t, lossy.lateError(), control.Generic, "fell silent")
-	if problems := r.status().Problems; len(problems) != 1 {
-		t.Errorf("the problems are %q", problems)
+	r.awaitProblem("fell silent")
+	for _, problem := range r.status().Problems {
+		if strings.Contains(problem, "recording") && !strings.Contains(problem, "fell silent") {
+			t.Errorf("status has the problem %q", problem)
+		}
 	}
 }

@@ -39,6 +39,8 @@ type subscription struct {
 	asks chan chan<- error // each is answered with nil once this member receives, or with why it does not
 	end  context.CancelFunc
 	gone chan struct{}
+
+	complaint string // the last that tend has logged
 }
 
 func newSubscription(r *Recorder, entry catalog.Subscription) *subscription {
@@ -93,20 +95,26 @@ func (s *subscription) tend(ctx context.Context) {
 		if asker != nil {
 			asker <- err
 		}
-		switch {
-		case err == nil:
+		if err == nil {
 			in.run(ctx)
-			pause = bindEvery
-		case errors.Is(err, fault.WrongTarget):
-			pause = resolveEvery
-		default:
-			s.log.Debug().Err(err).Msg("cannot receive an Aeron subscription")
-			pause = bindEvery
 		}
-		if s.isDynamic() && (err == nil || isTransient(err)) {
-			pause = retryEvery
-		}
+		pause = s.pauseAfter(err)
 	}
+}
+
+// pauseAfter returns how long to wait after an attempt to receive, which has lasted for a while if err is nil.
+func (s *subscription) pauseAfter(err error) time.Duration {
+	mayPass := err == nil || isTransient(err)
+	switch {
+	case mayPass && s.isDynamic():
+		return retryEvery
+	case mayPass || errors.Is(err, fault.Conflict):
+		return bindEvery
+	case !errors.Is(err, fault.WrongTarget) && err.Error() != s.complaint:
+		s.complaint = err.Error()
+		s.log.Warn().Err(err).Msg("cannot receive an Aeron subscription")
+	}
+	return resolveEvery
 }
 
 // awaitTurn returns after the pause, or when a member asks. For dynamic MDC it also waits for this member to lead.
