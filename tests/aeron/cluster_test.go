@@ -20,23 +20,7 @@ var smallSegments = []string{"--segment-size", "1MiB"}
 
 func startCluster(t testing.TB, members int, flags ...string) *harness.Cluster {
 	t.Helper()
-	c := harness.New(t, harness.Options{Members: members, Flags: flags, Unstarted: true})
-	for _, m := range c.Members {
-		openDoor(c, m)
-	}
-	harness.Start(c.Members...)
-	c.WaitHealthy()
-	return c
-}
-
-func openDoor(c *harness.Cluster, m *harness.Member) {
-	m.Flags = append(m.Flags, "--aeron-listen", c.FreeAddress())
-	c.FreeAddress() // the recording events take the next port
-}
-
-// doorOf is a member's control address.
-func doorOf(m *harness.Member) string {
-	return m.Flags[slices.Index(m.Flags, "--aeron-listen")+1]
+	return harness.New(t, harness.Options{Members: members, Flags: flags, Aeron: true})
 }
 
 // startSecuredCluster returns three members with TLS, and an admin's token for their Aeron doors.
@@ -62,12 +46,11 @@ func startSecuredCluster(t *testing.T) (c *harness.Cluster, token string) {
 	trusted := &tls.Config{RootCAs: x509.NewCertPool()}
 	trusted.RootCAs.AppendCertsFromPEM([]byte(read("ca.crt")))
 	options := client.Options{TLS: trusted, Token: read("ops.token")}
-	c = harness.New(t, harness.Options{Flags: smallSegments, Unstarted: true, Client: options})
+	c = harness.New(t, harness.Options{Flags: smallSegments, Aeron: true, Unstarted: true, Client: options})
 	for _, m := range c.Members {
 		certs("member", m.Name, c.Host)
 		m.Flags = append(m.Flags, "--tls-ca", path("ca.crt"), "--tokens", path("tokens"),
 			"--tls-cert", path(m.Name+".crt"), "--tls-key", path(m.Name+".key"))
-		openDoor(c, m)
 	}
 	harness.Start(c.Members...)
 	c.WaitHealthy()

@@ -11,27 +11,27 @@ func TestEveryOperation(t *testing.T) {
 	java := newJVM(t)
 	t.Run("single node", func(t *testing.T) {
 		c := startCluster(t, 1, smallSegments...)
-		java.in(t).start("Conformance", doorOf(c.Leader())).passes()
+		java.in(t).start("Conformance", c.Leader().Aeron).passes()
 	})
 	t.Run("leader", func(t *testing.T) {
 		c := startCluster(t, 3, smallSegments...)
-		java.in(t).start("Conformance", doorOf(c.Leader())).passes()
+		java.in(t).start("Conformance", c.Leader().Aeron).passes()
 	})
 	t.Run("follower", func(t *testing.T) {
 		c := startCluster(t, 3, smallSegments...)
-		java.in(t).start("Conformance", doorOf(c.Others(c.Leader())[0])).passes()
+		java.in(t).start("Conformance", c.Others(c.Leader())[0].Aeron).passes()
 	})
 	t.Run("token", func(t *testing.T) {
 		c, token := startSecuredCluster(t)
 		java := java.in(t)
 		java.token = token
-		java.start("Conformance", doorOf(c.Others(c.Leader())[0])).passes()
+		java.start("Conformance", c.Others(c.Leader())[0].Aeron).passes()
 	})
 }
 
 func TestUnusualPeers(t *testing.T) {
 	c := startCluster(t, 3, smallSegments...)
-	newJVM(t).start("Unusual", doorOf(c.Leader())).passes()
+	newJVM(t).start("Unusual", c.Leader().Aeron).passes()
 }
 
 // The stock driver can drop a share of what it sends and receives, data and control alike.
@@ -45,7 +45,7 @@ func TestLossyPath(t *testing.T) {
 	}
 	c := startCluster(t, 3)
 	cases := []string{
-		"Conformance", doorOf(c.Leader()),
+		"Conformance", c.Leader().Aeron,
 		"record-replay", "fragments", "term-rollover", "empty-and-aborted", "signals", "extend", "live-tail",
 	}
 	newJVM(t).start(slices.Concat(lossy, cases)...).passes()
@@ -55,7 +55,7 @@ func TestReplicationWithAStockArchive(t *testing.T) {
 	java := newJVM(t)
 	stock := java.stockArchive()
 	// The stock archive has another address than the client that asks, so the members must be allowed to send there.
-	door := doorOf(startCluster(t, 3, "--aeron-send-to", "127.0.0.0/8").Leader())
+	door := startCluster(t, 3, "--aeron-send-to", "127.0.0.0/8").Leader().Aeron
 	java.start("-Ddestination="+door, "Replication", stock).passes()
 	java.start("-Ddestination="+stock, "Replication", door).passes()
 }

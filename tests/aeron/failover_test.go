@@ -27,7 +27,7 @@ var faults = []fault{
 func TestAPublisherLosesNothingThroughFailovers(t *testing.T) {
 	const failovers = 50
 	c := startCluster(t, 3)
-	publisher := newJVM(t).start("Failover", doorOf(c.Leader()), "publisher")
+	publisher := newJVM(t).start("Failover", c.Leader().Aeron, "publisher")
 	id, err := strconv.ParseUint(publisher.await("ready"), 10, 64)
 	harness.Must(t, err)
 	reader := watch(t, c, client.RecordingID(id))
@@ -47,14 +47,12 @@ func TestAPublisherLosesNothingThroughFailovers(t *testing.T) {
 	old := c.Leader()
 	reader.awaitFresh()
 	c.Forget(old)
-	newcomer := c.Add("n4", "--join", c.Members[0].Address, "--replace", old.Name)
-	openDoor(c, newcomer)
-	newcomer.Start()
+	newcomer := c.Join("n4", "--replace", old.Name)
 	c.WaitHealthy()
 	c.MakeLeader(newcomer)
 	pauses["replacement"] = append(pauses["replacement"], reader.awaitFresh())
 
-	publisher.tell(doorOf(newcomer))
+	publisher.tell(newcomer.Aeron)
 	t.Logf("the replay equals all %s frames that were sent", publisher.await("frames"))
 	publisher.passes()
 	for name, each := range pauses {
@@ -70,10 +68,10 @@ func TestReplayMergeGoesThroughAFailover(t *testing.T) {
 			c := startCluster(t, 3)
 			leader := c.Leader()
 			follower := c.Others(leader)[0]
-			merge := java.in(t).start("Failover", doorOf(follower), "merge")
+			merge := java.in(t).start("Failover", follower.Aeron, "merge")
 			merge.await("ready")
 			f.strike(leader)
-			merge.tell(doorOf(follower))
+			merge.tell(follower.Aeron)
 			merge.passes()
 		})
 	}

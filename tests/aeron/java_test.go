@@ -106,8 +106,8 @@ func (p *program) tell(line string) {
 	harness.Must(p.t, err)
 }
 
-// passes waits for the program's end, and fails the test unless all of its cases have passed.
-func (p *program) passes() {
+// succeeds waits for the program to exit 0, and returns all that it has printed.
+func (p *program) succeeds() string {
 	p.t.Helper()
 	for p.lines.Scan() {
 		fmt.Fprintln(&p.printed, p.lines.Text())
@@ -115,7 +115,14 @@ func (p *program) passes() {
 	if !p.process.State().Success() {
 		p.t.Fatalf("the program failed:\n%s", &p.printed)
 	}
-	p.t.Log(p.printed.String()[strings.LastIndex(p.printed.String(), "PASS"):])
+	return p.printed.String()
+}
+
+// passes waits for a program to pass all of its cases, and logs its count of them.
+func (p *program) passes() {
+	p.t.Helper()
+	printed := strings.TrimSpace(p.succeeds())
+	p.t.Log(printed[strings.LastIndex(printed, "\n")+1:])
 }
 
 // stockArchive starts Aeron's own archive, and returns its control address.

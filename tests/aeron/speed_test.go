@@ -22,7 +22,7 @@ func BenchmarkBesideAStockArchive(b *testing.B) {
 		var ours, theirs rates
 		// Each side runs alone, since the stock archive's threads spin while they wait.
 		b.Run(fmt.Sprintf("round %d, Tapedeck", round), func(b *testing.B) {
-			ours = java.in(b).measure(b, doorOf(startCluster(b, 3).Leader()))
+			ours = java.in(b).measure(b, startCluster(b, 3).Leader().Aeron)
 		})
 		b.Run(fmt.Sprintf("round %d, stock", round), func(b *testing.B) {
 			theirs = java.in(b).measure(b, java.in(b).stockArchive())
