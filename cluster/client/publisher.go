@@ -331,8 +331,8 @@ func (p *Publisher) Flush(ctx context.Context) error {
 	return nil
 }
 
-// Done is closed once the publisher has failed for good or was closed. An idle one can fail too, as when
-// it is fenced or its recording is stopped.
+// Done is closed once the publisher has failed for good or was closed. An idle one may hear that it is
+// fenced only when it next publishes.
 func (p *Publisher) Done() <-chan struct{} { return p.exited }
 
 // Err returns the error that ended the publisher, or nil.
