@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"math"
 	"os"
@@ -204,6 +205,33 @@ func TestAMemberWithDamagedFilesStillReplaysAndIsRepaired(t *testing.T) {
 	})
 }
 
+func TestAMemberThatLacksTheMessagesReplaysThemFromOthers(t *testing.T) {
+	t.Parallel()
+	r, s := newSmallRig(t, 3), newPublication()
+	id, start := r.record(s), s.end
+	s.add(100)
+	leader, followers := r.roles()
+	r.store(leader, id, s)
+	reader := r.openFrames(followers[0], id, start, api.UntilStop)
+	got, err := r.readUpTo(reader, s.end)
+	r.ok(err)
+
+	// A folder in place of its next segment keeps the member from storing any more.
+	folders := must(filepath.Glob(filepath.Join(followers[0].config.DataDir, "recordings", "*")))
+	for position := range 500 {
+		_ = os.Mkdir(filepath.Join(folders[0], fmt.Sprintf("%020d.seg", 100+position)), 0o700)
+	}
+	s.add(400)
+	r.store(leader, id, s)
+	rest, err := r.readUpTo(reader, s.end)
+	if err != nil || !bytes.Equal(append(got, rest...), s.between(start, s.end)) {
+		t.Fatalf("the replay has other frames, up to %d of %d: %v", reader.Position(), s.end, err)
+	}
+	if held := followers[0].member.plane.Opened(id).View().Held; held == 500 {
+		t.Error("the member has stored all of them after all")
+	}
+}
+
 func TestTheLeaderChecksWhatAPublisherClaims(t *testing.T) {
 	t.Parallel()
 	r, s := newSmallRig(t, 1), newPublication()
@@ -298,15 +326,16 @@ func TestWholeBatchesGoOnWhereSingleMessagesLeftOff(t *testing.T) {
 		}
 		r.ok(err)
 		got = append(got, bytes.Clone(message.Data))
-		batches, _ := reader.NextBatches(r.ctx) // an error shows in the next round
-		for _, b := range batch.Split(nil, batches) {
-			r.ok(layout.Check(s.geometry, b))
-			body := b.Body()
-			for at := b.Header().First; at < min(b.Header().End(), reader.Cursor().Position); at++ {
-				var data []byte
-				if data, body, _ = body.Next(); at > message.Position {
-					got = append(got, bytes.Clone(data))
-				}
+		message, data, err := reader.NextBatch(r.ctx)
+		if errors.Is(err, io.EOF) {
+			break
+		}
+		b := batch.Batch(data)
+		r.ok(errors.Join(err, layout.Check(s.geometry, b)))
+		body := b.Body()
+		for at := b.Header().First; at < reader.Cursor().Position; at++ {
+			if data, body, _ = body.Next(); at >= message.Position {
+				got = append(got, bytes.Clone(data))
 			}
 		}
 	}

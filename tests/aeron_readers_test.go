@@ -36,7 +36,7 @@ func TestAeronExposeGivesANativeRecordingBytePositions(t *testing.T) {
 	c := harness.New(t, harness.Options{Members: 1})
 	c.MustRun("buy\nsell\n", "record", "orders")
 	said := c.MustRun("", "aeron", "expose", "orders", "--term-length", "64KiB", "--mtu", "4096")
-	if !strings.Contains(said, "as aeron:udp?alias=orders, stream 1, with term length 64 KiB and MTU 4096") {
+	if !strings.Contains(said, "as aeron:udp?alias=orders, stream 1, with term length 64KiB and MTU 4096") {
 		t.Errorf("it said %q", said)
 	}
 	c.MustRun("hold\n", "record", "orders")
@@ -49,5 +49,4 @@ func TestAeronExposeGivesANativeRecordingBytePositions(t *testing.T) {
 	if refused.Code == 0 || !strings.Contains(refused.Stderr, "8192") {
 		t.Errorf("a message over an eighth of a term: %+v", refused)
 	}
-	t.Log(refused.Stderr)
 }

@@ -44,22 +44,15 @@ func (p *Publisher) Generation() uint64 {
 	return uint64(p.open.Generation)
 }
 
-// NextBatches is Next for all the messages that are at hand, as whole batches with their trailers. They are the
-// messages between what Cursor returns before the call and after it, and the first and the last batch may hold
-// others too. The bytes last until the next call of either method. A range of times cannot be read this way.
-func (r *Reader) NextBatches(ctx context.Context) ([]byte, error) {
-	if r.bounds.Pending.Since != nil || r.bounds.Pending.Before != nil || len(r.then) > 0 {
-		return nil, fault.New(fault.Invalid, "whole batches can be read only by position; leave out Since and Until")
+// NextBatch is Next, and also returns the whole batch that the message is in, with its trailer. The reader goes on
+// after that batch's other messages, as far as they are in its range, which Cursor then shows. The bytes last until
+// the next call of either method.
+func (r *Reader) NextBatch(ctx context.Context) (first Message, data []byte, err error) {
+	first, err = r.Next(ctx)
+	if err != nil {
+		return Message{}, nil, err
 	}
-	for !r.Buffered() {
-		if err := r.fetch(ctx); err != nil {
-			return nil, err
-		}
-	}
-	batches := r.piece.Data
-	if len(r.body) > 0 {
-		batches = r.begun // Next has left some of it
-	}
-	r.cursor = Cursor{Position: r.piece.End, Span: r.piece.Span}
-	return batches, nil
+	r.cursor.Position = min(r.batch.Header().End(), r.piece.End)
+	r.body = nil
+	return first, r.batch, nil
 }

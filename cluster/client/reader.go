@@ -55,7 +55,7 @@ type Reader struct {
 
 	cursor   Cursor       // of the next message to return
 	piece    replay.Piece // Data is the batches not yet begun
-	begun    []byte       // the present batch, and those after it
+	batch    batch.Batch  // the present one
 	body     batch.Body   // what is left of the present batch
 	message  Message      // the next one in body
 	producer batch.ProducerID
@@ -213,8 +213,8 @@ func (r *Reader) beginBatch() error {
 			r.piece.End).At(r.cursor.Position)
 	}
 	h := batch.Batch(r.piece.Data).Header()
-	r.begun = r.piece.Data
-	r.body = batch.Batch(r.piece.Data[:h.Size]).Body()
+	r.batch = r.piece.Data[:h.Size]
+	r.body = r.batch.Body()
 	r.piece.Data = r.piece.Data[h.Size:]
 	if r.bounds.Pending != (api.Pending{}) {
 		r.applyPending(h)

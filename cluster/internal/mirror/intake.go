@@ -70,6 +70,7 @@ func (in *intake) add(ctx context.Context, message client.Message, span batch.Sp
 		if err := in.begin(ctx, message); err != nil {
 			return err
 		}
+		in.builder.Reset(in.takeBuffer())
 	}
 	in.builder.Add(message.Data)
 	return nil
@@ -96,6 +97,7 @@ func (in *intake) continues(message client.Message) bool {
 	return count > 0 && sameBatch && nextNumber && in.builder.Fits(message.Data, maxSize)
 }
 
+// begin notes the first message of the next batch, and finds its producer's id here.
 func (in *intake) begin(ctx context.Context, first client.Message) error {
 	if first.Producer != in.first.Producer {
 		producer, err := in.producerID(ctx, first.Producer)
@@ -104,7 +106,6 @@ func (in *intake) begin(ctx context.Context, first client.Message) error {
 		}
 		in.producer = producer
 	}
-	in.builder.Reset(in.takeBuffer())
 	in.first = first
 	return nil
 }

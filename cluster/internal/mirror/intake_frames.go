@@ -12,7 +12,7 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/aeron/layout"
 )
 
-// take adds the source's next message, or for a copy of Aeron frames its next batches.
+// take adds the source's next message, or for a copy of Aeron frames its next batch.
 func (in *intake) take(ctx context.Context, reader *client.Reader) error {
 	recording := in.replica.View().Recording
 	if !recording.HasFrames() {
@@ -22,12 +22,11 @@ func (in *intake) take(ctx context.Context, reader *client.Reader) error {
 		}
 		return in.add(ctx, message, reader.Cursor().Span)
 	}
-	from := reader.Cursor().Position
-	batches, err := reader.NextBatches(ctx)
+	first, theirs, err := reader.NextBatch(ctx)
 	if err != nil {
 		return in.explain(err)
 	}
-	return in.addFrames(ctx, recording.Aeron.Geometry, batches, from, reader.Cursor())
+	return in.addFrames(ctx, recording.Aeron.Geometry, theirs, first, reader.Cursor())
 }
 
 // explain says what an error from the source's reader means for the attempt.
@@ -38,35 +37,28 @@ func (in *intake) explain(err error) error {
 	return explain(err, in.copier.id)
 }
 
-// addFrames adds the messages of some batches from one position up to a cursor, with their trailers.
+// addFrames adds a batch's messages from one up to a cursor, with their trailer.
 func (in *intake) addFrames(
-	ctx context.Context, geometry catalog.Geometry, batches []byte, from batch.Position, until catalog.Cursor,
+	ctx context.Context, geometry catalog.Geometry, theirs batch.Batch, first client.Message, until catalog.Cursor,
 ) error {
-	if err := in.noteSpan(ctx, until.Span, from); err != nil {
+	if err := in.noteSpan(ctx, until.Span, first.Position); err != nil {
 		return err
 	}
-	// No other producer can have written them.
-	producer, err := in.producerID(ctx, catalog.AeronProducer)
+	if err := in.begin(ctx, first); err != nil {
+		return err
+	}
+	var ours batch.Batch
+	err := layout.Check(geometry, theirs)
+	if err == nil {
+		ours, err = layout.Slice(in.takeBuffer(), geometry, theirs, first.Position, until.Position)
+	}
 	if err != nil {
-		return err
+		return fault.New(fault.Conflict, "the source has no Aeron frames for the copy at position %d: %v; "+
+			"replicate with --new", first.Position, err).At(first.Position)
 	}
-	for _, theirs := range batch.Split(nil, batches) {
-		if from >= until.Position {
-			break
-		}
-		var ours batch.Batch
-		if err = layout.Check(geometry, theirs); err == nil {
-			ours, err = layout.Slice(in.takeBuffer(), geometry, theirs, from, until.Position)
-		}
-		if err != nil {
-			return fault.New(fault.Conflict, "the source has no Aeron frames for the copy at position %d: %v; "+
-				"replicate with --new", from, err).At(from)
-		}
-		header := ours.Header()
-		header.Producer = producer
-		ours.Stamp(header)
-		in.keep(ours)
-		from = header.End()
-	}
+	header := ours.Header()
+	header.Producer = in.producer
+	ours.Stamp(header)
+	in.keep(ours)
 	return nil
 }

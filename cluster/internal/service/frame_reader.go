@@ -239,7 +239,7 @@ func (r *FrameReader) beginDetour(ctx context.Context) error {
 }
 
 func (r *FrameReader) refillFromOthers(ctx context.Context) error {
-	batches, err := r.detour.NextBatches(peer.OnBehalfOf(ctx, r.caller))
+	_, next, err := r.detour.NextBatch(peer.OnBehalfOf(ctx, r.caller))
 	if errors.Is(err, io.EOF) {
 		r.endDetour()
 		return nil
@@ -249,7 +249,7 @@ func (r *FrameReader) refillFromOthers(ctx context.Context) error {
 	}
 	r.served.sent.Store(uint64(r.tap.Cursor().Position))
 	r.tap.MoveTo(r.detour.Cursor())
-	r.unpacker.Load(batches, r.detour.Cursor().Position)
+	r.unpacker.Load(next, r.detour.Cursor().Position)
 	return nil
 }
 

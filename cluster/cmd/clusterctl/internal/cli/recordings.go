@@ -73,7 +73,12 @@ func describeCommand(a *app) *cobra.Command {
 		Short:   "Show one recording",
 		Long:    "Show one recording. REC is its id, or a channel's name for its active or else its newest recording.",
 		Example: "  clusterctl describe orders\n  clusterctl describe 7 --json",
-	}, func(_ context.Context, _ *client.Client, r client.Recording) error {
+	}, func(ctx context.Context, c *client.Client, r client.Recording) (err error) {
+		if r.Aeron != nil && r.Aeron.End < 0 { // a search by name does not count byte positions
+			if r, err = c.Describe(ctx, r.ID); err != nil {
+				return err
+			}
+		}
 		return report(a, r, func(p page) { describe(p, r) })
 	})
 }

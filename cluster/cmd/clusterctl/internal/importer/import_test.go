@@ -262,7 +262,7 @@ func (c target) hasPositions(id client.RecordingID, f *aerontest.Recording, fram
 		Geometry: a.Geometry(), From: a.Start, Mark: catalog.Mark{Byte: a.Start}, Limit: layout.Endless,
 	})
 	for run := make([]byte, 1<<20); ; {
-		batches, err := reader.NextBatches(c.t.Context())
+		_, batches, err := reader.NextBatch(c.t.Context())
 		if errors.Is(err, io.EOF) {
 			break
 		}
