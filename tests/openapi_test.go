@@ -292,7 +292,7 @@ func TestEveryOpenAPIOperationWorksAsDescribed(t *testing.T) {
 	ok("publish", "2", "m")
 	ok("stop", "2", "")
 	ok("migrateSegments", "1", `"source":2`)
-	ok("exposeToAeron", "1", `"term_length":65536,"mtu":1408`)
+	ok("exposeToAeron", "1", `"term_length":1048576,"mtu":1408`)
 	ok("purge", "1", "")
 
 	other := harness.New(t, harness.Options{Members: 1})
