@@ -9,6 +9,8 @@ public class Replication extends Rig {
     public static void main(String[] args) {
         CASES.put("stopped", Replication::stopped);
         CASES.put("growing", Replication::growing);
+        CASES.put("dynamicMdc", Replication::dynamicMdc);
+        CASES.put("responseChannels", Replication::responseChannels);
         launch(args);
     }
 
@@ -27,6 +29,25 @@ public class Replication extends Rig {
         copy.expectWhole();
     }
 
+    static void dynamicMdc() {
+        Tape t = tape().send(3000);
+        t.stop();
+        String channel = "aeron:udp?control-mode=dynamic|control=" + far() + "|endpoint=" + atDestination();
+        new Copy(t, new ReplicationParams().replicationChannel(channel)).expectSynced();
+    }
+
+    static void responseChannels() {
+        Tape t = tape().send(3000);
+        t.stop();
+        String channel = "aeron:udp?control-mode=response|control=" + far();
+        new Copy(t, new ReplicationParams().replicationChannel(channel).srcResponseChannel(channel)).expectSynced();
+    }
+
+    /** Returns a free port of the destination's host. */
+    static String atDestination() {
+        return far().replace(host, DESTINATION.substring(0, DESTINATION.indexOf(':')));
+    }
+
     static final class Copy {
         final AeronArchive destination = connect(DESTINATION, udp(SELF + ":0"));
         final Tape tape;
@@ -34,9 +55,10 @@ public class Replication extends Rig {
         final long id;
 
         Copy(Tape tape) {
-            String destinationHost = DESTINATION.substring(0, DESTINATION.indexOf(':'));
-            ReplicationParams parameters = new ReplicationParams()
-                .replicationChannel(udp(far().replace(host, destinationHost)));
+            this(tape, new ReplicationParams().replicationChannel(udp(atDestination())));
+        }
+
+        Copy(Tape tape, ReplicationParams parameters) {
             long replication = destination.replicate(tape.id, 10, udp(control), parameters);
             this.tape = tape;
             ours = s -> s.correlation() == replication;

@@ -106,7 +106,7 @@ func TestCapturedDatagramsHaveTheirFields(t *testing.T) {
 }
 
 var uncaptured = []encoder{
-	Status{Flags: Leaving, Stream: Stream{1, 2}, TermID: 3, TermOffset: 32, Window: 5, HasGroupTag: true, GroupTag: -7},
+	Status{Flags: Leaving, Stream: Stream{1, 2}, TermID: 3, TermOffset: 32, HasGroupTag: true, GroupTag: -7},
 	Error{Stream: Stream{1, 2}, ReceiverID: 3, HasGroupTag: true, GroupTag: 4, Code: CodeRejected, Text: []byte("no")},
 	RTT{WantsEcho, Stream{1, 2}, 3, 4, 5},
 }
@@ -136,6 +136,7 @@ func changed(b []byte, at int, value byte) []byte {
 
 func TestCheck(t *testing.T) {
 	small := Geometry{TermLength: 64 << 10, MTU: 128}
+	ofAnotherSession := changed(frameAt(TypeData, 32, 32), 12, 1)
 	for name, c := range map[string]struct {
 		datagram []byte
 		want     error
@@ -145,7 +146,7 @@ func TestCheck(t *testing.T) {
 		"data after a bare PAD": {slices.Concat(frameAt(TypePad, 0, 32), frameAt(TypeData, 32, 32)), nil},
 		"data after a long PAD": {slices.Concat(frameAt(TypePad, 0, 64), frameAt(TypeData, 64, 32)), ErrLength},
 		"a hole":                {slices.Concat(frameAt(TypeData, 0, 32), frameAt(TypeData, 64, 32)), ErrOrder},
-		"two sessions":          {slices.Concat(frameAt(TypeData, 0, 32), changed(frameAt(TypeData, 32, 32), 12, 1)), ErrOrder},
+		"two sessions":          {slices.Concat(frameAt(TypeData, 0, 32), ofAnotherSession), ErrOrder},
 		"a heartbeat with more": {slices.Concat(frameAt(TypeData, 0, 0), frameAt(TypeData, 0, 32)), ErrLength},
 		"nothing":               {nil, ErrLength},
 		"zeros":                 {make([]byte, 32), ErrLength},

@@ -119,7 +119,8 @@ func expectMessages(t *testing.T, image *Image, want [][]byte) {
 
 // data returns a DATA frame of the test stream that takes size bytes.
 func data(g frame.Geometry, at frame.Position, size int) []byte {
-	header := frame.Header{Length: int32(size), Flags: frame.Whole, Type: frame.TypeData, Stream: stream, Reserved: int64(at)}
+	header := frame.Header{Length: int32(size), Flags: frame.Whole, Type: frame.TypeData, Stream: stream}
+	header.Reserved = int64(at)
 	header.TermID, header.TermOffset = frame.TermOf(g, at)
 	return append(header.Append(nil), bytes.Repeat([]byte{byte(at / 32)}, max(size-frame.HeaderLength, 0))...)
 }
@@ -186,6 +187,12 @@ func (p *script) await(wanted func(frame.Type, []byte) bool) []byte {
 			return buffer[:n]
 		}
 	}
+}
+
+func anything(frame.Type, []byte) bool { return true }
+
+func exactly(want []byte) func(frame.Type, []byte) bool {
+	return func(_ frame.Type, got []byte) bool { return bytes.Equal(got, want) }
 }
 
 func (p *script) next(kind frame.Type) []byte {

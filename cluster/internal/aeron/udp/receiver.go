@@ -240,7 +240,9 @@ func (r *Receiver) onRTT(rtt frame.RTT, from route) {
 	}
 }
 
-func (r *Receiver) add(session catalog.SessionID, g frame.Geometry, at frame.Position, from route, now time.Time) *Image {
+func (r *Receiver) add(
+	session catalog.SessionID, g frame.Geometry, at frame.Position, from route, now time.Time,
+) *Image {
 	image := newImage(r, frame.Stream{SessionID: session, StreamID: r.config.StreamID}, g, at, from)
 	image.pulse.within(now, beat, image.onTick)
 	r.images[session] = image

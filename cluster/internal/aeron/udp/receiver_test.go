@@ -46,9 +46,9 @@ func TestASessionHearsNothingUntilItIsStarted(t *testing.T) {
 	other := data(small, 0, 32)
 	frame.Frame(other).Stamp(frame.Stream{SessionID: 1, StreamID: stream.StreamID}, 0, 0)
 	publisher.send(other)
-	publisher.await(func(kind frame.Type, b []byte) bool {
-		return kind == frame.TypeStatus && frame.DecodeStatus(b).Flags == frame.SendSetup && frame.DecodeStatus(b).Stream.SessionID == 1
-	})
+	publisher.await(exactly(frame.Status{
+		Flags: frame.SendSetup, Stream: frame.Frame(other).Stream(), ReceiverID: 9, HasGroupTag: true, GroupTag: 7,
+	}.Append(nil)))
 }
 
 func TestTheLimitFollowsTheReadingAndStopsShortOfHalfATermPastTheCommit(t *testing.T) {
@@ -58,7 +58,8 @@ func TestTheLimitFollowsTheReadingAndStopsShortOfHalfATermPastTheCommit(t *testi
 	var at frame.Position
 	for ; at+window < smallUncommitted; at += 4 << 10 {
 		publisher.awaitGrant(small, 0, at+window)
-		publisher.send(data(small, at, 1024), data(small, at+1024, 1024), data(small, at+2048, 1024), data(small, at+3072, 1024))
+		publisher.send(data(small, at, 1024), data(small, at+1024, 1024))
+		publisher.send(data(small, at+2048, 1024), data(small, at+3072, 1024))
 		must(image.Poll())
 	}
 	publisher.awaitGrant(small, 0, smallUncommitted)
@@ -89,7 +90,8 @@ func TestAGapIsAskedForAgainAndOneTermAtATime(t *testing.T) {
 	const termEnd = 64 << 10
 	socket := listen(t)
 	publisher := scriptFor(t, socket)
-	image := must(must(socket.Receive(ReceiverConfig{StreamID: stream.StreamID})).Resume(stream.SessionID, small, termEnd-64, netip.AddrPort{}))
+	receiver := must(socket.Receive(ReceiverConfig{StreamID: stream.StreamID}))
+	image := must(receiver.Resume(stream.SessionID, small, termEnd-64, netip.AddrPort{}))
 	publisher.send(heartbeat(small, termEnd+96, frame.EndOfStream))
 	publisher.awaitGrant(small, termEnd-64, termEnd-64+smallUncommitted)
 	for range 2 {
@@ -98,7 +100,7 @@ func TestAGapIsAskedForAgainAndOneTermAtATime(t *testing.T) {
 		}
 	}
 	publisher.send(data(small, termEnd-64, 64))
-	publisher.await(func(_ frame.Type, b []byte) bool { return bytes.Equal(b, nak(small, termEnd, 96)) })
+	publisher.await(exactly(nak(small, termEnd, 96)))
 	publisher.send(data(small, termEnd, 96))
 	run := must(image.Poll())
 	if _, err := image.Poll(); run.End != termEnd+96 || len(run.Frames) != 160 || !errors.Is(err, io.EOF) {
@@ -148,7 +150,9 @@ func TestBadDatagramsAreDroppedAndCounted(t *testing.T) {
 	counters := image.socket.counters
 	scriptFor(t, image.socket).send(data(small, 0, 64), heartbeat(small, 0, frame.EndOfStream|frame.Revoked))
 	publisher.send([]byte("hello"), nil, data(small, 0, 1440), status(small, 0, 0), data(small, 60<<10, 32))
-	got := []uint64{counters.WrongSource.Load(), counters.Malformed.Load(), counters.Unwanted.Load(), counters.OverLimit.Load()}
+	got := []uint64{
+		counters.WrongSource.Load(), counters.Malformed.Load(), counters.Unwanted.Load(), counters.OverLimit.Load(),
+	}
 	if want := []uint64{2, 3, 1, 1}; !slices.Equal(got, want) {
 		t.Errorf("counted %v, want %v", got, want)
 	}
@@ -185,7 +189,8 @@ func TestAWildcardSocketAnswersFromTheAddressThatWasDialled(t *testing.T) {
 	for _, wildcard := range []string{"0.0.0.0:0", "[::]:0"} {
 		socket := listenWith(t, SocketConfig{Address: netip.MustParseAddrPort(wildcard)})
 		receiver := must(socket.Receive(ReceiverConfig{StreamID: stream.StreamID}))
-		publisher := scriptAt(t, socket, netip.AddrPortFrom(netip.MustParseAddr("127.0.0.2"), socket.Address().Port()))
+		second := netip.AddrPortFrom(netip.MustParseAddr("127.0.0.2"), socket.Address().Port())
+		publisher := scriptAt(t, socket, second)
 		publisher.send(setup(small, 0))
 		if source := accept(t, receiver).Source(); source != publisher.address() {
 			t.Errorf("the source is %v", source)

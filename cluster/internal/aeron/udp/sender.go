@@ -98,7 +98,8 @@ func (s *Socket) Send(config SenderConfig) (*Sender, error) {
 	if config.Mode == Unicast {
 		key.peer = unmapped(config.Destination)
 		if !key.peer.IsValid() || key.peer.Port() == 0 {
-			return nil, fault.New(fault.Invalid, "an Aeron stream needs a destination with a port; give endpoint=HOST:PORT")
+			return nil, fault.New(fault.Invalid,
+				"an Aeron stream needs a destination with a port; give endpoint=HOST:PORT")
 		}
 	}
 	config.BestEffort = config.BestEffort && config.Mode == Dynamic

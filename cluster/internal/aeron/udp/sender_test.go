@@ -30,7 +30,7 @@ func TestOnlySetupsGoOutUntilAPlausibleStatus(t *testing.T) {
 	subscriber.send(status(guessed, 0, 1<<20), nak(small, 0, 64))
 	scriptFor(t, sender.socket).send(status(small, 0, 1<<20))
 	for range 4 {
-		if got := subscriber.await(func(frame.Type, []byte) bool { return true }); !bytes.Equal(got, setup(small, 0)) {
+		if got := subscriber.await(anything); !bytes.Equal(got, setup(small, 0)) {
 			t.Fatalf("got %x", got)
 		}
 	}
@@ -80,7 +80,7 @@ func TestFramesStayWithinTheWindowAndAPadCountsAsItsHeader(t *testing.T) {
 	if got := subscriber.next(frame.TypeData); len(got) != 96 || frame.Frame(got[64:]).Length() != 4096-64 {
 		t.Errorf("got %x", got)
 	}
-	if got := subscriber.await(func(frame.Type, []byte) bool { return true }); !bytes.Equal(got, heartbeat(small, 64<<10, 0)) {
+	if got := subscriber.await(anything); !bytes.Equal(got, heartbeat(small, 64<<10, 0)) {
 		t.Errorf("with the window closed came %x", got)
 	}
 	subscriber.send(status(small, 64<<10, 8192))
@@ -107,7 +107,8 @@ func TestANakIsAnsweredFromItsOffsetAndItsRepeatsAreIgnored(t *testing.T) {
 		sender.onNak(frame.DecodeNak(nak(small, position, 128)), route{remote: subscriber.address()}, now.Add(after))
 		return resent.Swap(0)
 	}
-	got := []uint64{askAt(32, 0), askAt(192, 0), askAt(64, 0), askAt(64, 0), askAt(128, resendInterval-1), askAt(128, resendInterval)}
+	got := []uint64{askAt(32, 0), askAt(192, 0), askAt(64, 0), askAt(64, 0)}
+	got = append(got, askAt(128, resendInterval-1), askAt(128, resendInterval))
 	if want := []uint64{0, 0, 128, 0, 0, 64}; !slices.Equal(got, want) {
 		t.Errorf("resent %v bytes, want %v", got, want)
 	}
@@ -122,7 +123,7 @@ func TestAReceiverThatMergesMayBeAheadAndSeesNoEnd(t *testing.T) {
 	check(t, sender.Offer(nil))
 	finished := publish(t, sender, nil)
 	subscriber.send(status(small, 0, 4096))
-	subscriber.await(func(_ frame.Type, b []byte) bool { return bytes.Equal(b, heartbeat(small, 32, 0)) })
+	subscriber.await(exactly(heartbeat(small, 32, 0)))
 	subscriber.send(nak(small, 1<<20, 64), status(small, 1<<20, 4096))
 	check(t, <-finished)
 }
@@ -133,7 +134,7 @@ func TestASenderLingersAndNoLonger(t *testing.T) {
 	subscriber.send(status(small, 0, 4096))
 	check(t, sender.Finish(bounded(t)))
 	for range 2 {
-		subscriber.await(func(_ frame.Type, b []byte) bool { return bytes.Equal(b, heartbeat(small, 0, frame.EndOfStream)) })
+		subscriber.await(exactly(heartbeat(small, 0, frame.EndOfStream)))
 	}
 }
 
@@ -153,7 +154,8 @@ func TestAMeasurementIsEchoed(t *testing.T) {
 	_, subscriber := dialled(t, SenderConfig{})
 	asked := frame.RTT{Flags: frame.WantsEcho, Stream: stream, Timestamp: 5, Delay: 6, ReceiverID: 1}
 	subscriber.send(status(small, 0, 0), asked.Append(nil))
-	if got := frame.DecodeRTT(subscriber.next(frame.TypeRTT)); got != (frame.RTT{Stream: stream, Timestamp: 5, ReceiverID: 1}) {
+	want := frame.RTT{Stream: stream, Timestamp: 5, ReceiverID: 1}
+	if got := frame.DecodeRTT(subscriber.next(frame.TypeRTT)); got != want {
 		t.Errorf("got %+v", got)
 	}
 }
@@ -173,7 +175,10 @@ func TestADynamicDestinationGetsDataOnlyOnceItHasShownThatItWantsIt(t *testing.T
 	if got := frame.DecodeSetup(subscriber.next(frame.TypeSetup)); got.Flags != frame.Group || got.Position() != 0 {
 		t.Errorf("got %+v", got)
 	}
-	if sent := socket.counters.DatagramsOut.Load(); sent != 1 || sender.pulse.timer != nil {
+	sender.mu.Lock()
+	hasTimer := sender.pulse.timer != nil
+	sender.mu.Unlock()
+	if sent := socket.counters.DatagramsOut.Load(); sent != 1 || hasTimer {
 		t.Errorf("%d datagrams went out, or a timer runs", sent)
 	}
 

@@ -17,7 +17,9 @@ import (
 )
 
 func dial(t testing.TB, to netip.AddrPort, g frame.Geometry, start frame.Position) *Sender {
-	return must(listen(t).Send(SenderConfig{Stream: stream, Geometry: g, Start: start, Destination: to, Linger: patience}))
+	return must(listen(t).Send(SenderConfig{
+		Stream: stream, Geometry: g, Start: start, Destination: to, Linger: patience,
+	}))
 }
 
 func TestMessagesCrossABadPath(t *testing.T) {
@@ -27,11 +29,13 @@ func TestMessagesCrossABadPath(t *testing.T) {
 		start    frame.Position
 		bytes    int
 	}{
-		"short terms":       {small, 0, 400 << 10},
-		"the smallest MTU":  {frame.Geometry{TermLength: 64 << 10, MTU: 64}, 32, 70 << 10},
-		"the largest MTU":   {frame.Geometry{TermLength: 4 << 20, MTU: 65504}, 0, 12 << 20},
-		"wrapping term ids": {frame.Geometry{TermLength: 128 << 10, MTU: 1408, InitialTermID: math.MaxInt32 - 1}, 0, 600 << 10},
-		"far from zero":     {frame.Geometry{TermLength: 1 << 30, MTU: 8192, InitialTermID: -9}, 1<<50 - 1<<20, 3 << 20},
+		"short terms":      {small, 0, 400 << 10},
+		"the smallest MTU": {frame.Geometry{TermLength: 64 << 10, MTU: 64}, 32, 70 << 10},
+		"the largest MTU":  {frame.Geometry{TermLength: 4 << 20, MTU: 65504}, 0, 12 << 20},
+		"wrapping term ids": {
+			frame.Geometry{TermLength: 128 << 10, MTU: 1408, InitialTermID: math.MaxInt32 - 1}, 0, 600 << 10,
+		},
+		"far from zero": {frame.Geometry{TermLength: 1 << 30, MTU: 8192, InitialTermID: -9}, 1<<50 - 1<<20, 3 << 20},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -128,7 +132,8 @@ func TestAStalledReaderHoldsUpItsSenderAndLosesNothing(t *testing.T) {
 	socket := listen(t)
 	receiver := must(socket.Receive(ReceiverConfig{StreamID: stream.StreamID}))
 	sender := must(listen(t).Send(SenderConfig{
-		Stream: stream, Geometry: small, Destination: socket.Address(), Linger: patience, Queue: 8 << 10, Timeout: 8 * beat,
+		Stream: stream, Geometry: small, Destination: socket.Address(), Linger: patience,
+		Queue: 8 << 10, Timeout: 8 * beat,
 	}))
 	image := accept(t, receiver)
 	<-sender.Connected()
@@ -151,7 +156,9 @@ func TestASecondReceiverTakesOverAtTheCommit(t *testing.T) {
 	g := frame.Geometry{TermLength: 256 << 10, MTU: 1408, InitialTermID: RandomID()}
 	publisher := listen(t)
 	relay := lossy.New(t, publisher.Address(), lossy.Faults{Seed: 3, Loss: 0.02, Reorder: 0.05})
-	sender := must(publisher.Send(SenderConfig{Stream: stream, Geometry: g, Mode: Dynamic, Linger: patience, Timeout: patience}))
+	sender := must(publisher.Send(SenderConfig{
+		Stream: stream, Geometry: g, Mode: Dynamic, Linger: patience, Timeout: patience,
+	}))
 	messages := messagesFor(g, 4, 2<<20)
 	finished := publish(t, sender, messages)
 	config := ReceiverConfig{StreamID: stream.StreamID, Control: relay.Address(), ReceiverID: 9, ManualCommit: true}
@@ -197,7 +204,9 @@ func TestAResponseChannelNeedsNoAddressOfTheClient(t *testing.T) {
 	t.Parallel()
 	server, responder, client := listen(t), listen(t), listen(t)
 	requests := must(server.Receive(ReceiverConfig{StreamID: stream.StreamID}))
-	asking := must(client.Send(SenderConfig{Stream: stream, Geometry: small, Destination: server.Address(), WantResponse: true}))
+	asking := must(client.Send(SenderConfig{
+		Stream: stream, Geometry: small, Destination: server.Address(), WantResponse: true,
+	}))
 	image := accept(t, requests)
 	if !image.WantsResponse() {
 		t.Error("no response is wanted")
@@ -210,7 +219,9 @@ func TestAResponseChannelNeedsNoAddressOfTheClient(t *testing.T) {
 	image.AnnounceResponse(answering)
 
 	session := must(asking.ResponseSession(bounded(t)))
-	responses := must(client.Receive(ReceiverConfig{StreamID: 20, SessionID: &session, Control: responder.Address(), Response: true}))
+	responses := must(client.Receive(ReceiverConfig{
+		StreamID: 20, SessionID: &session, Control: responder.Address(), Response: true,
+	}))
 	expectMessages(t, accept(t, responses), messages)
 	check(t, <-finished)
 }

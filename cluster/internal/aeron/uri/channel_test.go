@@ -29,7 +29,8 @@ var goodChannels = map[string]Channel{
 	},
 	"aeron:udp?control=app:9000|control-mode=dynamic|fc=tagged,g:7/1,t:2s|linger=30s|gtag=7|ssc=true": {
 		Control: Address{"app", 9000}, Mode: Dynamic, GroupTag: new(int64(7)), SpiesSimulateConnection: true,
-		FlowControl: FlowControl{Tagged, new(int64(7)), 1, 2 * time.Second}, Linger: 30 * time.Second, EndOfStream: true,
+		FlowControl: FlowControl{Tagged, new(int64(7)), 1, 2 * time.Second},
+		Linger:      30 * time.Second, EndOfStream: true,
 	},
 	"aeron:udp?endpoint=[::1]:0|eos=false|linger=0|rcv-wnd=2M|so-rcvbuf=4096k|term-length=1g|future=a=b": {
 		Endpoint: Address{"::1", 0}, ReceiverWindow: 2 << 20, ReceiveBuffer: 4 << 20, TermLength: 1 << 30,
@@ -93,8 +94,8 @@ func TestARefusalNamesTheWayOut(t *testing.T) {
 
 func TestStrippedIsWhatAStockArchiveGives(t *testing.T) {
 	for text, want := range map[string]string{
-		"aeron:udp?endpoint=127.0.0.1:32104|alias=shown|term-length=128k": "aeron:udp?endpoint=127.0.0.1:32104|alias=shown",
-		"aeron:udp?gtag=7|rcv-wnd=65536|linger=1s|control=a:1|mtu=8k":     "aeron:udp?control=a:1|gtag=7|rcv-wnd=64k",
+		"aeron:udp?endpoint=a:32104|alias=shown|term-length=128k":     "aeron:udp?endpoint=a:32104|alias=shown",
+		"aeron:udp?gtag=7|rcv-wnd=65536|linger=1s|control=a:1|mtu=8k": "aeron:udp?control=a:1|gtag=7|rcv-wnd=64k",
 	} {
 		if got := mustParse(t, text).Stripped(); got != want {
 			t.Errorf("%s: got %s, want %s", text, got, want)

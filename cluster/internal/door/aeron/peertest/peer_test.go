@@ -58,7 +58,9 @@ func eventually(t *testing.T, what string, holds func() bool) {
 }
 
 func start(t *testing.T, members int) *clustertest.Cluster {
-	return clustertest.Start(t, clustertest.Options{Members: members, Aeron: true, SegmentSize: 1 << 20, Timeout: patience})
+	return clustertest.Start(t, clustertest.Options{
+		Members: members, Aeron: true, SegmentSize: 1 << 20, Timeout: patience,
+	})
 }
 
 func doorOf(m *clustertest.Member) netip.AddrPort { return netip.MustParseAddrPort(m.AeronAddress()) }
@@ -307,7 +309,8 @@ func (c *client) replay(recording int64, from frame.Position) *udp.Image {
 	receiver, err := socket.Receive(udp.ReceiverConfig{StreamID: replayStream, Window: 128 << 10, Silence: patience})
 	check(c.t, err)
 	id := c.ask(control.Replay, func(r *control.Request) {
-		r.Recording, r.Position, r.Channel, r.Stream = recording, from, endpoint(c.pathTo(socket.Address())), replayStream
+		r.Recording, r.Position = recording, from
+		r.Channel, r.Stream = endpoint(c.pathTo(socket.Address())), replayStream
 	})
 	image, err := receiver.Accept(bounded(c.t))
 	check(c.t, err)

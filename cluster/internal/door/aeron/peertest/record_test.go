@@ -14,6 +14,8 @@ import (
 func TestAnyLegalStreamIsReplayedAsItWasSentOverABadPath(t *testing.T) {
 	t.Parallel()
 	members := start(t, 3)
+	wrapping := frame.Geometry{TermLength: 128 << 10, MTU: 4096, InitialTermID: math.MaxInt32 - 1}
+	largest := frame.Geometry{TermLength: 1 << 30, MTU: 8192, InitialTermID: -9}
 	for i, c := range []struct {
 		name         string
 		geometry     frame.Geometry
@@ -23,8 +25,8 @@ func TestAnyLegalStreamIsReplayedAsItWasSentOverABadPath(t *testing.T) {
 		{"the smallest MTU and term", frame.Geometry{TermLength: 64 << 10, MTU: 64}, 0, 140 << 10},
 		{"an MTU over the longest message", frame.Geometry{TermLength: 64 << 10, MTU: 65504}, 0, 200 << 10},
 		{"the largest MTU", frame.Geometry{TermLength: 4 << 20, MTU: 65504}, 0, 5 << 20},
-		{"wrapping term ids", frame.Geometry{TermLength: 128 << 10, MTU: 4096, InitialTermID: math.MaxInt32 - 1}, 0, 600 << 10},
-		{"the largest term, far from 0", frame.Geometry{TermLength: 1 << 30, MTU: 8192, InitialTermID: -9}, 1<<55 - 1<<20 - 32, 2 << 20},
+		{"wrapping term ids", wrapping, 0, 600 << 10},
+		{"the largest term, far from 0", largest, 1<<55 - 1<<20 - 32, 2 << 20},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()

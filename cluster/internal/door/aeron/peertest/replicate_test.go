@@ -135,6 +135,7 @@ func TestAReplicationThatCannotWorkSaysWhy(t *testing.T) {
 	t.Parallel()
 	p := startPair(t)
 	to := p.destination
+	const manual = "aeron:udp?control-mode=manual"
 	for _, c := range []struct {
 		adjust func(*control.Request)
 		code   control.ErrorCode
@@ -143,7 +144,7 @@ func TestAReplicationThatCannotWorkSaysWhy(t *testing.T) {
 		{func(r *control.Request) { r.LiveDestination = endpoint(p.sourceDoor) }, control.Generic, "leave it out"},
 		{func(r *control.Request) { r.ChannelTag = 3 }, control.Generic, "without them"},
 		{func(r *control.Request) { r.Channel = "aeron:ipc" }, control.Generic, "use a UDP channel"},
-		{func(r *control.Request) { r.ReplicationChannel = "aeron:udp?control-mode=manual" }, control.Generic, "give endpoint="},
+		{func(r *control.Request) { r.ReplicationChannel = manual }, control.Generic, "give endpoint="},
 		{func(r *control.Request) { r.Position = -5 }, control.InvalidPosition, "use -1"},
 		{into(0), control.UnknownRecording, "use -1"},
 		{into(99), control.UnknownRecording, "99"},

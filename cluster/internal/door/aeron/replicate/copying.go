@@ -111,7 +111,9 @@ func fromSource(err error) error {
 }
 
 func (c *copying) geometry() catalog.Geometry {
-	return catalog.Geometry{TermLength: c.original.TermLength, MTU: c.original.MTU, InitialTermID: c.original.InitialTermID}
+	return catalog.Geometry{
+		TermLength: c.original.TermLength, MTU: c.original.MTU, InitialTermID: c.original.InitialTermID,
+	}
 }
 
 // isSyncedAlready compares only the ends, as a stock archive does.
@@ -322,11 +324,13 @@ func (c *copying) stopCopy(ctx context.Context, notOurs bool) (catalog.BytePosit
 
 func (c *copying) report(failure error) {
 	if c.extended {
-		failure = fmt.Errorf("%w; recording %d has what was copied, so replicate into it to go on", failure, c.recording)
+		failure = fmt.Errorf("%w; recording %d has what was copied, so replicate into it to go on",
+			failure, c.recording)
 	}
 	if !errors.Is(failure, peer.ErrStopping) {
-		c.config.Log.Warn().Err(failure).Stringer("source", c.plan.source).Int64("source_recording", c.request.Recording).
-			Uint64("recording", uint64(c.recording)).Msg("a replication from an Aeron archive has failed")
+		c.config.Log.Warn().Err(failure).Stringer("source", c.plan.source).
+			Int64("source_recording", c.request.Recording).Uint64("recording", uint64(c.recording)).
+			Msg("a replication from an Aeron archive has failed")
 	}
 	c.asker.Failed(c.id, failure)
 }

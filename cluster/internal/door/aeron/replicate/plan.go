@@ -60,7 +60,8 @@ func checkSupported(request *control.Request) error {
 		return fault.New(fault.Invalid, "tags name things in an archive's media driver, and this archive has none; "+
 			"use replicate without them")
 	case request.Position < control.Null:
-		return control.Errorf(control.InvalidPosition, "%d is no stop position; use -1 to copy everything", request.Position)
+		return control.Errorf(control.InvalidPosition,
+			"%d is no stop position; use -1 to copy everything", request.Position)
 	}
 	return nil
 }
