@@ -96,7 +96,9 @@ func TestCapturedDatagramsHaveTheirFields(t *testing.T) {
 		"NAK 0x00":       Nak{Stream{-0x3e7d7316, 0x2e649e34}, -0x219f2e23, 0xf040, 0xe20},
 		"RSP_SETUP 0x00": ResponseSetup{Stream{-0x3e7d7308, 10}, -0x7865b843},
 		"heartbeat 0xe0": Header{0, Whole | EndOfStream, TypeData, 416, Stream{-0x3e7d733e, 10}, 0x112db0e7, 0},
-		"DATA 0x80":      Header{96, First, TypeData, 0, Stream{0x2cbf87a7, 0x25f0dc31}, 0x1fb0b9ff, 0x1723e16d5e2213dd},
+		"DATA 0x80": Header{
+			96, First, TypeData, 0, Stream{0x2cbf87a7, 0x25f0dc31}, 0x1fb0b9ff, 0x1723e16d5e2213dd,
+		},
 	} {
 		b := datagram(name)
 		if got := decode(typeOf(b), b); got != want {

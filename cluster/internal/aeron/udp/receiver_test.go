@@ -176,7 +176,8 @@ func TestARefusedSessionIsToldWhyAndNotOfferedAgain(t *testing.T) {
 	publisher.send(setup(small, 0))
 	must(receiver.Accept(bounded(t))).Refuse("no room")
 	publisher.send(setup(small, 0))
-	if got := frame.DecodeError(publisher.next(frame.TypeError)); string(got.Text) != "no room" || receiver.next() != nil {
+	got := frame.DecodeError(publisher.next(frame.TypeError))
+	if string(got.Text) != "no room" || receiver.next() != nil {
 		t.Errorf("got %+v", got)
 	}
 }

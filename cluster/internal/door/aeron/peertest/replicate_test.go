@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"testing"
 
+	"github.com/tapedeck/tapedeck/cluster/clustertest"
 	"github.com/tapedeck/tapedeck/cluster/internal/aeron/aerontest/lossy"
 	"github.com/tapedeck/tapedeck/cluster/internal/aeron/control"
 	"github.com/tapedeck/tapedeck/cluster/internal/aeron/frame"
@@ -14,12 +15,15 @@ import (
 // pair is two clusters, with a session on each.
 type pair struct {
 	source, destination *client
-	sourceDoor          netip.AddrPort
+	sourceDoor, ownDoor netip.AddrPort
 }
 
 func startPair(t *testing.T) pair {
-	source := start(t, 1).Leader()
-	return pair{connect(t, source, lossy.Faults{}), connect(t, start(t, 1).Leader(), lossy.Faults{}), doorOf(source)}
+	return pairOf(t, start(t, 1).Leader(), start(t, 1).Leader())
+}
+
+func pairOf(t *testing.T, from, to *clustertest.Member) pair {
+	return pair{connect(t, from, lossy.Faults{}), connect(t, to, lossy.Faults{}), doorOf(from), doorOf(to)}
 }
 
 func (p pair) tryToReplicate(recording int64, adjust func(*control.Request)) (int64, error) {
@@ -136,6 +140,7 @@ func TestAReplicationThatCannotWorkSaysWhy(t *testing.T) {
 	p := startPair(t)
 	to := p.destination
 	const manual = "aeron:udp?control-mode=manual"
+	atOwnDoor := remote.ResponseChannel(p.ownDoor)
 	for _, c := range []struct {
 		adjust func(*control.Request)
 		code   control.ErrorCode
@@ -146,6 +151,9 @@ func TestAReplicationThatCannotWorkSaysWhy(t *testing.T) {
 		{func(r *control.Request) { r.Channel = "aeron:ipc" }, control.Generic, "use a UDP channel"},
 		{func(r *control.Request) { r.ReplicationChannel = manual }, control.Generic, "give endpoint="},
 		{func(r *control.Request) { r.Position = -5 }, control.InvalidPosition, "use -1"},
+		{func(r *control.Request) { r.ReplicationChannel = endpoint(p.ownDoor) }, control.Generic, "choose another"},
+		{func(r *control.Request) { r.ReplicationChannel = atOwnDoor }, control.Generic, "own ports"},
+		{func(r *control.Request) { r.SourceResponseChannel = atOwnDoor }, control.Generic, "own ports"},
 		{into(0), control.UnknownRecording, "use -1"},
 		{into(99), control.UnknownRecording, "99"},
 	} {
@@ -176,7 +184,7 @@ func TestAMemberThatStopsLeavesItsCopyReadyToGoOn(t *testing.T) {
 	t.Parallel()
 	source, members := start(t, 1).Leader(), start(t, 3)
 	leader, followers := members.Leader(), members.Followers()
-	p := pair{connect(t, source, lossy.Faults{}), connect(t, followers[0], lossy.Faults{}), doorOf(source)}
+	p := pairOf(t, source, followers[0])
 	tape := p.source.record(usual, 0).write(100 << 10)
 	p.replicate(tape.recording, plainly)
 	copied := p.destination.expectNewCopy(0)
