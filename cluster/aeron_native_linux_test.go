@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
@@ -9,6 +10,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/cluster/internal/aeron/layout"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/service"
 )
@@ -48,13 +50,46 @@ func TestNativeOperationsKeepAeronsPositionsOrAreRefused(t *testing.T) {
 	stopped := must(c.Stop(ctx, a.id))
 	equal(r, "the stop position", stopped.Aeron.End, a.end)
 	equal(r, "the subscriptions", len(must(s.AeronSubscriptions(ctx, admin))), 0)
-	r.conflict("extend", errOf(c.Extend(ctx, a.id)))
 	next := must(c.Start(ctx, "next", 1, client.StartOptions{Start: stopped.End}))
 	r.conflict("migrate", errOf(c.MigrateSegments(ctx, a.id, next.ID)))
 
 	stop := must(c.Truncate(ctx, a.id, stopped.End-5)).Aeron.End
 	a.join(r.subscribe(2, extending(a.id)), 2, stop).send(stop + 9000)
 	r.replays(s, a.id, a, start, a.end)
+}
+
+func TestNativeProducersAndAeronPublishersTakeTurns(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, 3, func(c *Config) { c.SegmentSize = 8 << 20 }) // which allows the largest batches
+	c, ctx := r.client, r.ctx
+	a := r.join(r.subscribe(1, nil), 1, 4096).send(9000).pad().stop()
+	must(c.Extend(ctx, a.id))
+	producer := must(c.Publisher(ctx, a.id, client.PublisherOptions{Name: "mine"}))
+	for i := range 1500 {
+		message := fmt.Appendf(nil, "%-*d", a.random.IntN(4000), i)
+		must(producer.PublishAsync(ctx, message))
+		run, _ := layout.AppendFrames(nil, geometry, a.end, message)
+		var sent []dataFrame
+		sent, a.end = dataFrames(run, a.end)
+		a.frames = append(a.frames, sent...)
+		if i == 700 {
+			r.leader().kill()
+		}
+	}
+	r.ok(producer.Close(ctx))
+	tooLong := c.AppendAt(ctx, a.id, must(c.Describe(ctx, a.id)).End, make([]byte, geometry.TermLength/8+1))
+	equal(r, "that a message over an eighth of a term is refused", errors.Is(tooLong, fault.TooLarge), true)
+	must(c.Stop(ctx, a.id))
+
+	a.join(r.subscribe(2, extending(a.id)), 2, a.end).send(a.end + 9000)
+	r.conflict("the native producer", errOf(c.Publisher(ctx, a.id, client.PublisherOptions{Name: "mine"})))
+	r.replays(r.service(), a.id, a, 4096, a.end)
+
+	backup := newRig(t, 1)
+	options := client.ReplicateOptions{Source: []string{r.leader().config.Listen}, Recording: a.id}
+	copied := must(backup.client.Replicate(ctx, options))
+	equal(r, "the copy's producers", fmt.Sprint(copied.ProducerNames), "[aeron mine]")
+	backup.replays(backup.service(), copied.ID, a, 4096, a.end)
 }
 
 func TestRepairReplacementAndRecoveryKeepAeronsFrames(t *testing.T) {

@@ -1222,6 +1222,7 @@ components:
         floor: {type: integer, format: int64, description: Where the message before floor_position ended.}
         floor_position: {type: integer, format: int64, description: The first message that has byte positions.}
         received: {type: boolean, description: The newest publisher came through a subscription.}
+        native: {type: boolean, description: A native client was the last to extend it.}
         exposed: {type: boolean, description: It is a native recording.}
         subscription: {type: integer, format: int64, description: The one that receives it now.}
         fragile: {type: string, description: Why its channel cannot survive a failover.}

@@ -96,6 +96,9 @@ type Aeron struct {
 	Joined BytePosition `json:"joined"`
 	// Received is set if it came through a subscription, rather than from another archive.
 	Received bool `json:"received,omitempty"`
+	// Native is set if there is no such publisher, because a native client was the last to extend the recording.
+	// The leader then frames each message as a stock publisher would.
+	Native bool `json:"native,omitempty"`
 	// Subscription receives it, and Asker gets the signals. Both are zero once the recording has stopped.
 	Subscription SubscriptionID `json:"subscription,omitempty"`
 	Asker        Asker          `json:"asker,omitzero"`
@@ -114,6 +117,9 @@ func SegmentLengthFor(segmentSize int64, g Geometry) int32 {
 
 // HasFrames reports whether the recording keeps an Aeron publisher's frames, so that each batch has a trailer.
 func (r *Recording) HasFrames() bool { return r.Aeron != nil && !r.Aeron.Exposed }
+
+// TakesFrames reports whether its writer must bring those frames, so that native producers are refused.
+func (r *Recording) TakesFrames() bool { return r.HasFrames() && !r.Aeron.Native }
 
 // ByteAt returns how far the stream reaches if the recording ends at a position. It reports false if the
 // catalog does not know, and then that is where the last message ends.

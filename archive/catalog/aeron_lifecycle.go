@@ -227,9 +227,9 @@ func (c *Catalog) join(a *Aeron, extends RecordingID) (Subscription, error) {
 // recordings of two Aeron publishers.
 func (r *Recording) checkBeside(active *Recording) error {
 	switch {
-	case r.HasFrames() && !active.HasFrames():
+	case r.TakesFrames() && !active.TakesFrames():
 		return errNameTaken(active)
-	case r.HasFrames() && !r.Aeron.samePublisher(active.Aeron):
+	case r.TakesFrames() && !r.Aeron.samePublisher(active.Aeron):
 		return nil
 	}
 	return fault.New(fault.Conflict, "recording %d is already active on %q, stream %d; stop it first",
@@ -240,14 +240,14 @@ func (a *Aeron) samePublisher(b *Aeron) bool {
 	return a.Session == b.Session && a.Channel == b.Channel && a.Subscription == b.Subscription
 }
 
-// CheckTakesMessages refuses plain messages for a recording of Aeron's frames, where they would have no positions.
+// CheckTakesMessages refuses plain messages while an Aeron publisher's frames fix the recording's positions.
 func (r *Recording) CheckTakesMessages() error {
-	if !r.HasFrames() {
+	if !r.TakesFrames() {
 		return nil
 	}
 	return fault.New(fault.Conflict,
-		"recording %d of %q holds an Aeron publisher's frames, and only such a publisher can add to it; "+
-			"record other messages in a new recording, under another name while this one is active", r.ID, r.Channel)
+		"recording %d of %q takes only an Aeron publisher's frames; use another channel's name, or extend the "+
+			"recording once it has stopped", r.ID, r.Channel)
 }
 
 // CheckExtensible refuses an Aeron client's request to continue the recording from a stream.
@@ -285,13 +285,8 @@ func (r *Recording) IsUnwritten() bool { return r.Stop == r.Spans[0].First && !r
 // extendAeron takes in the publisher with which a stopped recording goes on.
 func (c *Catalog) extendAeron(r *Recording, extend Extend) error {
 	if extend.Aeron == nil {
-		if stop, known := r.AeronStop(); known {
-			r.Aeron.Joined = stop
-		}
-		if extend.Replication != 0 {
-			return nil
-		}
-		return r.CheckTakesMessages()
+		r.extendWithoutPublisher(extend.Replication != 0)
+		return nil
 	}
 	if !r.HasFrames() {
 		return fault.New(fault.Conflict, "recording %d holds no Aeron publisher's frames, and cannot take any", r.ID)
@@ -321,8 +316,22 @@ func (c *Catalog) extendAeron(r *Recording, extend Extend) error {
 	a := r.Aeron
 	a.Session, a.Source, a.Joined, a.Ended = next.Session, next.Source, next.Joined, next.Ended
 	a.Received, a.Subscription, a.Asker, a.Fragile = next.Received, next.Subscription, next.Asker, next.Fragile
+	a.Native = false
 	a.Tail = Mark{Position: r.Stop, Byte: stop}
 	return nil
+}
+
+// extendWithoutPublisher is for an extension by a native client, or by a replication from another cluster.
+func (r *Recording) extendWithoutPublisher(replicates bool) {
+	a := r.Aeron
+	if a == nil {
+		return
+	}
+	if stop, known := r.AeronStop(); known {
+		a.Joined = stop
+	}
+	a.Native = r.HasFrames() && !replicates
+	a.Received, a.Fragile, a.Ended = false, "", 0
 }
 
 // fenceWriter keeps the last publisher's writer, which may only have been frozen, from adding to the next one's.
@@ -349,7 +358,7 @@ func (c *Catalog) followSource(r *Recording, theirs Aeron) error {
 }
 
 func (r *Recording) checkWriter(generation Index) error {
-	if !r.HasFrames() || r.Claims[AeronProducer].Generation != generation {
+	if !r.TakesFrames() || r.Claims[AeronProducer].Generation != generation {
 		return fault.New(fault.Fenced, "another writer has taken over the Aeron frames of recording %d", r.ID)
 	}
 	return nil
@@ -388,9 +397,8 @@ func (c *Catalog) dismiss(r *Recording) error {
 	switch {
 	case r.Stopped || r.Aeron.Ending != nil:
 		return nil
-	case r.Aeron.Exposed:
-		return fault.New(fault.Conflict,
-			"recording %d is a native one, which Aeron clients can only replay; stop it with clusterctl", r.ID)
+	case !r.TakesFrames():
+		return fault.New(fault.Conflict, "recording %d is open to native producers; stop it with clusterctl", r.ID)
 	}
 	if err := r.CheckNotReplicating(); err != nil {
 		return err

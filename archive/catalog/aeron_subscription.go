@@ -108,7 +108,7 @@ func (c *Catalog) subscribe(s Subscribe) error {
 		return fault.New(fault.Conflict, "subscription %d already records %q, stream %d; stop it first",
 			other.ID, other.Stripped, other.Stream).Because(reasonSubscribed)
 	}
-	if active := c.Active(name, s.Stream); active != nil && !active.HasFrames() {
+	if active := c.Active(name, s.Stream); active != nil && !active.TakesFrames() {
 		return errNameTaken(active)
 	}
 	if err := c.checkRoomForSubscription(s); err != nil {
@@ -123,7 +123,7 @@ func (c *Catalog) subscribe(s Subscribe) error {
 
 func errNameTaken(native *Recording) error {
 	return fault.New(fault.Conflict,
-		"the name %q, stream %d, belongs to the active recording %d, which is not Aeron's; "+
+		"the name %q, stream %d, belongs to the active recording %d, which is a native one; "+
 			"stop that, or give the channel another alias", native.Channel, native.Stream, native.ID)
 }
 

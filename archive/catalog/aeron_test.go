@@ -78,7 +78,6 @@ func TestAeronRefusalsChangeNothing(t *testing.T) {
 		"join elsewhere":      {extension(someGeometry, 8224), AeronInvalidExtension},
 		"another geometry":    {extension(Geometry{TermLength: MinTermLength, MTU: 64}, 8192), AeronInvalidExtension},
 		"no geometry":         {extension(Geometry{}, 8192), AeronGeneric},
-		"a native extension":  {Mutation{Recording: 2, Extend: &Extend{From: 10}}, AeronGeneric},
 		"a native start":      {creation("feed", nil), AeronGeneric},
 		"a native producer":   {Mutation{Recording: 1, Claim: "mine"}, AeronGeneric},
 		"a fenced tail":       {about(1, AeronChange{Tail: &Mark{Byte: 8192}, Generation: 9}), AeronGeneric},

@@ -35,6 +35,8 @@ type Aeron struct {
 	FloorPosition Position     `json:"floor_position"`
 	// Received is set if the newest publisher came through a subscription, rather than from another archive.
 	Received bool `json:"received,omitempty"`
+	// Native is set if a native client was the last to extend the recording, so that native producers can add to it.
+	Native bool `json:"native,omitempty"`
 	// Exposed is set for a native recording, whose frames are made for each replay.
 	Exposed bool `json:"exposed,omitempty"`
 	// Subscription is the one that receives the recording now, if any does.

@@ -79,7 +79,7 @@ func checkTakesFrames(ours *catalog.Recording, there catalog.ClusterID, theirs m
 // activeInTheWay returns an active recording beside which a copy could not become active too, or nil.
 func activeInTheWay(c *catalog.Catalog, channel string, stream catalog.StreamID, frames bool) *catalog.Recording {
 	active := c.Active(channel, stream)
-	if active != nil && frames && active.HasFrames() {
+	if active != nil && frames && active.TakesFrames() {
 		return nil // each Aeron publisher has a recording of its own
 	}
 	return active

@@ -23,7 +23,7 @@ func (r *Replica) BindProducers(g catalog.Geometry) (end batch.Position, release
 // longestMessage is the limit that Aeron's readers set on the recording's producers. It needs r.mu.
 func (r *Replica) longestMessage() int {
 	switch a := r.recording.Aeron; {
-	case a != nil && a.Exposed:
+	case a != nil && (a.Exposed || a.Native):
 		return layout.LongestMessage(a.Geometry)
 	case r.boundTo != nil:
 		return layout.LongestMessage(*r.boundTo)

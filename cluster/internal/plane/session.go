@@ -89,7 +89,7 @@ func (s *session) checkOpen() error {
 	case s.open.Producer == 0 || s.open.Producer.Named() != hasName:
 		return fault.New(fault.Invalid,
 			"a producer without a name needs a random id with the top bit set, and one with a name the id of its claim")
-	case recording.HasFrames() && s.open.Name != catalog.AeronProducer:
+	case recording.TakesFrames() && s.open.Name != catalog.AeronProducer:
 		return recording.CheckTakesMessages()
 	case recording.Stopped && !hasResends:
 		return stoppedError(recording)
@@ -212,7 +212,7 @@ func (s *session) appendFresh(group []batch.Batch, noRoom error) error {
 	}
 	hasFrames := r.recording.HasFrames()
 	if hasFrames {
-		if err := r.checkFramesFollow(group); err != nil {
+		if err := r.fitFrames(group); err != nil {
 			return err
 		}
 	}

@@ -7,14 +7,14 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/aeron/layout"
 )
 
-// checkKind refuses a batch with a trailer in any recording but one of Aeron frames, which only cluster format 2
-// has. Such a recording takes no other, since Aeron clients could not be told where its messages lie.
+// checkKind refuses a batch with a trailer in any recording but one that takes Aeron frames, which only cluster
+// format 2 has. Such a recording takes no other, since the publisher has its own use for the byte positions.
 func checkKind(recording *catalog.Recording, b batch.Batch) error {
 	switch {
-	case b.HasTrailer() && !recording.HasFrames():
-		return fault.New(fault.Conflict, "recording %d was not made from an Aeron stream, and so takes no batch with "+
-			"a trailer; publish plain messages", recording.ID)
-	case !b.HasTrailer() && recording.HasFrames():
+	case b.HasTrailer() && !recording.TakesFrames():
+		return fault.New(fault.Conflict, "recording %d is not being made from an Aeron stream, and so takes no batch "+
+			"with a trailer; publish plain messages", recording.ID)
+	case !b.HasTrailer() && recording.TakesFrames():
 		return recording.CheckTakesMessages()
 	case b.HasTrailer():
 		if err := layout.Check(recording.Aeron.Geometry, b); err != nil {
@@ -24,9 +24,10 @@ func checkKind(recording *catalog.Recording, b batch.Batch) error {
 	return nil
 }
 
-// checkFramesFollow refuses batches unless each carries on from the byte position where the one before it ends.
-// The first may leave out padding that is committed as the tail. It needs r.mu.
-func (r *Replica) checkFramesFollow(group []batch.Batch) error {
+// fitFrames refuses batches unless each carries on from the byte position where the one before it ends. The first
+// may leave out padding that is committed as the tail. A native producer's batches are replaced by such ones. It
+// needs r.mu.
+func (r *Replica) fitFrames(group []batch.Batch) error {
 	search := byteSearch{replica: r, recording: r.recording, aeron: r.recording.Aeron}
 	end := r.log.End()
 	messagesEnd, err := search.byteAt(end)
@@ -35,6 +36,12 @@ func (r *Replica) checkFramesFollow(group []batch.Batch) error {
 	}
 	tail, _ := search.aeron.ByteAt(end)
 	tail = max(tail, messagesEnd)
+	if search.aeron.Native {
+		for i, b := range group {
+			group[i], tail = layout.WithTrailer(search.aeron.Geometry, b, tail)
+		}
+		return nil
+	}
 	for _, b := range group {
 		// checkKind has seen that neither can fail.
 		begin, next, _ := layout.Bounds(b)

@@ -86,6 +86,7 @@ func describeAeron(r *catalog.Recording) *model.Aeron {
 		Received:        a.Received,
 		Began:           shownTime(a.Began),
 		Ended:           shownTime(a.Ended),
+		Native:          a.Native,
 		Exposed:         a.Exposed,
 		Subscription:    a.Subscription,
 		Fragile:         a.Fragile,

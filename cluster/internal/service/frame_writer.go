@@ -29,7 +29,7 @@ func (s *Service) OpenFrameWriter(
 			return nil, err
 		}
 	}
-	if !recording.HasFrames() {
+	if !recording.TakesFrames() {
 		return nil, fault.New(fault.Conflict,
 			"recording %d is a native one, which Aeron clients can only replay; start a new recording", id)
 	}

@@ -102,8 +102,6 @@ Running it again, after it has finished or been killed, adds just what is missin
 	}
 	cmd.Flags().BoolVar(&options.IgnoreChecksums, "ignore-checksums", false,
 		"do not verify checksums, as for an archive with an algorithm of its own")
-	cmd.Flags().BoolVar(&options.MessagesOnly, "messages-only", false,
-		"drop Aeron's positions, so that native producers can extend the recordings")
 	cmd.Flags().Var(&options.DoubtfulTail, "doubtful-tail",
 		"keep or drop doubtful tails: all of them, or that of the Aeron recording ID")
 	return cmd

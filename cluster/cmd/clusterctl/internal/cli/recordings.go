@@ -135,6 +135,8 @@ func describeAeron(p page, a *client.Aeron) {
 	switch {
 	case a.Exposed:
 		p.row("aeron publisher", "none: a native recording, exposed")
+	case a.Native:
+		p.row("aeron publisher", "none: extended for native producers")
 	case a.Subscription != 0:
 		p.row("aeron publisher", fmt.Sprintf("session %d at %s, on subscription %d", a.Session, a.Source, a.Subscription))
 	default:

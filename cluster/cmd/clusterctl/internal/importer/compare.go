@@ -48,7 +48,7 @@ func (c *comparison) add(ctx context.Context, n client.Position, message []byte)
 	switch {
 	case err != nil:
 		return err
-	case !j.frames && (stored.Producer != producerOf(j.source) || stored.Sequence != client.Sequence(n)):
+	case stored.Producer != j.writer(), !j.frames && stored.Sequence != client.Sequence(n):
 		return j.diverged("another producer has written to it")
 	case !bytes.Equal(stored.Data, message):
 		return j.diverged(fmt.Sprintf("the two now differ at message %d", n))
@@ -65,7 +65,7 @@ func (c *comparison) finish(ctx context.Context) error {
 		return nil
 	}
 	stored, err := c.stored(ctx, beyond)
-	if err != nil || !j.frames && stored.Producer != producerOf(j.source) {
+	if err != nil || stored.Producer != j.writer() {
 		return err
 	}
 	return fault.New(fault.Conflict, "Aeron recording %d was imported as recording %d, but now has only %d messages, "+

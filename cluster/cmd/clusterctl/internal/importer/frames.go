@@ -20,7 +20,7 @@ import (
 func (im *importer) chooseKinds(ctx context.Context, jobs []*job) error {
 	var format catalog.Format
 	for _, j := range jobs {
-		if j.ID != 0 || im.MessagesOnly {
+		if j.ID != 0 {
 			j.frames = rules.HasFrames(j.copied)
 			continue
 		}
@@ -124,7 +124,7 @@ func (im *importer) activate(ctx context.Context, j *job) (err error) {
 	if paddedOver {
 		from = j.storedEnd
 	}
-	if j.active() && !paddedOver {
+	if j.active() && !paddedOver && !j.copied.Aeron.Native {
 		return nil
 	}
 	if j.active() {

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/internal/aeron"
@@ -21,8 +22,6 @@ import (
 // Options adjusts Import. Warn and Progress must be set.
 type Options struct {
 	aeron.Options
-	// MessagesOnly makes native recordings, which any producer can extend, and which lack Aeron's positions.
-	MessagesOnly bool
 	// Progress begins a stage that will read so many bytes.
 	Progress func(stage string, total int64) (advance func(done int64), finish func())
 }
@@ -198,11 +197,21 @@ func (j *job) diverged(why string) error {
 		j.AeronID, j.ID, why, j.ID)
 }
 
+// writer is the producer name that the copy's messages have.
+func (j *job) writer() string {
+	if j.frames {
+		return catalog.AeronProducer
+	}
+	return producerOf(j.source)
+}
+
 func (j *job) active() bool { return j.ID != 0 && j.copied.State != client.RecordingStopped }
 
 // finished is also true of a whole copy that someone has since extended, which is then theirs.
 func (j *job) finished() bool {
-	otherProducer := !j.frames && len(j.copied.ProducerNames) > 1
+	otherProducer := slices.ContainsFunc(j.copied.ProducerNames, func(name string) bool {
+		return name != producerOf(j.source) && name != j.writer()
+	})
 	taken := j.copied.End > j.Messages || otherProducer || j.takenByAeron()
 	whole := j.ID != 0 && j.copied.End >= j.Messages
 	return whole && (taken || !j.active() && !j.lacksPadding())

@@ -331,14 +331,19 @@ func TestImportNamesAChannelThatIsTooLongByItsAlias(t *testing.T) {
 	c.hasPositions(1, f, 1)
 }
 
-func TestImportOfMessagesOnlyCanBeExtended(t *testing.T) {
-	c := newTarget(t)
-	_, err := Import(t.Context(), c.Client, aerontest.Directory(aerontest.New(0, 0).Add("a")), Options{
-		MessagesOnly: true,
-		Progress:     func(string, int64) (func(int64), func()) { return func(int64) {}, func() {} },
-	})
+func TestNativeProducersCanExtendWhatWasImported(t *testing.T) {
+	c, f := newTarget(t), aerontest.New(0, 0).Add("a")
+	c.imports(1, f)
+	_, err := c.Extend(t.Context(), 1)
 	must(t, err)
-	if r, err := c.Extend(t.Context(), 1); err != nil || r.Aeron != nil || r.End != 1 {
-		t.Fatalf("got %+v, %v", r, err)
+	c.imports(1, f.Add("b"))
+
+	_, err = c.Extend(t.Context(), 1)
+	must(t, err)
+	c.write(f, "theirs", "c")
+	_, err = c.load(f)
+	if r := c.list()[0]; err != nil || r.State != client.RecordingActive || int64(r.Aeron.End) != f.Stop+64 {
+		t.Fatalf("a whole copy that was extended became %+v: %v", r, err)
 	}
+	c.refuses(client.ErrConflict, f.Add("c"))
 }
