@@ -40,7 +40,8 @@ func TestAFollowerServesAeronsRequestsThroughAnElection(t *testing.T) {
 	r.ok(s.UnsubscribeAeron(ctx, admin, api.AeronUnsubscribe{Channel: again.Channel, Stream: stream}))
 	listed := must(s.ListAeron(ctx, admin, service.AeronListing{Limit: 9, Stream: new(stream), Fragment: "orders"}))
 	equal(r, "the number listed", len(listed), 2)
-	equal(r, "the stop positions", [2]catalog.BytePosition{listed[0].Stop, listed[1].Stop}, [2]catalog.BytePosition{a.end, 0})
+	equal(r, "the first stop position", listed[0].Stop, a.end)
+	equal(r, "the second", listed[1].Stop, 0)
 	equal(r, "the channel", listed[0].Aeron.OriginalChannel, long)
 	equal(r, "the last", must(s.FindLastAeron(ctx, admin, service.AeronSearch{Session: 2, Stream: stream})), b.id)
 	r.replays(s, a.id, a, 4096, a.end)
@@ -48,7 +49,8 @@ func TestAFollowerServesAeronsRequestsThroughAnElection(t *testing.T) {
 		catalog.AeronUnknownSubscription)
 
 	signal := catalog.AeronNews{
-		Subscription: subscription, Asker: catalog.Asker{ControlSession: 5, Correlation: 1}, Joined: 4096, Position: a.end,
+		Subscription: subscription, Asker: catalog.Asker{ControlSession: 5, Correlation: 1},
+		Joined: 4096, Position: a.end,
 	}
 	isSignal := func(e *catalog.Event) bool { return e.Recording == a.id && *e.Aeron == signal }
 	equal(r, "that STOP was signalled", slices.ContainsFunc(r.events(catalog.EventStopped), isSignal), true)
@@ -71,11 +73,15 @@ func TestAeronRequestsCheckRolesAndIDs(t *testing.T) {
 			request := api.AeronSubscribe{Channel: "aeron:udp?endpoint=127.0.0.1:1", Stream: 1, Extends: native}
 			return errOf(s.SubscribeAeron(ctx, c, request))
 		}},
-		"update":   {access.Admin, func(c service.Caller) error { return s.UpdateAeronChannel(ctx, c, native, "aeron:ipc") }},
+		"update": {access.Admin, func(c service.Caller) error {
+			return s.UpdateAeronChannel(ctx, c, native, "aeron:ipc")
+		}},
 		"truncate": {access.Admin, func(c service.Caller) error { return errOf(s.TruncateAeron(ctx, c, native, 0)) }},
 		"purge":    {access.Admin, func(c service.Caller) error { return errOf(s.PurgeAeron(ctx, c, native)) }},
 		"detach":   {access.Admin, func(c service.Caller) error { return s.DetachAeronSegments(ctx, c, native, 0) }},
-		"attach":   {access.Admin, func(c service.Caller) error { return errOf(s.AttachAeronSegments(ctx, c, native)) }},
+		"attach": {access.Admin, func(c service.Caller) error {
+			return errOf(s.AttachAeronSegments(ctx, c, native))
+		}},
 	} {
 		caller := service.Caller{Caller: access.Caller{Name: "test", Role: c.role}}
 		r.refused(what, c.call(caller), catalog.AeronUnknownRecording)
@@ -104,7 +110,8 @@ func TestAnExtensionMustGoOnFromTheStop(t *testing.T) {
 	r.refused("truncating while active", errOf(s.TruncateAeron(ctx, admin, a.id, 0)), catalog.AeronActiveRecording)
 	stop := a.stop().end
 
-	inMessage := a.frames[slices.IndexFunc(a.frames, func(f dataFrame) bool { return f.at > 9000 && f.flags == frame.Last })]
+	lastFragment := func(f dataFrame) bool { return f.at > 9000 && f.flags == frame.Last }
+	inMessage := a.frames[slices.IndexFunc(a.frames, lastFragment)]
 	for _, at := range []catalog.BytePosition{stop + 32, inMessage.at + 8, a.frames[0].at + 32, -32} {
 		r.refused("a bad truncation", errOf(s.TruncateAeron(ctx, admin, a.id, at)), catalog.AeronInvalidPosition)
 	}
@@ -116,7 +123,8 @@ func TestAnExtensionMustGoOnFromTheStop(t *testing.T) {
 	r.replays(s, a.id, a, 0, inMessage.at)
 
 	subscription := r.subscribe(2, extending(a.id))
-	r.refused("a join elsewhere", errOf(s.JoinAeron(ctx, admin, joining(subscription, 2, stop))), catalog.AeronInvalidExtension)
+	r.refused("a join elsewhere", errOf(s.JoinAeron(ctx, admin, joining(subscription, 2, stop))),
+		catalog.AeronInvalidExtension)
 	late := r.events(catalog.EventAeronError)[0].Aeron
 	equal(r, "the late error", [2]int64{int64(late.Code), late.Asker.Correlation}, [2]int64{9, 2})
 
@@ -169,7 +177,8 @@ func TestAeronsSegmentsAreVirtual(t *testing.T) {
 	r.replays(s, a.id, a, origin+4096, a.end)
 
 	must(r.client.Hold(ctx, a.id, "audit", 0))
-	r.refused("a purge past a hold", errOf(s.PurgeAeronSegments(ctx, admin, a.id, origin+2*segment)), catalog.AeronGeneric)
+	r.refused("a purge past a hold", errOf(s.PurgeAeronSegments(ctx, admin, a.id, origin+2*segment)),
+		catalog.AeronGeneric)
 	must(r.client.Release(ctx, a.id, "audit"))
 	equal(r, "the segments purged", must(s.PurgeAeronSegments(ctx, admin, a.id, origin+2*segment)), 2)
 	equal(r, "that files went too", must(r.client.Describe(ctx, a.id)).Start > 0, true)

@@ -96,7 +96,7 @@ func (r *rig) start(n *node) {
 func (n *node) kill() {
 	if n.member != nil {
 		n.member.life.End(errStopped)
-		<-n.ended
+		_ = <-n.ended // why it ended is known
 		n.member = nil
 	}
 }
@@ -186,7 +186,7 @@ func dataFrames(run []byte, at catalog.BytePosition) (all []dataFrame, end catal
 		if !f.IsPad() {
 			all = append(all, dataFrame{at, f.Flags(), f.Reserved(), string(f.Payload())})
 		}
-		at += catalog.BytePosition(f.Span())
+		at += f.Span()
 	}
 	return all, at
 }
@@ -280,7 +280,8 @@ func (t *tape) between(from, to catalog.BytePosition) []dataFrame {
 func (r *rig) replays(s *service.Service, id catalog.RecordingID, t *tape, start, end catalog.BytePosition) {
 	r.Helper()
 	positions := must(s.AeronPositions(r.ctx, admin, id))
-	equal(r, "the range", [2]catalog.BytePosition{positions.Start, positions.End.Byte}, [2]catalog.BytePosition{start, end})
+	equal(r, "the start", positions.Start, start)
+	equal(r, "the end", positions.End.Byte, end)
 	reader := must(s.OpenFrameReader(r.ctx, admin, service.FrameRequest{Recording: id, Position: -1, Length: -2}))
 	defer reader.Close()
 	var run []byte

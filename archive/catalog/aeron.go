@@ -40,8 +40,8 @@ type Geometry struct {
 func (g Geometry) Check() error {
 	switch {
 	case g.TermLength < MinTermLength || g.TermLength > MaxTermLength || bits.OnesCount32(uint32(g.TermLength)) != 1:
-		return fault.New(fault.Invalid, "a term length of %d bytes is not possible; use a power of two from 64KiB to 1GiB",
-			g.TermLength)
+		return fault.New(fault.Invalid,
+			"a term length of %d bytes is not possible; use a power of two from 64KiB to 1GiB", g.TermLength)
 	case g.MTU < MinMTU || g.MTU > MaxMTU || g.MTU%FrameAlignment != 0:
 		return fault.New(fault.Invalid, "an MTU of %d bytes is not possible; use a multiple of %d from %d to %d",
 			g.MTU, FrameAlignment, MinMTU, MaxMTU)

@@ -30,7 +30,9 @@ func (r *Recording) mark(m Marking) error {
 		return changedMeanwhile(r)
 	}
 	// What retention has deleted does not come back, unless an operator had detached it first.
-	kept := without(r.Aeron.Marks, func(old Mark) bool { return r.ColdBelow <= old.Position && old.Position < r.DeletedBelow })
+	kept := without(r.Aeron.Marks, func(old Mark) bool {
+		return r.ColdBelow <= old.Position && old.Position < r.DeletedBelow
+	})
 	r.Aeron.Marks = WithMarks(kept, m.Marks...)
 	return nil
 }

@@ -70,7 +70,9 @@ func TestAeronRefusalsChangeNothing(t *testing.T) {
 		"too much text":       {subscription(strings.Repeat("c", maxSubscribedText), nil), AeronMaxRecordings},
 		"a native one's name": {subscription("c", func(s *Subscribe) { s.Name = "native" }), AeronGeneric},
 		"extend an active":    {subscription("c", func(s *Subscribe) { s.Extends = 1 }), AeronActiveRecording},
-		"another stream":      {subscription("c", func(s *Subscribe) { s.Extends, s.Stream = 2, 9 }), AeronUnknownRecording},
+		"another stream": {subscription("c", func(s *Subscribe) {
+			s.Extends, s.Stream = 2, 9
+		}), AeronUnknownRecording},
 		"unknown id":          {about(0, AeronChange{Unsubscribe: &Unsubscribe{ID: 99}}), AeronUnknownSubscription},
 		"unknown key":         {about(0, AeronChange{Unsubscribe: &Unsubscribe{Key: "z"}}), AeronUnknownSubscription},
 		"join a closing one":  {publisher(subscribed, 3), AeronUnknownSubscription},
@@ -137,7 +139,8 @@ func TestATailLastsAsLongAsTheMessageBeforeIt(t *testing.T) {
 		goesOnAt batch.Position
 		stop     BytePosition
 	}{"kept": {10, 9600}, "lost with its message": {9, 8192}, "overtaken": {11, 8192}} {
-		start := StartSpan{Recording: 1, First: want.goesOnAt, After: c.Recordings.Get(1).LastSpan().ID, AcceptLoss: true}
+		span := c.Recordings.Get(1).LastSpan().ID
+		start := StartSpan{Recording: 1, First: want.goesOnAt, After: span, AcceptLoss: true}
 		next := advance(t, c, Mutation{StartSpans: []StartSpan{start}})
 		next = advance(t, next, stopAt(next, 1, want.goesOnAt, 8192))
 		if stop, _ := next.Recordings.Get(1).AeronStop(); stop != want.stop {
@@ -190,7 +193,12 @@ func TestAeronsSegmentLength(t *testing.T) {
 	for _, c := range []struct {
 		size       int64
 		term, want int32
-	}{{64 << 10, 64 << 10, 64 << 10}, {100_000, 64 << 10, 128 << 10}, {64 << 10, 1 << 24, 1 << 24}, {1e9, 1 << 16, 1 << 30}} {
+	}{
+		{64 << 10, 64 << 10, 64 << 10},
+		{100_000, 64 << 10, 128 << 10},
+		{64 << 10, 16 << 20, 16 << 20},
+		{1e9, 64 << 10, 1 << 30},
+	} {
 		if got := SegmentLengthFor(c.size, Geometry{TermLength: c.term}); got != c.want {
 			t.Errorf("%+v gave %d", c, got)
 		}

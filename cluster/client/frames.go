@@ -9,7 +9,9 @@ import (
 
 // ExtendAeron is Extend for a recording of Aeron frames, which is to go on from a byte position with a newer
 // descriptor. The position is its stop position, or lies in the padding before that. It is for Tapedeck's own importer.
-func (c *Client) ExtendAeron(ctx context.Context, id RecordingID, from BytePosition, descriptor Aeron) (Recording, error) {
+func (c *Client) ExtendAeron(
+	ctx context.Context, id RecordingID, from BytePosition, descriptor Aeron,
+) (Recording, error) {
 	request := api.ExtendAeron{Once: api.NewOnce(), From: from, Aeron: descriptor}
 	return post[Recording](ctx, c, api.For(api.ExtendAeronPath, id), request)
 }

@@ -28,7 +28,8 @@ type StartOptions struct {
 	Unique bool
 	// Start is the first position, for a recording that continues another. Above 0 it implies Exclusive.
 	Start Position
-	// Aeron makes it a recording of Aeron frames with this descriptor, for Tapedeck's own importer. It implies Exclusive.
+	// Aeron makes it a recording of Aeron frames with this descriptor, for Tapedeck's own importer.
+	// It implies Exclusive.
 	Aeron *Aeron
 }
 

@@ -116,7 +116,9 @@ func (s *Service) FindLastAeron(ctx context.Context, caller Caller, search Aeron
 }
 
 // AeronPositions says how far a recording reaches, which is never past its commit. It works on any member.
-func (s *Service) AeronPositions(ctx context.Context, caller Caller, id catalog.RecordingID) (api.AeronPositions, error) {
+func (s *Service) AeronPositions(
+	ctx context.Context, caller Caller, id catalog.RecordingID,
+) (api.AeronPositions, error) {
 	if err := caller.Needs(access.Read); err != nil {
 		return api.AeronPositions{}, err
 	}

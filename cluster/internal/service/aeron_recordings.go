@@ -237,7 +237,8 @@ func (s *Service) UpdateAeronChannel(ctx context.Context, caller Caller, id cata
 	}
 	// It is only stored, so it may be one that this archive could not record.
 	if !strings.HasPrefix(channel, "aeron:") {
-		return fault.New(fault.Invalid, "%.64q is not an Aeron channel; write it as aeron:udp?endpoint=HOST:PORT", channel)
+		return fault.New(fault.Invalid,
+			"%.64q is not an Aeron channel; write it as aeron:udp?endpoint=HOST:PORT", channel)
 	}
 	_, err := s.changeAeron(ctx, caller, id, catalog.AeronChange{Channels: new(rules.AeronChannels(channel))})
 	return err

@@ -85,7 +85,9 @@ func cutFor(
 	return place.Mark.Position, nil
 }
 
-func findByte(ctx context.Context, e *epoch.Epoch, id catalog.RecordingID, at catalog.BytePosition) (layout.Place, error) {
+func findByte(
+	ctx context.Context, e *epoch.Epoch, id catalog.RecordingID, at catalog.BytePosition,
+) (layout.Place, error) {
 	replica, _, err := e.Whole(ctx, id)
 	if err != nil {
 		return layout.Place{}, err

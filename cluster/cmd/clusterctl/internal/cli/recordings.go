@@ -138,7 +138,8 @@ func describeAeron(p page, a *client.Aeron) {
 	case a.Native:
 		p.row("aeron publisher", "none: extended for native producers")
 	case a.Subscription != 0:
-		p.row("aeron publisher", fmt.Sprintf("session %d at %s, on subscription %d", a.Session, a.Source, a.Subscription))
+		p.row("aeron publisher",
+			fmt.Sprintf("session %d at %s, on subscription %d", a.Session, a.Source, a.Subscription))
 	default:
 		p.row("aeron publisher", fmt.Sprintf("session %d at %s", a.Session, a.Source))
 	}

@@ -147,7 +147,8 @@ func (im *importer) writerConfig(j *job) framed.Config {
 			case err != nil:
 				return catalog.Mark{}, err
 			case r.Aeron.End < 0:
-				return catalog.Mark{}, fault.New(fault.Unavailable, "the last message of recording %d cannot be read", j.ID)
+				return catalog.Mark{}, fault.New(fault.Unavailable,
+					"the last message of recording %d cannot be read", j.ID)
 			}
 			return catalog.Mark{Position: r.End, Byte: r.Aeron.End}, nil
 		},
