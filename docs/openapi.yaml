@@ -1199,7 +1199,8 @@ components:
     Aeron:
       type: object
       description: A recording as Aeron clients see it.
-      required: [channel, original_channel, session, term_length, mtu, initial_term_id, start]
+      required: [channel, original_channel, session, term_length, mtu, initial_term_id, segment_length, detached_from,
+        start, end, floor, floor_position]
       properties:
         channel: {type: string, description: The original channel without what concerns only a publisher.}
         original_channel: {type: string}

@@ -308,6 +308,15 @@ func TestEveryOpenAPIOperationWorksAsDescribed(t *testing.T) {
 	for _, name := range []string{"status", "successor", "acceptLoss", "page", "alive", "ready", "metrics", "profiles"} {
 		ok(name, "", "")
 	}
+	const descriptor = `"aeron":{"channel":"aeron:ipc","original_channel":"aeron:ipc","session":5,"term_length":65536,` +
+		`"mtu":1408,"initial_term_id":7,"segment_length":65536,"detached_from":64,"start":64,"end":64,"floor":64,` +
+		`"floor_position":0}`
+	var imported client.Recording
+	harness.Must(t, json.Unmarshal([]byte(ok("start", "", `"channel":"imported",`+descriptor)), &imported))
+	frames := fmt.Sprint(imported.ID)
+	ok("setAeronTail", frames, `"generation":0,"tail":{"position":0,"byte":128}`)
+	ok("stop", frames, "")
+	ok("extendAeron", frames, `"from":96,`+descriptor)
 	ok("hello", "?after=0", "")
 	ok("transfer", "", `"name":"n1"`)
 	ok("prefer", "", `"name":"n2"`)

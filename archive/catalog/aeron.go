@@ -1,8 +1,6 @@
 package catalog
 
 import (
-	"math/bits"
-
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/fault"
 )
@@ -38,8 +36,9 @@ type Geometry struct {
 
 // Check refuses a geometry that no Aeron stream can have.
 func (g Geometry) Check() error {
+	powerOfTwo := g.TermLength&(g.TermLength-1) == 0
 	switch {
-	case g.TermLength < MinTermLength || g.TermLength > MaxTermLength || bits.OnesCount32(uint32(g.TermLength)) != 1:
+	case g.TermLength < MinTermLength || g.TermLength > MaxTermLength || !powerOfTwo:
 		return fault.New(fault.Invalid,
 			"a term length of %d bytes is not possible; use a power of two from 64KiB to 1GiB", g.TermLength)
 	case g.MTU < MinMTU || g.MTU > MaxMTU || g.MTU%FrameAlignment != 0:
@@ -111,8 +110,11 @@ type Aeron struct {
 // SegmentLengthFor returns the length of the segments that Aeron clients see in a recording: its segment size,
 // rounded up to a power of two and at least a term.
 func SegmentLengthFor(segmentSize int64, g Geometry) int32 {
-	size := min(max(segmentSize, int64(g.TermLength), MinSegmentSize), MaxSegmentSize)
-	return 1 << bits.Len64(uint64(size-1))
+	length := max(g.TermLength, MinSegmentSize)
+	for int64(length) < min(segmentSize, MaxSegmentSize) {
+		length *= 2
+	}
+	return length
 }
 
 // HasFrames reports whether the recording keeps an Aeron publisher's frames, so that each batch has a trailer.

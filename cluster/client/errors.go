@@ -8,6 +8,9 @@ type Error = fault.Error
 // ErrorCode is a kind of failure. Later releases may add kinds.
 type ErrorCode = fault.Code
 
+// ErrorReason narrows an ErrorCode, for Tapedeck's own members. Its values carry no promise.
+type ErrorReason = fault.Reason
+
 const (
 	// ErrOutcomeUnknown means that the request may or may not have taken effect.
 	ErrOutcomeUnknown = fault.OutcomeUnknown

@@ -46,6 +46,12 @@ type (
 	PossibleLoss = model.PossibleLoss
 	// Aeron is a recording as Aeron clients see it.
 	Aeron = model.Aeron
+	// Geometry is how an Aeron stream is cut into frames.
+	Geometry = catalog.Geometry
+	// SessionID tells apart the Aeron publishers of one channel and stream.
+	SessionID = catalog.SessionID
+	// SubscriptionID names an Aeron recording subscription.
+	SubscriptionID = catalog.SubscriptionID
 	// BytePosition is a position as Aeron counts them: an offset in a stream of frames.
 	BytePosition = model.BytePosition
 	// Retention limits a recording by size or by age. A zero field sets no limit.

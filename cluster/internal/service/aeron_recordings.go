@@ -132,7 +132,7 @@ func (s *Service) BeginAeronCopy(
 // AnswerAeronCopy is the leader's part of BeginAeronCopy.
 func (s *Service) AnswerAeronCopy(ctx context.Context, request api.Passed[api.AeronCopy]) (catalog.Outcome, error) {
 	theirs := request.Change
-	channels := rules.AeronChannels(theirs.Channel)
+	channels := bothFormsOf(theirs.Channel)
 	entry := &catalog.Aeron{
 		Geometry: theirs.Geometry, Session: theirs.Session, Source: theirs.Source, Joined: theirs.Start,
 		Channel: channels.Stripped, OriginalChannel: channels.Original,
@@ -140,7 +140,7 @@ func (s *Service) AnswerAeronCopy(ctx context.Context, request api.Passed[api.Ae
 	return answerPassed(ctx, s, request,
 		func(ctx context.Context, e *epoch.Epoch, _ *catalog.Catalog, m catalog.Mutation) (catalog.Outcome, error) {
 			if theirs.Into == 0 {
-				name := rules.AeronName(theirs.Channel, s.Settings.MaxChannelSize)
+				name := nameOfAeronChannel(theirs.Channel, s.Settings.MaxChannelSize)
 				return s.createAeron(ctx, e, m, name, theirs.Stream, entry)
 			}
 			r, stop, err := extensible(ctx, e, theirs.Into, theirs.Stream)
@@ -240,6 +240,6 @@ func (s *Service) UpdateAeronChannel(ctx context.Context, caller Caller, id cata
 		return fault.New(fault.Invalid,
 			"%.64q is not an Aeron channel; write it as aeron:udp?endpoint=HOST:PORT", channel)
 	}
-	_, err := s.changeAeron(ctx, caller, id, catalog.AeronChange{Channels: new(rules.AeronChannels(channel))})
+	_, err := s.changeAeron(ctx, caller, id, catalog.AeronChange{Channels: new(bothFormsOf(channel))})
 	return err
 }

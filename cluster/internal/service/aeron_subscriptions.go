@@ -9,7 +9,6 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/aeron/uri"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/epoch"
-	"github.com/tapedeck/tapedeck/cluster/internal/rules"
 )
 
 // maxProblemText bounds what the catalog keeps of an error that is meant for an Aeron client.
@@ -36,7 +35,7 @@ func (s *Service) SubscribeAeron(
 		Stream:   request.Stream,
 		Key:      channel.Key(request.Stream),
 		Control:  request.Control,
-		Fragile:  rules.Fragility(channel),
+		Fragile:  fragilityOf(channel),
 		Extends:  request.Extends,
 		AutoStop: request.AutoStop,
 		Asker:    request.Asker,
@@ -110,7 +109,7 @@ func (s *Service) AnswerAeronChange(
 			switch {
 			case m.Aeron.Subscribe != nil:
 				subscribe := *m.Aeron.Subscribe
-				subscribe.Name = rules.AeronName(subscribe.Channel, s.Settings.MaxChannelSize)
+				subscribe.Name = nameOfAeronChannel(subscribe.Channel, s.Settings.MaxChannelSize)
 				subscribe.MaxActive = s.Settings.MaxRecordings
 				m.Aeron.Subscribe = &subscribe
 				err = s.Plane.CheckRoom(ctx)

@@ -29,7 +29,7 @@ func (s *Service) Start(ctx context.Context, caller Caller, request api.Start) (
 		}
 		// An Aeron channel may be longer than any name.
 		if int64(len(request.Channel)) > s.Settings.MaxChannelSize {
-			request.Channel = rules.AeronName(entry.OriginalChannel, s.Settings.MaxChannelSize)
+			request.Channel = nameOfAeronChannel(entry.OriginalChannel, s.Settings.MaxChannelSize)
 		}
 	}
 	if err := s.checkStart(request); err != nil {
