@@ -171,7 +171,8 @@ func TestTheTermOfAnExposedRecordingBoundsItsMessages(t *testing.T) {
 	r.ok(r.publish(id, make([]byte, 4<<20)))
 	_, err = earlier.Publish(r.ctx, make([]byte, 4<<20+1))
 	_ = earlier.Close(r.ctx)
-	if later := r.publish(id, make([]byte, 4<<20+1)); !errors.Is(err, fault.TooLarge) || !errors.Is(later, fault.TooLarge) {
+	later := r.publish(id, make([]byte, 4<<20+1))
+	if !errors.Is(err, fault.TooLarge) || !errors.Is(later, fault.TooLarge) {
 		t.Errorf("a message over an eighth of a term: %v, and %v", err, later)
 	}
 }

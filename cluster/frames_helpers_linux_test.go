@@ -135,9 +135,12 @@ func (r *rig) stopAeron(id catalog.RecordingID) {
 	r.ok(err)
 }
 
-func (r *rig) openFrames(m *node, id catalog.RecordingID, from catalog.BytePosition, length int64) *service.FrameReader {
+func (r *rig) openFrames(
+	m *node, id catalog.RecordingID, from catalog.BytePosition, length int64,
+) *service.FrameReader {
 	r.Helper()
-	reader, err := m.member.service.OpenFrameReader(r.ctx, admin, service.FrameRequest{Recording: id, Position: from, Length: length})
+	request := service.FrameRequest{Recording: id, Position: from, Length: length}
+	reader, err := m.member.service.OpenFrameReader(r.ctx, admin, request)
 	r.ok(err)
 	r.Cleanup(reader.Close)
 	return reader
@@ -161,7 +164,8 @@ func (r *rig) expectFrames(m *node, id catalog.RecordingID, s *publication, from
 	defer reader.Close()
 	got, err := r.readUpTo(reader, layout.Endless)
 	if !errors.Is(err, io.EOF) || !bytes.Equal(got, s.between(from, s.end)) {
-		r.Fatalf("%s replays other frames from %d, up to %d of %d: %v", m.config.Name, from, reader.Position(), s.end, err)
+		r.Fatalf("%s replays other frames from %d, up to %d of %d: %v",
+			m.config.Name, from, reader.Position(), s.end, err)
 	}
 }
 

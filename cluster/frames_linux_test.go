@@ -111,7 +111,8 @@ func TestAReplayIsRefusedOrBoundedAsAeronsIs(t *testing.T) {
 	if _, err := m.member.service.OpenFrameReader(r.ctx, service.Caller{}, at(start, -1)); err == nil {
 		t.Error("a caller without a role may replay")
 	}
-	if _, err := m.member.service.OpenFrameWriter(r.ctx, service.Caller{Caller: access.Caller{Role: access.Read}}, id, nil); !errors.Is(err, fault.Forbidden) {
+	onlyReads := service.Caller{Caller: access.Caller{Role: access.Read}}
+	if _, err := m.member.service.OpenFrameWriter(r.ctx, onlyReads, id, nil); !errors.Is(err, fault.Forbidden) {
 		t.Errorf("a reader writes: %v", err)
 	}
 
@@ -274,7 +275,8 @@ func TestTheLeaderChecksWhatAPublisherClaims(t *testing.T) {
 		{"no batch", r.client, id, []byte("message"), fault.Invalid},
 		{"the next frames", r.client, id, packed(s.end), nil},
 	} {
-		p, err := c.client.Publisher(r.ctx, c.id, client.PublisherOptions{Name: catalog.AeronProducer, AeronFrames: c.id == id && c.client == r.client})
+		options := client.PublisherOptions{Name: catalog.AeronProducer, AeronFrames: c.id == id && c.client == r.client}
+		p, err := c.client.Publisher(r.ctx, c.id, options)
 		r.ok(err)
 		_, err = p.PublishBatch(r.ctx, c.batch)
 		if err = errors.Join(err, p.Close(r.ctx)); !errors.Is(err, c.want) {
@@ -284,7 +286,8 @@ func TestTheLeaderChecksWhatAPublisherClaims(t *testing.T) {
 	if _, err := r.client.Publisher(r.ctx, id, client.PublisherOptions{}); !errors.Is(err, fault.Conflict) {
 		t.Errorf("a native producer: %v", err)
 	}
-	if _, err := old.client.ExposeToAeron(r.ctx, atFormat1.ID, client.ExposeOptions{}); !errors.Is(err, fault.Conflict) {
+	_, err = old.client.ExposeToAeron(r.ctx, atFormat1.ID, client.ExposeOptions{})
+	if !errors.Is(err, fault.Conflict) {
 		t.Errorf("exposing at format 1: %v", err)
 	}
 }
@@ -315,7 +318,8 @@ func TestWholeBatchesGoOnWhereSingleMessagesLeftOff(t *testing.T) {
 	id := r.record(s)
 	s.add(500)
 	r.store(r.nodes[0], id, s)
-	reader, err := r.client.Replay(r.ctx, id, client.ReplayOptions{From: &client.Cursor{Position: 3}, Length: new(uint64(490))})
+	options := client.ReplayOptions{From: &client.Cursor{Position: 3}, Length: new(uint64(490))}
+	reader, err := r.client.Replay(r.ctx, id, options)
 	r.ok(err)
 	defer reader.Close()
 	var got [][]byte

@@ -25,8 +25,9 @@ func Exposure(r *catalog.Recording, request api.Expose) (g catalog.Geometry, don
 	}
 	has := r.Aeron.Geometry
 	if cmp.Or(request.TermLength, has.TermLength) != has.TermLength || cmp.Or(request.MTU, has.MTU) != has.MTU {
-		return g, false, fault.New(fault.Conflict, "Aeron clients see recording %d with term length %d and MTU %d, and "+
-			"others would change its positions; replay it into a new recording, and expose that", r.ID, has.TermLength, has.MTU)
+		return g, false, fault.New(fault.Conflict,
+			"Aeron clients see recording %d with term length %d and MTU %d, and others would change its positions; "+
+				"replay it into a new recording, and expose that", r.ID, has.TermLength, has.MTU)
 	}
 	return has, true, nil
 }
@@ -41,8 +42,9 @@ func WithRoomFor(length int, g catalog.Geometry, request api.Expose) (catalog.Ge
 		g.TermLength *= 2
 	}
 	if request.TermLength != 0 && g.TermLength != request.TermLength {
-		return g, fault.New(fault.TooLarge, "the recording has a message of %d bytes, which needs a term length of %d; "+
-			"give that or more, or none", length, g.TermLength)
+		return g, fault.New(fault.TooLarge,
+			"the recording has a message of %d bytes, which needs a term length of %d; give that or more, or none",
+			length, g.TermLength)
 	}
 	return g, nil
 }

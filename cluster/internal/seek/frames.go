@@ -66,7 +66,8 @@ func (r *Resolver) AnswerFindFrames(ctx context.Context, e *epoch.Epoch, query a
 	case err != nil:
 		return api.FrameRange{}, err
 	case replica.View().Recording.LastSpan().ID != recording.LastSpan().ID:
-		return api.FrameRange{}, fault.New(fault.Unavailable, "recording %d has changed meanwhile; try again", recording.ID)
+		return api.FrameRange{}, fault.New(fault.Unavailable,
+			"recording %d has changed meanwhile; try again", recording.ID)
 	case !place.OnFrame:
 		return api.FrameRange{}, fault.New(fault.OutOfRange,
 			"position %d of recording %d is inside a frame; use one at which a frame begins", from, recording.ID)

@@ -42,7 +42,8 @@ type surveys struct {
 func (all *surveys) take(r *catalog.Recording, request api.Expose, geometry catalog.Geometry) *survey {
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	maps.DeleteFunc(all.paused, func(_ catalog.RecordingID, s *survey) bool { return time.Since(s.pausedAt) > surveyLife })
+	abandoned := func(_ catalog.RecordingID, s *survey) bool { return time.Since(s.pausedAt) > surveyLife }
+	maps.DeleteFunc(all.paused, abandoned)
 	s := all.paused[r.ID]
 	if s == nil || s.request != request {
 		s = &survey{request: request, geometry: geometry}

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/client"
@@ -104,7 +105,9 @@ func (s *Service) findFrames(ctx context.Context, request FrameRequest, r *Frame
 	if request.Length == api.UntilPresentEnd && want.From == want.Limit {
 		return api.ReplayRange{}, ErrNothingToReplay
 	}
-	messages := api.ReplayRange{Recording: r.id, Tag: want.Tag, AsOf: want.AsOf, From: want.Cursor, Until: catalog.Unbounded}
+	messages := api.ReplayRange{
+		Recording: r.id, Tag: want.Tag, AsOf: want.AsOf, From: want.Cursor, Until: catalog.Unbounded,
+	}
 	if err := s.Resolver.AwaitHistoryOf(ctx, messages); err != nil {
 		return api.ReplayRange{}, err
 	}
@@ -206,7 +209,7 @@ func (r *FrameReader) refill(ctx context.Context, view *plane.View) error {
 	}
 	return r.untilEnded(ctx, func(ctx context.Context) error {
 		if notKeepingUp := r.tap.Await(ctx, view); notKeepingUp != nil {
-			return r.beginDetour(ctx)
+			return r.beginDetourUnlessCaughtUp(ctx, reached)
 		}
 		return nil
 	})
@@ -218,6 +221,23 @@ func (r *FrameReader) untilEnded(ctx context.Context, do func(context.Context) e
 	defer cancel()
 	defer context.AfterFunc(r.life, cancel)()
 	return do(ctx)
+}
+
+// beginDetourUnlessCaughtUp gives up once this member has more than was read. In a failover that comes sooner
+// than an answer, if the question has gone to a leader that is frozen.
+func (r *FrameReader) beginDetourUnlessCaughtUp(ctx context.Context, reached batch.Position) error {
+	asking, cancel := context.WithCancel(ctx)
+	var watching sync.WaitGroup
+	defer watching.Wait()
+	defer cancel()
+	watching.Go(func() {
+		defer cancel()
+		_, _ = r.replica.Await(asking, func(v *plane.View) bool { return v.Readable() > reached })
+	})
+	if err := r.beginDetour(asking); asking.Err() == nil {
+		return err
+	}
+	return nil
 }
 
 // beginDetour asks the cluster for all that is committed after what has been read.

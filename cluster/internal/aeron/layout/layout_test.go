@@ -40,7 +40,9 @@ func holding(batches []batch.Batch, position batch.Position) []byte {
 }
 
 // unpack reads all that an unpacker makes of some batches and a tail, through a dirty buffer of some size.
-func unpack(config UnpackerConfig, data []byte, until batch.Position, tail catalog.BytePosition, size int) ([]byte, error) {
+func unpack(
+	config UnpackerConfig, data []byte, until batch.Position, tail catalog.BytePosition, size int,
+) ([]byte, error) {
 	u := NewUnpacker(config)
 	var run []byte
 	for _, feed := range []func(){func() { u.Load(data, until) }, func() { u.PadTo(tail) }} {
@@ -136,7 +138,8 @@ func TestNoReplayBeginsInsideAFrame(t *testing.T) {
 			t.Fatalf("%d is at %+v, %v", inside, place, err)
 		}
 		config := UnpackerConfig{Geometry: s.geometry, From: inside, Mark: place.Mark, Limit: Endless}
-		if run, err := unpack(config, holding(batches, place.Mark.Position), count, 0, 8192); err == nil || len(run) > 0 {
+		run, err := unpack(config, holding(batches, place.Mark.Position), count, 0, 8192)
+		if err == nil || len(run) > 0 {
 			t.Fatalf("a replay from %d gave %d bytes, %v", inside, len(run), err)
 		}
 	}
@@ -158,7 +161,8 @@ func TestSlicesOfBatchesReplayAsTheBatchesDo(t *testing.T) {
 				must(t, err)
 				_, _, err = batch.Next(part)
 				must(t, errors.Join(err, Check(s.geometry, part)))
-				if got := part.Header(); got.First != from || got.End() != until || got.Sequence != batch.Sequence(from-h.First) {
+				got := part.Header()
+				if got.First != from || got.End() != until || got.Sequence != batch.Sequence(from-h.First) {
 					t.Fatalf("seed %d: the slice from %d to %d has the header %+v", seed, from, until, got)
 				}
 				parts, from = append(parts, part), until
@@ -317,7 +321,8 @@ func TestATrailerThatDoesNotAddUpIsRefused(t *testing.T) {
 		value  byte
 	}{
 		"unaligned": {0, 1}, "negative": {7, 0x80}, "other end": {8, 0xa0}, "no parts": {16, 8}, "other gap": {17, 4},
-		"both parts": {18, 6}, "no frames": {28, 0}, "other length": {29, 2}, "no beginning": {32, 0}, "padding": {33, 0},
+		"both parts": {18, 6}, "no frames": {28, 0}, "other length": {29, 2},
+		"no beginning": {32, 0}, "padding": {33, 0},
 	} {
 		trailer := slices.Clone(b.Trailer())
 		trailer[c.offset] = c.value
@@ -327,7 +332,8 @@ func TestATrailerThatDoesNotAddUpIsRefused(t *testing.T) {
 	}
 	surplus := append(slices.Clone(b.Trailer()), partGap, 1)
 	acrossTerms := le.AppendUint64(le.AppendUint64(nil, 64<<10-32), 64<<10+32)
-	if Check(usual, withTrailer(messagesOf(b), surplus)) == nil || Check(usual, withTrailer([][]byte{{1}}, acrossTerms)) == nil {
+	if Check(usual, withTrailer(messagesOf(b), surplus)) == nil ||
+		Check(usual, withTrailer([][]byte{{1}}, acrossTerms)) == nil {
 		t.Error("a note for no message, or a frame across two terms, passes")
 	}
 }

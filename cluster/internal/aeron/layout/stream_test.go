@@ -131,7 +131,8 @@ func (s *sentStream) encode(run []byte, f sentFrame, session, stream int32) []by
 	termLength := catalog.BytePosition(s.geometry.TermLength)
 	run = le.AppendUint32(run, uint32(length))
 	run = le.AppendUint16(append(run, 0, f.flags), f.kind)
-	for _, field := range []int32{int32(f.at % termLength), session, stream, s.geometry.InitialTermID + int32(f.at/termLength)} {
+	termID := s.geometry.InitialTermID + int32(f.at/termLength)
+	for _, field := range []int32{int32(f.at % termLength), session, stream, termID} {
 		run = le.AppendUint32(run, uint32(field))
 	}
 	run = append(le.AppendUint64(run, f.reserved), f.payload...)

@@ -120,7 +120,7 @@ func (w *walk) step(m *message) error {
 			return errTrailer
 		}
 		if extent > w.length {
-			return fault.New(fault.TooLarge, "the message at position %d has %d bytes, and does not fit in a term of %d",
+			return fault.New(fault.TooLarge, "the message at position %d has %d bytes, too many for a term of %d",
 				w.reached.Position, len(data), w.length).At(w.reached.Position)
 		}
 		m.start += catalog.BytePosition(left)
