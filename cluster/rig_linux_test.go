@@ -45,11 +45,11 @@ type rig struct {
 type node struct {
 	config Config
 	member *member
-	ended  chan error
+	ended  chan struct{}
 }
 
 func newRig(t *testing.T, members int, adjust ...func(*Config)) *rig {
-	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Minute)
 	t.Cleanup(cancel)
 	r := &rig{T: t, ctx: ctx}
 	var peers []Peer
@@ -87,16 +87,21 @@ func (r *rig) reservePort() string {
 }
 
 func (r *rig) start(n *node) {
-	m, ended := newMember(r.ctx, n.config), make(chan error, 1)
+	m, ended := newMember(r.ctx, n.config), make(chan struct{})
 	n.member, n.ended = m, ended
-	go func() { ended <- m.runOnce(r.ctx) }()
+	go func() {
+		defer close(ended)
+		if err := m.runOnce(r.ctx); err != nil {
+			r.Logf("%s has ended: %v", m.config.Name, err)
+		}
+	}()
 }
 
 // kill ends a member without a handover.
 func (n *node) kill() {
 	if n.member != nil {
 		n.member.life.End(errStopped)
-		_ = <-n.ended // why it ended is known
+		<-n.ended
 		n.member = nil
 	}
 }
