@@ -90,7 +90,7 @@ func (d *door) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	defer vacate()
-	giveBack, err := d.descriptors.take(useOf(r), b.host)
+	giveBack, err := d.descriptors.Take(useOf(r), b.host)
 	if err != nil {
 		refuse(w, err)
 		return

@@ -74,8 +74,8 @@ func (d *Descriptors) dropSpares() {
 	d.spares = nil
 }
 
-// take counts a handler's descriptors until giveBack, or refuses it.
-func (d *Descriptors) take(use rules.Use, host string) (giveBack func(), err error) {
+// Take counts the descriptors of a connection or a socket until giveBack, or refuses it.
+func (d *Descriptors) Take(use rules.Use, host string) (giveBack func(), err error) {
 	limit := d.limit()
 	d.mu.Lock()
 	defer d.mu.Unlock()

@@ -4,17 +4,21 @@ package rules
 type Use uint8
 
 // The uses. A publisher's stream needs only its socket. A reader's also has a segment open, and a request may
-// be passed on to the leader.
+// be passed on to the leader. A UDP socket has an epoll instance of its own, and perhaps a replay's segment.
 const (
 	ForPublishing Use = iota
 	ForReading
 	ForRequest
+	ForDatagrams
 )
 
 // Descriptors is how many a connection can take in that use.
 func (use Use) Descriptors() int {
-	if use == ForPublishing {
+	switch use {
+	case ForPublishing:
 		return 1
+	case ForDatagrams:
+		return 3
 	}
 	return 2
 }

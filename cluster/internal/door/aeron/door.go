@@ -33,6 +33,7 @@ import (
 // Config is what a door needs before its member has started.
 type Config struct {
 	Credentials *access.Credentials
+	Descriptors *admission.Descriptors
 	Log         zerolog.Logger
 
 	// These are the member's settings.
@@ -82,7 +83,7 @@ func Listen(ctx context.Context, config Config) (*Door, error) {
 		refusals: config.Log.Sample(&zerolog.BurstSampler{Burst: 10, Period: time.Minute}),
 		life:     wait.NewLife(ctx),
 		policy:   rules,
-		sockets:  &sockets.Pool{Policy: rules, Counters: &udp.Counters{}},
+		sockets:  &sockets.Pool{Policy: rules, Counters: &udp.Counters{}, Descriptors: config.Descriptors},
 	}
 	d.streamSeats, d.sessionSeats, d.refusalSeats = seatsFor(config.Limits)
 	if d.control, err = d.sockets.Open(rules.Control().Port()); err == nil {

@@ -35,7 +35,8 @@ func (d *Door) authenticate(credentials string, source netip.AddrPort) (grant, e
 	case d.config.Credentials.Required():
 		return d.grantFor(caller, proof)
 	case !d.config.Insecure:
-		if err := access.CheckOwnSender(source); err != nil {
+		err := d.config.Descriptors.Retry(func() error { return access.CheckOwnSender(source) })
+		if err != nil {
 			return grant{}, fault.New(fault.Unauthorized, "a member without credentials serves only media drivers of "+
 				"its own user and root, but %v; give the member tokens, or start it with --insecure", err)
 		}

@@ -2,6 +2,7 @@ package sockets
 
 import (
 	"context"
+	"errors"
 	"net/netip"
 
 	"github.com/tapedeck/tapedeck/archive/fault"
@@ -61,7 +62,7 @@ func (p *Pool) aim(
 
 // CannotBind explains an error of Open to the client that named the port.
 func CannotBind(at netip.AddrPort, err error) error {
-	if at.Port() == 0 {
+	if at.Port() == 0 || errors.Is(err, fault.Limit) {
 		return fault.From(err, fault.Limit)
 	}
 	return fault.New(fault.Conflict, "cannot bind %v (%v); choose a port that is free on the member's host", at, err)

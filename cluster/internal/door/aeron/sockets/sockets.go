@@ -7,22 +7,32 @@ import (
 	"sync"
 	"syscall"
 
+	"github.com/tapedeck/tapedeck/cluster/internal/admission"
 	"github.com/tapedeck/tapedeck/cluster/internal/aeron/udp"
 	"github.com/tapedeck/tapedeck/cluster/internal/door/aeron/policy"
+	"github.com/tapedeck/tapedeck/cluster/internal/rules"
 )
 
 // Pool has the sockets that are in use. Its exported fields are set before any method is called.
 type Pool struct {
-	Policy   *policy.Policy
-	Counters *udp.Counters
+	Policy      *policy.Policy
+	Counters    *udp.Counters
+	Descriptors *admission.Descriptors
 
 	mu   sync.Mutex
 	open map[uint16]*shared
 }
 
 type shared struct {
-	socket *udp.Socket
-	users  int
+	socket   *udp.Socket
+	giveBack func() // its descriptors
+	users    int
+}
+
+// close needs no flush, since a datagram has left or is lost.
+func (s *shared) close() {
+	_ = s.socket.Close()
+	s.giveBack()
 }
 
 // Lease is one user's share of a socket.
@@ -42,31 +52,31 @@ func (p *Pool) Open(port uint16) (*Lease, error) {
 	if s := p.open[port]; s != nil {
 		return p.lease(s), nil
 	}
-	socket, err := policy.Open(p.Policy, port, p.listen)
+	s, err := policy.Open(p.Policy, port, p.listen)
 	if err != nil {
 		return nil, err
 	}
-	return p.add(socket), nil
+	return p.add(s), nil
 }
 
 // OpenSuitable returns a new socket on any port that suits.
 func (p *Pool) OpenSuitable(suits func(port uint16) bool) (*Lease, error) {
 	// The system chooses at random, so this is plenty if one port in ten suits.
 	const tries = 1000
-	listenIfSuitable := func(at netip.AddrPort) (*udp.Socket, error) {
-		socket, err := p.listen(at)
-		if err == nil && !suits(socket.Address().Port()) {
-			_ = socket.Close() // it was never used
+	listenIfSuitable := func(at netip.AddrPort) (*shared, error) {
+		s, err := p.listen(at)
+		if err == nil && !suits(s.socket.Address().Port()) {
+			s.close()
 			return nil, syscall.EADDRINUSE
 		}
-		return socket, err
+		return s, err
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for try := 1; ; try++ {
-		socket, err := policy.Open(p.Policy, 0, listenIfSuitable)
+		s, err := policy.Open(p.Policy, 0, listenIfSuitable)
 		if err == nil {
-			return p.add(socket), nil
+			return p.add(s), nil
 		}
 		if try == tries || !errors.Is(err, syscall.EADDRINUSE) {
 			return nil, err
@@ -74,17 +84,31 @@ func (p *Pool) OpenSuitable(suits func(port uint16) bool) (*Lease, error) {
 	}
 }
 
-func (p *Pool) listen(at netip.AddrPort) (*udp.Socket, error) {
-	return udp.Listen(udp.SocketConfig{Address: at, Allow: p.Policy.Allows, Counters: p.Counters})
+func (p *Pool) listen(at netip.AddrPort) (*shared, error) {
+	// A socket may serve many hosts, so all of them together count as one.
+	const host = "the Aeron door"
+	giveBack, err := p.Descriptors.Take(rules.ForDatagrams, host)
+	if err != nil {
+		return nil, err
+	}
+	s := &shared{giveBack: giveBack}
+	err = p.Descriptors.Retry(func() (err error) {
+		s.socket, err = udp.Listen(udp.SocketConfig{Address: at, Allow: p.Policy.Allows, Counters: p.Counters})
+		return err
+	})
+	if err != nil {
+		giveBack()
+		return nil, err
+	}
+	return s, nil
 }
 
 // add needs p.mu.
-func (p *Pool) add(socket *udp.Socket) *Lease {
+func (p *Pool) add(s *shared) *Lease {
 	if p.open == nil {
 		p.open = map[uint16]*shared{}
 	}
-	s := &shared{socket: socket}
-	p.open[socket.Address().Port()] = s
+	p.open[s.socket.Address().Port()] = s
 	return p.lease(s)
 }
 
@@ -97,7 +121,7 @@ func (p *Pool) lease(s *shared) *Lease {
 		s.users--
 		if s.users == 0 {
 			delete(p.open, s.socket.Address().Port())
-			_ = s.socket.Close() // nothing is left to flush
+			s.close()
 		}
 	}
 	return &Lease{Socket: s.socket, release: sync.OnceFunc(release)}
