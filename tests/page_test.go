@@ -20,7 +20,7 @@ func TestStatusPage(t *testing.T) {
 	if screenshots != "" {
 		load, catchUpRate = harness.Load{Size: 200, Rate: 10_000}, "8MiB"
 	}
-	c := harness.New(t, harness.Options{})
+	c := harness.New(t, harness.Options{Aeron: screenshots == ""})
 	serving := c.Others(c.Leader())[0]
 	tab := browser.Open(t, serving.Listen)
 	shows := func(expression, pattern string) {
@@ -44,6 +44,8 @@ func TestStatusPage(t *testing.T) {
 	markup := c.Record("<img src=x onerror=alert(1)>", client.StartOptions{Start: 1<<60 + 1})
 	shows(text("health"), "^healthy$")
 	shows(text("members"), `(?s)n1\s.*live.*n2\s.*live.*n3\s.*live`)
+	shows(text("members"), regexp.QuoteMeta(serving.Listen)+`\s+`+regexp.QuoteMeta(serving.Aeron)+`\s*follower`)
+	shows(`document.getElementById("aeron").hidden`, fmt.Sprint(serving.Aeron == ""))
 	shows(text("recordings"), `(?s)<img src=x onerror=alert\(1\)>.*1,152,921,504,606,846,977.*<script>.*orders`)
 	shows(`document.querySelectorAll("main script, main img").length`, "^0$")
 	shows(text("rate"), `^[1-9].* messages/s`)

@@ -96,8 +96,11 @@ function showStatus(status) {
   byId("advice").hidden = !status.next;
   say("next", status.next ?? "");
 
+  const anyAeron = status.members.some(m => m.aeron);
+  byId("aeron").hidden = !anyAeron;
   fill("members", status.members.map(m => [
-    element("td", m.name, "name"), plain(m.address), plain(m.role), badge(m.state), catchUp(m),
+    element("td", m.name, "name"), plain(m.address), ...(anyAeron ? [plain(m.aeron ?? "–")] : []),
+    plain(m.role), badge(m.state), catchUp(m),
     number(m.lag === undefined ? "–" : whole(m.lag)),
     number(m.disk_total_bytes ? size(m.disk_free_bytes ?? 0) : "–"), number(m.version ?? "–"),
   ]));
