@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
-	"time"
 
-	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
 
 	"github.com/tapedeck/tapedeck/archive/vfs"
@@ -17,7 +15,6 @@ import (
 )
 
 func init() {
-	zerolog.TimeFieldFormat = time.RFC3339Nano // a failover is over within a second
 	register("", serveCommand)
 }
 
@@ -70,21 +67,4 @@ Flags beat variables, which beat the file.`,
 		return err
 	}
 	return cmd
-}
-
-// logger writes JSON to standard error, or plain lines if that is a terminal.
-func (a *app) logger(level zerolog.Level) zerolog.Logger {
-	out := a.stderr
-	if isTerminal(out) {
-		out = zerolog.ConsoleWriter{
-			Out: out, NoColor: !takesColor(out), TimeFormat: "15:04:05.000",
-			FormatPrepare: func(event map[string]any) error {
-				if message, ok := event[zerolog.MessageFieldName].(string); ok {
-					event[zerolog.MessageFieldName] = escape(message)
-				}
-				return nil
-			},
-		}
-	}
-	return zerolog.New(zerolog.SyncWriter(out)).Level(level).With().Timestamp().Logger()
 }
