@@ -65,6 +65,13 @@ func TestTokensAsUsersSaveThem(t *testing.T) {
 			t.Errorf("%q gave %v of %d", text, caller, len(tokens))
 		}
 	}
+	for _, mark := range []string{" aeron", "\tAeron ", " AERON # the engine"} {
+		for _, text := range savedForms("app write " + secret + mark + "\n") {
+			if _, door, found := must(WatchTokens(save(path, text))).Current().Find(secret); !found || door != AeronDoor {
+				t.Errorf("%q gave the door %q, %v", text, door, found)
+			}
+		}
+	}
 	for _, text := range savedForms(secret + "\n") {
 		if got := must(ReadSecret(save(path, text))); got != secret {
 			t.Errorf("%q gave %q", text, got)
@@ -74,13 +81,14 @@ func TestTokensAsUsersSaveThem(t *testing.T) {
 
 func TestBadTokensNameTheLineAndNoSecret(t *testing.T) {
 	for text, words := range map[string]string{
-		"":                          "empty",
-		secret:                      "line 1: write NAME ROLE SECRET",
-		"\napp " + secret + " read": "line 2: the role",
-		"app member " + secret:      "the role",
-		"app read hidden":           "at least 16",
-		`app read "` + secret + `"`: "quotes",
-		"<app> read " + secret:      "a name",
+		"":                           "empty",
+		secret:                       "line 1: write NAME ROLE SECRET",
+		"\napp " + secret + " read":  "line 2: the role",
+		"app member " + secret:       "the role",
+		"a read " + secret + " aero": `and then "aeron"`,
+		"app read hidden":            "at least 16",
+		`app read "` + secret + `"`:  "quotes",
+		"<app> read " + secret:       "a name",
 		"a read " + secret + "\nb admin " + secret: "line 1 has the same secret",
 		strings.Repeat("#", 1<<20+1):               "over 1MiB",
 	} {

@@ -49,6 +49,7 @@ func TestBadSettingsNameTheWayOut(t *testing.T) {
 		"has port 65535":     {Listen: "127.0.0.1:65535"},
 		"needs aeron_allow":  {Listen: "192.0.2.1:8010"},
 		"aeron_allow has":    {Listen: "127.0.0.1:8010", Allow: []string{"office"}},
+		"the IP version":     {Listen: "[::1]:8010", Allow: []string{"127.0.0.0/8"}},
 		"aeron_send_to has":  {Listen: "127.0.0.1:8010", SendTo: []string{"10.0.0.0/33"}},
 		`ports is "9000"`:    {Listen: "127.0.0.1:8010", Ports: "9000"},
 		`ports is "9000-80"`: {Listen: "127.0.0.1:8010", Ports: "9000-80"},

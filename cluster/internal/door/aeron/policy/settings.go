@@ -46,6 +46,11 @@ func New(ctx context.Context, settings Settings) (*Policy, error) {
 		}
 		allow = loopback
 	}
+	isHeard := func(network netip.Prefix) bool { return network.Addr().Is4() == control.Addr().Is4() }
+	if !slices.ContainsFunc(allow, isHeard) {
+		return nil, invalid("no network in aeron_allow has the IP version of aeron_listen, %v, so no client would "+
+			"be heard; give both in one version", control.Addr())
+	}
 	return &Policy{control: control, allow: allow, sendTo: sendTo, ports: ports, broadcasts: localBroadcasts()}, nil
 }
 
