@@ -183,7 +183,7 @@ func (m *member) buildLastParts(writeFailed wait.Bell) (httpapi.Parts, error) {
 		m.membership.Drive, m.membership.KeepRaisingFormat, files.EnforceRetention, copies.RunCopiers,
 		(*epoch.Epoch).ReturnToPreferred, (*epoch.Epoch).StopEndingRecordings,
 		m.membership.PaceProducers,
-		files.KeepMarking,
+		files.KeepMarking, offered.CheckAeronReceivers,
 	}
 	m.service = offered
 	m.bindAnswers(offered)

@@ -37,6 +37,9 @@ type Subscription struct {
 	Asker   Asker `json:"asker,omitzero"`
 }
 
+// IsDynamic reports whether the receiver goes to the publisher, so that the leader can be the one.
+func (s Subscription) IsDynamic() bool { return s.Control != "" }
+
 func (s Subscription) title() string {
 	return fmt.Sprintf("subscription %d, for %q on stream %d", s.ID, s.Name, s.Stream)
 }

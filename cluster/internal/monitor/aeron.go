@@ -20,6 +20,9 @@ type AeronFigures struct {
 	Datagrams                     *udp.Counters
 }
 
+// SetAeronTrouble has status say, after the member's name, why it leaves Aeron publishers waiting. "" ends that.
+func (m *Monitor) SetAeronTrouble(trouble string) { m.aeronTrouble.Store(&trouble) }
+
 func (m *Monitor) collectAeron(s scrape) {
 	if m.Aeron == nil {
 		return

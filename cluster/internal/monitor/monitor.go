@@ -5,6 +5,7 @@ package monitor
 import (
 	"context"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
@@ -52,7 +53,8 @@ type Monitor struct {
 	DiskTimeout time.Duration
 	DiskReserve int64
 
-	examiner examiner
+	examiner     examiner
+	aeronTrouble atomic.Pointer[string]
 }
 
 // AnswerReport says how this member is.
@@ -117,6 +119,9 @@ func (m *Monitor) troubles() []string {
 	troubles = append(troubles, peer.PathTroubles(paths, time.Now())...)
 	if m.Raft.State().Leading && !m.Clock.Known() {
 		troubles = append(troubles, epoch.NoAgreedTime)
+	}
+	if trouble := m.aeronTrouble.Load(); trouble != nil && *trouble != "" {
+		troubles = append(troubles, *trouble)
 	}
 	return troubles
 }

@@ -89,6 +89,7 @@ func Status(in StatusInput) model.Status {
 	s.describeLosses()
 	s.describeReplications()
 	s.describePausedRetention()
+	s.describeMissingDoors()
 	s.judgeHealth(available, able)
 	return s.out
 }

@@ -203,6 +203,29 @@ func TestStatusOfWhatNeedsAnOperator(t *testing.T) {
 	}
 }
 
+func TestStatusWarnsOfAMemberThatCouldNotTakeAeronRecordingsOver(t *testing.T) {
+	const healthy = "healthy, can lose 1"
+	dynamic := catalog.Subscription{Control: "127.0.0.1:9000"}
+	for _, row := range []struct {
+		sentence, doors string
+		subscription    catalog.Subscription
+		want            string
+	}{
+		{"one member lacks a door", "a b", dynamic, healthy + ": c has no Aeron door, ... => restart c with aeron_listen"},
+		{"all have one", "a b c", dynamic, healthy},
+		{"none has", "", dynamic, healthy},
+		{"a plain endpoint needs only its own member", "a", catalog.Subscription{}, healthy},
+	} {
+		status := statusOf(scene{up: allWell}, func(in *StatusInput) {
+			in.Catalog.Subscriptions = []catalog.Subscription{row.subscription}
+			for _, id := range members(row.doors) {
+				reportBy(id, func(r *api.Report) { r.Aeron = "127.0.0.1:8010" })(in)
+			}
+		})
+		expectRow(t, row.sentence, tellStatus(status), row.want)
+	}
+}
+
 func TestStatusCountsWhatEachMemberLacks(t *testing.T) {
 	for _, row := range []struct{ sentence, report, want string }{
 		{"the highest commit position that anybody knows is the end", "c:held=160,commit=155", "end 155, lag 0"},

@@ -119,6 +119,12 @@ func canBind(at netip.AddrPort) bool {
 }
 
 func (m *member) start() *member {
+	m.launch()
+	m.awaitLogged(`"message":"serving"`)
+	return m
+}
+
+func (m *member) launch() {
 	ctx, cancel := context.WithCancel(context.Background())
 	ended := make(chan error, 1)
 	go func() { ended <- cluster.Run(ctx, m.config) }()
@@ -131,8 +137,6 @@ func (m *member) start() *member {
 			m.t.Errorf("the member ended with %v, and logged:\n%s", err, m.logged())
 		}
 	})
-	m.awaitLogged(`"message":"serving"`)
-	return m
 }
 
 func (m *member) awaitLogged(words string) {

@@ -51,7 +51,7 @@ func newSubscription(r *Recorder, entry catalog.Subscription) *subscription {
 }
 
 // isDynamic reports whether the receiver goes to the publisher, so that the leader can be the one.
-func (s *subscription) isDynamic() bool { return s.entry.Control != "" }
+func (s *subscription) isDynamic() bool { return s.entry.IsDynamic() }
 
 func (s *subscription) isGone() bool {
 	select {
