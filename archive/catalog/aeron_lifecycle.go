@@ -317,7 +317,7 @@ func (c *Catalog) extendAeron(r *Recording, extend Extend) error {
 	a.Session, a.Source, a.Joined, a.Ended = next.Session, next.Source, next.Joined, next.Ended
 	a.Received, a.Subscription, a.Asker, a.Fragile = next.Received, next.Subscription, next.Asker, next.Fragile
 	a.Native = false
-	a.Tail = Mark{Position: r.Stop, Byte: stop}
+	a.cut(r.Stop, &stop) // after a loss the start may lie beyond the stop, and would hide what comes next
 	return nil
 }
 

@@ -204,3 +204,14 @@ func TestAeronsSegmentLength(t *testing.T) {
 		}
 	}
 }
+
+func TestAnExtensionAfterALossHidesNothingBelowTheStart(t *testing.T) {
+	c := receiving(t, nil)
+	c = advance(t, c, stopAt(c, 1, 100, 3*MinTermLength),
+		about(1, AeronChange{Trim: &Trim{From: 4096, To: 2 * MinTermLength, Delete: true}}),
+		Mutation{Recording: 1, Truncate: &Truncate{At: 10, Lost: true}},
+		Mutation{Recording: 1, Extend: &Extend{From: 10, Aeron: &Aeron{Geometry: someGeometry, Joined: 8192}}})
+	if a := c.Recordings.Get(1).Aeron; a.Start != 8192 || a.DeletedBelow != 8192 {
+		t.Errorf("a publisher goes on at 8192 in %+v", a)
+	}
+}
