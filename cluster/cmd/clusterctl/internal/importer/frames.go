@@ -119,6 +119,13 @@ func (im *importer) activate(ctx context.Context, j *job) (err error) {
 		return j.diverged("an Aeron publisher has written to it")
 	}
 	from := j.copied.Aeron.End
+	if from < 0 { // a listing lacks the end of a copy that a loss has cut short
+		end, err := im.endOf(ctx, j.ID)
+		if err != nil {
+			return err
+		}
+		from = end.Byte
+	}
 	// Padding at the copy's end may stand for the beginning of a message that the source has finished since.
 	paddedOver := j.copied.End < j.Messages && j.storedEnd < from
 	if paddedOver {
@@ -141,21 +148,23 @@ func (im *importer) writerConfig(j *job) framed.Config {
 		Recording:   j.ID,
 		Geometry:    j.copied.Aeron.Geometry(),
 		SegmentSize: j.copied.SegmentSize,
-		End: func(ctx context.Context) (catalog.Mark, error) {
-			r, err := im.client.Describe(ctx, j.ID)
-			switch {
-			case err != nil:
-				return catalog.Mark{}, err
-			case r.Aeron.End < 0:
-				return catalog.Mark{}, fault.New(fault.Unavailable,
-					"the last message of recording %d cannot be read", j.ID)
-			}
-			return catalog.Mark{Position: r.End, Byte: r.Aeron.End}, nil
-		},
+		End:         func(ctx context.Context) (catalog.Mark, error) { return im.endOf(ctx, j.ID) },
 		CommitTail: func(ctx context.Context, generation catalog.Index, tail catalog.Mark) error {
 			return im.client.SetAeronTail(ctx, j.ID, uint64(generation), tail.Position, tail.Byte)
 		},
 	}
+}
+
+// endOf returns the committed end of a copy, with any padding.
+func (im *importer) endOf(ctx context.Context, id client.RecordingID) (catalog.Mark, error) {
+	r, err := im.client.Describe(ctx, id)
+	switch {
+	case err != nil:
+		return catalog.Mark{}, err
+	case r.Aeron.End < 0:
+		return catalog.Mark{}, fault.New(fault.Unavailable, "the last message of recording %d cannot be read", id)
+	}
+	return catalog.Mark{Position: r.End, Byte: r.Aeron.End}, nil
 }
 
 // writeFrames gives the writer the frames that it lacks, and finishes it.

@@ -347,3 +347,19 @@ func TestNativeProducersCanExtendWhatWasImported(t *testing.T) {
 	}
 	c.refuses(client.ErrConflict, f.Add("c"))
 }
+
+func TestImportRefillsACopyWhoseEndNoListingHas(t *testing.T) {
+	c, f := newTarget(t), aerontest.New(0, 0).Fill(60)
+	c.imports(60, f)
+	_, err := c.Truncate(t.Context(), 1, 31)
+	must(t, err)
+	listed := c.list()
+	listed[0].Aeron.End = -1 // as after a loss
+	sources, err := aeron.Open(aerontest.Directory(f), aeron.Options{})
+	must(t, err)
+	im := &importer{client: c.Client, added: map[int64]client.Position{}}
+	im.Progress = func(string, int64) (func(int64), func()) { return func(int64) {}, func() {} }
+	_, err = im.run(t.Context(), sources, listed)
+	must(t, err)
+	c.imports(0, f)
+}
