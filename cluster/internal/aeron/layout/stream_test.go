@@ -176,7 +176,8 @@ func (s *sentStream) replayed(from, limit, tail catalog.BytePosition, session, s
 	at := from
 	padTo := func(end catalog.BytePosition) {
 		for at < min(end, limit) {
-			span := min(end-at, termLength/8, termLength-at%termLength)
+			toLimit := (min(end, limit) - at + 31) &^ 31
+			span := min(toLimit, termLength/8, termLength-at%termLength)
 			run = s.encode(run, sentFrame{at: at, span: int(span), flags: 0xc0}, session, stream)
 			at += span
 		}

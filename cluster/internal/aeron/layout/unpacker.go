@@ -16,7 +16,7 @@ type UnpackerConfig struct {
 	// From is the position of the first frame, and Mark is that of its Place.
 	From catalog.BytePosition
 	Mark catalog.Mark
-	// Limit ends the frames: one that begins before it is made whole. It may be Endless.
+	// Limit ends the frames: a data frame that begins before it is made whole. It may be Endless.
 	Limit catalog.BytePosition
 }
 
@@ -97,7 +97,9 @@ func (u *Unpacker) putPadding(dst []byte) int {
 	if len(dst) < headerSize {
 		return 0
 	}
-	length := min(int(u.padTo-u.at), u.stream.left(u.at), u.stream.length/8)
+	// Several frames may have made this padding, so one of them may have ended at the limit.
+	extent := min(u.padTo, u.limit) - u.at
+	length := min(int(extent+alignment-1)&^(alignment-1), u.stream.left(u.at), u.stream.length/8)
 	u.stream.putHeader(dst, u.at, length, padding, 0)
 	u.at += catalog.BytePosition(length)
 	return headerSize
