@@ -163,3 +163,19 @@ func TestReplicationCarriesAeronsPositions(t *testing.T) {
 	exposed := must(s.ListAeron(ctx, admin, service.AeronListing{From: copied, Limit: 1}))[0]
 	equal(to, "the exposed copy's stop", exposed.Stop, 64)
 }
+
+func TestANativeClaimDoesNotFenceTheWriterOfACopy(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, 1)
+	id := r.record(newPublication())
+	r.conflict("the claim", errOf(r.client.Publisher(r.ctx, id, client.PublisherOptions{Name: catalog.AeronProducer})))
+}
+
+func TestAnImportCannotLowerAPublishersStopPosition(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, 1)
+	a := r.join(r.subscribe(1, nil), 1, 0).send(9000).pad().stop()
+	descriptor := *must(r.client.Describe(r.ctx, a.id)).Aeron
+	r.conflict("an extension from the padding", errOf(r.client.ExtendAeron(r.ctx, a.id, a.end-32, descriptor)))
+	r.replays(r.service(), a.id, a, 0, a.end)
+}

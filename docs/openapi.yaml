@@ -212,7 +212,7 @@ paths:
               required: [from, aeron]
               properties:
                 request: {$ref: "#/components/schemas/Request"}
-                from: {type: integer, format: int64, description: "Its stop position in bytes, or one in the padding before that."}
+                from: {type: integer, format: int64, description: "Its stop position in bytes, or one in the padding before that if an import wrote it."}
                 aeron: {$ref: "#/components/schemas/Aeron"}
       responses:
         "200": {$ref: "#/components/responses/Recording"}

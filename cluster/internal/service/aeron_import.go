@@ -33,7 +33,8 @@ func (s *Service) ExtendAeron(
 		if err != nil {
 			return err
 		}
-		if request.From < stop && entry.Geometry == r.Aeron.Geometry {
+		// A publisher was told that its padding is recorded, so only an admin's truncation takes that back.
+		if request.From < stop && entry.Geometry == r.Aeron.Geometry && !r.Aeron.Received {
 			if err := s.dropPadding(ctx, e, caller, r, request.From); err != nil {
 				return err
 			}

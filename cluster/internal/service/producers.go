@@ -39,8 +39,8 @@ func (s *Service) Claim(
 		if err := r.CheckNotReplicating(); err != nil {
 			return api.Claimed{}, err
 		}
-		// A claim of the receiver's name would fence it, even if the claimant's messages were refused afterwards.
-		if r.HasFrames() && r.Aeron.Subscription != 0 && !request.Frames {
+		// A claim of the frame writer's name would fence it, even if the claimant's messages were refused afterwards.
+		if r.TakesFrames() && !request.Frames {
 			return api.Claimed{}, r.CheckTakesMessages()
 		}
 		mutation := mutationFor(caller, "claim", id, request)
