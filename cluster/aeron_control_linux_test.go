@@ -1,9 +1,11 @@
 package cluster
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
@@ -217,4 +219,27 @@ func TestACopyFromAnotherArchiveGoesOnFromItsStop(t *testing.T) {
 		Into: a.id, Stream: stream, Geometry: catalog.Geometry{TermLength: 1 << 20, MTU: 1408},
 	})
 	r.refused("another geometry", err, catalog.AeronInvalidExtension)
+}
+
+func TestAStrangerAtTheLeadersAddressTurnsNoPublisherAway(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, 1)
+	subscription, call := r.subscribe(1, nil), r.service().Calls.AeronJoin
+	answer, asked := call.Answer, new(atomic.Bool)
+	call.Answer = func(ctx context.Context, request api.Passed[api.AeronJoin]) (catalog.Outcome, error) {
+		if !asked.Swap(true) {
+			return catalog.Outcome{}, fault.New(fault.WrongTarget, "this is another member")
+		}
+		return answer(ctx, request)
+	}
+	r.ok(errOf(r.service().JoinAeron(r.ctx, admin, joining(subscription, 1, 0))))
+}
+
+func TestTailsTakeNoPlaceAmongTheRememberedRequests(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, 1)
+	a := r.join(r.subscribe(1, nil), 1, 0)
+	before := r.service().Store.Applied().Outcomes.Len()
+	a.pad().pad()
+	equal(r, "the number of outcomes", r.service().Store.Applied().Outcomes.Len(), before)
 }

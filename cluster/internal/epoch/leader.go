@@ -98,6 +98,10 @@ func AskLeader[In, Out any](ctx context.Context, l *Leadership, call *peer.Call[
 		defer cancel()
 		out, err = call.Send(ctx, l.Self.Target(leader), in)
 	}
+	if errors.Is(err, fault.WrongTarget) {
+		// Another process has the leader's address, as after a wipe. That is no refusal: there will be a new leader.
+		return out, fault.New(fault.Unavailable, "%v", err)
+	}
 	if err != nil {
 		return out, fault.From(err, fault.Unavailable)
 	}

@@ -67,6 +67,9 @@ var bookkeeping = []string{
 // LogChange says who has made a change to the catalog. An operation's value is left out if it is long.
 func LogChange(log zerolog.Logger, mutation catalog.Mutation, outcome catalog.Outcome) {
 	const longestValue = 300
+	if mutation.Aeron != nil && mutation.Aeron.Tail != nil {
+		return // it is part of a stream, as a message is
+	}
 	event := log.Info()
 	if !event.Enabled() {
 		return

@@ -2,38 +2,14 @@ package seek
 
 import (
 	"context"
-	"time"
 
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/epoch"
 	"github.com/tapedeck/tapedeck/cluster/internal/rules"
-	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 )
 
-// FindFrames is Resolve for an Aeron client. That never asks again, so this waits out an election, for nearly as
-// long as the client does.
-func (r *Resolver) FindFrames(ctx context.Context, query api.FindFrames) (api.FrameRange, error) {
-	const patience = 9 * time.Second
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	if _, err := r.Store.Applied().AeronRecording(query.Recording); err != nil {
-		// A leader of an older release would not know the question. Its catalog has the answer.
-		if err := r.Leadership.AwaitLeadersCatalog(ctx); err == nil {
-			if _, err := r.Store.Applied().AeronRecording(query.Recording); err != nil {
-				return api.FrameRange{}, err
-			}
-		}
-	}
-	for {
-		found, err := epoch.AskLeader(ctx, r.Leadership, r.Calls.FindFrames, query)
-		if !leaderMissing(err) || !wait.Sleep(ctx, 20*time.Millisecond) {
-			return found, err
-		}
-	}
-}
-
-// AnswerFindFrames is the leader's answer to FindFrames.
+// AnswerFindFrames is AnswerResolve for a replay to an Aeron client.
 func (r *Resolver) AnswerFindFrames(ctx context.Context, e *epoch.Epoch, query api.FindFrames) (api.FrameRange, error) {
 	c, err := e.Confirm(ctx)
 	if err != nil {

@@ -95,7 +95,7 @@ func (s *Service) descriptorOf(ctx context.Context, r *catalog.Recording) (Aeron
 	if known || !r.Stopped {
 		return out, nil
 	}
-	positions, err := s.askAeronPositions(ctx, r.ID)
+	positions, err := ask(ctx, s, s.Calls.AeronPositions, r.ID)
 	out.Aeron.Start, out.Stop = positions.Start, positions.End.Byte
 	return out, err
 }
@@ -122,16 +122,7 @@ func (s *Service) AeronPositions(
 	if err := caller.Needs(access.Read); err != nil {
 		return api.AeronPositions{}, err
 	}
-	return s.askAeronPositions(ctx, id)
-}
-
-func (s *Service) askAeronPositions(ctx context.Context, id catalog.RecordingID) (api.AeronPositions, error) {
-	if err := s.checkAeronFormat(ctx); err != nil {
-		return api.AeronPositions{}, err
-	}
-	return persist(ctx, func() (api.AeronPositions, error) {
-		return epoch.AskLeader(ctx, s.Leadership, s.Calls.AeronPositions, id)
-	})
+	return ask(ctx, s, s.Calls.AeronPositions, id)
 }
 
 // AnswerAeronPositions is the leader's part of AeronPositions.

@@ -114,6 +114,8 @@ func (s *Service) AnswerAeronChange(
 				m.Aeron.Subscribe = &subscribe
 				err = s.Plane.CheckRoom(ctx)
 			case m.Aeron.Tail != nil:
+				// A tail can be repeated, and many may come. Their ids would push others' out of the catalog.
+				m.Request = ""
 				err = checkTail(ctx, e, c, m.Recording, *m.Aeron.Tail)
 			}
 			if err != nil {

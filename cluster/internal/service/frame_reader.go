@@ -98,7 +98,7 @@ func (s *Service) OpenFrameReader(ctx context.Context, caller Caller, request Fr
 // findFrames gives a reader its range and its replica, and returns the range in terms of messages.
 func (s *Service) findFrames(ctx context.Context, request FrameRequest, r *FrameReader) (api.ReplayRange, error) {
 	query := api.FindFrames{Recording: request.Recording, Position: request.Position, Length: request.Length}
-	want, err := s.Resolver.FindFrames(ctx, query)
+	want, err := ask(ctx, s, s.Calls.FindFrames, query)
 	if err != nil {
 		return api.ReplayRange{}, err
 	}

@@ -97,6 +97,14 @@ func (s *Service) checkAeronFormat(ctx context.Context) error {
 	return err
 }
 
+// ask puts a question about Aeron to the leader, whichever member that comes to be.
+func ask[In, Out any](ctx context.Context, s *Service, call *peer.Call[In, Out], in In) (out Out, err error) {
+	if err := s.checkAeronFormat(ctx); err != nil {
+		return out, err
+	}
+	return persist(ctx, func() (Out, error) { return epoch.AskLeader(ctx, s.Leadership, call, in) })
+}
+
 // changeCall is a call that has the leader make a change.
 type changeCall[Change any] = peer.Call[api.Passed[Change], catalog.Outcome]
 
