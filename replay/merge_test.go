@@ -182,7 +182,7 @@ func TestRangeMayBeginAndEndInsideABatch(t *testing.T) {
 
 func TestFinalErrorsAskNobodyElse(t *testing.T) {
 	newer := batches(0).with(func(s *step) {
-		s.piece.Data[6]++
+		s.piece.Data[6] = 3
 		sum := crc32.Checksum(s.piece.Data[4:batch.HeaderSize], crc32.MakeTable(crc32.Castagnoli))
 		binary.LittleEndian.PutUint32(s.piece.Data, sum)
 	})

@@ -195,7 +195,7 @@ func TestNewerBatchIsRefusedUntouched(t *testing.T) {
 	r := newRig(t, catalog.SyncNone, smallSegment)
 	r.fill(2)
 	newer := slices.Clone(r.batches[1])
-	newer[6]++
+	newer[6] = 3
 	binary.LittleEndian.PutUint32(newer, crc32.Checksum(newer[4:batch.HeaderSize], crc32.MakeTable(crc32.Castagnoli)))
 	r.edit(func(image crashfs.Image) { image[name(0, segmentSuffix)] = string(r.batches[0]) + string(newer) })
 	if _, err := r.read(0, catalog.Unbounded, (*Reader).Next); !errors.Is(err, fault.NewerFormat) {
