@@ -44,6 +44,8 @@ type Ending struct {
 	// Problem is empty unless the publisher has sent something that cannot be recorded.
 	Problem string    `json:"problem,omitempty"`
 	Code    AeronCode `json:"code,omitempty"`
+	// Silent means that the publisher did not end its stream, and so may come back.
+	Silent bool `json:"silent,omitempty"`
 }
 
 // AeronNews is what an event means to Aeron clients.
@@ -220,6 +222,13 @@ func (c *Catalog) join(a *Aeron, extends RecordingID) (Subscription, error) {
 		return s, fault.New(fault.Unavailable, "subscription %d has changed meanwhile; try again", s.ID)
 	}
 	a.Received, a.Asker, a.Fragile = true, s.Asker, s.Fragile
+	if before, isBack := s.forgetSilent(a.Session); isBack {
+		c.replaceSubscription(s)
+		// Its receiver must then get what it sent unheard, or else report that as lost.
+		if extends == 0 && before.Geometry == a.Geometry {
+			a.Joined = min(a.Joined, before.Stop)
+		}
+	}
 	return s, nil
 }
 
@@ -434,6 +443,10 @@ func (c *Catalog) leaveSubscription(r *Recording) {
 	ending := r.Aeron.Ending
 	s, found := c.Subscription(r.Aeron.Subscription)
 	r.Aeron.Subscription, r.Aeron.Asker, r.Aeron.Ending = 0, Asker{}, nil
+	if found && ending != nil && ending.Silent {
+		s.rememberSilent(r)
+		c.replaceSubscription(s)
+	}
 	switch {
 	case !found:
 	case ending == nil || s.Closing: // without an Ending, it was a native client that stopped it

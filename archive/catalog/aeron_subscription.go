@@ -11,6 +11,9 @@ import (
 // maxSubscribedText bounds the subscriptions' channels together, since every change writes the catalog's head anew.
 const maxSubscribedText = 1 << 20
 
+// maxSilent bounds the publishers that a subscription remembers, for the same reason.
+const maxSilent = 64
+
 // Subscription asks that each publisher on an Aeron channel and stream be recorded. It outlives the control
 // session that asked, and the member that receives.
 type Subscription struct {
@@ -35,6 +38,36 @@ type Subscription struct {
 	// stopped one would be back at once, and it ends with its last recording.
 	Closing bool  `json:"closing,omitempty"`
 	Asker   Asker `json:"asker,omitzero"`
+	// Silent has the last publishers whose recordings stopped because they fell silent, oldest first.
+	Silent []SilentPublisher `json:"silent,omitempty"`
+}
+
+// SilentPublisher may have died, or may only be cut off and come back.
+type SilentPublisher struct {
+	Session  SessionID    `json:"session"`
+	Geometry Geometry     `json:"geometry"`
+	Stop     BytePosition `json:"stop"`
+}
+
+// rememberSilent is for a recording that has just stopped.
+func (s *Subscription) rememberSilent(r *Recording) {
+	stop, known := r.AeronStop()
+	if !known {
+		return
+	}
+	kept := s.Silent[max(0, len(s.Silent)+1-maxSilent):]
+	s.Silent = append(slices.Clip(kept), SilentPublisher{r.Aeron.Session, r.Aeron.Geometry, stop})
+}
+
+// forgetSilent returns what was remembered of a session.
+func (s *Subscription) forgetSilent(session SessionID) (SilentPublisher, bool) {
+	at := slices.IndexFunc(s.Silent, func(p SilentPublisher) bool { return p.Session == session })
+	if at < 0 {
+		return SilentPublisher{}, false
+	}
+	before := s.Silent[at]
+	s.Silent = slices.Concat(s.Silent[:at], s.Silent[at+1:])
+	return before, true
 }
 
 // IsDynamic reports whether the receiver goes to the publisher, so that the leader can be the one.

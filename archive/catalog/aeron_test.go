@@ -215,3 +215,39 @@ func TestAnExtensionAfterALossHidesNothingBelowTheStart(t *testing.T) {
 		t.Errorf("a publisher goes on at 8192 in %+v", a)
 	}
 }
+
+func TestASubscriptionRemembersItsLastSilentPublishers(t *testing.T) {
+	c := receiving(t, nil)
+	const first, last = 3, 3 + maxSilent
+	for session := SessionID(first); session <= last; session++ {
+		c = advance(t, c, publisher(subscribed, session))
+		id := c.Receiving(subscribed, session).ID
+		c = advance(t, c, about(id, AeronChange{End: &Ending{Silent: true}}))
+		c = advance(t, c, stopAt(c, id, 5, 8192))
+	}
+	before := c.Encode()
+	for what, back := range map[string]struct {
+		session  SessionID
+		mtu      int32
+		at, want BytePosition
+	}{
+		"further on":       {last, someGeometry.MTU, 9600, 8192},
+		"begun anew":       {last, someGeometry.MTU, 0, 0},
+		"another geometry": {last, 64, 9600, 9600},
+		"forgotten":        {first, someGeometry.MTU, 9600, 9600},
+	} {
+		m := publisher(subscribed, back.session)
+		m.Create.Aeron.Geometry.MTU, m.Create.Aeron.Joined = back.mtu, back.at
+		next := advance(t, c, m)
+		if start := next.Receiving(subscribed, back.session).Aeron.Start; start != back.want {
+			t.Errorf("%s: the recording begins at %d, want %d", what, start, back.want)
+		}
+		s, _ := next.Subscription(subscribed)
+		if _, remembered := s.forgetSilent(back.session); remembered {
+			t.Errorf("%s: the publisher is still taken for silent", what)
+		}
+	}
+	if !bytes.Equal(before, c.Encode()) {
+		t.Error("an earlier catalog has changed")
+	}
+}

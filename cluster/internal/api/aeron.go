@@ -81,6 +81,8 @@ type AeronEnd struct {
 	// Problem is set if the publisher has sent more, which cannot be had or stored. Its client gets Code.
 	Problem string
 	Code    catalog.AeronCode
+	// Silent is set if the publisher has only fallen silent.
+	Silent bool
 }
 
 // AeronReport is an error for the client that made a subscription.

@@ -47,16 +47,13 @@ func bothFormsOf(channel string) catalog.Channels {
 
 // fragilityOf says why a recording's channel cannot survive the death of a member. It is empty for one that can.
 func fragilityOf(channel uri.Channel) string {
-	const useDynamic = "record aeron:udp?control=HOST:PORT|control-mode=dynamic|gtag=7 instead"
 	switch {
 	case channel.Mode != uri.Dynamic:
 		return "only the member that has the endpoint's address can receive, so recording pauses while that " +
-			"member is down; " + useDynamic
-	case channel.Endpoint.Port != 0:
-		return "its endpoint ties it to one address and port, so no other member can take over; " + useDynamic
+			"member is down; record aeron:udp?control=HOST:PORT|control-mode=dynamic|gtag=7 instead"
 	case channel.SpiesSimulateConnection:
 		return "with ssc=true the publisher goes on while no member receives; leave that out"
-	case channel.GroupTag == nil:
+	case channel.ReceiverTag() == nil:
 		return "without a group tag the publisher may go on while no member receives, if it has another " +
 			"subscriber; record with gtag=7, and publish with fc=tagged,g:7/1"
 	}

@@ -29,7 +29,8 @@ func TestFragility(t *testing.T) {
 	const dynamic = "aeron:udp?control=app:1|control-mode=dynamic"
 	for text, want := range map[string]string{
 		"aeron:udp?endpoint=n1:1":         "pauses",
-		dynamic + "|gtag=7|endpoint=n1:1": "ties it",
+		dynamic + "|gtag=7|endpoint=n1:1": "",
+		dynamic + "|fc=tagged,g:7/1":      "",
 		dynamic + "|gtag=7|ssc=true":      "ssc",
 		dynamic:                           "group tag",
 		dynamic + "|gtag=7":               "",

@@ -200,7 +200,7 @@ func (s *Service) EndAeron(ctx context.Context, caller Caller, id catalog.Record
 	if err := caller.Needs(access.Write); err != nil {
 		return err
 	}
-	ending := catalog.Ending{Problem: clipProblem(request.Problem), Code: request.Code}
+	ending := catalog.Ending{Problem: clipProblem(request.Problem), Code: request.Code, Silent: request.Silent}
 	_, err := s.stopAeron(ctx, caller, id, catalog.AeronChange{End: &ending, Generation: request.Generation})
 	return err
 }

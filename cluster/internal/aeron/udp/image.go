@@ -416,7 +416,9 @@ func (m *Image) tick() {
 
 func (m *Image) keepAlive(now time.Time) {
 	// A dynamic sender falls silent towards a receiver that it has not heard, so that one must speak first.
-	wanted := m.unanswered || m.seeking || m.receiver.config.Control.IsValid()
+	// Any other is sought only for a while, since its address may be somebody else's by now.
+	isSought := m.seeking && m.silence < m.receiver.config.Silence
+	wanted := m.unanswered || isSought || m.receiver.config.Control.IsValid()
 	if wanted && now.Sub(m.lastStatus) >= beat*9/10 {
 		m.sendStatus(now, 0)
 	}

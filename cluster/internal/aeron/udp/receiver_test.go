@@ -199,3 +199,19 @@ func TestAWildcardSocketAnswersFromTheAddressThatWasDialled(t *testing.T) {
 		publisher.awaitGrant(small, 0, smallUncommitted)
 	}
 }
+
+func TestASenderThatIsNeverHeardAgainIsLeftInPeace(t *testing.T) {
+	t.Parallel()
+	socket := listen(t)
+	receiver := must(socket.Receive(ReceiverConfig{StreamID: stream.StreamID, Silence: 2 * beat}))
+	image := must(receiver.Resume(stream.SessionID, small, 0, scriptFor(t, socket).address()))
+	sentBySilence := func() uint64 {
+		if _, err := image.Read(bounded(t)); !errors.Is(err, ErrSilent) {
+			t.Fatalf("got %v", err)
+		}
+		return socket.counters.DatagramsOut.Load()
+	}
+	if first, second := sentBySilence(), sentBySilence(); second != first {
+		t.Errorf("%d more datagrams went out", second-first)
+	}
+}

@@ -2,6 +2,7 @@
 package uri
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 	"strings"
@@ -145,6 +146,10 @@ func (c Channel) checkAddresses() error {
 
 // String returns the channel as it was written.
 func (c Channel) String() string { return c.text }
+
+// ReceiverTag returns the group tag for a receiver's status messages, or nil. Without a gtag it is the one that
+// the flow control waits for, since a LOCAL recording names the publisher's own channel.
+func (c Channel) ReceiverTag() *int64 { return cmp.Or(c.GroupTag, c.FlowControl.Tag) }
 
 // Get returns a parameter as it was written.
 func (c Channel) Get(key string) (string, bool) {

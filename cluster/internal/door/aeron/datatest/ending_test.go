@@ -35,7 +35,7 @@ func TestAGapThatCannotBeFilledStopsTheRecordingAndStartsAnother(t *testing.T) {
 	p.mute()
 	beyond := p.offer(1000)
 	p.runAway()
-	p.do(func() { p.muted = false })
+	p.unmute()
 
 	isRefusal(t, s.lateError(), control.Generic, "had moved on")
 	s.awaitStop(committed)
@@ -232,4 +232,77 @@ func TestSilenceStopsARecordingAndIsALossIfMoreWasSent(t *testing.T) {
 			t.Errorf("status has the problem %q", problem)
 		}
 	}
+}
+
+func TestAPublisherThatComesBackAfterASilenceLeavesNoHiddenGap(t *testing.T) {
+	t.Parallel()
+	r := start(t, 3, nil)
+	leader, followers := r.roles()
+	type silenced struct {
+		*session
+		*publisher
+		stop frame.Position
+	}
+	silence := func(id catalog.SessionID) silenced {
+		s, p := connect(t, leader), publish(t, small, id)
+		s.record(p.channel())
+		stop := p.offer(5)
+		p.awaitTold(stop)
+		p.mute()
+		p.offerOne(100)
+		return silenced{s, p, stop}
+	}
+	waited, ranAway := silence(7), silence(8)
+	beyond := ranAway.offer(1000)
+	ranAway.runAway()
+	waited.awaitStop(waited.stop)
+	ranAway.awaitStop(ranAway.stop)
+	_, err := r.client.TransferLeader(t.Context(), followers[0].config.Name)
+	must(t, err)
+
+	waited.unmute()
+	next := waited.signal(control.SignalStart)
+	if next.Position != waited.stop {
+		t.Fatalf("the next recording begins at %d, and not at %d", next.Position, waited.stop)
+	}
+	end := waited.offer(100)
+	waited.close()
+	waited.awaitStop(end)
+	waited.replay(catalog.RecordingID(next.Recording), -1, -1).finish(waited.publisher, end)
+
+	ranAway.unmute()
+	isRefusal(t, ranAway.lateError(), control.Generic, "had moved on")
+	r.awaitProblem("had moved on")
+	ranAway.signal(control.SignalStart)
+	if rest := ranAway.signal(control.SignalStart); rest.Position != beyond {
+		t.Fatalf("the rest is recorded from %d, and not from %d", rest.Position, beyond)
+	}
+}
+
+func TestWhatWasSentToAFullDiskIsALossIfItsPublisherDies(t *testing.T) {
+	t.Parallel()
+	r := start(t, 1, nil)
+	only, p := r.members[0], publish(t, small, 7)
+	s := connect(t, only)
+	s.record(p.channel())
+	only.full.Store(true)
+	r.awaitProblem("reserve")
+	p.offer(5)
+	isRefusal(t, s.lateError(), control.StorageSpace, "until there is room")
+	p.mute()
+	only.full.Store(false)
+	isRefusal(t, s.lateError(), control.Generic, "fell silent")
+	r.awaitProblem("fell silent")
+}
+
+func TestOnlyMaxRecordingsLimitsThePublishersOfAChannel(t *testing.T) {
+	t.Parallel()
+	const most = 66
+	r := start(t, 1, func(config *cluster.Config) { config.MaxRecordings = most })
+	s, at := connect(t, r.members[0]), freeAddress()
+	s.ask(control.StartRecording, toRecord(unicast(at)))
+	for session := range catalog.SessionID(most + 1) {
+		publish(t, small, session, at)
+	}
+	isRefusal(t, s.lateError(), control.MaxRecordings, "max_recordings")
 }

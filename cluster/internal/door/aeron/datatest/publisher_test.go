@@ -147,6 +147,8 @@ func (p *publisher) close() { p.do(func() { p.ended = true }) }
 // mute makes the publisher send nothing, as if it had died.
 func (p *publisher) mute() { p.do(func() { p.muted = true }) }
 
+func (p *publisher) unmute() { p.do(func() { p.muted = false }) }
+
 func (p *publisher) awaitTold(position frame.Position) {
 	p.t.Helper()
 	await(p.t, fmt.Sprintf("a status message at %d", position), func() bool { return p.heard().position >= position })

@@ -146,3 +146,29 @@ func TestMembersOnDifferentHostsNeverUseTheSamePort(t *testing.T) {
 		t.Errorf("the members' ports have the remainders %v", remainders)
 	}
 }
+
+func TestOpenStreamsGoOnAfterEveryMemberHasRestarted(t *testing.T) {
+	t.Parallel()
+	r := start(t, 3, nil)
+	s, at := connect(t, r.members[0]), freeAddress()
+	dynamic, plain := publish(t, small, 7), publish(t, small, 8, at)
+	// The endpoint of a dynamic channel ties it to no member, even if nobody has that address.
+	dynamicID := s.record(dynamic.channel() + "|gtag=7|endpoint=127.0.0.9:9000")
+	plainID := s.record(unicast(at))
+	for _, p := range []*publisher{dynamic, plain} {
+		underWay := p.offer(100)
+		p.offer(1500)
+		p.awaitTold(underWay)
+	}
+	for _, m := range r.members {
+		m.kill()
+	}
+	for _, m := range r.members {
+		m.start()
+	}
+	r.finishWhole(dynamicID, dynamic)
+	r.finishWhole(plainID, plain)
+	if fragile := r.describe(dynamicID).Aeron.Fragile; fragile != "" {
+		t.Errorf("the recording is said to be fragile: %s", fragile)
+	}
+}

@@ -28,8 +28,9 @@ func (st *stream) conclude(ctx context.Context, writer *framed.Writer, cause err
 		return err
 	}
 
-	request := api.AeronEnd{Generation: st.claim, Code: catalog.AeronGeneric}
+	request := api.AeronEnd{Generation: st.claim, Code: catalog.AeronGeneric, Silent: isSilent}
 	received, sent := st.image.Missing()
+	sent = max(sent, st.sent)
 	switch {
 	case isBad:
 		request.Problem = fmt.Sprintf("the stream cannot be recorded beyond byte position %d: %v", end, cause)

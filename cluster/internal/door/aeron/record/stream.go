@@ -48,6 +48,7 @@ type stream struct {
 	started bool                  // the image has been read from, so that another writer needs another image
 	claim   catalog.Index         // the generation of this stream's newest claim
 	fenced  bool                  // another member has claimed the producer since
+	sent    catalog.BytePosition  // how far the earlier images knew the publisher to be
 	fullAt  *catalog.BytePosition // where the recording stood when the client was last told of a full disk
 	failed  bool                  // the recording ends before the stream does
 	refusal string                // why the session is to get no new recording
@@ -89,8 +90,8 @@ func (st *stream) run(ctx context.Context) {
 // join puts the session's recording into the catalog. Until then the publisher gets no status message.
 func (st *stream) join(ctx context.Context, shortage error) (joined bool) {
 	if shortage != nil {
+		st.image.Refuse(shortage.Error()) // first, since until then it keeps what arrives
 		st.report(ctx, catalog.AeronMaxRecordings, shortage.Error())
-		st.image.Refuse(shortage.Error())
 		return false
 	}
 	request := api.AeronJoin{
@@ -178,6 +179,8 @@ func (st *stream) receiveFrom(position catalog.BytePosition) error {
 		return nil
 	}
 	if st.image != nil {
+		_, sent := st.image.Missing()
+		st.sent = max(st.sent, sent)
 		st.image.Close()
 	} else {
 		st.log.Info().Int64("position", int64(position)).Msg("taking over an Aeron stream")

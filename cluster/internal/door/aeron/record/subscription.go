@@ -28,6 +28,10 @@ const (
 	headStart = time.Second
 )
 
+// refusedSessions is how many publishers beyond max_recordings a subscription hears, to tell them and its client why
+// they are not recorded.
+const refusedSessions = 64
+
 var errNotLeading = fault.New(fault.Unavailable, "it does not lead")
 
 // subscription is one of the catalog's, on a member that may or may not be the one to receive it.
@@ -146,10 +150,8 @@ func (s *subscription) open(ctx context.Context) (*inlet, error) {
 	}
 	config := udp.ReceiverConfig{
 		StreamID: s.entry.Stream, SessionID: channel.SessionID, ReceiverID: s.recorder.receiverID(),
-		GroupTag: channel.GroupTag, Window: channel.ReceiverWindow, ManualCommit: true, Silence: silence,
-	}
-	if config.GroupTag == nil {
-		config.GroupTag = channel.FlowControl.Tag // a LOCAL recording names the publisher's own channel
+		GroupTag: channel.ReceiverTag(), Window: channel.ReceiverWindow, ManualCommit: true, Silence: silence,
+		MaxSessions: s.recorder.service.Settings.MaxRecordings + refusedSessions,
 	}
 	in := newInlet(s, channel)
 	var socket *udp.Socket
