@@ -60,6 +60,12 @@ type Asker struct {
 	Correlation    int64 `json:"correlation"`
 }
 
+// Copier is a replication from an Aeron archive, which lasts no longer than the process that runs it.
+type Copier struct {
+	Member      MemberID `json:"member"`
+	Replication int64    `json:"replication"`
+}
+
 // Aeron is what Aeron clients know of a recording, beyond its messages. Format 2 adds it.
 type Aeron struct {
 	Geometry Geometry `json:"geometry"`
@@ -101,6 +107,8 @@ type Aeron struct {
 	// Subscription receives it, and Asker gets the signals. Both are zero once the recording has stopped.
 	Subscription SubscriptionID `json:"subscription,omitempty"`
 	Asker        Asker          `json:"asker,omitzero"`
+	// Copier is set instead while a member copies another archive's frames into the recording.
+	Copier Copier `json:"copier,omitzero"`
 	// Fragile says why its channel cannot survive a failover, if it cannot.
 	Fragile string `json:"fragile,omitempty"`
 	// Ending is set while the leader is stopping the recording.

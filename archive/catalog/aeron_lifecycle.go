@@ -327,6 +327,7 @@ func (c *Catalog) extendAeron(r *Recording, extend Extend) error {
 	a.Received, a.Subscription, a.Asker, a.Fragile = next.Received, next.Subscription, next.Asker, next.Fragile
 	a.Native = false
 	a.cut(r.Stop, &stop) // after a loss the start may lie beyond the stop, and would hide what comes next
+	a.Copier = next.Copier
 	return nil
 }
 
@@ -423,6 +424,7 @@ func (c *Catalog) dismiss(r *Recording) error {
 // stopAeron comes when a recording has just stopped, and before that is announced.
 func (c *Catalog) stopAeron(r *Recording, lastEnd *BytePosition, now batch.Time) {
 	a := r.Aeron
+	a.Copier = Copier{}
 	if lastEnd != nil {
 		a.raiseTail(Mark{Position: r.Stop, Byte: *lastEnd})
 	}

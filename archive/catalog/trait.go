@@ -19,6 +19,7 @@ const (
 	IsAeron
 	IsEnding
 	IsExposedAndActive
+	HasCopier
 	traitCount
 )
 
@@ -49,6 +50,8 @@ func (r *Recording) Has(trait Trait) bool {
 		return r.Aeron != nil && r.Aeron.Ending != nil
 	case IsExposedAndActive:
 		return r.Aeron != nil && r.Aeron.Exposed && !r.Stopped
+	case HasCopier:
+		return r.Aeron != nil && r.Aeron.Copier != Copier{}
 	default:
 		return false
 	}

@@ -102,6 +102,8 @@ type AeronCopy struct {
 	Source   string               `json:"source"`
 	Channel  string               `json:"channel"`
 	Start    catalog.BytePosition `json:"start"`
+	// Copier lets the copy be stopped if its replication dies.
+	Copier catalog.Copier `json:"copier,omitzero"`
 }
 
 // AeronTrim raises the start that Aeron clients see, deletes what lies below that start, or both.

@@ -135,7 +135,7 @@ func (s *Service) AnswerAeronCopy(ctx context.Context, request api.Passed[api.Ae
 	channels := bothFormsOf(theirs.Channel)
 	entry := &catalog.Aeron{
 		Geometry: theirs.Geometry, Session: theirs.Session, Source: theirs.Source, Joined: theirs.Start,
-		Channel: channels.Stripped, OriginalChannel: channels.Original,
+		Channel: channels.Stripped, OriginalChannel: channels.Original, Copier: theirs.Copier,
 	}
 	return answerPassed(ctx, s, request,
 		func(ctx context.Context, e *epoch.Epoch, _ *catalog.Catalog, m catalog.Mutation) (catalog.Outcome, error) {

@@ -18,8 +18,8 @@ import (
 )
 
 const (
-	defaultSocketBuffer = 4 << 20
-	longestDatagram     = 64 << 10
+	socketBuffer    = 4 << 20
+	longestDatagram = 64 << 10
 )
 
 // SocketConfig says where a socket is bound, and whom it hears.
@@ -30,8 +30,6 @@ type SocketConfig struct {
 	Allow func(netip.Addr) bool
 	// Counters may be nil.
 	Counters *Counters
-	// ReceiveBuffer is what to ask of the kernel, which may grant less. The default is 4 MiB.
-	ReceiveBuffer int
 }
 
 // route is a peer, and the address of ours that it dialled if the socket has several.
@@ -94,7 +92,7 @@ func Listen(config SocketConfig) (*Socket, error) {
 	if s.allow == nil {
 		s.allow = netip.Addr.IsLoopback
 	}
-	if s.window, err = growBuffers(conn, cmp.Or(config.ReceiveBuffer, defaultSocketBuffer)); err == nil {
+	if s.window, err = growBuffers(conn); err == nil {
 		s.port, err = newPort(conn, s.address.Addr())
 	}
 	if err != nil {
@@ -108,10 +106,10 @@ func Listen(config SocketConfig) (*Socket, error) {
 }
 
 // growBuffers returns the window that fits the buffer which the kernel granted.
-func growBuffers(conn *net.UDPConn, size int) (window int, err error) {
+func growBuffers(conn *net.UDPConn) (window int, err error) {
 	// Linux grants less in silence, and others refuse. Either way a smaller buffer only makes the window smaller.
-	_ = conn.SetReadBuffer(size)
-	_ = conn.SetWriteBuffer(defaultSocketBuffer)
+	_ = conn.SetReadBuffer(socketBuffer)
+	_ = conn.SetWriteBuffer(socketBuffer)
 	raw, err := conn.SyscallConn()
 	if err != nil {
 		return 0, err

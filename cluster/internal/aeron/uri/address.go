@@ -1,14 +1,10 @@
 package uri
 
 import (
-	"context"
 	"errors"
 	"net"
 	"net/netip"
-	"slices"
 	"strconv"
-
-	"github.com/tapedeck/tapedeck/archive/fault"
 )
 
 const insteadOfMulticast = "use aeron:udp?control=HOST:PORT|control-mode=dynamic, which also reaches many receivers"
@@ -36,20 +32,4 @@ func (a Address) String() string { return net.JoinHostPort(a.Host, strconv.Itoa(
 func (a Address) isMulticast() bool {
 	ip, err := netip.ParseAddr(a.Host)
 	return err == nil && ip.IsMulticast()
-}
-
-// Resolve looks the host up. Of several addresses it prefers IPv4, as a stock media driver does.
-func (a Address) Resolve(ctx context.Context) (netip.AddrPort, error) {
-	found, err := net.DefaultResolver.LookupNetIP(ctx, "ip", a.Host)
-	if err != nil || len(found) == 0 {
-		return netip.AddrPort{}, fault.New(fault.Invalid,
-			"the archive finds no address for the host %q; check the name, or give its IP address", a.Host)
-	}
-	preferred := slices.IndexFunc(found, func(ip netip.Addr) bool { return ip.Unmap().Is4() })
-	ip := found[max(preferred, 0)].Unmap()
-	if ip.IsMulticast() {
-		return netip.AddrPort{}, fault.New(fault.Invalid,
-			"%q is a multicast address, which this archive does not speak; "+insteadOfMulticast, a.Host)
-	}
-	return netip.AddrPortFrom(ip, a.Port), nil
 }

@@ -44,7 +44,6 @@ type Channel struct {
 	TermLength     int32
 	MTU            int32
 	ReceiverWindow int
-	ReceiveBuffer  int
 
 	// Linger is how long a sender serves NAKs after its end, and EndOfStream whether it marks that end.
 	Linger      time.Duration

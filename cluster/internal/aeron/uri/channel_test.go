@@ -2,7 +2,6 @@ package uri
 
 import (
 	"errors"
-	"net/netip"
 	"reflect"
 	"strings"
 	"testing"
@@ -33,7 +32,7 @@ var goodChannels = map[string]Channel{
 		Linger:      30 * time.Second, EndOfStream: true,
 	},
 	"aeron:udp?endpoint=[::1]:0|eos=false|linger=0|rcv-wnd=2M|so-rcvbuf=4096k|term-length=1g|future=a=b": {
-		Endpoint: Address{"::1", 0}, ReceiverWindow: 2 << 20, ReceiveBuffer: 4 << 20, TermLength: 1 << 30,
+		Endpoint: Address{"::1", 0}, ReceiverWindow: 2 << 20, TermLength: 1 << 30,
 	},
 	"aeron:udp?control=a:1|control=b:2|fc=min,g:/3,rrwm:2|linger=10us": {
 		Control: Address{"b", 2}, Mode: Dynamic, FlowControl: FlowControl{Strategy: Min, GroupSize: 3},
@@ -121,16 +120,6 @@ func TestKeysTellSubscriptionsApart(t *testing.T) {
 	}
 	if _, err := plain.With("alias", "x|endpoint=b:1"); err == nil {
 		t.Error("a value added a parameter of its own")
-	}
-}
-
-func TestResolve(t *testing.T) {
-	got, err := Address{"::ffff:127.0.0.1", 7}.Resolve(t.Context())
-	if err != nil || got != netip.MustParseAddrPort("127.0.0.1:7") {
-		t.Errorf("got %v, %v", got, err)
-	}
-	if _, err := (Address{"224.0.1.1", 7}).Resolve(t.Context()); !errors.Is(err, fault.Invalid) {
-		t.Errorf("a multicast address gave %v", err)
 	}
 }
 

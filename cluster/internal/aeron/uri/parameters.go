@@ -47,8 +47,6 @@ func (c *Channel) take(p parameter) (err error) {
 		c.MTU, err = parseMTU(p.value)
 	case "rcv-wnd":
 		c.ReceiverWindow, err = parseSize(p.value)
-	case "so-rcvbuf":
-		c.ReceiveBuffer, err = parseSize(p.value)
 	case "linger":
 		c.Linger, err = parseDuration(p.value)
 	case "eos":

@@ -140,6 +140,7 @@ func (d *Door) Open(offered *service.Service) error {
 	ctx := d.life.Context()
 	seen := offered.Store.Applied()
 	d.life.Go(func() { d.recorder.Run(ctx) })
+	d.life.Go(func() { d.replicator.Run(ctx) })
 	d.life.Go(func() { d.relaySignals(ctx, seen) })
 	d.life.Go(func() { events.run(ctx) })
 	d.life.Go(func() { d.acceptStreams(ctx, requests) })

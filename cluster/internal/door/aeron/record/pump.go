@@ -28,17 +28,12 @@ type pump struct {
 }
 
 // openPump claims a recording's producer. The caller must abandon the writer.
-func (r *Recorder) openPump(
-	ctx context.Context, caller service.Caller, id catalog.RecordingID, committed func(catalog.BytePosition),
-) (*pump, error) {
+func (r *Recorder) openPump(ctx context.Context, caller service.Caller, id catalog.RecordingID) (*pump, error) {
 	p := &pump{}
 	var err error
 	p.writer, err = r.service.OpenFrameWriter(ctx, caller, id, func(position catalog.BytePosition) {
 		if image := p.image.Load(); image != nil {
 			image.Commit(position)
-		}
-		if committed != nil {
-			committed(position)
 		}
 	})
 	return p, err
@@ -89,10 +84,9 @@ func (p *pump) copyFrames(ctx context.Context) error {
 
 // Record writes one image into an active recording whose committed end is the image's join position, and closes the
 // image. It returns the committed position, with nil if that is the end of the stream. It does not stop the
-// recording. committed, if set, is told as that position grows, and must not block.
+// recording.
 func (r *Recorder) Record(
 	ctx context.Context, caller service.Caller, image *udp.Image, id catalog.RecordingID,
-	committed func(catalog.BytePosition),
 ) (catalog.BytePosition, error) {
 	defer image.Close()
 	giveBack, err := r.memory.take(image.Geometry())
@@ -100,7 +94,7 @@ func (r *Recorder) Record(
 	if err != nil {
 		return image.JoinPosition(), err
 	}
-	p, err := r.openPump(ctx, caller, id, committed)
+	p, err := r.openPump(ctx, caller, id)
 	if err != nil {
 		return image.JoinPosition(), err
 	}

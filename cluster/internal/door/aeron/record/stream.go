@@ -141,7 +141,7 @@ func (st *stream) attempt(ctx context.Context) error {
 	if err := st.awaitTurn(ctx); err != nil {
 		return err
 	}
-	p, err := st.recorder.openPump(ctx, st.recorder.self(), st.recording, nil)
+	p, err := st.recorder.openPump(ctx, st.recorder.self(), st.recording)
 	if err != nil {
 		return err
 	}

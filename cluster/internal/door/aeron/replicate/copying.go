@@ -135,7 +135,7 @@ func (c *copying) begin(ctx context.Context) (catalog.BytePosition, error) {
 	id, from, err := c.config.Service.BeginAeronCopy(ctx, c.asker.Caller, api.AeronCopy{
 		Into: c.recording, Stream: catalog.StreamID(c.original.Stream), Geometry: c.geometry(),
 		Session: catalog.SessionID(session), Source: c.original.SourceIdentity, Channel: c.original.OriginalChannel,
-		Start: c.original.Start,
+		Start: c.original.Start, Copier: catalog.Copier{Member: c.config.Service.Self.ID(), Replication: int64(c.id)},
 	})
 	if err != nil {
 		return 0, err
@@ -198,7 +198,7 @@ func (c *copying) copyFrom(ctx context.Context, from catalog.BytePosition) (cata
 	if err != nil {
 		return from, err
 	}
-	end, err := c.config.Recorder.Record(ctx, c.asker.Caller, image, c.recording, nil)
+	end, err := c.config.Recorder.Record(ctx, c.asker.Caller, image, c.recording)
 	switch {
 	case errors.Is(err, udp.ErrSilent):
 		return end, fromSource(fmt.Errorf("its replay has fallen silent at position %d", end))

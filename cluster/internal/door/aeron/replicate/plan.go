@@ -127,7 +127,7 @@ func (r *Replicator) destination(ctx context.Context, asker Asker, id int64) (*s
 	}
 	if into.Stop == control.Null {
 		return nil, control.Errorf(control.ActiveRecording, "recording %d is active, and cannot be replicated into; "+
-			"if its replication has died with a member, stop it with tryStopRecordingByIdentity", id)
+			"if its replication has died with a member that is still down, stop it with tryStopRecordingByIdentity", id)
 	}
 	return &into, nil
 }

@@ -56,12 +56,13 @@ type Replicator struct {
 
 	mu     sync.Mutex
 	stops  map[ID]context.CancelCauseFunc
+	alive  map[ID]bool // those that can be stopped, and those that are stopping their copies
 	closed bool
 }
 
 // New returns a replicator with no replications.
 func New(config Config) *Replicator {
-	return &Replicator{config: config, stops: map[ID]context.CancelCauseFunc{}}
+	return &Replicator{config: config, stops: map[ID]context.CancelCauseFunc{}, alive: map[ID]bool{}}
 }
 
 // Start checks a request, and returns before the source is asked anything. ctx bounds only that.
@@ -89,13 +90,16 @@ func (r *Replicator) Start(ctx context.Context, asker Asker, request *control.Re
 		return 0, sockets.CannotBind(netip.AddrPortFrom(r.config.Sockets.Policy.Address(), p.port), err)
 	}
 	life, stop := context.WithCancelCause(asker.Right)
-	r.stops[c.id] = stop
+	r.stops[c.id], r.alive[c.id] = stop, true
 	r.running.Go(func() {
 		defer c.lease.Release()
 		err := c.run(life, stop)
 		r.forget(c.id)
 		c.conclude(life, err)
 		stop(nil)
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		delete(r.alive, c.id)
 	})
 	return c.id, nil
 }
