@@ -600,6 +600,47 @@ paths:
         "200": {$ref: "#/components/responses/Recording"}
         default: {$ref: "#/components/responses/Failure"}
 
+  /v1/aeron/subscriptions:
+    get:
+      operationId: aeronSubscriptions
+      summary: List what Aeron clients have asked to have recorded
+      x-role: read
+      responses:
+        "200":
+          description: Oldest first.
+          content:
+            application/json:
+              schema:
+                type: array
+                items:
+                  type: object
+                  required: [id, channel, stream, recordings]
+                  properties:
+                    id: {type: integer, format: int64}
+                    channel: {type: string}
+                    stream: {type: integer, format: int32}
+                    recordings: {type: array, items: {$ref: "#/components/schemas/Id"}, description: The active ones.}
+                    fragile: {type: string, description: Why its channel cannot survive a failover.}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/aeron/subscriptions/end:
+    post:
+      operationId: endAeronSubscription
+      summary: End a subscription, and stop its recordings. One that is gone is no error
+      x-role: write
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [id]
+              properties:
+                id: {type: integer, format: int64}
+      responses:
+        "200": {$ref: "#/components/responses/Done"}
+        default: {$ref: "#/components/responses/Failure"}
+
   /v1/replications:
     get:
       operationId: replications

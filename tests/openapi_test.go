@@ -317,6 +317,8 @@ func TestEveryOpenAPIOperationWorksAsDescribed(t *testing.T) {
 	ok("setAeronTail", frames, `"generation":0,"tail":{"position":0,"byte":128}`)
 	ok("stop", frames, "")
 	ok("extendAeron", frames, `"from":96,`+descriptor)
+	ok("aeronSubscriptions", "", "")
+	ok("endAeronSubscription", "", `"id":7`)
 	ok("hello", "?after=0", "")
 	ok("transfer", "", `"name":"n1"`)
 	ok("prefer", "", `"name":"n2"`)

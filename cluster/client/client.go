@@ -9,9 +9,10 @@
 //
 // # What is promised
 //
-// Later releases keep every name of this package and of its package resume, and may add more. Each
-// type, constant and error that they use has a name here, so a program needs no other import. Some
-// of these names are aliases, whose fields "go doc" shows under package model.
+// Later releases keep every name of this package and of its package resume, except those that say
+// that they are for Tapedeck's own use, and may add more. Each type, constant and error that they use
+// has a name here, so a program needs no other import. Some of these names are aliases, whose fields
+// "go doc" shows under package model.
 //
 // Package clustertest starts a cluster inside a test.
 package client

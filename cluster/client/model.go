@@ -46,6 +46,8 @@ type (
 	PossibleLoss = model.PossibleLoss
 	// Aeron is a recording as Aeron clients see it.
 	Aeron = model.Aeron
+	// AeronSubscription is an Aeron client's request to record a channel.
+	AeronSubscription = model.AeronSubscription
 	// Geometry is how an Aeron stream is cut into frames.
 	Geometry = catalog.Geometry
 	// SessionID tells apart the Aeron publishers of one channel and stream.

@@ -49,3 +49,14 @@ type Aeron struct {
 func (a *Aeron) Geometry() catalog.Geometry {
 	return catalog.Geometry{TermLength: a.TermLength, MTU: a.MTU, InitialTermID: a.InitialTermID}
 }
+
+// AeronSubscription is an Aeron client's request to record a channel. It lasts until somebody ends it.
+type AeronSubscription struct {
+	ID      catalog.SubscriptionID `json:"id"`
+	Channel string                 `json:"channel"`
+	Stream  catalog.StreamID       `json:"stream"`
+	// Recordings are the active ones, one for each publisher.
+	Recordings []catalog.RecordingID `json:"recordings"`
+	// Fragile says why the channel cannot survive a failover, if it cannot.
+	Fragile string `json:"fragile,omitempty"`
+}

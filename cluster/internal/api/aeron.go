@@ -10,6 +10,9 @@ import (
 const (
 	ExtendAeronPath = RecordingPath + "/aeron/extend"
 	AeronTailPath   = RecordingPath + "/aeron/tail"
+
+	AeronSubscriptionsPath   = "/v1/aeron/subscriptions"
+	EndAeronSubscriptionPath = AeronSubscriptionsPath + "/end"
 )
 
 // ExtendAeron is the body for ExtendAeronPath.
@@ -57,6 +60,11 @@ type AeronUnsubscribe struct {
 	ID      catalog.SubscriptionID
 	Channel string
 	Stream  catalog.StreamID
+}
+
+// EndAeronSubscription is the body for EndAeronSubscriptionPath.
+type EndAeronSubscription struct {
+	ID catalog.SubscriptionID `json:"id"`
 }
 
 // AeronJoin is a publisher that has appeared on a subscription.

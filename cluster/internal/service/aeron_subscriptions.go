@@ -5,10 +5,12 @@ import (
 	"strings"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/access"
 	"github.com/tapedeck/tapedeck/cluster/internal/aeron/uri"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/epoch"
+	"github.com/tapedeck/tapedeck/cluster/model"
 )
 
 // maxProblemText bounds what the catalog keeps of an error that is meant for an Aeron client.
@@ -90,6 +92,46 @@ func (s *Service) AeronSubscriptions(ctx context.Context, caller Caller) ([]cata
 		return nil, err
 	}
 	return append([]catalog.Subscription{}, c.Subscriptions...), nil
+}
+
+// DescribeAeronSubscriptions is AeronSubscriptions for an operator.
+func (s *Service) DescribeAeronSubscriptions(ctx context.Context, caller Caller) ([]model.AeronSubscription, error) {
+	c, err := s.catalogFor(ctx, caller)
+	if err != nil {
+		return nil, err
+	}
+	described := make([]model.AeronSubscription, len(c.Subscriptions))
+	for i, subscription := range c.Subscriptions {
+		recordings := []catalog.RecordingID{}
+		for r := range c.Recordings.Received(subscription.ID) {
+			recordings = append(recordings, r.ID)
+		}
+		described[i] = model.AeronSubscription{
+			ID:         subscription.ID,
+			Channel:    subscription.Channel,
+			Stream:     subscription.Stream,
+			Recordings: recordings,
+			Fragile:    subscription.Fragile,
+		}
+	}
+	return described, nil
+}
+
+// EndAeronSubscription is UnsubscribeAeron for an operator. One that is gone is no error, so it can be repeated.
+func (s *Service) EndAeronSubscription(
+	ctx context.Context, caller Caller, request api.EndAeronSubscription,
+) (api.None, error) {
+	if err := caller.Needs(access.Write); err != nil {
+		return api.None{}, err
+	}
+	if request.ID == 0 {
+		return api.None{}, fault.New(fault.Invalid, "give the id of a subscription")
+	}
+	err := s.UnsubscribeAeron(ctx, caller, api.AeronUnsubscribe{ID: request.ID})
+	if catalog.AeronCodeOf(err) == catalog.AeronUnknownSubscription {
+		return api.None{}, nil
+	}
+	return api.None{}, err
 }
 
 func (s *Service) changeAeron(

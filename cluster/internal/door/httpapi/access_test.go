@@ -32,7 +32,7 @@ var expectedRoles = map[access.Role][]string{
 		"GET /v1/recordings/{id}/messages", "GET /v1/events", "GET /v1/producers", "GET /v1/replays",
 		"GET /v1/replications", "GET /v1/recordings/{id}/retention", "POST /v1/recordings/{id}/holds/lease",
 		"GET /v1/leader/prefer", "GET /v1/recordings/{id}/producers/released",
-		"GET /v1/recordings/{id}/producers/fingerprints",
+		"GET /v1/recordings/{id}/producers/fingerprints", "GET /v1/aeron/subscriptions",
 	},
 	access.Write: {
 		"GET /v1/streams/publish", "POST /v1/recordings", "POST /v1/recordings/{id}/stop",
@@ -41,6 +41,7 @@ var expectedRoles = map[access.Role][]string{
 		"POST /v1/subscriptions/take", "POST /v1/subscriptions/bound", "POST /v1/subscriptions/finish",
 		"POST /v1/recordings/{id}/producers/release",
 		"POST /v1/recordings/{id}/aeron/extend", "POST /v1/recordings/{id}/aeron/tail",
+		"POST /v1/aeron/subscriptions/end",
 	},
 	access.Admin: {
 		"POST /v1/recordings/{id}/truncate", "POST /v1/recordings/{id}/purge", "POST /v1/recordings/{id}/verify",

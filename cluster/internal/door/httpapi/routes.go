@@ -106,6 +106,9 @@ func (d *Door) routes() []route {
 		{post, api.ReplicationsPath, admin, leader, withBody(on.Replicate)},
 		{post, api.StopReplicationPath, admin, leader, withBodyOnRecording(on.StopReplication)},
 
+		{get, api.AeronSubscriptionsPath, read, leader, plain(on.DescribeAeronSubscriptions)},
+		{post, api.EndAeronSubscriptionPath, write, leader, withBody(on.EndAeronSubscription)},
+
 		{get, api.SuccessorPath, admin, leader, plain(on.Successor)},
 		{post, api.TransferPath, admin, leader, withBody(on.Transfer)},
 		{get, api.PreferPath, read, leader, plain(on.Preferred)},
