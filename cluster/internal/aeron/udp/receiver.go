@@ -132,6 +132,7 @@ func (r *Receiver) next() *Image {
 
 // Resume continues a session that another receiver has taken up to a position, and needs no SETUP. The image is
 // started. With a zero source it is tied to the control address, or else to the first that it hears.
+// It takes the place of any image that the session has, so that the session is never unknown in between.
 func (r *Receiver) Resume(
 	session catalog.SessionID, g frame.Geometry, at frame.Position, source netip.AddrPort,
 ) (*Image, error) {
@@ -144,9 +145,6 @@ func (r *Receiver) Resume(
 		return nil, ErrClosed
 	}
 	if known := r.images[session]; known != nil {
-		if known.state == started {
-			return nil, fault.New(fault.Conflict, "session %d is being received already", session)
-		}
 		known.close()
 	}
 	now := time.Now()

@@ -50,6 +50,8 @@ type told struct {
 	leftAt    frame.Position // the position in a "leaving" one, or -1
 	receivers map[int64]bool
 	refusal   string
+	// setupsAsked counts requests for this session's SETUP. Each makes a stock publisher wait for a new receiver.
+	setupsAsked int
 }
 
 // publish starts a dynamic MDC publisher, or a unicast one if it is given an endpoint.
@@ -209,6 +211,9 @@ func (p *publisher) handle(datagram []byte, from netip.AddrPort) {
 			p.destinations[from] = time.Now()
 		}
 		if status.Flags.Has(frame.SendSetup) {
+			if status.Stream == p.stream {
+				p.told.setupsAsked++
+			}
 			p.sendSetup()
 		} else if position >= p.sent-halfTerm {
 			p.onStatus(status, position)

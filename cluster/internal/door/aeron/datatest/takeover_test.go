@@ -57,6 +57,9 @@ func TestEachNewLeaderTakesAStreamOverAndLosesNothing(t *testing.T) {
 		_, err := r.client.TransferLeader(t.Context(), "")
 		must(t, err)
 	}, func(*member) {})
+	if asked := p.heard().setupsAsked; asked > 0 {
+		t.Errorf("members asked %d times for the SETUP of a session that they knew", asked)
+	}
 	r.finishWhole(id, p)
 }
 

@@ -14,7 +14,7 @@ import (
 
 const (
 	// resumePatience is how long new publishers are kept waiting while the known ones are taken over.
-	resumePatience = time.Second
+	resumePatience = 5 * time.Second
 	// shortestLife is the least time from the start of a recording that fails to that of its successor.
 	shortestLife = time.Second
 )

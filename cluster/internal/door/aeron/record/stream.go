@@ -181,7 +181,6 @@ func (st *stream) receiveFrom(position catalog.BytePosition) error {
 	if st.image != nil {
 		_, sent := st.image.Missing()
 		st.sent = max(st.sent, sent)
-		st.image.Close()
 	} else {
 		st.log.Info().Int64("position", int64(position)).Msg("taking over an Aeron stream")
 	}
@@ -240,7 +239,10 @@ func (st *stream) letGo() {
 		st.image.Refuse(st.refusal)
 	case endsHere && !st.failed:
 		st.image.Leave()
-	default: // the session goes on, on another member or in a new recording
+	case !st.isActive(): // the session may go on in a new recording
 		st.image.Close()
+	default:
+		// Another member takes over, and the image closes with its receiver. Any sooner, the next datagram would
+		// be of an unknown session, and asking for its SETUP would make the publisher stand still for 5 s.
 	}
 }
