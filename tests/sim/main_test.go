@@ -55,6 +55,11 @@ func rebuildAndRun() error {
 	}
 	tests := exec.CommandContext(ctx, binary, os.Args[1:]...)
 	tests.Env = append(os.Environ(), rebuiltVariable+"=1")
+	if race {
+		// Go 1.26 gives all of a bubble's timers one context in the race detector, which crashes if two threads
+		// use it at once. Races are still found on one thread, since the detector goes by order and not by time.
+		tests.Env = append(tests.Env, "GOMAXPROCS=1")
+	}
 	tests.Stdout, tests.Stderr = os.Stdout, os.Stderr
 	return tests.Run()
 }
