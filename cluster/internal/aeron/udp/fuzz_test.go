@@ -22,7 +22,10 @@ func FuzzStreams(f *testing.F) {
 	}
 	peer := route{remote: listen(f).Address()}
 	f.Fuzz(func(t *testing.T, datagrams []byte) {
-		socket := listen(t)
+		// The test takes the place of the socket's reading goroutine, so there must be no other.
+		socket := must(bind(SocketConfig{Address: loopback}))
+		close(socket.served)
+		defer socket.Close()
 		receiver := must(socket.Receive(ReceiverConfig{StreamID: stream.StreamID, SessionID: &stream.SessionID}))
 		sender := must(socket.Send(SenderConfig{Stream: stream, Geometry: small, Destination: peer.remote}))
 		for range 12 {

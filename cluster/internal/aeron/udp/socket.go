@@ -71,6 +71,19 @@ type Socket struct {
 
 // Listen binds a socket.
 func Listen(config SocketConfig) (*Socket, error) {
+	s, err := bind(config)
+	if err != nil {
+		return nil, err
+	}
+	go func() {
+		defer close(s.served)
+		s.port.serve(s)
+	}()
+	return s, nil
+}
+
+// bind returns a socket that nothing reads yet.
+func bind(config SocketConfig) (*Socket, error) {
 	address := unmapped(config.Address)
 	network := "udp"
 	if address.Addr().Is4() {
@@ -98,10 +111,6 @@ func Listen(config SocketConfig) (*Socket, error) {
 	if err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}
-	go func() {
-		defer close(s.served)
-		s.port.serve(s)
-	}()
 	return s, nil
 }
 
