@@ -62,11 +62,16 @@ type program struct {
 // start takes properties, a class and its arguments.
 func (j jvm) start(arguments ...string) *program {
 	j.t.Helper()
+	// A media driver that is killed cannot remove its own folder.
+	driverDir, err := os.MkdirTemp("/dev/shm", "tapedeck-test-")
+	harness.Must(j.t, err)
+	j.t.Cleanup(func() { _ = os.RemoveAll(driverDir) })
 	// The programs bind ports of their own on 127.0.0.1, so two runs on one machine must not choose the same.
 	const firstPort, portsEach, ranges = 10_000, 250, 40
 	common := []string{
 		"--add-opens", "java.base/jdk.internal.misc=ALL-UNNAMED", "-cp", j.classPath,
 		fmt.Sprintf("-Dports=%d", firstPort+portsEach*(os.Getpid()%ranges)),
+		"-Daeron.dir=" + filepath.Join(driverDir, "driver"),
 		"-Ddriver=" + os.Getenv("AERON_DIR"),
 	}
 	cmd := exec.Command("java", slices.Concat(common, arguments)...)
@@ -129,12 +134,8 @@ func (p *program) passes() {
 func (j jvm) stockArchive() (control string) {
 	j.t.Helper()
 	host := harness.Host(j.t)
-	driverDir, err := os.MkdirTemp("/dev/shm", "tapedeck-test-")
-	harness.Must(j.t, err)
-	j.t.Cleanup(func() { _ = os.RemoveAll(driverDir) })
 	control = host + ":8010"
 	j.start(
-		"-Daeron.dir="+filepath.Join(driverDir, "driver"),
 		"-Daeron.archive.dir="+j.t.TempDir(),
 		"-Daeron.archive.control.channel=aeron:udp?endpoint="+control,
 		"-Daeron.archive.replication.channel=aeron:udp?endpoint="+host+":0",
