@@ -8,6 +8,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/internal/sidecar"
+	"github.com/tapedeck/tapedeck/archive/vfs"
 )
 
 // Carried lists the span ids in the staged segments from the one that begins at first on, for catalog.Attach.
@@ -27,11 +28,7 @@ func (s *Staging) Carried(first batch.Position) (carried []catalog.Carried, err 
 
 // FirstBatch reads the first batch of the staged segment that begins at a position.
 func (s *Staging) FirstBatch(first batch.Position) (batch.Batch, error) {
-	state, err := s.stateOf(first)
-	if err != nil {
-		return nil, err
-	}
-	file, err := s.log.OpenStaged(first)
+	file, state, err := s.open(first)
 	if err != nil {
 		return nil, err
 	}
@@ -43,11 +40,7 @@ func (s *Staging) FirstBatch(first batch.Position) (batch.Batch, error) {
 
 // carriedIn reads only the stretches of a segment in which the id changes, and finds them with its index.
 func (s *Staging) carriedIn(first batch.Position) (carried []catalog.Carried, err error) {
-	state, err := s.stateOf(first)
-	if err != nil {
-		return nil, err
-	}
-	file, err := s.log.OpenStaged(first)
+	file, state, err := s.open(first)
 	if err != nil {
 		return nil, err
 	}
@@ -81,4 +74,14 @@ func (s *Staging) carriedIn(first batch.Position) (carried []catalog.Carried, er
 			rest = rest[1:]
 		}
 	}
+}
+
+// open returns the staged segment that begins at a position, with its index.
+func (s *Staging) open(first batch.Position) (vfs.File, sidecar.State, error) {
+	state, err := s.stateOf(first)
+	if err != nil {
+		return nil, sidecar.State{}, err
+	}
+	file, err := s.log.OpenStaged(first)
+	return file, state, err
 }
