@@ -42,7 +42,10 @@ func ParseRole(written string) (Role, error) {
 // Caller is whom a credential stands for.
 type Caller struct {
 	Name string
+	// Role is the most that the caller may do anywhere.
 	Role Role
+	// Grants, unless it is empty, says on which channels the caller has which role.
+	Grants Grants
 }
 
 // A name is also the stem of a file's name.

@@ -53,7 +53,7 @@ func savedForms(text string) []string {
 func newFolder(t *testing.T) Folder {
 	f := Folder(t.TempDir())
 	must(f.Init(nextYear))
-	must(f.Issue(Caller{"n1", Member}, []string{"N1.example:7101"}, nextYear))
+	must(f.Issue(Caller{Name: "n1", Role: Member}, []string{"N1.example:7101"}, nextYear))
 	return f
 }
 
@@ -61,7 +61,7 @@ func TestTokensAsUsersSaveThem(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "file")
 	for _, text := range savedForms("# who\n app\tWrite  " + secret + " # since May\nops admin other-" + secret + "\n") {
 		tokens := must(WatchTokens(save(path, text))).Current()
-		if caller, _, _ := tokens.Find(secret); caller != (Caller{"app", Write}) || len(tokens) != 2 {
+		if caller, _, _ := tokens.Find(secret); caller != (Caller{Name: "app", Role: Write}) || len(tokens) != 2 {
 			t.Errorf("%q gave %v of %d", text, caller, len(tokens))
 		}
 	}
@@ -142,9 +142,9 @@ func TestPEMAsUsersSaveIt(t *testing.T) {
 
 func TestAMemberRefusesFilesThatOthersWould(t *testing.T) {
 	f, other := newFolder(t), newFolder(t).Files("n1")
-	must(f.Issue(Caller{"ops", Admin}, nil, nextYear))
-	must(f.Issue(Caller{"old", Member}, []string{"n1.example"}, time.Now().Add(-time.Minute)))
-	must(f.Issue(Caller{"n2", Member}, []string{"n2.example"}, nextYear))
+	must(f.Issue(Caller{Name: "ops", Role: Admin}, nil, nextYear))
+	must(f.Issue(Caller{Name: "old", Role: Member}, []string{"n1.example"}, time.Now().Add(-time.Minute)))
+	must(f.Issue(Caller{Name: "n2", Role: Member}, []string{"n2.example"}, nextYear))
 	own, ca := f.Files("n1"), must(readText(f.Files("").CA))
 	for words, files := range map[string]Files{
 		"a client's certificate":      f.Files("ops"),
@@ -162,8 +162,8 @@ func TestAMemberRefusesFilesThatOthersWould(t *testing.T) {
 
 func TestAPeerMustBeAMemberAtThatHost(t *testing.T) {
 	f := newFolder(t)
-	must(f.Issue(Caller{"ops", Admin}, nil, nextYear))
-	must(f.Issue(Caller{"old", Member}, nil, time.Now().Add(-time.Minute)))
+	must(f.Issue(Caller{Name: "ops", Role: Admin}, nil, nextYear))
+	must(f.Issue(Caller{Name: "old", Role: Member}, nil, time.Now().Add(-time.Minute)))
 	config := PeerConfig(must(WatchKeys(f.Files("n1"), "n1.example")))
 	for _, c := range []struct {
 		from       Folder
@@ -199,7 +199,7 @@ func TestAFolderLosesNoKey(t *testing.T) {
 	_, err := f.Init(nextYear)
 	wantError(t, err, "never overwritten")
 	for name, words := range map[string]string{"CA": "never overwritten", "n1": "already has", "../n1": "a name is"} {
-		_, err = f.Issue(Caller{name, Read}, nil, nextYear)
+		_, err = f.Issue(Caller{Name: name, Role: Read}, nil, nextYear)
 		wantError(t, err, words)
 	}
 	renewed := must(f.Renew("n1", []string{"10.0.0.1"}, nextYear.AddDate(5, 0, 0)))
@@ -207,7 +207,7 @@ func TestAFolderLosesNoKey(t *testing.T) {
 		t.Errorf("renewed as %+v, or a key changed", renewed)
 	}
 	must(WatchKeys(f.Files("n1"), "10.0.0.1"))
-	secretPath, tokensPath, err := f.AddToken(Caller{"app", Write}, MainDoor)
+	secretPath, tokensPath, err := f.AddToken(Caller{Name: "app", Role: Write}, MainDoor)
 	for _, path := range []string{must(secretPath, err), tokensPath, f.Files("ca").Key, f.Files("n1").Key} {
 		if mode := must(os.Stat(path)).Mode().Perm(); mode != secretMode {
 			t.Errorf("%s has the mode %o", path, mode)
@@ -219,7 +219,7 @@ func TestATokenOpensOnlyItsOwnDoor(t *testing.T) {
 	f := Folder(t.TempDir())
 	secrets := map[Door]string{}
 	for _, door := range []Door{MainDoor, AeronDoor} {
-		path, _, err := f.AddToken(Caller{"app" + string(door), Write}, door)
+		path, _, err := f.AddToken(Caller{Name: "app" + string(door), Role: Write}, door)
 		secrets[door] = must(ReadSecret(must(path, err)))
 	}
 	credentials := must(LoadCredentials(Files{}, "", f.path("tokens")))
@@ -237,7 +237,7 @@ func TestATokenOpensOnlyItsOwnDoor(t *testing.T) {
 		caller, err := credentials.Identify(Proof{HasToken: true, Secret: c.secret, Door: c.shownAt})
 		if c.refusal != "" {
 			wantError(t, err, c.refusal)
-		} else if caller != (Caller{"app" + string(c.shownAt), Write}) {
+		} else if caller != (Caller{Name: "app" + string(c.shownAt), Role: Write}) {
 			t.Errorf("at the door %q the caller is %v: %v", c.shownAt, caller, err)
 		}
 	}

@@ -90,7 +90,9 @@ func (f Folder) Renew(name string, moreHosts []string, expires time.Time) (Issue
 	if err != nil {
 		return Issued{}, err
 	}
-	template, ca, err := f.prepare(Caller{name, callerOf(old).Role}, append(hostsOf(old), moreHosts...), expires)
+	holder := callerOf(old)
+	holder.Name = name
+	template, ca, err := f.prepare(holder, append(hostsOf(old), moreHosts...), expires)
 	if err != nil {
 		return Issued{}, err
 	}

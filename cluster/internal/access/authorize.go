@@ -22,8 +22,17 @@ type Proof struct {
 	Chain []*x509.Certificate
 }
 
-// Needs refuses a caller whose role is below the given one.
+// Needs refuses a caller that lacks a role on the whole cluster, as every scoped caller does.
 func (c Caller) Needs(role Role) error {
+	if err := c.NeedsSomewhere(role); err != nil || !c.Scoped() {
+		return err
+	}
+	return fault.New(fault.Forbidden,
+		"this concerns the whole cluster, and %.64q is limited to some channels; use another credential", c.Name)
+}
+
+// NeedsSomewhere refuses a caller that has a role on no channel at all.
+func (c Caller) NeedsSomewhere(role Role) error {
 	switch {
 	case c.Role >= role:
 		return nil
@@ -55,7 +64,7 @@ func (c *Credentials) authorizeForNow(
 	if err != nil {
 		return Caller{}, err
 	}
-	if err := caller.Needs(needed); err != nil || !c.Required() {
+	if err := caller.NeedsSomewhere(needed); err != nil || !c.Required() {
 		return caller, err
 	}
 	stop := context.AfterFunc(asOf.ctx, func() {

@@ -22,6 +22,7 @@ type repeatable interface{ RequestID() catalog.RequestID }
 func mutationFor(caller Caller, operation string, id catalog.RecordingID, request repeatable) catalog.Mutation {
 	mutation := catalog.Mutation{Request: request.RequestID(), Caller: caller.Name, Recording: id}
 	if mutation.Request != "" {
+		mutation.Request = caller.ownRequestID(mutation.Request)
 		encoded, _ := json.Marshal(request) // plain fields
 		sum := sha256.Sum256(fmt.Appendf(nil, "%s %d %s", operation, id, encoded))
 		mutation.Digest = hex.EncodeToString(sum[:8])

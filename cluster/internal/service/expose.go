@@ -14,7 +14,7 @@ import (
 func (s *Service) Expose(
 	ctx context.Context, caller Caller, id catalog.RecordingID, request api.Expose,
 ) (model.Recording, error) {
-	if err := caller.Needs(access.Admin); err != nil {
+	if err := s.permit(ctx, caller, access.Admin, onRecording(id)); err != nil {
 		return model.Recording{}, err
 	}
 	mutation := mutationFor(caller, "expose", id, request)

@@ -1,7 +1,6 @@
 package service
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 
@@ -21,12 +20,15 @@ const maxLeaseName = 128
 func (s *Service) SetHold(
 	ctx context.Context, caller Caller, id catalog.RecordingID, request api.Hold,
 ) (model.Recording, error) {
-	if err := cmp.Or(caller.Needs(access.Write), needsPosition(request.At)); err != nil {
+	if err := s.permit(ctx, caller, access.Write, onRecording(id)); err != nil {
+		return model.Recording{}, err
+	}
+	if err := needsPosition(request.At); err != nil {
 		return model.Recording{}, err
 	}
 	mutation := mutationFor(caller, "set hold", id, request)
 	mutation.Hold = &catalog.Hold{Name: request.Name, Position: *request.Position}
-	mutation.Authority = s.authorityOver(request.Name, caller)
+	mutation.Authority = s.authorityOver(id, request.Name, caller)
 	return s.change(ctx, caller, mutation, func(ctx context.Context, e *epoch.Epoch, r *catalog.Recording) error {
 		end := s.Monitor.Describe(r, "").End
 		if *request.Position > end {
@@ -40,7 +42,7 @@ func (s *Service) SetHold(
 func (s *Service) ReleaseHold(
 	ctx context.Context, caller Caller, id catalog.RecordingID, request api.Hold,
 ) (model.Recording, error) {
-	if err := caller.Needs(access.Write); err != nil {
+	if err := s.permit(ctx, caller, access.Write, onRecording(id)); err != nil {
 		return model.Recording{}, err
 	}
 	if request.Name == "" {
@@ -48,7 +50,7 @@ func (s *Service) ReleaseHold(
 	}
 	mutation := mutationFor(caller, "release hold", id, request)
 	mutation.Release = request.Name
-	mutation.Authority = s.authorityOver(request.Name, caller)
+	mutation.Authority = s.authorityOver(id, request.Name, caller)
 	return s.commit(ctx, caller, mutation)
 }
 
@@ -57,7 +59,10 @@ func (s *Service) ReleaseHold(
 func (s *Service) Lease(
 	ctx context.Context, caller Caller, id catalog.RecordingID, request api.Lease,
 ) (api.Leased, error) {
-	if err := cmp.Or(caller.Needs(access.Read), checkName("a lease's", request.Name, maxLeaseName)); err != nil {
+	if err := s.permit(ctx, caller, access.Read, onRecording(id)); err != nil {
+		return api.Leased{}, err
+	}
+	if err := checkName("a lease's", request.Name, maxLeaseName); err != nil {
 		return api.Leased{}, err
 	}
 	lasts := s.Settings.ReplicationLease
@@ -77,7 +82,7 @@ func (s *Service) Lease(
 func (s *Service) Retain(
 	ctx context.Context, caller Caller, id catalog.RecordingID, request api.Retain,
 ) (model.Recording, error) {
-	if err := caller.Needs(access.Admin); err != nil {
+	if err := s.permit(ctx, caller, access.Admin, onRecording(id)); err != nil {
 		return model.Recording{}, err
 	}
 	mutation := mutationFor(caller, "retain", id, request)
@@ -89,7 +94,7 @@ func (s *Service) Retain(
 func (s *Service) PreviewRetention(
 	ctx context.Context, caller Caller, id catalog.RecordingID, limits catalog.Retention,
 ) (catalog.Range, error) {
-	if err := caller.Needs(access.Read); err != nil {
+	if err := s.permit(ctx, caller, access.Read, onRecording(id)); err != nil {
 		return catalog.Range{}, err
 	}
 	return leadConfirmed(ctx, s, caller,

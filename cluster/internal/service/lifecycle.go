@@ -18,7 +18,7 @@ const maxStart = 1 << 62
 
 // Start makes a recording, or finds the channel's active one.
 func (s *Service) Start(ctx context.Context, caller Caller, request api.Start) (model.Recording, error) {
-	if err := caller.Needs(access.Write); err != nil {
+	if err := caller.NeedsSomewhere(access.Write); err != nil {
 		return model.Recording{}, err
 	}
 	var entry *catalog.Aeron
@@ -35,12 +35,19 @@ func (s *Service) Start(ctx context.Context, caller Caller, request api.Start) (
 	if err := s.checkStart(request); err != nil {
 		return model.Recording{}, err
 	}
+	if err := s.permit(ctx, caller, access.Write, onNewChannel(request.Channel)); err != nil {
+		return model.Recording{}, err
+	}
 	return lead(ctx, s, caller, func(ctx context.Context, e *epoch.Epoch) (model.Recording, error) {
 		mutation := mutationFor(caller, "start", 0, request)
 		mutation.Create = s.withDefaults(request)
 		mutation.Create.Aeron = entry
 		outcome, err := e.Propose(ctx, mutation)
 		if err != nil {
+			return model.Recording{}, err
+		}
+		// A repeated request may find that its recording has been renamed since.
+		if err := onRecording(outcome.Recording).judge(caller, s.Store.Applied(), access.Write); err != nil {
 			return model.Recording{}, err
 		}
 		return s.describeAfterChange(ctx, e, outcome.Recording)
@@ -88,7 +95,7 @@ func (s *Service) withDefaults(request api.Start) *catalog.Create {
 func (s *Service) Stop(
 	ctx context.Context, caller Caller, id catalog.RecordingID, once api.Once,
 ) (model.Recording, error) {
-	if err := caller.Needs(access.Write); err != nil {
+	if err := s.permit(ctx, caller, access.Write, onRecording(id)); err != nil {
 		return model.Recording{}, err
 	}
 	mutation := mutationFor(caller, "stop", id, once)
@@ -104,7 +111,7 @@ func (s *Service) Stop(
 func (s *Service) Extend(
 	ctx context.Context, caller Caller, id catalog.RecordingID, once api.Once,
 ) (model.Recording, error) {
-	if err := caller.Needs(access.Write); err != nil {
+	if err := s.permit(ctx, caller, access.Write, onRecording(id)); err != nil {
 		return model.Recording{}, err
 	}
 	mutation := mutationFor(caller, "extend", id, once)
@@ -120,7 +127,13 @@ func (s *Service) Extend(
 func (s *Service) Rename(
 	ctx context.Context, caller Caller, id catalog.RecordingID, request api.Rename,
 ) (model.Recording, error) {
-	err := cmp.Or(caller.Needs(access.Admin), rules.CheckChannel(request.Channel, s.Settings.MaxChannelSize))
+	if err := s.permit(ctx, caller, access.Admin, onRecording(id)); err != nil {
+		return model.Recording{}, err
+	}
+	err := cmp.Or(
+		rules.CheckChannel(request.Channel, s.Settings.MaxChannelSize),
+		s.permit(ctx, caller, access.Admin, onNewChannel(request.Channel)),
+	)
 	if err != nil {
 		return model.Recording{}, err
 	}
@@ -133,7 +146,10 @@ func (s *Service) Rename(
 func (s *Service) Truncate(
 	ctx context.Context, caller Caller, id catalog.RecordingID, request api.At,
 ) (model.Recording, error) {
-	if err := cmp.Or(caller.Needs(access.Admin), needsPosition(request)); err != nil {
+	if err := s.permit(ctx, caller, access.Admin, onRecording(id)); err != nil {
+		return model.Recording{}, err
+	}
+	if err := needsPosition(request); err != nil {
 		return model.Recording{}, err
 	}
 	mutation := mutationFor(caller, "truncate", id, request)
@@ -145,7 +161,7 @@ func (s *Service) Truncate(
 
 // Purge deletes a stopped recording. mayPurge says who may.
 func (s *Service) Purge(ctx context.Context, caller Caller, id catalog.RecordingID, once api.Once) (api.None, error) {
-	if err := caller.Needs(access.Write); err != nil {
+	if err := s.permit(ctx, caller, access.Write, onRecording(id)); err != nil {
 		return api.None{}, err
 	}
 	return lead(ctx, s, caller, func(ctx context.Context, e *epoch.Epoch) (api.None, error) {

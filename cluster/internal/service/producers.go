@@ -28,7 +28,10 @@ func checkProducerName(name string) error { return checkName("a producer's", nam
 func (s *Service) Claim(
 	ctx context.Context, caller Caller, id catalog.RecordingID, request api.Claim,
 ) (api.Claimed, error) {
-	if err := cmp.Or(caller.Needs(access.Write), checkProducerName(request.Name)); err != nil {
+	if err := s.permit(ctx, caller, access.Write, onRecording(id)); err != nil {
+		return api.Claimed{}, err
+	}
+	if err := checkProducerName(request.Name); err != nil {
 		return api.Claimed{}, err
 	}
 	return lead(ctx, s, caller, func(ctx context.Context, e *epoch.Epoch) (api.Claimed, error) {
@@ -84,7 +87,10 @@ func (s *Service) numberingOf(
 func (s *Service) ReleaseProducer(
 	ctx context.Context, caller Caller, id catalog.RecordingID, request api.Claim,
 ) (model.Recording, error) {
-	if err := cmp.Or(caller.Needs(access.Write), checkProducerName(request.Name)); err != nil {
+	if err := s.permit(ctx, caller, access.Write, onRecording(id)); err != nil {
+		return model.Recording{}, err
+	}
+	if err := checkProducerName(request.Name); err != nil {
 		return model.Recording{}, err
 	}
 	mutation := mutationFor(caller, "release producer", id, request)
@@ -96,7 +102,10 @@ func (s *Service) ReleaseProducer(
 func (s *Service) ProducerReleased(
 	ctx context.Context, caller Caller, id catalog.RecordingID, name string,
 ) (api.Released, error) {
-	if err := cmp.Or(caller.Needs(access.Read), checkProducerName(name)); err != nil {
+	if err := s.permit(ctx, caller, access.Read, onRecording(id)); err != nil {
+		return api.Released{}, err
+	}
+	if err := checkProducerName(name); err != nil {
 		return api.Released{}, err
 	}
 	return leadConfirmed(ctx, s, caller,
@@ -113,7 +122,7 @@ func (s *Service) ProducerReleased(
 func (s *Service) ReleasedFingerprints(
 	ctx context.Context, caller Caller, id catalog.RecordingID,
 ) (api.Fingerprints, error) {
-	if err := caller.Needs(access.Read); err != nil {
+	if err := s.permit(ctx, caller, access.Read, onRecording(id)); err != nil {
 		return api.Fingerprints{}, err
 	}
 	return leadConfirmed(ctx, s, caller,
@@ -128,7 +137,7 @@ func (s *Service) ReleasedFingerprints(
 
 // Publish serves a producer's stream until the connection or the recording's span ends.
 func (s *Service) Publish(ctx context.Context, caller Caller, conn *transport.Conn, open wire.PublishOpen) error {
-	if err := caller.Needs(access.Write); err != nil {
+	if err := s.permit(ctx, caller, access.Write, onRecording(open.Recording)); err != nil {
 		return err
 	}
 	e, leader, err := s.Leadership.Find(ctx)
@@ -174,21 +183,23 @@ func (s *Service) serveProducer(
 	}
 	leave := s.producers.enter(func(uint64) servedProducer { return servedProducer{described, open.Producer} })
 	defer leave()
-	return replica.Publish(ctx, conn, open)
+	return s.whilePermitted(ctx, caller, access.Write, open.Recording, func(ctx context.Context) error {
+		return replica.Publish(ctx, conn, open)
+	})
 }
 
 // Producers lists those that are connected, oldest first.
 func (s *Service) Producers(ctx context.Context, caller Caller) ([]model.Producer, error) {
-	if err := caller.Needs(access.Read); err != nil {
+	if err := caller.NeedsSomewhere(access.Read); err != nil {
 		return nil, err
 	}
 	return leadConfirmed(ctx, s, caller,
-		func(context.Context, *epoch.Epoch, *catalog.Catalog) ([]model.Producer, error) {
+		func(_ context.Context, _ *epoch.Epoch, c *catalog.Catalog) ([]model.Producer, error) {
 			all := []model.Producer{}
 			for _, served := range s.producers.all() {
 				producer := served.described
 				replica := s.Plane.Opened(producer.Recording)
-				if replica == nil {
+				if replica == nil || !caller.SeesRecording(c, producer.Recording) {
 					continue
 				}
 				producer.Next = replica.Log().NextSequence(served.id)

@@ -17,7 +17,7 @@ import (
 
 // Describe says how one recording is.
 func (s *Service) Describe(ctx context.Context, caller Caller, id catalog.RecordingID) (model.Recording, error) {
-	if err := caller.Needs(access.Read); err != nil {
+	if err := s.permit(ctx, caller, access.Read, onRecording(id)); err != nil {
 		return model.Recording{}, err
 	}
 	return leadConfirmed(ctx, s, caller,
@@ -54,6 +54,8 @@ type Listing struct {
 	Named bool
 	// CopiesOnly lists only those that are, or were, replicated from another cluster.
 	CopiesOnly bool
+
+	viewer access.Caller // set by List
 }
 
 func (l Listing) selectFrom(c *catalog.Catalog) iter.Seq[*catalog.Recording] {
@@ -63,7 +65,7 @@ func (l Listing) selectFrom(c *catalog.Catalog) iter.Seq[*catalog.Recording] {
 		count := 0
 		for r := range c.Recordings.Within(scope) {
 			otherStream := f.Stream != nil && r.Stream != *f.Stream
-			if otherStream || !strings.Contains(r.Channel, f.Contains) {
+			if otherStream || !strings.Contains(r.Channel, f.Contains) || !l.viewer.Sees(c, r.Channel) {
 				continue
 			}
 			if count++; !yield(r) || count == f.Limit {
@@ -84,12 +86,17 @@ func (l Listing) activeIn(c *catalog.Catalog) (ids []catalog.RecordingID) {
 
 // List describes recordings, in the order of their ids.
 func (s *Service) List(ctx context.Context, caller Caller, listing Listing) (iter.Seq[model.Recording], error) {
-	if err := caller.Needs(access.Read); err != nil {
+	if err := caller.NeedsSomewhere(access.Read); err != nil {
 		return nil, err
 	}
+	listing.viewer = caller.Caller
 	return leadConfirmed(ctx, s, caller,
 		func(ctx context.Context, e *epoch.Epoch, c *catalog.Catalog) (iter.Seq[model.Recording], error) {
 			if listing.Named {
+				name := onChannel(listing.Filter.Channel, listing.Filter.Stream)
+				if err := name.judge(caller, c, access.Read); err != nil {
+					return nil, err
+				}
 				meant, err := c.Named(listing.Filter.Channel, listing.Filter.Stream)
 				if err != nil {
 					return nil, err
@@ -135,7 +142,7 @@ type Moment struct {
 
 // Position finds the first message that is stamped at or after a time.
 func (s *Service) Position(ctx context.Context, caller Caller, id catalog.RecordingID, at Moment) (api.Located, error) {
-	if err := caller.Needs(access.Read); err != nil {
+	if err := s.permit(ctx, caller, access.Read, onRecording(id)); err != nil {
 		return api.Located{}, err
 	}
 	return leadConfirmed(ctx, s, caller,

@@ -74,7 +74,7 @@ func (s *Service) Replications(ctx context.Context, caller Caller) (iter.Seq[mod
 func (s *Service) StopReplication(
 	ctx context.Context, caller Caller, id catalog.RecordingID, once api.Once,
 ) (model.Recording, error) {
-	if err := caller.Needs(access.Admin); err != nil {
+	if err := s.permit(ctx, caller, access.Admin, onRecording(id)); err != nil {
 		return model.Recording{}, err
 	}
 	mutation := mutationFor(caller, "stop replication", id, once)

@@ -1,7 +1,6 @@
 package service
 
 import (
-	"cmp"
 	"context"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
@@ -14,7 +13,7 @@ import (
 
 // Segments lists a recording's segments.
 func (s *Service) Segments(ctx context.Context, caller Caller, id catalog.RecordingID) ([]model.Segment, error) {
-	if err := caller.Needs(access.Read); err != nil {
+	if err := s.permit(ctx, caller, access.Read, onRecording(id)); err != nil {
 		return nil, err
 	}
 	return leadConfirmed(ctx, s, caller,
@@ -27,7 +26,10 @@ func (s *Service) Segments(ctx context.Context, caller Caller, id catalog.Record
 func (s *Service) DetachSegments(
 	ctx context.Context, caller Caller, id catalog.RecordingID, request api.At,
 ) (model.Recording, error) {
-	if err := cmp.Or(caller.Needs(access.Admin), needsPosition(request)); err != nil {
+	if err := s.permit(ctx, caller, access.Admin, onRecording(id)); err != nil {
+		return model.Recording{}, err
+	}
+	if err := needsPosition(request); err != nil {
 		return model.Recording{}, err
 	}
 	mutation := mutationFor(caller, "detach segments", id, request)
@@ -45,7 +47,10 @@ func (s *Service) DetachSegments(
 func (s *Service) PurgeSegments(
 	ctx context.Context, caller Caller, id catalog.RecordingID, request api.At,
 ) (model.Recording, error) {
-	if err := cmp.Or(caller.Needs(access.Admin), needsPosition(request)); err != nil {
+	if err := s.permit(ctx, caller, access.Admin, onRecording(id)); err != nil {
+		return model.Recording{}, err
+	}
+	if err := needsPosition(request); err != nil {
 		return model.Recording{}, err
 	}
 	mutation := mutationFor(caller, "purge segments", id, request)
@@ -58,7 +63,7 @@ func (s *Service) PurgeSegments(
 func (s *Service) DeleteDetached(
 	ctx context.Context, caller Caller, id catalog.RecordingID, once api.Once,
 ) (model.Recording, error) {
-	if err := caller.Needs(access.Admin); err != nil {
+	if err := s.permit(ctx, caller, access.Admin, onRecording(id)); err != nil {
 		return model.Recording{}, err
 	}
 	mutation := mutationFor(caller, "delete detached", id, once)
@@ -70,7 +75,7 @@ func (s *Service) DeleteDetached(
 func (s *Service) AttachSegments(
 	ctx context.Context, caller Caller, id catalog.RecordingID, request api.At,
 ) (out api.Attaching, err error) {
-	if err := caller.Needs(access.Admin); err != nil {
+	if err := s.permit(ctx, caller, access.Admin, onRecording(id)); err != nil {
 		return out, err
 	}
 	mutation := mutationFor(caller, "attach segments", id, request)
@@ -86,7 +91,10 @@ func (s *Service) AttachSegments(
 func (s *Service) MigrateSegments(
 	ctx context.Context, caller Caller, id catalog.RecordingID, request api.Migrate,
 ) (model.Recording, error) {
-	if err := caller.Needs(access.Admin); err != nil {
+	if err := s.permit(ctx, caller, access.Admin, onRecording(id)); err != nil {
+		return model.Recording{}, err
+	}
+	if err := s.permit(ctx, caller, access.Admin, onRecording(request.Source)); err != nil {
 		return model.Recording{}, err
 	}
 	mutation := mutationFor(caller, "migrate segments", id, request)
@@ -111,7 +119,7 @@ func (s *Service) move(
 func (s *Service) Verify(
 	ctx context.Context, caller Caller, id catalog.RecordingID, request api.Verify,
 ) (api.Verified, error) {
-	if err := caller.Needs(access.Admin); err != nil {
+	if err := s.permit(ctx, caller, access.Admin, onRecording(id)); err != nil {
 		return api.Verified{}, err
 	}
 	return lead(ctx, s, caller, func(ctx context.Context, _ *epoch.Epoch) (api.Verified, error) {
@@ -121,8 +129,13 @@ func (s *Service) Verify(
 
 // VerifyMany is Verify for stretches of many recordings.
 func (s *Service) VerifyMany(ctx context.Context, caller Caller, request api.VerifyMany) ([]api.Verified, error) {
-	if err := caller.Needs(access.Admin); err != nil {
+	if err := caller.NeedsSomewhere(access.Admin); err != nil {
 		return nil, err
+	}
+	for _, stretch := range request.Stretches {
+		if err := s.permit(ctx, caller, access.Admin, onRecording(stretch.Recording)); err != nil {
+			return nil, err
+		}
 	}
 	return lead(ctx, s, caller, func(ctx context.Context, _ *epoch.Epoch) ([]api.Verified, error) {
 		return s.Files.VerifyMany(ctx, request.Stretches)

@@ -1,0 +1,145 @@
+package service
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/cluster/internal/access"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/cluster/internal/epoch"
+)
+
+// Each method begins in one of three ways:
+//
+//   - One that touches a channel asks permit.
+//   - One that lists asks Caller.NeedsSomewhere, and leaves out what the caller does not see.
+//   - One that operates the cluster asks Caller.Needs, which refuses every scoped caller.
+
+// target is what a request touches.
+type target struct {
+	roleOf func(access.Caller, *catalog.Catalog) access.Role
+	// missing is the error for a caller from whom it is hidden. It must not depend on whether the thing exists.
+	missing func() error
+}
+
+// nothing is the catalog in which a hidden thing is looked up, so that the error is that for an absent one.
+var nothing = &catalog.Catalog{}
+
+// onRecording is a recording, with its holds, producers and consumers.
+func onRecording(id catalog.RecordingID) target {
+	return target{
+		roleOf: func(caller access.Caller, c *catalog.Catalog) access.Role { return caller.RoleOnRecording(c, id) },
+		missing: func() error {
+			_, err := nothing.Recording(id)
+			return err
+		},
+	}
+}
+
+// onChannel is a channel that the request takes to exist. The stream may be nil.
+func onChannel(channel string, stream *catalog.StreamID) target {
+	return target{
+		roleOf: func(caller access.Caller, c *catalog.Catalog) access.Role { return caller.RoleOn(c, channel) },
+		missing: func() error {
+			_, err := nothing.Named(channel, stream)
+			return err
+		},
+	}
+}
+
+// onNewChannel is a channel that the request would create if it did not exist.
+func onNewChannel(channel string) target {
+	return target{
+		roleOf: onChannel(channel, nil).roleOf,
+		missing: func() error {
+			return fault.New(fault.Forbidden,
+				"this credential does not cover the channel %.200q; use one of its channels, or another credential",
+				channel)
+		},
+	}
+}
+
+// onEither is a recording or, if the id is 0, a channel.
+func onEither(id catalog.RecordingID, channel string, stream *catalog.StreamID) target {
+	if id != 0 || channel == "" {
+		return onRecording(id)
+	}
+	return onChannel(channel, stream)
+}
+
+// permit refuses a caller that lacks a role on the target. It works on any member, and costs a caller that is
+// not scoped nothing.
+func (s *Service) permit(ctx context.Context, caller Caller, role access.Role, on target) error {
+	if err := caller.NeedsSomewhere(role); err != nil || !caller.Scoped() {
+		return err
+	}
+	// Reading must go on without a leader. A change or a refusal waits for the newest catalog, since this
+	// member may not have heard yet that the recording was started or renamed.
+	if role == access.Read && on.judge(caller, s.Store.Applied(), role) == nil {
+		return nil
+	}
+	index, err := epoch.AskLeader(ctx, s.Leadership, s.Calls.Index, api.None{})
+	if err != nil {
+		return fault.New(fault.Unavailable, "%v", err)
+	}
+	c, err := s.awaitApplied(ctx, func(c *catalog.Catalog) bool { return c.Index >= index })
+	if err != nil {
+		return fault.New(fault.Unavailable, "%s is behind the leader; try again", s.Self.Name)
+	}
+	return on.judge(caller, c, role)
+}
+
+func (t target) judge(caller Caller, c *catalog.Catalog, needed access.Role) error {
+	switch has := t.roleOf(caller.Caller, c); {
+	case has >= needed:
+		return nil
+	case has == access.Anyone:
+		return t.missing()
+	default:
+		return fault.New(fault.Forbidden,
+			"this needs the role %s, and %.64q has the role %s on that channel; use another credential",
+			needed, caller.Name, has)
+	}
+}
+
+// whilePermitted does work that lasts, such as serving a stream. It ends the work if the recording is renamed
+// out of the caller's channels.
+func (s *Service) whilePermitted(
+	ctx context.Context, caller Caller, role access.Role, id catalog.RecordingID, work func(context.Context) error,
+) error {
+	if !caller.Scoped() {
+		return work(ctx)
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	refusal := make(chan error, 1)
+	go func() {
+		refusal <- s.awaitRefusal(ctx, caller, role, id)
+		cancel()
+	}()
+	err := work(ctx)
+	cancel()
+	return cmp.Or(<-refusal, err)
+}
+
+// awaitRefusal returns once the caller has lost a role on a recording, or else nil when ctx ends.
+func (s *Service) awaitRefusal(ctx context.Context, caller Caller, role access.Role, id catalog.RecordingID) error {
+	var refusal error
+	_, _ = s.awaitCatalog(ctx, func(c *catalog.Catalog) bool {
+		if c.Recordings.Contains(id) { // if it has been purged, the work finds that out and says so
+			refusal = onRecording(id).judge(caller, c, role)
+		}
+		return refusal != nil
+	})
+	return refusal
+}
+
+// ownRequestID gives each scoped caller ids of its own. Otherwise one team could use up another's, or
+// learn from a refusal that another has used one.
+func (c Caller) ownRequestID(id catalog.RequestID) catalog.RequestID {
+	if !c.Scoped() {
+		return id
+	}
+	return catalog.RequestID(c.Name) + "/" + id
+}
