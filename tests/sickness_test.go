@@ -83,8 +83,12 @@ func TestReadersLeaveAFollowerThatFallsBehind(t *testing.T) {
 	}
 
 	// At this rate what is sent below would take the follower many times the patience of any wait.
-	liveStream := func(f harness.Flow) bool { return f.To == slow.Name && strings.HasSuffix(f.Path, "/follow") }
-	release := c.Throttle(liveStream, 200<<10)
+	// Its replays are slow too, since one redial would otherwise let it catch up from a peer.
+	messages := func(f harness.Flow) bool {
+		carriesBatches := f.Path == "/v1/peer/follow" || f.Path == "/v1/peer/replay"
+		return f.To == slow.Name && carriesBatches
+	}
+	release := c.Throttle(messages, 200<<10)
 	p.Send(8000)
 	reader.Saw(p)
 	status := awaitProblem(c, slow.Name)
