@@ -121,7 +121,7 @@ func (c *Catalog) startSpans(starts []StartSpan, now batch.Time) error {
 		}
 		floor := r.Settled()
 		if start.AcceptLoss {
-			floor = r.Start
+			floor = r.LocalStart()
 		}
 		if r.Stopped || r.LastSpan().ID != start.After || start.First < floor {
 			return fault.New(fault.Unavailable, "recording %d has changed since its span was chosen; try again", r.ID)

@@ -230,6 +230,9 @@ func (c *Catalog) truncate(r *Recording, t Truncate, now batch.Time) error {
 		return fault.New(fault.OutOfRange, "position %d is outside recording %d; use one from %d to %d",
 			at, r.ID, r.Start, r.Stop).At(min(max(at, r.Start), r.Stop))
 	}
+	if err := r.checkCutIsLocal(at); err != nil {
+		return err
+	}
 	cutsBytes := r.Aeron != nil && c.truncateAeron(r, t)
 	if at == r.Stop && !cutsBytes {
 		return nil
@@ -278,6 +281,7 @@ func (c *Catalog) detach(r *Recording, d Detach) error {
 			return err
 		}
 		r.Start = to
+		r.forgetPurgedColdPart()
 		if d.Byte != nil && r.Aeron != nil {
 			r.Aeron.raiseFloor(Mark{Position: to, Byte: *d.Byte})
 		}
@@ -311,6 +315,9 @@ func (c *Catalog) checkDetach(r *Recording, d Detach) error {
 	to := d.To.Position
 	if d.To.Span == 0 || r.CursorAt(to) != d.To {
 		return fault.New(fault.Unavailable, "recording %d was cut meanwhile; try again", r.ID)
+	}
+	if err := r.CheckAllLocal("detach segments of"); err != nil && !d.Delete {
+		return err
 	}
 	if r.Aeron != nil && d.Byte == nil && to > r.Aeron.Floor.Position {
 		return changedMeanwhile(r) // it has been exposed since the leader looked

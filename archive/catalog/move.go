@@ -60,6 +60,9 @@ func (c *Catalog) attach(r *Recording, a Attach) error {
 	if r.Start != a.Checked.Start || r.DeletedBelow != a.Checked.DeletedBelow {
 		return changedMeanwhile(r)
 	}
+	if err := r.CheckAllLocal("attach segments to"); err != nil {
+		return err
+	}
 	if a.To >= r.Start || a.To < r.Spans[0].First {
 		return fault.New(fault.OutOfRange, "recording %d has no detached segment at position %d",
 			r.ID, a.To).At(r.Start)
@@ -129,6 +132,10 @@ func (r *Recording) CheckMigration(source *Recording) error {
 		return errDetached(source)
 	case inFront && r.DeletedBelow < r.Start:
 		return errDetached(r)
+	case source.HasColdPart():
+		return source.CheckAllLocal("migrate")
+	case inFront && r.HasColdPart():
+		return r.CheckAllLocal("migrate segments in front of")
 	}
 	return cmp.Or(source.checkUnheld(Unbounded), source.CheckNotReplicating(), r.CheckNotReplicating())
 }

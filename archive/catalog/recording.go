@@ -74,6 +74,10 @@ type Recording struct {
 	ColdBelow batch.Position `json:"cold_below,omitempty"`
 	// FrontForgotten is set if there were spans before the first of Spans.
 	FrontForgotten bool `json:"front_forgotten,omitempty"`
+	// LocalFrom is where the members' files begin, if that is after Start, and otherwise 0. See LocalStart.
+	LocalFrom batch.Position `json:"local_from,omitempty"`
+	// ColdNewest is the time of the message before LocalFrom.
+	ColdNewest batch.Time `json:"cold_newest,omitempty"`
 	// Aeron is set if Aeron clients can see the recording.
 	Aeron *Aeron `json:"aeron,omitempty"`
 }
@@ -143,7 +147,7 @@ func (r *Recording) Settled() batch.Position {
 	if r.Stopped {
 		return r.Stop
 	}
-	return max(r.LastSpan().First, r.Start)
+	return max(r.LastSpan().First, r.LocalStart())
 }
 
 // Err is the error for a reader or producer that the cut has overtaken.

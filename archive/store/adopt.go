@@ -206,10 +206,10 @@ func (l *Log) adoptFront() error {
 		return err
 	}
 	if len(segments) == 0 {
-		return l.store.moveAll(l.runFrom(pairs, l.recording.Start, l.recording), l.dir)
+		return l.store.moveAll(l.runFrom(pairs, l.recording.LocalStart(), l.recording), l.dir)
 	}
 	pairs = slices.DeleteFunc(pairs, func(p indexed) bool { return !p.endsAsIn(l.recording) })
-	return l.store.moveAll(runBefore(pairs, l.recording.Start, segments[0].First), l.dir)
+	return l.store.moveAll(runBefore(pairs, l.recording.LocalStart(), segments[0].First), l.dir)
 }
 
 // removeReplaced deletes segments that were purged, and whose positions a migration filled again,
@@ -315,7 +315,7 @@ func (l *Log) clearIncoming(unwanted func(first batch.Position) bool) error {
 
 // gained reports whether a recording has got segments from outside since an earlier state.
 func gained(previous, next *catalog.Recording) bool {
-	if next.Start < previous.Start {
+	if next.LocalStart() < previous.LocalStart() {
 		return true
 	}
 	if len(next.Moves) == 0 {
@@ -326,7 +326,7 @@ func gained(previous, next *catalog.Recording) bool {
 }
 
 // PrepareMove syncs a stopped recording and completes its index files, ready for a catalog.Migrate.
-// It fails unless all of the recording is here.
+// It fails unless all of the recording's files are here.
 func (l *Log) PrepareMove() error {
 	l.mu.Lock()
 	recording := l.recording
@@ -339,10 +339,10 @@ func (l *Log) PrepareMove() error {
 	}
 	pairs, err := listIndexed(l.store.fs, l.dir, l.dir)
 	reached := recording.Stop
-	if run := runBefore(pairs, recording.Start, recording.Stop); len(run) > 0 {
+	if run := runBefore(pairs, recording.LocalStart(), recording.Stop); len(run) > 0 {
 		reached = run[len(run)-1].first
 	}
-	if err == nil && (reached != recording.Start || len(l.Damage()) > 0) {
+	if err == nil && (reached != recording.LocalStart() || len(l.Damage()) > 0) {
 		err = fault.New(fault.Unavailable, "%s does not hold all of recording %d intact yet", l.dir, recording.ID)
 	}
 	return err

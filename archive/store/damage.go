@@ -47,7 +47,7 @@ func (l *Log) noteDamage(d Damage, layout uint64) error {
 func (l *Log) enterDamage(d Damage, layout uint64) (fresh bool, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if layout != l.layout || d.Position < l.recording.Start {
+	if layout != l.layout || d.Position < l.recording.LocalStart() {
 		return false, errMoved
 	}
 	if newest := l.store.Applied(); newest != nil {
@@ -67,7 +67,7 @@ func (l *Log) enterDamage(d Damage, layout uint64) (fresh bool, err error) {
 
 // findMissingSegments notes the gaps that a listing alone shows.
 func (l *Log) findMissingSegments(indexes []Segment) {
-	for _, expected := range append([]Segment{{First: l.recording.Start}}, indexes...) {
+	for _, expected := range append([]Segment{{First: l.recording.LocalStart()}}, indexes...) {
 		at := SegmentAt(l.segments, expected.First)
 		present := at >= 0 && l.segments[at].First == expected.First
 		if expected.First < l.tail.End && !present && !l.hasDamage(expected.First) {

@@ -57,7 +57,7 @@ type survey struct {
 	pending []Finding
 }
 
-// Scan checks every batch of a recording from its start, and passes the valid ones to visit, whose
+// Scan checks every batch of a recording's files, and passes the valid ones to visit, whose
 // error ends it. It goes on past damage. The caller says up to where the directory's owner had
 // acknowledged, if it knows.
 func (i *Inspection) Scan(
@@ -68,7 +68,7 @@ func (i *Inspection) Scan(
 	if err != nil {
 		return nil, err
 	}
-	s := &survey{log: l, visit: visit, end: recording.Start}
+	s := &survey{log: l, visit: visit, end: recording.LocalStart()}
 	for _, segment := range segments {
 		if err := s.read(segment); err != nil {
 			return nil, err

@@ -55,7 +55,7 @@ func (l *Log) recall(producer batch.ProducerID) {
 	for progressed := true; progressed; {
 		l.mu.Lock()
 		at, wanted := l.tail.Producers.Wanted(producer)
-		end := l.recording.Start
+		end := l.recording.LocalStart()
 		if segment := SegmentAt(l.segments, at); segment >= 0 {
 			end = l.segmentEnd(segment)
 		}

@@ -54,6 +54,9 @@ type view struct {
 // NewReader returns a reader at a cursor. Close it after use.
 func (l *Log) NewReader(from catalog.Cursor) *Reader { return &Reader{log: l, cursor: from} }
 
+// NewLocalReader is NewReader for this member's files alone. It gets fault.Purged in the cold part.
+func (l *Log) NewLocalReader(from catalog.Cursor) *Reader { return &Reader{log: l, cursor: from} }
+
 // Cursor is where the next chunk will begin.
 func (r *Reader) Cursor() catalog.Cursor { return r.cursor }
 
@@ -96,7 +99,11 @@ func (r *Reader) look() (v view, logEnd batch.Position, err error) {
 		return v, 0, fault.New(fault.Purged, "recording %d now starts at position %d, after %d; go on from there",
 			l.recording.ID, start, position).At(start)
 	}
-	v = view{recording: l.recording, layout: l.layout, segment: Segment{First: l.recording.Start}}
+	if local := l.recording.LocalStart(); position < local {
+		return v, 0, fault.New(fault.Purged, "the files of recording %d now begin at position %d, after %d",
+			l.recording.ID, local, position).At(local)
+	}
+	v = view{recording: l.recording, layout: l.layout, segment: Segment{First: l.recording.LocalStart()}}
 	at := SegmentAt(l.segments, position)
 	v.end = l.segmentEnd(at)
 	if at >= 0 {

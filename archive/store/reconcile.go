@@ -23,10 +23,10 @@ func (l *Log) Reconcile(next *catalog.Recording, witness Witness) error {
 	failure := l.failure
 	last := l.tail.Last()
 	clipped, owned := next.Owns(last)
-	emptyAtStart := last.Count == 0 && end == next.Start
-	lastBatchStands := owned && clipped == end && l.tail.Base >= next.Start
+	emptyAtStart := last.Count == 0 && end == next.LocalStart()
+	lastBatchStands := owned && clipped == end && l.tail.Base >= next.LocalStart()
 	tailStands := emptyAtStart || lastBatchStands
-	frontStands := next.Start == previous.Start
+	frontStands := next.LocalStart() == previous.LocalStart()
 	grown := gained(previous, next)
 	if tailStands && frontStands && !grown {
 		l.recording = next
@@ -54,6 +54,9 @@ func (l *Log) Reconcile(next *catalog.Recording, witness Witness) error {
 		// What was staged is of no use any more, since an attach names the DeletedBelow that it checked.
 		err = l.clearIncoming(func(first batch.Position) bool { return first < next.DeletedBelow })
 	}
+	if err == nil && next.LocalFrom > previous.LocalFrom {
+		err = l.clearIncoming(next.IsCold) // an attach or a migration was overtaken before this member got to it
+	}
 	if err == nil && next.Stopped && next.SyncLevel == catalog.SyncNone {
 		err = l.closeFile()
 	} else if err == nil && next.Stopped {
@@ -67,7 +70,7 @@ func (l *Log) Reconcile(next *catalog.Recording, witness Witness) error {
 
 // sharedHistory returns how far, up to end, two states of a recording give each position to the same span.
 func sharedHistory(previous, next *catalog.Recording, end batch.Position) batch.Position {
-	start := max(previous.Start, next.Start) // the spans below it may have been folded
+	start := max(previous.LocalStart(), next.LocalStart()) // the spans below it may have been folded
 	position := start
 	for position < end {
 		was, wasUntil := previous.SpanAt(position)
@@ -84,14 +87,15 @@ func sharedHistory(previous, next *catalog.Recording, end batch.Position) batch.
 }
 
 func (l *Log) raiseStart(next *catalog.Recording) {
+	start := next.LocalStart()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.recording = next
-	l.segments = slices.DeleteFunc(l.segments, func(s Segment) bool { return s.First < next.Start })
-	l.sealed = slices.DeleteFunc(l.sealed, func(c checkpoint) bool { return c.end <= next.Start })
-	l.damage = slices.DeleteFunc(l.damage, func(d Damage) bool { return d.Position < next.Start })
-	l.synced = max(l.synced, next.Start)
-	l.saved = max(l.saved, next.Start)
+	l.segments = slices.DeleteFunc(l.segments, func(s Segment) bool { return s.First < start })
+	l.sealed = slices.DeleteFunc(l.sealed, func(c checkpoint) bool { return c.end <= start })
+	l.damage = slices.DeleteFunc(l.damage, func(d Damage) bool { return d.Position < start })
+	l.synced = max(l.synced, start)
+	l.saved = max(l.saved, start)
 }
 
 // CheckDetachable tries what Sweep does to a detached segment, with an empty file.

@@ -56,7 +56,7 @@ func (l *Log) open(
 	if len(recording.Moves) > 0 || slices.ContainsFunc(entries, showsUnfinishedWork) {
 		return true, l.recoverAndAdopt(recording, acknowledged, witness)
 	}
-	segments, indexes, err := filesFrom(entries, recording.Start)
+	segments, indexes, err := filesFrom(entries, recording.LocalStart())
 	if err != nil {
 		return false, err
 	}
@@ -108,7 +108,7 @@ func (l *Log) recoverFrom(
 
 	l.mu.Lock()
 	kept := slices.DeleteFunc(l.damage, func(d Damage) bool {
-		return d.Position < recording.Start || d.Position >= end || found.hasDamage(d.Position)
+		return d.Position < recording.LocalStart() || d.Position >= end || found.hasDamage(d.Position)
 	})
 	l.recording = recording
 	l.segments = found.segments
@@ -140,7 +140,7 @@ func (l *Log) listFromStart() (segments, indexes []Segment, err error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	return filesFrom(entries, l.recording.Start)
+	return filesFrom(entries, l.recording.LocalStart())
 }
 
 // filesFrom is listFromStart for a folder that has been listed.

@@ -178,11 +178,12 @@ func filesAmong(entries []fs.DirEntry, suffix string) ([]Segment, error) {
 	return files, nil
 }
 
-// emptyState is the log at the recording's start.
+// emptyState is the log where its files begin.
 func emptyState(recording *catalog.Recording) (sidecar.State, error) {
 	table, err := producers.Decode(recording.Producers)
 	table.Clip(recording.ProducersAt)
-	return sidecar.State{Base: recording.Start, End: recording.Start, Producers: table}, err
+	start := recording.LocalStart()
+	return sidecar.State{Base: start, End: start, Producers: table}, err
 }
 
 // loadSidecar returns a segment's saved state, if it is intact and the catalog still agrees with it.
@@ -212,7 +213,7 @@ func (l *Log) stateBefore(first batch.Position) (sidecar.State, error) {
 	recording, layout := l.recording, l.layout
 	at := SegmentAt(l.segments, max(first, 1)-1)
 	isBoundary := l.segmentEnd(at) == first
-	previous := recording.Start
+	previous := recording.LocalStart()
 	if at >= 0 {
 		previous = l.segments[at].First
 	}
@@ -223,7 +224,7 @@ func (l *Log) stateBefore(first batch.Position) (sidecar.State, error) {
 	}
 	l.mu.Unlock()
 	switch {
-	case first <= recording.Start:
+	case first <= recording.LocalStart():
 		return emptyState(recording)
 	case !isBoundary:
 		return sidecar.State{}, errMoved

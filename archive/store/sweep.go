@@ -13,7 +13,8 @@ import (
 const sweepStepTime = 250 * time.Millisecond
 
 // Sweep moves segments below the recording's start out of the log's folder, and deletes those that
-// were purged. It is apart from Reconcile because deleting is slow and appends need not wait for it.
+// were purged or left to the cold store. It is apart from Reconcile because deleting is slow and
+// appends need not wait for it.
 func (l *Log) Sweep() error {
 	for {
 		if _, done, err := l.sweepStep(); done || err != nil {
@@ -50,7 +51,7 @@ func (l *Log) sweepStep() (next batch.Position, done bool, err error) {
 	}
 
 	next, done, err = l.sweepFolder(l.dir, func(segment Segment) (bool, error) {
-		if segment.First >= recording.Start {
+		if segment.First >= recording.LocalStart() {
 			return false, nil
 		}
 		return true, l.sweepSegment(recording, segment.First)
@@ -63,7 +64,7 @@ func (l *Log) sweepStep() (next batch.Position, done bool, err error) {
 		// A member that was away during an attach gets those segments from a peer.
 		attached := intact && segment.First >= recording.Start &&
 			sizeOf(l.store.fs, l.path(segment.First, segmentSuffix)) >= segment.Size
-		if !attached && !recording.IsDeleted(segment.First) {
+		if !attached && !isUnwanted(recording, segment.First) {
 			return false, nil
 		}
 		return true, l.store.fs.RemoveAll(segmentPath(detached, segment.First, segmentSuffix))
@@ -95,12 +96,17 @@ func (l *Log) sweepFolder(
 	return 0, true, nil
 }
 
-// sweepSegment takes one segment below the start out of the log's folder.
+// isUnwanted reports whether no member is to keep the segment that begins at a position.
+func isUnwanted(recording *catalog.Recording, first batch.Position) bool {
+	return recording.IsDeleted(first) || recording.IsCold(first)
+}
+
+// sweepSegment takes one segment below the local start out of the log's folder.
 func (l *Log) sweepSegment(recording *catalog.Recording, first batch.Position) error {
 	if err := l.store.fs.RemoveAll(l.path(first, sidecarSuffix)); err != nil {
 		return err
 	}
-	if recording.IsDeleted(first) {
+	if isUnwanted(recording, first) {
 		return l.store.fs.RemoveAll(l.path(first, segmentSuffix))
 	}
 	return l.moveSegment(first, filepath.Join(l.dir, detachedDir))

@@ -30,6 +30,9 @@ func ShapeOf(r *catalog.Recording) Shape {
 	for _, field := range fields {
 		encoded = le.AppendUint64(encoded, field)
 	}
+	if r.HasColdPart() { // only then, so that the shapes which earlier releases have saved still match
+		encoded = le.AppendUint64(encoded, uint64(r.LocalFrom))
+	}
 	hash := fnv.New64a()
 	_, _ = hash.Write(encoded) // a hash does not fail
 	return Shape(max(hash.Sum64(), 1))

@@ -26,7 +26,7 @@ func (b *backlog) add(recording *catalog.Recording) {
 	if b.lacking == nil {
 		b.lacking = map[catalog.RecordingID]uint64{}
 	}
-	b.lacking[recording.ID] = uint64(recording.Stop - recording.Start)
+	b.lacking[recording.ID] = uint64(recording.Stop - recording.LocalStart())
 	b.messages += b.lacking[recording.ID]
 }
 
@@ -77,7 +77,8 @@ func (p *Plane) openAndBacklog(most int) (open []*Replica, sample []catalog.Reco
 
 // belongsInBacklog reports whether closing a replica would forget nothing, and is worth it. It takes p.mu.
 func (r *Replica) belongsInBacklog(recording *catalog.Recording) bool {
-	lacksAll := recording.Stopped && recording.Start < recording.Stop && r.log.End() == recording.Start
+	start := recording.LocalStart()
+	lacksAll := recording.Stopped && start < recording.Stop && r.log.End() == start
 	if !lacksAll || r.log.Bytes() > 0 || len(r.log.Damage()) > 0 {
 		return false
 	}

@@ -50,7 +50,7 @@ func (l *link) nextBehind(unfinished *follower) *follower {
 // replica's lock between chunks, and sends without it.
 func (f *follower) feedOneTurn() (behind bool) {
 	r := f.replica
-	reader := r.log.NewReader(catalog.Cursor{Position: f.sent})
+	reader := r.log.NewLocalReader(catalog.Cursor{Position: f.sent})
 	defer reader.Close()
 	var chunk store.Chunk
 	var err error

@@ -53,7 +53,7 @@ func (f *follower) frame(position batch.Position) wire.Link {
 // that the leader is spared. It needs the replica's lock.
 func (f *follower) mustReplayFirst() bool {
 	r := f.replica
-	start := r.recording.Start
+	start := r.recording.LocalStart()
 	// Many short histories add up, so a newcomer replays even those from a peer.
 	newcomer := f.voter == notAVoter && f.sent == start && f.sent < r.commit
 	if newcomer || f.sent < start {

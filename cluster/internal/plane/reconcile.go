@@ -110,7 +110,7 @@ func (p *Plane) openNew(recording *catalog.Recording) (*Replica, error) {
 	if err != nil {
 		return nil, err
 	}
-	r.unswept.Store(recording.Start > 0) // a migration may have brought it segments below that
+	r.unswept.Store(recording.LocalStart() > 0) // a migration may have brought it segments below that
 	p.admitReplica(r)
 	return r, nil
 }
@@ -168,8 +168,7 @@ func (r *Replica) reconcile(next *catalog.Recording, running bool) error {
 	if err := r.reconcileLog(next); err != nil {
 		return err
 	}
-	frontMoved := previous != nil && (previous.Start != next.Start || previous.DeletedBelow != next.DeletedBelow)
-	if frontMoved {
+	if previous != nil && frontMoved(previous, next) {
 		r.unswept.Store(true)
 	}
 	if r.unswept.Load() {
@@ -192,6 +191,12 @@ func (r *Replica) reconcile(next *catalog.Recording, running bool) error {
 	r.advance()
 	r.attach()
 	return nil
+}
+
+// frontMoved reports whether some files may have to be deleted or moved.
+func frontMoved(previous, next *catalog.Recording) bool {
+	historyMoved := previous.Start != next.Start || previous.DeletedBelow != next.DeletedBelow
+	return historyMoved || previous.LocalFrom != next.LocalFrom
 }
 
 // reconcileLog cuts the log to match next. It needs r.mu.

@@ -55,7 +55,7 @@ func (r *Replica) holding() api.Holding {
 	r.advance()
 	h := api.Holding{
 		Recording: r.id,
-		Start:     r.recording.Start,
+		Start:     r.recording.LocalStart(),
 		Held:      r.held,
 		Commit:    r.commit,
 		Bytes:     r.log.Bytes(),
@@ -151,7 +151,7 @@ func (p *Plane) addHoldings(report *api.PlaneReport, c *catalog.Catalog) {
 }
 
 func emptyHolding(r *catalog.Recording) api.Holding {
-	return api.Holding{Recording: r.ID, Start: r.Start, Held: r.Start, Commit: r.Stop}
+	return api.Holding{Recording: r.ID, Start: r.LocalStart(), Held: r.LocalStart(), Commit: r.Stop}
 }
 
 // takesPartIn reports whether this member leads an epoch, or is connected to its leader.
@@ -198,7 +198,7 @@ func (p *Plane) Lags() (own uint64, peers map[catalog.MemberID]uint64) {
 	peers = map[catalog.MemberID]uint64{}
 	p.eachLocked(func(r *Replica) {
 		needs := max(r.commit, r.following.replayTo, r.held)
-		has := max(r.held, min(r.recording.Start, r.commit)) // what was purged from the front is not lacking
+		has := max(r.held, min(r.recording.LocalStart(), r.commit)) // what no member keeps is not lacking
 		own += uint64(needs - has)
 		if r.lead == nil {
 			return

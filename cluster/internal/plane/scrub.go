@@ -129,7 +129,7 @@ func (p *Plane) nextRecording(after catalog.RecordingID) catalog.RecordingID {
 func (r *Replica) reread(
 	ctx context.Context, position batch.Position, visit func([]byte) error, reached func(ledger.ScrubPlace),
 ) {
-	position = max(position, r.View().Recording.Start)
+	position = max(position, r.View().Recording.LocalStart())
 	for _, boundary := range r.segmentBoundaries() {
 		_, _ = r.Check(ctx, position, boundary, visit) // the log itself keeps note of damage
 		if ctx.Err() != nil {
@@ -161,7 +161,7 @@ func (r *Replica) Check(
 		r.cutAt.Store(nil)
 		repaired = append(repaired, *cut)
 	}
-	reader := r.log.NewReader(catalog.Cursor{Position: from})
+	reader := r.log.NewLocalReader(catalog.Cursor{Position: from})
 	defer reader.Close()
 	var damaged *batch.Position // where the reader waits for a repair, if it does
 	var since time.Time

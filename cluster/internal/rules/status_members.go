@@ -125,7 +125,7 @@ func (s *statusMaker) lag(report api.Report) (lag uint64) {
 			break // it knows of all the earlier ones too
 		}
 		if _, listed := report.Holding(r.ID); !listed { // it has not even heard of this one
-			lag += uint64(max(s.ends[r.ID], r.Settled()) - r.Start)
+			lag += uint64(max(s.ends[r.ID], r.Settled()) - r.LocalStart())
 		}
 	}
 	return lag

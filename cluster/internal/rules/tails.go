@@ -97,7 +97,7 @@ func Salvage(r *catalog.Recording, tails []Tail, quorum Quorum) batch.Position {
 	if own, answered := tailOf(tails, quorum.Leader); answered {
 		inPlace = min(inPlace, own.End)
 	}
-	inPlace = max(inPlace, r.Start)
+	inPlace = max(inPlace, r.LocalStart())
 
 	target := inPlace
 	for _, tail := range tails {

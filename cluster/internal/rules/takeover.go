@@ -166,7 +166,7 @@ func (s Start) Want() (api.Want, Reached) {
 	reached := Reached{}
 	for _, tail := range s.Tails {
 		reached[tail.Member] = tail.IntactEnd(s.Recording)
-		if tail.End > s.Recording.Start {
+		if tail.End > s.Recording.LocalStart() {
 			want.Holders = append(want.Holders, tail.Member)
 		}
 	}

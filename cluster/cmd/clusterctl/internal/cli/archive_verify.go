@@ -53,8 +53,8 @@ func (o *offline) scan(
 	result := scanned{
 		Recording: r.ID,
 		Channel:   r.Channel,
-		Start:     r.Start,
-		End:       r.Start,
+		Start:     r.LocalStart(),
+		End:       r.LocalStart(),
 		Intact:    true,
 		Findings:  []store.Finding{},
 	}
