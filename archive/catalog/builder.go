@@ -17,6 +17,7 @@ type Builder struct {
 	lastRecording RecordingID
 	terms         []tree.Key
 	counts        traitCounts
+	heads         headsBuilder
 	outcomes      []*Outcome
 	events        []*Event
 	tombstones    []*Tombstone
@@ -37,6 +38,7 @@ func (b *Builder) AddRecording(r *Recording) error {
 	b.lastRecording = r.ID
 	b.terms = append(b.terms, keysOf(r.Key(), r.terms())...)
 	b.counts.add(r, 1)
+	b.heads.add(r)
 	return nil
 }
 
@@ -65,7 +67,7 @@ func (b *Builder) Catalog(head Head) (*Catalog, error) {
 	}
 	return &Catalog{
 		Head:       head,
-		Recordings: Recordings{rows: b.recordings.Map(), index: indexOf(b.terms), counts: b.counts},
+		Recordings: Recordings{rows: b.recordings.Map(), index: indexOf(b.terms), counts: b.counts, heads: b.heads.heads()},
 		Outcomes:   outcomesOf(b.outcomes),
 		Events:     tableOf(b.events),
 		Tombstones: TombstonesOf(b.tombstones...),

@@ -18,6 +18,7 @@ type Recordings struct {
 	rows   tree.Map[shelved]
 	index  index
 	counts traitCounts
+	heads  streamHeads
 }
 
 func rowKey(id RecordingID) tree.Key { return tree.Key{Number: uint64(id)} }
@@ -132,21 +133,23 @@ func (s *Recordings) find(t term, o order) iter.Seq[*Recording] {
 // Put adds a recording, or replaces the one with its id. Copies that were made of s stay as they were.
 // The recording must not change afterwards.
 func (s *Recordings) Put(r *Recording) {
-	s.reindex(r.ID, r)
+	old := s.Get(r.ID)
 	s.rows = s.rows.Put(rowKey(r.ID), shelve(r))
+	s.reindex(r.ID, old, r)
 }
 
 func (s *Recordings) remove(id RecordingID) {
-	s.reindex(id, nil)
+	old := s.Get(id)
 	s.rows = s.rows.Delete(rowKey(id))
+	s.reindex(id, old, nil)
 }
 
-// reindex is for a recording that is about to be replaced by next, or removed if that is nil.
-func (s *Recordings) reindex(id RecordingID, next *Recording) {
-	old := s.Get(id)
+// reindex is for a recording that has just been replaced by next, or removed if that is nil.
+func (s *Recordings) reindex(id RecordingID, old, next *Recording) {
 	s.index = s.index.update(uint64(id), old.terms(), next.terms())
 	s.counts.add(old, -1)
 	s.counts.add(next, 1)
+	s.moveHeads(old, next)
 }
 
 // rewriteAll changes a copy of every recording. The change must leave their terms as they are.
