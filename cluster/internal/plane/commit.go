@@ -44,6 +44,10 @@ func (r *Replica) advanceCommit() {
 		panic(fmt.Sprintf("plane: the leader of recording %d holds up to %d, and would commit from %d up to %d",
 			r.id, r.held, r.commit, commit))
 	}
+	// What earlier leaders committed is not this one's traffic.
+	if counted := max(r.commit, l.span.First); commit > counted {
+		r.rate.add(uint64(commit-counted), time.Now())
+	}
 	r.commit = commit
 	r.mark.SetCommitted(r.held, r.commit)
 

@@ -39,6 +39,7 @@ type Replica struct {
 	// raises it past held, which advanceCommit asserts. But it may be past held on any member, because a
 	// leader or the catalog can say that messages are committed before they are held here.
 	commit batch.Position
+	rate   rateMeter
 
 	standing  ledger.Standing
 	leaderEnd batch.Position   // see rules.Suspicion
