@@ -26,14 +26,13 @@ func (m *Monitor) Status(ctx context.Context) (model.Status, error) {
 	if better, exists := rules.BetterInformed(in); exists {
 		return m.statusFrom(ctx, better)
 	}
-	leader, led := in.Seats.Find(rules.ConfirmedLeader(in.Seats, in.Reports))
 	for _, r := range rules.ShownInStatus(in.Catalog, in.Reports) {
-		in.Recordings = append(in.Recordings, m.Describe(r, in.Reports[leader.ID].Blocked[r.ID]))
+		in.Recordings = append(in.Recordings, m.Describe(r, in.Reports[in.Leader.ID].Blocked[r.ID]))
 	}
-	if led && in.Catalog.Recordings.Count(catalog.IsReplicating) > 0 {
+	if in.Leader.ID != "" && in.Catalog.Recordings.Count(catalog.IsReplicating) > 0 {
 		asking, cancel := context.WithTimeout(ctx, peer.Timeout)
 		defer cancel()
-		in.Sources, _ = m.Calls.SourceViews.Ask(asking, leader, api.None{}) // without them, no lag is shown
+		in.Sources, _ = m.Calls.SourceViews.Ask(asking, in.Leader, api.None{}) // without them, no lag is shown
 	}
 	return rules.Status(in), nil
 }
@@ -83,6 +82,7 @@ func (m *Monitor) gather(ctx context.Context) (rules.StatusInput, error) {
 				Catalog:  c,
 				Seats:    seats,
 				Reports:  found.Reports,
+				Leader:   leader,
 				Took:     found.Took,
 				Refusals: found.Refusals,
 			}, nil

@@ -26,6 +26,8 @@ type StatusInput struct {
 	Catalog *catalog.Catalog
 	Seats   raftstate.Servers
 	Reports Reports
+	// Leader is the seat of ConfirmedLeader, or zero if there is none.
+	Leader raftstate.Server
 	// Took is how long each report took to come.
 	Took map[catalog.MemberID]time.Duration
 	// Refusals is what the members say that run but cannot report yet.
@@ -60,8 +62,7 @@ func BetterInformed(in StatusInput) (raftstate.Server, bool) {
 
 // Status says how the cluster is, what is wrong with it, and which command to run next.
 func Status(in StatusInput) model.Status {
-	s := &statusMaker{in: in}
-	s.leader, _ = in.Seats.Find(ConfirmedLeader(in.Seats, in.Reports))
+	s := &statusMaker{in: in, leader: in.Leader}
 	s.leaderReport = in.Reports[s.leader.ID]
 	s.out = model.Status{
 		ClusterID:  in.Cluster,

@@ -26,6 +26,7 @@ func statusOf(s scene, adjust func(*StatusInput)) model.Status {
 	for r := range in.Catalog.Recordings.All() {
 		in.Recordings = append(in.Recordings, Describe(r))
 	}
+	in.Leader, _ = in.Seats.Find(ConfirmedLeader(in.Seats, in.Reports))
 	return Status(in)
 }
 
