@@ -74,9 +74,12 @@ func (c *Catalog) mutate(m Mutation) (RecordingID, error) {
 	case m.Create != nil:
 		return c.create(*m.Create, m.Time)
 	}
-	r, err := c.edit(m.Recording)
+	r, err := c.edit(c.subjectOf(m))
 	if err != nil {
 		return 0, err
+	}
+	if m.Roll != nil {
+		return c.roll(r, *m.Roll, m.Time)
 	}
 	return r.ID, c.mutateRecording(r, m)
 }

@@ -20,6 +20,7 @@ type (
 const (
 	EventStarted   EventKind = "started"   // the first position
 	EventStopped   EventKind = "stopped"   // the stop position
+	EventRolled    EventKind = "rolled"    // the stop position, at which the next day starts
 	EventExtended  EventKind = "extended"  // where it goes on
 	EventTruncated EventKind = "truncated" // the new stop position
 	EventLost      EventKind = "lost"      // where a possible loss was accepted, or a loss was found

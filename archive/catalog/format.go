@@ -28,8 +28,9 @@ func (m Mutation) Format() Format {
 	newDetail := m.Digest != "" || m.Caller != "" || m.SpanJump != 0 || m.Seated != nil || m.Authority != ""
 	newDetach := m.Detach != nil && (m.Detach.Expire || m.Detach.Newest != 0)
 	releasesName := m.ReleaseName != "" || m.Spare != nil || m.Note != nil && m.Note.Released != nil
+	concernsDays := m.Roll != nil || m.Daily != nil || m.Expired
 	unfolds := m.Attach != nil && m.Attach.Carried != nil
-	if newOperation || newDetail || newDetach || releasesName || unfolds || m.concernsAeron() {
+	if newOperation || newDetail || newDetach || releasesName || unfolds || concernsDays || m.concernsAeron() {
 		return Format2
 	}
 	return Format1

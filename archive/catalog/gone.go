@@ -40,7 +40,7 @@ func (r *Recording) Detached() (detached []Range) {
 
 // HasLostItsFront reports whether messages that the recording once had lie below its start.
 func (r *Recording) HasLostItsFront() bool {
-	stillInTheChannel := r.Gone == Gone{Start: r.Start}
+	stillInTheChannel := r.Previous != 0 || r.Gone == Gone{Start: r.Start}
 	// A copy begins wherever its source did at the time, and the source's front may have been gone.
 	isLateCopy := r.Replication != nil && r.Start > 0
 	return (r.Start > r.Spans[0].First || r.FrontForgotten || isLateCopy) && !stillInTheChannel
@@ -49,6 +49,9 @@ func (r *Recording) HasLostItsFront() bool {
 // OldestPossible is a time before which the recording has never had a message. It is zero for one
 // with messages from elsewhere, which may be of any age.
 func (r *Recording) OldestPossible() batch.Time {
+	if r.Previous != 0 {
+		return r.Gone.Newest // time never goes back along a chain
+	}
 	migrated := slices.ContainsFunc(r.Spans, func(s Span) bool { return s.Stamped != 0 })
 	if migrated || r.FrontForgotten || r.Replication != nil {
 		return 0

@@ -29,6 +29,8 @@ const (
 	byMoveFrom                      // number is the recording that gave segments
 	bySubscription                  // number is the one that receives the recording now
 	byAeronStream                   // number is the stream, of a recording that Aeron clients can see
+	byChain                         // number is the chain, of a recording that has rolled or comes of a roll
+	byChainTag                      // number is the tag, of the newest such recording of a chain
 	byRequest                       // name is the request's id, of an outcome
 )
 

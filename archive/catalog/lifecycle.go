@@ -121,7 +121,7 @@ func (c *Catalog) mutateRecording(r *Recording, m Mutation) error {
 	case m.Truncate != nil:
 		return c.truncate(r, *m.Truncate, m.Time)
 	case m.Purge:
-		return c.purge(r)
+		return c.purge(r, m.Expired)
 	case m.Detach != nil:
 		return c.detach(r, *m.Detach)
 	case m.DeleteDetached:
@@ -138,11 +138,13 @@ func (c *Catalog) mutateRecording(r *Recording, m Mutation) error {
 	case m.Retain != nil:
 		return retain(r, *m.Retain)
 	case m.Hold != nil:
-		return hold(r, *m.Hold, m.Authority)
+		return c.hold(r, *m.Hold, m.Authority)
 	case m.Release != "":
 		return release(r, m.Release, m.Authority)
 	case m.Lease != nil:
-		return lease(r, *m.Lease, m.Time)
+		return c.lease(r, *m.Lease, m.Time)
+	case m.Daily != nil:
+		return schedule(r, *m.Daily)
 	case m.NoteLoss != nil:
 		c.noteLoss(r, *m.NoteLoss, m.Time)
 		return nil
@@ -193,6 +195,9 @@ func (c *Catalog) extend(r *Recording, extend Extend) error {
 	if !r.Stopped {
 		return fault.New(fault.Conflict, "recording %d is already active", r.ID)
 	}
+	if err := r.CheckNotRolled("extended"); err != nil {
+		return err
+	}
 	otherSpan := extend.After != 0 && extend.After != r.LastSpan().ID
 	if r.Stop != extend.From || otherSpan {
 		return changedMeanwhile(r)
@@ -224,6 +229,8 @@ func (c *Catalog) truncate(r *Recording, t Truncate, now batch.Time) error {
 	switch {
 	case !r.Stopped:
 		return fault.New(fault.Conflict, "recording %d is active; stop it before truncating it", r.ID)
+	case r.Rolled():
+		return r.CheckNotRolled("truncated")
 	case t.PaddingOnly && at != r.Stop:
 		return changedMeanwhile(r)
 	case at < r.Start || at > r.Stop:
@@ -254,13 +261,22 @@ func (c *Catalog) truncate(r *Recording, t Truncate, now batch.Time) error {
 	return nil
 }
 
-func (c *Catalog) purge(r *Recording) error {
+func (c *Catalog) purge(r *Recording, expired bool) error {
 	if !r.Stopped {
 		return fault.New(fault.Conflict, "recording %d is active; stop it before purging it", r.ID)
 	}
-	if err := cmp.Or(r.checkUnheld(Unbounded), r.CheckNotReplicating()); err != nil {
+	end := Unbounded
+	if r.Rolled() {
+		end = r.Stop // a hold further on keeps only later days
+	}
+	err := cmp.Or(c.CheckOldestDay(r, "be purged"), c.NewestDay(r).checkUnheld(end), r.CheckNotReplicating())
+	if err != nil {
 		return err
 	}
+	if expired && (c.NeededFrom(r) < end || r.Has(HasDetached)) {
+		return changedMeanwhile(r)
+	}
+	c.unlinkOldest(r)
 	if r.Aeron != nil {
 		c.counted = r.allSegments()
 	}
@@ -322,7 +338,7 @@ func (c *Catalog) checkDetach(r *Recording, d Detach) error {
 	if r.Aeron != nil && d.Byte == nil && to > r.Aeron.Floor.Position {
 		return changedMeanwhile(r) // it has been exposed since the leader looked
 	}
-	if err := r.checkUnheld(to); err != nil {
+	if err := cmp.Or(c.CheckOldestDay(r, "lose its front"), c.NewestDay(r).checkUnheld(to)); err != nil {
 		return err
 	}
 	if d.Expire && c.NeededFrom(r) < to {
@@ -351,6 +367,7 @@ func (c *Catalog) rename(r *Recording, channel string) error {
 	c.leaveChannel(r)
 	was := r.Channel
 	r.Channel = channel
+	c.renameEarlierDays(r)
 	c.announce(EventRenamed, r, r.Start, "from "+was)
 	return nil
 }

@@ -63,6 +63,9 @@ func (c *Catalog) attach(r *Recording, a Attach) error {
 	if err := r.CheckAllLocal("attach segments to"); err != nil {
 		return err
 	}
+	if err := c.CheckOldestDay(r, "take segments back"); err != nil {
+		return err
+	}
 	if a.To >= r.Start || a.To < r.Spans[0].First {
 		return fault.New(fault.OutOfRange, "recording %d has no detached segment at position %d",
 			r.ID, a.To).At(r.Start)
@@ -112,6 +115,8 @@ func (r *Recording) CheckMigration(source *Recording) error {
 	switch {
 	case source.ID == r.ID:
 		return fault.New(fault.Invalid, "recording %d cannot migrate into itself; name two recordings", r.ID)
+	case source.Chain != 0, r.Chain != 0:
+		return checkOutsideChains(source, r)
 	case source.Aeron != nil:
 		return errAeronMigration(source)
 	case r.Aeron != nil:

@@ -67,6 +67,11 @@ type Mutation struct {
 	AcknowledgeLosses bool   `json:"acknowledge_losses,omitempty"`
 
 	Aeron *AeronChange `json:"aeron,omitempty"`
+
+	Roll  *Roll  `json:"roll,omitempty"`
+	Daily *Daily `json:"daily,omitempty"`
+	// Expired comes with retention's Purge of a day, which is refused if anything still needs the day.
+	Expired bool `json:"expired,omitempty"`
 }
 
 // RandomSpanJump returns a value for SpanJump. Its size makes two histories all but certain to differ,

@@ -80,6 +80,19 @@ type Recording struct {
 	ColdNewest batch.Time `json:"cold_newest,omitempty"`
 	// Aeron is set if Aeron clients can see the recording.
 	Aeron *Aeron `json:"aeron,omitempty"`
+
+	// Chain is the id of the first of the days that rolls have joined, or zero if there has been no roll.
+	// Previous is zero on the oldest day that is left, and Next on the newest.
+	Chain    RecordingID `json:"chain,omitempty"`
+	Previous RecordingID `json:"previous,omitempty"`
+	Next     RecordingID `json:"next,omitempty"`
+	// DaysBefore counts the earlier days, purged ones too.
+	DaysBefore int `json:"days_before,omitempty"`
+	// BytesBefore is the sum of the sizes that all earlier days had when they ended, purged ones too.
+	BytesBefore int64 `json:"bytes_before,omitempty"`
+	// CutsBefore has the latest cuts of the purged days. Only the oldest day has it.
+	CutsBefore []Cut `json:"cuts_before,omitempty"`
+	Daily      Daily `json:"daily,omitzero"`
 }
 
 // FirstEntry is the catalog entry that a member must have applied to know of the recording.

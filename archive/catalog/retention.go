@@ -49,10 +49,11 @@ const (
 // a replay to a subscription. It is Unbounded if nothing needs any of it.
 func (c *Catalog) NeededFrom(r *Recording) batch.Position {
 	needed := Unbounded
-	for _, held := range r.Holds {
+	newest := c.NewestDay(r)
+	for _, held := range newest.Holds {
 		needed = min(needed, held)
 	}
-	for _, l := range r.Leases {
+	for _, l := range newest.Leases {
 		needed = min(needed, l.Position)
 	}
 	for _, d := range c.Deliveries {
@@ -106,17 +107,18 @@ func (r *Recording) checkMayChange(hold string, by Authority) error {
 	return nil
 }
 
-func hold(r *Recording, h Hold, by Authority) error {
+func (c *Catalog) hold(r *Recording, h Hold, by Authority) error {
 	if err := r.checkMayChange(h.Name, by); err != nil {
 		return err
 	}
 	_, known := r.Holds[h.Name]
+	oldest := c.OldestDay(r)
 	switch {
 	case h.Name == "" || len(h.Name) > maxHoldName:
 		return fault.New(fault.Invalid, "a hold's name must be 1 to %d bytes long", maxHoldName)
-	case h.Position < r.Start:
+	case h.Position < oldest.Start:
 		return fault.New(fault.Purged, "position %d cannot be held: recording %d now starts at %d",
-			h.Position, r.ID, r.Start).At(r.Start)
+			h.Position, oldest.ID, oldest.Start).At(oldest.Start)
 	case !known && len(r.Holds) >= maxHolds:
 		return fault.New(fault.Limit, "recording %d has %d holds, which is the limit; release one", r.ID, maxHolds)
 	}
@@ -158,7 +160,7 @@ func release(r *Recording, name string, by Authority) error {
 
 // lease sets, renews or removes a lease. A position below the recording's start counts as the start,
 // since the reader wants whatever is left.
-func lease(r *Recording, l Lease, now batch.Time) error {
+func (c *Catalog) lease(r *Recording, l Lease, now batch.Time) error {
 	r.dropLease(l.Name)
 	if l.Lapses <= now {
 		return nil
@@ -167,7 +169,7 @@ func lease(r *Recording, l Lease, now batch.Time) error {
 		return fault.New(fault.Limit, "%d replications hold recording %d, which is the limit; release one",
 			maxLeases, r.ID)
 	}
-	l.Position = max(l.Position, r.Start)
+	l.Position = max(l.Position, c.OldestDay(r).Start)
 	r.Leases = append(r.Leases, l)
 	return nil
 }

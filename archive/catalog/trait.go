@@ -20,6 +20,8 @@ const (
 	IsEnding
 	IsExposedAndActive
 	HasCopier
+	HasSchedule
+	LimitsEarlierDays
 	traitCount
 )
 
@@ -52,6 +54,10 @@ func (r *Recording) Has(trait Trait) bool {
 		return r.Aeron != nil && r.Aeron.Exposed && !r.Stopped
 	case HasCopier:
 		return r.Aeron != nil && r.Aeron.Copier != Copier{}
+	case HasSchedule:
+		return r.Daily != Daily{}
+	case LimitsEarlierDays:
+		return r.Has(HasRetention) && r.Previous != 0 && !r.Rolled()
 	default:
 		return false
 	}
@@ -85,8 +91,16 @@ func (r *Recording) terms() []term {
 			terms = append(terms, term{kind: byTrait, number: uint64(trait)})
 		}
 	}
-	for name := range r.Claims {
-		terms = append(terms, term{kind: byClaim, name: name})
+	if !r.Rolled() { // the newest day has every name of the chain
+		for name := range r.Claims {
+			terms = append(terms, term{kind: byClaim, name: name})
+		}
+	}
+	if r.Chain != 0 {
+		terms = append(terms, chainTerm(r.Chain))
+	}
+	if r.Chain != 0 && !r.Rolled() {
+		terms = append(terms, term{kind: byChainTag, number: uint64(r.Tag)})
 	}
 	if source := r.Replication; source != nil {
 		terms = append(terms, term{kind: bySource, name: string(source.Cluster), number: uint64(source.Recording)})
@@ -108,6 +122,8 @@ func (r *Recording) answersTo(t term) bool {
 	switch t.kind {
 	case byTrait:
 		return r.Has(Trait(t.number))
+	case byChain:
+		return r.Chain != 0 && t == chainTerm(r.Chain)
 	case byActiveStream:
 		return !r.Stopped && t == streamTerm(byActiveStream, r.Channel, r.Stream)
 	default:

@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
@@ -69,6 +70,27 @@ type Recording struct {
 	Replication *Replication        `json:"replication,omitempty"`
 	// Aeron is set if Aeron clients can see the recording.
 	Aeron *Aeron `json:"aeron,omitempty"`
+	// Chain is the id of the first of the days that rolls have joined, which may have been purged. It is zero if
+	// there has been no roll. Previous is zero on the oldest day that is left, and Next on the newest.
+	Chain    RecordingID `json:"chain,omitempty"`
+	Previous RecordingID `json:"previous,omitempty"`
+	Next     RecordingID `json:"next,omitempty"`
+	// Day numbers the days of a chain from 1.
+	Day int `json:"day,omitempty"`
+	// Daily is the chain's schedule. Like its limits, holds and leases, it is shown on the newest day.
+	Daily *Daily `json:"daily,omitempty"`
+}
+
+// ChainID names the recording's chain for good, whether or not it has rolled yet.
+func (r Recording) ChainID() RecordingID { return cmp.Or(r.Chain, r.ID) }
+
+// Daily says when the leader rolls a channel each day.
+type Daily struct {
+	// At is a time of day such as 17:00, on the clocks of Zone, which is a name such as America/New_York.
+	At   string `json:"at"`
+	Zone string `json:"zone"`
+	// Due is when the next roll is.
+	Due time.Time `json:"due,omitzero"`
 }
 
 // PossibleLoss notes that acknowledged messages may have been lost from Position on, and that the

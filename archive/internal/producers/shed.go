@@ -131,6 +131,20 @@ func (t *Table) ShedAs(shed *Table, asOf batch.Position) {
 	}
 }
 
+// KeepNumbers keeps only the next numbers of the named producers that are wanted, for a log that takes no more.
+func (t *Table) KeepNumbers(wanted func(batch.ProducerID) bool) {
+	for id := range t.runs {
+		switch {
+		case !id.Named():
+			t.forget(id)
+		case wanted(id):
+			t.keepNewest(id, 1)
+		default:
+			delete(t.runs, id)
+		}
+	}
+}
+
 func (t *Table) keepNewest(id batch.ProducerID, count int) {
 	if runs := t.runs[id]; len(runs) > count {
 		t.runs[id] = slices.Clone(runs[len(runs)-count:])

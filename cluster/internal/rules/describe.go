@@ -31,6 +31,15 @@ func Describe(r *catalog.Recording) model.Recording {
 		ProducerNames: slices.Sorted(maps.Keys(r.Claims)),
 		ReleasedNames: r.Released.Len(),
 		Aeron:         describeAeron(r),
+		Chain:         r.Chain,
+		Previous:      r.Previous,
+		Next:          r.Next,
+	}
+	if r.Chain != 0 {
+		out.Day = r.DaysBefore + 1
+	}
+	if r.Has(catalog.HasSchedule) {
+		out.Daily = &model.Daily{At: r.Daily.At, Zone: r.Daily.Zone, Due: r.Daily.Due.Std().UTC()}
 	}
 	if r.Stopped {
 		out.State = model.RecordingStopped
