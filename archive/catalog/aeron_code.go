@@ -71,3 +71,10 @@ func ErrNoSubscription(id SubscriptionID) error {
 	return fault.New(fault.NotFound, "there is no recording subscription %d; list the subscriptions to see their ids",
 		id).Because(reasonUnknownSubscription)
 }
+
+// ErrNotSubscribed is ErrNoSubscription for a request that names a channel and stream.
+func ErrNotSubscribed() error {
+	return fault.New(fault.NotFound,
+		"no subscription records that channel and stream; list the subscriptions to see what does",
+	).Because(reasonUnknownSubscription)
+}

@@ -184,9 +184,7 @@ func (c *Catalog) unsubscribe(u Unsubscribe) error {
 	s, found := c.subscriptionWhere(func(s Subscription) bool { return s.ID == u.ID || s.Key == u.Key })
 	switch {
 	case !found && u.Key != "":
-		return fault.New(fault.NotFound,
-			"no subscription records that channel and stream; list the subscriptions to see what does",
-		).Because(reasonUnknownSubscription)
+		return ErrNotSubscribed()
 	case !found:
 		return ErrNoSubscription(u.ID)
 	}

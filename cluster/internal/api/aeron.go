@@ -37,6 +37,8 @@ const (
 type Passed[Change any] struct {
 	Once
 	Caller string `json:"caller"`
+	// Grants are those of a caller that is limited to some channels.
+	Grants string `json:"grants,omitempty"`
 	// Term is the only Raft term in which this try may take effect.
 	Term      raftstate.Term      `json:"term"`
 	Recording catalog.RecordingID `json:"recording,omitempty"`

@@ -19,7 +19,7 @@ import (
 func (s *Service) ExtendAeron(
 	ctx context.Context, caller Caller, id catalog.RecordingID, request api.ExtendAeron,
 ) (model.Recording, error) {
-	if err := caller.Needs(access.Write); err != nil {
+	if err := s.permit(ctx, caller, access.Write, onRecording(id)); err != nil {
 		return model.Recording{}, err
 	}
 	entry, err := rules.AeronEntry(request.Aeron, request.From)

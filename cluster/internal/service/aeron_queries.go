@@ -43,7 +43,7 @@ type AeronSearch struct {
 }
 
 func (s *Service) catalogFor(ctx context.Context, caller Caller) (*catalog.Catalog, error) {
-	if err := caller.Needs(access.Read); err != nil {
+	if err := caller.NeedsSomewhere(access.Read); err != nil {
 		return nil, err
 	}
 	return s.currentCatalog(ctx)
@@ -60,7 +60,7 @@ func (s *Service) ListAeron(ctx context.Context, caller Caller, listing AeronLis
 		if len(all) >= min(listing.Limit, MaxAeronListing) {
 			break
 		}
-		if !strings.Contains(r.Aeron.OriginalChannel, listing.Fragment) {
+		if !strings.Contains(r.Aeron.OriginalChannel, listing.Fragment) || !caller.Sees(c, r.Channel) {
 			continue
 		}
 		described, err := s.descriptorOf(ctx, r)
@@ -76,6 +76,9 @@ func (s *Service) ListAeron(ctx context.Context, caller Caller, listing AeronLis
 func (s *Service) DescribeAeron(ctx context.Context, caller Caller, id catalog.RecordingID) (AeronDescriptor, error) {
 	c, err := s.catalogFor(ctx, caller)
 	if err != nil {
+		return AeronDescriptor{}, err
+	}
+	if err := onRecording(id).judge(caller, c, access.Read); err != nil {
 		return AeronDescriptor{}, err
 	}
 	r, err := c.AeronRecording(id)
@@ -108,7 +111,8 @@ func (s *Service) FindLastAeron(ctx context.Context, caller Caller, search Aeron
 	}
 	scope := catalog.AeronScope{From: search.From, Stream: &search.Stream, NewestFirst: true}
 	for r := range c.Recordings.SeenByAeron(scope) {
-		if r.Aeron.Session == search.Session && strings.Contains(r.Aeron.OriginalChannel, search.Fragment) {
+		matches := r.Aeron.Session == search.Session && strings.Contains(r.Aeron.OriginalChannel, search.Fragment)
+		if matches && caller.Sees(c, r.Channel) {
 			return r.ID, nil
 		}
 	}
@@ -119,7 +123,7 @@ func (s *Service) FindLastAeron(ctx context.Context, caller Caller, search Aeron
 func (s *Service) AeronPositions(
 	ctx context.Context, caller Caller, id catalog.RecordingID,
 ) (api.AeronPositions, error) {
-	if err := caller.Needs(access.Read); err != nil {
+	if err := s.permit(ctx, caller, access.Read, onRecording(id)); err != nil {
 		return api.AeronPositions{}, err
 	}
 	return ask(ctx, s, s.Calls.AeronPositions, id)

@@ -158,7 +158,7 @@ func (s *Service) AnswerAeronCopy(ctx context.Context, request api.Passed[api.Ae
 func (s *Service) CommitAeronTail(
 	ctx context.Context, caller Caller, id catalog.RecordingID, request api.AeronTail,
 ) error {
-	if err := caller.Needs(access.Write); err != nil {
+	if err := s.permit(ctx, caller, access.Write, onRecording(id)); err != nil {
 		return err
 	}
 	_, err := s.changeAeron(ctx, caller, id, catalog.AeronChange{Tail: &request.Tail, Generation: request.Generation})
@@ -197,7 +197,7 @@ func checkTail(
 
 // EndAeron stops a recording for the writer of its frames, unless another has taken over. It works on any member.
 func (s *Service) EndAeron(ctx context.Context, caller Caller, id catalog.RecordingID, request api.AeronEnd) error {
-	if err := caller.Needs(access.Write); err != nil {
+	if err := s.permit(ctx, caller, access.Write, onRecording(id)); err != nil {
 		return err
 	}
 	ending := catalog.Ending{Problem: clipProblem(request.Problem), Code: request.Code, Silent: request.Silent}
@@ -208,7 +208,7 @@ func (s *Service) EndAeron(ctx context.Context, caller Caller, id catalog.Record
 // StopAeron stops a recording for a user, and reports whether it was active. Its subscription takes no further
 // publisher. It works on any member.
 func (s *Service) StopAeron(ctx context.Context, caller Caller, id catalog.RecordingID) (wasActive bool, err error) {
-	if err := caller.Needs(access.Write); err != nil {
+	if err := s.permit(ctx, caller, access.Write, onRecording(id)); err != nil {
 		return false, err
 	}
 	outcome, err := s.stopAeron(ctx, caller, id, catalog.AeronChange{Dismiss: true})
@@ -232,7 +232,10 @@ func (s *Service) stopAeron(
 
 // UpdateAeronChannel changes the channel in a recording's descriptor. Its native name stays. It works on any member.
 func (s *Service) UpdateAeronChannel(ctx context.Context, caller Caller, id catalog.RecordingID, channel string) error {
-	if err := cmp.Or(caller.Needs(access.Admin), rules.CheckDescriptor(channel)); err != nil {
+	if err := s.permit(ctx, caller, access.Admin, onRecording(id)); err != nil {
+		return err
+	}
+	if err := rules.CheckDescriptor(channel); err != nil {
 		return err
 	}
 	// It is only stored, so it may be one that this archive could not record.

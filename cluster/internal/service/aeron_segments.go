@@ -23,14 +23,14 @@ import (
 func (s *Service) TruncateAeron(
 	ctx context.Context, caller Caller, id catalog.RecordingID, at catalog.BytePosition,
 ) (segments int64, err error) {
-	if err := caller.Needs(access.Admin); err != nil {
+	if err := s.permit(ctx, caller, access.Admin, onRecording(id)); err != nil {
 		return 0, err
 	}
 	outcome, err := pass(ctx, s, caller, s.Calls.AeronTruncate, id, at)
 	if err != nil {
 		return 0, err
 	}
-	_ = s.stopAeronReplays(ctx, id) // a member that does not answer finds the cut in its catalog
+	_ = s.stopAeronReplays(ctx, caller, id) // a member that does not answer finds the cut in its catalog
 	return outcome.Count, nil
 }
 
@@ -98,7 +98,7 @@ func findByte(
 
 // PurgeAeron deletes a stopped recording that nobody replays.
 func (s *Service) PurgeAeron(ctx context.Context, caller Caller, id catalog.RecordingID) (segments int64, err error) {
-	if err := caller.Needs(access.Admin); err != nil {
+	if err := s.permit(ctx, caller, access.Admin, onRecording(id)); err != nil {
 		return 0, err
 	}
 	outcome, err := pass(ctx, s, caller, s.Calls.AeronPurge, id, api.None{})
@@ -149,14 +149,14 @@ func (s *Service) replayBelow(ctx context.Context, id catalog.RecordingID, end b
 
 // StopAeronReplays ends the replays of a recording to Aeron clients on every member, or all of them if id is 0.
 func (s *Service) StopAeronReplays(ctx context.Context, caller Caller, id catalog.RecordingID) error {
-	if err := caller.Needs(access.Admin); err != nil {
+	if err := caller.NeedsSomewhere(access.Admin); err != nil {
 		return err
 	}
-	return s.stopAeronReplays(ctx, id)
+	return s.stopAeronReplays(ctx, caller, id)
 }
 
-func (s *Service) stopAeronReplays(ctx context.Context, id catalog.RecordingID) error {
-	all, err := s.gatherReplays(ctx, s.Store.Applied())
+func (s *Service) stopAeronReplays(ctx context.Context, caller Caller, id catalog.RecordingID) error {
+	all, err := s.replaysFor(ctx, caller, access.Admin, s.Store.Applied())
 	chosen := slices.DeleteFunc(all, func(replay model.Replay) bool {
 		return !replay.Aeron || id != 0 && replay.Recording != id
 	})
@@ -191,7 +191,7 @@ func (s *Service) DeleteDetachedAeron(
 func (s *Service) trimAeron(
 	ctx context.Context, caller Caller, id catalog.RecordingID, trim api.AeronTrim,
 ) (segments int64, err error) {
-	if err := caller.Needs(access.Admin); err != nil {
+	if err := s.permit(ctx, caller, access.Admin, onRecording(id)); err != nil {
 		return 0, err
 	}
 	outcome, err := pass(ctx, s, caller, s.Calls.AeronTrim, id, trim)
@@ -249,7 +249,7 @@ func (s *Service) commitTrim(ctx context.Context, e *epoch.Epoch, m catalog.Muta
 func (s *Service) AttachAeronSegments(
 	ctx context.Context, caller Caller, id catalog.RecordingID,
 ) (segments int64, err error) {
-	if err := caller.Needs(access.Admin); err != nil {
+	if err := s.permit(ctx, caller, access.Admin, onRecording(id)); err != nil {
 		return 0, err
 	}
 	outcome, err := s.changeAeron(ctx, caller, id, catalog.AeronChange{Attach: true})

@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"strings"
 
@@ -24,7 +25,7 @@ func clipProblem(text string) string {
 func (s *Service) SubscribeAeron(
 	ctx context.Context, caller Caller, request api.AeronSubscribe,
 ) (catalog.SubscriptionID, error) {
-	if err := caller.Needs(access.Write); err != nil {
+	if err := caller.NeedsSomewhere(access.Write); err != nil {
 		return 0, err
 	}
 	channel, err := uri.Parse(request.Channel)
@@ -49,7 +50,7 @@ func (s *Service) SubscribeAeron(
 
 // UnsubscribeAeron ends a subscription, and returns once its recordings have stopped. It works on any member.
 func (s *Service) UnsubscribeAeron(ctx context.Context, caller Caller, request api.AeronUnsubscribe) error {
-	if err := caller.Needs(access.Write); err != nil {
+	if err := caller.NeedsSomewhere(access.Write); err != nil {
 		return err
 	}
 	which := catalog.Unsubscribe{ID: request.ID}
@@ -91,7 +92,7 @@ func (s *Service) AeronSubscriptions(ctx context.Context, caller Caller) ([]cata
 	if err != nil {
 		return nil, err
 	}
-	return append([]catalog.Subscription{}, c.Subscriptions...), nil
+	return caller.subscriptionsIn(c), nil
 }
 
 // DescribeAeronSubscriptions is AeronSubscriptions for an operator.
@@ -100,11 +101,14 @@ func (s *Service) DescribeAeronSubscriptions(ctx context.Context, caller Caller)
 	if err != nil {
 		return nil, err
 	}
-	described := make([]model.AeronSubscription, len(c.Subscriptions))
-	for i, subscription := range c.Subscriptions {
+	subscriptions := caller.subscriptionsIn(c)
+	described := make([]model.AeronSubscription, len(subscriptions))
+	for i, subscription := range subscriptions {
 		recordings := []catalog.RecordingID{}
 		for r := range c.Recordings.Received(subscription.ID) {
-			recordings = append(recordings, r.ID)
+			if caller.Sees(c, r.Channel) {
+				recordings = append(recordings, r.ID)
+			}
 		}
 		described[i] = model.AeronSubscription{
 			ID:         subscription.ID,
@@ -121,7 +125,7 @@ func (s *Service) DescribeAeronSubscriptions(ctx context.Context, caller Caller)
 func (s *Service) EndAeronSubscription(
 	ctx context.Context, caller Caller, request api.EndAeronSubscription,
 ) (api.None, error) {
-	if err := caller.Needs(access.Write); err != nil {
+	if err := caller.NeedsSomewhere(access.Write); err != nil {
 		return api.None{}, err
 	}
 	if request.ID == 0 {
@@ -154,7 +158,9 @@ func (s *Service) AnswerAeronChange(
 				subscribe.Name = nameOfAeronChannel(subscribe.Channel, s.Settings.MaxChannelSize)
 				subscribe.MaxActive = s.Settings.MaxRecordings
 				m.Aeron.Subscribe = &subscribe
-				err = s.Plane.CheckRoom(ctx)
+				err = cmp.Or(maySubscribe(senderOf(request), c, subscribe.Subscription), s.Plane.CheckRoom(ctx))
+			case m.Aeron.Unsubscribe != nil:
+				err = mayUnsubscribe(senderOf(request), c, *m.Aeron.Unsubscribe)
 			case m.Aeron.Tail != nil:
 				// A tail can be repeated, and many may come. Their ids would push others' out of the catalog.
 				m.Request = ""

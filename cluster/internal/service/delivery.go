@@ -52,7 +52,10 @@ func describeDelivery(d catalog.Delivery) model.Replay {
 
 // Deliver notes a replay for a subscription.
 func (s *Service) Deliver(ctx context.Context, caller Caller, request api.Deliver) (model.Replay, error) {
-	if err := cmp.Or(caller.Needs(access.Write), checkSubscription(request.Subscription)); err != nil {
+	if err := cmp.Or(caller.NeedsSomewhere(access.Write), checkSubscription(request.Subscription)); err != nil {
+		return model.Replay{}, err
+	}
+	if err := s.permitQuery(ctx, caller, access.Write, &request.Query); err != nil {
 		return model.Replay{}, err
 	}
 	mutation := mutationFor(caller, "deliver", 0, request)
@@ -111,11 +114,11 @@ func (s *Service) planDelivery(ctx context.Context, e *epoch.Epoch, request api.
 // TakeDelivery gives a subscription's oldest replay to the caller, and fences its former receiver. It
 // waits a moment for there to be one, and otherwise answers without a range.
 func (s *Service) TakeDelivery(ctx context.Context, caller Caller, request api.Take) (api.Taken, error) {
-	if err := cmp.Or(caller.Needs(access.Write), checkSubscription(request.Subscription)); err != nil {
+	if err := cmp.Or(caller.NeedsSomewhere(access.Write), checkSubscription(request.Subscription)); err != nil {
 		return api.Taken{}, err
 	}
 	return lead(ctx, s, caller, func(ctx context.Context, e *epoch.Epoch) (api.Taken, error) {
-		id, found := s.awaitDelivery(ctx, request.Subscription)
+		id, found := s.awaitDelivery(ctx, caller, request.Subscription)
 		if !found {
 			return api.Taken{}, context.Cause(ctx)
 		}
@@ -136,12 +139,15 @@ func (s *Service) TakeDelivery(ctx context.Context, caller Caller, request api.T
 	})
 }
 
-func (s *Service) awaitDelivery(ctx context.Context, subscription string) (id catalog.Index, found bool) {
+func (s *Service) awaitDelivery(
+	ctx context.Context, caller Caller, subscription string,
+) (id catalog.Index, found bool) {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
 	err := s.Plane.Changed.Await(ctx, func() bool {
-		for _, d := range s.Store.Applied().Deliveries {
-			if d.Subscription == subscription {
+		c := s.Store.Applied()
+		for _, d := range c.Deliveries {
+			if d.Subscription == subscription && caller.RoleOnRecording(c, d.Recording) >= access.Write {
 				id = d.ID
 				return true
 			}
@@ -166,11 +172,14 @@ func rangeOfDelivery(d catalog.Delivery) *api.ReplayRange {
 
 // RaiseBound lets a delivery go on up to a position.
 func (s *Service) RaiseBound(ctx context.Context, caller Caller, request api.OnDelivery) (api.None, error) {
-	if err := cmp.Or(caller.Needs(access.Write), needsPosition(request.At)); err != nil {
+	if err := cmp.Or(caller.NeedsSomewhere(access.Write), needsPosition(request.At)); err != nil {
 		return api.None{}, err
 	}
 	id, err := parseDeliveryID(request.ID)
 	if err != nil {
+		return api.None{}, err
+	}
+	if err := s.permit(ctx, caller, access.Write, onDelivery(id)); err != nil {
 		return api.None{}, err
 	}
 	mutation := mutationFor(caller, "raise bound", 0, request)
@@ -182,22 +191,25 @@ func (s *Service) RaiseBound(ctx context.Context, caller Caller, request api.OnD
 
 // FinishDelivery takes a delivery out of the catalog. One that is gone already is no error.
 func (s *Service) FinishDelivery(ctx context.Context, caller Caller, request api.OnDelivery) (api.None, error) {
-	if err := caller.Needs(access.Write); err != nil {
+	if err := caller.NeedsSomewhere(access.Write); err != nil {
 		return api.None{}, err
 	}
 	return lead(ctx, s, caller, func(ctx context.Context, e *epoch.Epoch) (api.None, error) {
-		return api.None{}, endDelivery(ctx, e, caller, request)
+		return api.None{}, s.endDelivery(ctx, e, caller, request)
 	})
 }
 
-func endDelivery(ctx context.Context, e *epoch.Epoch, caller Caller, request api.OnDelivery) error {
+func (s *Service) endDelivery(ctx context.Context, e *epoch.Epoch, caller Caller, request api.OnDelivery) error {
 	id, err := parseDeliveryID(request.ID)
 	if err != nil {
 		return err
 	}
 	mutation := mutationFor(caller, "finish delivery", 0, request)
 	mutation.Delivery = &catalog.DeliveryChange{ID: id, End: true, Taken: request.Taken}
-	err = e.Commit(ctx, mutation)
+	err = s.permit(ctx, caller, access.Write, onDelivery(id))
+	if err == nil {
+		err = e.Commit(ctx, mutation)
+	}
 	if errors.Is(err, fault.Stopped) {
 		return nil
 	}

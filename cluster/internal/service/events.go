@@ -2,6 +2,9 @@ package service
 
 import (
 	"context"
+	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
@@ -28,7 +31,7 @@ type EventQuery struct {
 // Events keeps nothing for a subscriber. The catalog numbers its events, so any leader can go on from
 // the last one that was seen.
 func (s *Service) Events(ctx context.Context, caller Caller, query EventQuery) (api.Events, error) {
-	if err := caller.Needs(access.Read); err != nil {
+	if err := caller.NeedsSomewhere(access.Read); err != nil {
 		return api.Events{}, err
 	}
 	if query.Wait < 0 || query.Wait > MaxEventWait {
@@ -36,7 +39,7 @@ func (s *Service) Events(ctx context.Context, caller Caller, query EventQuery) (
 			"wait=%q is not a duration from 0s to %v", query.Wait, MaxEventWait)
 	}
 	return lead(ctx, s, caller, func(ctx context.Context, e *epoch.Epoch) (api.Events, error) {
-		after, err := s.awaitEvents(ctx, e, query)
+		after, err := s.awaitEvents(ctx, e, caller, query)
 		if err != nil {
 			return api.Events{}, err
 		}
@@ -49,17 +52,21 @@ func (s *Service) Events(ctx context.Context, caller Caller, query EventQuery) (
 		}
 		out := api.Events{Events: []model.Event{}, Last: c.LastEvent}
 		for _, event := range events {
-			out.Events = append(out.Events, describeEvent(event))
+			if caller.seesEvent(c, event) {
+				out.Events = append(out.Events, describeEvent(event, caller.detailOf(c, event)))
+			}
 		}
 		if query.Progress {
-			out.Progress = s.progress(c)
+			out.Progress = s.progress(caller, c)
 		}
 		return out, nil
 	})
 }
 
-// awaitEvents returns the event after which to answer, once there is a later one or the wait is over.
-func (s *Service) awaitEvents(ctx context.Context, e *epoch.Epoch, query EventQuery) (catalog.EventNumber, error) {
+// awaitEvents returns the event after which to answer, once the caller has a later one or the wait is over.
+func (s *Service) awaitEvents(
+	ctx context.Context, e *epoch.Epoch, caller Caller, query EventQuery,
+) (catalog.EventNumber, error) {
 	// Only a confirmed leader may say which event is the newest, or that there is none of some number.
 	c := s.Plane.Reconciled()
 	if c == nil || query.After == nil || *query.After > c.LastEvent {
@@ -79,14 +86,43 @@ func (s *Service) awaitEvents(ctx context.Context, e *epoch.Epoch, query EventQu
 
 	waiting, cancel := context.WithTimeout(ctx, query.Wait)
 	defer cancel()
-	_ = s.Plane.Changed.Await(waiting, func() bool { return s.Plane.Reconciled().LastEvent > after })
+	_ = s.Plane.Changed.Await(waiting, func() bool {
+		c := s.Plane.Reconciled()
+		events, complete := c.EventsAfter(after)
+		if !complete || slices.ContainsFunc(events, func(event *catalog.Event) bool { return caller.seesEvent(c, event) }) {
+			return true
+		}
+		after = max(after, c.LastEvent) // past those of other channels
+		return false
+	})
 	if e.Ended() {
 		return 0, epoch.ErrEnded
 	}
 	return after, nil
 }
 
-func describeEvent(event *catalog.Event) model.Event {
+// seesEvent leaves a scoped caller no event about the cluster, which has no channel.
+func (c Caller) seesEvent(in *catalog.Catalog, event *catalog.Event) bool {
+	return !c.Scoped() || event.Channel != "" && c.Sees(in, event.Channel)
+}
+
+// detailOf leaves out a detail that names a channel or a recording which is hidden from the caller.
+func (c Caller) detailOf(in *catalog.Catalog, event *catalog.Event) string {
+	hidden := false
+	switch event.Kind {
+	case catalog.EventRenamed:
+		hidden = !c.Sees(in, strings.TrimPrefix(event.Detail, "from "))
+	case catalog.EventMigrated:
+		other, _ := strconv.ParseUint(event.Detail[strings.LastIndex(event.Detail, " ")+1:], 10, 64)
+		hidden = !c.SeesRecording(in, catalog.RecordingID(other))
+	}
+	if hidden {
+		return ""
+	}
+	return event.Detail
+}
+
+func describeEvent(event *catalog.Event, detail string) model.Event {
 	return model.Event{
 		Number:    event.Number,
 		Kind:      event.Kind,
@@ -95,16 +131,16 @@ func describeEvent(event *catalog.Event) model.Event {
 		Channel:   event.Channel,
 		Stream:    event.Stream,
 		Position:  event.Position,
-		Detail:    event.Detail,
+		Detail:    detail,
 	}
 }
 
 // progress leaves out a recording that has changed since c, or its position could overtake an event.
-func (s *Service) progress(c *catalog.Catalog) (all []model.Event) {
+func (s *Service) progress(caller Caller, c *catalog.Catalog) (all []model.Event) {
 	now := time.Now().UTC()
 	for r := range c.Recordings.Active() {
 		replica := s.Plane.Opened(r.ID)
-		if replica == nil {
+		if replica == nil || !caller.Sees(c, r.Channel) {
 			continue
 		}
 		view := replica.View()

@@ -64,7 +64,7 @@ type FrameReader struct {
 // a frame is fault.OutOfRange, and one that no frame can have is fault.Invalid. ctx bounds only the opening. The
 // caller must close the reader. Any member answers.
 func (s *Service) OpenFrameReader(ctx context.Context, caller Caller, request FrameRequest) (*FrameReader, error) {
-	if err := caller.Needs(access.Read); err != nil {
+	if err := s.permit(ctx, caller, access.Read, onRecording(request.Recording)); err != nil {
 		return nil, err
 	}
 	releaseSlot, err := s.takeSlot(s.Readers, admission.Host(caller.Address))
@@ -92,6 +92,9 @@ func (s *Service) OpenFrameReader(ctx context.Context, caller Caller, request Fr
 		releaseSlot()
 	})
 	context.AfterFunc(r.life, r.release) // a stopped reader that has stalled gives its slot back at once
+	if caller.Scoped() {
+		go func() { r.end(s.awaitRefusal(r.life, caller, access.Read, r.id)) }()
+	}
 	return r, nil
 }
 

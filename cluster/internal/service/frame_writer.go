@@ -16,7 +16,7 @@ import (
 func (s *Service) OpenFrameWriter(
 	ctx context.Context, caller Caller, id catalog.RecordingID, onCommit func(catalog.BytePosition),
 ) (*framed.Writer, error) {
-	if err := caller.Needs(access.Write); err != nil {
+	if err := s.permit(ctx, caller, access.Write, onRecording(id)); err != nil {
 		return nil, err
 	}
 	recording, err := s.Store.Applied().AeronRecording(id)

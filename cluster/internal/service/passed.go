@@ -115,7 +115,9 @@ func pass[Change any](
 	if err := s.checkAeronFormat(ctx); err != nil {
 		return catalog.Outcome{}, err
 	}
-	request := api.Passed[Change]{Once: api.NewOnce(), Caller: caller.Name, Recording: id, Change: change}
+	request := api.Passed[Change]{
+		Once: api.NewOnce(), Caller: caller.Name, Grants: string(caller.Grants), Recording: id, Change: change,
+	}
 	outcome, err := persist(ctx, func() (catalog.Outcome, error) {
 		if _, _, err := s.Leadership.Find(ctx); err != nil {
 			return catalog.Outcome{}, err
@@ -148,6 +150,20 @@ func answerPassed[Change any](
 			if earlier, done, err := c.Repeated(mutation); done || err != nil {
 				return earlier, err
 			}
+			// The member that passed it on has checked too, but the recording may have been renamed since.
+			if request.Recording != 0 {
+				if err := onRecording(request.Recording).judge(senderOf(request), c, access.Write); err != nil {
+					return catalog.Outcome{}, err
+				}
+			}
 			return work(ctx, e, c, mutation)
 		})
+}
+
+// senderOf returns the caller of a passed change. Of one that is not scoped, the role has been checked for good.
+func senderOf[Change any](request api.Passed[Change]) Caller {
+	if request.Grants == "" {
+		return Caller{Caller: access.Caller{Name: request.Caller, Role: access.Member}}
+	}
+	return Caller{Caller: access.Grants(request.Grants).Holder(request.Caller)}
 }

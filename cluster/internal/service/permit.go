@@ -61,12 +61,21 @@ func onNewChannel(channel string) target {
 	}
 }
 
-// onEither is a recording or, if the id is 0, a channel.
+// onEither is a recording or a channel. A request that names both needs the role on both, whichever then counts.
 func onEither(id catalog.RecordingID, channel string, stream *catalog.StreamID) target {
-	if id != 0 || channel == "" {
-		return onRecording(id)
+	byID, byName := onRecording(id), onChannel(channel, stream)
+	switch {
+	case channel == "":
+		return byID
+	case id == 0:
+		return byName
 	}
-	return onChannel(channel, stream)
+	return target{
+		roleOf: func(caller access.Caller, c *catalog.Catalog) access.Role {
+			return min(byID.roleOf(caller, c), byName.roleOf(caller, c))
+		},
+		missing: byName.missing,
+	}
 }
 
 // permit refuses a caller that lacks a role on the target. It works on any member, and costs a caller that is

@@ -13,7 +13,7 @@ import (
 
 // Preferred says which member should lead.
 func (s *Service) Preferred(ctx context.Context, caller Caller) (model.Preference, error) {
-	if err := caller.Needs(access.Read); err != nil {
+	if err := caller.NeedsSomewhere(access.Read); err != nil {
 		return model.Preference{}, err
 	}
 	return leadConfirmed(ctx, s, caller,

@@ -69,13 +69,22 @@ func (s *Service) AnswerStopReaders(_ context.Context, ids []model.ReplayID) (ap
 
 // Replays lists the replays that any member is sending, and those that wait for a subscription.
 func (s *Service) Replays(ctx context.Context, caller Caller) ([]model.Replay, error) {
-	if err := caller.Needs(access.Read); err != nil {
+	if err := caller.NeedsSomewhere(access.Read); err != nil {
 		return nil, err
 	}
 	return leadConfirmed(ctx, s, caller,
 		func(ctx context.Context, _ *epoch.Epoch, c *catalog.Catalog) ([]model.Replay, error) {
-			return s.gatherReplays(ctx, c)
+			return s.replaysFor(ctx, caller, access.Read, c)
 		})
+}
+
+// replaysFor gathers the replays of the recordings on which a caller has a role.
+func (s *Service) replaysFor(
+	ctx context.Context, caller Caller, role access.Role, c *catalog.Catalog,
+) ([]model.Replay, error) {
+	all, err := s.gatherReplays(ctx, c)
+	outOfReach := func(replay model.Replay) bool { return caller.RoleOnRecording(c, replay.Recording) < role }
+	return slices.DeleteFunc(all, outOfReach), err
 }
 
 func (s *Service) gatherReplays(ctx context.Context, c *catalog.Catalog) ([]model.Replay, error) {
@@ -105,7 +114,7 @@ func (s *Service) gatherReplays(ctx context.Context, c *catalog.Catalog) ([]mode
 
 // StopReplays ends one replay, those of a recording, or all, and returns them.
 func (s *Service) StopReplays(ctx context.Context, caller Caller, request api.StopReplays) ([]model.Replay, error) {
-	if err := caller.Needs(access.Admin); err != nil {
+	if err := caller.NeedsSomewhere(access.Admin); err != nil {
 		return nil, err
 	}
 	if request == (api.StopReplays{}) {
@@ -116,16 +125,22 @@ func (s *Service) StopReplays(ctx context.Context, caller Caller, request api.St
 	}
 	return leadConfirmed(ctx, s, caller,
 		func(ctx context.Context, e *epoch.Epoch, c *catalog.Catalog) ([]model.Replay, error) {
-			all, err := s.gatherReplays(ctx, c)
+			all, err := s.replaysFor(ctx, caller, access.Admin, c)
 			if err != nil {
 				return nil, err
+			}
+			// A caller that may only watch the recording must not take an empty answer for success.
+			if request.Recording != 0 && caller.SeesRecording(c, request.Recording) {
+				if err := onRecording(request.Recording).judge(caller, c, access.Admin); err != nil {
+					return nil, err
+				}
 			}
 			chosen := slices.DeleteFunc(all, spared)
 			for _, replay := range chosen {
 				if replay.Subscription == "" {
 					continue
 				}
-				if err := endDelivery(ctx, e, caller, api.OnDelivery{ID: string(replay.ID)}); err != nil {
+				if err := s.endDelivery(ctx, e, caller, api.OnDelivery{ID: string(replay.ID)}); err != nil {
 					return nil, err
 				}
 			}

@@ -22,7 +22,7 @@ var errReplayStopped = fault.New(fault.Stopped, "the replay was stopped")
 
 // Replay serves a reader's stream until its range is sent or the reader goes. Any member serves one.
 func (s *Service) Replay(ctx context.Context, caller Caller, conn *transport.Conn, open wire.ReplayOpen) error {
-	if err := caller.Needs(access.Read); err != nil {
+	if err := s.permitReplay(ctx, caller, &open); err != nil {
 		return err
 	}
 	release, err := s.takeSlot(s.Readers, admission.Host(caller.Address))
@@ -44,7 +44,9 @@ func (s *Service) Replay(ctx context.Context, caller Caller, conn *transport.Con
 		})
 		defer stopWatching()
 
-		err := replica.Replay(ctx, conn, want, open, &reader.sent)
+		err := s.whilePermitted(ctx, caller, access.Read, want.Recording, func(ctx context.Context) error {
+			return replica.Replay(ctx, conn, want, open, &reader.sent)
+		})
 		if err != nil && errors.Is(context.Cause(ctx), errReplayStopped) {
 			return errReplayStopped
 		}
@@ -141,7 +143,7 @@ func (s *Service) planOf(ctx context.Context, open wire.ReplayOpen) (api.ReplayP
 func (s *Service) OpenReader(
 	ctx context.Context, caller Caller, name client.Name, options client.ReplayOptions,
 ) (*client.Reader, error) {
-	if err := caller.Needs(access.Read); err != nil {
+	if err := caller.NeedsSomewhere(access.Read); err != nil {
 		return nil, err
 	}
 	reader, err := s.Own.ReplayName(peer.OnBehalfOf(ctx, caller.Caller), name, options)

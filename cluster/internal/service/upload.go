@@ -62,12 +62,15 @@ type Upload struct {
 // OpenUpload claims the producer's name, which fences an earlier try that is still on its way. The
 // caller must then call Send. Any member answers.
 func (s *Service) OpenUpload(ctx context.Context, caller Caller, request UploadRequest) (*Upload, error) {
-	if err := caller.Needs(access.Write); err != nil {
+	if err := caller.NeedsSomewhere(access.Write); err != nil {
 		return nil, err
 	}
 	ctx = peer.OnBehalfOf(ctx, caller.Caller)
 	recording, err := s.Own.Find(ctx, request.Name)
 	if err != nil {
+		return nil, err
+	}
+	if err := s.permit(ctx, caller, access.Write, onRecording(recording.ID)); err != nil {
 		return nil, err
 	}
 	u := &Upload{own: s.Own, caller: caller.Caller, request: request, recording: recording}
