@@ -56,6 +56,7 @@ paths:
       parameters:
         - {name: from, in: query, schema: {$ref: "#/components/schemas/Position"}}
         - {name: span, in: query, description: "With from: the span of the message before it.", schema: {$ref: "#/components/schemas/Count"}}
+        - {name: last, in: query, description: "Begin so many messages before the end. Not with from, since or until.", schema: {$ref: "#/components/schemas/Count"}}
         - {name: length, in: query, description: How many messages., schema: {$ref: "#/components/schemas/Count"}}
         - {name: since, in: query, schema: {$ref: "#/components/schemas/Time"}}
         - {name: until, in: query, schema: {$ref: "#/components/schemas/Time"}}

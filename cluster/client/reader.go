@@ -22,6 +22,8 @@ import (
 type ReplayOptions struct {
 	// From is where to begin: &Cursor{Position: 100}, or what Reader.Cursor returned.
 	From *Cursor
+	// Last begins so many messages before the end, or at the start if there are fewer. It excludes From and times.
+	Last *uint64
 	// Length is the most messages to read.
 	Length *uint64
 	// Since and Until, unless zero, keep to the messages stamped at or after the one and before the
@@ -78,6 +80,7 @@ func (o ReplayOptions) fill(query *api.ReplayQuery) error {
 			o.Until.Format(time.RFC3339Nano), o.Since.Format(time.RFC3339Nano))
 	}
 	query.From = o.From
+	query.Last = o.Last
 	query.Length = o.Length
 	query.AllowPurged = o.AllowPurged
 	query.Stale = o.Stale
@@ -127,6 +130,9 @@ func (r *Reader) checkPlan(
 	case plan.Tag == 0 && query.Stream != nil:
 		return fault.New(fault.Conflict,
 			"a member that is not upgraded yet cannot choose a recording by its stream; give the recording's id")
+	case plan.Tag == 0 && query.Last != nil:
+		return fault.New(fault.Conflict,
+			"a member that is not upgraded yet cannot count back from the end; give a position to begin at")
 	}
 	return nil
 }

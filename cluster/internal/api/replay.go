@@ -11,6 +11,7 @@ type ReplayQuery struct {
 	Channel   string              `json:"channel,omitempty"` // if Recording is 0
 	Stream    *catalog.StreamID   `json:"stream,omitempty"`
 	From      *catalog.Cursor     `json:"from,omitempty"`
+	Last      *uint64             `json:"last,omitempty"` // begin so many messages before the end
 	Length    *uint64             `json:"length,omitempty"`
 	Since     *batch.Time         `json:"since,omitempty"`
 	Before    *batch.Time         `json:"before,omitempty"`

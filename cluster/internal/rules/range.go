@@ -17,6 +17,9 @@ const adviceOnPurged = "ask for a later time, or for what is left with --allow-p
 
 // RecordingOf returns the recording that a query names.
 func RecordingOf(c *catalog.Catalog, query api.ReplayQuery) (*catalog.Recording, error) {
+	if query.Last != nil && (query.From != nil || query.ByTime()) {
+		return nil, fault.New(fault.Invalid, "last counts back from the end, so leave out from, since and until")
+	}
 	if query.Channel != "" {
 		return c.Named(query.Channel, query.Stream)
 	}
@@ -70,6 +73,9 @@ func Range(r *catalog.Recording, query api.ReplayQuery, end batch.Position) (api
 	from := catalog.Cursor{Position: r.Start}
 	if query.From != nil {
 		from = *query.From
+	}
+	if query.Last != nil && end > r.Start {
+		from.Position = end - min(batch.Position(*query.Last), end-r.Start)
 	}
 	if err := r.CheckCursor(from); err != nil {
 		return api.ReplayRange{}, err

@@ -72,6 +72,7 @@ func (r *Resolver) askLeader(ctx context.Context, query api.ReplayQuery) (api.Re
 	}
 	if older {
 		query.Stream = nil
+		query.Last = nil
 		query.Unambiguous = false
 		query.Chain = false
 		query.AllowPurged = false

@@ -23,7 +23,7 @@ var routeParameters = map[string][]string{
 	"GET " + api.EventsPath:     {"after", "wait", "progress"},
 	"GET " + messagesPath: {
 		"format", "by_name", "by_id", "stream",
-		"from", "span", "length", "since", "until", "follow", "stale", "allow_purged", "end", "spans",
+		"from", "span", "last", "length", "since", "until", "follow", "stale", "allow_purged", "end", "spans",
 	},
 	"POST " + messagesPath: {"format", "by_name", "by_id", "stream", "producer", "first"},
 

@@ -80,6 +80,7 @@ func decodeMessages(r *http.Request, p *parameters) (client.Name, format.Format)
 
 func decodeReplayOptions(p *parameters) client.ReplayOptions {
 	options := client.ReplayOptions{
+		Last:        p.number("last"),
 		Length:      p.number("length"),
 		Since:       p.time("since"),
 		Until:       p.time("until"),

@@ -31,16 +31,18 @@ With --to, nothing is printed here: the replay waits in the cluster for "cluster
 ` + timeHelp,
 		Example: `  clusterctl replay orders > orders.csv
   clusterctl replay orders --from 1000 --length 10 --format ndjson
+  clusterctl replay orders --last 20 --follow
   clusterctl replay orders --since "2026-03-02 09:30" --until "2026-03-02 10:00"
   clusterctl replay 7 --since 5m --follow`,
 	}
 	var options client.ReplayOptions
-	var from, span, length, bound whole
+	var from, span, last, length, bound whole
 	output := a.formatFlag(cmd)
 	selected := newSelector(cmd)
 	flags := cmd.Flags()
 	flags.Var(&from, "from", "first position, `POS`, if not the recording's start")
 	flags.Var(&span, "span", "with --from, fail unless the message before it is still of this span")
+	flags.Var(&last, "last", "begin `N` messages before the end")
 	flags.Var(&length, "length", "print at most this many messages")
 	flags.Var((*moment)(&options.Since), "since", "only messages recorded at or after this time")
 	flags.Var((*moment)(&options.Until), "until", "only messages recorded before this time")
@@ -58,6 +60,10 @@ With --to, nothing is printed here: the replay waits in the cluster for "cluster
 		if options.ThroughStops && !options.Follow {
 			return usagef("--through-stops needs --follow")
 		}
+		if last.value != nil && (from.value != nil || !options.Since.IsZero() || !options.Until.IsZero()) {
+			return usagef("--last counts back from the end, so leave out --from, --since and --until")
+		}
+		options.Last = last.value
 		options.Length = length.value
 		if from.value != nil {
 			options.From = &client.Cursor{
