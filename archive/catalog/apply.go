@@ -21,6 +21,7 @@ func (c *Catalog) Apply(index Index, m Mutation) (*Catalog, Outcome, error) {
 		return &unchanged, Outcome{}, err
 	}
 	next.fileDrafts()
+	next.settleObjects(c)
 	next.timeEventsAfter(c.LastEvent, m.Time)
 	outcome := Outcome{Request: m.Request, Index: index, Recording: subject, Digest: m.Digest, Count: next.counted}
 	next.counted = 0
@@ -69,6 +70,8 @@ func (c *Catalog) mutate(m Mutation) (RecordingID, error) {
 		return 0, nil
 	case m.Delivery != nil:
 		return 0, c.changeDelivery(*m.Delivery, m.Time)
+	case m.Cold != nil:
+		return 0, c.changeCold(*m.Cold, m.Time)
 	case m.Aeron != nil:
 		return c.changeAeron(m)
 	case m.Create != nil:

@@ -21,6 +21,7 @@ type Builder struct {
 	outcomes      []*Outcome
 	events        []*Event
 	tombstones    []*Tombstone
+	objects       []*ObjectRow
 }
 
 // AddRecording adds the next recording.
@@ -51,6 +52,9 @@ func (b *Builder) AddEvent(e *Event) error { return addRow(&b.events, e, "event"
 // AddTombstone adds the next tombstone.
 func (b *Builder) AddTombstone(t *Tombstone) error { return addRow(&b.tombstones, t, "tombstone") }
 
+// AddObject adds the next object.
+func (b *Builder) AddObject(o *ObjectRow) error { return addRow(&b.objects, o, "object") }
+
 func addRow[R Row](rows *[]R, row R, kind string) error {
 	count := len(*rows)
 	if row == nil || count > 0 && row.Key() <= (*rows)[count-1].Key() {
@@ -71,6 +75,7 @@ func (b *Builder) Catalog(head Head) (*Catalog, error) {
 		Outcomes:   outcomesOf(b.outcomes),
 		Events:     tableOf(b.events),
 		Tombstones: TombstonesOf(b.tombstones...),
+		Objects:    ObjectsOf(b.objects...),
 	}, nil
 }
 

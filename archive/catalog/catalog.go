@@ -20,6 +20,7 @@ type Catalog struct {
 	Outcomes   Outcomes      `json:"outcomes,omitzero"`
 	Events     Table[*Event] `json:"events,omitzero"` // the most recent
 	Tombstones Tombstones    `json:"tombstones,omitzero"`
+	Objects    Objects       `json:"objects,omitzero"`
 
 	// drafts holds the recordings that the mutation under way may change. It is nil in a finished catalog.
 	drafts map[RecordingID]*Recording
@@ -50,6 +51,8 @@ type Head struct {
 	Preferred     Preference `json:"preferred,omitzero"`
 	// Subscriptions are Aeron's recording subscriptions, oldest first.
 	Subscriptions []Subscription `json:"subscriptions,omitempty"`
+	ColdStore     ColdStore      `json:"cold_store,omitzero"`
+	LastObject    ObjectNumber   `json:"last_object,omitempty"`
 }
 
 // NewestSpan is the id that a span gets from the newest entry. No span in the catalog has a higher one.

@@ -17,6 +17,8 @@ type Object struct {
 	// Span is that of the last message, and Nonce is random. So no two histories, and no two tries, share a key.
 	Span  batch.SpanID `json:"span"`
 	Nonce uint64       `json:"nonce"`
+	// Epoch is the one that ordered the upload. No other can enter the object in the catalog.
+	Epoch Index `json:"epoch,omitempty"`
 
 	Oldest batch.Time `json:"oldest"`
 	Newest batch.Time `json:"newest"`
@@ -34,5 +36,6 @@ type Object struct {
 
 // Key is the object's name in the store. It holds no text of a user's.
 func (o Object) Key() string {
-	return fmt.Sprintf("%s/objects/%d/%020d-%020d-%d-%016x", o.Cluster, o.Recording, o.First, o.End, o.Span, o.Nonce)
+	return fmt.Sprintf("%s/objects/%d/%020d-%020d-%d-%d-%016x",
+		o.Cluster, o.Recording, o.First, o.End, o.Span, o.Epoch, o.Nonce)
 }

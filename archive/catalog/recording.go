@@ -80,6 +80,7 @@ type Recording struct {
 	ColdNewest batch.Time `json:"cold_newest,omitempty"`
 	// Aeron is set if Aeron clients can see the recording.
 	Aeron *Aeron `json:"aeron,omitempty"`
+	Cold  Cold   `json:"cold,omitzero"`
 
 	// Chain is the id of the first of the days that rolls have joined, or zero if there has been no roll.
 	// Previous is zero on the oldest day that is left, and Next on the newest.

@@ -23,6 +23,7 @@ func (c *Catalog) WriteSnapshot(to io.Writer) error {
 	writeRows(out, "outcomes", c.Outcomes.All())
 	writeRows(out, "events", c.Events.All())
 	writeRows(out, "tombstones", c.Tombstones.All())
+	writeRows(out, "objects", c.Objects.All())
 	_ = out.WriteByte('}')
 	return out.Flush()
 }
@@ -131,6 +132,8 @@ func (r *snapshotReader) readField() error {
 		return readRows(r, r.rows.AddEvent)
 	case "tombstones":
 		return readRows(r, r.rows.AddTombstone)
+	case "objects":
+		return readRows(r, r.rows.AddObject)
 	}
 	var value json.RawMessage
 	if err := r.json.Decode(&value); err != nil {

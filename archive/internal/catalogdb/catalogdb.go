@@ -1,7 +1,7 @@
 // Package catalogdb keeps a catalog in bbolt, and changes it in one step from one catalog to the next.
 //
 // Bucket "head" holds one value: the format version, the catalog's head and the number of other
-// values. Buckets "recordings", "outcomes", "events" and "tombstones" hold theirs under a big-endian
+// values. Buckets "recordings", "outcomes", "events", "tombstones" and "objects" hold theirs under a big-endian
 // id or number. Every value is a little-endian CRC-32C and then JSON, since bbolt checks only its own meta pages.
 package catalogdb
 
@@ -28,6 +28,7 @@ var (
 	outcomesBucket   = []byte("outcomes")
 	eventsBucket     = []byte("events")
 	tombstonesBucket = []byte("tombstones")
+	objectsBucket    = []byte("objects")
 )
 
 type head struct {
@@ -154,6 +155,9 @@ func (db *DB) load() (c *catalog.Catalog, err error) {
 		if err == nil && h.Head.Format() >= catalog.Format2 {
 			err = loadAll(db, tx.Bucket(tombstonesBucket), values, rows.AddTombstone)
 		}
+		if err == nil && h.Head.LastObject > 0 {
+			err = loadAll(db, tx.Bucket(objectsBucket), values, rows.AddObject)
+		}
 		if err == nil {
 			c, err = rows.Catalog(h.Head)
 		}
@@ -166,7 +170,7 @@ func (db *DB) load() (c *catalog.Catalog, err error) {
 }
 
 func countValues(c *catalog.Catalog) int {
-	return c.Recordings.Len() + c.Outcomes.Len() + c.Events.Len() + c.Tombstones.Len()
+	return c.Recordings.Len() + c.Outcomes.Len() + c.Events.Len() + c.Tombstones.Len() + c.Objects.Len()
 }
 
 func loadAll[R catalog.Row](db *DB, bucket *bbolt.Bucket, values *decoder, add func(R) error) error {

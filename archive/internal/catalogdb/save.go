@@ -44,6 +44,9 @@ func isSweeping(stored, next *catalog.Catalog) bool {
 			rows++
 		}
 	}
+	for range next.Objects.ChangedSince(&stored.Objects.Table) {
+		rows++
+	}
 	return rows > mostAtOnce
 }
 
@@ -56,6 +59,9 @@ func (db *DB) update(stored, next *catalog.Catalog) error {
 			saveRows(db, tx, recordingsBucket, next.ChangedSince(stored), next.Recordings.Get),
 			saveTable(db, tx, outcomesBucket, &stored.Outcomes.Table, &next.Outcomes.Table),
 			saveTable(db, tx, eventsBucket, &stored.Events, &next.Events))
+		if err == nil && next.LastObject > 0 {
+			err = saveTable(db, tx, objectsBucket, &stored.Objects.Table, &next.Objects.Table)
+		}
 		if err != nil || next.Format() < catalog.Format2 {
 			return err
 		}
@@ -139,7 +145,10 @@ func (db *DB) fill(c *catalog.Catalog, step Step) error {
 	if err := fillBucket(db, tombstonesBucket, c.Tombstones.All(), step); err != nil {
 		return err
 	}
-	written := &catalog.Catalog{Recordings: c.Recordings, Tombstones: c.Tombstones}
+	if err := fillBucket(db, objectsBucket, c.Objects.All(), step); err != nil {
+		return err
+	}
+	written := &catalog.Catalog{Recordings: c.Recordings, Tombstones: c.Tombstones, Objects: c.Objects}
 	return step(func() error { return db.update(written, c) })
 }
 
