@@ -26,6 +26,7 @@ var layers = [][]string{
 	{"…/epoch", "…/bootstrap"},
 	{"…/peer", "…/plane"},
 	{"…/clock", "…/ledger", "…/space", "…/access", "…/admission"},
+	{"…/cold/*"},
 	{"…/rules", "cluster/client/*"},
 	{"…/wire", "…/format", "…/aeron/*"},
 	{"…/api"},
