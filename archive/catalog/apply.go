@@ -70,6 +70,8 @@ func (c *Catalog) mutate(m Mutation) (RecordingID, error) {
 		return 0, nil
 	case m.Delivery != nil:
 		return 0, c.changeDelivery(*m.Delivery, m.Time)
+	case m.Consumer != nil:
+		return c.changeConsumer(m)
 	case m.Cold != nil:
 		return 0, c.changeCold(*m.Cold, m.Time)
 	case m.Aeron != nil:

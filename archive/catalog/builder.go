@@ -22,6 +22,7 @@ type Builder struct {
 	events        []*Event
 	tombstones    []*Tombstone
 	objects       []*ObjectRow
+	consumers     []*Consumer
 }
 
 // AddRecording adds the next recording.
@@ -55,6 +56,9 @@ func (b *Builder) AddTombstone(t *Tombstone) error { return addRow(&b.tombstones
 // AddObject adds the next object.
 func (b *Builder) AddObject(o *ObjectRow) error { return addRow(&b.objects, o, "object") }
 
+// AddConsumer adds the next consumer.
+func (b *Builder) AddConsumer(k *Consumer) error { return addRow(&b.consumers, k, "consumer") }
+
 func addRow[R Row](rows *[]R, row R, kind string) error {
 	count := len(*rows)
 	if row == nil || count > 0 && row.Key() <= (*rows)[count-1].Key() {
@@ -76,6 +80,7 @@ func (b *Builder) Catalog(head Head) (*Catalog, error) {
 		Events:     tableOf(b.events),
 		Tombstones: TombstonesOf(b.tombstones...),
 		Objects:    ObjectsOf(b.objects...),
+		Consumers:  consumersOf(b.consumers),
 	}, nil
 }
 

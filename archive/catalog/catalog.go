@@ -21,6 +21,7 @@ type Catalog struct {
 	Events     Table[*Event] `json:"events,omitzero"` // the most recent
 	Tombstones Tombstones    `json:"tombstones,omitzero"`
 	Objects    Objects       `json:"objects,omitzero"`
+	Consumers  Consumers     `json:"consumers,omitzero"`
 
 	// drafts holds the recordings that the mutation under way may change. It is nil in a finished catalog.
 	drafts map[RecordingID]*Recording

@@ -33,7 +33,7 @@ func encode[T *Mutation | *Head](format Format, value T) []byte {
 	return append([]byte{byte(format)}, marshal(value)...)
 }
 
-func marshal[T *Mutation | *Head | *Recording | *Outcome | *Event | *Tombstone | *ObjectRow](value T) []byte {
+func marshal[T *Mutation | *Head | *Recording | *Outcome | *Event | *Tombstone | *ObjectRow | *Consumer](value T) []byte {
 	data, err := json.Marshal(value)
 	if err != nil {
 		panic(err) // these types hold nothing that JSON cannot

@@ -24,7 +24,8 @@ func (h *Head) Format() Format { return cmp.Or(h.RaisedTo, Format1) }
 // Format returns the oldest format that can carry the mutation.
 func (m Mutation) Format() Format {
 	newOperation := m.RaiseFormat != 0 || m.Enrol != nil || m.Revoke != nil || m.Lease != nil ||
-		m.NoteLoss != nil || m.AcknowledgeLosses || m.Prefer != nil || m.ReturnLeader != "" || m.Cold != nil
+		m.NoteLoss != nil || m.AcknowledgeLosses || m.Prefer != nil || m.ReturnLeader != "" || m.Cold != nil ||
+		m.Consumer != nil
 	newDetail := m.Digest != "" || m.Caller != "" || m.SpanJump != 0 || m.Seated != nil || m.Authority != ""
 	newDetach := m.Detach != nil && (m.Detach.Expire || m.Detach.Newest != 0)
 	releasesName := m.ReleaseName != "" || m.Spare != nil || m.Note != nil && m.Note.Released != nil

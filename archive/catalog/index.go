@@ -31,6 +31,9 @@ const (
 	byAeronStream                   // number is the stream, of a recording that Aeron clients can see
 	byChain                         // number is the chain, of a recording that has rolled or comes of a roll
 	byChainTag                      // number is the tag, of the newest such recording of a chain
+	byConsumer                      // name is a consumer's and its channel's
+	byGeneration                    // number is a consumer's generation
+	byHolding                       // number is the chain, of a consumer for which retention waits
 	byRequest                       // name is the request's id, of an outcome
 )
 

@@ -276,6 +276,7 @@ func (c *Catalog) purge(r *Recording, expired bool) error {
 	if expired && (c.NeededFrom(r) < end || r.Has(HasDetached)) {
 		return changedMeanwhile(r)
 	}
+	c.leaveConsumers(r)
 	c.unlinkOldest(r)
 	if r.Aeron != nil {
 		c.counted = r.allSegments()
@@ -363,6 +364,9 @@ func (c *Catalog) rename(r *Recording, channel string) error {
 		if err := c.mayActivate(r, channel, 0); err != nil {
 			return err
 		}
+	}
+	if err := c.renameConsumers(r, channel); err != nil {
+		return err
 	}
 	c.leaveChannel(r)
 	was := r.Channel

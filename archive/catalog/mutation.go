@@ -67,7 +67,9 @@ type Mutation struct {
 	AcknowledgeLosses bool   `json:"acknowledge_losses,omitempty"`
 
 	Aeron *AeronChange `json:"aeron,omitempty"`
-	Cold  *ColdChange  `json:"cold,omitempty"`
+
+	Consumer *ConsumerChange `json:"consumer,omitempty"`
+	Cold     *ColdChange     `json:"cold,omitempty"`
 
 	Roll  *Roll  `json:"roll,omitempty"`
 	Daily *Daily `json:"daily,omitempty"`

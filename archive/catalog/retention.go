@@ -45,15 +45,15 @@ const (
 	AsAdmin  Authority = "admin"
 )
 
-// NeededFrom returns the position from which retention must spare a recording, for a hold, a lease, a replay
-// to a subscription or the upload to the cold store. It is Unbounded if nothing needs any of it.
+// NeededFrom returns the position from which retention must spare a recording, for a hold, a lease or a consumer
+// of its chain, or a replay to a subscription. It is Unbounded if nothing needs any of it.
 func (c *Catalog) NeededFrom(r *Recording) batch.Position {
 	return min(c.KeptFrom(r), c.neededForUpload(r))
 }
 
 // KeptFrom is NeededFrom as it will be once all is uploaded.
 func (c *Catalog) KeptFrom(r *Recording) batch.Position {
-	needed := Unbounded
+	needed := c.consumedFrom(r)
 	newest := c.NewestDay(r)
 	for _, held := range newest.Holds {
 		needed = min(needed, held)

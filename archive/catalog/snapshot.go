@@ -24,6 +24,7 @@ func (c *Catalog) WriteSnapshot(to io.Writer) error {
 	writeRows(out, "events", c.Events.All())
 	writeRows(out, "tombstones", c.Tombstones.All())
 	writeRows(out, "objects", c.Objects.All())
+	writeRows(out, "consumers", c.Consumers.All())
 	_ = out.WriteByte('}')
 	return out.Flush()
 }
@@ -134,6 +135,8 @@ func (r *snapshotReader) readField() error {
 		return readRows(r, r.rows.AddTombstone)
 	case "objects":
 		return readRows(r, r.rows.AddObject)
+	case "consumers":
+		return readRows(r, r.rows.AddConsumer)
 	}
 	var value json.RawMessage
 	if err := r.json.Decode(&value); err != nil {

@@ -10,7 +10,7 @@ import (
 
 // Row is what a catalog lists besides its head. Each kind is kept, stored and sent in order of its key.
 type Row interface {
-	*Recording | *Outcome | *Event | *Tombstone | *ObjectRow
+	*Recording | *Outcome | *Event | *Tombstone | *ObjectRow | *Consumer
 	Key() uint64
 }
 

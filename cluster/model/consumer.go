@@ -23,7 +23,7 @@ type Consumer struct {
 	Recording RecordingID `json:"recording"`
 	// Position and Span are the cursor. Position is the first message that has not been committed.
 	Position Position `json:"position"`
-	Span     SpanID   `json:"span,omitempty"`
+	Span     SpanID   `json:"span,omitempty,string"`
 	// Lag counts the channel's messages from there on.
 	Lag uint64 `json:"lag"`
 	// OldestUnread is when the first of those was recorded, and AgeSeconds how long ago that is. Both are zero

@@ -1,8 +1,9 @@
 // Package catalogdb keeps a catalog in bbolt, and changes it in one step from one catalog to the next.
 //
 // Bucket "head" holds one value: the format version, the catalog's head and the number of other
-// values. Buckets "recordings", "outcomes", "events", "tombstones" and "objects" hold theirs under a big-endian
-// id or number. Every value is a little-endian CRC-32C and then JSON, since bbolt checks only its own meta pages.
+// values. Buckets "recordings", "outcomes", "events", "tombstones", "objects" and "consumers" hold theirs under a
+// big-endian id or number. Every value is a little-endian CRC-32C and then JSON, since bbolt checks only its own
+// meta pages.
 package catalogdb
 
 import (
@@ -29,6 +30,7 @@ var (
 	eventsBucket     = []byte("events")
 	tombstonesBucket = []byte("tombstones")
 	objectsBucket    = []byte("objects")
+	consumersBucket  = []byte("consumers")
 )
 
 type head struct {
@@ -158,6 +160,9 @@ func (db *DB) load() (c *catalog.Catalog, err error) {
 		if err == nil && h.Head.LastObject > 0 {
 			err = loadAll(db, tx.Bucket(objectsBucket), values, rows.AddObject)
 		}
+		if consumers := tx.Bucket(consumersBucket); err == nil && consumers != nil {
+			err = loadAll(db, consumers, values, rows.AddConsumer)
+		}
 		if err == nil {
 			c, err = rows.Catalog(h.Head)
 		}
@@ -170,7 +175,8 @@ func (db *DB) load() (c *catalog.Catalog, err error) {
 }
 
 func countValues(c *catalog.Catalog) int {
-	return c.Recordings.Len() + c.Outcomes.Len() + c.Events.Len() + c.Tombstones.Len() + c.Objects.Len()
+	return c.Recordings.Len() + c.Outcomes.Len() + c.Events.Len() + c.Tombstones.Len() + c.Objects.Len() +
+		c.Consumers.Len()
 }
 
 func loadAll[R catalog.Row](db *DB, bucket *bbolt.Bucket, values *decoder, add func(R) error) error {

@@ -62,6 +62,9 @@ func (db *DB) update(stored, next *catalog.Catalog) error {
 		if err == nil && next.LastObject > 0 {
 			err = saveTable(db, tx, objectsBucket, &stored.Objects.Table, &next.Objects.Table)
 		}
+		if err == nil && stored.Consumers.Len()+next.Consumers.Len() > 0 {
+			err = saveTable(db, tx, consumersBucket, &stored.Consumers.Table, &next.Consumers.Table)
+		}
 		if err != nil || next.Format() < catalog.Format2 {
 			return err
 		}
@@ -148,7 +151,12 @@ func (db *DB) fill(c *catalog.Catalog, step Step) error {
 	if err := fillBucket(db, objectsBucket, c.Objects.All(), step); err != nil {
 		return err
 	}
-	written := &catalog.Catalog{Recordings: c.Recordings, Tombstones: c.Tombstones, Objects: c.Objects}
+	if err := fillBucket(db, consumersBucket, c.Consumers.All(), step); err != nil {
+		return err
+	}
+	written := &catalog.Catalog{
+		Recordings: c.Recordings, Tombstones: c.Tombstones, Objects: c.Objects, Consumers: c.Consumers,
+	}
 	return step(func() error { return db.update(written, c) })
 }
 

@@ -18,7 +18,8 @@ const checksumSize = 4
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 type value interface {
-	head | *catalog.Recording | *catalog.Outcome | *catalog.Event | *catalog.Tombstone | *catalog.ObjectRow
+	head | *catalog.Recording | *catalog.Outcome | *catalog.Event | *catalog.Tombstone | *catalog.ObjectRow |
+		*catalog.Consumer
 }
 
 func keyBytes(key uint64) []byte { return binary.BigEndian.AppendUint64(nil, key) }
