@@ -22,6 +22,7 @@ const (
 	HasCopier
 	HasSchedule
 	LimitsEarlierDays
+	IsStoppedLastDay
 	traitCount
 )
 
@@ -30,6 +31,8 @@ func (r *Recording) Has(trait Trait) bool {
 	switch trait {
 	case IsActive:
 		return !r.Stopped
+	case IsStoppedLastDay:
+		return r.Stopped && !r.Rolled()
 	case IsCopy:
 		return r.Replication != nil
 	case IsReplicating:

@@ -57,8 +57,8 @@ type Status struct {
 	// CanLose is how many more voters may fail before appends stop.
 	CanLose int      `json:"can_lose"`
 	Members []Member `json:"members"`
-	// Recordings has all of them while at most 1,000 are stopped. Beyond that it has, of the stopped ones,
-	// only the newest 100 and those with a problem. UnlistedRecordings counts the others.
+	// Recordings has the active ones, those with a problem, and the stopped ones that no day follows: the newest
+	// 100 of those, if there are more than 1,000. UnlistedRecordings counts the others.
 	Recordings         []Recording `json:"recordings"`
 	UnlistedRecordings int         `json:"unlisted_recordings,omitempty"`
 	// Pacing is nil unless producers are being slowed.

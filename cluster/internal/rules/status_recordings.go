@@ -8,8 +8,8 @@ import (
 	"github.com/tapedeck/tapedeck/archive/catalog"
 )
 
-// A status lists every recording while there are at most fewStopped stopped ones. Beyond that it lists the
-// newestStopped of those, so that it costs no more after years than on the first day.
+// A status leaves out the days that have rolled, and lists only the newestStopped of the other stopped recordings
+// if there are more than fewStopped. So it costs no more after years than on the first day.
 const (
 	fewStopped    = 1000
 	newestStopped = 100
@@ -19,17 +19,16 @@ const (
 // active, and all that a problem may be about.
 func ShownInStatus(c *catalog.Catalog, found Reports) []*catalog.Recording {
 	all := &c.Recordings
-	if all.Len()-all.Count(catalog.IsActive) <= fewStopped {
-		return slices.Collect(all.All())
+	mostStopped := fewStopped
+	if all.Count(catalog.IsStoppedLastDay) > fewStopped {
+		mostStopped = newestStopped
 	}
 	shown := map[catalog.RecordingID]*catalog.Recording{}
-	for r := range all.Backward() {
-		if len(shown) == newestStopped {
+	for r := range all.BackwardWith(catalog.IsStoppedLastDay) {
+		if len(shown) == mostStopped {
 			break
 		}
-		if r.Stopped {
-			shown[r.ID] = r
-		}
+		shown[r.ID] = r
 	}
 	for _, trait := range []catalog.Trait{
 		catalog.IsActive, catalog.IsReplicating, catalog.HasFailedReplication, catalog.HasUnacknowledgedLosses,
