@@ -709,6 +709,65 @@ paths:
                   progress: {type: array, items: {$ref: "#/components/schemas/Event"}}
         default: {$ref: "#/components/responses/Failure"}
 
+  /v1/channels:
+    get:
+      operationId: channels
+      summary: List channels, with their days, rates and producers
+      description: Snapshots are left out. A channel that rolls between two pages may come twice, but none is missed.
+      x-role: read
+      parameters:
+        - {name: search, in: query, description: "Part of the name, in either case.", schema: {type: string}}
+        - name: order
+          in: query
+          description: >-
+            Oldest goes by the id of each channel's newest recording. Busiest has no pages, and gives the blocked
+            channels, the active ones by their rates, and then the stopped ones, newest first.
+          schema: {type: string, enum: [oldest, busiest], default: oldest}
+        - {name: after, in: query, description: From the page before., schema: {$ref: "#/components/schemas/Count"}}
+        - {name: limit, in: query, schema: {type: integer, minimum: 0, maximum: 1000, default: 1000}}
+      responses:
+        "200":
+          description: One page.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [channels, more]
+                properties:
+                  channels: {type: array, items: {$ref: "#/components/schemas/Channel"}}
+                  more: {type: boolean, description: The limit has left some out.}
+                  after: {$ref: "#/components/schemas/Id"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/channels/preview:
+    get:
+      operationId: preview
+      summary: Get the first 1,024 bytes of each of the newest messages
+      description: Give either a channel, which means all of its days, or a recording.
+      x-role: read
+      parameters:
+        - {name: channel, in: query, schema: {type: string}}
+        - {name: stream, in: query, schema: {$ref: "#/components/schemas/Stream"}}
+        - {name: recording, in: query, schema: {$ref: "#/components/schemas/Id"}}
+        - {name: last, in: query, schema: {type: integer, minimum: 0, maximum: 100, default: 20}}
+      responses:
+        "200":
+          description: The messages, oldest first.
+          content:
+            application/json:
+              schema:
+                type: array
+                items:
+                  type: object
+                  required: [position, time, producer, size, head_base64]
+                  properties:
+                    position: {$ref: "#/components/schemas/Position"}
+                    time: {$ref: "#/components/schemas/Time"}
+                    producer: {type: string}
+                    size: {type: integer, description: Of the whole message.}
+                    head_base64: {type: string}
+        default: {$ref: "#/components/responses/Failure"}
+
   /v1/producers:
     get:
       operationId: producers
@@ -1312,8 +1371,8 @@ components:
         recordings:
           type: array
           description: >-
-            All of them while at most 1,000 are stopped. Beyond that, of the stopped ones only the newest 100
-            and those with a problem.
+            The active ones, those with a problem, and the stopped ones that no day follows. Of more than 1,000
+            such stopped ones it has the newest 100.
           items: {$ref: "#/components/schemas/Recording"}
         unlisted_recordings: {type: integer, description: How many recordings are left out.}
         pacing:
@@ -1385,6 +1444,32 @@ components:
         stream: {$ref: "#/components/schemas/Stream"}
         position: {$ref: "#/components/schemas/Position"}
         detail: {type: string}
+    Daily:
+      type: object
+      description: When the leader rolls a channel each day.
+      required: [at, zone]
+      properties:
+        at: {type: string, description: "A time of day, such as 17:00."}
+        zone: {type: string, description: "A name such as America/New_York."}
+        due: {$ref: "#/components/schemas/Time"}
+    Channel:
+      type: object
+      description: A name and stream. Its positions and bytes cover all the days that are left.
+      required: [name, stream, state, recording, days, since, start, end, bytes, messages_per_s, producers]
+      properties:
+        name: {type: string}
+        stream: {$ref: "#/components/schemas/Stream"}
+        state: {type: string, enum: [active, stopped, blocked]}
+        recording: {$ref: "#/components/schemas/Id"}
+        days: {type: integer}
+        since: {$ref: "#/components/schemas/Time"}
+        start: {$ref: "#/components/schemas/Position"}
+        end: {$ref: "#/components/schemas/Position"}
+        bytes: {type: integer, description: "With what is only in the cold store, before compression."}
+        messages_per_s: {type: number, description: Over the last five seconds or so.}
+        producers: {type: integer, description: How many are connected.}
+        producer_names: {type: array, description: The first ten of those., items: {type: string}}
+        daily: {$ref: "#/components/schemas/Daily"}
     Producer:
       type: object
       required: [recording, name, next, address, since]

@@ -304,6 +304,12 @@ func TestEveryOpenAPIOperationWorksAsDescribed(t *testing.T) {
 	ok("replicate", "", source+`"recording":1,"unambiguous":true,"into":3,"until":2`)
 	c.Producer(c.Record("near", client.StartOptions{}), harness.Load{}).Send(1)
 	ok("producers", "", "")
+	ok("channels", "?search=A&after=1&limit=1", "")
+	ok("channels", "?order=busiest", "")
+	call(http.StatusBadRequest, "channels", "?order=busiest&after=1", "")
+	ok("preview", "?channel=near&stream=1&last=5", "")
+	ok("preview", "?recording=3", "")
+	call(http.StatusBadRequest, "preview", "", "")
 	call(http.StatusNotFound, "describe", "99", "")
 	for _, name := range []string{"status", "successor", "acceptLoss", "page", "alive", "ready", "metrics", "profiles"} {
 		ok(name, "", "")

@@ -63,8 +63,11 @@ func TestWatchKeepsWhatMattersOnASmallScreen(t *testing.T) {
 		c.Record(fmt.Sprintf("channel%d", i), client.StartOptions{})
 	}
 	colored, plain := inTerminal(t, c, "$ctl status --watch"), inTerminal(t, c, "NO_COLOR=1 $ctl status --watch")
-	if shown := colored.await("recordings not shown"); !strings.Contains(shown, "\x1b[32mHEALTHY") || !strings.Contains(shown, "channel11") {
-		t.Errorf("it shows:\n%s", shown)
+	for _, screen := range []terminal{colored, inTerminal(t, c, "$ctl status")} {
+		shown := screen.await(`(more in "clusterctl `)
+		if !strings.Contains(shown, "\x1b[32mHEALTHY") || !strings.Contains(shown, "channel11") {
+			t.Errorf("it shows:\n%s", shown)
+		}
 	}
 	if shown := plain.await("MSG/S"); strings.Contains(shown, "\x1b") || strings.Count(shown, "HEALTHY") != 1 {
 		t.Errorf("with NO_COLOR it shows %q", shown)

@@ -29,6 +29,7 @@ var expectedRoles = map[access.Role][]string{
 	access.Read: {
 		"GET /{$}", "GET /metrics", "GET /v1/hello", "GET /v1/status", "GET /v1/streams/replay", "GET /v1/recordings",
 		"GET /v1/recordings/{id}", "GET /v1/recordings/{id}/position", "GET /v1/recordings/{id}/segments",
+		"GET /v1/channels", "GET /v1/channels/preview",
 		"GET /v1/recordings/{id}/messages", "GET /v1/events", "GET /v1/producers", "GET /v1/replays",
 		"GET /v1/replications", "GET /v1/recordings/{id}/retention", "POST /v1/recordings/{id}/holds/lease",
 		"GET /v1/leader/prefer", "GET /v1/recordings/{id}/producers/released",

@@ -20,6 +20,8 @@ var routeParameters = map[string][]string{
 	"GET " + api.RecordingsPath: {"channel", "contains", "stream", "after", "limit", "order", "named"},
 	"GET " + api.PositionPath:   {"time", "allow_purged"},
 	"GET " + api.RetentionPath:  {"max_bytes", "max_age_ns"},
+	"GET " + api.ChannelsPath:   {"search", "order", "after", "limit"},
+	"GET " + api.PreviewPath:    {"channel", "stream", "recording", "last"},
 	"GET " + api.EventsPath:     {"after", "wait", "progress"},
 	"GET " + messagesPath: {
 		"format", "by_name", "by_id", "stream",

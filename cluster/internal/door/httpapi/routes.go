@@ -93,6 +93,8 @@ func (d *Door) routes() []route {
 		{post, api.AttachPath, admin, leader, withBodyOnRecording(on.AttachSegments)},
 		{post, api.MigratePath, admin, leader, withBodyOnRecording(on.MigrateSegments)},
 
+		{get, api.ChannelsPath, read, leader, withQuery(decodeChannelQuery, on.Channels)},
+		{get, api.PreviewPath, read, anyOne, withQuery(decodePreviewQuery, on.Preview)},
 		{get, api.EventsPath, read, leader, withQuery(decodeEventQuery, on.Events)},
 		{get, api.ProducersPath, read, leader, plain(on.Producers)},
 		{get, api.ReplaysPath, read, leader, plain(on.Replays)},

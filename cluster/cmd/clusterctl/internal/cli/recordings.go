@@ -4,12 +4,15 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/cmd/clusterctl/internal/settings"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
 )
 
 func init() { register("", listCommand, describeCommand) }
@@ -18,6 +21,8 @@ func listCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "list", GroupID: sectionRecord, Args: arguments,
 		Short: "List the recordings",
+		Long: "List the recordings, and so each day of a channel. " +
+			"The table leaves out those that hold snapshots, unless you ask for them. JSON has all.",
 		Example: "  clusterctl list\n" +
 			"  clusterctl list --channel orders --json\n  clusterctl list --after 100 --limit 100",
 	}
@@ -29,6 +34,7 @@ func listCommand(a *app) *cobra.Command {
 	cmd.Flags().Var(&after, "after", "only recordings with ids above this one, for the next page")
 	cmd.Flags().Var(&limit, "limit", "at most this many")
 	newest := cmd.Flags().Bool("newest", false, "only the newest that matches; exit 1 if none does")
+	snapshots := cmd.Flags().Bool("snapshots", false, "also show the recordings that hold snapshots")
 	cmd.RunE = a.connected(func(ctx context.Context, c *client.Client, _ []string) error {
 		if after.value != nil {
 			filter.After = client.RecordingID(min(*after.value, math.MaxInt64))
@@ -46,7 +52,15 @@ func listCommand(a *app) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return report(a, recordings, func(p page) { recordingTable(p, recordings) })
+		found := len(recordings)
+		if keepSnapshots := a.json || *snapshots || *newest || filter.Channel != ""; !keepSnapshots {
+			recordings = slices.DeleteFunc(recordings, isSnapshot)
+		}
+		err = report(a, recordings, func(p page) { recordingTable(p, recordings) })
+		if hidden := found - len(recordings); err == nil && hidden > 0 {
+			a.notef("(%s not shown; add --snapshots)", plural(hidden, "snapshot"))
+		}
+		return err
 	})
 	return cmd
 }
@@ -59,12 +73,24 @@ func list(ctx context.Context, c *client.Client, filter client.Filter, newest bo
 	return []client.Recording{r}, err
 }
 
+func isSnapshot(r client.Recording) bool { return strings.HasPrefix(r.Channel, api.SnapshotChannels) }
+
 func recordingTable(p page, recordings []client.Recording) {
-	p.row("ID", "CHANNEL", "STREAM", "STATE", "SYNC", "POSITIONS", "SIZE")
+	var t table
+	t.add("ID", "CHANNEL", "STREAM", "STATE", "SYNC", "POSITIONS", "SIZE", "BEGAN", "ENDED")
 	for _, r := range recordings {
-		p.row(fmt.Sprint(r.ID), r.Channel, fmt.Sprint(r.Stream), string(r.State), fmt.Sprint(r.SyncLevel),
-			positions(r.Start, r.End), size(r.Bytes))
+		t.add(fmt.Sprint(r.ID), r.Channel, fmt.Sprint(r.Stream), string(r.State), fmt.Sprint(r.SyncLevel),
+			positions(r.Start, r.End), size(r.Bytes), minute(r.Created), minute(r.Stopped))
 	}
+	p.lines(t.lines(math.MaxInt))
+}
+
+// minute has no space in it, so that a script can split a row into words.
+func minute(t time.Time) string {
+	if t.IsZero() {
+		return "-"
+	}
+	return t.UTC().Format("2006-01-02T15:04Z")
 }
 
 func describeCommand(a *app) *cobra.Command {
@@ -96,6 +122,7 @@ func describe(p page, r client.Recording) {
 	if !r.Stopped.IsZero() {
 		p.row("stopped", r.Stopped.UTC().Format(time.RFC3339))
 	}
+	describeDay(p, r)
 	describeRetention(p, r)
 	describeReplication(p, r.Replication)
 	describeAeron(p, r.Aeron)
@@ -114,6 +141,27 @@ func describe(p page, r client.Recording) {
 			p.row("loss", fmt.Sprintf("at least %s from position %s, found %s, set aside on %s",
 				plural(loss.Count, "message"), from, when, loss.SetAsideOn))
 		}
+	}
+}
+
+func describeDay(p page, r client.Recording) {
+	if r.Chain != 0 {
+		p.row("day", fmt.Sprintf("%s of the chain that began with recording %d", commas(r.Day), r.Chain))
+	}
+	switch {
+	case r.Previous != 0:
+		p.row("day before", fmt.Sprint("recording ", r.Previous))
+	case r.Day > 1:
+		p.row("day before", "purged")
+	}
+	if r.Next != 0 {
+		p.row("day after", fmt.Sprint("recording ", r.Next))
+	}
+	if r.Daily != nil {
+		p.row("rolls daily", schedule(r.Daily))
+	}
+	if r.Daily != nil && !r.Daily.Due.IsZero() {
+		p.row("next roll", r.Daily.Due.UTC().Format(time.RFC3339))
 	}
 }
 

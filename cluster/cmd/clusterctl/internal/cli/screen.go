@@ -50,21 +50,22 @@ func (s *screen) rows() int {
 	return max(rows-1, 1)
 }
 
-func (s *screen) wrap(text string) (rows []string) {
+func (s *screen) columns() int {
 	_, columns := s.size()
+	return columns
+}
+
+func wrap(text string, width int) (rows []string) {
 	for line := range strings.Lines(text) {
-		// The last column stays empty, because terminals disagree on where the cursor is after it.
-		rows = append(rows, strings.Split(runewidth.Wrap(strings.TrimSuffix(line, "\n"), columns-1), "\n")...)
+		rows = append(rows, strings.Split(runewidth.Wrap(strings.TrimSuffix(line, "\n"), width), "\n")...)
 	}
 	return rows
 }
 
-// excess counts the rows of text that do not fit.
-func (s *screen) excess(text string) int { return len(s.wrap(text)) - s.rows() }
-
 // frame returns what to write to show the text, or as much of its top as fits.
 func (s *screen) frame(text string) string {
-	rows := s.wrap(text)
+	// The last column stays empty, because terminals disagree on where the cursor is after it.
+	rows := wrap(text, s.columns()-1)
 	frame := home + strings.Join(rows[:min(len(rows), s.rows())], eraseRight+"\n") + eraseRight + "\n" + eraseBelow
 	if !s.drawn {
 		frame, s.drawn = eraseScreen+frame, true

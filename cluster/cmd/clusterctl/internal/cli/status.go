@@ -24,8 +24,9 @@ const (
 func statusCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "status", GroupID: sectionOperate, Args: arguments,
-		Short: "Show the cluster's health, members and recordings",
+		Short: "Show the cluster's health, members, problems and busiest channels",
 		Long: `Ask the members for their state. One that is silent for a second is down.
+On a terminal it shows as much as fits. Anywhere else it lists every problem.
 
 Exit codes:
   0  healthy      every voter is up, trusted and live, no membership change is under way, and
@@ -50,7 +51,7 @@ Exit codes:
 		if err := a.awaitHealth(ctx, c, view, *wait); err != nil {
 			return err
 		}
-		if err := a.reportStatus(view); err != nil {
+		if err := a.reportStatus(ctx, c, view); err != nil {
 			return err
 		}
 		return view.verdict()
@@ -73,11 +74,15 @@ func (a *app) awaitHealth(ctx context.Context, c *client.Client, view *statusVie
 	})
 }
 
-func (a *app) reportStatus(view *statusView) error {
+func (a *app) reportStatus(ctx context.Context, c *client.Client, view *statusView) error {
 	if a.json {
 		return report(a, view.Status, nil)
 	}
-	return a.write(a.colorHealth(layOut(view.render), view.Health))
+	view.askChannels(ctx, c)
+	if terminal := newScreen(a.stdout); terminal != nil {
+		return a.write(a.colorHealth(view.fitting(terminal.rows(), terminal.columns()), view.Health))
+	}
+	return a.print(view.render)
 }
 
 // colorHealth colours the verdict in a status's first line.
@@ -95,7 +100,7 @@ func (a *app) askStatus(ctx context.Context, c *client.Client, view *statusView)
 	defer cancel()
 	status, err := c.Status(limited)
 	if err == nil {
-		view.update(status, time.Now())
+		*view = statusView{Status: status, taken: time.Now()}
 	} else if limited.Err() != nil && ctx.Err() == nil {
 		return fmt.Errorf("no member answered within %v", a.timeout)
 	}
@@ -113,6 +118,9 @@ func (a *app) watchStatus(ctx context.Context, c *client.Client, limit time.Dura
 	}
 	for {
 		unanswered := a.askStatus(ctx, c, view)
+		if unanswered == nil && !a.json {
+			view.askChannels(ctx, c)
+		}
 		if ctx.Err() != nil {
 			return verdict
 		}
@@ -125,7 +133,7 @@ func (a *app) watchStatus(ctx context.Context, c *client.Client, limit time.Dura
 		case live != nil && unanswered != nil:
 			err = a.write(live.frame(escape("clusterctl: "+unanswered.Error()) + "\n"))
 		case live != nil:
-			err = a.write(a.colorHealth(live.frame(view.fitting(live)), view.Health))
+			err = a.write(a.colorHealth(live.frame(view.fitting(live.rows(), live.columns())), view.Health))
 		case unanswered != nil:
 			a.notef("clusterctl: %v", unanswered)
 		default:

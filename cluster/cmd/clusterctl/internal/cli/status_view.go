@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dustin/go-humanize"
+	"github.com/mattn/go-runewidth"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/cluster"
@@ -15,57 +15,71 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 )
 
-// statusView is a status as people see it. From its second update on, it also knows rates.
+// statusView is a status as people see it.
 type statusView struct {
 	client.Status
 	taken time.Time
-	rates map[client.RecordingID]float64
+	// channels are the busiest. They are nil unless a leader has given them.
+	channels     []client.Channel
+	moreChannels bool
 }
 
-func (v *statusView) update(status client.Status, now time.Time) {
-	ends := map[client.RecordingID]client.Position{}
-	for _, recording := range v.Recordings {
-		ends[recording.ID] = recording.End
+func (v *statusView) render(p page) { p.lines(v.lines(wholeStatus)) }
+
+// lines are escaped already.
+func (v *statusView) lines(l layout) (lines []string) {
+	members := v.memberTable().lines(l.width)
+	if l.membersBrief {
+		members = []string{escape(v.membersInBrief())}
 	}
-	v.rates = map[client.RecordingID]float64{}
-	for _, recording := range status.Recordings {
-		if before, known := ends[recording.ID]; known && recording.End >= before {
-			v.rates[recording.ID] = float64(recording.End-before) / now.Sub(v.taken).Seconds()
+	// Problems come before channels, so that they are what is left if the bottom is cut off.
+	for _, part := range [][]string{v.headLines(), members, v.problemLines(l), v.channelLines(l), v.copyLines(l)} {
+		if len(part) > 0 && len(lines) > 0 && !l.tight {
+			lines = append(lines, "")
+		}
+		lines = append(lines, part...)
+	}
+	if l.oneLine {
+		for i, line := range lines {
+			lines[i] = runewidth.Truncate(line, l.width, "…")
 		}
 	}
-	v.Status, v.taken = status, now
+	return lines
 }
 
-func (v *statusView) render(p page) {
+func (v *statusView) headLines() (lines []string) {
+	linef := func(format string, args ...any) { lines = append(lines, escape(fmt.Sprintf(format, args...))) }
 	outlook := "writable, can lose " + plural(v.CanLose, "more member")
 	if v.Health == client.Unavailable || slices.Contains(v.Problems, api.AppendsRefused) {
 		outlook = "not fully writable"
 	}
-	p.linef("%s  %s  %s", cmp.Or(string(v.ClusterID), "no cluster yet"), strings.ToUpper(string(v.Health)), outlook)
+	linef("%s  %s  %s", cmp.Or(string(v.ClusterID), "no cluster yet"), strings.ToUpper(string(v.Health)), outlook)
 	switch {
 	case v.Leader == "":
-		p.linef("no leader")
+		linef("no leader")
 	case v.EpochOpened.IsZero():
-		p.linef("leader %s, epoch %d, %s", v.Leader, v.Epoch, v.format())
+		linef("leader %s, epoch %d, %s", v.Leader, v.Epoch, v.format())
 	default:
-		p.linef("leader %s, epoch %d (%s), %s", v.Leader, v.Epoch, age(v.taken.Sub(v.EpochOpened)), v.format())
+		linef("leader %s, epoch %d (%s), %s", v.Leader, v.Epoch, age(v.taken.Sub(v.EpochOpened)), v.format())
 	}
 	if v.PreferredLeader.Name != "" && v.Leader != "" {
-		p.linef("%s", preferenceLine(v.PreferredLeader))
+		linef("%s", preferenceLine(v.PreferredLeader))
 	}
-	p.row()
-	v.renderMembers(p)
-	v.renderRecordings(p)
-	v.renderReplications(p)
-	if len(v.Problems) > 0 {
-		p.row()
+	return lines
+}
+
+func (v *statusView) problemLines(l layout) (lines []string) {
+	shown := v.Problems[:min(len(v.Problems), l.problems)]
+	for _, problem := range shown {
+		lines = append(lines, "! "+escape(problem))
 	}
-	for _, problem := range v.Problems {
-		p.linef("! %s", problem)
+	if hidden := len(v.Problems) - len(shown); hidden > 0 {
+		lines = append(lines, fmt.Sprintf(`! and %s more; "clusterctl status | less" has all`, commas(hidden)))
 	}
 	if v.Next != "" {
-		p.linef("  next: %s", v.Next)
+		lines = append(lines, "  next: "+escape(v.Next))
 	}
+	return lines
 }
 
 // format also names the members that keep the cluster from the newest one.
@@ -88,49 +102,27 @@ func (v *statusView) format() string {
 	return fmt.Sprintf("format %d (held back by %s)", format, strings.Join(holding, ", "))
 }
 
-func (v *statusView) renderMembers(p page) {
+func (v *statusView) memberTable() (t table) {
 	header := []string{"MEMBER", "ROLE", "STATE", "LAG", "SEEN", "DISK", "VERSION"}
 	if slices.ContainsFunc(v.Members, func(m client.Member) bool { return m.Aeron != "" }) {
 		header = append(header, "AERON")
 	}
-	p.row(header...)
+	t.add(header...)
 	for _, member := range v.Members {
-		p.row(append(memberRow(member), cmp.Or(member.Aeron, "-"))[:len(header)]...)
+		t.add(append(memberRow(member), cmp.Or(member.Aeron, "-"))[:len(header)]...)
 	}
+	return t
 }
 
-func (v *statusView) renderRecordings(p page) {
-	if len(v.Recordings) == 0 {
-		return
-	}
-	header := []string{"ID", "CHANNEL", "STATE", "SYNC", "POSITIONS", "SIZE"}
-	if len(v.rates) > 0 {
-		header = append(header, "MSG/S")
-	}
-	p.row()
-	p.row(header...)
-	for _, r := range v.Recordings {
-		rate := "?"
-		if perSecond, known := v.rates[r.ID]; known {
-			rate = strings.ReplaceAll(humanize.SIWithDigits(float64(int64(perSecond+0.5)), 1, ""), " ", "")
+func (v *statusView) membersInBrief() string {
+	var unwell []string
+	for _, member := range v.Members {
+		if member.State != client.MemberLive {
+			unwell = append(unwell, member.Name+" "+string(member.State))
 		}
-		p.row([]string{
-			fmt.Sprint(r.ID),
-			r.Channel,
-			string(r.State),
-			fmt.Sprint(r.SyncLevel),
-			positions(r.Start, r.End),
-			size(r.Bytes),
-			rate,
-		}[:len(header)]...)
 	}
-	if v.UnlistedRecordings > 0 {
-		p.linef("%s", notShown(v.UnlistedRecordings))
-	}
-}
-
-func notShown(recordings int) string {
-	return fmt.Sprintf("(%s not shown; \"clusterctl list\" has all)", plural(recordings, "recording"))
+	live := fmt.Sprintf("%d of %s live", len(v.Members)-len(unwell), plural(len(v.Members), "member"))
+	return strings.Join(append([]string{live}, unwell...), ", ")
 }
 
 func memberRow(m client.Member) []string {
@@ -157,42 +149,4 @@ func memberState(m client.Member) string {
 		return "replaying from " + m.Source
 	}
 	return string(m.State)
-}
-
-// fitting lays the status out with only as many recordings as the screen has room for, since health
-// and problems matter more. The stopped ones go first, and then the oldest.
-func (v *statusView) fitting(s *screen) string {
-	text := layOut(v.render)
-	excess := s.excess(text)
-	if excess <= 0 || len(v.Recordings) == 0 {
-		return text
-	}
-	short := *v
-	active := func(r client.Recording) bool { return r.State != client.RecordingStopped }
-	all := slices.Concat(slices.DeleteFunc(slices.Clone(v.Recordings), active),
-		slices.DeleteFunc(slices.Clone(v.Recordings), func(r client.Recording) bool { return !active(r) }))
-	for hidden := max(len(all)-s.rows(), 1); excess > 0 && hidden <= len(all); hidden++ {
-		short.Recordings = all[hidden:]
-		short.UnlistedRecordings = 0
-		text = layOut(func(p page) {
-			short.render(p)
-			p.linef("%s", notShown(hidden+v.UnlistedRecordings))
-		})
-		excess = s.excess(text)
-	}
-	return text
-}
-
-// renderReplications shows those that need watching.
-func (v *statusView) renderReplications(p page) {
-	copies := slices.DeleteFunc(slices.Clone(v.Recordings), func(r client.Recording) bool {
-		if r.Replication == nil {
-			return true
-		}
-		return r.Replication.State != client.ReplicationRunning && r.Replication.State != client.ReplicationFailed
-	})
-	if len(copies) > 0 {
-		p.row()
-		replicationTable(p, copies)
-	}
 }
