@@ -1,6 +1,7 @@
 package access
 
 import (
+	"cmp"
 	"crypto"
 	"crypto/ecdsa"
 	"crypto/elliptic"
@@ -42,6 +43,8 @@ type Issued struct {
 	Expires time.Time `json:"expires"`
 	Cert    string    `json:"cert"`
 	Key     string    `json:"key"`
+	// Channels has each role with its pattern, if the certificate is limited to some channels.
+	Channels []string `json:"channels,omitempty"`
 }
 
 // Files gives the paths of a name's files.
@@ -141,7 +144,8 @@ func (f Folder) AddToken(caller Caller, door Door) (secretPath, tokensPath strin
 	if text == "" {
 		text = "# NAME ROLE SECRET"
 	}
-	line := strings.TrimSpace(fmt.Sprintf("%s %s %s %s", caller.Name, caller.Role, secret, door))
+	rights := cmp.Or(string(caller.Grants), caller.Role.String())
+	line := strings.TrimSpace(fmt.Sprintf("%s %s %s %s", caller.Name, rights, secret, door))
 	text = strings.TrimSuffix(text, "\n") + "\n" + line + "\n"
 	if _, err := parseTokens(tokensPath, text); err != nil {
 		return "", "", err
@@ -179,7 +183,7 @@ func (f Folder) prepare(caller Caller, hosts []string, expires time.Time) (*x509
 	template := &x509.Certificate{
 		Subject: pkix.Name{
 			CommonName:         caller.Name,
-			OrganizationalUnit: []string{unitPrefix + caller.Role.String()},
+			OrganizationalUnit: unitsOf(caller),
 		},
 		NotAfter:    expires,
 		KeyUsage:    x509.KeyUsageDigitalSignature,
@@ -290,7 +294,7 @@ func (f Folder) describe(name string) (Issued, error) {
 	if c.IsCA {
 		role = caName
 	}
-	return Issued{name, role, hostsOf(c), c.NotAfter, files.Cert, files.Key}, nil
+	return Issued{name, role, hostsOf(c), c.NotAfter, files.Cert, files.Key, callerOf(c).Grants.Entries()}, nil
 }
 
 // IsCA tells an authority from what it has issued.

@@ -44,7 +44,7 @@ func (c Caller) NeedsSomewhere(role Role) error {
 }
 
 // Authorize says whom a proof stands for, and refuses it unless that caller has the role. If the caller
-// loses the role or its certificate runs out before ctx ends, it calls cancel with the reason.
+// loses the role or a channel, or its certificate runs out, before ctx ends, it calls cancel with the reason.
 func (c *Credentials) Authorize(
 	ctx context.Context, cancel context.CancelCauseFunc, proof Proof, needed Role,
 ) (Caller, error) {
@@ -68,7 +68,11 @@ func (c *Credentials) authorizeForNow(
 		return caller, err
 	}
 	stop := context.AfterFunc(asOf.ctx, func() {
-		if _, err := c.authorizeForNow(ctx, cancel, proof, needed); err != nil {
+		now, err := c.authorizeForNow(ctx, cancel, proof, needed)
+		if err == nil && !now.keeps(caller) {
+			err = fault.New(fault.Unavailable, "the channels of %.64q have just been changed; try again", now.Name)
+		}
+		if err != nil {
 			cancel(err)
 		}
 	})

@@ -75,7 +75,8 @@ func (k Keys) Identify(chain []*x509.Certificate) (Caller, error) {
 	caller := callerOf(chain[0])
 	if caller.Role == Anyone {
 		return Caller{}, fmt.Errorf("the certificate of %.64q names no role; "+
-			"it needs one organizational unit such as %sread", caller.Name, unitPrefix)
+			"it needs one organizational unit such as %sread, or else only units such as %[2]sread:fx/*",
+			caller.Name, unitPrefix)
 	}
 	return caller, nil
 }
@@ -106,19 +107,43 @@ func (k Keys) verify(chain []*x509.Certificate, usage x509.ExtKeyUsage) error {
 	}
 }
 
-// callerOf grants nothing to a certificate that names several roles.
+// unitsOf returns the organizational units that give a caller its rights. A scoped one has a unit for each grant
+// and none with a bare role, so that a release which knows of no grants finds no role.
+func unitsOf(caller Caller) (units []string) {
+	if !caller.Scoped() {
+		return []string{unitPrefix + caller.Role.String()}
+	}
+	for _, entry := range caller.Grants.Entries() {
+		units = append(units, unitPrefix+entry)
+	}
+	return units
+}
+
+// callerOf grants nothing to a certificate that names several roles, a role beside grants, or a bad grant.
 func callerOf(c *x509.Certificate) Caller {
-	caller := Caller{Name: c.Subject.CommonName}
-	for role := Read; role <= Member; role++ {
-		namesRole := func(unit string) bool { return strings.EqualFold(unit, unitPrefix+role.String()) }
-		if slices.ContainsFunc(c.Subject.OrganizationalUnit, namesRole) {
-			if caller.Role != Anyone {
-				return Caller{Name: caller.Name}
-			}
-			caller.Role = role
+	nobody := Caller{Name: c.Subject.CommonName}
+	var roles []Role
+	var entries []string
+	for _, unit := range c.Subject.OrganizationalUnit {
+		if len(unit) < len(unitPrefix) || !strings.EqualFold(unit[:len(unitPrefix)], unitPrefix) {
+			continue
+		}
+		right := unit[len(unitPrefix):]
+		if role := Role(slices.Index(roleNames, strings.ToLower(right))); role >= Read {
+			roles = append(roles, role)
+		} else if strings.Contains(right, ":") {
+			entries = append(entries, right)
 		}
 	}
-	return caller
+	roles = slices.Compact(roles)
+	if len(roles) == 1 && len(entries) == 0 {
+		return Caller{Name: nobody.Name, Role: roles[0]}
+	}
+	grants, err := ParseGrants(strings.Join(entries, ","), Anyone)
+	if err != nil || len(roles) > 0 {
+		return nobody
+	}
+	return grants.Holder(nobody.Name)
 }
 
 func hostsOf(c *x509.Certificate) []string {

@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -61,6 +62,12 @@ func (c *Credentials) Required() bool { return c.keys != nil || c.tokens != nil 
 
 // TakesTokens reports whether the member has a tokens file.
 func (c *Credentials) TakesTokens() bool { return c.tokens != nil }
+
+// AllSee reports whether every token of a door sees a recording, so that those who show none may hear of it there.
+func (c *Credentials) AllSee(door Door, in *catalog.Catalog, id catalog.RecordingID) bool {
+	blind := func(t token) bool { return t.door == door && !t.SeesRecording(in, id) }
+	return c.tokens == nil || !slices.ContainsFunc(c.tokens.Current(), blind)
+}
 
 // ServerTLS is for the member's port. It is nil without TLS.
 func (c *Credentials) ServerTLS() *tls.Config {

@@ -30,8 +30,7 @@ func ParseGrants(written string, usual Role) (Grants, error) {
 			role = usual
 		}
 		if role < Read || role > Admin {
-			return "", errors.New("the role must be read, write or admin, " +
-				"or a list of those with channels, such as write:fx/*,read:ref/prices")
+			return "", ErrNoRole
 		}
 		if err := checkPattern(pattern); err != nil {
 			return "", err
@@ -45,6 +44,10 @@ func ParseGrants(written string, usual Role) (Grants, error) {
 	}
 	return grants, nil
 }
+
+// ErrNoRole is for a pattern that has no role of its own where there is no usual one.
+var ErrNoRole = errors.New("the role must be read, write or admin, " +
+	"or a list of those with channels, such as write:fx/*,read:ref/prices")
 
 var errGrantsTooLong = fmt.Errorf("the list of channels is over %d bytes long with their roles; "+
 	"cover them with fewer patterns, such as fx/*", maxGrantsSize)
@@ -79,6 +82,11 @@ func (g Grants) all() iter.Seq2[Role, string] {
 			}
 		}
 	}
+}
+
+// Entries returns each role with its pattern, such as "write:fx/*".
+func (g Grants) Entries() []string {
+	return strings.FieldsFunc(string(g), func(r rune) bool { return r == ',' })
 }
 
 // Holder returns the caller who has these grants and no other right.

@@ -1,6 +1,7 @@
 package access
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 
@@ -10,6 +11,17 @@ import (
 
 // Scoped reports whether the caller is limited to some channels.
 func (c Caller) Scoped() bool { return c.Grants != "" }
+
+// keeps reports whether a credential that has been edited still covers the channels that it did. It takes
+// a pattern that has been rewritten for one that was taken away.
+func (c Caller) keeps(before Caller) bool {
+	if !c.Scoped() {
+		return !before.Scoped() || c.Role >= before.Role
+	}
+	now := c.Grants.Entries()
+	gone := func(entry string) bool { return !slices.Contains(now, entry) }
+	return before.Scoped() && !slices.ContainsFunc(before.Grants.Entries(), gone)
+}
 
 // RoleOn returns the caller's role on a channel, which need not exist. It is Anyone if the channel is hidden from
 // the caller. A channel of snapshots goes with the recording that they are of, whatever its own name would match.
@@ -57,6 +69,9 @@ func channelOf(in *catalog.Catalog, id catalog.RecordingID) (channel string, kno
 	}
 	if !in.Deleted(id) {
 		return "", false
+	}
+	if newest := in.NewestOfChain(id); newest != nil { // a chain goes by the id of its first day for good
+		return newest.Channel, true
 	}
 	for event := range in.Events.All() {
 		if event.Recording == id && event.Kind == catalog.EventDeleted {

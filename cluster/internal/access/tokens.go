@@ -109,7 +109,12 @@ func parseToken(fields []string) (caller Caller, secret string, err error) {
 	}
 	caller.Role, err = ParseRole(fields[1])
 	if err != nil {
-		return caller, "", err
+		// Grants stand in place of the role, so that a release which knows of none refuses the line.
+		grants, err := ParseGrants(fields[1], Anyone)
+		if err != nil {
+			return caller, "", err
+		}
+		caller = grants.Holder(caller.Name)
 	}
 	secret, err = CleanSecret(fields[2])
 	return caller, secret, err

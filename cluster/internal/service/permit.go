@@ -152,3 +152,14 @@ func (c Caller) ownRequestID(id catalog.RequestID) catalog.RequestID {
 	}
 	return catalog.RequestID(c.Name) + "/" + id
 }
+
+// CheckScopeIsKept refuses a scoped caller while any member may be of a release that knows of no scopes. Such a
+// member would take a request that this one passes on for one without limits. A door asks before it passes any on.
+func (s *Service) CheckScopeIsKept(caller access.Caller) error {
+	if !caller.Scoped() || s.Store.Applied().Format() >= catalog.Format2 {
+		return nil
+	}
+	// It is no final refusal, since a member that has just joined has yet to learn the format.
+	return fault.New(fault.Unavailable, "a credential that is limited to some channels needs cluster format 2, "+
+		"and %s is at format 1; upgrade every member, and leave max_format unset", s.Self.Name)
+}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/cluster/internal/access"
 	"github.com/tapedeck/tapedeck/cluster/internal/aeron/control"
 	"github.com/tapedeck/tapedeck/cluster/internal/aeron/frame"
 	"github.com/tapedeck/tapedeck/cluster/internal/aeron/udp"
@@ -23,10 +24,12 @@ const (
 )
 
 // eventStream publishes the start, progress and stop of every Aeron recording in the cluster, by dynamic MDC.
-// It is best effort, and does nothing while nobody subscribes.
+// It is best effort, and does nothing while nobody subscribes. A subscriber shows no credential, so a channel that
+// is hidden from any Aeron token is left out.
 type eventStream struct {
-	service *service.Service
-	sender  *udp.Sender
+	service     *service.Service
+	credentials *access.Credentials
+	sender      *udp.Sender
 	// announced rings when a subscriber makes itself known.
 	announced wait.Bell
 
@@ -36,7 +39,7 @@ type eventStream struct {
 }
 
 func (d *Door) newEventStream() (*eventStream, error) {
-	e := &eventStream{service: d.service, announced: wait.NewBell()}
+	e := &eventStream{service: d.service, credentials: d.config.Credentials, announced: wait.NewBell()}
 	var err error
 	e.sender, err = d.events.Socket.Send(udp.SenderConfig{
 		Stream: frame.Stream{
@@ -73,16 +76,20 @@ func (e *eventStream) publish() {
 	events, _ := c.EventsAfter(e.seen) // a subscriber may miss some anyway
 	e.seen = c.LastEvent
 	for _, event := range events {
-		if event.Aeron != nil {
+		if event.Aeron != nil && e.isPublic(c, event.Recording) {
 			e.publishChange(c, event)
 		}
 	}
 	for _, at := range progress {
-		if at.Position > max(e.reported[at.Recording], at.Joined) {
+		if at.Position > max(e.reported[at.Recording], at.Joined) && e.isPublic(c, at.Recording) {
 			e.reported[at.Recording] = at.Position
 			e.offer(&control.Progress{Recording: int64(at.Recording), Start: at.Joined, Position: at.Position})
 		}
 	}
+}
+
+func (e *eventStream) isPublic(c *catalog.Catalog, id catalog.RecordingID) bool {
+	return e.credentials.AllSee(access.AeronDoor, c, id)
 }
 
 func (e *eventStream) publishChange(c *catalog.Catalog, event *catalog.Event) {

@@ -95,7 +95,7 @@ func (s *session) serve(j job) {
 	}
 
 	var relevant int64
-	err := s.caller.Needs(way.role)
+	err := s.caller.NeedsSomewhere(way.role)
 	if err == nil {
 		relevant, err = way.handle(s, ctx, j)
 	}

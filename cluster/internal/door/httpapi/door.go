@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"sync/atomic"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/rs/zerolog"
 
 	"github.com/tapedeck/tapedeck/archive/store"
@@ -45,7 +46,7 @@ type Door struct {
 
 	uploads, downloads *admission.Slots
 	wideWindows        chan struct{}
-	metrics            http.Handler
+	metrics            prometheus.Gatherer
 
 	server    *http.Server
 	inProcess *pairListener

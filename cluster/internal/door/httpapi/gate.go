@@ -89,6 +89,12 @@ func (g *gate) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 
 	caller, via := g.firstCaller(r, direct)
+	if parts := g.door.parts.Load(); parts != nil {
+		if err := parts.Service.CheckScopeIsKept(caller); err != nil {
+			g.refuse(w, r, caller, err)
+			return
+		}
+	}
 	if route.path == api.PurgePath && r.Header.Get(snapshotsOnlyHeader) != "" {
 		caller.Role = min(caller.Role, access.Write)
 	}

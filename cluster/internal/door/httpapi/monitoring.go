@@ -11,6 +11,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/cluster/internal/access"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/door/httpapi/page"
 	"github.com/tapedeck/tapedeck/cluster/internal/monitor"
@@ -55,7 +57,7 @@ func answerProbe(w http.ResponseWriter, failure error) error {
 }
 
 // newMetrics has a registry of its own, since one process may run several members.
-func (d *Door) newMetrics() http.Handler {
+func (d *Door) newMetrics() prometheus.Gatherer {
 	started := func() *monitor.Monitor {
 		if parts := d.parts.Load(); parts != nil {
 			return parts.Monitor
@@ -68,11 +70,16 @@ func (d *Door) newMetrics() http.Handler {
 		collectors.NewGoCollector(),
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 	)
-	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
+	return registry
 }
 
 func (d *Door) serveMetrics(w http.ResponseWriter, r *http.Request) error {
-	d.metrics.ServeHTTP(w, r)
+	known := &catalog.Catalog{}
+	if parts := d.parts.Load(); parts != nil {
+		known = parts.Store.Applied()
+	}
+	seen := monitor.MetricsFor(callerOf(r).Caller, known, d.metrics)
+	promhttp.HandlerFor(seen, promhttp.HandlerOpts{}).ServeHTTP(w, r)
 	return nil
 }
 
@@ -87,6 +94,9 @@ func (d *Door) servePage(w http.ResponseWriter, r *http.Request) error {
 
 // serveProfile leaves out the command line, which may hold a secret.
 func (*Door) serveProfile(w http.ResponseWriter, r *http.Request) error {
+	if err := callerOf(r).Needs(access.Admin); err != nil {
+		return err
+	}
 	switch strings.TrimPrefix(r.URL.Path, profilesPath) {
 	case "profile":
 		pprof.Profile(w, r)

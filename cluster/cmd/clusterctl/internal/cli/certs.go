@@ -1,7 +1,9 @@
 package cli
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -35,14 +37,29 @@ func folderFlag(cmd *cobra.Command) *access.Folder {
 	return (*access.Folder)(cmd.Flags().String("dir", "certs", "the `DIR` of the CA and of what it issues"))
 }
 
-func roleFlag(cmd *cobra.Command) func() (access.Role, error) {
+// rightsFlags returns what makes a caller with the rights that the flags give.
+func rightsFlags(cmd *cobra.Command) func(name string) (access.Caller, error) {
 	written := cmd.Flags().String("role", "", "the `ROLE`: read, write or admin")
-	return func() (access.Role, error) {
+	// An array, so that a second --channels adds to the first.
+	channels := cmd.Flags().StringArray("channels", nil,
+		"give the role only on these `CHANNEL,...`; * is any text, and read:CHANNEL gives one another role")
+	return func(name string) (access.Caller, error) {
+		scoped := len(*channels) > 0
 		role, err := access.ParseRole(*written)
-		if err != nil {
-			return role, usagef("--role: %w", err)
+		eachHasItsRole := scoped && *written == ""
+		if err != nil && !eachHasItsRole {
+			return access.Caller{}, usagef("--role: %w", err)
 		}
-		return role, nil
+		if !scoped {
+			return access.Caller{Name: name, Role: role}, nil
+		}
+		grants, err := access.ParseGrants(strings.Join(*channels, ","), role)
+		if errors.Is(err, access.ErrNoRole) {
+			return access.Caller{}, usagef("--channels: a channel has no role; add --role read, write or admin")
+		} else if err != nil {
+			return access.Caller{}, usagef("--channels: %w", err)
+		}
+		return grants.Holder(name), nil
 	}
 }
 
@@ -73,7 +90,8 @@ func (a *app) reportIssued(all []access.Issued) error {
 	return report(a, all, func(p page) {
 		p.row("NAME", "ROLE", "EXPIRES", "CERTIFICATE", "KEY", "HOSTS")
 		for _, c := range all {
-			p.row(c.Name, c.Role, c.Expires.Format(time.DateOnly), c.Cert, c.Key, strings.Join(c.Hosts, ","))
+			rights := cmp.Or(strings.Join(c.Channels, ","), c.Role)
+			p.row(c.Name, rights, c.Expires.Format(time.DateOnly), c.Cert, c.Key, strings.Join(c.Hosts, ","))
 		}
 	})
 }
@@ -102,16 +120,17 @@ func certsMemberCommand(a *app) *cobra.Command {
 func certsClientCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "client NAME", Args: arguments, Short: "Make a client's certificate, with a role",
-		Example: "  clusterctl certs client ops --role admin",
+		Example: "  clusterctl certs client ops --role admin\n" +
+			"  clusterctl certs client fx-desk --role write --channels 'fx/*,read:ref/prices'",
 	}
-	chosenRole := roleFlag(cmd)
+	holder := rightsFlags(cmd)
 	return a.issuing(cmd, certificateDays,
 		func(f access.Folder, args []string, expires time.Time) ([]access.Issued, error) {
-			role, err := chosenRole()
+			caller, err := holder(args[0])
 			if err != nil {
 				return nil, err
 			}
-			return only(f.Issue(access.Caller{Name: args[0], Role: role}, nil, expires))
+			return only(f.Issue(caller, nil, expires))
 		})
 }
 
@@ -171,19 +190,21 @@ func certsTokenCommand(a *app) *cobra.Command {
 	type added struct {
 		Name      string      `json:"name"`
 		Role      access.Role `json:"role"`
+		Channels  []string    `json:"channels,omitempty"`
 		TokenFile string      `json:"token_file"`
 		Tokens    string      `json:"tokens"`
 	}
 	cmd := &cobra.Command{
 		Use: "token NAME", Args: arguments, Short: "Make a client's token, with a role",
-		Long:    "Make a secret. It goes into NAME.token, for the client, and into the file tokens, for the members.",
-		Example: "  clusterctl certs token prometheus --role read",
+		Long: "Make a secret. It goes into NAME.token, for the client, and into the file tokens, for the members.",
+		Example: "  clusterctl certs token prometheus --role read\n" +
+			"  clusterctl certs token fx-desk --role write --channels 'fx/*,read:ref/prices'",
 	}
-	folder, chosenRole := folderFlag(cmd), roleFlag(cmd)
+	folder, holder := folderFlag(cmd), rightsFlags(cmd)
 	forAeron := cmd.Flags().Bool("aeron", false,
 		"make it for Aeron clients, which send it in the clear, and for no others")
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
-		role, err := chosenRole()
+		caller, err := holder(args[0])
 		if err != nil {
 			return err
 		}
@@ -191,11 +212,11 @@ func certsTokenCommand(a *app) *cobra.Command {
 		if *forAeron {
 			door = access.AeronDoor
 		}
-		secret, tokens, err := folder.AddToken(access.Caller{Name: args[0], Role: role}, door)
+		secret, tokens, err := folder.AddToken(caller, door)
 		if err != nil {
 			return err
 		}
-		return report(a, added{args[0], role, secret, tokens}, func(p page) {
+		return report(a, added{caller.Name, caller.Role, caller.Grants.Entries(), secret, tokens}, func(p page) {
 			p.linef("give %s to the client, and copy %s to every member", secret, tokens)
 		})
 	}

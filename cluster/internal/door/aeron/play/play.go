@@ -161,16 +161,17 @@ func (p *Player) report(request Request, err error) {
 
 // Stop ends a replay. One that is unknown may just have ended, which is no error.
 func (p *Player) Stop(caller service.Caller, id ID) error {
-	if err := caller.Needs(access.Read); err != nil {
+	if err := caller.NeedsSomewhere(access.Read); err != nil {
 		return err
 	}
 	for _, r := range p.where(func(other ID, _ *replay) bool { return other == id }) {
-		if r.owner != caller.Name {
-			if err := caller.Needs(access.Admin); err != nil {
-				return err
-			}
+		switch role := p.roleOver(caller, r); {
+		case role == access.Anyone: // for this caller there is no such replay
+		case role >= access.Admin || r.owner == caller.Name:
+			r.abort()
+		default:
+			return access.Caller{Name: caller.Name, Role: role}.Needs(access.Admin)
 		}
-		r.abort()
 	}
 	return nil
 }
@@ -178,21 +179,25 @@ func (p *Player) Stop(caller service.Caller, id ID) error {
 // StopAll ends the Aeron replays of a recording, or of all if it is 0. For an admin those are everybody's, on every
 // member. For any other caller they are its own, on this member.
 func (p *Player) StopAll(ctx context.Context, caller service.Caller, recording catalog.RecordingID) error {
-	if err := caller.Needs(access.Read); err != nil {
+	if err := caller.NeedsSomewhere(access.Read); err != nil {
 		return err
 	}
-	isAdmin := caller.Needs(access.Admin) == nil
 	chosen := p.where(func(_ ID, r *replay) bool {
 		isNamed := recording == 0 || r.request.Recording == recording
-		return isNamed && (isAdmin || r.owner == caller.Name)
+		role := p.roleOver(caller, r)
+		return isNamed && (role >= access.Admin || role >= access.Read && r.owner == caller.Name)
 	})
 	for _, r := range chosen {
 		r.abort()
 	}
-	if !isAdmin {
+	if caller.Role < access.Admin {
 		return nil
 	}
 	return p.config.Service.StopAeronReplays(ctx, caller, recording)
+}
+
+func (p *Player) roleOver(caller service.Caller, r *replay) access.Role {
+	return caller.RoleOnRecording(p.config.Service.Store.Applied(), r.request.Recording)
 }
 
 func (p *Player) where(meets func(ID, *replay) bool) (found []*replay) {

@@ -36,7 +36,7 @@ type Request struct {
 func (r *Recorder) Subscribe(
 	ctx context.Context, caller service.Caller, requester netip.Addr, request Request,
 ) (catalog.SubscriptionID, error) {
-	if err := caller.Needs(access.Write); err != nil {
+	if err := caller.NeedsSomewhere(access.Write); err != nil {
 		return 0, err
 	}
 	channel, err := uri.Parse(request.Channel)
