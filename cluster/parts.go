@@ -181,7 +181,7 @@ func (m *member) buildLastParts(writeFailed wait.Bell) (httpapi.Parts, error) {
 	m.leadership.BeforeServing = m.membership.RaiseFormatAtOnce
 	m.leadership.Duties = []func(*epoch.Epoch){
 		m.membership.Drive, m.membership.KeepRaisingFormat, files.EnforceRetention, copies.RunCopiers,
-		(*epoch.Epoch).ReturnToPreferred, (*epoch.Epoch).StopEndingRecordings,
+		(*epoch.Epoch).ReturnToPreferred, (*epoch.Epoch).StopEndingRecordings, (*epoch.Epoch).RollDaily,
 		m.membership.PaceProducers,
 		files.KeepMarking, offered.CheckAeronReceivers,
 	}

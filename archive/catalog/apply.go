@@ -79,7 +79,7 @@ func (c *Catalog) mutate(m Mutation) (RecordingID, error) {
 	case m.Create != nil:
 		return c.create(*m.Create, m.Time)
 	}
-	r, err := c.edit(c.subjectOf(m))
+	r, err := c.edit(c.SubjectOf(m))
 	if err != nil {
 		return 0, err
 	}

@@ -96,14 +96,17 @@ func (c *Catalog) DayAtTime(r *Recording, t batch.Time) *Recording {
 // LastDayWhere returns the last day that passes a test, or else the oldest. The days that pass must come before
 // those that do not. It halves the range of ids, among which the chain's lie scattered.
 func (c *Catalog) LastDayWhere(r *Recording, passes func(*Recording) bool) *Recording {
-	newest := c.NewestDay(r)
+	newest := c.NewestOfChain(r.ChainID()) // r may be from another version of the catalog
+	if newest == nil {
+		return r
+	}
 	if newest.Previous == 0 || passes(newest) {
 		return newest
 	}
-	found := c.OldestDay(r)
+	found := c.OldestDay(newest)
 	for failsFrom := newest.ID; found.Next < failsFrom; {
 		middle := found.Next + (failsFrom-found.Next)/2
-		day := first(c.Recordings.find(chainTerm(r.Chain), order{from: uint64(middle)}))
+		day := first(c.Recordings.find(chainTerm(newest.Chain), order{from: uint64(middle)}))
 		if passes(day) {
 			found = day
 		} else {

@@ -167,8 +167,8 @@ func (m Mutation) concernsChannel() bool {
 		m.Rename != "" || m.Daily != nil
 }
 
-// subjectOf returns the recording that a mutation changes. A roll may have come since the mutation was made.
-func (c *Catalog) subjectOf(m Mutation) RecordingID {
+// SubjectOf returns the recording that a mutation changes. A roll may have come since the mutation was made.
+func (c *Catalog) SubjectOf(m Mutation) RecordingID {
 	if !m.concernsChannel() {
 		return m.Recording
 	}

@@ -130,7 +130,7 @@ func (l *Log) stamp(batches []batch.Batch, now batch.Time, keepTimes bool) {
 	end := l.tail.End
 	size := l.tail.Size
 	rollAt := l.rollAt
-	now = max(now, l.tail.Last().Time, recording.ColdNewest)
+	now = max(now, recording.Gone.Newest, l.tail.Last().Time, recording.ColdNewest)
 	began := now
 	if len(l.tail.Index) > 0 {
 		began = l.tail.Index[0].Time

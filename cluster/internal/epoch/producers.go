@@ -54,7 +54,7 @@ func (e *Epoch) Claim(ctx context.Context, mutation catalog.Mutation) (catalog.O
 
 // spareClaims is nil unless a claim needs room.
 func (e *Epoch) spareClaims(ctx context.Context, mutation catalog.Mutation) ([]catalog.Index, error) {
-	replica, err := e.Replica(ctx, mutation.Recording)
+	replica, err := e.Replica(ctx, e.plane.Reconciled().SubjectOf(mutation))
 	if err != nil {
 		return nil, err
 	}

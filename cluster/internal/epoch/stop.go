@@ -88,8 +88,7 @@ func (e *Epoch) sealAndStop(s *stopping, mutation catalog.Mutation) error {
 	span, end, err := replica.Seal()
 	sealed := err == nil
 	if sealed {
-		mutation.Stop = &catalog.Stop{Span: span, At: end}
-		err = e.stopSealed(s, replica, mutation)
+		err = e.stopSealed(s, replica, mutation, catalog.Stop{Span: span, At: end})
 	}
 
 	// Another request may have stopped it meanwhile, and then extended or purged it.
@@ -108,16 +107,16 @@ func (e *Epoch) sealAndStop(s *stopping, mutation catalog.Mutation) error {
 	return err
 }
 
-func (e *Epoch) stopSealed(s *stopping, replica *plane.Replica, mutation catalog.Mutation) error {
+func (e *Epoch) stopSealed(s *stopping, replica *plane.Replica, mutation catalog.Mutation, stop catalog.Stop) error {
 	// This lets producers get their last acknowledgements before they hear of the stop.
 	acknowledging, cancel := context.WithTimeout(e.ctx, CopyTurn)
-	_ = replica.AwaitCommit(acknowledging, mutation.Stop.At)
+	_ = replica.AwaitCommit(acknowledging, stop.At)
 	cancel()
-	id, end := mutation.Recording, mutation.Stop.At
+	id, end := mutation.Recording, stop.At
 	err := e.syncOnMajority(e.ctx, id, end, func(synced batch.Position) error {
 		e.stops.mu.Lock()
 		s.progress = fault.New(fault.OutcomeUnknown, "recording %d takes no more messages, and stops once a majority "+
-			"has synced it, which has got to position %d of %d; stop it again to wait", id, synced, end).At(synced)
+			"has synced it, which has got to position %d of %d; ask again to wait", id, synced, end).At(synced)
 		e.stops.mu.Unlock()
 		s.turnEnded.Notify()
 		return nil
@@ -125,6 +124,11 @@ func (e *Epoch) stopSealed(s *stopping, replica *plane.Replica, mutation catalog
 	if err != nil {
 		return err
 	}
+	if mutation.Roll != nil {
+		mutation.Roll = rollAt(*mutation.Roll, replica, stop.Span, end)
+		return e.Commit(e.ctx, mutation)
+	}
+	mutation.Stop = &stop
 	// Without this the stop position in bytes is read whenever it is asked for, so a failure need not hold up the stop.
 	if lastEnd, err := replica.ByteAt(end); err == nil {
 		mutation.Stop.Byte = &lastEnd

@@ -20,6 +20,9 @@ const maxAckBacklog = 64 << 10
 // errSealed keeps a producer waiting until it is known whether the recording stops or goes on elsewhere.
 var errSealed = fault.New(fault.Unavailable, "the span is ending")
 
+// ErrRolled turns away a producer that has come just after a roll. Nothing was said to it, and the successor can serve it.
+var ErrRolled = fault.New(fault.Unavailable, "the recording has just rolled")
+
 // session is one connection of one producer.
 type session struct {
 	replica *Replica
@@ -91,6 +94,8 @@ func (s *session) checkOpen() error {
 			"a producer without a name needs a random id with the top bit set, and one with a name the id of its claim")
 	case recording.TakesFrames() && s.open.Name != catalog.AeronProducer:
 		return recording.CheckTakesMessages()
+	case recording.Rolled():
+		return ErrRolled
 	case recording.Stopped && !hasResends:
 		return stoppedError(recording)
 	case recording.Stopped && r.held < recording.Stop: // this copy cannot say which resends are stored

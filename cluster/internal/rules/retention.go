@@ -17,6 +17,8 @@ type Aging struct {
 	// Bytes and End are those of the leader's whole log, with what has yet to be committed.
 	Bytes int64
 	End   batch.Position
+	// Later is the size of the days that follow the recording, where the limits are those of its chain.
+	Later int64
 	// NeededFrom is the lowest position that a hold, a lease or a replay to a subscription still needs.
 	NeededFrom batch.Position
 	// TimeBefore returns the time of the last message before a position.
@@ -28,14 +30,15 @@ type Aging struct {
 // segment. After an error, the position is as far as the search got.
 func RetainFrom(a Aging, limits catalog.Retention, now batch.Time) (batch.Position, error) {
 	start := a.Start
-	bytes := a.Bytes
+	bytes := a.Bytes + a.Later
 	for i, segment := range a.Segments {
 		newest := i == len(a.Segments)-1
 		stillGrowing := newest && segment.End != a.End
 		if stillGrowing || segment.End > a.NeededFrom {
 			break
 		}
-		goesForSize := !newest && TooLarge(limits, bytes)
+		lastOfAll := newest && a.Later == 0
+		goesForSize := !lastOfAll && TooLarge(limits, bytes)
 		if !goesForSize {
 			if limits.MaxAge == 0 {
 				break

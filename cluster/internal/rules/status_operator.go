@@ -109,6 +109,12 @@ func (s *statusMaker) describeReplications() {
 }
 
 func (s *statusMaker) describePausedRetention() {
+	for newest := range s.in.Catalog.Recordings.With(catalog.LimitsEarlierDays) {
+		if r := s.in.Catalog.OldestDay(newest); r.Start == r.Stop && r.Has(catalog.HasDetached) {
+			s.problemForOperator(fmt.Sprintf("clusterctl segments delete-detached %d, once you have copied them", r.ID),
+				"the limits of channel %q reach no later day while recording %d has detached segments", r.Channel, r.ID)
+		}
+	}
 	if s.in.Catalog.Format() > catalog.Format1 {
 		return // which spares a look at every recording with detached segments
 	}

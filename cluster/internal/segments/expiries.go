@@ -51,7 +51,7 @@ func (x *expiries) follow(c *catalog.Catalog) {
 // reset is given nil for a recording that was purged.
 func (x *expiries) reset(id catalog.RecordingID, r *catalog.Recording) {
 	delete(x.next, id)
-	if r != nil && r.Stopped && r.Has(catalog.HasRetention) && r.Start < r.Stop {
+	if r != nil && r.Stopped && r.Has(catalog.HasRetention) && r.Start < r.Stop && r.Previous == 0 {
 		x.next[id] = 0
 	}
 }

@@ -31,12 +31,23 @@ const (
 func (f *Files) PreviewRetention(
 	ctx context.Context, e *epoch.Epoch, id catalog.RecordingID, limits catalog.Retention,
 ) (catalog.Range, error) {
+	c := f.Plane.Reconciled()
+	if r := c.Recordings.Get(id); r != nil && r.Previous != 0 && !r.Rolled() {
+		return f.previewDays(ctx, e, c, r, limits)
+	}
+	return f.previewDay(ctx, e, id, limits, 0)
+}
+
+// previewDay counts later bytes towards the size.
+func (f *Files) previewDay(
+	ctx context.Context, e *epoch.Epoch, id catalog.RecordingID, limits catalog.Retention, later int64,
+) (catalog.Range, error) {
 	replica, view, err := e.Whole(ctx, id)
 	if err != nil {
 		return catalog.Range{}, err
 	}
 	defer replica.Release()
-	start, err := f.retainFrom(replica.Log(), view, limits)
+	start, err := f.retainFrom(replica.Log(), view, limits, later)
 	if err != nil {
 		return catalog.Range{}, fault.New(fault.Unavailable, "%v", err)
 	}
@@ -68,8 +79,13 @@ func (f *Files) EnforceRetention(e *epoch.Epoch) {
 			continue
 		}
 		byAge := time.Since(agesChecked) >= ageCheckEvery
+		for r := range c.Recordings.With(catalog.LimitsEarlierDays) {
+			if byAge || !r.Stopped {
+				warn(r.ID, f.expireDays(e, r.Chain, byAge))
+			}
+		}
 		for r := range c.Recordings.Active() {
-			if r.Has(catalog.HasRetention) {
+			if r.Has(catalog.HasRetention) && r.Previous == 0 {
 				warn(r.ID, f.expire(e, r.ID, byAge))
 			}
 		}
@@ -125,18 +141,23 @@ func (f *Files) expire(e *epoch.Epoch, id catalog.RecordingID, byAge bool) error
 
 	view := replica.View()
 	r := view.Recording
+	c := f.Store.Applied()
 	endKnown := view.Leading || r.Stopped
-	if !endKnown || view.Held < view.Commit || rules.RetentionPaused(f.Store.Applied(), r) {
+	if !endKnown || view.Held < view.Commit || r.Previous != 0 || rules.RetentionPaused(c, r) {
 		return nil
 	}
-	limits := r.Retention
-	if !byAge {
-		limits.MaxAge = 0
-	}
 	// Whatever a failed search did find to delete goes now, and the next look meets the failure again.
-	start, err := f.retainFrom(replica.Log(), view, limits)
+	start, err := f.retainFrom(replica.Log(), view, looked(r.Retention, byAge), 0)
+	if r.Rolled() {
+		chainLimits := looked(c.NewestDay(r).Retention, byAge)
+		byChain, failure := f.retainFrom(replica.Log(), view, chainLimits, f.bytesAfter(c, r))
+		start, err = max(start, byChain), errors.Join(err, failure)
+	}
 	if start == r.Start {
 		return err
+	}
+	if start == r.Stop && rules.MayRemoveDay(c, r) {
+		return removeDay(e, id)
 	}
 	// The newest segment can go only once it is certain that no message will be added to it.
 	if start == view.Commit && !replica.EndSegment(start) {
@@ -151,10 +172,21 @@ func (f *Files) expire(e *epoch.Epoch, id catalog.RecordingID, byAge bool) error
 	return e.Commit(e.Context(), catalog.Mutation{Recording: id, Detach: detach})
 }
 
-func (f *Files) retainFrom(log *store.Log, view *plane.View, limits catalog.Retention) (batch.Position, error) {
+// looked returns the limits that one look applies.
+func looked(limits catalog.Retention, byAge bool) catalog.Retention {
+	if !byAge {
+		limits.MaxAge = 0
+	}
+	return limits
+}
+
+// retainFrom counts later bytes, those of the days that follow, towards the size.
+func (f *Files) retainFrom(
+	log *store.Log, view *plane.View, limits catalog.Retention, later int64,
+) (batch.Position, error) {
 	bytes := log.Bytes()
 	// Most looks end here, which spares them a list of the segments.
-	if limits.MaxAge == 0 && !rules.TooLarge(limits, bytes) {
+	if limits.MaxAge == 0 && !rules.TooLarge(limits, bytes+later) {
 		return view.Recording.Start, nil
 	}
 	aging := rules.Aging{
@@ -162,6 +194,7 @@ func (f *Files) retainFrom(log *store.Log, view *plane.View, limits catalog.Rete
 		Segments:   committed(log, view.Commit),
 		Bytes:      bytes,
 		End:        log.End(),
+		Later:      later,
 		NeededFrom: f.Store.Applied().NeededFrom(view.Recording),
 		TimeBefore: log.TimeBefore,
 	}

@@ -45,16 +45,16 @@ func (s *Service) change(
 			}
 			// A request that has taken effect is not looked at again, since what it judged has moved on.
 			if done {
-				return s.describeAfterChange(ctx, e, mutation.Recording)
+				return s.describeAfterChange(ctx, e, c.SubjectOf(mutation))
 			}
-			r, err := e.Usable(ctx, mutation.Recording)
+			r, err := e.Usable(ctx, c.SubjectOf(mutation))
 			if err != nil {
 				return model.Recording{}, err
 			}
 			if err := operate(ctx, e, r); err != nil {
 				return model.Recording{}, err
 			}
-			return s.describeAfterChange(ctx, e, r.ID)
+			return s.describeAfterChange(ctx, e, s.Plane.Reconciled().SubjectOf(mutation))
 		})
 }
 

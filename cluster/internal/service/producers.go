@@ -35,7 +35,7 @@ func (s *Service) Claim(
 		return api.Claimed{}, err
 	}
 	return lead(ctx, s, caller, func(ctx context.Context, e *epoch.Epoch) (api.Claimed, error) {
-		r, err := e.Usable(ctx, id)
+		r, err := e.NewestDay(ctx, id, 0)
 		if err != nil {
 			return api.Claimed{}, err
 		}
@@ -47,12 +47,12 @@ func (s *Service) Claim(
 			return api.Claimed{}, r.CheckTakesMessages()
 		}
 		mutation := mutationFor(caller, "claim", id, request)
-		mutation.Claim = request.Name
+		mutation.Recording, mutation.Claim = r.ID, request.Name
 		outcome, err := e.Claim(ctx, mutation)
 		if err != nil {
 			return api.Claimed{}, err
 		}
-		return s.numberingOf(ctx, e, id, request.Name, outcome.Index)
+		return s.numberingOf(ctx, e, outcome.Recording, request.Name, outcome.Index)
 	})
 }
 
@@ -68,6 +68,11 @@ func (s *Service) numberingOf(
 	r := replica.View().Recording
 	claim := r.Claims[name]
 	switch {
+	case r.Rolled():
+		if _, err := s.Plane.Await(ctx, s.Store.Applied().Index); err != nil {
+			return api.Claimed{}, epoch.ErrCommittedUnseen
+		}
+		return s.numberingOf(ctx, e, r.Next, name, claimedIn)
 	case r.HasReleased(name):
 		return api.Claimed{}, r.CheckNotReleased(name)
 	case claim.Generation != claimedIn:
@@ -110,7 +115,7 @@ func (s *Service) ProducerReleased(
 	}
 	return leadConfirmed(ctx, s, caller,
 		func(_ context.Context, _ *epoch.Epoch, c *catalog.Catalog) (api.Released, error) {
-			r, err := c.Recording(id)
+			r, err := c.CarriedOn(id, 0)
 			if err != nil {
 				return api.Released{}, err
 			}
@@ -127,7 +132,7 @@ func (s *Service) ReleasedFingerprints(
 	}
 	return leadConfirmed(ctx, s, caller,
 		func(_ context.Context, _ *epoch.Epoch, c *catalog.Catalog) (api.Fingerprints, error) {
-			r, err := c.Recording(id)
+			r, err := c.CarriedOn(id, 0)
 			if err != nil {
 				return api.Fingerprints{}, err
 			}
@@ -137,7 +142,7 @@ func (s *Service) ReleasedFingerprints(
 
 // Publish serves a producer's stream until the connection or the recording's span ends.
 func (s *Service) Publish(ctx context.Context, caller Caller, conn *transport.Conn, open wire.PublishOpen) error {
-	if err := s.permit(ctx, caller, access.Write, onRecording(open.Recording)); err != nil {
+	if err := s.permit(ctx, caller, access.Write, onWrittenTo(open)); err != nil {
 		return err
 	}
 	e, leader, err := s.Leadership.Find(ctx)
@@ -147,7 +152,7 @@ func (s *Service) Publish(ctx context.Context, caller Caller, conn *transport.Co
 	if e == nil {
 		return fault.New(fault.Unavailable, "%s does not lead; %s does", s.Self.Name, leader.ID.Name())
 	}
-	err = s.serveProducer(ctx, e, caller, conn, open)
+	err = s.serveOnNewestDay(ctx, e, caller, conn, open)
 	// A producer with a tag has written to the recording, so the cluster has gone back to before it.
 	if open.Tag != 0 && open.Recording > s.Store.Applied().LastRecording {
 		err = catalog.ErrUndone(open.Recording)

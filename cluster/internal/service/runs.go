@@ -49,7 +49,11 @@ func (all runs) withoutLast(count uint64) runs {
 
 // AnswerStored returns where a producer's numbers lie, from Until back as far as the log remembers.
 func (s *Service) AnswerStored(ctx context.Context, e *epoch.Epoch, query api.FindStored) ([]api.Run, error) {
-	replica, err := e.Replica(ctx, query.Recording)
+	newest, err := e.NewestDay(ctx, query.Recording, 0)
+	if err != nil {
+		return nil, err
+	}
+	replica, err := e.Replica(ctx, newest.ID)
 	if err != nil {
 		return nil, err
 	}

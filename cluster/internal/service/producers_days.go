@@ -1,0 +1,69 @@
+package service
+
+import (
+	"context"
+	"errors"
+
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/cluster/internal/access"
+	"github.com/tapedeck/tapedeck/cluster/internal/epoch"
+	"github.com/tapedeck/tapedeck/cluster/internal/plane"
+	"github.com/tapedeck/tapedeck/cluster/internal/wire"
+	"github.com/tapedeck/tapedeck/transport"
+)
+
+// A producer need not know of rolls. It goes on naming the day that it began in, and the member finds the newest.
+
+// onWrittenTo is the recording that a producer names, which retention may have removed from its chain long ago.
+func onWrittenTo(open wire.PublishOpen) target {
+	named := onRecording(open.Recording)
+	return target{
+		missing: named.missing,
+		roleOf: func(caller access.Caller, c *catalog.Catalog) access.Role {
+			if newest, err := c.CarriedOn(open.Recording, open.Tag); err == nil {
+				return caller.RoleOn(c, newest.Channel)
+			}
+			return named.roleOf(caller, c)
+		},
+	}
+}
+
+// serveOnNewestDay serves a producer until its connection, the span or the day ends.
+func (s *Service) serveOnNewestDay(
+	ctx context.Context, e *epoch.Epoch, caller Caller, conn *transport.Conn, open wire.PublishOpen,
+) error {
+	for {
+		day, err := e.NewestDay(ctx, open.Recording, open.Tag)
+		if err != nil {
+			return err
+		}
+		carried, err := carryOver(s.Store.Applied(), open, day)
+		if err != nil {
+			return err
+		}
+		err = s.serveProducer(ctx, e, caller, conn, carried)
+		if errors.Is(err, plane.ErrRolled) {
+			continue
+		}
+		// A producer that is told "unavailable" waits for another leader. One that is hung up on comes straight back.
+		if now := s.Store.Applied().Recordings.Get(day.ID); errors.Is(err, fault.Unavailable) && now != nil && now.Rolled() {
+			return nil
+		}
+		return err
+	}
+}
+
+// carryOver returns a producer's request as the newest day can take it. That day cannot judge an acknowledgement
+// from an earlier one, so that is done here.
+func carryOver(c *catalog.Catalog, open wire.PublishOpen, day *catalog.Recording) (wire.PublishOpen, error) {
+	open.Recording = day.ID
+	if day.Chain == 0 || open.Acked.Position > day.Start {
+		return open, nil
+	}
+	if err := errors.Join(day.CheckTag(open.Tag), c.CheckChainAcknowledged(day, open.Acked)); err != nil {
+		return open, err
+	}
+	open.Acked.Span = 0
+	return open, nil
+}
