@@ -106,6 +106,15 @@ type Config struct {
 	// ScrubRate is how fast it rereads its segments in search of damage. Zero turns that off.
 	ScrubRate int64
 
+	// ColdStore, if set, is the s3://BUCKET/PREFIX or file:///DIR that the cluster backs up to. ColdStoreRole lets
+	// S3 take its key from the role of the machine.
+	ColdStore     string
+	ColdStoreRole bool
+	// BackupEvery is the time between backups, and BackupGrace how long the store keeps what is no longer needed.
+	BackupEvery, BackupGrace time.Duration
+	// BackupRate limits, in bytes of segments a second, how fast this member uploads. Zero is no limit.
+	BackupRate int64
+
 	Log zerolog.Logger
 	Env Env
 }
@@ -134,6 +143,10 @@ func DefaultConfig() Config {
 		MaxConnections:     4096,
 		MaxHostConnections: 2048,
 		MaxReceiveMemory:   256 << 20,
+
+		BackupEvery: time.Minute,
+		BackupGrace: 7 * 24 * time.Hour,
+		BackupRate:  128 << 20,
 	}
 }
 

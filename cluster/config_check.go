@@ -18,7 +18,7 @@ func invalid(format string, args ...any) error { return fault.New(fault.Invalid,
 // check returns the first thing that is wrong with the settings.
 func (c Config) check() error {
 	return cmp.Or(c.checkModes(), c.checkLimits(), c.checkJoin(), rules.CheckMemberName(c.Name), c.checkPeers(),
-		c.checkSecurity())
+		c.checkSecurity(), c.checkColdStore())
 }
 
 func (c Config) checkModes() error {

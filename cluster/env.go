@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/tapedeck/tapedeck/archive/vfs"
+	"github.com/tapedeck/tapedeck/cluster/internal/cold/bucket"
 	"github.com/tapedeck/tapedeck/cluster/internal/ids"
 	"github.com/tapedeck/tapedeck/transport"
 )
@@ -22,6 +23,8 @@ type Env struct {
 	WallClock func(now time.Time) time.Time
 	// Random is the source of ids and tags. It must be safe for concurrent use, and never fail.
 	Random io.Reader
+	// Bucket is the cold store, in place of the one that Config.ColdStore names.
+	Bucket bucket.Bucket
 }
 
 func (e Env) network() transport.Network {

@@ -18,8 +18,11 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/internal/access"
 	"github.com/tapedeck/tapedeck/cluster/internal/admission"
+	"github.com/tapedeck/tapedeck/cluster/internal/backup"
 	"github.com/tapedeck/tapedeck/cluster/internal/bootstrap"
 	"github.com/tapedeck/tapedeck/cluster/internal/clock"
+	"github.com/tapedeck/tapedeck/cluster/internal/cold/bucket"
+	"github.com/tapedeck/tapedeck/cluster/internal/cold/object"
 	"github.com/tapedeck/tapedeck/cluster/internal/door/aeron"
 	"github.com/tapedeck/tapedeck/cluster/internal/door/httpapi"
 	"github.com/tapedeck/tapedeck/cluster/internal/epoch"
@@ -58,13 +61,16 @@ type member struct {
 	calls       *peer.Calls
 	seat        *bootstrap.Seat
 	door        *httpapi.Door
-	aeron       *aeron.Door // nil unless aeron_listen is set
+	aeron       *aeron.Door   // nil unless aeron_listen is set
+	bucket      bucket.Bucket // nil unless the member has a cold store, as is objects
+	objects     *object.Store
 
 	// These are nil until the member has a seat.
 	plane      *plane.Plane
 	raft       *consensus.Node
 	leadership *epoch.Leadership
 	membership *membership.Membership
+	backup     *backup.Keeper
 	ownClient  *client.Client
 	service    *service.Service
 
@@ -96,6 +102,13 @@ func (m *member) runOnce(ctx context.Context) (err error) {
 	m.credentials, err = config.loadCredentials()
 	if err != nil {
 		return err
+	}
+	m.bucket, err = config.openColdStore()
+	if err != nil {
+		return err
+	}
+	if m.bucket != nil {
+		m.objects = object.NewStore(m.bucket)
 	}
 	m.descriptors = admission.NewDescriptors(vfs.FileLimit, m.log)
 	defer m.descriptors.Close()

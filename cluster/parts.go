@@ -153,10 +153,11 @@ func (m *member) buildLastParts(writeFailed wait.Bell) (httpapi.Parts, error) {
 		MaxChannelSize: config.MaxChannelSize,
 	}
 	resolver := &seek.Resolver{Self: m.self, Calls: m.calls, Leadership: m.leadership, Store: m.store, Plane: m.plane}
+	m.buildBackup()
 	watcher := &monitor.Monitor{
 		Self: m.self, Calls: m.calls, Seat: m.seat, Credentials: m.credentials, Raft: m.raft, Store: m.store,
 		Applied: &m.applied, Plane: m.plane, Clock: m.clock, Leadership: m.leadership, Membership: m.membership,
-		Mirror: copies, Replays: readers, Descriptors: m.descriptors,
+		Mirror: copies, Replays: readers, Descriptors: m.descriptors, Backup: m.backup,
 
 		DiskTimeout: config.DiskTimeout,
 		DiskReserve: config.DiskReserve,
@@ -168,6 +169,7 @@ func (m *member) buildLastParts(writeFailed wait.Bell) (httpapi.Parts, error) {
 		Self: m.self, Calls: m.calls, Raft: m.raft, Store: m.store, Plane: m.plane, Clock: m.clock, IDs: ids,
 		Leadership: m.leadership, Membership: m.membership, Files: files, Mirror: copies, Resolver: resolver,
 		Monitor: watcher, Own: ownClient, Readers: readers, PeerReaders: admission.NewSlots(peerReplays),
+		Backup: m.backup,
 
 		Settings: service.Settings{
 			SegmentSize:      config.SegmentSize,
@@ -182,7 +184,7 @@ func (m *member) buildLastParts(writeFailed wait.Bell) (httpapi.Parts, error) {
 	m.leadership.Duties = []func(*epoch.Epoch){
 		m.membership.Drive, m.membership.KeepRaisingFormat, files.EnforceRetention, copies.RunCopiers,
 		(*epoch.Epoch).ReturnToPreferred, (*epoch.Epoch).StopEndingRecordings, (*epoch.Epoch).RollDaily,
-		m.membership.PaceProducers,
+		m.membership.PaceProducers, m.backup.Lead,
 		files.KeepMarking, offered.CheckAeronReceivers,
 	}
 	m.service = offered

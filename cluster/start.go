@@ -85,6 +85,7 @@ func (m *member) start() error {
 	m.life.Go(m.seat.Keep)
 	m.life.Go(m.membership.KeepCatalogInformed)
 	m.life.Go(m.keepHeadroom)
+	m.life.Go(m.backup.Watch)
 	m.log.Info().Str("id", string(m.self.ID())).Str("cluster", string(m.self.Cluster())).
 		Str("address", m.self.Address).Str("version", Version).Msg("serving")
 	return nil

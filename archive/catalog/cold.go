@@ -49,7 +49,7 @@ func (r *Recording) UploadedProducers() (state []byte, at batch.Position) {
 	return r.Cold.Producers, r.Cold.ProducersAt
 }
 
-// ColdChange is a change to what the catalog knows of the cold store. Exactly one of its fields is set.
+// ColdChange is a change to what the catalog knows of the cold store. It has exactly one operation.
 type ColdChange struct {
 	// Adopt begins the use of a store, and Forget ends it.
 	Adopt  *ColdStore `json:"adopt,omitempty"`
@@ -58,6 +58,8 @@ type ColdChange struct {
 	// Missing drops the row of an object that the store has lost, so that its messages are uploaded again.
 	Missing ObjectNumber `json:"missing,omitempty"`
 	Backup  *Backup      `json:"backup,omitempty"`
+	// Marker comes with Backup, and names the store that has the manifest.
+	Marker string `json:"marker,omitempty"`
 }
 
 // Upload enters an object, in place of those that it covers.
@@ -85,6 +87,8 @@ func (c *Catalog) changeCold(change ColdChange, now batch.Time) error {
 		return c.enterUpload(*change.Upload)
 	case change.Missing != 0:
 		return c.dropMissing(change.Missing)
+	case change.Backup != nil && change.Marker != c.ColdStore.Marker:
+		return fault.New(fault.Unavailable, "the cold store has changed meanwhile; try again")
 	case change.Backup != nil:
 		c.ColdStore.Backup = *change.Backup
 		return nil

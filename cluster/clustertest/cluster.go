@@ -66,6 +66,8 @@ type Options struct {
 
 	// Aeron has each member serve Aeron Archive clients too, at Member.AeronAddress.
 	Aeron bool
+	// ColdStore is the members' cold_store, such as "file://" + t.TempDir(). Empty means none.
+	ColdStore string
 }
 
 // Cluster is the members that one call of Start made.
@@ -146,6 +148,7 @@ func configOf(self cluster.Peer, peers []cluster.Peer, dir string, options Optio
 	config.SegmentSize = cmp.Or(options.SegmentSize, config.SegmentSize)
 	config.MaxMessageSize = cmp.Or(options.MaxMessageSize, config.MaxMessageSize)
 	config.ElectionTimeout = cmp.Or(options.ElectionTimeout, config.ElectionTimeout)
+	config.ColdStore = options.ColdStore
 	return config
 }
 

@@ -63,6 +63,8 @@ type Status struct {
 	UnlistedRecordings int         `json:"unlisted_recordings,omitempty"`
 	// Pacing is nil unless producers are being slowed.
 	Pacing *Pacing `json:"pacing,omitempty"`
+	// Backup is nil unless the cluster has a cold store.
+	Backup *BackupStatus `json:"backup,omitempty"`
 	// Changing is true during a membership change.
 	Changing bool     `json:"changing"`
 	Problems []string `json:"problems"`

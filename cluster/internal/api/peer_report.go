@@ -37,6 +37,8 @@ type Report struct {
 	OneWay []catalog.MemberID `json:"one_way,omitempty"`
 	// Unreached lists the voters that have not answered this member for some seconds, for whatever reason.
 	Unreached []catalog.MemberID `json:"unreached,omitempty"`
+	// Cold is zero unless the member has a cold store.
+	Cold ColdReport `json:"cold,omitzero"`
 
 	// Only a leader has these.
 	Epoch         catalog.Index                  `json:"epoch,omitempty"`

@@ -37,6 +37,9 @@ func (s Source) Tag() batch.Tag { return batch.Tag(s.uint32()) }
 // SpanJump returns a value for a mutation's SpanJump, in the range of catalog.RandomSpanJump.
 func (s Source) SpanJump() batch.SpanID { return 1 + batch.SpanID(s.uint32()) }
 
+// Nonce tells an object in the cold store from every other.
+func (s Source) Nonce() uint64 { return binary.LittleEndian.Uint64(s.bytes(8)) }
+
 func (s Source) uint32() uint32 { return binary.LittleEndian.Uint32(s.bytes(4)) }
 
 func (s Source) hex(bytes int) string { return hex.EncodeToString(s.bytes(bytes)) }

@@ -14,6 +14,7 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/access"
 	"github.com/tapedeck/tapedeck/cluster/internal/admission"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/cluster/internal/backup"
 	"github.com/tapedeck/tapedeck/cluster/internal/bootstrap"
 	"github.com/tapedeck/tapedeck/cluster/internal/clock"
 	"github.com/tapedeck/tapedeck/cluster/internal/epoch"
@@ -43,6 +44,7 @@ type Monitor struct {
 	Leadership *epoch.Leadership
 	Membership *membership.Membership
 	Mirror     *mirror.Mirror
+	Backup     *backup.Keeper
 	// Replays are the slots of the readers that this member serves.
 	Replays     *admission.Slots
 	Descriptors *admission.Descriptors
@@ -79,6 +81,7 @@ func (m *Monitor) AnswerReport(ctx context.Context, request api.AskReport) (api.
 		out.Aeron = m.Aeron.Address().String()
 	}
 	out.Skew = m.Clock.Skew()
+	out.Cold = m.Backup.Report()
 	if e := m.Leadership.Current(); e != nil && state.Leading {
 		out.Epoch = e.Number
 		out.Blocked = e.Blocked()

@@ -79,6 +79,7 @@ func (m *Monitor) gather(ctx context.Context) (rules.StatusInput, error) {
 		if c.Index == askedAt || time.Since(began) > api.SettleLimit {
 			return rules.StatusInput{
 				Cluster:  m.Self.Cluster(),
+				Now:      m.Clock.Now(),
 				Catalog:  c,
 				Seats:    seats,
 				Reports:  found.Reports,

@@ -32,6 +32,8 @@ type Calls struct {
 	Readers          *Call[api.None, []model.Replay]
 	StopReaders      *Call[[]model.ReplayID, api.None]
 	SourceViews      *Call[api.None, api.SourceViews]
+	Upload           *Call[api.OrderUpload, api.Uploading]
+	SeeStore         *Call[api.SeeStore, api.None]
 	AeronReceive     *Call[catalog.SubscriptionID, api.None]
 
 	// The leader answers these, and any other member passes them on to it.
@@ -99,6 +101,8 @@ func NewCalls(self *Self) *Calls {
 	declare(c, &c.Readers, api.ActivityPath, AnyMember)
 	declare(c, &c.StopReaders, api.StopReadersPath, AnyMember)
 	declare(c, &c.SourceViews, api.SourceViewsPath, AnyMember)
+	declare(c, &c.Upload, api.UploadPath, AnyMember)
+	declare(c, &c.SeeStore, api.SeeStorePath, AnyMember)
 	declare(c, &c.AeronReceive, api.AeronReceivePath, AnyMember)
 
 	declare(c, &c.Index, api.IndexPath, TheLeader)

@@ -23,6 +23,8 @@ const (
 // StatusInput is all that a status is made from.
 type StatusInput struct {
 	Cluster catalog.ClusterID
+	// Now is the time that the voters agree on.
+	Now     batch.Time
 	Catalog *catalog.Catalog
 	Seats   raftstate.Servers
 	Reports Reports
@@ -91,6 +93,7 @@ func Status(in StatusInput) model.Status {
 	s.describeReplications()
 	s.describePausedRetention()
 	s.describeMissingDoors()
+	s.describeBackup()
 	s.judgeHealth(available, able)
 	return s.out
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/internal/access"
 	"github.com/tapedeck/tapedeck/cluster/internal/admission"
+	"github.com/tapedeck/tapedeck/cluster/internal/backup"
 	"github.com/tapedeck/tapedeck/cluster/internal/clock"
 	"github.com/tapedeck/tapedeck/cluster/internal/epoch"
 	"github.com/tapedeck/tapedeck/cluster/internal/ids"
@@ -45,6 +46,7 @@ type Service struct {
 	Mirror     *mirror.Mirror
 	Resolver   *seek.Resolver
 	Monitor    *monitor.Monitor
+	Backup     *backup.Keeper
 	// Own is this member's client of its own cluster, for callers that cannot ride out a failover themselves.
 	Own *client.Client
 

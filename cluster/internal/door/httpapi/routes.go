@@ -120,6 +120,8 @@ func (d *Door) routes() []route {
 		{post, api.ReplaceMemberPath, admin, leader, withBody(on.ReplaceMember)},
 		{post, api.AcceptLossPath, admin, leader, withBody(on.AcceptLoss)},
 		{post, api.RevokePath, admin, leader, withBody(on.Revoke)},
+		{post, api.BackupPath, admin, leader, withBody(on.BackUp)},
+		{post, api.ForgetBackupPath, admin, leader, withBody(on.ForgetColdStore)},
 
 		{get, api.RaftPath, member, anyOne, (*Door).serveRaft},
 		{get, api.FollowPath, member, anyOne, stream(on.Lead)},

@@ -144,6 +144,15 @@ func (s *Settings) table() []setting {
 			"bytes a second that this member replays from peers; 0 is as fast as spares the producers",
 		},
 		{"scrub_rate", Size(&s.ScrubRate, 0, MaxSize), "bytes a second reread in search of damage; 0 is off"},
+		{"cold_store", text("URL", &s.ColdStore), "back up to s3://BUCKET/PREFIX or file:///DIR; the same on every member"},
+		{"cold_store_role", toggle(&s.ColdStoreRole), "without an AWS_ key, take one from the role of the machine"},
+		{"backup_every", timeout(&s.BackupEvery), "time between backups of the recordings' unfinished ends"},
+		{"backup_grace", timeout(&s.BackupGrace), "how long the cold store keeps old backups, and what was purged"},
+		{
+			"backup_rate",
+			Size(&s.BackupRate, 0, MaxSize),
+			"bytes of segments a second that this member uploads; 0 is no limit",
+		},
 		{
 			"log_level",
 			oneOf("LEVEL", &s.LogLevel, zerolog.DebugLevel, zerolog.InfoLevel, zerolog.WarnLevel, zerolog.ErrorLevel),
