@@ -118,7 +118,31 @@ func (c *Catalog) LastDayWhere(r *Recording, passes func(*Recording) bool) *Reco
 
 // CheckChainCursor is Recording.CheckCursor for a cursor anywhere in the chain.
 func (c *Catalog) CheckChainCursor(r *Recording, cursor Cursor) error {
-	return c.DayBefore(r, cursor.Position).CheckCursor(cursor)
+	day := c.DayBefore(r, cursor.Position)
+	refusal := day.CheckCursor(cursor)
+	if refusal == nil {
+		return nil
+	}
+	// The cursor's span may have been cut in an earlier day, and only that day knows from where to go on.
+	if own := c.dayOfSpan(r, cursor.Span); own.ID < day.ID {
+		if cut, found := own.CutSince(cursor.Span); found && cut.Position < cursor.Position {
+			return cut.Err(own.ID)
+		}
+	}
+	return refusal
+}
+
+// dayOfSpan returns the day in which a span was written, even if it has been cut since, or else the nearest.
+func (c *Catalog) dayOfSpan(r *Recording, span batch.SpanID) *Recording {
+	endedBefore := func(day *Recording) bool {
+		_, cutSince := day.CutSince(span)
+		return day.Rolled() && day.LastSpan().ID < span && !cutSince
+	}
+	day := c.LastDayWhere(r, endedBefore)
+	if endedBefore(day) {
+		return c.Recordings.Get(day.Next)
+	}
+	return day
 }
 
 // CheckChainAcknowledged is Recording.CheckAcknowledged for a cursor anywhere in the chain. A producer may stay

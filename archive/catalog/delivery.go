@@ -20,6 +20,9 @@ type Delivery struct {
 	AsOf         Index          `json:"as_of"`
 	Follow       bool           `json:"follow,omitempty"`
 	ThroughStops bool           `json:"through_stops,omitempty"`
+	// OneDay ends it at a roll. Tag finds its chain once its own day has expired. Format 2 adds both.
+	OneDay bool      `json:"one_day,omitempty"`
+	Tag    batch.Tag `json:"tag,omitempty"`
 	// What only messages still to come can turn into positions.
 	Since  *batch.Time `json:"since,omitempty"`
 	Before *batch.Time `json:"before,omitempty"`
@@ -29,6 +32,18 @@ type Delivery struct {
 	Bound batch.Position `json:"bound"`
 	// Taken is the entry that gave it to its present receiver, or 0.
 	Taken Index `json:"taken,omitempty"`
+}
+
+// reads reports whether a delivery may have messages of a day to send.
+func (c *Catalog) reads(d Delivery, day *Recording) bool {
+	if d.Recording == day.ID {
+		return true
+	}
+	if d.OneDay || d.Recording > day.ID || day.Chain == 0 {
+		return false
+	}
+	newest, err := c.CarriedOn(d.Recording, d.Tag)
+	return err == nil && newest.Chain == day.Chain
 }
 
 // DeliveryChange adds a delivery, or does one of three things to the one with that ID.

@@ -24,6 +24,7 @@ const (
 	byStream                        // name is the channel, and number the stream
 	byActiveChannel                 // as byChannel, for the active recordings alone
 	byActiveStream                  // as byStream, for the active recordings alone
+	byNewestDay                     // as byChannel, for the recordings that have not rolled
 	byClaim                         // name is the producer's
 	bySource                        // name is the cluster that is copied from, and number its recording
 	byMoveFrom                      // number is the recording that gave segments

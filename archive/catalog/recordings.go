@@ -94,6 +94,11 @@ func (s *Recordings) OfChannel(channel string) iter.Seq[*Recording] {
 	return s.find(term{kind: byChannel, name: channel}, oldestFirst)
 }
 
+// NewestDaysOf yields the last day of each of a channel's chains, on whichever stream.
+func (s *Recordings) NewestDaysOf(channel string) iter.Seq[*Recording] {
+	return s.find(term{kind: byNewestDay, name: channel}, oldestFirst)
+}
+
 // NewestCopyOf returns the recording with the highest id that is a copy of that one, or nil.
 func (s *Recordings) NewestCopyOf(cluster ClusterID, id RecordingID) *Recording {
 	return first(s.find(term{kind: bySource, name: string(cluster), number: uint64(id)}, newestFirst))

@@ -69,7 +69,7 @@ func (c *Catalog) KeptFrom(r *Recording) batch.Position {
 			from = d.Bound
 		}
 		// One that a purge has overtaken can only fail, and needs nothing.
-		if d.Recording == r.ID && from >= r.Start {
+		if c.reads(d, r) && from >= c.OldestDay(r).Start {
 			needed = min(needed, from)
 		}
 	}

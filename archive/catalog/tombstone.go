@@ -102,6 +102,9 @@ func (c *Catalog) bury(r *Recording) {
 		Index: c.Index, Channel: r.Channel, Stream: r.Stream, First: r.ID, Last: r.ID,
 		Oldest: r.OldestPossible(), Newest: r.StoppedAt,
 	}
+	if next := c.Recordings.Get(r.Next); next != nil && next.Gone.Newest != 0 {
+		stone.Newest = next.Gone.Newest // a copy's day may have ended years after its last message was stamped
+	}
 	low, high := c.neighboursOf(r)
 	for other := range c.Tombstones.between(r.Channel, low, high) {
 		if other.Stream != r.Stream || other.Last > high {

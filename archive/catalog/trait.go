@@ -94,8 +94,9 @@ func (r *Recording) terms() []term {
 			terms = append(terms, term{kind: byTrait, number: uint64(trait)})
 		}
 	}
-	if !r.Rolled() { // the newest day has every name of the chain
-		for name := range r.Claims {
+	if !r.Rolled() {
+		terms = append(terms, term{kind: byNewestDay, name: r.Channel})
+		for name := range r.Claims { // the newest day has every name of the chain
 			terms = append(terms, term{kind: byClaim, name: name})
 		}
 	}

@@ -29,9 +29,12 @@ type ReplayOptions struct {
 	// Since and Until, unless zero, keep to the messages stamped at or after the one and before the
 	// other. With Follow either may lie in the future, and the replay ends once Until has passed.
 	Since, Until time.Time
-	// Follow merges into the live stream, and ends when the recording is stopped.
+	// AllDays makes an id mean what a channel's name does: every day that rolls have joined to that recording.
+	// The id of a chain's first day serves for good, even once that day has expired.
+	AllDays bool
+	// Follow merges into the live stream, and ends when the recording is stopped. A replay of one day ends at its roll.
 	Follow bool
-	// ThroughStops makes Follow wait at a stop for the recording to be extended.
+	// ThroughStops makes Follow wait at a stop for the recording to be extended, and go on at a roll.
 	ThroughStops bool
 	// Member reads from that member's own files only.
 	Member string
@@ -63,13 +66,14 @@ type Reader struct {
 	producer batch.ProducerID
 }
 
-// Replay opens a reader on a recording. ctx bounds only that. Close the reader after use.
+// Replay opens a reader on a recording, which is one day if its channel rolls. ctx bounds only the opening.
+// Close the reader after use.
 func (c *Client) Replay(ctx context.Context, id RecordingID, options ReplayOptions) (*Reader, error) {
 	return c.replay(ctx, api.ReplayQuery{Recording: id}, options)
 }
 
-// ReplayChannel is Replay on the recording that a channel's name means: see Name. With Since or Until,
-// and no From, it reads all of the channel's recordings that the times cover, in order.
+// ReplayChannel is Replay on the recording that a channel's name means (see Name), with all of its days. With Since
+// or Until, and no From, it reads all of the channel's recordings that the times cover, in order.
 func (c *Client) ReplayChannel(ctx context.Context, channel string, options ReplayOptions) (*Reader, error) {
 	return c.ReplayName(ctx, Name{Text: channel, ByName: true}, options)
 }
@@ -80,6 +84,7 @@ func (o ReplayOptions) fill(query *api.ReplayQuery) error {
 			o.Until.Format(time.RFC3339Nano), o.Since.Format(time.RFC3339Nano))
 	}
 	query.From = o.From
+	query.AllDays = o.AllDays
 	query.Last = o.Last
 	query.Length = o.Length
 	query.AllowPurged = o.AllowPurged
@@ -161,6 +166,8 @@ func (r *Reader) nextRecording() {
 }
 
 func (r *Reader) setNames(names wire.ProducerNames) { r.names = names }
+
+func (r *Reader) enterDay(day wire.DayEntered) { day.Advance(&r.bounds) }
 
 // Next returns the next message, or io.EOF after the last one of the range. If the history under
 // the reader changes, the error is ErrPurged, ErrTruncated or ErrLost, with the position to go on
@@ -261,11 +268,11 @@ func (r *Reader) Buffered() bool { return r.cursor.Position < r.piece.End }
 // Cursor is where a later reader would carry on.
 func (r *Reader) Cursor() Cursor { return r.cursor }
 
-// Recording is the id of the recording being read.
+// Recording is the id of the recording being read, which changes from day to day.
 func (r *Reader) Recording() RecordingID { return r.bounds.Recording }
 
-// Recordings lists those that the replay covers, in order. Only a channel's time range has several,
-// and Recording, Cursor and End are then about the one being read.
+// Recordings lists those that the replay covers, in order, with the first day standing for the days after it. Only a
+// channel's time range has several. Each has positions of its own, and Cursor and End are about the one being read.
 func (r *Reader) Recordings() []RecordingID { return r.recordings }
 
 // Stale reports whether the range is one member's word, as ReplayOptions.Stale allows.

@@ -61,7 +61,7 @@ func (r *Reader) ask(ctx context.Context, member catalog.MemberID, query api.Rep
 	defer cancel()
 	directory := r.client.directory
 	to := directory.routeTo(member)
-	open := wire.ReplayOpen{Query: &query, Trailers: true}
+	open := wire.ReplayOpen{Query: &query, Trailers: true, Days: true}
 	s, err := openStream[wire.ReplayOpened](asking, directory, to, api.ReplayPath, open)
 	if errors.Is(err, ErrUnavailable) && directory.isDetour(to) {
 		// This may be only the relay's word that the member is down, which must not outrank another's refusal.
@@ -165,7 +165,7 @@ func (r *Reader) resume(
 	rest := r.bounds
 	rest.From = from
 	s, err := openStream[wire.ReplayOpened](ctx, directory, directory.routeTo(member), api.ReplayPath,
-		wire.ReplayOpen{Resume: &rest, Verify: verify, Trailers: true})
+		wire.ReplayOpen{Resume: &rest, Verify: verify, Trailers: true, Days: true})
 	if err != nil {
 		return nil, err
 	}
@@ -180,7 +180,9 @@ type memberFeed struct {
 }
 
 func (r *Reader) newFeed(s replayStream, from catalog.MemberID) replay.Feed {
-	return memberFeed{Feed: wire.NewFeed(s.conn, r.setNames), directory: r.client.directory, member: from}
+	feed := wire.NewFeed(s.conn, r.setNames)
+	feed.OnDay = r.enterDay
+	return memberFeed{Feed: feed, directory: r.client.directory, member: from}
 }
 
 func (f memberFeed) Next(deadline time.Time) (replay.Piece, error) {

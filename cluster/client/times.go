@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"errors"
 	"net/url"
 	"strconv"
 	"time"
@@ -14,16 +15,33 @@ import (
 // PositionAt returns the position of the first message stamped at or after t, or the recording's end.
 // If that message may have been purged or detached, the error is ErrPurged, with the recording's start.
 func (c *Client) PositionAt(ctx context.Context, id RecordingID, t time.Time) (Position, error) {
-	found, err := c.locate(ctx, id, wire.TimeOf(t), false)
+	found, err := c.locate(ctx, api.ReplayQuery{Recording: id, Since: new(wire.TimeOf(t))})
 	return found.Position, err
 }
 
-func (c *Client) locate(ctx context.Context, id RecordingID, t batch.Time, allowPurged bool) (api.Located, error) {
-	query := url.Values{
-		"time":         {t.Std().UTC().Format(time.RFC3339Nano)},
-		"allow_purged": {strconv.FormatBool(allowPurged)},
+// PositionAtName is PositionAt in what a name means: one recording if it is an id, and all days if it is a channel's.
+func (c *Client) PositionAtName(ctx context.Context, name Name, t time.Time) (Position, error) {
+	r, err := c.Find(ctx, name)
+	if err != nil {
+		return 0, err
 	}
-	return get[api.Located](ctx, c, api.For(api.PositionPath, id)+"?"+query.Encode())
+	moment := api.ReplayQuery{Recording: r.ID, Since: new(wire.TimeOf(t))}
+	if id, _ := name.ID(); id == 0 {
+		moment.Recording = r.ChainID()
+		moment.AllDays = true
+	}
+	found, err := c.locate(ctx, moment)
+	return found.Position, err
+}
+
+// locate finds the time at which a query begins.
+func (c *Client) locate(ctx context.Context, moment api.ReplayQuery) (api.Located, error) {
+	query := url.Values{
+		"time":         {moment.Since.Std().UTC().Format(time.RFC3339Nano)},
+		"allow_purged": {strconv.FormatBool(moment.AllowPurged)},
+		"all_days":     {strconv.FormatBool(moment.AllDays)},
+	}
+	return get[api.Located](ctx, c, api.For(api.PositionPath, moment.Recording)+"?"+query.Encode())
 }
 
 // applyPending skips the batch that has just begun, or ends the range, as its time demands.
@@ -49,7 +67,12 @@ func (r *Reader) askIfOver(ctx context.Context) error {
 	if before == nil || time.Now().Before(before.Std()) {
 		return nil
 	}
-	found, err := r.client.locate(ctx, r.bounds.Recording, *before, true)
+	found, err := r.client.locate(ctx, api.ReplayQuery{
+		Recording: r.bounds.Recording, Since: before, AllowPurged: true, AllDays: !r.bounds.OneDay,
+	})
+	if errors.Is(err, ErrNotFound) {
+		return nil // the day has just been purged, and the stream will say what that means for this reader
+	}
 	if err == nil && found.Final {
 		r.bounds.Pending.Before = nil
 		r.endAt(max(found.Position, r.cursor.Position))

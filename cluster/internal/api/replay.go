@@ -18,7 +18,9 @@ type ReplayQuery struct {
 	Mode
 	// Unambiguous refuses Recording if a channel is named like that number.
 	Unambiguous bool `json:"unambiguous,omitempty"`
-	// Chain says that the reader can go on from one recording to the next, as a channel's time range may need.
+	// AllDays makes Recording mean its whole chain, as Channel does.
+	AllDays bool `json:"all_days,omitempty"`
+	// Chain says that the reader can go on from one range to the next, as a channel's time range may need.
 	Chain bool `json:"chain,omitempty"`
 	// AllowPurged accepts a time range of which a part is gone.
 	AllowPurged bool `json:"allow_purged,omitempty"`
@@ -44,11 +46,14 @@ type Mode struct {
 	ThroughStops bool `json:"through_stops,omitempty"`
 }
 
-// ReplayRange is exact, so any member can serve the rest of it.
+// ReplayRange is exact, so any member can serve the rest of it. It goes on in the days after Recording.
 type ReplayRange struct {
 	Recording catalog.RecordingID `json:"recording"`
 	From      catalog.Cursor      `json:"from"`
 	Until     batch.Position      `json:"until"`
+	// OneDay ends it at a roll instead. It is this way round because a reader of release 0.1.0 drops the field
+	// when it resumes, and must not then take a roll for the end.
+	OneDay bool `json:"one_day,omitempty"`
 	// Tag tells the recording from a later one with its id.
 	Tag batch.Tag `json:"tag,omitempty"`
 	// Unconfirmed means that a member with no leader chose the range, from a catalog that may be stale.

@@ -2,7 +2,6 @@ package plane
 
 import (
 	"context"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -23,7 +22,8 @@ func TestAReaderGetsNoMessageBeforeItsProducersName(t *testing.T) {
 	reader := newPipe(t)
 	replay := func(ctx context.Context) error {
 		want := api.ReplayRange{Recording: orders, Until: 1}
-		return r.replica().Replay(ctx, reader.plane, want, wire.ReplayOpen{}, new(atomic.Uint64))
+		_, err := r.replica().Replay(ctx, reader.plane, want, wire.ReplayOpen{}, func(catalog.Cursor) {})
+		return err
 	}
 	brief, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
 	defer cancel()

@@ -2,14 +2,13 @@ package plane
 
 import (
 	"context"
-	"sync/atomic"
 	"time"
 
-	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/archive/store"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/cluster/internal/rules"
 	"github.com/tapedeck/tapedeck/cluster/internal/wire"
 	"github.com/tapedeck/tapedeck/transport"
 )
@@ -17,6 +16,10 @@ import (
 // readerHeartbeat is how often a waiting reader hears that this member is in touch. A member that has
 // not been for as long sends the reader to another.
 const readerHeartbeat = 200 * time.Millisecond
+
+// namesOfEndedDay stands for the count of a day's names once it has rolled. A roll leaves it fewer, which may be as
+// many as the reader has had and yet be others.
+const namesOfEndedDay = -1
 
 // playback is one reader's replay. It is for one goroutine, and takes the replica's lock only in watch.
 type playback struct {
@@ -32,12 +35,12 @@ type playback struct {
 	names   int  // how many names had ever been claimed when the reader was last told
 }
 
-// Replay sends a reader the committed messages of a range, and returns nil after the last. History
-// and live messages come from the same files, so there is no seam between them. It keeps reached at
-// the position that it has sent up to.
+// Replay sends a reader the committed messages of a range, and returns after the last, or with rolled if the
+// rest is in a later day. History and live messages come from the same files, so there is no seam between them.
+// It tells reached how far it has sent.
 func (r *Replica) Replay(
-	ctx context.Context, conn *transport.Conn, want api.ReplayRange, open wire.ReplayOpen, reached *atomic.Uint64,
-) error {
+	ctx context.Context, conn *transport.Conn, want api.ReplayRange, open wire.ReplayOpen, reached func(catalog.Cursor),
+) (rolled bool, err error) {
 	p := &playback{
 		replica: r,
 		out:     r.newOutlet(conn, want.From, open.Verify),
@@ -54,7 +57,7 @@ func (r *Replica) Replay(
 		if v.Readable() > v.Recording.Settled() {
 			// A producer's first messages can reach a follower before the claim that gives its name.
 			if _, err := r.plane.Await(ctx, r.log.NewestClaim()); err != nil {
-				return err
+				return false, err
 			}
 		}
 		// A delivery's bound is in the catalog, and can move while the replica stays as it is.
@@ -66,19 +69,21 @@ func (r *Replica) Replay(
 		sent, err := p.sendNext(v)
 		switch {
 		case err != nil:
-			return r.explainPurge(err)
+			return false, r.explainPurge(err)
 		case sent:
-			reached.Store(uint64(p.out.position()))
+			reached(p.out.reader.Cursor())
 			p.idle = false
+		case p.goesOnInNextDay(v):
+			return true, nil
 		case p.complete(v):
-			return conn.Send(wire.End)
+			return false, conn.Send(wire.End)
 		default:
 			if err := p.awaitNews(ctx, v, boundMoved); err != nil {
-				return err
+				return false, err
 			}
 		}
 	}
-	return errRetired
+	return false, errRetired
 }
 
 // sendNext sends one piece of what v shows as readable, if there is any.
@@ -87,7 +92,7 @@ func (p *playback) sendNext(v *View) (sent bool, err error) {
 		return false, errRetired
 	}
 	from := p.out.reader.Cursor()
-	limit, cutErr := intactUntil(v.Recording, p.want)
+	limit, cutErr := rules.IntactUntil(p.want, v.Recording.ID, v.Recording.Cuts)
 	if cutErr != nil && from.Position >= limit {
 		return false, cutErr
 	}
@@ -119,6 +124,9 @@ func (p *playback) sendNewNames() error {
 	recording := p.replica.View().Recording
 	claims := recording.Claims
 	everClaimed := len(claims) + recording.Released.Len()
+	if recording.Rolled() {
+		everClaimed = namesOfEndedDay
+	}
 	if everClaimed == p.names {
 		return nil
 	}
@@ -128,6 +136,13 @@ func (p *playback) sendNewNames() error {
 	}
 	p.names = everClaimed
 	return wire.Send(p.out.conn, wire.Names, names)
+}
+
+// goesOnInNextDay reports whether the reader has all of a day that has ended, and has asked for more.
+func (p *playback) goesOnInNextDay(v *View) bool {
+	reached := p.out.position()
+	atRoll := v.Recording.Rolled() && reached >= v.Recording.Stop
+	return atRoll && reached < p.want.Until && !p.want.OneDay
 }
 
 // complete reports whether the reader has all that it asked for.
@@ -195,18 +210,3 @@ func (r *Replica) explainPurge(err error) error {
 	return err
 }
 
-// intactUntil returns how much of a range still has the messages that it had when it was asked for, and
-// the error for a reader that gets there. A following reader takes whatever history comes next.
-func intactUntil(recording *catalog.Recording, want api.ReplayRange) (limit batch.Position, err error) {
-	limit = want.Until
-	if want.Follow {
-		return limit, nil
-	}
-	for _, cut := range recording.Cuts {
-		if cut.Index > want.AsOf && cut.Position < limit {
-			limit = cut.Position
-			err = cut.Err(recording.ID)
-		}
-	}
-	return limit, err
-}

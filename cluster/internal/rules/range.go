@@ -29,6 +29,9 @@ func RecordingOf(c *catalog.Catalog, query api.ReplayQuery) (*catalog.Recording,
 		}
 	}
 	r, err := c.Recording(query.Recording)
+	if query.AllDays {
+		r, err = c.CarriedOn(query.Recording, 0)
+	}
 	if err == nil {
 		return r, catalog.CheckStream(r.ID, r.Stream, query.Stream)
 	}
@@ -40,9 +43,9 @@ func RecordingOf(c *catalog.Catalog, query api.ReplayQuery) (*catalog.Recording,
 	return nil, err
 }
 
-// Chain returns the recordings that a query may reach. A channel with a time range means all of its
-// recordings, and is refused if the range takes in one that was purged.
-func Chain(c *catalog.Catalog, query api.ReplayQuery, named *catalog.Recording) ([]*catalog.Recording, error) {
+// Chains returns a day of each chain that a query may reach. A channel with a time range means all of its
+// chains, and is refused if the range takes in a recording that was purged.
+func Chains(c *catalog.Catalog, query api.ReplayQuery, named *catalog.Recording) ([]*catalog.Recording, error) {
 	wholeChannel := query.Channel != "" && query.ByTime() && query.From == nil
 	if !wholeChannel {
 		return []*catalog.Recording{named}, nil
@@ -58,41 +61,34 @@ func Chain(c *catalog.Catalog, query api.ReplayQuery, named *catalog.Recording) 
 				purged.Channel, purged.Stream, formatTime(purged.Newest), adviceOnPurged)
 		}
 	}
-	var chain []*catalog.Recording
-	for r := range c.Recordings.OfChannel(query.Channel) {
+	var chains []*catalog.Recording
+	for r := range c.Recordings.NewestDaysOf(query.Channel) {
 		if inScope(r.Channel, r.Stream) {
-			chain = append(chain, r)
+			chains = append(chains, r)
 		}
 	}
-	return chain, nil
+	return chains, nil
 }
 
-// Range returns the positions that a query asks for in a recording that is committed up to end. The
+// Range returns the positions that a query asks for in days that are committed up to end. The
 // query's times and length have yet to narrow it.
-func Range(r *catalog.Recording, query api.ReplayQuery, end batch.Position) (api.ReplayRange, error) {
-	from := catalog.Cursor{Position: r.Start}
+func Range(days Days, query api.ReplayQuery, end batch.Position) (api.ReplayRange, error) {
+	start := days.First.Start
+	from := catalog.Cursor{Position: start}
 	if query.From != nil {
 		from = *query.From
 	}
-	if query.Last != nil && end > r.Start {
-		from.Position = end - min(batch.Position(*query.Last), end-r.Start)
+	if query.Last != nil && end > start {
+		from.Position = end - min(batch.Position(*query.Last), end-start)
 	}
-	if err := r.CheckCursor(from); err != nil {
+	if err := days.checkFrom(from, end); err != nil {
 		return api.ReplayRange{}, err
 	}
-	if from.Position < r.Start {
-		return api.ReplayRange{}, fault.New(fault.Purged,
-			"position %d is out of range: recording %d now starts at %d; go on from there",
-			from.Position, r.ID, r.Start).At(r.Start)
-	}
-	if from.Position > end {
-		return api.ReplayRange{}, OutOfRange(r, from.Position, end)
-	}
-	want := api.ReplayRange{Recording: r.ID, Tag: r.Tag, From: r.CursorAt(from.Position), Until: end, Mode: query.Mode}
+	want := api.ReplayRange{Tag: days.Last.Tag, Until: end, OneDay: days.Closed, Mode: query.Mode}
 	if query.Follow {
 		want.Until = catalog.Unbounded
 	}
-	return want, nil
+	return days.Begin(want, from.Position), nil
 }
 
 // OutOfRange refuses a position that is not between a recording's start and end.
@@ -105,7 +101,11 @@ func OutOfRange(r *catalog.Recording, position, end batch.Position) error {
 // CheckFront refuses a time range that may take in messages below a recording's start, of which the
 // newest was stamped at newestGone.
 func CheckFront(r *catalog.Recording, query api.ReplayQuery, newestGone batch.Time) error {
-	if !reaches(query, r.OldestPossible(), newestGone) {
+	oldestGone := r.OldestPossible()
+	if r.DaysBefore > 0 {
+		oldestGone = 0 // the days before it are gone too, and may have been of any age
+	}
+	if !reaches(query, oldestGone, newestGone) {
 		return nil
 	}
 	return fault.New(fault.Purged,

@@ -75,7 +75,7 @@ func TestRecordingOf(t *testing.T) {
 	}
 }
 
-func TestChain(t *testing.T) {
+func TestChains(t *testing.T) {
 	c := catalogOf("stopped stopped:channel=other stopped:stream=2 running")
 	c.Tombstones = catalog.TombstonesOf(&catalog.Tombstone{Channel: "orders", Stream: 1, Oldest: 10, Newest: 20})
 	const purged = `purged: the time range reaches into purged recordings of channel "orders", stream 1, ...`
@@ -91,7 +91,7 @@ func TestChain(t *testing.T) {
 		{"another stream's purge does not matter", "orders:since=0,stream=2", "[3]"},
 		{"the reader may settle for what is left", "orders:since=0,allowPurged", "[1 3 4]"},
 	} {
-		chain, err := Chain(c, queryOf(row.query), c.Recordings.Get(4))
+		chain, err := Chains(c, queryOf(row.query), c.Recordings.Get(4))
 		var ids []catalog.RecordingID
 		for _, r := range chain {
 			ids = append(ids, r.ID)
@@ -101,7 +101,7 @@ func TestChain(t *testing.T) {
 }
 
 func TestRangeOfARecordingFrom10To150(t *testing.T) {
-	r := catalogOf("running:start=10").Recordings.Get(1)
+	c := catalogOf("running:start=10")
 	for _, row := range []struct{ sentence, query, want string }{
 		{"it is all that is committed", "#1", "1 from 10 to 150, after span 2"},
 		{"a position gets the span of the message before it", "#1:from=101", "1 from 101 to 150, after span 5"},
@@ -112,7 +112,8 @@ func TestRangeOfARecordingFrom10To150(t *testing.T) {
 		{"a cursor of this history passes", "#1:from=100,span=2", "1 from 100 to 150, after span 2"},
 		{"one of another does not", "#1:from=101,span=2", "lost@100: ..."},
 	} {
-		want, err := Range(r, queryOf(row.query), 150)
+		query := queryOf(row.query)
+		want, err := Range(DaysOf(c, query, c.Recordings.Get(1)), query, 150)
 		got := fmt.Sprintf("%s, after span %d", tellRanges(want), want.From.Span)
 		expectRow(t, row.sentence, answerOf(got, err), row.want)
 	}

@@ -8,25 +8,26 @@ import (
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/epoch"
+	"github.com/tapedeck/tapedeck/cluster/internal/rules"
 )
 
-// AwaitHistoryOf returns once this member's files have the history that a range was worked out in, or
-// says why they never will.
-func (r *Resolver) AwaitHistoryOf(ctx context.Context, want api.ReplayRange) error {
+// DayToRead returns the day in which a range goes on, once this member's files have the history that the range
+// was worked out in. Otherwise it says why they never will.
+func (r *Resolver) DayToRead(ctx context.Context, want api.ReplayRange) (*catalog.Recording, error) {
 	c, err := r.catalogToJudge(ctx, want)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	recording, err := c.Recording(want.Recording)
+	day, err := rules.DayToRead(c, want)
 	switch {
+	case day != nil || err != nil:
+		return day, err
 	case c.Deleted(want.Recording):
-		return fault.New(fault.Purged, "recording %d was purged during the replay", want.Recording)
-	case err != nil && want.Tag != 0: // the reader has seen it, so the cluster has gone back to before it
-		return catalog.ErrUndone(want.Recording)
-	case err != nil:
-		return err
+		return nil, fault.New(fault.Purged, "recording %d was purged during the replay", want.Recording)
+	case want.Tag != 0: // the reader has seen it, so the cluster has gone back to before it
+		return nil, catalog.ErrUndone(want.Recording)
 	}
-	return recording.CheckTag(want.Tag)
+	return c.Recording(want.Recording)
 }
 
 // catalogToJudge returns a catalog that is new enough to judge a range. A member that had not heard
@@ -67,7 +68,7 @@ func errRangeUndone(c *catalog.Catalog, want api.ReplayRange) error {
 	if err != nil || r.CheckTag(want.Tag) != nil {
 		return catalog.ErrUndone(want.Recording)
 	}
-	if err := r.CheckCursor(want.From); err != nil {
+	if err := c.CheckChainCursor(r, want.From); err != nil {
 		return err
 	}
 	return fault.New(fault.Lost,

@@ -10,24 +10,28 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/epoch"
 	"github.com/tapedeck/tapedeck/cluster/internal/plane"
+	"github.com/tapedeck/tapedeck/cluster/internal/rules"
 )
 
-// Position finds the first message of a recording that is stamped at or after a time. Unless the caller
-// allows it, a time is refused that may lie among messages which are gone.
+// Position finds the first message that is stamped at or after a query's Since, in the days that it means. Unless
+// the query allows it, a time is refused that may lie among messages which are gone.
 func (r *Resolver) Position(
-	ctx context.Context, e *epoch.Epoch, id catalog.RecordingID, t batch.Time, allowPurged bool,
+	ctx context.Context, e *epoch.Epoch, c *catalog.Catalog, query api.ReplayQuery,
 ) (api.Located, error) {
-	const byTime = true
-	s, err := r.open(ctx, e, id, byTime)
+	named, err := rules.RecordingOf(c, query)
+	if err != nil {
+		return api.Located{}, err
+	}
+	s, err := r.openerOf(ctx, e, query).days(rules.DaysOf(c, query, named))
 	if err != nil {
 		return api.Located{}, err
 	}
 	defer s.release()
-	found, err := s.locate(t)
+	found, err := s.find(*query.Since)
 	if err != nil {
 		return api.Located{}, err
 	}
-	return found, s.checkFrontIsThere(api.ReplayQuery{Since: &t, AllowPurged: allowPurged})
+	return found, s.checkFrontIsThere(query)
 }
 
 // locate returns a committed position. It waits for messages that were stamped before t and are

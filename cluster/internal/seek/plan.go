@@ -12,23 +12,21 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/rules"
 )
 
-// planReplay works out what a query asks for, and looks at each recording through open.
-func planReplay(
-	c *catalog.Catalog, query api.ReplayQuery, open func(*catalog.Recording) (subject, error),
-) (api.ReplayPlan, error) {
+// planReplay works out what a query asks for, and looks at each day that it needs through open.
+func planReplay(c *catalog.Catalog, query api.ReplayQuery, open opener) (api.ReplayPlan, error) {
 	named, err := rules.RecordingOf(c, query)
 	if err != nil {
 		return api.ReplayPlan{}, err
 	}
-	chain, err := rules.Chain(c, query, named)
+	chains, err := rules.Chains(c, query, named)
 	if err != nil {
 		return api.ReplayPlan{}, err
 	}
 
 	var stretches []stretch
 	var ofNamed stretch
-	for _, r := range chain {
-		s, err := open(r)
+	for _, r := range chains {
+		s, err := open.days(rules.DaysOf(c, query, r))
 		if err != nil {
 			return api.ReplayPlan{}, err
 		}
@@ -66,7 +64,7 @@ func planReplay(
 	return rules.Plan(query, ranges)
 }
 
-// stretch is a range of one recording that a replay is to read.
+// stretch is a range of one chain that a replay is to read.
 type stretch struct {
 	of     subject
 	want   api.ReplayRange
@@ -86,7 +84,7 @@ func (s stretch) dated() (stretch, error) {
 		s.oldest = afterAll
 		return s, nil
 	}
-	oldest, err := s.of.log.TimeAt(s.want.From.Position)
+	oldest, err := s.of.timeAt(s.want.From.Position)
 	if err != nil {
 		return s, fault.New(fault.Unavailable, "%v", err)
 	}
@@ -128,7 +126,7 @@ func inTimeOrder(stretches []stretch) (ranges []api.ReplayRange, err error) {
 func (s stretch) splitAfter(t batch.Time) (head api.ReplayRange, rest stretch, err error) {
 	at := s.stored()
 	if t != afterAll {
-		found, err := s.of.locate(t + 1)
+		found, err := s.of.find(t + 1)
 		if err != nil {
 			return head, rest, err
 		}
@@ -140,7 +138,7 @@ func (s stretch) splitAfter(t batch.Time) (head api.ReplayRange, rest stretch, e
 	head.Pending = api.Pending{}
 
 	rest = s
-	rest.want.From = s.of.recording.CursorAt(at)
+	rest.want = s.of.days.Begin(rest.want, at)
 	rest, err = rest.dated()
 	return head, rest, err
 }

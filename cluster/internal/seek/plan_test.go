@@ -12,8 +12,8 @@ import (
 func TestATimeRangeOfAStoppedChannelIsOfItsRecording(t *testing.T) {
 	stopped := &catalog.Recording{ID: 7, Channel: "orders", Stopped: true, Spans: []catalog.Span{{ID: 1}}}
 	c := &catalog.Catalog{Recordings: catalog.RecordingsOf(stopped)}
-	open := func(r *catalog.Recording) (subject, error) {
-		return subject{
+	open := func(r *catalog.Recording) (openDay, error) {
+		return openDay{
 			recording: r,
 			log:       &store.Log{},
 			locate:    func(batch.Time) (api.Located, error) { return api.Located{}, nil },

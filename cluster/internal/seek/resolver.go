@@ -73,6 +73,7 @@ func (r *Resolver) askLeader(ctx context.Context, query api.ReplayQuery) (api.Re
 	if older {
 		query.Stream = nil
 		query.Last = nil
+		query.AllDays = false
 		query.Unambiguous = false
 		query.Chain = false
 		query.AllowPurged = false
@@ -120,17 +121,17 @@ func (r *Resolver) resolveBlocked(ctx context.Context, query api.ReplayQuery) (p
 
 // planAlone answers a query from this member's own files.
 func (r *Resolver) planAlone(c *catalog.Catalog, query api.ReplayQuery) (api.ReplayPlan, error) {
-	return planReplay(c, query, func(recording *catalog.Recording) (subject, error) {
+	return planReplay(c, query, func(recording *catalog.Recording) (openDay, error) {
 		replica, err := r.Plane.Replica(recording.ID)
 		if err != nil {
-			return subject{}, err
+			return openDay{}, err
 		}
 		end := recording.Settled()
 		if !recording.Stopped {
 			end = max(end, replica.View().Commit)
 		}
 		locate := func(t batch.Time) (api.Located, error) { return r.locateAlone(replica, recording, t) }
-		return subject{
+		return openDay{
 			recording: recording,
 			asOf:      c.Index,
 			end:       end,
@@ -148,13 +149,15 @@ func (r *Resolver) AnswerResolve(ctx context.Context, e *epoch.Epoch, query api.
 	if err != nil {
 		return api.ReplayPlan{}, err
 	}
-	return planReplay(c, query, func(recording *catalog.Recording) (subject, error) {
-		return r.open(ctx, e, recording.ID, query.ByTime())
-	})
+	return planReplay(c, query, r.openerOf(ctx, e, query))
+}
+
+func (r *Resolver) openerOf(ctx context.Context, e *epoch.Epoch, query api.ReplayQuery) opener {
+	return func(recording *catalog.Recording) (openDay, error) { return r.open(ctx, e, recording.ID, query.ByTime()) }
 }
 
 // open looks at a recording on the leader. Only a search by time needs it to hold all of the recording.
-func (r *Resolver) open(ctx context.Context, e *epoch.Epoch, id catalog.RecordingID, byTime bool) (subject, error) {
+func (r *Resolver) open(ctx context.Context, e *epoch.Epoch, id catalog.RecordingID, byTime bool) (openDay, error) {
 	var replica *plane.Replica
 	var err error
 	if byTime {
@@ -163,7 +166,7 @@ func (r *Resolver) open(ctx context.Context, e *epoch.Epoch, id catalog.Recordin
 		replica, err = e.Replica(ctx, id)
 	}
 	if err != nil {
-		return subject{}, err
+		return openDay{}, err
 	}
 	// The catalog is read before the view. A cut between the two then shows as one that the reader has
 	// yet to meet, where the other order would hide it.
@@ -171,9 +174,9 @@ func (r *Resolver) open(ctx context.Context, e *epoch.Epoch, id catalog.Recordin
 	view := replica.View()
 	if !view.Leading && !view.Recording.Stopped {
 		replica.Release()
-		return subject{}, epoch.ErrEnded
+		return openDay{}, epoch.ErrEnded
 	}
-	return subject{
+	return openDay{
 		recording: view.Recording,
 		asOf:      c.Index,
 		end:       view.Commit,

@@ -86,7 +86,7 @@ func (s *Service) Deliver(ctx context.Context, caller Caller, request api.Delive
 
 // planDelivery returns what it can of the delivery even with an error.
 func (s *Service) planDelivery(ctx context.Context, e *epoch.Epoch, request api.Deliver) (catalog.Delivery, error) {
-	request.Query.Chain = false // a delivery is of one recording
+	request.Query.Chain = false // a delivery is of one chain
 	want, err := s.Resolver.AnswerResolve(ctx, e, request.Query)
 	d := catalog.Delivery{
 		Subscription: request.Subscription,
@@ -100,6 +100,10 @@ func (s *Service) planDelivery(ctx context.Context, e *epoch.Epoch, request api.
 		Since:        want.Pending.Since,
 		Before:       want.Pending.Before,
 		Length:       want.Pending.Length,
+	}
+	if s.Store.Applied().Format() >= catalog.Format2 { // before that there are no days
+		d.OneDay = want.OneDay
+		d.Tag = want.Tag
 	}
 	if request.Bound != nil {
 		d.Bound = *request.Bound
@@ -163,6 +167,8 @@ func rangeOfDelivery(d catalog.Delivery) *api.ReplayRange {
 		From:      d.From,
 		Until:     d.Until,
 		AsOf:      d.AsOf,
+		OneDay:    d.OneDay,
+		Tag:       d.Tag,
 		Delivery:  d.ID,
 		Taken:     d.Taken,
 		Mode:      api.Mode{Follow: d.Follow, ThroughStops: d.ThroughStops},

@@ -111,7 +111,7 @@ func (s *Service) findFrames(ctx context.Context, request FrameRequest, r *Frame
 	messages := api.ReplayRange{
 		Recording: r.id, Tag: want.Tag, AsOf: want.AsOf, From: want.Cursor, Until: catalog.Unbounded,
 	}
-	if err := s.Resolver.AwaitHistoryOf(ctx, messages); err != nil {
+	if _, err := s.Resolver.DayToRead(ctx, messages); err != nil {
 		return api.ReplayRange{}, err
 	}
 	r.want = want

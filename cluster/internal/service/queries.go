@@ -138,6 +138,8 @@ type Moment struct {
 	Time batch.Time
 	// AllowPurged accepts a time among messages that are gone.
 	AllowPurged bool
+	// AllDays searches the recording's whole chain.
+	AllDays bool
 }
 
 // Position finds the first message that is stamped at or after a time.
@@ -146,7 +148,8 @@ func (s *Service) Position(ctx context.Context, caller Caller, id catalog.Record
 		return api.Located{}, err
 	}
 	return leadConfirmed(ctx, s, caller,
-		func(ctx context.Context, e *epoch.Epoch, _ *catalog.Catalog) (api.Located, error) {
-			return s.Resolver.Position(ctx, e, id, at.Time, at.AllowPurged)
+		func(ctx context.Context, e *epoch.Epoch, c *catalog.Catalog) (api.Located, error) {
+			query := api.ReplayQuery{Recording: id, Since: &at.Time, AllowPurged: at.AllowPurged, AllDays: at.AllDays}
+			return s.Resolver.Position(ctx, e, c, query)
 		})
 }

@@ -22,12 +22,14 @@ import (
 type servedReader struct {
 	described model.Replay
 	sent      atomic.Uint64 // the position that it has been sent up to
+	day       atomic.Uint64 // the recording that is being read
 	stop      func()
 	aeron     bool // it goes to an Aeron client
 }
 
 func (s *Service) enterReader(caller Caller, want api.ReplayRange, reader *servedReader) (leave func()) {
 	reader.sent.Store(uint64(want.From.Position))
+	reader.day.Store(uint64(want.Recording))
 	return s.readers.enter(func(number uint64) *servedReader {
 		reader.described = model.Replay{
 			ID:        model.ReplayID(fmt.Sprintf("%s-%d", s.Self.Name, number)),
@@ -51,6 +53,7 @@ func (s *Service) AnswerReaders(context.Context, api.None) ([]model.Replay, erro
 	var all []model.Replay
 	for _, reader := range s.readers.all() {
 		described := reader.described
+		described.Recording = catalog.RecordingID(reader.day.Load())
 		described.Position = batch.Position(reader.sent.Load())
 		all = append(all, described)
 	}
@@ -100,6 +103,7 @@ func (s *Service) gatherReplays(ctx context.Context, c *catalog.Catalog) ([]mode
 			_, notADelivery := parseDeliveryID(string(running.ID))
 			switch {
 			case inCatalog:
+				all[at].Recording = running.Recording
 				all[at].Position = running.Position
 				all[at].Member = running.Member
 				all[at].Address = running.Address
@@ -121,7 +125,10 @@ func (s *Service) StopReplays(ctx context.Context, caller Caller, request api.St
 		return nil, fault.New(fault.Invalid, "the request names no replay; add id, recording or all")
 	}
 	spared := func(replay model.Replay) bool {
-		return !request.All && string(replay.ID) != request.ID && replay.Recording != request.Recording
+		// A channel's name comes as its newest day, and means the readers of all days.
+		newest, err := s.Store.Applied().CarriedOn(replay.Recording, 0)
+		ofRecording := replay.Recording == request.Recording || err == nil && newest.ID == request.Recording
+		return !request.All && string(replay.ID) != request.ID && !ofRecording
 	}
 	return leadConfirmed(ctx, s, caller,
 		func(ctx context.Context, e *epoch.Epoch, c *catalog.Catalog) ([]model.Replay, error) {

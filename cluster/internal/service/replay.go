@@ -12,7 +12,6 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/admission"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/peer"
-	"github.com/tapedeck/tapedeck/cluster/internal/plane"
 	"github.com/tapedeck/tapedeck/cluster/internal/wire"
 	"github.com/tapedeck/tapedeck/transport"
 )
@@ -31,7 +30,7 @@ func (s *Service) Replay(ctx context.Context, caller Caller, conn *transport.Con
 	}
 	defer release()
 
-	send := func(ctx context.Context, replica *plane.Replica, want api.ReplayRange) error {
+	send := func(ctx context.Context, want api.ReplayRange) error {
 		ctx, cancel := context.WithCancelCause(ctx)
 		defer cancel(nil)
 		reader := &servedReader{stop: func() { cancel(errReplayStopped) }}
@@ -44,9 +43,8 @@ func (s *Service) Replay(ctx context.Context, caller Caller, conn *transport.Con
 		})
 		defer stopWatching()
 
-		err := s.whilePermitted(ctx, caller, access.Read, want.Recording, func(ctx context.Context) error {
-			return replica.Replay(ctx, conn, want, open, &reader.sent)
-		})
+		days := &daysReplay{service: s, caller: caller, conn: conn, open: open, reader: reader, rest: want}
+		err := days.run(ctx)
 		if err != nil && errors.Is(context.Cause(ctx), errReplayStopped) {
 			return errReplayStopped
 		}
@@ -66,7 +64,15 @@ func (s *Service) ReplayToMember(ctx context.Context, caller Caller, conn *trans
 		return err
 	}
 	defer release()
-	send := func(ctx context.Context, replica *plane.Replica, want api.ReplayRange) error {
+	if open.Resume != nil {
+		open.Resume.OneDay = true // a member copies each day by itself
+	}
+	send := func(ctx context.Context, want api.ReplayRange) error {
+		replica, err := s.Plane.Replica(want.Recording)
+		if err != nil {
+			return err
+		}
+		defer replica.Release()
 		return replica.ReplayToMember(ctx, conn, want, open.Verify)
 	}
 	return s.serveReplay(ctx, conn, open, send)
@@ -96,20 +102,15 @@ func (s *Service) takeSlot(slots *admission.Slots, host string) (release func(),
 // serveReplay accepts a replay, and calls send with a context that also ends when the reader hangs up.
 func (s *Service) serveReplay(
 	ctx context.Context, conn *transport.Conn, open wire.ReplayOpen,
-	send func(context.Context, *plane.Replica, api.ReplayRange) error,
+	send func(context.Context, api.ReplayRange) error,
 ) error {
 	plan, err := s.planOf(ctx, open)
 	if err != nil {
 		return err
 	}
-	if err := s.Resolver.AwaitHistoryOf(ctx, plan.ReplayRange); err != nil {
+	if err := s.checkCanServe(ctx, plan.ReplayRange); err != nil {
 		return err
 	}
-	replica, err := s.Plane.Replica(plan.Recording)
-	if err != nil {
-		return err
-	}
-	defer replica.Release()
 	if err := wire.Send(conn, wire.Opened, wire.ReplayOpened{Range: plan}); err != nil {
 		return err
 	}
@@ -121,17 +122,33 @@ func (s *Service) serveReplay(
 		defer cancel()
 		_, _, _ = conn.Read()
 	})
-	err = send(ctx, replica, plan.ReplayRange)
+	err = send(ctx, plan.ReplayRange)
 	// The door reads the connection as it closes it, and only one goroutine may.
 	_ = conn.SetReadDeadline(time.Now())
 	reading.Wait()
 	return err
 }
 
+// checkCanServe refuses a replay before it is accepted, while the reader can still try another member at once.
+func (s *Service) checkCanServe(ctx context.Context, want api.ReplayRange) error {
+	day, err := s.Resolver.DayToRead(ctx, want)
+	if err != nil {
+		return err
+	}
+	replica, err := s.Plane.Replica(day.ID)
+	if err != nil {
+		return err
+	}
+	replica.Release()
+	return nil
+}
+
 func (s *Service) planOf(ctx context.Context, open wire.ReplayOpen) (api.ReplayPlan, error) {
 	switch {
 	case open.Query != nil:
-		return s.Resolver.Resolve(ctx, *open.Query)
+		plan, err := s.Resolver.Resolve(ctx, *open.Query)
+		plan.OneDay = plan.OneDay && open.Days
+		return plan, err
 	case open.Resume != nil:
 		return api.ReplayPlan{ReplayRange: *open.Resume}, nil
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
+	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/replay"
 	"github.com/tapedeck/tapedeck/transport"
@@ -21,6 +22,21 @@ type ReplayOpen struct {
 	Verify bool `json:"verify,omitempty"`
 	// Trailers says that the reader takes batches of version 2. Any other gets their messages in version 1.
 	Trailers bool `json:"trailers,omitempty"`
+	// Days says that the reader knows of days. To any other, a roll is no reason for a following replay to end.
+	Days bool `json:"days,omitempty"`
+}
+
+// DayEntered tells a reader that the messages which follow are of a later day.
+type DayEntered struct {
+	Recording catalog.RecordingID `json:"recording"`
+	// Created is the catalog entry that a member must have applied to know of that day.
+	Created catalog.Index `json:"created"`
+}
+
+// Advance moves the rest of a range into the day.
+func (d DayEntered) Advance(rest *api.ReplayRange) {
+	rest.Recording = d.Recording
+	rest.AsOf = max(rest.AsOf, d.Created)
 }
 
 // ReplayOpened accepts a replay.
@@ -52,6 +68,7 @@ func parsePiece(payload []byte) (replay.Piece, error) {
 type Feed struct {
 	Conn    *transport.Conn
 	OnNames func(ProducerNames)
+	OnDay   func(DayEntered)
 
 	heard time.Time // when bytes last arrived
 }
@@ -92,6 +109,10 @@ func (f *Feed) Next(deadline time.Time) (replay.Piece, error) {
 			if err := f.takeNames(payload); err != nil {
 				return replay.Piece{}, err
 			}
+		case Day:
+			if err := f.takeDay(payload); err != nil {
+				return replay.Piece{}, err
+			}
 		default:
 			return replay.Piece{}, Unexpected(t)
 		}
@@ -102,6 +123,14 @@ func (f *Feed) takeNames(payload []byte) error {
 	names, err := Decode[ProducerNames](payload)
 	if err == nil && f.OnNames != nil {
 		f.OnNames(names)
+	}
+	return err
+}
+
+func (f *Feed) takeDay(payload []byte) error {
+	day, err := Decode[DayEntered](payload)
+	if err == nil && f.OnDay != nil {
+		f.OnDay(day)
 	}
 	return err
 }

@@ -34,6 +34,8 @@ const (
 	Heartbeat transport.FrameType = 14 // follower: a Beat; leader: an Answer
 
 	Working transport.FrameType = 15 // leader to a producer that has asked for it: a Pulse
+
+	Day transport.FrameType = 16 // member to a reader that has asked for it: a DayEntered, as JSON
 )
 
 const (

@@ -18,13 +18,13 @@ import (
 var routeParameters = map[string][]string{
 	"GET " + api.HelloPath:      {"after"},
 	"GET " + api.RecordingsPath: {"channel", "contains", "stream", "after", "limit", "order", "named"},
-	"GET " + api.PositionPath:   {"time", "allow_purged"},
+	"GET " + api.PositionPath:   {"time", "allow_purged", "all_days"},
 	"GET " + api.RetentionPath:  {"max_bytes", "max_age_ns"},
 	"GET " + api.ChannelsPath:   {"search", "order", "after", "limit"},
 	"GET " + api.PreviewPath:    {"channel", "stream", "recording", "last"},
 	"GET " + api.EventsPath:     {"after", "wait", "progress"},
 	"GET " + messagesPath: {
-		"format", "by_name", "by_id", "stream",
+		"format", "by_name", "by_id", "stream", "all_days",
 		"from", "span", "last", "length", "since", "until", "follow", "stale", "allow_purged", "end", "spans",
 	},
 	"POST " + messagesPath: {"format", "by_name", "by_id", "stream", "producer", "first"},

@@ -38,7 +38,11 @@ func decodeMoment(p *parameters) service.Moment {
 	if !p.Has("time") {
 		p.refuse("the parameter time is missing; give one in RFC 3339, such as 2026-03-02T09:30:00Z")
 	}
-	return service.Moment{Time: wire.TimeOf(p.time("time")), AllowPurged: p.flag("allow_purged")}
+	return service.Moment{
+		Time:        wire.TimeOf(p.time("time")),
+		AllowPurged: p.flag("allow_purged"),
+		AllDays:     p.flag("all_days"),
+	}
 }
 
 func decodeName(p *parameters) string { return p.Get("name") }
@@ -85,6 +89,7 @@ func decodeReplayOptions(p *parameters) client.ReplayOptions {
 		Since:       p.time("since"),
 		Until:       p.time("until"),
 		Follow:      p.flag("follow"),
+		AllDays:     p.flag("all_days"),
 		Stale:       p.flag("stale"),
 		AllowPurged: p.flag("allow_purged"),
 	}

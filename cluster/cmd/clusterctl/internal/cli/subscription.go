@@ -27,6 +27,8 @@ func (a *app) send(
 			return err
 		}
 	}
+	_, id, _ := selected.name(rec)
+	options.AllDays = id == 0
 	sent, err := c.Send(ctx, r.ID, subscription, options)
 	if err != nil {
 		return err
@@ -36,7 +38,8 @@ func (a *app) send(
 	})
 }
 
-// onlyRecordingOf returns the recording that a time range lies in, since a subscription's replay is of one.
+// onlyRecordingOf returns the recording that a time range lies in, since a subscription's replay is of one
+// and its days.
 func onlyRecordingOf(
 	ctx context.Context, c *client.Client, selected *selector, rec string, options client.ReplayOptions,
 ) (client.Recording, error) {
