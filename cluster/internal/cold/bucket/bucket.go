@@ -70,9 +70,9 @@ func Open(address string, options Options) (Bucket, error) {
 	switch {
 	case err != nil:
 		return nil, fault.New(fault.Invalid, "the store's URL is malformed; %s", urlForms)
-	case parsed.User != nil, strings.ContainsAny(address, "?#"):
+	case parsed.User != nil, parsed.Port() != "", strings.ContainsAny(address, "?#"):
 		return nil, fault.New(fault.Invalid,
-			"the store's URL takes no key and no options; %s, and the rest in AWS_ variables", urlForms)
+			"the store's URL takes no key, port or options; %s, and the rest in AWS_ variables", urlForms)
 	case parsed.Scheme == "s3":
 		return openS3(parsed, options)
 	case parsed.Scheme == "file":

@@ -7,6 +7,7 @@ import (
 	"io"
 	"iter"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/minio/minio-go/v7"
@@ -135,7 +136,8 @@ func (s *s3) Folders(ctx context.Context, prefix string) (names []string, err er
 			return true
 		})
 	})
-	return names, s.explain("list", prefix, err)
+	slices.Sort(names)
+	return slices.Compact(names), s.explain("list", prefix, err)
 }
 
 func (s *s3) Delete(ctx context.Context, key string) error {

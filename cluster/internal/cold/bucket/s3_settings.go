@@ -33,12 +33,7 @@ func openS3(address *url.URL, options Options) (Bucket, error) {
 	if err := s3utils.CheckValidBucketName(address.Host); err != nil {
 		return nil, fault.New(fault.Invalid, "the store's URL names no bucket (%v); %s", err, urlForms)
 	}
-	profile, err := readProfile()
-	if err != nil {
-		return nil, err
-	}
-	endpoint, err := parseEndpoint(cmp.Or(os.Getenv("AWS_ENDPOINT_URL_S3"), os.Getenv("AWS_ENDPOINT_URL"),
-		profile["endpoint_url"], amazonEndpoint))
+	endpoint, region, err := destination()
 	if err != nil {
 		return nil, err
 	}
@@ -54,7 +49,7 @@ func openS3(address *url.URL, options Options) (Bucket, error) {
 		Creds:      keys,
 		Secure:     secure,
 		Transport:  transport,
-		Region:     cmp.Or(os.Getenv("AWS_REGION"), os.Getenv("AWS_DEFAULT_REGION"), profile["region"]),
+		Region:     region,
 		MaxRetries: triesOfARequest,
 	})
 	if err != nil {
@@ -62,6 +57,17 @@ func openS3(address *url.URL, options Options) (Bucket, error) {
 	}
 	root := strings.TrimPrefix(strings.Trim(address.Path, "/")+"/", "/")
 	return &s3{core: core, keys: keys, name: address.Host, root: root}, nil
+}
+
+// destination returns no region if none is set. minio-go then asks the server, once.
+func destination() (endpoint *url.URL, region string, err error) {
+	profile, err := readProfile()
+	if err != nil {
+		return nil, "", err
+	}
+	endpoint, err = parseEndpoint(cmp.Or(os.Getenv("AWS_ENDPOINT_URL_S3"), os.Getenv("AWS_ENDPOINT_URL"),
+		profile["endpoint_url"], amazonEndpoint))
+	return endpoint, cmp.Or(os.Getenv("AWS_REGION"), os.Getenv("AWS_DEFAULT_REGION"), profile["region"]), err
 }
 
 func parseEndpoint(text string) (*url.URL, error) {

@@ -43,9 +43,7 @@ func NewWriter(b bucket.Bucket, cluster catalog.ClusterID) *Writer {
 
 // Write stores a catalog, all of whose objects must be in the store. It costs what has changed since the last call.
 func (w *Writer) Write(ctx context.Context, c *catalog.Catalog, now batch.Time) (Point, error) {
-	encoder, _ := zstd.NewWriter(nil, // these options are valid
-		zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(partBytes))
-	d := draft{bucket: w.bucket, encoder: encoder, point: Point{Cluster: w.cluster, Time: now, Index: c.Index}}
+	d := newDraft(w.bucket, Point{Cluster: w.cluster, Time: now, Index: c.Index})
 	head := (&catalog.Catalog{Head: c.Head}).Encode()
 	manifest := root{Version: version, Cluster: w.cluster, Time: now, Index: c.Index, Format: c.Format(), Head: head[1:]}
 
@@ -75,6 +73,12 @@ type draft struct {
 	encoder *zstd.Encoder
 	point   Point
 	written int // parts
+}
+
+func newDraft(b bucket.Bucket, p Point) *draft {
+	encoder, _ := zstd.NewWriter(nil, // these options are valid
+		zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(partBytes))
+	return &draft{bucket: b, encoder: encoder, point: p}
 }
 
 func (d *draft) put(ctx context.Context, key string, text []byte) error {
