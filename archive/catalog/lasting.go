@@ -31,6 +31,7 @@ func (c *Catalog) LastingTables(previous *Catalog) []LastingTable {
 		recordings,
 		lasting("tombstones", &c.Tombstones.Table, &previous.Tombstones.Table),
 		lasting(ObjectTable, &c.Objects.Table, &previous.Objects.Table),
+		lasting("consumers", &c.Consumers.Table, &previous.Consumers.Table),
 	}
 }
 
