@@ -112,7 +112,7 @@ func service(use, short string, run func(context.Context, *client.Client, market
 		if args[0] == "" || len(*addresses) == 0 {
 			return fmt.Errorf("give a name and a cluster, as in \"matching %s one --cluster 127.0.0.1:7101\"", use)
 		}
-		options, err := credentials()
+		_, options, err := client.FromEnv()
 		if err != nil {
 			return err
 		}

@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/tapedeck/tapedeck/archive/fault"
-	"github.com/tapedeck/tapedeck/cluster/internal/textfile"
 )
 
 // Role is what a caller may do. Each includes the ones before it.
@@ -53,16 +52,6 @@ var validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._@-]{0,62}$`)
 
 var errBadName = errors.New("a name is up to 63 letters, digits, dots, dashes, underscores and @, " +
 	"and starts with a letter or digit")
-
-// readText reads a small file, whatever byte-order mark and line ends it has.
-func readText(path string) (string, error) {
-	if strings.Contains(path, "-----BEGIN") {
-		return "", errors.New("a setting holds PEM text where the path of a file belongs; " +
-			"save the text and name the file")
-	}
-	text, err := textfile.Read(path)
-	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text)), err
-}
 
 // ErrCallerGone means that a caller has closed its socket, so that nothing says whose it was.
 var ErrCallerGone = fault.New(fault.Forbidden, "the caller has hung up")

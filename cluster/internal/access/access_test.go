@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"golang.org/x/text/encoding/unicode"
+
+	"github.com/tapedeck/tapedeck/cluster/internal/credfile"
 )
 
 const secret = "hidden-0123456789"
@@ -73,7 +75,7 @@ func TestTokensAsUsersSaveThem(t *testing.T) {
 		}
 	}
 	for _, text := range savedForms(secret + "\n") {
-		if got := must(ReadSecret(save(path, text))); got != secret {
+		if got := must(credfile.ReadSecret(save(path, text))); got != secret {
 			t.Errorf("%q gave %q", text, got)
 		}
 	}
@@ -131,7 +133,7 @@ func TestOnlyTheGoodLinesOfABadTokensFileWork(t *testing.T) {
 func TestPEMAsUsersSaveIt(t *testing.T) {
 	files := newFolder(t).Files("n1")
 	for _, path := range []string{files.Cert, files.Key, files.CA} {
-		for _, text := range savedForms(must(readText(path))) {
+		for _, text := range savedForms(must(credfile.ReadText(path))) {
 			save(path, text)
 			if _, err := WatchKeys(files, "n1.example"); err != nil {
 				t.Errorf("%s as %.40q: %v", path, text, err)
@@ -145,7 +147,7 @@ func TestAMemberRefusesFilesThatOthersWould(t *testing.T) {
 	must(f.Issue(Caller{Name: "ops", Role: Admin}, nil, nextYear))
 	must(f.Issue(Caller{Name: "old", Role: Member}, []string{"n1.example"}, time.Now().Add(-time.Minute)))
 	must(f.Issue(Caller{Name: "n2", Role: Member}, []string{"n2.example"}, nextYear))
-	own, ca := f.Files("n1"), must(readText(f.Files("").CA))
+	own, ca := f.Files("n1"), must(credfile.ReadText(f.Files("").CA))
 	for words, files := range map[string]Files{
 		"a client's certificate":      f.Files("ops"),
 		"expired":                     f.Files("old"),
@@ -194,7 +196,9 @@ func TestACertificateHasOneRoleOrNone(t *testing.T) {
 
 func TestAFolderLosesNoKey(t *testing.T) {
 	f := newFolder(t)
-	keys := func() string { return must(readText(f.Files("ca").Key)) + must(readText(f.Files("n1").Key)) }
+	keys := func() string {
+		return must(credfile.ReadText(f.Files("ca").Key)) + must(credfile.ReadText(f.Files("n1").Key))
+	}
 	before := keys()
 	_, err := f.Init(nextYear)
 	wantError(t, err, "never overwritten")
@@ -220,7 +224,7 @@ func TestATokenOpensOnlyItsOwnDoor(t *testing.T) {
 	secrets := map[Door]string{}
 	for _, door := range []Door{MainDoor, AeronDoor} {
 		path, _, err := f.AddToken(Caller{Name: "app" + string(door), Role: Write}, door)
-		secrets[door] = must(ReadSecret(must(path, err)))
+		secrets[door] = must(credfile.ReadSecret(must(path, err)))
 	}
 	credentials := must(LoadCredentials(Files{}, "", f.path("tokens")))
 	for _, c := range []struct {

@@ -22,6 +22,8 @@ import (
 	"time"
 
 	"github.com/google/renameio/v2"
+
+	"github.com/tapedeck/tapedeck/cluster/internal/credfile"
 )
 
 const (
@@ -137,7 +139,7 @@ func (f Folder) AddToken(caller Caller, door Door) (secretPath, tokensPath strin
 	secret := rand.Text()
 	secretPath = f.path(caller.Name + ".token")
 	tokensPath = f.path("tokens")
-	text, err := readText(tokensPath)
+	text, err := credfile.ReadText(tokensPath)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return "", "", err
 	}
@@ -213,7 +215,7 @@ func (f Folder) prepare(caller Caller, hosts []string, expires time.Time) (*x509
 			return nil, nil, fmt.Errorf("%q is not a host; give a DNS name or an IP address", host)
 		}
 	}
-	ca, err := readPair(f.Files(caName))
+	ca, err := credfile.ReadPair(f.Files(caName))
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		err = fmt.Errorf("%s does not hold both ca.crt and ca.key; name the CA's folder with --dir, "+
@@ -274,11 +276,11 @@ func writeNew(path string, content []byte, mode fs.FileMode) error {
 
 func (f Folder) read(name string) (*x509.Certificate, error) {
 	path := f.Files(name).Cert
-	text, err := readText(path)
+	text, err := credfile.ReadText(path)
 	if err != nil {
 		return nil, fmt.Errorf("%w; check the name and --dir", err)
 	}
-	chain, err := parseCertificates(path, text)
+	chain, err := credfile.ParseCertificates(path, text)
 	if err != nil {
 		return nil, err
 	}

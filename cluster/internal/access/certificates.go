@@ -6,7 +6,6 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/hex"
-	"encoding/pem"
 	"errors"
 	"fmt"
 	"slices"
@@ -14,14 +13,11 @@ import (
 	"time"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/cluster/internal/credfile"
 )
 
-// A certificate's role is an organizational unit with this prefix, which a company's own CA will not
-// have issued by chance.
-const unitPrefix = "tapedeck-"
-
 // Files names a certificate, its key, and the CAs to trust.
-type Files struct{ Cert, Key, CA string }
+type Files = credfile.Files
 
 // Keys is a member's certificate and the CAs that it trusts.
 type Keys struct {
@@ -32,11 +28,11 @@ type Keys struct {
 // WatchKeys reads a member's files, and insists that other members would accept them from host.
 func WatchKeys(files Files, host string) (*Watched[Keys], error) {
 	return watch(func(texts []string) (keys Keys, err error) {
-		keys.Own, err = parsePair(files, texts[0], texts[1])
+		keys.Own, err = credfile.ParsePair(files, texts[0], texts[1])
 		if err != nil {
 			return keys, err
 		}
-		keys.roots, err = parseRoots(files.CA, texts[2])
+		keys.roots, err = credfile.ParseRoots(files.CA, texts[2])
 		if err != nil {
 			return keys, err
 		}
@@ -48,7 +44,7 @@ func WatchKeys(files Files, host string) (*Watched[Keys], error) {
 }
 
 func (k Keys) checkOwn(text, host string) error {
-	chain, err := parseCertificates("it", text)
+	chain, err := credfile.ParseCertificates("it", text)
 	if err != nil {
 		return err
 	}
@@ -76,7 +72,7 @@ func (k Keys) Identify(chain []*x509.Certificate) (Caller, error) {
 	if caller.Role == Anyone {
 		return Caller{}, fmt.Errorf("the certificate of %.64q names no role; "+
 			"it needs one organizational unit such as %sread, or else only units such as %[2]sread:fx/*",
-			caller.Name, unitPrefix)
+			caller.Name, credfile.UnitPrefix)
 	}
 	return caller, nil
 }
@@ -85,7 +81,7 @@ func (k Keys) verify(chain []*x509.Certificate, usage x509.ExtKeyUsage) error {
 	leaf := chain[0]
 	options := x509.VerifyOptions{
 		Roots:         k.roots,
-		Intermediates: poolOf(chain[1:]),
+		Intermediates: credfile.PoolOf(chain[1:]),
 		KeyUsages:     []x509.ExtKeyUsage{usage},
 	}
 	_, err := leaf.Verify(options)
@@ -111,10 +107,10 @@ func (k Keys) verify(chain []*x509.Certificate, usage x509.ExtKeyUsage) error {
 // and none with a bare role, so that a release which knows of no grants finds no role.
 func unitsOf(caller Caller) (units []string) {
 	if !caller.Scoped() {
-		return []string{unitPrefix + caller.Role.String()}
+		return []string{credfile.UnitPrefix + caller.Role.String()}
 	}
 	for _, entry := range caller.Grants.Entries() {
-		units = append(units, unitPrefix+entry)
+		units = append(units, credfile.UnitPrefix+entry)
 	}
 	return units
 }
@@ -124,18 +120,13 @@ func callerOf(c *x509.Certificate) Caller {
 	nobody := Caller{Name: c.Subject.CommonName}
 	var roles []Role
 	var entries []string
-	for _, unit := range c.Subject.OrganizationalUnit {
-		if len(unit) < len(unitPrefix) || !strings.EqualFold(unit[:len(unitPrefix)], unitPrefix) {
-			continue
-		}
-		right := unit[len(unitPrefix):]
+	for _, right := range credfile.RightsIn(c) {
 		if role := Role(slices.Index(roleNames, strings.ToLower(right))); role >= Read {
 			roles = append(roles, role)
-		} else if strings.Contains(right, ":") {
+		} else {
 			entries = append(entries, right)
 		}
 	}
-	roles = slices.Compact(roles)
 	if len(roles) == 1 && len(entries) == 0 {
 		return Caller{Name: nobody.Name, Role: roles[0]}
 	}
@@ -157,7 +148,7 @@ func hostsOf(c *x509.Certificate) []string {
 // ServerConfig asks for a certificate but leaves judging it to Identify, on each request. That way a
 // refusal can say why, and an open connection does not outlive a CA.
 func ServerConfig(keys *Watched[Keys]) *tls.Config {
-	config := baseConfig()
+	config := credfile.BaseConfig()
 	config.NextProtos = []string{"http/1.1"}
 	config.ClientAuth = tls.RequestClientCert
 	config.SessionTicketsDisabled = true
@@ -167,7 +158,7 @@ func ServerConfig(keys *Watched[Keys]) *tls.Config {
 
 // PeerConfig is for reaching another member, with the keys in force at each connection.
 func PeerConfig(keys *Watched[Keys]) *tls.Config {
-	config := baseConfig()
+	config := credfile.BaseConfig()
 	config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
 		return new(keys.Current().Own), nil
 	}
@@ -175,115 +166,14 @@ func PeerConfig(keys *Watched[Keys]) *tls.Config {
 	config.InsecureSkipVerify = true
 	config.VerifyConnection = func(state tls.ConnectionState) error {
 		chain := state.PeerCertificates
-		_, err := chain[0].Verify(x509.VerifyOptions{Roots: keys.Current().roots, Intermediates: poolOf(chain[1:])})
+		_, err := chain[0].Verify(x509.VerifyOptions{Roots: keys.Current().roots, Intermediates: credfile.PoolOf(chain[1:])})
 		err = cmp.Or(err, chain[0].VerifyHostname(state.ServerName))
 		if err != nil {
 			return &tls.CertificateVerificationError{UnverifiedCertificates: chain, Err: err}
 		}
-		return requireMember(state)
+		return credfile.RequireMember(state)
 	}
 	return config
-}
-
-// ClientConfig is for a client. Without a CA it trusts the system's. It reads the certificate again
-// for each connection, so that a long run outlives a renewal.
-func ClientConfig(files Files) (*tls.Config, error) {
-	config := baseConfig()
-	config.VerifyConnection = requireMember
-	if files.CA != "" {
-		text, err := readText(files.CA)
-		if err == nil {
-			config.RootCAs, err = parseRoots(files.CA, text)
-		}
-		if err != nil {
-			return nil, err
-		}
-	}
-	if files.Cert != "" {
-		first, err := readPair(files)
-		if err != nil {
-			return nil, err
-		}
-		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
-			if latest, err := readPair(files); err == nil {
-				return &latest, nil
-			}
-			return &first, nil
-		}
-	}
-	return config, nil
-}
-
-func baseConfig() *tls.Config {
-	return &tls.Config{MinVersion: tls.VersionTLS13, DynamicRecordSizingDisabled: true}
-}
-
-// requireMember runs after the usual checks of chain and host.
-func requireMember(state tls.ConnectionState) error {
-	if caller := callerOf(state.PeerCertificates[0]); caller.Role != Member {
-		return &tls.CertificateVerificationError{
-			UnverifiedCertificates: state.PeerCertificates,
-			Err: fmt.Errorf("the certificate of %.64q lacks the organizational unit %s%s",
-				caller.Name, unitPrefix, Member),
-		}
-	}
-	return nil
-}
-
-func readPair(files Files) (tls.Certificate, error) {
-	cert, certErr := readText(files.Cert)
-	key, keyErr := readText(files.Key)
-	if err := errors.Join(certErr, keyErr); err != nil {
-		return tls.Certificate{}, err
-	}
-	return parsePair(files, cert, key)
-}
-
-func parsePair(files Files, cert, key string) (tls.Certificate, error) {
-	if _, err := parseCertificates(files.Cert, cert); err != nil {
-		return tls.Certificate{}, err
-	}
-	pair, err := tls.X509KeyPair([]byte(cert), []byte(key))
-	if err != nil {
-		return pair, fmt.Errorf("%s is not the unencrypted PEM key of %s: %w", files.Key, files.Cert, err)
-	}
-	return pair, nil
-}
-
-func parseRoots(path, text string) (*x509.CertPool, error) {
-	roots, err := parseCertificates(path, text)
-	return poolOf(roots), err
-}
-
-func poolOf(certificates []*x509.Certificate) *x509.CertPool {
-	pool := x509.NewCertPool()
-	for _, c := range certificates {
-		pool.AddCert(c)
-	}
-	return pool
-}
-
-// parseCertificates refuses a file that is cut short, where the standard library would use its start.
-func parseCertificates(path, text string) (certificates []*x509.Certificate, err error) {
-	// Joining files leaves their byte-order marks in the middle.
-	unmarked := []byte(strings.ReplaceAll(text, "\uFEFF", ""))
-	for block, rest := pem.Decode(unmarked); block != nil; block, rest = pem.Decode(rest) {
-		if block.Type != "CERTIFICATE" {
-			continue
-		}
-		c, err := x509.ParseCertificate(block.Bytes)
-		if err != nil {
-			return nil, fmt.Errorf("%s holds a damaged certificate (%w); copy it again", path, err)
-		}
-		certificates = append(certificates, c)
-	}
-	switch begun := strings.Count(text, "-----BEGIN CERTIFICATE-----"); {
-	case begun == 0:
-		return nil, fmt.Errorf("%s holds no PEM certificate; check that it is the right file", path)
-	case begun != len(certificates):
-		return nil, fmt.Errorf("%s is cut short or damaged; copy it again", path)
-	}
-	return certificates, nil
 }
 
 // KeyOf names a certificate, and every renewal of it, for the list of revoked ones.
@@ -294,7 +184,7 @@ func KeyOf(c *x509.Certificate) catalog.KeyID {
 
 // ParseLeaf returns the first certificate in PEM text, which must be a member's or a client's.
 func ParseLeaf(source, text string) (*x509.Certificate, error) {
-	chain, err := parseCertificates(source, text)
+	chain, err := credfile.ParseCertificates(source, text)
 	if err != nil {
 		return nil, err
 	}
@@ -306,7 +196,7 @@ func ParseLeaf(source, text string) (*x509.Certificate, error) {
 
 // ReadLeaf is ParseLeaf for a file.
 func ReadLeaf(path string) (*x509.Certificate, error) {
-	text, err := readText(path)
+	text, err := credfile.ReadText(path)
 	if err != nil {
 		return nil, err
 	}

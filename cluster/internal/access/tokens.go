@@ -6,12 +6,11 @@ import (
 	"crypto/subtle"
 	"errors"
 	"fmt"
-	"io/fs"
 	"slices"
 	"strings"
-)
 
-const minSecret = 16
+	"github.com/tapedeck/tapedeck/cluster/internal/credfile"
+)
 
 // Door says where a token is good. Aeron sends its credentials in the clear, so a token that it may have
 // given away must open nothing else.
@@ -48,7 +47,7 @@ func (t Tokens) Find(secret string) (caller Caller, door Door, found bool) {
 func WatchTokens(path string) (*Watched[Tokens], error) {
 	tokens, err := watch(func(texts []string) (Tokens, error) { return parseTokens(path, texts[0]) }, path)
 	if err != nil {
-		return nil, withoutPath(err)
+		return nil, credfile.WithoutPath(err)
 	}
 	// A token that was taken out must stop working, whatever else is wrong with the file.
 	tokens.salvage = func(texts []string) Tokens {
@@ -56,14 +55,6 @@ func WatchTokens(path string) (*Watched[Tokens], error) {
 		return good
 	}
 	return tokens, nil
-}
-
-// withoutPath is for a path that may be a secret, given in its place by mistake.
-func withoutPath(err error) error {
-	if failure, ok := errors.AsType[*fs.PathError](err); ok {
-		return fmt.Errorf("cannot read the token file: %w; give its path, not its content", failure.Err)
-	}
-	return err
 }
 
 // parseTokens returns the tokens of the good lines, and what is wrong with the first bad one.
@@ -116,33 +107,6 @@ func parseToken(fields []string) (caller Caller, secret string, err error) {
 		}
 		caller = grants.Holder(caller.Name)
 	}
-	secret, err = CleanSecret(fields[2])
+	secret, err = credfile.CleanSecret(fields[2])
 	return caller, secret, err
-}
-
-// CleanSecret trims a secret, and refuses what could not be one.
-func CleanSecret(written string) (string, error) {
-	secret := strings.TrimSpace(written)
-	unfit := func(r rune) bool {
-		printable := ' ' < r && r <= '~'
-		return !printable || r == '"' || r == '\''
-	}
-	if len(secret) < minSecret || strings.ContainsFunc(secret, unfit) {
-		return "", fmt.Errorf("a secret is one word of at least %d ASCII characters, without quotes; "+
-			"\"clusterctl certs token\" makes one", minSecret)
-	}
-	return secret, nil
-}
-
-// ReadSecret reads a file that holds one secret and nothing else.
-func ReadSecret(path string) (string, error) {
-	text, err := readText(path)
-	if err != nil {
-		return "", withoutPath(err)
-	}
-	secret, err := CleanSecret(text)
-	if err != nil {
-		return "", fmt.Errorf("%s must hold only the secret: %w", path, err)
-	}
-	return secret, nil
 }

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/tapedeck/tapedeck/archive/vfs"
+	"github.com/tapedeck/tapedeck/cluster/internal/credfile"
 )
 
 // Watched is the last good value of some files. One goroutine may call Refresh, and any Current.
@@ -73,7 +74,7 @@ func (w *Watched[T]) Refresh() (changed bool, err error) {
 func (w *Watched[T]) read() ([]string, error) {
 	var texts []string
 	for _, path := range w.paths {
-		text, err := readText(path)
+		text, err := credfile.ReadText(path)
 		if err != nil {
 			return nil, err
 		}

@@ -7,6 +7,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/internal/access"
+	"github.com/tapedeck/tapedeck/cluster/internal/credfile"
 	"github.com/tapedeck/tapedeck/transport"
 )
 
@@ -36,10 +37,10 @@ func (c Credentials) options(addresses []string) (client.Options, error) {
 	options := client.Options{Timeout: sourceTimeout, Dialer: c.Network}
 	var tlsErr, tokenErr error
 	if c.TLS.CA != "" {
-		options.TLS, tlsErr = access.ClientConfig(c.TLS)
+		options.TLS, tlsErr = credfile.ClientConfig(c.TLS)
 	}
 	if c.TokenFile != "" {
-		options.Token, tokenErr = access.ReadSecret(c.TokenFile)
+		options.Token, tokenErr = credfile.ReadSecret(c.TokenFile)
 	}
 	if err := cmp.Or(tlsErr, tokenErr); err != nil {
 		return client.Options{}, fault.New(fault.Invalid, "the source_ settings of %s: %v", c.Member, err)

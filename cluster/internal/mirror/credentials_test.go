@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/tapedeck/tapedeck/cluster/internal/access"
+	"github.com/tapedeck/tapedeck/cluster/internal/credfile"
 	"github.com/tapedeck/tapedeck/transport"
 )
 
@@ -25,7 +26,7 @@ func TestASourceIsShownOnlyTheSourceCredentials(t *testing.T) {
 	must(theirs.Init(nextYear))
 	must(theirs.Issue(access.Caller{Name: "n1", Role: access.Member}, nil, nextYear))
 	secretFile, _, err := theirs.AddToken(access.Caller{Name: "copier", Role: access.Read}, access.MainDoor)
-	secret := must(access.ReadSecret(must(secretFile, err)))
+	secret := must(credfile.ReadSecret(must(secretFile, err)))
 
 	source := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		fmt.Fprintf(w, "%d certificates, %q", len(r.TLS.PeerCertificates), r.Header.Get("Authorization"))

@@ -19,6 +19,7 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/internal/access"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/cluster/internal/credfile"
 	"github.com/tapedeck/tapedeck/cluster/internal/door/httpapi"
 	"github.com/tapedeck/tapedeck/cluster/model"
 )
@@ -229,7 +230,7 @@ func securedBy(ca access.Folder) cluster.Config {
 // showing trusts one authority, and shows the certificate in files, if any.
 func (v visitor) showing(files access.Files, trusted access.Folder) visitor {
 	files.CA = trusted.Files("").CA
-	v.tls = succeed(access.ClientConfig(files))
+	v.tls = succeed(credfile.ClientConfig(files))
 	v.tls.ServerName = "127.0.0.1"
 	return v
 }
@@ -240,7 +241,7 @@ func TestEveryRouteWithEveryCredential(t *testing.T) {
 	config, secrets := securedBy(ca), map[access.Role]string{}
 	for role := access.Read; role <= access.Admin; role++ {
 		path, tokens, err := ca.AddToken(access.Caller{Name: role.String(), Role: role}, access.MainDoor)
-		config.Tokens, secrets[role] = succeed(tokens, err), succeed(access.ReadSecret(path))
+		config.Tokens, secrets[role] = succeed(tokens, err), succeed(credfile.ReadSecret(path))
 	}
 	port, socket := runSingle(t, config)
 	bare := port.showing(access.Files{}, ca)

@@ -2,7 +2,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,10 +16,8 @@ import (
 
 	"github.com/tapedeck/tapedeck/cluster"
 	"github.com/tapedeck/tapedeck/cluster/client"
-	"github.com/tapedeck/tapedeck/cluster/cmd/clusterctl/internal/settings"
+	"github.com/tapedeck/tapedeck/cluster/internal/credfile"
 )
-
-const localCluster = "127.0.0.1:7101,127.0.0.1:7102,127.0.0.1:7103"
 
 // app is one run of the program: its streams and the flags that every command takes.
 type app struct {
@@ -100,7 +97,7 @@ func (a *app) root() *cobra.Command {
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)
 	flags := root.PersistentFlags()
-	flags.StringVar(&a.cluster, "cluster", cmp.Or(os.Getenv(settings.Prefix+"CLUSTER"), localCluster),
+	flags.StringVar(&a.cluster, "cluster", credfile.FromEnvironment().Cluster,
 		"any members, as `ADDR,...`; also TAPEDECK_CLUSTER")
 	flags.DurationVar(&a.timeout, "timeout", 30*time.Second, "how long to wait without progress")
 	flags.BoolVar(&a.json, "json", false, "report in JSON")
@@ -175,18 +172,11 @@ func (a *app) connected(do func(ctx context.Context, c *client.Client, args []st
 
 // dial returns a client for addresses with commas between them.
 func (a *app) dial(addresses string) (*client.Client, error) {
-	var each []string
-	for address := range strings.SplitSeq(addresses, ",") {
-		address = strings.TrimSpace(address)
-		if address != "" {
-			each = append(each, address)
-		}
-	}
 	options, err := a.credentials.addTo(client.Options{Timeout: a.timeout})
 	if err != nil {
 		return nil, err
 	}
-	c, err := client.New(each, options)
+	c, err := client.New(credfile.SplitAddresses(addresses), options)
 	if err != nil {
 		return nil, usageError{err}
 	}

@@ -2,21 +2,17 @@ package cli
 
 import (
 	"errors"
-	"fmt"
-	"os"
-	"strings"
 
 	"github.com/spf13/pflag"
 
 	"github.com/tapedeck/tapedeck/cluster/client"
-	"github.com/tapedeck/tapedeck/cluster/cmd/clusterctl/internal/settings"
-	"github.com/tapedeck/tapedeck/cluster/internal/access"
+	"github.com/tapedeck/tapedeck/cluster/internal/credfile"
 )
 
 // credentials is how a command proves itself to a cluster. For serve, the settings of the same names
 // take the place of these flags.
 type credentials struct {
-	files     access.Files
+	files     credfile.Files
 	tokenFile string
 	flags     *pflag.FlagSet
 }
@@ -30,37 +26,24 @@ func (c *credentials) bind(flags *pflag.FlagSet) {
 		"a `FILE` that holds a token; also TAPEDECK_TOKEN_FILE, or the token in TAPEDECK_TOKEN")
 }
 
-// given looks at the variable only now, so that help never prints its value.
-func (c *credentials) given(flag, value string) string {
-	if c.flags.Changed(flag) {
-		return value
-	}
-	return os.Getenv(settings.Prefix + strings.ToUpper(strings.ReplaceAll(flag, "-", "_")))
-}
-
-// addTo reads the files.
+// addTo reads the files. It looks at the variables only now, so that help never prints their values.
 func (c *credentials) addTo(options client.Options) (_ client.Options, err error) {
-	files := access.Files{
-		CA:   c.given("tls-ca", c.files.CA),
-		Cert: c.given("tls-cert", c.files.Cert),
-		Key:  c.given("tls-key", c.files.Key),
+	given := credfile.FromEnvironment()
+	if c.flags.Changed("tls-ca") {
+		given.Files.CA = c.files.CA
 	}
-	if (files.Cert == "") != (files.Key == "") {
-		return options, usageError{errors.New("--tls-cert and --tls-key go together; give both")}
+	if c.flags.Changed("tls-cert") {
+		given.Files.Cert = c.files.Cert
 	}
-	if files != (access.Files{}) {
-		options.TLS, err = access.ClientConfig(files)
-		if err != nil {
-			return options, err
-		}
+	if c.flags.Changed("tls-key") {
+		given.Files.Key = c.files.Key
 	}
-	if path := c.given("token-file", c.tokenFile); path != "" {
-		options.Token, err = access.ReadSecret(path)
-	} else if secret := os.Getenv(settings.Prefix + "TOKEN"); secret != "" && !c.flags.Changed("token-file") {
-		options.Token, err = access.CleanSecret(secret)
-		if err != nil {
-			err = fmt.Errorf("%sTOKEN: %w", settings.Prefix, err)
-		}
+	if c.flags.Changed("token-file") {
+		given.TokenFile, given.Token = c.tokenFile, ""
+	}
+	options.TLS, options.Token, err = given.Load()
+	if errors.Is(err, credfile.ErrHalfAPair) {
+		err = usageError{err}
 	}
 	return options, err
 }

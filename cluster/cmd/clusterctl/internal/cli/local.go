@@ -15,6 +15,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/cmd/clusterctl/internal/scratch"
+	"github.com/tapedeck/tapedeck/cluster/internal/credfile"
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 )
 
@@ -35,7 +36,7 @@ commands look by default. Without --data, all that is recorded is deleted at the
 	insecure := cmd.Flags().Bool("insecure", false, "serve every user of this host, not only your own and root")
 	aeron := cmd.Flags().Bool("aeron", false, "also serve Aeron Archive clients, and print the channels to give them")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		config := scratch.Config{Dir: *dir, Addresses: strings.Split(localCluster, ",")}
+		config := scratch.Config{Dir: *dir, Addresses: credfile.SplitAddresses(credfile.LocalCluster)}
 		if *aeron {
 			config.AeronAddresses = localAeron
 		}
