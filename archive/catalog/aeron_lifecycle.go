@@ -151,6 +151,9 @@ func (c *Catalog) expose(id RecordingID, a Aeron) error {
 	switch {
 	case r.Aeron != nil:
 		return fault.New(fault.Conflict, "Aeron clients can see recording %d already; describe it to see how", id)
+	case r.Has(HasSchedule):
+		return fault.New(fault.Conflict,
+			"recording %d rolls daily, and Aeron clients cannot follow a roll; end that with roll --daily off first", id)
 	case a.Floor.Position < r.Start, r.Stopped && a.Tail.Position > r.Stop:
 		return changedMeanwhile(r)
 	}

@@ -229,7 +229,7 @@ func (c *Catalog) truncate(r *Recording, t Truncate, now batch.Time) error {
 	switch {
 	case !r.Stopped:
 		return fault.New(fault.Conflict, "recording %d is active; stop it before truncating it", r.ID)
-	case r.Rolled():
+	case r.Rolled() && !t.Lost:
 		return r.CheckNotRolled("truncated")
 	case t.PaddingOnly && at != r.Stop:
 		return changedMeanwhile(r)
@@ -254,6 +254,9 @@ func (c *Catalog) truncate(r *Recording, t Truncate, now batch.Time) error {
 	c.announce(kind, r, at, "")
 	if at == r.Stop {
 		return nil // only Aeron's padding has gone
+	}
+	if r.Rolled() {
+		c.breakChainAfter(r, Cut{Index: c.Index, SpanOffset: c.SpanOffset, Position: at, Time: now, Lost: true})
 	}
 	r.Spans = slices.DeleteFunc(slices.Clone(r.Spans), func(s Span) bool { return s.First > at })
 	r.Stop = at

@@ -78,7 +78,7 @@ func (c *Catalog) Forced(now batch.Time) *Catalog {
 	for shared := range c.Recordings.All() {
 		cut, _ := shared.CutSince(shared.LastSpan().ID)
 		noted := cut.Lost && cut.Position == shared.Stop // by an earlier try that was interrupted
-		if shared.Stopped && !noted {
+		if shared.Stopped && !shared.Rolled() && !noted {
 			r, _ := next.edit(shared.ID)
 			next.noteCut(r, r.Stop, now, true)
 			next.announce(EventLost, r, r.Stop, "")

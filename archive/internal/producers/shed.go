@@ -145,6 +145,16 @@ func (t *Table) KeepNumbers(wanted func(batch.ProducerID) bool) {
 	}
 }
 
+// AddIdle takes from a later table the named producers that this one lacks, and that have written nothing since
+// a position.
+func (t *Table) AddIdle(from *Table, since batch.Position) {
+	for id, runs := range from.runs {
+		if _, known := t.runs[id]; !known && id.Named() && from.newest(id).end() <= since {
+			t.put(id, slices.Clone(runs))
+		}
+	}
+}
+
 func (t *Table) keepNewest(id batch.ProducerID, count int) {
 	if runs := t.runs[id]; len(runs) > count {
 		t.runs[id] = slices.Clone(runs[len(runs)-count:])

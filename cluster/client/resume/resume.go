@@ -12,12 +12,14 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/client"
 )
 
-// Reader reads one producer's messages out of a recording. It opens its replay at the first call.
+// Reader reads one producer's messages out of a recording and the other days of its chain. It opens its replay
+// at the first call.
 type Reader struct {
 	client    *client.Client
 	recording client.RecordingID
 	producer  string
 	from      client.Position
+	days      []client.Recording // still to be read; nil until the first call
 	replay    *client.Reader
 }
 
@@ -35,6 +37,9 @@ func (r *Reader) Next(ctx context.Context) (client.Message, error) {
 		case purged != nil && purged.Code == client.ErrPurged && purged.Position != nil:
 			r.Close()
 			r.from = *purged.Position
+		case len(r.days) > 1 && (errors.Is(err, io.EOF) || errors.Is(err, client.ErrNotFound)): // read, or expired
+			r.Close()
+			r.days = r.days[1:]
 		case err != nil || message.Producer == r.producer:
 			return message, err
 		}
@@ -42,8 +47,16 @@ func (r *Reader) Next(ctx context.Context) (client.Message, error) {
 }
 
 func (r *Reader) nextOfAnyone(ctx context.Context) (_ client.Message, err error) {
+	if r.days == nil {
+		days, err := r.findDays(ctx)
+		if err != nil {
+			return client.Message{}, err
+		}
+		r.days = days
+	}
 	if r.replay == nil {
-		r.replay, err = r.client.Replay(ctx, r.recording, client.ReplayOptions{From: &client.Cursor{Position: r.from}})
+		from := client.Cursor{Position: max(r.from, r.days[0].Start)}
+		r.replay, err = r.client.Replay(ctx, r.days[0].ID, client.ReplayOptions{From: &from})
 		if err != nil {
 			return client.Message{}, err
 		}

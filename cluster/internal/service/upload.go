@@ -67,6 +67,9 @@ func (s *Service) OpenUpload(ctx context.Context, caller Caller, request UploadR
 	}
 	ctx = peer.OnBehalfOf(ctx, caller.Caller)
 	recording, err := s.Own.Find(ctx, request.Name)
+	if err == nil && recording.Next != 0 {
+		recording, err = s.Own.NewestDay(ctx, recording.ID)
+	}
 	if err != nil {
 		return nil, err
 	}

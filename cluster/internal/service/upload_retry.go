@@ -15,7 +15,7 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/client/resume"
 )
 
-// A producer counts from 0 in each recording, and a channel's name means its newest one. So if the
+// A producer counts from 0 in each chain, and a channel's name means its newest one. So if the
 // channel has gone on in a new recording, the retry of a producer's first upload looks just like its
 // first upload to the new one. Only the messages can tell the two apart.
 
@@ -72,7 +72,8 @@ func (u *Upload) firstMessageBefore(ctx context.Context) (at place, found bool, 
 		return place{}, false, err
 	}
 	for _, r := range slices.Backward(recordings) {
-		if r.ID == u.recording.ID {
+		// Numbers go on from day to day, and a chain's newest day has all its names.
+		if r.ChainID() == u.recording.ChainID() || r.Next != 0 {
 			continue
 		}
 		if err := u.checkNotReleasedIn(ctx, r); err != nil {
@@ -81,7 +82,7 @@ func (u *Upload) firstMessageBefore(ctx context.Context) (at place, found bool, 
 		if !slices.Contains(r.ProducerNames, u.request.Producer) {
 			continue
 		}
-		stored := resume.NewReader(u.own, r.ID, u.request.Producer, r.Start)
+		stored := resume.NewReader(u.own, r.ID, u.request.Producer, 0)
 		oldest, err := stored.Next(ctx)
 		stored.Close()
 		onlyClaimed := errors.Is(err, io.EOF)

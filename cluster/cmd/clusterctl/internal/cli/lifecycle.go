@@ -21,13 +21,20 @@ func (a *app) changed(r client.Recording, err error) error {
 }
 
 func stopCommand(a *app) *cobra.Command {
-	return a.onRecording(&cobra.Command{
+	cmd := &cobra.Command{
 		Use: "stop REC", GroupID: sectionRecord,
 		Short: "Stop a recording",
 		Long: "Stop a recording once a majority has synced all of it. The next record on its channel " +
-			"starts a new one.",
+			"starts a new one.\nTo end a day and go on at the same position, use roll.",
 		Example: "  clusterctl stop orders",
-	}, func(ctx context.Context, c *client.Client, r client.Recording) error {
+	}
+	return a.onRecording(cmd, func(ctx context.Context, c *client.Client, r client.Recording) error {
+		if namesChannel(cmd) {
+			return a.changed(c.StopChain(ctx, r.ID))
+		}
+		if r.Next != 0 {
+			a.notef("%s has already rolled, and its channel goes on; name the channel to stop that", title(r))
+		}
 		return a.changed(c.Stop(ctx, r.ID))
 	})
 }
@@ -65,7 +72,11 @@ func purgeCommand(a *app) *cobra.Command {
 		Example: "  clusterctl stop 7 && clusterctl purge 7 --yes",
 	}
 	confirm := a.confirmation(cmd)
+	withEarlier := cmd.Flags().Bool("with-earlier", false, "also delete the days before it, oldest first")
 	return a.onRecording(cmd, func(ctx context.Context, c *client.Client, r client.Recording) error {
+		if r.Previous != 0 && r.State == client.RecordingStopped {
+			return a.purgeDays(ctx, c, confirm, r, *withEarlier)
+		}
 		if err := confirm.ask(ctx, "delete %s and its %s", title(r), plural(r.End-r.Start, "message")); err != nil {
 			return err
 		}
@@ -80,7 +91,7 @@ func renameCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "rename REC CHANNEL", GroupID: sectionRecord,
 		Short:   "Move a recording to another channel",
-		Long:    "Move a recording to another channel. Its producers and readers carry on.",
+		Long:    "Move a recording to another channel, with all its days. Its producers and readers carry on.",
 		Example: "  clusterctl rename orders orders-2026",
 	}
 	return a.onRecording(cmd, func(ctx context.Context, c *client.Client, r client.Recording) error {

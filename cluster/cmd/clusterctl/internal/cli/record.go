@@ -138,7 +138,7 @@ func (r *recorder) record(ctx context.Context, c *client.Client, channel string,
 		return err
 	}
 	if r.stop {
-		if _, err := c.Stop(ctx, recording.ID); err != nil {
+		if _, err := c.StopChain(ctx, recording.ChainID()); err != nil {
 			return fmt.Errorf("%s acknowledged, which is all, but stopping %s failed: %w",
 				plural(r.result.Acknowledged, "message"), title(recording), err)
 		}

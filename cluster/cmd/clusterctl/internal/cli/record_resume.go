@@ -62,6 +62,7 @@ func (r *recorder) findStoppedTry(ctx context.Context, c *client.Client, channel
 }
 
 // recordingsThatKnowTheName lists those of a channel that have or have released it, with an active one last.
+// A chain counts as one recording: its newest day, with the start of its oldest.
 func (r *recorder) recordingsThatKnowTheName(
 	ctx context.Context, c *client.Client, channel string,
 ) ([]client.Recording, error) {
@@ -70,7 +71,15 @@ func (r *recorder) recordingsThatKnowTheName(
 		return nil, err
 	}
 	var stopped, active []client.Recording
+	starts := map[client.RecordingID]client.Position{}
 	for _, recording := range recordings {
+		if recording.Previous == 0 {
+			starts[recording.ChainID()] = recording.Start
+		}
+		if recording.Next != 0 {
+			continue
+		}
+		recording.Start = starts[recording.ChainID()]
 		released := false
 		if recording.ReleasedNames > 0 {
 			released, err = c.ProducerReleased(ctx, recording.ID, r.producer)

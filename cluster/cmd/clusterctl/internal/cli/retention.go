@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -35,6 +36,9 @@ func retainCommand(a *app) *cobra.Command {
 messages are older than --age. It spares detached segments, and whatever a hold, a replication or a
 replay to a subscription still needs. It asks first if the new limits would delete something at once.
 
+A channel's name means all its days, and a day that has expired leaves the catalog. The id of a day
+that has ended limits that day alone.
+
 A limit that is not named stays as it is, and 0 removes one. With neither, the limits are shown.
 An age takes s, min, h, d, w, mo (31 days) and y (366 days).`,
 		Example: "  clusterctl retain orders --size 50GiB --age 30d\n  clusterctl retain orders --age 0",
@@ -55,13 +59,27 @@ An age takes s, min, h, d, w, mo (31 days) and y (366 days).`,
 			if err := confirmLimits(ctx, c, confirm, r, limits); err != nil {
 				return err
 			}
-			r, err = c.SetRetention(ctx, r.ID, limits)
+			r, err = setLimits(ctx, c, r.ID, limits, namesChannel(cmd))
 			if err != nil {
 				return err
 			}
 		}
 		return report(a, r, func(p page) { p.linef("%s keeps %s", title(r), retained(r.Retention)) })
 	})
+}
+
+// setLimits follows a roll that has come since a channel's name was looked up, as during the question.
+func setLimits(
+	ctx context.Context, c *client.Client, id client.RecordingID, limits client.Retention, onChannel bool,
+) (client.Recording, error) {
+	r, err := c.SetRetention(ctx, id, limits)
+	if err != nil || !onChannel || r.Next == 0 {
+		return r, err
+	}
+	if _, err := c.SetRetention(ctx, id, client.Retention{}); err != nil && !errors.Is(err, client.ErrNotFound) {
+		return r, err
+	}
+	return setLimits(ctx, c, r.Next, limits, onChannel)
 }
 
 // sizeLimit is a size that deletes data, so it must have a unit.
@@ -138,7 +156,9 @@ func holdReleaseCommand(a *app) *cobra.Command {
 func holdListCommand(a *app) *cobra.Command {
 	return a.onRecording(&cobra.Command{
 		Use: "list REC", Short: "List a recording's holds", Example: "  clusterctl hold list orders",
-	}, func(_ context.Context, _ *client.Client, r client.Recording) error { return a.holds(r, nil) })
+	}, func(ctx context.Context, c *client.Client, r client.Recording) error {
+		return a.holds(c.NewestDay(ctx, r.ID))
+	})
 }
 
 func (a *app) holds(r client.Recording, err error) error {

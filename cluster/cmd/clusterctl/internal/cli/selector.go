@@ -73,6 +73,13 @@ func (a *app) onRecording(
 	return cmd
 }
 
+// namesChannel reports whether the REC of a command from onRecording is a channel's name, and so means all its days.
+func namesChannel(cmd *cobra.Command) bool {
+	byName, _ := cmd.Flags().GetBool("by-name")
+	id, _ := client.Name{Text: cmd.Flags().Arg(0), ByName: byName}.ID() // it has been found, so it is valid
+	return id == 0
+}
+
 // onPosition is onRecording for a command whose arguments are REC POS.
 func (a *app) onPosition(
 	cmd *cobra.Command, do func(context.Context, *client.Client, client.Recording, client.Position) error,

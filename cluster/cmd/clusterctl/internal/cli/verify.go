@@ -42,6 +42,13 @@ func (a *app) verifyOne(
 	if err != nil {
 		return nil, err
 	}
+	if _, id, _ := selected.name(name); id == 0 && r.Previous != 0 {
+		days, err := daysUpTo(ctx, c, r)
+		if err != nil {
+			return nil, err
+		}
+		return a.verifyMany(ctx, c, days)
+	}
 	advance, finish := a.progress("verifying", int64(r.End-r.Start))
 	defer finish()
 	result, err := c.Verify(ctx, r.ID, func(at client.Position) { advance(int64(min(at, r.End) - r.Start)) })
@@ -56,6 +63,12 @@ func (a *app) verifyAll(ctx context.Context, c *client.Client) ([]client.Verific
 	if err != nil {
 		return nil, err
 	}
+	return a.verifyMany(ctx, c, recordings)
+}
+
+func (a *app) verifyMany(
+	ctx context.Context, c *client.Client, recordings []client.Recording,
+) ([]client.Verification, error) {
 	var total int64
 	for _, r := range recordings {
 		total += int64(r.End - r.Start)

@@ -1,0 +1,51 @@
+package catalog
+
+import (
+	"slices"
+
+	"github.com/tapedeck/tapedeck/archive/internal/producers"
+)
+
+// Only a disaster undoes a roll: a restore that ends in an earlier day, or a forced cluster that lacks part of one.
+
+// Unrolled returns a copy of a day as it would be if it were its chain's newest, with all that belongs to the
+// channel. state is the producer state as of where the day is to end, and is returned with the names that the day
+// had let go because they did not write in it. It reads every later day.
+func (c *Catalog) Unrolled(day *Recording, state []byte) (*Recording, []byte, error) {
+	own := *day
+	if !day.Rolled() {
+		return &own, state, nil
+	}
+	table, err := producers.Decode(state)
+	if err != nil {
+		return nil, nil, err
+	}
+	for later := range c.Days(c.Recordings.Get(day.Next)) {
+		atStart, err := producers.Decode(later.Producers)
+		if err != nil {
+			return nil, nil, err
+		}
+		table.AddIdle(&atStart, day.Start)
+	}
+	newest := *c.NewestDay(day)
+	own.Next, own.Claims = 0, newest.Claims
+	own.takeChannelFrom(&newest)
+	return &own, table.Append(nil), nil
+}
+
+// breakChainAfter is for a day whose end is lost. It and the days before it become a chain of their own, and the
+// channel goes on as if they had been purged. So no reader is led across the hole, and no message is deleted.
+func (c *Catalog) breakChainAfter(r *Recording, lost Cut) {
+	next, _ := c.edit(r.Next)
+	next.Previous = 0
+	next.CutsBefore = append(slices.Clip(r.Cuts), lost)
+	r.Next = 0
+
+	// The channel keeps its chain's id, which may be that of one of these days. They get one that is no recording's.
+	c.LastRecording++
+	r.Chain = c.LastRecording
+	for day := r; day.Previous != 0; {
+		day, _ = c.edit(day.Previous)
+		day.Chain = r.Chain
+	}
+}
