@@ -9,6 +9,7 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/admission"
 	"github.com/tapedeck/tapedeck/cluster/internal/bootstrap"
 	"github.com/tapedeck/tapedeck/cluster/internal/clock"
+	"github.com/tapedeck/tapedeck/cluster/internal/cursors"
 	"github.com/tapedeck/tapedeck/cluster/internal/door/httpapi"
 	"github.com/tapedeck/tapedeck/cluster/internal/epoch"
 	"github.com/tapedeck/tapedeck/cluster/internal/membership"
@@ -154,10 +155,11 @@ func (m *member) buildLastParts(writeFailed wait.Bell) (httpapi.Parts, error) {
 	}
 	resolver := &seek.Resolver{Self: m.self, Calls: m.calls, Leadership: m.leadership, Store: m.store, Plane: m.plane}
 	m.buildBackup()
+	keeper := &cursors.Keeper{Plane: m.plane, Clock: m.clock}
 	watcher := &monitor.Monitor{
 		Self: m.self, Calls: m.calls, Seat: m.seat, Credentials: m.credentials, Raft: m.raft, Store: m.store,
 		Applied: &m.applied, Plane: m.plane, Clock: m.clock, Leadership: m.leadership, Membership: m.membership,
-		Mirror: copies, Replays: readers, Descriptors: m.descriptors, Backup: m.backup,
+		Mirror: copies, Cursors: keeper, Replays: readers, Descriptors: m.descriptors, Backup: m.backup,
 
 		DiskTimeout: config.DiskTimeout,
 		DiskReserve: config.DiskReserve,
@@ -168,7 +170,7 @@ func (m *member) buildLastParts(writeFailed wait.Bell) (httpapi.Parts, error) {
 	offered := &service.Service{
 		Self: m.self, Calls: m.calls, Raft: m.raft, Store: m.store, Plane: m.plane, Clock: m.clock, IDs: ids,
 		Leadership: m.leadership, Membership: m.membership, Files: files, Mirror: copies, Resolver: resolver,
-		Monitor: watcher, Own: ownClient, Readers: readers, PeerReaders: admission.NewSlots(peerReplays),
+		Monitor: watcher, Cursors: keeper, Own: ownClient, Readers: readers, PeerReaders: admission.NewSlots(peerReplays),
 		Backup: m.backup,
 
 		Settings: service.Settings{

@@ -64,6 +64,8 @@ paths:
         - {name: allow_purged, in: query, description: Accept what is left of a time range., schema: {type: boolean}}
         - {name: stale, in: query, description: Accept one member's word if there is no leader., schema: {type: boolean}}
         - {name: end, in: query, description: "In ndjson, end a whole replay with a line that says so.", schema: {type: boolean}}
+        - {name: consumer, in: query, description: "Begin at this consumer's cursor, and fail once it is fenced. It commits nothing.", schema: {type: string}}
+        - {name: generation, in: query, description: What opening that consumer returned., schema: {$ref: "#/components/schemas/Count"}}
         - {name: spans, in: query, description: "In ndjson, give each message's span.", schema: {type: boolean}}
       responses:
         "200":
@@ -686,6 +688,140 @@ paths:
                   until: {$ref: "#/components/schemas/Position"}
         default: {$ref: "#/components/responses/Failure"}
 
+  /v1/consumers:
+    get:
+      operationId: consumers
+      summary: List the consumers, running or not
+      x-role: read
+      parameters:
+        - {name: channel, in: query, description: Only this channel's., schema: {type: string}}
+      responses:
+        "200":
+          description: In order of channel, stream and name.
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Consumer"}}}}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/consumers/open:
+    post:
+      operationId: openConsumer
+      summary: Take over a consumer, or make one at the start, and fence whoever had it. A position and span are a cursor that you keep yourself
+      x-role: read
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              description: It names the channel either by name or by the id of one of its recordings.
+              required: [name]
+              properties:
+                request: {$ref: "#/components/schemas/Request"}
+                name: {type: string}
+                channel: {type: string}
+                stream: {$ref: "#/components/schemas/Stream"}
+                recording: {$ref: "#/components/schemas/Id"}
+                position: {$ref: "#/components/schemas/Position"}
+                span: {type: string, description: As in the end record of a replay.}
+                after: {type: integer, format: int64, description: Refuse unless the consumer is still in this generation.}
+      responses:
+        "200": {$ref: "#/components/responses/OpenedConsumer"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/consumers/commit:
+    post:
+      operationId: commitConsumer
+      summary: Move a cursor forward to the first position that is not done. Without a position, only check the generation. It is safe to repeat
+      x-role: read
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [name, generation]
+              properties:
+                name: {type: string}
+                generation: {$ref: "#/components/schemas/Count"}
+                position: {$ref: "#/components/schemas/Position"}
+                span: {type: string, description: As in the end record of a replay.}
+                close: {type: boolean, description: List the consumer as idle from now on.}
+      responses:
+        "200": {$ref: "#/components/responses/OpenedConsumer"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/consumers/set:
+    post:
+      operationId: setConsumer
+      summary: Move a cursor to a position or a time, or make a consumer there. Another credential's consumer needs the role write, and one that is held needs admin
+      x-role: read
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              description: It names the channel either by name or by the id of one of its recordings.
+              required: [name]
+              properties:
+                request: {$ref: "#/components/schemas/Request"}
+                name: {type: string}
+                channel: {type: string}
+                stream: {$ref: "#/components/schemas/Stream"}
+                recording: {$ref: "#/components/schemas/Id"}
+                position: {$ref: "#/components/schemas/Position"}
+                span: {type: string, description: As in the end record of a replay.}
+                since: {$ref: "#/components/schemas/Time"}
+      responses:
+        "200": {$ref: "#/components/responses/Consumer"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/consumers/delete:
+    post:
+      operationId: deleteConsumer
+      summary: Remove a consumer. It needs the same rights as setting it
+      x-role: read
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              description: It names the channel either by name or by the id of one of its recordings.
+              required: [name]
+              properties:
+                request: {$ref: "#/components/schemas/Request"}
+                name: {type: string}
+                channel: {type: string}
+                stream: {$ref: "#/components/schemas/Stream"}
+                recording: {$ref: "#/components/schemas/Id"}
+      responses:
+        "200": {$ref: "#/components/responses/Done"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/consumers/hold:
+    post:
+      operationId: holdConsumer
+      summary: Have retention wait for a consumer
+      x-role: admin
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              description: It names the channel either by name or by the id of one of its recordings.
+              required: [name]
+              properties:
+                request: {$ref: "#/components/schemas/Request"}
+                name: {type: string}
+                channel: {type: string}
+                stream: {$ref: "#/components/schemas/Stream"}
+                recording: {$ref: "#/components/schemas/Id"}
+                release: {type: boolean, description: End that instead.}
+      responses:
+        "200": {$ref: "#/components/responses/Consumer"}
+        default: {$ref: "#/components/responses/Failure"}
+
   /v1/events:
     get:
       operationId: events
@@ -1169,6 +1305,28 @@ components:
     Preference:
       description: The preference as it now is. Leadership may have yet to move.
       content: {application/json: {schema: {$ref: "#/components/schemas/Preference"}}}
+    Consumer:
+      description: The consumer after the change.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Consumer"}}}
+    OpenedConsumer:
+      description: The consumer's cursor, and the generation with which to read and commit.
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [name, generation, channel, stream, chain, position]
+            properties:
+              name: {type: string}
+              generation: {$ref: "#/components/schemas/Count"}
+              channel: {type: string}
+              stream: {$ref: "#/components/schemas/Stream"}
+              chain: {$ref: "#/components/schemas/Id"}
+              position: {$ref: "#/components/schemas/Position"}
+              span: {type: string}
+              reopen_at:
+                type: integer
+                format: int64
+                description: The end of its recording, if the channel goes on in a new one. Commit it, and open again.
     Leaving:
       description: The member that is leaving. The change has begun, and is over when the status has changing false.
       content: {application/json: {schema: {$ref: "#/components/schemas/Seat"}}}
@@ -1470,6 +1628,25 @@ components:
         producers: {type: integer, description: How many are connected.}
         producer_names: {type: array, description: The first ten of those., items: {type: string}}
         daily: {$ref: "#/components/schemas/Daily"}
+    Consumer:
+      type: object
+      required: [name, channel, stream, state, recording, position, lag, age_seconds, committed]
+      properties:
+        name: {type: string}
+        channel: {type: string}
+        stream: {$ref: "#/components/schemas/Stream"}
+        state: {type: string, enum: [running, idle, overtaken, cut]}
+        recording: {$ref: "#/components/schemas/Id"}
+        position: {$ref: "#/components/schemas/Position"}
+        span: {type: string}
+        lag: {$ref: "#/components/schemas/Count"}
+        oldest_unread: {$ref: "#/components/schemas/Time"}
+        age_seconds: {type: number, description: Of the oldest unread message. It is 0 if oldest_unread is absent.}
+        committed: {$ref: "#/components/schemas/Time"}
+        holding: {type: boolean, description: Retention waits for it.}
+        at_risk: {type: boolean, description: Retention will soon overtake it.}
+        problem: {type: string}
+        address: {type: string, description: Where a running consumer's process calls from.}
     Producer:
       type: object
       required: [recording, name, next, address, since]

@@ -22,7 +22,7 @@ var layers = [][]string{
 	{"…/door/*"},
 	{"…/service"},
 	{"…/monitor"},
-	{"…/membership", "…/segments", "…/mirror", "…/seek", "…/framed", "…/backup"},
+	{"…/membership", "…/segments", "…/mirror", "…/seek", "…/cursors", "…/framed", "…/backup"},
 	{"…/epoch", "…/bootstrap"},
 	{"…/peer", "…/plane"},
 	{"…/clock", "…/ledger", "…/space", "…/access", "…/admission"},

@@ -142,6 +142,7 @@ func TestOpenAPISchemasHaveTheClientsFields(t *testing.T) {
 	}
 	compare("Status", f.Components["schemas"]["Status"], reflect.TypeFor[client.Status]())
 	compare("Event", f.Components["schemas"]["Event"], reflect.TypeFor[client.Event]())
+	compare("Consumer", f.Components["schemas"]["Consumer"], reflect.TypeFor[client.ConsumerStatus]())
 	compare("Replay", f.Components["schemas"]["Replay"], reflect.TypeFor[client.Replay]())
 	compare("Failure", f.Components["schemas"]["Failure"].Properties["error"], reflect.TypeFor[client.Error]())
 }
@@ -254,6 +255,19 @@ func TestEveryOpenAPIOperationWorksAsDescribed(t *testing.T) {
 	ok("replay", "1?by_id=true&stream=7&format=ndjson&from=0&span=0&stale=true&allow_purged=true&end=true&spans=true", "")
 	ok("publish", "1?by_id=true&stream=7", "")
 	ok("events", "?after=0&wait=0s&progress=true", "")
+	const byName, byID = `"name":"k","channel":"a","stream":7`, `"name":"k","recording":1`
+	var opened struct{ Generation int }
+	harness.Must(t, json.Unmarshal([]byte(ok("openConsumer", "", byName+`,"position":0,"span":"0"`)), &opened))
+	harness.Must(t, json.Unmarshal([]byte(ok("openConsumer", "", fmt.Sprint(byID, `,"after":`, opened.Generation))), &opened))
+	ok("replay", fmt.Sprint("a?format=ndjson&end=true&consumer=k&generation=", opened.Generation), "")
+	ok("commitConsumer", "", fmt.Sprint(`"name":"k","position":1,"span":"0","close":true,"generation":`, opened.Generation))
+	ok("holdConsumer", "", byName)
+	ok("consumers", "?channel=a", "")
+	ok("holdConsumer", "", byID+`,"release":true`)
+	ok("setConsumer", "", byName+`,"position":2,"span":"0"`)
+	ok("deleteConsumer", "", byName)
+	ok("setConsumer", "", byID+`,"since":"2020-01-01T00:00:00Z"`)
+	ok("deleteConsumer", "", byID)
 	var sent struct{ ID string }
 	var taken struct{ Range struct{ Taken int } }
 	harness.Must(t, json.Unmarshal([]byte(ok("send", "", `"subscription":"s","query":{"channel":"a","from":{"position":1},"follow":true},"bound":2`)), &sent))

@@ -47,6 +47,7 @@ func (m *Monitor) collect(s scrape) (ready bool) {
 	m.collectSickness(s)
 	m.collectReplications(s)
 	m.collectAeron(s)
+	m.collectConsumers(s)
 	m.collectBackup(s)
 	if v != nil {
 		collectCatalog(s, v)

@@ -17,6 +17,7 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/backup"
 	"github.com/tapedeck/tapedeck/cluster/internal/bootstrap"
 	"github.com/tapedeck/tapedeck/cluster/internal/clock"
+	"github.com/tapedeck/tapedeck/cluster/internal/cursors"
 	"github.com/tapedeck/tapedeck/cluster/internal/epoch"
 	"github.com/tapedeck/tapedeck/cluster/internal/membership"
 	"github.com/tapedeck/tapedeck/cluster/internal/mirror"
@@ -44,6 +45,7 @@ type Monitor struct {
 	Leadership *epoch.Leadership
 	Membership *membership.Membership
 	Mirror     *mirror.Mirror
+	Cursors    *cursors.Keeper
 	Backup     *backup.Keeper
 	// Replays are the slots of the readers that this member serves.
 	Replays     *admission.Slots

@@ -17,6 +17,7 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/admission"
 	"github.com/tapedeck/tapedeck/cluster/internal/backup"
 	"github.com/tapedeck/tapedeck/cluster/internal/clock"
+	"github.com/tapedeck/tapedeck/cluster/internal/cursors"
 	"github.com/tapedeck/tapedeck/cluster/internal/epoch"
 	"github.com/tapedeck/tapedeck/cluster/internal/ids"
 	"github.com/tapedeck/tapedeck/cluster/internal/membership"
@@ -46,6 +47,7 @@ type Service struct {
 	Mirror     *mirror.Mirror
 	Resolver   *seek.Resolver
 	Monitor    *monitor.Monitor
+	Cursors    *cursors.Keeper
 	Backup     *backup.Keeper
 	// Own is this member's client of its own cluster, for callers that cannot ride out a failover themselves.
 	Own *client.Client

@@ -21,7 +21,7 @@ var contentTypes = map[format.Format]string{
 
 // download is one GET of messagesPath.
 type download struct {
-	reader *client.Reader
+	reader source
 	format format.Format
 	// end asks for a last record, and spans for each message's span.
 	end, spans bool
@@ -42,6 +42,7 @@ func (d *Door) serveDownload(w http.ResponseWriter, r *http.Request) error {
 	p := parametersOf(r)
 	name, bodyFormat := decodeMessages(r, p)
 	options := decodeReplayOptions(p)
+	consumer := decodeConsumer(p)
 	out := download{format: bodyFormat, end: p.flag("end"), spans: p.flag("spans")}
 	if (out.end || out.spans) && out.format != format.NDJSON {
 		p.refuse("end and spans need format=ndjson")
@@ -60,7 +61,7 @@ func (d *Door) serveDownload(w http.ResponseWriter, r *http.Request) error {
 	defer release()
 
 	var err error
-	out.reader, err = d.parts.Load().Service.OpenReader(r.Context(), callerOf(r), name, options)
+	out.reader, err = d.openSource(r, name, options, consumer)
 	if err != nil {
 		return err
 	}
@@ -95,7 +96,7 @@ func (d download) setHeader(header http.Header) {
 	header.Set("Cache-Control", "no-store")
 	header.Set("Tapedeck-Recording", fmt.Sprint(d.reader.Recording()))
 	header.Set("Tapedeck-From", fmt.Sprint(d.reader.Cursor().Position))
-	if d.reader.Stale() {
+	if reader, plain := d.reader.(*client.Reader); plain && reader.Stale() {
 		header.Set("Tapedeck-Stale", "true")
 	}
 }

@@ -22,10 +22,12 @@ var routeParameters = map[string][]string{
 	"GET " + api.RetentionPath:  {"max_bytes", "max_age_ns"},
 	"GET " + api.ChannelsPath:   {"search", "order", "after", "limit"},
 	"GET " + api.PreviewPath:    {"channel", "stream", "recording", "last"},
+	"GET " + api.ConsumersPath:  {"channel"},
 	"GET " + api.EventsPath:     {"after", "wait", "progress"},
 	"GET " + messagesPath: {
 		"format", "by_name", "by_id", "stream", "all_days",
 		"from", "span", "last", "length", "since", "until", "follow", "stale", "allow_purged", "end", "spans",
+		"consumer", "generation",
 	},
 	"POST " + messagesPath: {"format", "by_name", "by_id", "stream", "producer", "first"},
 

@@ -95,6 +95,13 @@ func (d *Door) routes() []route {
 
 		{get, api.ChannelsPath, read, leader, withQuery(decodeChannelQuery, on.Channels)},
 		{get, api.PreviewPath, read, anyOne, withQuery(decodePreviewQuery, on.Preview)},
+		{get, api.ConsumersPath, read, leader, withQuery(decodeConsumersChannel, on.Consumers)},
+		{post, api.OpenConsumerPath, read, leader, withBody(on.OpenConsumer)},
+		{post, api.CommitConsumerPath, read, leader, withBody(on.CommitConsumer)},
+		{post, api.SetConsumerPath, read, leader, withBody(on.SetConsumer)},
+		{post, api.DeleteConsumerPath, read, leader, withBody(on.DeleteConsumer)},
+		{post, api.HoldConsumerPath, admin, leader, withBody(on.HoldForConsumer)},
+
 		{get, api.EventsPath, read, leader, withQuery(decodeEventQuery, on.Events)},
 		{get, api.ProducersPath, read, leader, plain(on.Producers)},
 		{get, api.ReplaysPath, read, leader, plain(on.Replays)},

@@ -26,11 +26,15 @@ REC is a recording's id, or a channel's name for its active or else its newest o
 range was printed.
 --follow rides out failovers, and ends when the recording is stopped or --until has passed.
 
+With --consumer, it begins at that consumer's cursor, which the cluster keeps, and saves how far it has
+written out. A new consumer begins at the start. A second process under the name ends the first.
+
 With --to, nothing is printed here: the replay waits in the cluster for "clusterctl receive".
 
 ` + timeHelp,
 		Example: `  clusterctl replay orders > orders.csv
   clusterctl replay orders --from 1000 --length 10 --format ndjson
+  clusterctl replay orders --consumer audit --follow >> audit.csv
   clusterctl replay orders --last 20 --follow
   clusterctl replay orders --since "2026-03-02 09:30" --until "2026-03-02 10:00"
   clusterctl replay 7 --since 5m --follow`,
@@ -54,6 +58,7 @@ With --to, nothing is printed here: the replay waits in the cluster for "cluster
 		"print what is left of a time range that was partly deleted")
 	flags.BoolVar(&options.Stale, "stale", false,
 		"without a leader, print what one member has, which may be out of date")
+	consumer := flags.String("consumer", "", "go on from the cursor of the consumer of this `NAME`, and save it")
 	to := flags.String("to", "", "send it to whoever receives the subscription of this `NAME`")
 	flags.Var(&bound, "bound", "with --to, wait at position `POS` until \"replays bound\" raises it")
 	cmd.RunE = a.connected(func(ctx context.Context, c *client.Client, args []string) error {
@@ -65,6 +70,9 @@ With --to, nothing is printed here: the replay waits in the cluster for "cluster
 		}
 		options.Last = last.value
 		options.Length = length.value
+		if flags.Changed("consumer") {
+			return a.consume(ctx, c, selected, args[0], *consumer, options, output())
+		}
 		if from.value != nil {
 			options.From = &client.Cursor{
 				Position: client.Position(*from.value),
