@@ -20,6 +20,7 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/aeron/frame"
 	"github.com/tapedeck/tapedeck/cluster/internal/aeron/layout"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/cluster/internal/credfile"
 	"github.com/tapedeck/tapedeck/cluster/internal/framed"
 	"github.com/tapedeck/tapedeck/cluster/internal/service"
 )
@@ -71,7 +72,11 @@ func newRig(t *testing.T, members int, adjust ...func(*Config)) *rig {
 		r.start(n)
 		t.Cleanup(n.kill)
 	}
-	r.client = must(client.New(addresses, client.Options{}))
+	var options client.Options
+	if first := r.nodes[0].config; first.TLSCA != "" {
+		options.TLS = must(credfile.ClientConfig(credfile.Files{Cert: first.TLSCert, Key: first.TLSKey, CA: first.TLSCA}))
+	}
+	r.client = must(client.New(addresses, options))
 	t.Cleanup(r.client.Close)
 	r.awaitHealthy()
 	return r

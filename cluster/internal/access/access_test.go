@@ -152,10 +152,10 @@ func TestAMemberRefusesFilesThatOthersWould(t *testing.T) {
 		"a client's certificate":      f.Files("ops"),
 		"expired":                     f.Files("old"),
 		"renew --host":                f.Files("n2"),
-		"unknown authority":           {own.Cert, own.Key, other.CA},
-		"not the unencrypted PEM key": {own.Cert, other.Key, own.CA},
-		"holds no PEM certificate":    {own.Key, own.Cert, own.CA},
-		"cut short":                   {own.Cert, own.Key, save(f.path("cut"), ca+ca[:100])},
+		"unknown authority":           {Cert: own.Cert, Key: own.Key, CA: other.CA},
+		"not the unencrypted PEM key": {Cert: own.Cert, Key: other.Key, CA: own.CA},
+		"holds no PEM certificate":    {Cert: own.Key, Key: own.Cert, CA: own.CA},
+		"cut short":                   {Cert: own.Cert, Key: own.Key, CA: save(f.path("cut"), ca+ca[:100])},
 	} {
 		_, err := WatchKeys(files, "n1.example")
 		wantError(t, err, words)

@@ -6,6 +6,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/cluster/internal/access"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/peer"
 	"github.com/tapedeck/tapedeck/cluster/internal/rules"
@@ -17,14 +18,17 @@ import (
 //
 // A member that has been removed runs on until it finds that out. It refuses meanwhile, since it has
 // heard of no change since, and would show the cluster as it was.
-func (m *Monitor) Status(ctx context.Context) (model.Status, error) {
+func (m *Monitor) Status(ctx context.Context, viewer access.Caller) (model.Status, error) {
 	in, err := m.gather(ctx)
 	if err != nil {
 		return model.Status{}, err
 	}
 	// A member whose catalog is stuck, as with a hung disk, would judge the reports against the past.
 	if better, exists := rules.BetterInformed(in); exists {
-		return m.statusFrom(ctx, better)
+		return m.statusFrom(peer.OnBehalfOf(ctx, viewer), better)
+	}
+	if viewer.Scoped() {
+		in.Sees = func(channel string) bool { return viewer.Sees(in.Catalog, channel) }
 	}
 	for _, r := range rules.ShownInStatus(in.Catalog, in.Reports) {
 		in.Recordings = append(in.Recordings, m.Describe(r, in.Reports[in.Leader.ID].Blocked[r.ID]))

@@ -1,8 +1,6 @@
 package rules
 
 import (
-	"cmp"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -37,6 +35,8 @@ type StatusInput struct {
 	// Recordings describes those of ShownInStatus, as the member that makes the status sees it.
 	Recordings []model.Recording
 	Sources    api.SourceViews
+	// Sees is nil for a viewer who is not limited to some channels.
+	Sees Sight
 }
 
 // statusMaker adds to a status, one topic after another.
@@ -95,13 +95,8 @@ func Status(in StatusInput) model.Status {
 	s.describeMissingDoors()
 	s.describeBackup()
 	s.judgeHealth(available, able)
+	s.narrow()
 	return s.out
-}
-
-// problem adds a line, with the command that deals with it if there is one.
-func (s *statusMaker) problem(next, format string, args ...any) {
-	s.out.Problems = append(s.out.Problems, fmt.Sprintf(format, args...))
-	s.out.Next = cmp.Or(s.out.Next, next)
 }
 
 func prefixed(prefix, text string) string {
@@ -136,7 +131,7 @@ func (s *statusMaker) checkAvailable() bool {
 		if slices.ContainsFunc(s.in.Seats, s.seemsStopped) {
 			advice = "; start the others"
 		}
-		s.problem(nextWait, "there is no leader: %d of %d members answer%s", answering, seats, advice)
+		s.problemForAll(nextWait, "there is no leader: %d of %d members answer%s", answering, seats, advice)
 		return false
 	}
 	nextIfBlocked := nextWait
@@ -147,13 +142,13 @@ func (s *statusMaker) checkAvailable() bool {
 	fenced := Fenced(s.in.Catalog)
 	for _, r := range fenced {
 		if why := s.leaderReport.Blocked[r.ID]; why != "" {
-			s.problem(nextIfBlocked, "recording %d is blocked: %s", r.ID, why)
+			s.problemOn(r.Channel, nextIfBlocked, "recording %d is blocked: %s", r.ID, why)
 		} else {
 			takingOver = true
 		}
 	}
 	if takingOver {
-		s.problem(nextWait, "%s is still taking over as leader", s.leader.ID.Name())
+		s.problemForAll(nextWait, "%s is still taking over as leader", s.leader.ID.Name())
 		return false
 	}
 	if silence := s.leaderReport.Behind; silence > 0 {
@@ -194,6 +189,6 @@ func (s *statusMaker) judgeHealth(available bool, able int) {
 		return s.in.Reports[seat.ID].DiskFull
 	})
 	if anyDiskFull && !IsMajority(able, voters) {
-		s.problem("", api.AppendsRefused)
+		s.problemForAll("", api.AppendsRefused)
 	}
 }

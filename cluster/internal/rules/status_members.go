@@ -88,12 +88,12 @@ func (s *statusMaker) describeAbsence(seat raftstate.Server) {
 	case s.in.Refusals[seat.ID] != nil:
 		s.problem(nextWait, "%s is down: %v", name, s.in.Refusals[seat.ID])
 	case change != nil && change.Remove == seat.ID:
-		s.problem("", "%s is down", name)
+		s.problemForAll("", "%s is down", name)
 	default:
 		next := fmt.Sprintf("restart %s, or on a new host: "+
 			"clusterctl serve --name NAME --data DIR --listen ADDR --join %s --replace %[1]s",
 			name, cmp.Or(s.leader.Address, "ADDR"))
-		s.problem(next, "%s is down", name)
+		s.problemForAll(next, "%s is down", name)
 	}
 }
 

@@ -24,6 +24,12 @@ func (s *statusMaker) problemForOperator(next, format string, args ...any) {
 	s.problem(next, format, args...)
 }
 
+// damageTo is problemForOperator for a line that is about one channel.
+func (s *statusMaker) damageTo(channel, next, format string, args ...any) {
+	s.needsOperator = true
+	s.problemOn(channel, next, format, args...)
+}
+
 func (s *statusMaker) describeTroubles(out *model.Member, report api.Report) {
 	out.MaxFormat = cmp.Or(report.MaxFormat, catalog.Format1)
 	out.ClockSkewMillis = float64(report.Skew.Milliseconds())
@@ -60,11 +66,11 @@ func (s *statusMaker) describeLosses() {
 				continue
 			}
 			if loss.Cause != "" {
-				s.problemForOperator(next, "recording %d stopped at position %d, short of what its Aeron publisher "+
-					"sent: %s", out.ID, loss.Position, loss.Cause)
+				s.damageTo(out.Channel, next, "recording %d stopped at position %d, short of what its Aeron "+
+					"publisher sent: %s", out.ID, loss.Position, loss.Cause)
 				continue
 			}
-			s.problemForOperator(next, "recording %d has lost at least %s from position %d on, after they were "+
+			s.damageTo(out.Channel, next, "recording %d has lost at least %s from position %d on, after they were "+
 				"acknowledged; %s has them in recordings/%[1]d/set-aside",
 				out.ID, english.Plural(int(loss.Count), "message", ""), loss.Position, loss.SetAsideOn)
 		}
@@ -99,10 +105,10 @@ func (s *statusMaker) describeReplications() {
 		replication := out.Replication
 		switch {
 		case replication.State == catalog.ReplicationFailed:
-			s.problemForOperator(fmt.Sprintf("clusterctl replication stop %d, once you have dealt with it", out.ID),
+			s.damageTo(out.Channel, fmt.Sprintf("clusterctl replication stop %d, once you have dealt with it", out.ID),
 				"the replication into recording %d has failed: %s", out.ID, replication.Problem)
 		case replication.State == catalog.ReplicationRunning && replication.Problem != "":
-			s.problemForOperator("clusterctl status --cluster "+strings.Join(replication.Source, ","),
+			s.damageTo(out.Channel, "clusterctl status --cluster "+strings.Join(replication.Source, ","),
 				"the replication into recording %d is held up: %s", out.ID, replication.Problem)
 		}
 	}

@@ -189,6 +189,11 @@ func (s *Service) serveProducer(
 	leave := s.producers.enter(func(uint64) servedProducer { return servedProducer{described, open.Producer} })
 	defer leave()
 	return s.whilePermitted(ctx, caller, access.Write, open.Recording, func(ctx context.Context) error {
+		if caller.Scoped() {
+			// Only that ends a wait for the next frame. The producer hears why when it connects again.
+			stopWatching := context.AfterFunc(ctx, func() { _ = conn.Close() })
+			defer stopWatching()
+		}
 		return replica.Publish(ctx, conn, open)
 	})
 }

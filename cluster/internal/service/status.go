@@ -16,7 +16,7 @@ import (
 // moment for a leader of a later one. Any member answers.
 func (s *Service) Hello(_ context.Context, caller Caller, after *raftstate.Term) (api.Hello, error) {
 	const pollLimit = 100 * time.Millisecond
-	if err := caller.Needs(access.Read); err != nil {
+	if err := caller.NeedsSomewhere(access.Read); err != nil {
 		return api.Hello{}, err
 	}
 	if after != nil {
@@ -48,13 +48,13 @@ func (s *Service) awaitLeaderAfter(term raftstate.Term, limit time.Duration) {
 
 // Status says how the cluster is. Any member answers, with or without a leader.
 func (s *Service) Status(ctx context.Context, caller Caller) (model.Status, error) {
-	if err := caller.Needs(access.Read); err != nil {
+	if err := caller.NeedsSomewhere(access.Read); err != nil {
 		return model.Status{}, err
 	}
-	return s.Monitor.Status(ctx)
+	return s.Monitor.Status(ctx, caller.Caller)
 }
 
-// Activity returns the running totals that the status page charts.
+// Activity returns the running totals that the status page charts. They cover every channel.
 func (s *Service) Activity(ctx context.Context, caller Caller) (monitor.Activity, error) {
 	if err := caller.Needs(access.Read); err != nil {
 		return monitor.Activity{}, err
