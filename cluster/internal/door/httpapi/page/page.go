@@ -16,7 +16,11 @@ var (
 	//go:embed page.css
 	style string
 	//go:embed page.js
-	script string
+	statusScript string
+	//go:embed channels.js
+	channelsScript string
+
+	script = statusScript + channelsScript
 
 	document = strings.NewReplacer("<style></style>", "<style>"+style+"</style>", "<script></script>", "<script>"+script+"</script>").Replace(markup)
 	// Trusted Types make the browser refuse any attempt to turn a string into markup.

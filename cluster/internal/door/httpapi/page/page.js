@@ -1,6 +1,6 @@
 "use strict";
 
-const pollEvery = 1000, patience = 5000, mostRecordings = 200;
+const pollEvery = 1000, patience = 5000;
 const shortestChart = 30e3, longestChart = 300e3;
 const byId = id => document.getElementById(id);
 
@@ -24,7 +24,13 @@ function cell(...children) {
 
 const plain = text => element("td", text);
 const number = text => element("td", text, "number");
-const badge = state => cell(element("span", state, "badge " + state));
+const badge = state => cell(element("span", state, "badge " + state.replace(" ", "-")));
+
+// extra marks a cell that a narrow screen does without.
+function extra(node) {
+  node.classList.add("extra");
+  return node;
+}
 
 // replace leaves alone what has not changed, so that a selection outlives the next poll.
 function replace(parent, nodes) {
@@ -62,7 +68,7 @@ async function get(path) {
   // A position may be too large for a Number.
   const body = JSON.parse(await response.text(), (_, value, context) =>
     value > Number.MAX_SAFE_INTEGER && typeof value === "number" && /^\d+$/.test(context?.source) ? BigInt(context.source) : value);
-  if (!response.ok) throw Object.assign(new Error(body.error.message), {refused: true});
+  if (!response.ok) throw Object.assign(new Error(body.error.message), {refused: true, code: body.error.code});
   return body;
 }
 
@@ -99,21 +105,10 @@ function showStatus(status) {
   const anyAeron = status.members.some(m => m.aeron);
   byId("aeron").hidden = !anyAeron;
   fill("members", status.members.map(m => [
-    element("td", m.name, "name"), plain(m.address), ...(anyAeron ? [plain(m.aeron ?? "–")] : []),
-    plain(m.role), badge(m.state), catchUp(m),
+    element("td", m.name, "name"), extra(plain(m.address)), ...(anyAeron ? [extra(plain(m.aeron ?? "–"))] : []),
+    plain(m.role), badge(m.state), extra(catchUp(m)),
     number(m.lag === undefined ? "–" : whole(m.lag)),
-    number(m.disk_total_bytes ? size(m.disk_free_bytes ?? 0) : "–"), number(m.version ?? "–"),
-  ]));
-
-  const urgency = r => ["blocked", "active", "stopped"].indexOf(r.state);
-  const recordings = status.recordings.sort((a, b) => urgency(a) - urgency(b) || b.id - a.id);
-  const total = recordings.length + (status.unlisted_recordings ?? 0);
-  const shown = Math.min(recordings.length, mostRecordings);
-  say("shown", total > shown ? `${shown} of ${whole(total)}; clusterctl list shows all`
-    : recordings.length ? "" : "none yet; start one with clusterctl record");
-  fill("recordings", recordings.slice(0, mostRecordings).map(r => [
-    plain(r.id), element("td", r.channel, "name"), plain(r.stream), badge(r.state), plain(r.sync_level),
-    number(whole(r.start)), number(whole(r.end)), number(size(r.bytes)),
+    number(m.disk_total_bytes ? size(m.disk_free_bytes ?? 0) : "–"), extra(number(m.version ?? "–")),
   ]));
 }
 
