@@ -55,9 +55,21 @@ func (s *screen) columns() int {
 	return columns
 }
 
+// wrap breaks lines between words, and within a word only if that is wider than a row.
 func wrap(text string, width int) (rows []string) {
 	for line := range strings.Lines(text) {
-		rows = append(rows, strings.Split(runewidth.Wrap(strings.TrimSuffix(line, "\n"), width), "\n")...)
+		row, used := "", 0
+		for word := range strings.SplitAfterSeq(strings.TrimSuffix(line, "\n"), " ") {
+			if used > 0 && used+runewidth.StringWidth(strings.TrimSuffix(word, " ")) > width {
+				rows, row, used = append(rows, strings.TrimRight(row, " ")), "", 0
+			}
+			if used == 0 {
+				pieces := strings.Split(runewidth.Wrap(word, width), "\n")
+				rows, word = append(rows, pieces[:len(pieces)-1]...), pieces[len(pieces)-1]
+			}
+			row, used = row+word, used+runewidth.StringWidth(word)
+		}
+		rows = append(rows, row)
 	}
 	return rows
 }

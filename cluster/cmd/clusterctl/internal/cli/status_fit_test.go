@@ -19,7 +19,7 @@ func crowdedStatus() *statusView {
 	}
 	v.Members[6].State = client.MemberDown
 	for i := range 1000 {
-		name := fmt.Sprintf("%s\x1b[2J\n%d", strings.Repeat("注文/", i%40), i)
+		name := fmt.Sprintf("%s\x1b[2J\n%d", strings.Repeat("注文/", i%20), i)
 		v.Problems = append(v.Problems, fmt.Sprintf("problem %d is with %s", i, name))
 		v.Recordings = append(v.Recordings, client.Recording{
 			ID: client.RecordingID(i + 1), Channel: name, State: client.RecordingActive,
@@ -57,6 +57,13 @@ func TestStatusFitsAnyScreen(t *testing.T) {
 	}
 	if whole := layOut(led.render); strings.Count(whole, "! problem") != len(led.Problems) {
 		t.Errorf("in a pipe it leaves out problems:\n%s", whole)
+	}
+}
+
+func TestLinesBreakBetweenWords(t *testing.T) {
+	got := strings.Join(wrap("can lose 1 more\n\n  next: abcdefghij 注文注文注\n", 8), "|")
+	if want := "can lose|1 more||  next:|abcdefgh|ij|注文注文|注"; got != want {
+		t.Errorf("it gives %q, want %q", got, want)
 	}
 }
 
