@@ -187,7 +187,10 @@ function chart(id, keys, fit, label) {
 }
 
 async function pollActivity() {
-  const before = totals, after = totals = await get("?activity").catch(() => undefined);
+  // The totals cover every channel, so a credential for only some of them gets no charts.
+  const hideIfForbidden = error => { byId("charts").hidden = error.code === "forbidden"; };
+  const before = totals, after = totals = await get("?activity").catch(hideIfForbidden);
+  if (byId("charts").hidden) return;
   const sample = {at: Date.now()};
   if (before && before.epoch === after?.epoch && after.millis > before.millis) {
     const seconds = (after.millis - before.millis) / 1000;
