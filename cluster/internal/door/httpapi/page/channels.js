@@ -1,12 +1,12 @@
 
 // Channels, consumers, and the panel about one channel.
 
-const firstRows = 15, mostRows = 1000, mostDays = 10, consumersEvery = 2000;
+const firstRows = 10, mostRows = 1000, mostDays = 10, consumersEvery = 2000;
 const limits = {channels: firstRows, consumers: firstRows};
 const searched = () => byId("search").value;
 const count = (n, noun) => `${whole(n)} ${noun}${n === 1 ? "" : "s"}`;
 const minute = time => time ? time.slice(0, 16).replace("T", " ") : "–";
-const range = ({start, end}) => `${whole(start)} – ${whole(end)}`;
+const range = ({start, end}) => element("td", `${whole(start)}\u00a0– ${whole(end)}`, "number folding extra");
 const query = parameters => "?" + new URLSearchParams(parameters);
 
 function age(seconds) {
@@ -51,6 +51,7 @@ function showList(id, rows, more, none) {
   byId(id).parentElement.hidden = rows.length === 0;
   byId("more-" + id).hidden = !more || limits[id] === mostRows;
   const empty = searched() ? `No ${id} match.` : none;
+  if (byId(id).closest(".outdated")) return; // the note says why, and must stay
   say(id + "-note", !rows.length ? empty : more && limits[id] === mostRows ? "Search to find the others." : "");
 }
 
@@ -58,8 +59,8 @@ const askChannels = keepAsking(pollEvery,
   () => get("v1/channels" + query({search: searched(), order: "busiest", limit: limits.channels})),
   ({channels, more}) => showList("channels", channels.map(c => [
     channelLink(c.name, c.stream), badge(c.state), number(c.state === "active" ? short(c.messages_per_s) : "–"), producers(c),
-    number(whole(c.days)), extra(plain(c.since.slice(0, 10))), extra(element("td", c.daily ? `${c.daily.at} ${c.daily.zone}` : "–")),
-    extra(number(range(c))), extra(number(size(c.bytes))),
+    number(whole(c.days)), element("td", c.daily ? `${c.daily.at} ${c.daily.zone}` : "–", "folding extra"),
+    range(c), extra(number(size(c.bytes))),
   ]), more, "None yet. Start one with clusterctl record."),
   "channels-note");
 
@@ -117,7 +118,7 @@ const askDays = keepAsking(0,
   days => {
     fill("days", days.slice(0, mostDays).map(r => [
       plain(r.id), extra(plain(r.day ?? "–")), badge(r.state), plain(minute(r.created)), extra(plain(minute(r.stopped))),
-      extra(number(range(r))), number(whole(BigInt(r.end) - BigInt(r.start))),
+      range(r), number(whole(BigInt(r.end) - BigInt(r.start))),
     ]));
     say("days-note", days.length > mostDays ? "clusterctl list shows the earlier ones." : "");
   }, "days-note");
