@@ -91,6 +91,12 @@ func (m *Merge) Next(ctx context.Context) (Piece, error) {
 		}
 		tried := time.Now()
 		piece, err := m.read(ctx, s.patience)
+		if err == nil && piece.isWaiting() {
+			if m.config.Timeout > 0 && s.exhausted(m.config.Timeout) {
+				return Piece{}, gaveUp(cmp.Or(s.cause, fmt.Errorf("%s is still waiting for the cold store", m.source)))
+			}
+			continue
+		}
 		if err == nil {
 			m.untried = nil // the next failure starts from the best source again
 			return piece, nil

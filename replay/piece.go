@@ -3,15 +3,19 @@ package replay
 import (
 	"cmp"
 	"errors"
+	"math"
 	"time"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/fault"
 )
 
+// Waiting is the Behind of an empty piece from a source that is waiting for the cold store.
+const Waiting = math.MaxInt64
+
 // Piece is what a source sends: whole batches of one span that take the reader up to End. The first
 // and last batch may hold other messages too. A piece without data says that the source is in touch
-// with the live stream and has nothing new.
+// with the live stream and has nothing new or, if Behind is Waiting, only that it is alive.
 type Piece struct {
 	Span batch.SpanID
 	// Stamped is the span that the batches name, if they were migrated from another recording.
@@ -21,6 +25,10 @@ type Piece struct {
 	Behind int64
 	Data   []byte
 }
+
+// isWaiting reports whether the piece only shows that its source is alive. That is no progress, or a cold store that
+// never answers would keep a reader for ever.
+func (p Piece) isWaiting() bool { return len(p.Data) == 0 && p.Behind == Waiting }
 
 // CutShort is the error of a feed that has failed in the middle of a piece. The bytes that came count as progress.
 type CutShort struct {

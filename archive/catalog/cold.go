@@ -52,9 +52,10 @@ func (r *Recording) UploadedProducers() (state []byte, at batch.Position) {
 // ColdChange is a change to what the catalog knows of the cold store. It has exactly one operation.
 type ColdChange struct {
 	// Adopt begins the use of a store, and Forget ends it.
-	Adopt  *ColdStore `json:"adopt,omitempty"`
-	Forget bool       `json:"forget,omitempty"`
-	Upload *Upload    `json:"upload,omitempty"`
+	Adopt   *ColdStore `json:"adopt,omitempty"`
+	Forget  bool       `json:"forget,omitempty"`
+	Upload  *Upload    `json:"upload,omitempty"`
+	Offload *Offload   `json:"offload,omitempty"`
 	// Missing drops the row of an object that the store has lost, so that its messages are uploaded again.
 	Missing ObjectNumber `json:"missing,omitempty"`
 	Backup  *Backup      `json:"backup,omitempty"`
@@ -85,6 +86,8 @@ func (c *Catalog) changeCold(change ColdChange, now batch.Time) error {
 		return c.forgetColdStore()
 	case change.Upload != nil:
 		return c.enterUpload(*change.Upload)
+	case change.Offload != nil:
+		return c.offload(*change.Offload)
 	case change.Missing != 0:
 		return c.dropMissing(change.Missing)
 	case change.Backup != nil && change.Marker != c.ColdStore.Marker:
@@ -189,8 +192,10 @@ func (c *Catalog) settleObjects(before *Catalog) {
 			continue
 		}
 		cold := c.trimObjects(r, before.Recordings.Get(id))
-		if cold.End != r.Cold.End || cold.ProducersAt != r.Cold.ProducersAt {
+		purged := before.purgedFromColdPart(r)
+		if cold.End != r.Cold.End || cold.ProducersAt != r.Cold.ProducersAt || purged > 0 {
 			own := *r
+			own.ColdBytes -= purged
 			own.Cold = cold
 			c.Recordings.Put(&own)
 		}

@@ -30,8 +30,9 @@ func (m Mutation) Format() Format {
 	newDetach := m.Detach != nil && (m.Detach.Expire || m.Detach.Newest != 0)
 	releasesName := m.ReleaseName != "" || m.Spare != nil || m.Note != nil && m.Note.Released != nil
 	concernsDays := m.Roll != nil || m.Daily != nil || m.Expired
+	keepsLess := m.Retain != nil && (m.Retain.LocalBytes != 0 || m.Retain.LocalAge != 0)
 	unfolds := m.Attach != nil && m.Attach.Carried != nil
-	if newOperation || newDetail || newDetach || releasesName || unfolds || concernsDays || m.concernsAeron() {
+	if newOperation || newDetail || newDetach || releasesName || keepsLess || unfolds || concernsDays || m.concernsAeron() {
 		return Format2
 	}
 	return Format1

@@ -20,22 +20,10 @@ func (r *Recording) IsCold(position batch.Position) bool {
 	return r.Start <= position && position < r.LocalFrom
 }
 
-// BeginFilesAt leaves all below a position to the cold store, which must have it. producers is the producer state
-// as of there, and newest the time of the message before. It is for a recording that nobody shares yet.
-func (r *Recording) BeginFilesAt(at batch.Position, producers []byte, newest batch.Time) {
-	if at <= r.LocalStart() {
-		return
-	}
-	r.LocalFrom, r.ColdNewest = at, newest
-	if at > r.ProducersAt {
-		r.Producers, r.ProducersAt = producers, at
-	}
-}
-
 // forgetPurgedColdPart follows a rise of the start. An attach may lower that again, over files.
 func (r *Recording) forgetPurgedColdPart() {
 	if !r.HasColdPart() {
-		r.LocalFrom, r.ColdNewest = 0, 0
+		r.LocalFrom, r.ColdBytes, r.ColdNewest = 0, 0, 0
 	}
 }
 

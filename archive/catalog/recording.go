@@ -76,7 +76,8 @@ type Recording struct {
 	FrontForgotten bool `json:"front_forgotten,omitempty"`
 	// LocalFrom is where the members' files begin, if that is after Start, and otherwise 0. See LocalStart.
 	LocalFrom batch.Position `json:"local_from,omitempty"`
-	// ColdNewest is the time of the message before LocalFrom.
+	// ColdBytes is the size that the segments before LocalFrom had, and ColdNewest the time of their last message.
+	ColdBytes  int64      `json:"cold_bytes,omitempty"`
 	ColdNewest batch.Time `json:"cold_newest,omitempty"`
 	// Aeron is set if Aeron clients can see the recording.
 	Aeron *Aeron `json:"aeron,omitempty"`

@@ -19,6 +19,10 @@ const (
 type Retention struct {
 	MaxBytes int64         `json:"max_bytes,omitempty"`
 	MaxAge   time.Duration `json:"max_age_ns,omitempty"`
+	// LocalBytes and LocalAge say when the members leave segments to the cold store, where they can still be read.
+	// A zero field takes the members' default. Format 2 adds them.
+	LocalBytes int64         `json:"local_bytes,omitempty"`
+	LocalAge   time.Duration `json:"local_age_ns,omitempty"`
 }
 
 // Hold keeps every message of a recording from Position on.
@@ -96,7 +100,7 @@ func (r *Recording) checkUnheld(end batch.Position) error {
 }
 
 func retain(r *Recording, limits Retention) error {
-	if limits.MaxBytes < 0 || limits.MaxAge < 0 {
+	if limits.MaxBytes < 0 || limits.MaxAge < 0 || limits.LocalBytes < 0 || limits.LocalAge < 0 {
 		return fault.New(fault.Invalid, "a retention limit cannot be negative; use 0 for none")
 	}
 	r.Retention = limits

@@ -20,6 +20,7 @@ const (
 	IsEnding
 	IsExposedAndActive
 	HasCopier
+	HasSpareFiles
 	HasSchedule
 	LimitsEarlierDays
 	IsStoppedLastDay
@@ -55,6 +56,8 @@ func (r *Recording) Has(trait Trait) bool {
 		return r.Aeron != nil && r.Aeron.Ending != nil
 	case IsExposedAndActive:
 		return r.Aeron != nil && r.Aeron.Exposed && !r.Stopped
+	case HasSpareFiles:
+		return r.Uploaded() > r.LocalStart()
 	case HasCopier:
 		return r.Aeron != nil && r.Aeron.Copier != Copier{}
 	case HasSchedule:
@@ -96,6 +99,9 @@ func (r *Recording) terms() []term {
 	}
 	if !r.Rolled() {
 		terms = append(terms, term{kind: byNewestDay, name: r.Channel})
+		if r.Chain != 0 && r.Has(HasSpareFiles) {
+			terms = append(terms, spareDayTerm(r.Chain))
+		}
 		for name := range r.Claims { // the newest day has every name of the chain
 			terms = append(terms, term{kind: byClaim, name: name})
 		}

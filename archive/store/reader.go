@@ -35,6 +35,8 @@ type Chunk struct {
 type Reader struct {
 	log    *Log
 	cursor catalog.Cursor
+	reach  reach
+	cold   coldRead
 
 	scanner scanner // no file until the first read, or after an error
 	segment batch.Position
@@ -51,11 +53,14 @@ type view struct {
 	index     sidecar.Index  // only for the last segment
 }
 
-// NewReader returns a reader at a cursor. Close it after use.
+// NewReader returns a reader at a cursor. Close it after use. In a recording's cold part it waits for the cold store,
+// so no lock may be held over its reads.
 func (l *Log) NewReader(from catalog.Cursor) *Reader { return &Reader{log: l, cursor: from} }
 
 // NewLocalReader is NewReader for this member's files alone. It gets fault.Purged in the cold part.
-func (l *Log) NewLocalReader(from catalog.Cursor) *Reader { return &Reader{log: l, cursor: from} }
+func (l *Log) NewLocalReader(from catalog.Cursor) *Reader {
+	return &Reader{log: l, cursor: from, reach: onlyFiles}
+}
 
 // Cursor is where the next chunk will begin.
 func (r *Reader) Cursor() catalog.Cursor { return r.cursor }
@@ -78,6 +83,9 @@ func (r *Reader) next(limit batch.Position, unchecked bool) (Chunk, error) {
 			}
 			return chunk, nil
 		}
+		if errors.Is(err, ErrColdIsSlow) {
+			return Chunk{}, err // the reading ahead goes on
+		}
 		r.Close()
 		if !errors.Is(err, errMoved) {
 			return Chunk{}, err
@@ -95,11 +103,10 @@ func (r *Reader) look() (v view, logEnd batch.Position, err error) {
 	if err := l.recording.CheckCursor(r.cursor); err != nil {
 		return v, 0, err
 	}
-	if start := l.recording.Start; position < start {
-		return v, 0, fault.New(fault.Purged, "recording %d now starts at position %d, after %d; go on from there",
-			l.recording.ID, start, position).At(start)
+	if position < l.recording.Start {
+		return v, 0, errStartsLater(l.recording, position)
 	}
-	if local := l.recording.LocalStart(); position < local {
+	if local := l.recording.LocalStart(); position < local && r.reach == onlyFiles {
 		return v, 0, fault.New(fault.Purged, "the files of recording %d now begin at position %d, after %d",
 			l.recording.ID, local, position).At(local)
 	}
@@ -115,11 +122,23 @@ func (r *Reader) look() (v view, logEnd batch.Position, err error) {
 	return v, l.tail.End, nil
 }
 
+func errStartsLater(recording *catalog.Recording, position batch.Position) error {
+	return fault.New(fault.Purged, "recording %d now starts at position %d, after %d; go on from there",
+		recording.ID, recording.Start, position).At(recording.Start)
+}
+
 func (r *Reader) read(limit batch.Position, unchecked bool) (Chunk, error) {
 	from := r.cursor.Position
 	v, logEnd, err := r.look()
-	if err != nil || from >= min(limit, logEnd) {
+	if err != nil || from >= limit {
 		return Chunk{From: from, End: from}, err
+	}
+	if coldEnd := r.reach.objectsUntil(v.recording); from < coldEnd {
+		return r.readCold(v.recording, min(limit, coldEnd))
+	}
+	r.cold.close()
+	if from >= logEnd {
+		return Chunk{From: from, End: from}, nil
 	}
 	span, spanEnd := v.recording.SpanAt(from)
 	limit = min(limit, spanEnd, v.end)
@@ -227,6 +246,7 @@ func (r *Reader) explain(v view, err error) error {
 
 // Close releases the reader's file and its last chunk. A later read opens the file again.
 func (r *Reader) Close() {
+	r.cold.close()
 	r.closeFile()
 	if len(r.scanner.buffer) == readSize {
 		scanBuffers.Put((*[readSize]byte)(r.scanner.buffer))

@@ -25,7 +25,7 @@ func (l *Log) RecallProducers(ids iter.Seq[batch.ProducerID]) {
 
 // Ending describes a log that takes no more appends.
 func (l *Log) Ending() Ending {
-	bytes := l.Bytes()
+	bytes := l.HistoryBytes()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.tail.Producers.Drop(l.recording.ReleasedProducers())

@@ -17,6 +17,7 @@ package store
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -68,7 +69,11 @@ type Store struct {
 	lock    io.Closer
 	flusher *flusher
 	running operations
-	tails   atomic.Int64 // logs that have their last segment open
+
+	// These are nil without a cold store. See UseColdStore.
+	cold     ColdStore
+	coldLife context.Context
+	tails    atomic.Int64 // logs that have their last segment open
 
 	writing    sync.Mutex
 	db         *catalogdb.DB

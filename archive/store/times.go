@@ -15,11 +15,15 @@ import (
 // PositionAt returns the position of the first message stamped at or after t, or the log's end.
 func (l *Log) PositionAt(t batch.Time) (batch.Position, error) {
 	segments := l.Segments()
+	recording := l.current() // second, so that it accounts for every file that the list lacks
+	if err := l.checkTimeOrder(recording, segments); err != nil {
+		return 0, err
+	}
+	if recording.HasColdPart() && t <= recording.ColdNewest {
+		return l.coldPositionAt(recording, t)
+	}
 	if len(segments) == 0 {
 		return l.End(), nil
-	}
-	if err := l.checkTimeOrder(segments); err != nil {
-		return 0, err
 	}
 	after := sort.Search(len(segments), func(i int) bool {
 		index := l.indexOf(segments[i].First)
@@ -50,15 +54,14 @@ func (l *Log) PositionAt(t batch.Time) (batch.Position, error) {
 
 // checkTimeOrder refuses a search by time in a log where time goes back. It can do that only where
 // migrated segments meet others, which shows as a change of tag.
-func (l *Log) checkTimeOrder(segments []Segment) error {
-	l.mu.Lock()
-	recording := l.recording
-	l.mu.Unlock()
+func (l *Log) checkTimeOrder(recording *catalog.Recording, segments []Segment) error {
 	for i, span := range recording.Spans {
 		if i == 0 || span.Tag == recording.Spans[i-1].Tag {
 			continue
 		}
-		if at := SegmentAt(segments, span.First); at <= 0 || segments[at].First != span.First {
+		at := SegmentAt(segments, span.First)
+		beginsFile := at >= 0 && segments[at].First == span.First
+		if span.First <= recording.Start || !beginsFile && !recording.IsCold(span.First) {
 			continue
 		}
 		before, beforeErr := l.TimeBefore(span.First)
@@ -78,6 +81,9 @@ func (l *Log) checkTimeOrder(segments []Segment) error {
 
 // TimeAt returns the time of the message at a position. The first of a segment needs no read.
 func (l *Log) TimeAt(first batch.Position) (batch.Time, error) {
+	if recording := l.current(); recording.IsCold(first) {
+		return l.coldTimeAt(recording, first)
+	}
 	// Asked about the middle of the newest segment, indexOf would scan all of it for an index.
 	beginsSegment := slices.ContainsFunc(l.Segments(), func(s Segment) bool { return s.First == first })
 	if beginsSegment {
@@ -100,27 +106,33 @@ func (l *Log) TimeAt(first batch.Position) (batch.Time, error) {
 // TimeBefore returns the time of the last message of the segment that ends at a position.
 func (l *Log) TimeBefore(end batch.Position) (batch.Time, error) {
 	l.mu.Lock()
-	last, isTail := l.tail.Last(), l.tail.End == end
+	recording, last, isTail := l.recording, l.tail.Last(), l.tail.End == end
 	l.mu.Unlock()
+	if endsColdSegment(recording, end) {
+		return l.coldTimeBefore(recording, end)
+	}
 	if isTail {
 		return last.Time, nil
 	}
 	state, err := l.stateBefore(end)
+	if recording = l.current(); endsColdSegment(recording, end) {
+		return l.coldTimeBefore(recording, end) // the file has gone meanwhile, and its state would pass for very old
+	}
 	return state.Last().Time, err
 }
 
-// Times returns the times of the log's first and last message, or zeros if it has none.
+// Times returns the times of the history's first and last message, or zeros if it has none.
 func (l *Log) Times() (oldest, newest batch.Time, err error) {
 	l.mu.Lock()
 	start := l.recording.Start
 	end := l.tail.End
-	last := l.tail.Last()
+	newest = cmp.Or(l.tail.Last().Time, l.recording.ColdNewest)
 	l.mu.Unlock()
 	if start == end {
 		return 0, 0, nil
 	}
 	oldest, err = l.TimeAt(start)
-	return oldest, last.Time, err
+	return oldest, newest, err
 }
 
 // segmentAge is for how long one segment takes messages under an age limit. A segment is deleted

@@ -60,6 +60,10 @@ type Recording struct {
 	// Blocked says why a blocked recording is, and what to do.
 	Blocked        string         `json:"blocked,omitempty"`
 	PossibleLosses []PossibleLoss `json:"possible_losses,omitempty"`
+	// LocalFrom is set if the messages from Start up to there are only in the cold store, from where they replay like
+	// any other. ColdBytes is the size that their segments had, which Bytes leaves out.
+	LocalFrom Position `json:"local_from,omitempty"`
+	ColdBytes int64    `json:"cold_bytes,omitempty"`
 	// DetachedFrom is below Start if segments are detached and not yet deleted.
 	DetachedFrom Position `json:"detached_from"`
 	// Detached lists their positions. Retention may have deleted others in between.
@@ -108,7 +112,8 @@ type PossibleLoss struct {
 	Cause string `json:"cause,omitempty"`
 }
 
-// Retention limits a recording by size or by age. A zero field sets no limit.
+// Retention limits a recording by size or by age. A zero field sets no limit. LocalBytes and LocalAge limit only
+// what stays on the members, and are the members' default if zero.
 type Retention = catalog.Retention
 
 // Lease is what a replication has on its source. It keeps messages from retention, from Position on,
@@ -124,6 +129,8 @@ type Segment struct {
 	First Position `json:"first"`
 	End   Position `json:"end"`
 	Bytes int64    `json:"bytes"`
+	// Cold is set if only the cold store has it.
+	Cold bool `json:"cold,omitempty"`
 }
 
 // Message is one committed message.

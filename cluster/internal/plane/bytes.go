@@ -2,6 +2,7 @@ package plane
 
 import (
 	"cmp"
+	"errors"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
@@ -90,7 +91,7 @@ func (s byteSearch) byteAt(position batch.Position) (catalog.BytePosition, error
 		return 0, fault.New(fault.Purged, "the byte positions of recording %d begin at position %d, after %d",
 			s.recording.ID, floor.Position, position).At(floor.Position)
 	}
-	from := s.nearest(func(m catalog.Mark) bool { return m.Position <= position })
+	from, _ := s.nearest(func(m catalog.Mark) bool { return m.Position <= position })
 	if from.Position == position {
 		return from.Byte, nil
 	}
@@ -105,30 +106,51 @@ func (s byteSearch) byteAt(position batch.Position) (catalog.BytePosition, error
 	return place.Mark.Byte, nil
 }
 
-// nearest returns the furthest known mark that is usable, as the floor must be.
-func (s byteSearch) nearest(usable func(catalog.Mark) bool) catalog.Mark {
-	best := s.aeron.Floor
+// nearest returns the furthest known mark that is usable, as the floor must be. If that lies in the cold part, beyond
+// may be a mark after it.
+func (s byteSearch) nearest(usable func(catalog.Mark) bool) (best, beyond catalog.Mark) {
+	best = s.aeron.Floor
 	for _, mark := range s.aeron.Marks {
 		if mark.Position > best.Position && usable(mark) {
 			best = mark
 		}
 	}
-	return s.replica.landmarks.furthest(s.recording, best, usable)
+	return s.coldMarks(s.replica.landmarks.furthest(s.recording, best, usable), usable)
 }
 
 // find is FindByte among the messages before end.
 func (s byteSearch) find(at catalog.BytePosition, end batch.Position) (layout.Place, error) {
-	from := s.nearest(func(m catalog.Mark) bool { return m.Byte <= at && m.Position <= end })
+	from, beyond := s.nearest(func(m catalog.Mark) bool { return m.Byte <= at && m.Position <= end })
 	if !s.recording.HasFrames() {
 		return s.scan(from, end, at)
 	}
 
+	var err error
+	if beyond.Byte > at {
+		from, err = s.approach(at, from, beyond)
+	} else {
+		from, err = s.bisect(at, from, end)
+	}
+	if err != nil {
+		return layout.Place{}, err
+	}
+	place, err := s.scan(from, end, at)
+	if err != nil {
+		return layout.Place{}, err
+	}
+	// A batch may begin after padding, so only the one before it says where its first message's forerunner ends.
+	place.Mark.Byte, err = s.byteAt(place.Mark.Position)
+	return place, err
+}
+
+// bisect returns the beginning of the batch in which to look for a byte position, in a recording of frames.
+func (s byteSearch) bisect(at catalog.BytePosition, from catalog.Mark, end batch.Position) (catalog.Mark, error) {
 	// Every batch from above on begins after at, and that of from.Position is the last one seen that does not.
 	for below, above := from.Position, end; below < above; {
 		probe := below + (above-below)/2
 		h, begin, err := s.batchOf(probe)
 		if err != nil {
-			return layout.Place{}, err
+			return from, err
 		}
 		if begin > at {
 			above = h.First
@@ -138,13 +160,7 @@ func (s byteSearch) find(at catalog.BytePosition, end batch.Position) (layout.Pl
 		clipped, _ := s.recording.Owns(h)
 		below = max(clipped, probe+1)
 	}
-	place, err := s.scan(from, end, at)
-	if err != nil {
-		return layout.Place{}, err
-	}
-	// A batch may begin after padding, so only the one before it says where its first message's forerunner ends.
-	place.Mark.Byte, err = s.byteAt(place.Mark.Position)
-	return place, err
+	return from, nil
 }
 
 // batchOf returns the header of the batch that holds a message, and the byte position where it begins.
@@ -159,7 +175,7 @@ func (s byteSearch) batchOf(position batch.Position) (batch.Header, catalog.Byte
 	return batch.Batch(chunk.Data).Header(), begin, err
 }
 
-// scan is layout.Find over this member's files.
+// scan is layout.Find over the recording's batches.
 func (s byteSearch) scan(from catalog.Mark, until batch.Position, at catalog.BytePosition) (layout.Place, error) {
 	reader := s.replica.log.NewReader(s.recording.CursorAt(from.Position))
 	defer reader.Close()
@@ -182,6 +198,9 @@ func (s byteSearch) scan(from catalog.Mark, until batch.Position, at catalog.Byt
 
 // errUnread is worth another try: retention may have overtaken the search, or damage may be under repair.
 func (s byteSearch) errUnread(position batch.Position, cause error) error {
+	if errors.Is(cause, fault.Damaged) && s.recording.IsCold(position) {
+		return cause // nothing will mend that
+	}
 	s.replica.noteIfDamaged(cause)
 	return fault.New(fault.Unavailable, "%s cannot read position %d of recording %d: %v", s.replica.plane.self.Name(),
 		position, s.recording.ID, cmp.Or(cause, error(errNotHeld)))

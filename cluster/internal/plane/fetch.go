@@ -19,7 +19,7 @@ import (
 // shunFor is how long a peer that could not be reached is tried last.
 const shunFor = 5 * time.Second
 
-// fetch is a replay of part of a recording from other members.
+// fetch is a replay of part of a recording from other members, or else from the cold store.
 type fetch struct {
 	from, until batch.Position
 	// holders, if set, are the only members worth asking.
@@ -42,6 +42,9 @@ func (r *Replica) replayFromPeers(ctx context.Context, f fetch, take taker) erro
 				if f.holders == nil || slices.Contains(f.holders, peer.Member) {
 					sources = append(sources, p.source(peer, want, f.verify))
 				}
+			}
+			if f.from < r.View().Recording.Uploaded() {
+				sources = append(sources, r.coldSource(f.until))
 			}
 			return sources, nil
 		},

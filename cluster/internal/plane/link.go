@@ -33,6 +33,7 @@ type link struct {
 	heard     sharedDuration // when it came, or 0
 	diskDelay sharedDuration
 	full      atomic.Bool
+	short     atomic.Bool
 	copying   atomic.Bool
 
 	mu        sync.Mutex // guards the rest, but not the followers themselves

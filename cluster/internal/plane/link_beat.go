@@ -25,6 +25,7 @@ func (l *link) answerBeat(beat wire.Beat) error {
 	l.heard.store(now)
 	l.diskDelay.store(beat.DiskDelay)
 	l.full.Store(beat.Flags&wire.Full != 0)
+	l.short.Store(beat.Flags&wire.Short != 0)
 	l.copying.Store(beat.Flags&wire.Copying != 0)
 	l.plane.countRoom()
 	l.plane.countHeard()

@@ -61,6 +61,21 @@ func (p *Plane) Bytes(id catalog.RecordingID) int64 {
 	return rest.Bytes
 }
 
+// HistoryBytes is Bytes with the recording's cold part. It never counts a segment twice, since retention goes by it.
+func (p *Plane) HistoryBytes(id catalog.RecordingID) int64 {
+	if r := p.findReplica(id); r != nil {
+		return r.log.HistoryBytes()
+	}
+	rest, resting := p.Resting(id)
+	if !resting {
+		return 0
+	}
+	if r := p.Reconciled().Recordings.Get(id); r != nil && ledger.ShapeOf(r) == rest.Shape {
+		return r.ColdBytes + rest.Bytes
+	}
+	return rest.Bytes
+}
+
 // useIfOpen is Replica, except that it returns nil rather than open anything. It takes p.mu.
 func (p *Plane) useIfOpen(id catalog.RecordingID) *Replica {
 	p.mu.RLock()

@@ -1,6 +1,7 @@
 package plane
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -27,7 +28,12 @@ type outlet struct {
 }
 
 func (r *Replica) newOutlet(conn *transport.Conn, from catalog.Cursor, verify bool) *outlet {
-	return &outlet{replica: r, conn: conn, reader: r.log.NewReader(from), verify: verify}
+	return &outlet{replica: r, conn: conn, reader: r.newReader(from), verify: verify}
+}
+
+// newReader reads the whole history. While the cold store is slow it gives store.ErrColdIsSlow at each heartbeat.
+func (r *Replica) newReader(from catalog.Cursor) *store.Reader {
+	return r.log.NewReader(from).WithPatience(readerHeartbeat)
 }
 
 func (o *outlet) close() { o.reader.Close() }
@@ -38,10 +44,11 @@ func (o *outlet) position() batch.Position { return o.reader.Cursor().Position }
 // rewind forgets what has been read since a cursor.
 func (o *outlet) rewind(to catalog.Cursor) {
 	o.reader.Close()
-	o.reader = o.replica.log.NewReader(to)
+	o.reader = o.replica.newReader(to)
 }
 
-// read returns the next chunk below limit, which is empty if there is none.
+// read returns the next chunk below limit, which is empty if there is none. If the cold store is slow, it is
+// store.ErrColdIsSlow, and the receiver has been told to wait.
 func (o *outlet) read(limit batch.Position) (chunk store.Chunk, err error) {
 	// A stripped batch gets new checksums, so the receiver could not see damage in it.
 	strip := o.plain && o.replica.View().Recording.HasFrames()
@@ -49,6 +56,10 @@ func (o *outlet) read(limit batch.Position) (chunk store.Chunk, err error) {
 		chunk, err = o.reader.Next(limit)
 	} else {
 		chunk, err = o.reader.NextUnchecked(limit)
+	}
+	if errors.Is(err, store.ErrColdIsSlow) {
+		waiting := wire.PieceFields(replay.Piece{Behind: replay.Waiting})
+		return chunk, cmp.Or(o.conn.Send(wire.Piece, waiting[:]), err)
 	}
 	o.replica.noteIfDamaged(err)
 	if strip {
@@ -72,9 +83,9 @@ func (o *outlet) send(chunk store.Chunk, head batch.Position) error {
 }
 
 // ReplayToMember sends another member the valid batches of a range, committed or not. It fails
-// rather than waits if this member holds less.
+// rather than waits if this member holds less. It sends only what is in files, as no member is to hold more.
 func (r *Replica) ReplayToMember(ctx context.Context, conn *transport.Conn, want api.ReplayRange, verify bool) error {
-	out := r.newOutlet(conn, want.From, verify)
+	out := &outlet{replica: r, conn: conn, reader: r.log.NewLocalReader(want.From), verify: verify}
 	defer out.close()
 	for ctx.Err() == nil && out.position() < want.Until {
 		chunk, err := out.read(want.Until)

@@ -87,6 +87,7 @@ type Plane struct {
 	leading     atomic.Uint64                   // the epoch that this process opened and still leads, or 0
 	upstream    atomic.Pointer[upstream]        // the connection to the leader, or nil
 	room        roomCount
+	pressure    pressure
 	pace        atomic.Pointer[pace] // nil unless producers are slowed
 	paceWaiters atomic.Int32         // producers that a pace is holding back just now
 	written     writeCount

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/cluster/internal/ledger"
 )
@@ -99,11 +100,23 @@ func (r *Replica) prepareRest(recording *catalog.Recording) (rest ledger.Rest, f
 	}
 	rest = ledger.Rest{Shape: ledger.ShapeOf(recording), End: recording.Stop, Bytes: r.log.Bytes()}
 	// Without a time, retention takes the segment for old, and opens the recording to find out.
-	if boundaries := r.segmentBoundaries(); len(boundaries) > 1 {
-		rest.FirstEnd = boundaries[1]
+	if end, found := r.firstSegmentEnd(); found {
+		rest.FirstEnd = end
 		rest.FirstNewest, _ = r.log.TimeBefore(rest.FirstEnd)
 	}
 	return rest, len(r.log.Damage()) == 0
+}
+
+// firstSegmentEnd is that of the history's first segment, which may be a cold one.
+func (r *Replica) firstSegmentEnd() (end batch.Position, found bool) {
+	cold, files := r.log.History()
+	for first := range cold {
+		return first.End, true
+	}
+	if len(files) > 1 {
+		return files[1].First, true
+	}
+	return r.log.End(), len(files) == 1
 }
 
 // tryToRest closes the replica, unless it is in use or there is work to do on it that cannot wait in the

@@ -52,11 +52,13 @@ func (p *Plane) countRoom() {
 	}
 	p.mu.RUnlock()
 	p.room.store(room)
+	p.notePressure()
 }
 
 // ShouldYield reports whether this leader's disk is full while the others could go on without it.
 func (p *Plane) ShouldYield() bool {
 	p.disk.Measure()
+	p.notePressure()
 	return rules.GivesWay(p.disk.FullFor(), roomNewsAge, p.room.load())
 }
 
@@ -73,11 +75,20 @@ func (p *Plane) isLackOfRoom(err error) bool {
 func (p *Plane) CheckRoom(ctx context.Context) error { return p.awaitRoom(ctx, 0) }
 
 // awaitRoom is admit with a moment's patience, so that a refusal rests on fresh news: a purge may just
-// have made room, or the followers that seem able to take over may be as full.
+// have made room, or the followers that seem able to take over may be as full. It waits longer while files are
+// being left to the cold store.
 func (p *Plane) awaitRoom(ctx context.Context, bytes int) error {
+	patience := roomPatience
 	for waited := time.Duration(0); ; waited += roomPollEvery {
 		err := p.admit(bytes)
-		if err == nil || waited >= roomPatience || !p.leadsAnEpoch() {
+		if err == nil || !p.leadsAnEpoch() {
+			return err
+		}
+		p.notePressure()
+		if p.pressure.relieving.Load() {
+			patience = min(waited+roomPatience, reliefPatience)
+		}
+		if waited >= patience {
 			return err
 		}
 		if !wait.Sleep(ctx, roomPollEvery) {

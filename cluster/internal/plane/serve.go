@@ -2,6 +2,7 @@ package plane
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
@@ -68,6 +69,7 @@ func (r *Replica) Replay(
 
 		sent, err := p.sendNext(v)
 		switch {
+		case errors.Is(err, store.ErrColdIsSlow):
 		case err != nil:
 			return false, r.explainPurge(err)
 		case sent:
@@ -209,4 +211,3 @@ func (r *Replica) explainPurge(err error) error {
 	}
 	return err
 }
-

@@ -20,7 +20,7 @@ type Tap struct {
 
 // NewTap returns a tap at a cursor. Close it after use.
 func (r *Replica) NewTap(from catalog.Cursor) *Tap {
-	return &Tap{replica: r, reader: r.log.NewReader(from), inTouchAt: time.Now()}
+	return &Tap{replica: r, reader: r.newReader(from), inTouchAt: time.Now()}
 }
 
 // Cursor is where the next chunk will begin.
@@ -29,11 +29,11 @@ func (t *Tap) Cursor() catalog.Cursor { return t.reader.Cursor() }
 // MoveTo makes the tap go on from another cursor.
 func (t *Tap) MoveTo(cursor catalog.Cursor) {
 	t.reader.Close()
-	t.reader = t.replica.log.NewReader(cursor)
+	t.reader = t.replica.newReader(cursor)
 }
 
 // Read returns checked batches that a view shows as readable, which last until the next call. The chunk is empty
-// if there are none.
+// if there are none. After store.ErrColdIsSlow, call it again.
 func (t *Tap) Read(v *View) (store.Chunk, error) {
 	if v.Retired {
 		return store.Chunk{}, t.replica.explainPurge(errRetired)

@@ -55,6 +55,9 @@ func (u *upstream) sendBeat() {
 	if p.disk.Full() {
 		beat.Flags = wire.Full
 	}
+	if p.disk.Short() {
+		beat.Flags |= wire.Short
+	}
 	if p.catchUp.current() != nil {
 		beat.Flags |= wire.Copying
 	}

@@ -7,18 +7,18 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/model"
 )
 
-// DescribeChannel widens the description of a chain's newest day to the whole chain. localBytes gives the size of
-// a day's files. It looks at no more than three days, however many there are.
+// DescribeChannel widens the description of a chain's newest day to the whole chain. bytesOf gives the size of
+// a day's history. It looks at no more than three days, however many there are.
 func DescribeChannel(
-	c *catalog.Catalog, day model.Recording, localBytes func(catalog.RecordingID) int64,
+	c *catalog.Catalog, day model.Recording, bytesOf func(catalog.RecordingID) int64,
 ) model.Channel {
 	newest := c.Recordings.Get(day.ID)
 	oldest := c.OldestDay(newest)
-	bytes := localBytes(newest.ID)
+	bytes := bytesOf(newest.ID)
 	if oldest.Rolled() {
 		// Only the oldest day can have shrunk since it ended.
 		between := newest.BytesBefore - c.Recordings.Get(oldest.Next).BytesBefore
-		bytes += localBytes(oldest.ID) + between
+		bytes += bytesOf(oldest.ID) + between
 	}
 	return model.Channel{
 		Name:      day.Channel,

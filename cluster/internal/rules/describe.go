@@ -23,6 +23,8 @@ func Describe(r *catalog.Recording) model.Recording {
 		SyncLevel:     r.SyncLevel,
 		SegmentSize:   r.SegmentSize,
 		Created:       r.Created.Std().UTC(),
+		LocalFrom:     r.LocalFrom,
+		ColdBytes:     r.ColdBytes,
 		DetachedFrom:  r.DeletedBelow,
 		Detached:      r.Detached(),
 		Retention:     r.Retention,

@@ -26,6 +26,9 @@ const stageLimit = 20 * time.Second
 func (f *Files) AttachTurn(
 	ctx context.Context, e *epoch.Epoch, r *catalog.Recording, mutation catalog.Mutation, to *batch.Position,
 ) (unfinished bool, err error) {
+	if err := r.CheckAllLocal("attach segments to"); err != nil {
+		return false, err
+	}
 	asOf := f.asOfNow()
 	seats := f.Raft.Servers()
 	before := f.askToStage(ctx, seats, 2*peer.Timeout, api.Stage{AsOf: asOf, Recording: r.ID})

@@ -78,7 +78,7 @@ func (f *Files) digest(ctx, waiting context.Context, stretch api.Stretch) (out a
 		}
 		return nil
 	})
-	if err == nil && stretch.From == replica.View().Recording.Start {
+	if err == nil && stretch.From == replica.View().Recording.LocalStart() {
 		_ = replica.Log().CheckIndexes() // damage that this meets further on is reported when its turn comes
 	}
 	out.Sum = hex.EncodeToString(sum.Sum(nil))

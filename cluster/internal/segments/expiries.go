@@ -62,7 +62,7 @@ func (x *expiries) isDue(c *catalog.Catalog, r *catalog.Recording, now batch.Tim
 	if !resting {
 		return true // it is open, so a look costs little
 	}
-	front := rules.Front{Bytes: rest.Bytes, Newest: rest.FirstNewest, Only: rest.FirstEnd == rest.End}
+	front := rules.Front{Bytes: r.ColdBytes + rest.Bytes, Newest: rest.FirstNewest, Only: rest.FirstEnd == rest.End}
 	x.next[r.ID] = rules.ExpiresAt(front, r.Retention)
 	needed := c.NeededFrom(r) < rest.FirstEnd
 	return x.next[r.ID] <= now && !needed && !rules.RetentionPaused(c, r)

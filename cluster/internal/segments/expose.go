@@ -147,6 +147,10 @@ func (s *survey) count(
 		case overtaken && !view.Retired:
 			s.begin(replica.View().Recording)
 			return false, nil
+		case errors.Is(err, store.ErrColdIsSlow) && ctx.Err() == nil:
+			continue // past the pause too, since the next turn would begin the same request again
+		case errors.Is(err, fault.Damaged) && view.Recording.IsCold(s.cursor.Position):
+			return false, err
 		case errors.Is(err, fault.Damaged):
 			return false, fault.New(fault.Unavailable, "%v", err) // it is being repaired
 		case err != nil:

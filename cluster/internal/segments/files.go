@@ -8,16 +8,13 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/store"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/clock"
-	"github.com/tapedeck/tapedeck/cluster/internal/epoch"
 	"github.com/tapedeck/tapedeck/cluster/internal/peer"
 	"github.com/tapedeck/tapedeck/cluster/internal/plane"
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
-	"github.com/tapedeck/tapedeck/cluster/model"
 	"github.com/tapedeck/tapedeck/consensus"
 )
 
@@ -31,6 +28,7 @@ type Files struct {
 	Plane *plane.Plane
 	Clock *clock.Clock
 	Log   zerolog.Logger
+	Cold  *Cold // nil without a cold store
 
 	moving   wait.Turn // taken while segments are attached or migrated
 	trimming wait.Turn // taken while a recording's start is raised, or its end is lowered
@@ -56,28 +54,4 @@ func (f *Files) replicaAsOf(ctx context.Context, asOf api.AsOf, id catalog.Recor
 		return nil, err
 	}
 	return f.Plane.Replica(id)
-}
-
-// List returns a recording's segments that hold committed messages.
-func List(ctx context.Context, e *epoch.Epoch, id catalog.RecordingID) ([]model.Segment, error) {
-	replica, view, err := e.Whole(ctx, id)
-	if err != nil {
-		return nil, err
-	}
-	defer replica.Release()
-	return committed(replica.Log(), view.Commit), nil
-}
-
-func committed(log *store.Log, commit batch.Position) []model.Segment {
-	segments := []model.Segment{}
-	for _, file := range log.Segments() {
-		if file.First >= commit {
-			break
-		}
-		if len(segments) > 0 {
-			segments[len(segments)-1].End = file.First
-		}
-		segments = append(segments, model.Segment{First: file.First, End: commit, Bytes: file.Size})
-	}
-	return segments
 }

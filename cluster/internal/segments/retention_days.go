@@ -44,7 +44,7 @@ func removeDay(e *epoch.Epoch, id catalog.RecordingID) error {
 // frontMayBeBeyond reports whether a chain's oldest day is worth opening.
 func (f *Files) frontMayBeBeyond(c *catalog.Catalog, oldest *catalog.Recording, later int64, byAge bool) bool {
 	limits := c.NewestDay(oldest).Retention
-	tooLarge := rules.TooLarge(limits, f.Plane.Bytes(oldest.ID)+later)
+	tooLarge := rules.TooLarge(limits, f.Plane.HistoryBytes(oldest.ID)+later)
 	mayBeTooOld := byAge && limits.MaxAge > 0
 	rest, resting := f.Plane.Resting(oldest.ID)
 	if !resting {
@@ -57,7 +57,7 @@ func (f *Files) frontMayBeBeyond(c *catalog.Catalog, oldest *catalog.Recording, 
 
 // bytesAfter is the size of the days that follow one, if any do.
 func (f *Files) bytesAfter(c *catalog.Catalog, day *catalog.Recording) int64 {
-	return rules.BytesAfter(c, day, f.Plane.Bytes(c.NewestDay(day).ID))
+	return rules.BytesAfter(c, day, f.Plane.HistoryBytes(c.NewestDay(day).ID))
 }
 
 // previewDays is PreviewRetention for limits on a whole chain.

@@ -49,6 +49,11 @@ func (f *Files) VerifyMany(ctx context.Context, stretches []api.Stretch) ([]api.
 		stretches = stretches[:1]
 	}
 	plan, err := f.planStep(stretches)
+	if err == nil && len(plan.out) == 0 { // the first stretch begins in the cold part
+		first := stretches[0]
+		out, err := f.verifyCold(ctx, plan.catalog, plan.catalog.Recordings.Get(first.Recording), first)
+		return []api.Verified{out}, err
+	}
 	if err != nil || len(plan.ask.Stretches) == 0 {
 		return plan.out, err
 	}
@@ -104,19 +109,20 @@ func (f *Files) findCheckers(ctx context.Context) (checkers, error) {
 
 // stepPlan is what one request has the members read.
 type stepPlan struct {
-	ask api.AskDigests
+	catalog *catalog.Catalog
+	ask     api.AskDigests
 	// out is the answer so far, and places says where in it each of the stretches in ask belongs.
 	out    []api.Verified
 	places []int
 }
 
-// planStep takes stretches until it has about verifyStep bytes.
+// planStep takes stretches until it has about verifyStep bytes, or meets one that begins in a cold part.
 func (f *Files) planStep(stretches []api.Stretch) (plan stepPlan, err error) {
 	c := f.Plane.Reconciled()
-	plan.ask.Index = c.Index
+	plan.catalog, plan.ask.Index = c, c.Index
 	budget := int64(verifyStep)
 	for _, stretch := range stretches {
-		if budget <= 0 {
+		if budget <= 0 || startsCold(c.Recordings.Get(stretch.Recording), stretch) {
 			break
 		}
 		step, bytes, err := f.narrow(c, stretch, budget)
@@ -176,7 +182,7 @@ func narrowUnseen(r *catalog.Recording, step api.Stretch, size, budget int64) ap
 	step.Until = min(step.Until, r.Stop)
 	if size > budget {
 		steps := batch.Position(size/budget + 1)
-		step.Until = min(step.Until, step.From+(r.Stop-r.Start)/steps+1)
+		step.Until = min(step.Until, step.From+(r.Stop-r.LocalStart())/steps+1)
 	}
 	return step
 }

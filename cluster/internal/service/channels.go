@@ -94,7 +94,7 @@ func (s *Service) describeChannel(
 		traffic = &rules.ActiveChannel{Current: newest}
 	}
 	day := s.Monitor.Describe(traffic.Current, e.WhyBlocked(traffic.Current.ID))
-	out := rules.DescribeChannel(c, day, s.Plane.Bytes)
+	out := rules.DescribeChannel(c, day, s.Plane.HistoryBytes)
 	out.Rate = math.Round(traffic.Rate*10) / 10
 	out.Producers = len(traffic.Producers)
 	out.ProducerNames = slices.Sorted(slices.Values(traffic.Producers))[:min(out.Producers, mostNames)]

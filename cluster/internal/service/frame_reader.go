@@ -10,6 +10,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/archive/store"
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/internal/access"
 	"github.com/tapedeck/tapedeck/cluster/internal/admission"
@@ -188,7 +189,12 @@ func (r *FrameReader) refill(ctx context.Context, view *plane.View) error {
 	reached := r.tap.Cursor().Position
 	if reached < view.Readable() || view.Retired {
 		chunk, err := r.tap.Read(view)
-		if errors.Is(err, fault.Damaged) {
+		if errors.Is(err, store.ErrColdIsSlow) {
+			return nil
+		}
+		// Another member may have a better way to the cold store.
+		coldFails := errors.Is(err, fault.Unavailable) && !view.Retired && view.Recording.IsCold(reached)
+		if errors.Is(err, fault.Damaged) || coldFails {
 			return r.untilEnded(ctx, r.beginDetour)
 		}
 		if err == nil {

@@ -92,6 +92,12 @@ func (d *Disk) Reserve() int64 { return d.reserve }
 // Full reports whether new data is refused.
 func (d *Disk) Full() bool { return d.OutOfBytes() || d.OutOfInodes() }
 
+// Short reports whether the free bytes or inodes are fewer than twice their reserve.
+func (d *Disk) Short() bool {
+	measured := d.total.Load() > 0
+	return measured && d.free.Load()/2 < d.reserve || d.FreeInodes() < 2*d.InodeReserve()
+}
+
 // OutOfBytes reports whether the free space is below the reserve, or too little for a write that was refused.
 func (d *Disk) OutOfBytes() bool {
 	measured := d.total.Load() > 0

@@ -38,6 +38,8 @@ const (
 	Committed
 	// Copying, on a heartbeat, says that the follower is replaying history from a peer.
 	Copying
+	// Short, on a heartbeat, says that the disk is near its reserve.
+	Short
 )
 
 // Post queues a frame that holds only the fields. A failure shows on the next read.

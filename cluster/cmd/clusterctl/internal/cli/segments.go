@@ -31,7 +31,11 @@ func segmentsListCommand(a *app) *cobra.Command {
 		return report(a, append([]client.Segment{}, segments...), func(p page) {
 			p.row("FIRST", "END", "MESSAGES", "SIZE")
 			for _, s := range segments {
-				p.row(commas(s.First), commas(s.End), commas(s.End-s.First), size(s.Bytes))
+				cells := []string{commas(s.First), commas(s.End), commas(s.End - s.First), size(s.Bytes)}
+				if s.Cold {
+					cells = append(cells, "only in the cold store")
+				}
+				p.row(cells...)
 			}
 		})
 	})
