@@ -230,7 +230,12 @@ func (c *collection) spareRestorable(ctx context.Context) error {
 			return err
 		}
 	}
-	return nil
+	// A cluster that is restored from a borrower meanwhile may need what that one has just let go.
+	since, err := manifest.Borrowers(ctx, c.Bucket, c.Self.Cluster())
+	if err == nil && !slices.Equal(since, borrowers) {
+		return fault.New(fault.Unavailable, "a cluster was restored meanwhile")
+	}
+	return err
 }
 
 func (c *collection) delete(ctx context.Context, key string) error {
