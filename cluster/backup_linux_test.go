@@ -1,5 +1,21 @@
 package cluster
 
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/cluster/internal/cold/bucket"
+	"github.com/tapedeck/tapedeck/cluster/internal/cold/buckettest"
+)
+
 var errStoreDown = errors.New("503 Slow Down")
 
 func TestBackupHasAllThatWasCommittedAndUploadsItOnce(t *testing.T) {
@@ -18,10 +34,13 @@ func TestBackupHasAllThatWasCommittedAndUploadsItOnce(t *testing.T) {
 		t.Fatalf("the manifest %q is not in the store", point.Manifest)
 	}
 
-	b.backUp() // a sealed segment may have entered the catalog while the last manifest was noted
-	puts := b.store.Count(buckettest.Put)
-	again := b.backUp()
-	equal(b.rig, "the number of uploads after a backup of nothing new", b.store.Count(buckettest.Put), puts)
+	// A member that has just started still makes a few changes to the catalog by itself.
+	var again client.Backup
+	b.await("a backup that writes nothing", func() bool {
+		puts := b.store.Count(buckettest.Put)
+		again = b.backUp()
+		return b.store.Count(buckettest.Put) == puts
+	})
 	if status := must(b.client.Status(b.ctx)); !again.Covers.After(point.Covers) || status.Backup.Backup != again {
 		t.Fatalf("the backup was %+v and is %+v, and status has %+v", point, again, status.Backup)
 	}
@@ -92,7 +111,7 @@ func TestBackupFollowsTruncationAndMigration(t *testing.T) {
 	b.backUp()
 	b.expectStored(orders, b.sent[orders])
 
-	later := must(b.client.Start(b.ctx, "later", 0, client.StartOptions{Position: 200})).ID
+	later := must(b.client.Start(b.ctx, "later", 0, client.StartOptions{Start: 200})).ID
 	b.send(later, 30)
 	must(b.client.Stop(b.ctx, orders))
 	must(b.client.MigrateSegments(b.ctx, orders, later))

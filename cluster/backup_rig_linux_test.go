@@ -1,5 +1,27 @@
 package cluster
 
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/tapedeck/tapedeck/archive/batch"
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/cluster/internal/cold/bucket"
+	"github.com/tapedeck/tapedeck/cluster/internal/cold/buckettest"
+	"github.com/tapedeck/tapedeck/cluster/internal/cold/manifest"
+	"github.com/tapedeck/tapedeck/cluster/internal/cold/object"
+)
+
 // backupRig is a rig whose members back up to a store in memory.
 type backupRig struct {
 	*rig
@@ -87,7 +109,7 @@ func (b *backupRig) stored(id catalog.RecordingID) (messages []string, err error
 		}
 		err := object.NewStore(b.store).Scan(b.ctx, row.Object, func(batches []byte) error {
 			for _, one := range batch.Split(nil, batches) {
-				for _, message := range one.Messages() {
+				for message, rest, more := one.Body().Next(); more; message, rest, more = rest.Next() {
 					messages = append(messages, string(message))
 				}
 			}
@@ -124,15 +146,6 @@ func (b *backupRig) awaitProblem(words string) (status client.Status) {
 		return strings.Contains(strings.Join(status.Problems, "\n"), words)
 	})
 	return status
-}
-
-// awaitCollection returns once the collector has begun and finished a look at the store.
-func (b *backupRig) awaitCollection() {
-	bait := string(b.cluster()) + "/objects/zz"
-	for range 2 {
-		b.ok(b.store.Put(b.ctx, bait, strings.NewReader("nothing names this")))
-		b.await("a collection", func() bool { return !slices.Contains(b.store.Keys(), bait) })
-	}
 }
 
 // restart stops a member, changes its settings and starts it again.

@@ -1,5 +1,16 @@
 package rules
 
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/tapedeck/tapedeck/archive/batch"
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/cluster/model"
+)
+
 // uploadedAs returns a catalog whose recording 1 has objects that end at some positions, with a byte to a message.
 func uploadedAs(r *catalog.Recording, ends ...batch.Position) *catalog.Objects {
 	var rows []*catalog.ObjectRow

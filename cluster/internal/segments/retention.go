@@ -47,7 +47,8 @@ func (f *Files) previewDay(
 		return catalog.Range{}, err
 	}
 	defer replica.Release()
-	start, err := f.retainFrom(replica.Log(), view, limits, later)
+	// What only waits for its upload will go too.
+	start, err := f.retainSparing(replica.Log(), view, limits, later, f.Store.Applied().KeptFrom)
 	if err != nil {
 		return catalog.Range{}, fault.New(fault.Unavailable, "%v", err)
 	}
@@ -184,6 +185,13 @@ func looked(limits catalog.Retention, byAge bool) catalog.Retention {
 func (f *Files) retainFrom(
 	log *store.Log, view *plane.View, limits catalog.Retention, later int64,
 ) (batch.Position, error) {
+	return f.retainSparing(log, view, limits, later, f.Store.Applied().NeededFrom)
+}
+
+func (f *Files) retainSparing(
+	log *store.Log, view *plane.View, limits catalog.Retention, later int64,
+	neededFrom func(*catalog.Recording) batch.Position,
+) (batch.Position, error) {
 	bytes := log.Bytes()
 	// Most looks end here, which spares them a list of the segments.
 	if limits.MaxAge == 0 && !rules.TooLarge(limits, bytes+later) {
@@ -195,7 +203,7 @@ func (f *Files) retainFrom(
 		Bytes:      bytes,
 		End:        log.End(),
 		Later:      later,
-		NeededFrom: f.Store.Applied().NeededFrom(view.Recording),
+		NeededFrom: neededFrom(view.Recording),
 		TimeBefore: log.TimeBefore,
 	}
 	return rules.RetainFrom(aging, limits, f.Clock.ForAges())
