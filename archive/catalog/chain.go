@@ -150,9 +150,8 @@ func (c *Catalog) dayOfSpan(r *Recording, span batch.SpanID) *Recording {
 func (c *Catalog) CheckChainAcknowledged(r *Recording, cursor Cursor) error {
 	day := c.DayBefore(r, cursor.Position)
 	inPurgedDay := day.Chain != 0 && day.ID != day.Chain && cursor.Position <= day.Start
-	refusal := day.CheckAcknowledged(cursor)
-	if refusal == nil || !inPurgedDay {
-		return refusal
+	if !inPurgedDay || cursor.Span == 0 {
+		return day.CheckAcknowledged(cursor)
 	}
 	history := Recording{Cuts: slices.Concat(day.CutsBefore, day.Cuts)}
 	if cut, found := history.CutSince(cursor.Span); found && cut.Position < cursor.Position {
