@@ -178,6 +178,51 @@ paths:
         "200": {$ref: "#/components/responses/Recording"}
         default: {$ref: "#/components/responses/Failure"}
 
+  /v1/recordings/{id}/roll:
+    parameters: [{$ref: "#/components/parameters/Id"}]
+    post:
+      operationId: roll
+      summary: End an active recording and start its successor at the same position
+      description: The answer is the successor. A day that has already rolled is a conflict, so no retry rolls twice.
+      x-role: write
+      requestBody: {$ref: "#/components/requestBodies/Once"}
+      responses:
+        "200": {$ref: "#/components/responses/Recording"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/recordings/{id}/roll/daily:
+    parameters: [{$ref: "#/components/parameters/Id"}]
+    post:
+      operationId: rollDaily
+      summary: Have the leader roll the recording's chain each day, or end that
+      description: Give either at and zone, or off. The answer is the chain's newest day.
+      x-role: write
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                request: {$ref: "#/components/schemas/Request"}
+                at: {type: string, example: "17:00"}
+                zone: {type: string, example: America/New_York}
+                "off": {type: boolean}
+      responses:
+        "200": {$ref: "#/components/responses/Recording"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/recordings/{id}/newest:
+    parameters: [{$ref: "#/components/parameters/Id"}]
+    get:
+      operationId: newestDay
+      summary: Describe the newest day of the recording's chain
+      description: The id may also be a chain's, whose first day retention has removed.
+      x-role: read
+      responses:
+        "200": {$ref: "#/components/responses/Recording"}
+        default: {$ref: "#/components/responses/Failure"}
+
   /v1/recordings/{id}/claim:
     parameters: [{$ref: "#/components/parameters/Id"}]
     post:
@@ -1455,6 +1500,11 @@ components:
         holds: {type: object, additionalProperties: {$ref: "#/components/schemas/Position"}}
         replication: {$ref: "#/components/schemas/Replication"}
         aeron: {$ref: "#/components/schemas/Aeron"}
+        chain: {type: integer, format: int64, description: The id of the first of the days that rolls have joined.}
+        previous: {type: integer, format: int64, description: "The day before, unless that was purged."}
+        next: {type: integer, format: int64, description: The day into which it has rolled.}
+        day: {type: integer, description: "Its number in the chain, from 1."}
+        daily: {$ref: "#/components/schemas/Daily"}
     Aeron:
       type: object
       description: A recording as Aeron clients see it.

@@ -134,6 +134,10 @@ func timeStartsAndStops(ctx context.Context, s *sample, t *tapedeck) (err error)
 }
 
 func timeStatus(ctx context.Context, s *sample, t *tapedeck) error {
+	return timeStatusAs(ctx, s, t, "stopped-status")
+}
+
+func timeStatusAs(ctx context.Context, s *sample, t *tapedeck, id string) error {
 	times := make([]float64, 100)
 	for i := range times {
 		began := time.Now()
@@ -142,7 +146,7 @@ func timeStatus(ctx context.Context, s *sample, t *tapedeck) error {
 		}
 		times[i] = micros(time.Since(began))
 	}
-	s.put("stopped-status", median(times))
+	s.put(id, median(times))
 	return nil
 }
 

@@ -29,7 +29,8 @@ var expectedRoles = map[access.Role][]string{
 	access.Anyone: {"GET /healthz", "GET /readyz"},
 	access.Read: {
 		"GET /{$}", "GET /metrics", "GET /v1/hello", "GET /v1/status", "GET /v1/streams/replay", "GET /v1/recordings",
-		"GET /v1/recordings/{id}", "GET /v1/recordings/{id}/position", "GET /v1/recordings/{id}/segments",
+		"GET /v1/recordings/{id}",
+		"GET /v1/recordings/{id}/newest", "GET /v1/recordings/{id}/position", "GET /v1/recordings/{id}/segments",
 		"GET /v1/channels", "GET /v1/channels/preview",
 		"GET /v1/recordings/{id}/messages", "GET /v1/events", "GET /v1/producers", "GET /v1/replays",
 		"GET /v1/replications", "GET /v1/recordings/{id}/retention", "POST /v1/recordings/{id}/holds/lease",
@@ -38,6 +39,7 @@ var expectedRoles = map[access.Role][]string{
 	},
 	access.Write: {
 		"GET /v1/streams/publish", "POST /v1/recordings", "POST /v1/recordings/{id}/stop",
+		"POST /v1/recordings/{id}/roll", "POST /v1/recordings/{id}/roll/daily",
 		"POST /v1/recordings/{id}/extend", "POST /v1/recordings/{id}/claim", "POST /v1/recordings/{id}/messages",
 		"POST /v1/recordings/{id}/holds/set", "POST /v1/recordings/{id}/holds/release", "POST /v1/subscriptions/send",
 		"POST /v1/subscriptions/take", "POST /v1/subscriptions/bound", "POST /v1/subscriptions/finish",
