@@ -81,6 +81,30 @@ groups:
           summary: 'A replication into {{ $labels.job }} has failed or is held up'
           description: '"clusterctl replication list" says why.'
 
+      # Raise the threshold if backup_every is more than five minutes.
+      - alert: TapedeckBackupOld
+        expr: max by (job) (tapedeck_backup_age_seconds) > 900
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: 'The last backup of {{ $labels.job }} is {{ $value | humanizeDuration }} old'
+          description: Recording goes on, but retention waits and disks fill. "clusterctl status" says why.
+
+      - alert: TapedeckColdStoreUnusable
+        expr: tapedeck_cold_store_usable == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.instance }} cannot use the cold store of its cluster'
+          description: '"clusterctl status" says why.'
+
+      - alert: TapedeckColdObjectsLost
+        expr: max by (job) (tapedeck_cold_lost_objects) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: 'The cold store of {{ $labels.job }} has lost objects whose messages no member has'
+          description: Put them back from a copy or an earlier version. "clusterctl backup verify" names them.
+
       - alert: TapedeckMemberInTrouble
         expr: tapedeck_troubles > 0
         for: 1m

@@ -269,6 +269,25 @@ tests:
           - {labels: '{alertname="TapedeckReplicationFailing"}', value: 1}
           - {labels: '{alertname="TapedeckMemberInTrouble"}', value: 1}
 
+  - name: a new leader's first look at the backup is quiet, and a store that stays broken is not
+    interval: 1m
+    input_series:
+      - *up
+      - *led
+      - {series: 'tapedeck_backup_age_seconds{job="tapedeck", instance="n1"}', values: 30 90000 30 30 1000x10}
+      - {series: 'tapedeck_cold_store_usable{job="tapedeck", instance="n1"}', values: 1 0 1 1 0x10}
+      - {series: 'tapedeck_cold_lost_objects{job="tapedeck", instance="n1"}', values: 0x4 1x10}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 3m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{alertname="TapedeckBackupOld"}', value: 1}
+          - {labels: '{alertname="TapedeckColdStoreUnusable"}', value: 1}
+          - {labels: '{alertname="TapedeckColdObjectsLost"}', value: 1}
+
   - name: a member that stays behind in time
     interval: 1m
     input_series:

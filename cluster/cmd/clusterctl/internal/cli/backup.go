@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -63,4 +64,16 @@ refused while any message is only in the store.`,
 		})
 	})
 	return cmd
+}
+
+// backupLine is for a status.
+func backupLine(b client.BackupStatus) string {
+	line := fmt.Sprintf("backed up %s ago to %s", age(time.Duration(b.AgeSeconds)*time.Second), b.Store)
+	if b.Covers.IsZero() {
+		line = "not yet backed up to " + b.Store
+	}
+	if b.LockedObjects > 0 {
+		line += fmt.Sprintf(", where locks keep %s from deletion", plural(b.LockedObjects, "old object"))
+	}
+	return line
 }

@@ -65,6 +65,9 @@ func (v *statusView) headLines() (lines []string) {
 	if v.PreferredLeader.Name != "" && v.Leader != "" {
 		linef("%s", preferenceLine(v.PreferredLeader))
 	}
+	if v.Backup != nil {
+		linef("%s", backupLine(*v.Backup))
+	}
 	return lines
 }
 

@@ -91,10 +91,18 @@ function preference({preferred_leader: preferred}) {
   return preferred.wait_s ? ` (${preferred.name} is preferred, once well for ${whole(preferred.wait_s)} s)` : " (preferred)";
 }
 
+function backedUp({backup}) {
+  if (!backup) return "";
+  const seconds = Math.floor(backup.age_s);
+  const age = seconds < 120 ? `${seconds} s` : seconds < 7200 ? `${Math.floor(seconds / 60)} min` : `${Math.floor(seconds / 3600)} h`;
+  const locked = backup.locked_objects ? `, locked objects: ${whole(backup.locked_objects)}` : "";
+  return backup.covers ? `, backed up ${age} ago${locked}` : ", not yet backed up";
+}
+
 function showStatus(status) {
   showHealth(status.health);
   const spare = status.health === "unavailable" ? "" : `, can lose ${status.can_lose} more ${status.can_lose === 1 ? "member" : "members"}`;
-  say("summary", status.leader ? `leader ${status.leader}${preference(status)}, epoch ${status.epoch}${spare}` : "no leader");
+  say("summary", status.leader ? `leader ${status.leader}${preference(status)}, epoch ${status.epoch}${spare}${backedUp(status)}` : "no leader");
   say("cluster", `cluster ${status.cluster_id}`);
 
   byId("trouble").hidden = status.problems.length === 0;
