@@ -114,6 +114,10 @@ type Config struct {
 	BackupEvery, BackupGrace time.Duration
 	// BackupRate limits, in bytes of segments a second, how fast this member uploads. Zero is no limit.
 	BackupRate int64
+	// LocalSize and LocalAge say how much of what is uploaded stays on the members, for each channel that has no such
+	// limit of its own. Zero keeps it all. The leader's values count.
+	LocalSize int64
+	LocalAge  time.Duration
 
 	Log zerolog.Logger
 	Env Env

@@ -70,6 +70,9 @@ func (m *member) buildFirstParts() {
 
 func (m *member) buildPlane(writeFailed wait.Bell) {
 	config := m.config
+	if m.objects != nil {
+		m.store.UseColdStore(m.life.Context(), &coldHistory{Store: m.objects})
+	}
 	m.plane = plane.New(plane.Config{
 		Self: m.self.ID(), FS: config.Env.fs(), Store: m.store, Dialer: m.self.Dialer, Clock: m.clock, Log: m.log,
 
@@ -182,11 +185,13 @@ func (m *member) buildLastParts(writeFailed wait.Bell) (httpapi.Parts, error) {
 		},
 	}
 
+	files.Cold = m.coldFiles()
 	m.leadership.BeforeServing = m.membership.RaiseFormatAtOnce
 	m.leadership.Duties = []func(*epoch.Epoch){
 		m.membership.Drive, m.membership.KeepRaisingFormat, files.EnforceRetention, copies.RunCopiers,
 		(*epoch.Epoch).ReturnToPreferred, (*epoch.Epoch).StopEndingRecordings, (*epoch.Epoch).RollDaily,
 		m.membership.PaceProducers, m.backup.Lead,
+		files.EnforceLocalLimits,
 		files.KeepMarking, offered.CheckAeronReceivers,
 	}
 	m.service = offered

@@ -192,21 +192,28 @@ func (f *Files) retainSparing(
 	log *store.Log, view *plane.View, limits catalog.Retention, later int64,
 	neededFrom func(*catalog.Recording) batch.Position,
 ) (batch.Position, error) {
-	bytes := log.Bytes()
+	bytes := log.HistoryBytes()
 	// Most looks end here, which spares them a list of the segments.
 	if limits.MaxAge == 0 && !rules.TooLarge(limits, bytes+later) {
 		return view.Recording.Start, nil
 	}
 	aging := rules.Aging{
 		Start:      view.Recording.Start,
-		Segments:   committed(log, view.Commit),
 		Bytes:      bytes,
 		End:        log.End(),
 		Later:      later,
 		NeededFrom: neededFrom(view.Recording),
 		TimeBefore: log.TimeBefore,
 	}
-	return rules.RetainFrom(aging, limits, f.Clock.ForAges())
+	// A cold part may have years of segments, of which a look seldom needs more than the first two.
+	for mostCold := 2; ; mostCold *= 8 {
+		var more bool
+		aging.Segments, more = oldestCommitted(log, view.Commit, mostCold)
+		start, err := rules.RetainFrom(aging, limits, f.Clock.ForAges())
+		if !more || err != nil || start < aging.Segments[mostCold-1].First {
+			return start, err
+		}
+	}
 }
 
 func (f *Files) endLapsedLeases(e *epoch.Epoch, r *catalog.Recording) error {

@@ -87,6 +87,9 @@ func (s *Service) Retain(
 	}
 	mutation := mutationFor(caller, "retain", id, request)
 	mutation.Retain = &request.Retention
+	if err := s.checkLocalLimits(id, request.Retention); err != nil {
+		return model.Recording{}, err
+	}
 	return s.commit(ctx, caller, mutation)
 }
 

@@ -39,14 +39,21 @@ replay to a subscription still needs. It asks first if the new limits would dele
 A channel's name means all its days, and a day that has expired leaves the catalog. The id of a day
 that has ended limits that day alone.
 
-A limit that is not named stays as it is, and 0 removes one. With neither, the limits are shown.
+--local-size and --local-age delete nothing. They say how much stays on the members once it is in the
+cold store, from where the rest replays. Without them, the settings local_size and local_age hold.
+
+A limit that is not named stays as it is, and 0 removes one. With none, the limits are shown.
 An age takes s, min, h, d, w, mo (31 days) and y (366 days).`,
-		Example: "  clusterctl retain orders --size 50GiB --age 30d\n  clusterctl retain orders --age 0",
+		Example: "  clusterctl retain orders --size 50GiB --age 30d\n  clusterctl retain orders --age 0\n" +
+			"  clusterctl retain orders --age 7y --local-age 7d",
 	}
 	var given client.Retention
 	flags, confirm := cmd.Flags(), a.confirmation(cmd)
 	flags.Var(sizeLimit{settings.Size(&given.MaxBytes, 0, settings.MaxSize)}, "size", "the most to keep, such as 50GiB")
 	flags.Var(ageLimit{(*span)(&given.MaxAge)}, "age", "how long to keep a message, such as 90min, 30d or 7y")
+	flags.Var(sizeLimit{settings.Size(&given.LocalBytes, 0, settings.MaxSize)}, "local-size",
+		"the most to keep on each member, if the cold store has the rest")
+	flags.Var(ageLimit{(*span)(&given.LocalAge)}, "local-age", "how long to keep a message on the members")
 	return a.onRecording(cmd, func(ctx context.Context, c *client.Client, r client.Recording) (err error) {
 		limits := r.Retention
 		if flags.Changed("size") {
@@ -54,6 +61,12 @@ An age takes s, min, h, d, w, mo (31 days) and y (366 days).`,
 		}
 		if flags.Changed("age") {
 			limits.MaxAge = given.MaxAge
+		}
+		if flags.Changed("local-size") {
+			limits.LocalBytes = given.LocalBytes
+		}
+		if flags.Changed("local-age") {
+			limits.LocalAge = given.LocalAge
 		}
 		if limits != r.Retention {
 			if err := confirmLimits(ctx, c, confirm, r, limits); err != nil {
@@ -95,7 +108,7 @@ func (s sizeLimit) Set(written string) error {
 func confirmLimits(
 	ctx context.Context, c *client.Client, confirm *confirmation, r client.Recording, limits client.Retention,
 ) error {
-	if confirm.yes || limits == (client.Retention{}) {
+	if confirm.yes || limits.MaxBytes == 0 && limits.MaxAge == 0 {
 		return nil
 	}
 	expiring, err := c.WouldExpire(ctx, r.ID, limits)
@@ -110,12 +123,20 @@ func confirmLimits(
 }
 
 func retained(limits client.Retention) string {
-	var words []string
-	if limits.MaxBytes > 0 {
-		words = append(words, "at most "+settings.FormatSize(limits.MaxBytes))
+	whole := within(limits.MaxBytes, limits.MaxAge)
+	if limits.LocalBytes == 0 && limits.LocalAge == 0 {
+		return whole
 	}
-	if limits.MaxAge > 0 {
-		words = append(words, "the last "+(*span)(&limits.MaxAge).String())
+	return whole + ", and on the members " + within(limits.LocalBytes, limits.LocalAge)
+}
+
+func within(bytes int64, age time.Duration) string {
+	var words []string
+	if bytes > 0 {
+		words = append(words, "at most "+settings.FormatSize(bytes))
+	}
+	if age > 0 {
+		words = append(words, "the last "+(*span)(&age).String())
 	}
 	if words == nil {
 		return "everything"
@@ -185,6 +206,9 @@ func (a *app) holds(r client.Recording, err error) error {
 }
 
 func describeRetention(p page, r client.Recording) {
+	if r.LocalFrom > r.Start {
+		p.row("cold", fmt.Sprintf("%s (%s), only in the cold store", positions(r.Start, r.LocalFrom), size(r.ColdBytes)))
+	}
 	for _, detached := range r.Detached {
 		p.row("detached", positions(detached.First, detached.End))
 	}

@@ -1,14 +1,14 @@
 package cli
 
 import (
-	"cmp"
 	"errors"
-	"fmt"
 	"math"
 	"regexp"
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/tapedeck/tapedeck/cluster/cmd/clusterctl/internal/settings"
 )
 
 const day = 24 * time.Hour
@@ -21,16 +21,9 @@ alone is the midnight that begins it.`
 // span is a flag value for a duration that may begin with years, months, weeks or days.
 type span time.Duration
 
-// longUnits are in days. A month and a year are the longest there are, so that a limit keeps all it was meant to.
-var longUnits = map[string]float64{"y": 366, "mo": 31, "w": 7, "d": 1}
-
 var (
-	leadingLongUnit = regexp.MustCompile(`^([0-9.]+)(y|mo|w|d)(.*)$`)
-	loneM           = regexp.MustCompile(`^([0-9.]+)m$`)
-	// doubtfulM is an "m" that is a capital, or follows a long unit, unless hours or seconds make it minutes.
-	doubtfulM   = regexp.MustCompile(`(?:^([0-9.]+)M|(?i:y|mo|w)([0-9.]+)[mM]|[dD]([0-9.]+)M)(?:$|[0-9.]+[wWdD])`)
+	loneM       = regexp.MustCompile(`^([0-9.]+)m$`)
 	trailingAgo = regexp.MustCompile(`(?i)ago\s*$`)
-	errDuration = errors.New("write a duration with its unit, such as 90s, 1h30m, 7d, 6mo or 7y")
 )
 
 func (*span) Type() string { return "DURATION" }
@@ -47,36 +40,11 @@ func (s *span) String() string {
 }
 
 func (s *span) Set(written string) error {
-	written = strings.TrimSpace(written)
-	if parts := doubtfulM.FindStringSubmatch(written); parts != nil {
-		return errMinutesOrMonths(cmp.Or(parts[1:]...))
+	d, err := settings.ParseDuration(written)
+	if err == nil {
+		*s = span(d)
 	}
-	rest := strings.Replace(strings.ToLower(written), "min", "m", 1)
-	days := 0.0
-	for {
-		parts := leadingLongUnit.FindStringSubmatch(rest)
-		if parts == nil {
-			break
-		}
-		count, err := strconv.ParseFloat(parts[1], 64)
-		if err != nil {
-			return errDuration
-		}
-		days = days + count*longUnits[parts[2]]
-		rest = cmp.Or(parts[3], "0")
-	}
-	short, err := time.ParseDuration(rest)
-	if err != nil || short < 0 || days*float64(day)+float64(short) >= math.MaxInt64 {
-		return errDuration
-	}
-	*s = span(time.Duration(math.Round(days*24*3600))*time.Second + short)
-	return nil
-}
-
-type ambiguousUnit struct{ error }
-
-func errMinutesOrMonths(count string) error {
-	return ambiguousUnit{fmt.Errorf("that may be minutes or months; write %smin or %[1]smo", count)}
+	return err
 }
 
 // ageLimit is a span that deletes data, so it also refuses an "m" after a likely number of months.
@@ -88,7 +56,7 @@ func (a ageLimit) Set(written string) error {
 		count, _ := strconv.ParseFloat(parts[1], 64)
 		wholeYears := math.Mod(count, 12) == 0 && count != 60
 		if count > 0 && (count <= mostMonths || wholeYears) {
-			return errMinutesOrMonths(parts[1])
+			return settings.AmbiguousUnit{Count: parts[1]}
 		}
 	}
 	return a.span.Set(written)
@@ -109,7 +77,7 @@ func (m *moment) String() string {
 func (m *moment) Set(written string) error {
 	var ago span
 	err := ago.Set(trailingAgo.ReplaceAllString(written, ""))
-	if _, ambiguous := errors.AsType[ambiguousUnit](err); ambiguous {
+	if _, ambiguous := errors.AsType[settings.AmbiguousUnit](err); ambiguous {
 		return err
 	} else if err == nil {
 		*m = moment(time.Now().Add(-time.Duration(ago)))

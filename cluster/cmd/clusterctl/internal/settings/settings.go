@@ -154,6 +154,12 @@ func (s *Settings) table() []setting {
 			"bytes of segments a second that this member uploads; 0 is no limit",
 		},
 		{
+			"local_size",
+			Size(&s.LocalSize, 0, MaxSize),
+			"how much of each channel stays on disk once it is in the cold store, unless retain says; 0 is all",
+		},
+		{"local_age", age(&s.LocalAge), "for how long it stays there, such as 7d; 0 is for ever"},
+		{
 			"log_level",
 			oneOf("LEVEL", &s.LogLevel, zerolog.DebugLevel, zerolog.InfoLevel, zerolog.WarnLevel, zerolog.ErrorLevel),
 			"debug, info, warn or error",

@@ -124,7 +124,7 @@ func count(target *int) pflag.Value {
 
 func timeout(target *time.Duration) pflag.Value {
 	return value[time.Duration]{"DURATION", target, func(written string) (time.Duration, error) {
-		d, err := time.ParseDuration(strings.TrimSpace(written))
+		d, err := ParseDuration(written)
 		if err != nil || d < 10*time.Millisecond {
 			return 0, errors.New("use a duration of at least 10ms, with its unit, such as 250ms or 5s")
 		}
