@@ -2,11 +2,15 @@ package cluster
 
 import (
 	"context"
+	"io"
 	"sync"
+
+	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/store"
+	"github.com/tapedeck/tapedeck/cluster/internal/cold/bucket"
 	"github.com/tapedeck/tapedeck/cluster/internal/cold/object"
 	"github.com/tapedeck/tapedeck/cluster/internal/rules"
 	"github.com/tapedeck/tapedeck/cluster/internal/segments"
@@ -22,6 +26,25 @@ func (m *member) coldFiles() *segments.Cold {
 		CheckShared: m.backup.CheckShared,
 		Defaults:    rules.LocalLimits{Bytes: m.config.LocalSize, Age: m.config.LocalAge},
 	}
+}
+
+// openColdHistory lets the logs read their cold parts, if the member has a cold store.
+func (m *member) openColdHistory() {
+	if m.bucket != nil {
+		counted := countedBucket{Bucket: m.bucket, requests: m.plane.Meters.ColdRequests}
+		m.store.UseColdStore(m.life.Context(), &coldHistory{Store: object.NewStore(counted)})
+	}
+}
+
+// countedBucket counts downloads, which is all that reading asks of a store.
+type countedBucket struct {
+	bucket.Bucket
+	requests prometheus.Counter
+}
+
+func (b countedBucket) Get(ctx context.Context, key string, offset, length int64) (io.ReadCloser, error) {
+	b.requests.Inc()
+	return b.Bucket.Get(ctx, key, offset, length)
 }
 
 // coldHistory is the cold store as the logs read it.

@@ -297,6 +297,33 @@ func TestDamageOnEveryMemberIsRepairedFromTheStore(t *testing.T) {
 	r.expect(client.ReplayOptions{}, 0)
 }
 
+func TestEndThatEveryMemberHasLostComesBackFromTheStore(t *testing.T) {
+	r := newTiered(t, 3)
+	r.add(3)
+	r.awaitUploaded()
+	for _, n := range r.nodes {
+		n.kill()
+	}
+	for _, n := range r.nodes {
+		for _, path := range r.files(n) {
+			r.ok(os.Remove(path))
+		}
+		r.start(n)
+	}
+	for _, n := range r.nodes {
+		r.await("the messages", func() bool {
+			return n.member.started.Load() != nil && int(n.member.plane.Opened(r.id).Log().End()) == len(r.sent)
+		})
+	}
+	// Nobody can tell that no later message was acknowledged.
+	r.await("the recording to go on", func() bool {
+		_, _ = r.client.AcceptLoss(r.ctx)
+		recording, err := r.client.Describe(r.ctx, r.id)
+		return err == nil && recording.State == client.RecordingActive
+	})
+	r.expect(client.ReplayOptions{}, 0)
+}
+
 // smallDisk has room for so many bytes of segments beyond its reserve.
 type smallDisk struct {
 	vfs.FS

@@ -70,9 +70,6 @@ func (m *member) buildFirstParts() {
 
 func (m *member) buildPlane(writeFailed wait.Bell) {
 	config := m.config
-	if m.objects != nil {
-		m.store.UseColdStore(m.life.Context(), &coldHistory{Store: m.objects})
-	}
 	m.plane = plane.New(plane.Config{
 		Self: m.self.ID(), FS: config.Env.fs(), Store: m.store, Dialer: m.self.Dialer, Clock: m.clock, Log: m.log,
 
@@ -92,6 +89,7 @@ func (m *member) buildPlane(writeFailed wait.Bell) {
 			writeFailed.Ring()
 		},
 	})
+	m.openColdHistory()
 }
 
 func (m *member) openRaft(floor raftstate.Memory) (err error) {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/cluster/internal/ledger"
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 	"github.com/tapedeck/tapedeck/replay"
 )
@@ -125,8 +126,19 @@ func (r *Replica) catchUpTarget() batch.Position {
 		return 0
 	case r.recording.Stopped && r.log.Synced() < r.recording.Stop:
 		return r.recording.Stop
+	case r.hasLostWhatIsUploaded():
+		return r.recording.Uploaded()
 	}
 	return r.following.replayTo
+}
+
+// hasLostWhatIsUploaded reports whether a recording that waits for its takeover can get lost messages back by itself.
+// If every member has lost them, no leader would ask for them, and accepting the loss would give them up for nothing.
+// It needs r.mu.
+func (r *Replica) hasLostWhatIsUploaded() bool {
+	fenced := !r.running && !r.recording.Stopped
+	lacks := r.recording.Uploaded() > r.recording.LocalStart() && r.log.End() < r.recording.Uploaded()
+	return fenced && r.standing != ledger.Trusted && lacks
 }
 
 // catchUp is one turn of one replica. It takes r.mu for each step, and never while it waits for a peer.

@@ -11,6 +11,7 @@ type Meters struct {
 	CommitTime, SyncTime              prometheus.Histogram
 	CommittedMessages, CommittedBytes prometheus.Counter
 	CatchUpBytes, Repairs, PacedTime  prometheus.Counter
+	ColdRequests                      prometheus.Counter
 }
 
 func newMeters() Meters {
@@ -28,7 +29,9 @@ func newMeters() Meters {
 		PacedTime: newCounter("producer_wait_seconds_total",
 			"Time for which this member, as leader, has held producers back so that another could catch up."),
 		Repairs: newCounter("repairs_total",
-			"Damaged places that this member has repaired from a peer."),
+			"Damaged places that this member has repaired from a peer or the cold store."),
+		ColdRequests: newCounter("cold_requests_total",
+			"Requests that this member has sent to the cold store for readers and repairs."),
 	}
 }
 
@@ -53,6 +56,7 @@ func (m *Meters) Collect(out chan<- prometheus.Metric) {
 	out <- m.CatchUpBytes
 	out <- m.PacedTime
 	out <- m.Repairs
+	out <- m.ColdRequests
 }
 
 // arrival is when a fresh group of batches was stamped, and its size. A resent one has none.

@@ -182,7 +182,7 @@ func (r *Replica) reconcile(next *catalog.Recording, running bool) error {
 	if running && newSpan && ours {
 		r.beginLead(span)
 	}
-	if next.Stopped && r.log.Synced() < next.Stop {
+	if next.Stopped && r.log.Synced() < next.Stop || r.hasLostWhatIsUploaded() {
 		r.plane.catchUpBell.Ring()
 	}
 	if err := r.noticeDamage(); err != nil {

@@ -53,7 +53,7 @@ An age takes s, min, h, d, w, mo (31 days) and y (366 days).`,
 	flags.Var(ageLimit{(*span)(&given.MaxAge)}, "age", "how long to keep a message, such as 90min, 30d or 7y")
 	flags.Var(sizeLimit{settings.Size(&given.LocalBytes, 0, settings.MaxSize)}, "local-size",
 		"the most to keep on each member, if the cold store has the rest")
-	flags.Var(ageLimit{(*span)(&given.LocalAge)}, "local-age", "how long to keep a message on the members")
+	flags.Var((*span)(&given.LocalAge), "local-age", "how long to keep a message on the members")
 	return a.onRecording(cmd, func(ctx context.Context, c *client.Client, r client.Recording) (err error) {
 		limits := r.Retention
 		if flags.Changed("size") {
