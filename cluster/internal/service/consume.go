@@ -19,7 +19,7 @@ import (
 func (s *Service) OpenConsumer(
 	ctx context.Context, caller Caller, request api.OpenConsumer,
 ) (api.OpenedConsumer, error) {
-	err := cmp.Or(s.permitOnConsumer(ctx, caller, access.Read, request.OnConsumer), checkPlace(request.Place))
+	err := cmp.Or(s.permitOnConsumer(ctx, caller, access.Read, &request.OnConsumer), checkPlace(request.Place))
 	if err != nil {
 		return api.OpenedConsumer{}, err
 	}

@@ -51,14 +51,16 @@ func (s *Service) describeConsumers(
 	return described, nil
 }
 
-// permitOnConsumer is permit for the channel that a request about a consumer names.
-func (s *Service) permitOnConsumer(ctx context.Context, caller Caller, role access.Role, on api.OnConsumer) error {
+// permitOnConsumer is permit for the channel that a request about a consumer names. Like permitQuery, it may
+// change the request.
+func (s *Service) permitOnConsumer(ctx context.Context, caller Caller, role access.Role, on *api.OnConsumer) error {
 	if err := cmp.Or(caller.NeedsSomewhere(role), catalog.CheckConsumerName(on.Name)); err != nil {
 		return err
 	}
 	if (on.Channel == "") == (on.Recording == 0) {
 		return fault.New(fault.Invalid, "give either the consumer's channel or the id of one of its recordings")
 	}
+	on.Unambiguous = on.Unambiguous && s.seesNamesake(caller, on.Recording)
 	return s.permit(ctx, caller, role, onEither(on.Recording, on.Channel, on.Stream))
 }
 
@@ -79,7 +81,7 @@ func mayManage(caller Caller, c *catalog.Catalog, k *catalog.Consumer) error {
 
 // SetConsumer moves a consumer's cursor to a position or a time, or makes a consumer there.
 func (s *Service) SetConsumer(ctx context.Context, caller Caller, request api.SetConsumer) (model.Consumer, error) {
-	if err := s.permitOnConsumer(ctx, caller, access.Read, request.OnConsumer); err != nil {
+	if err := s.permitOnConsumer(ctx, caller, access.Read, &request.OnConsumer); err != nil {
 		return model.Consumer{}, err
 	}
 	if (request.Position == nil) == request.Since.IsZero() {
@@ -116,7 +118,7 @@ func (s *Service) SetConsumer(ctx context.Context, caller Caller, request api.Se
 func (s *Service) HoldForConsumer(
 	ctx context.Context, caller Caller, request api.HoldConsumer,
 ) (model.Consumer, error) {
-	if err := s.permitOnConsumer(ctx, caller, access.Admin, request.OnConsumer); err != nil {
+	if err := s.permitOnConsumer(ctx, caller, access.Admin, &request.OnConsumer); err != nil {
 		return model.Consumer{}, err
 	}
 	mutation := mutationFor(caller, "hold for consumer", 0, request)
@@ -133,7 +135,7 @@ func (s *Service) HoldForConsumer(
 
 // DeleteConsumer removes a consumer, and fences its process.
 func (s *Service) DeleteConsumer(ctx context.Context, caller Caller, request api.OnConsumer) (api.None, error) {
-	if err := s.permitOnConsumer(ctx, caller, access.Read, request); err != nil {
+	if err := s.permitOnConsumer(ctx, caller, access.Read, &request); err != nil {
 		return api.None{}, err
 	}
 	mutation := mutationFor(caller, "delete consumer", 0, request)

@@ -34,13 +34,13 @@ func (s *Service) permitReplay(ctx context.Context, caller Caller, open *wire.Re
 // permitQuery is permit for what a query names. An id is not ambiguous with the name of a channel that is hidden,
 // so it then takes that check out of the query.
 func (s *Service) permitQuery(ctx context.Context, caller Caller, role access.Role, query *api.ReplayQuery) error {
-	if err := s.permit(ctx, caller, role, onEither(query.Recording, query.Channel, query.Stream)); err != nil {
-		return err
-	}
-	if !caller.Sees(s.Store.Applied(), strconv.FormatUint(uint64(query.Recording), 10)) {
-		query.Unambiguous = false
-	}
-	return nil
+	query.Unambiguous = query.Unambiguous && s.seesNamesake(caller, query.Recording)
+	return s.permit(ctx, caller, role, onEither(query.Recording, query.Channel, query.Stream))
+}
+
+// seesNamesake reports whether a channel that is named like an id would exist for the caller.
+func (s *Service) seesNamesake(caller Caller, id catalog.RecordingID) bool {
+	return !caller.Scoped() || caller.Sees(s.Store.Applied(), strconv.FormatUint(uint64(id), 10))
 }
 
 // onDelivery is a replay to a subscription, which goes with its recording.
