@@ -43,7 +43,7 @@ func (c *Client) producerAt(
 ) (producer string, end Position, err error) {
 	ctx, cancel := context.WithTimeout(ctx, settleLimit)
 	defer cancel()
-	reader, err := c.Replay(ctx, id, ReplayOptions{From: &Cursor{Position: at}, Follow: true})
+	reader, err := c.Replay(ctx, id, ReplayOptions{From: &Cursor{Position: at}, Follow: true, AllDays: true})
 	if err != nil {
 		return "", 0, err
 	}
@@ -52,6 +52,6 @@ func (c *Client) producerAt(
 	if err != nil {
 		return "", 0, err
 	}
-	recording, err := c.Describe(ctx, id)
+	recording, err := c.NewestDay(ctx, id)
 	return message.Producer, recording.End, err
 }

@@ -111,7 +111,8 @@ func (r Receipt) Wait(ctx context.Context) (Position, error) {
 	return r.flight.position + Position(r.index), nil
 }
 
-// Publisher connects a new publisher to an active recording. ctx bounds only that.
+// Publisher connects a new publisher to an active recording, or to the newest day if that has rolled. It goes on
+// through later rolls. ctx bounds only the connecting.
 func (c *Client) Publisher(ctx context.Context, id RecordingID, options PublisherOptions) (*Publisher, error) {
 	p := &Publisher{client: c, onAck: options.OnAck, exited: make(chan struct{}), loan: newLoan()}
 	p.open = wire.PublishOpen{Recording: id, Producer: batch.ProducerID(rand.Uint64() | 1<<63), Name: options.Name}

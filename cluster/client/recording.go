@@ -138,7 +138,7 @@ func (c *Client) newest(ctx context.Context, filter Filter, moreParameters strin
 }
 
 // Stop ends a recording after all that was appended, and returns once a majority has synced it.
-// Stopping a stopped recording does nothing.
+// Stopping a stopped recording does nothing, even if it has rolled and its channel goes on: see StopChain.
 func (c *Client) Stop(ctx context.Context, id RecordingID) (Recording, error) {
 	return post[Recording](ctx, c, api.For(api.StopPath, id), api.NewOnce())
 }

@@ -11,6 +11,7 @@ import (
 // SetRetention replaces a recording's limits. From then on the leader deletes its oldest segments
 // while it is larger than MaxBytes or all their messages are older than MaxAge. It spares detached
 // segments, and what a hold, a lease or a replay to a subscription needs. WouldExpire shows the effect first.
+// The limits of a chain's newest day cover all its days. Those of a day that has ended cover that one alone.
 func (c *Client) SetRetention(ctx context.Context, id RecordingID, limits Retention) (Recording, error) {
 	return post[Recording](ctx, c, api.For(api.RetentionPath, id), api.Retain{Once: api.NewOnce(), Retention: limits})
 }
