@@ -29,13 +29,25 @@ func (m Mutation) Format() Format {
 	newDetail := m.Digest != "" || m.Caller != "" || m.SpanJump != 0 || m.Seated != nil || m.Authority != ""
 	newDetach := m.Detach != nil && (m.Detach.Expire || m.Detach.Newest != 0)
 	releasesName := m.ReleaseName != "" || m.Spare != nil || m.Note != nil && m.Note.Released != nil
-	concernsDays := m.Roll != nil || m.Daily != nil || m.Expired
+	concernsDays := m.Roll != nil || m.Daily != nil || m.Expired || m.readsDays()
 	keepsLess := m.Retain != nil && (m.Retain.LocalBytes != 0 || m.Retain.LocalAge != 0)
 	unfolds := m.Attach != nil && m.Attach.Carried != nil
 	if newOperation || newDetail || newDetach || releasesName || keepsLess || unfolds || concernsDays || m.concernsAeron() {
 		return Format2
 	}
 	return Format1
+}
+
+// readsDays reports whether a mutation begins a copy or a delivery that says which days it covers.
+func (m Mutation) readsDays() bool {
+	source := m.Replicate
+	if m.Create != nil {
+		source = m.Create.Source
+	}
+	if m.Delivery != nil && m.Delivery.Add != nil {
+		return m.Delivery.Add.OneDay || m.Delivery.Add.Tag != 0
+	}
+	return source != nil && (source.Chain != 0 || source.LastDay != 0)
 }
 
 func (m Mutation) concernsAeron() bool {

@@ -27,6 +27,7 @@ const (
 	byNewestDay                     // as byChannel, for the recordings that have not rolled
 	byClaim                         // name is the producer's
 	bySource                        // name is the cluster that is copied from, and number its recording
+	bySourceChain                   // as bySource, with its chain, for the copy's newest day
 	byMoveFrom                      // number is the recording that gave segments
 	bySubscription                  // number is the one that receives the recording now
 	byAeronStream                   // number is the stream, of a recording that Aeron clients can see

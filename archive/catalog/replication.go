@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
@@ -16,6 +17,7 @@ const (
 	ReplicationSynced  ReplicationState = "synced"  // all that was asked for is copied
 	ReplicationStopped ReplicationState = "stopped" // by a user
 	ReplicationFailed  ReplicationState = "failed"
+	ReplicationRolled  ReplicationState = "rolled" // it has moved to the next day
 )
 
 // Source is what a recording is copied from, and how far.
@@ -29,6 +31,10 @@ type Source struct {
 	ThroughStops bool           `json:"through_stops,omitempty"`
 	// Aeron is set if Aeron clients can see the source. Format 2 adds it.
 	Aeron bool `json:"aeron,omitempty"`
+	// Chain is the source's, unless one day alone was asked for. LastDay is the last to copy, or 0 for however
+	// many there are or will be. Format 2 adds both.
+	Chain   RecordingID `json:"chain,omitempty"`
+	LastDay RecordingID `json:"last_day,omitempty"`
 }
 
 // Replication is the newest copy into a recording.
@@ -106,12 +112,17 @@ func (r *Recording) forgetSourceSpans() {
 
 // replicate begins a copy into a stopped recording, or gives a running one new terms.
 func (c *Catalog) replicate(r *Recording, source Source) error {
+	if source.Chain != 0 && r.IsCopyOfChain(source.Cluster, source.Chain) {
+		source.Recording = r.Replication.Recording // it may have rolled since the request was looked at
+	}
 	next := &Replication{ID: c.Index, Source: source, State: ReplicationRunning}
 	if was := r.Replication; r.IsCopyOf(source.Cluster, source.Recording) {
 		next.Spans = was.Spans
+		next.Chain = cmp.Or(next.Chain, was.Chain)
 		if r.Replicating() {
 			// Whoever waits for the earlier terms must still get what they asked for.
 			next.Until = max(next.Until, was.Until)
+			next.LastDay = laterDay(next.LastDay, was.LastDay)
 			next.Follow = next.Follow || was.Follow
 			next.ThroughStops = next.ThroughStops || was.ThroughStops
 			next.WasLive = was.WasLive

@@ -27,6 +27,8 @@ type Roll struct {
 	// Due is set if the schedule has asked for the roll, and is the time for which it did. NextDue comes with it.
 	Due     batch.Time `json:"due,omitempty"`
 	NextDue batch.Time `json:"next_due,omitempty"`
+	// Source is set if the recording is a running copy, whose source has rolled at At.
+	Source *SourceDay `json:"source,omitempty"`
 }
 
 // Daily has the leader roll a chain each day. The zero value is no schedule.
@@ -85,7 +87,11 @@ func (c *Catalog) CheckOldestDay(r *Recording, do string) error {
 }
 
 func (c *Catalog) roll(r *Recording, roll Roll, now batch.Time) (RecordingID, error) {
-	if err := r.CheckRollable(); err != nil {
+	check := r.CheckRollable
+	if roll.Source != nil {
+		check = r.CheckCanRollWithSource
+	}
+	if err := check(); err != nil {
 		return 0, err
 	}
 	if !c.Running(r) || r.LastSpan().ID != roll.Span || roll.At < r.Settled() {
@@ -128,6 +134,7 @@ func (r *Recording) successor(roll Roll, now batch.Time) *Recording {
 		next.FrontForgotten = r.FrontForgotten || before.First > r.Spans[0].First
 	}
 	next.takeChannelFrom(r)
+	next.takeReplicationFrom(r, roll.Source)
 	if roll.Due != 0 && roll.Due == next.Daily.Due { // otherwise the schedule has just been changed
 		next.Daily.Due = roll.NextDue
 	}
@@ -163,6 +170,9 @@ func (r *Recording) keepOnlyOwnProducers(atEnd *producers.Table) {
 
 // concernsChannel reports whether a mutation is about what a chain's newest day keeps for all of them.
 func (m Mutation) concernsChannel() bool {
+	if m.Replicate != nil {
+		return m.Replicate.Chain != 0
+	}
 	return m.Claim != "" || m.ReleaseName != "" || m.Hold != nil || m.Release != "" || m.Lease != nil ||
 		m.Rename != "" || m.Daily != nil
 }

@@ -35,7 +35,7 @@ func (r *Recording) Has(trait Trait) bool {
 	case IsStoppedLastDay:
 		return r.Stopped && !r.Rolled()
 	case IsCopy:
-		return r.Replication != nil
+		return r.Replication != nil && r.Replication.State != ReplicationRolled
 	case IsReplicating:
 		return r.Replicating()
 	case HasRetention:
@@ -114,6 +114,9 @@ func (r *Recording) terms() []term {
 	}
 	if source := r.Replication; source != nil {
 		terms = append(terms, term{kind: bySource, name: string(source.Cluster), number: uint64(source.Recording)})
+	}
+	if source := r.Replication; source != nil && source.Chain != 0 && !r.Rolled() {
+		terms = append(terms, term{kind: bySourceChain, name: string(source.Cluster), number: uint64(source.Chain)})
 	}
 	for _, move := range r.Moves {
 		terms = append(terms, term{kind: byMoveFrom, number: uint64(move.From)})

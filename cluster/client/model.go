@@ -93,6 +93,7 @@ const (
 	ReplicationSynced  = catalog.ReplicationSynced  // all that was asked for is copied
 	ReplicationStopped = catalog.ReplicationStopped // by a user
 	ReplicationFailed  = catalog.ReplicationFailed
+	ReplicationRolled  = catalog.ReplicationRolled // it has moved to the next day
 )
 
 // The cluster and those who use it. Package model lists the fields of each.

@@ -36,6 +36,8 @@ type ReplayOptions struct {
 	Follow bool
 	// ThroughStops makes Follow wait at a stop for the recording to be extended, and go on at a roll.
 	ThroughStops bool
+	// OneDay makes a replay by id end at that day's roll even with ThroughStops.
+	OneDay bool
 	// Member reads from that member's own files only.
 	Member string
 	// AllowPurged accepts what is left of a time range. Otherwise one that reaches into purged or
@@ -84,7 +86,11 @@ func (o ReplayOptions) fill(query *api.ReplayQuery) error {
 			o.Until.Format(time.RFC3339Nano), o.Since.Format(time.RFC3339Nano))
 	}
 	query.From = o.From
+	if o.OneDay && (o.AllDays || query.Channel != "") {
+		return fault.New(fault.Invalid, "OneDay needs a recording's id, and does not go with AllDays")
+	}
 	query.AllDays = o.AllDays
+	query.OneDay = o.OneDay
 	query.Last = o.Last
 	query.Length = o.Length
 	query.AllowPurged = o.AllowPurged

@@ -3,6 +3,7 @@ package client
 import (
 	"cmp"
 	"context"
+	"errors"
 	"time"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
@@ -35,9 +36,9 @@ type ReplicateOptions struct {
 	Progress func(end, until Position)
 }
 
-// Replicate copies a recording from another cluster, with its channel, stream, positions, times and
-// producers. With Follow it returns once the replication is in the catalog, and otherwise once the
-// copy is complete. The cluster does the work, and carries on if ctx ends.
+// Replicate copies a recording from another cluster, with its channel, stream, positions, times and producers.
+// A channel means all of its days, and the result is the copy's newest. With Follow it returns once the replication
+// is in the catalog, and otherwise once the copy is complete. The cluster does the work, and carries on if ctx ends.
 func (c *Client) Replicate(ctx context.Context, options ReplicateOptions) (Recording, error) {
 	if err := checkText("channel", options.Channel); err != nil {
 		return Recording{}, err
@@ -71,6 +72,7 @@ func (c *Client) awaitCopy(
 		switch p := r.Replication; {
 		case p == nil:
 			return r, fault.New(fault.NotFound, "the copy, recording %d, was purged meanwhile", r.ID)
+		case p.State == catalog.ReplicationRolled: // it goes on in a later day
 		case p.State == catalog.ReplicationFailed:
 			return r, fault.New(fault.Conflict, "the replication into recording %d failed at position %d: %s",
 				r.ID, r.End, p.Problem)
@@ -86,18 +88,28 @@ func (c *Client) awaitCopy(
 				r.ID, c.timeout, cmp.Or(p.Problem, "the source is silent"))
 		}
 		time.Sleep(pause)
-		next, err := c.Describe(ctx, r.ID)
+		next, err := c.describeCopy(ctx, r)
 		if err != nil {
 			return r, outcomeUnknown(err)
 		}
-		if next.End > r.End {
+		if next.End > r.End || next.ID != r.ID {
 			moved = time.Now()
 		}
 		r = next
 	}
 }
 
-// Replications lists the recordings that are, or were, copied into.
+// describeCopy describes a copy again, in the day that its replication has got to.
+func (c *Client) describeCopy(ctx context.Context, known Recording) (Recording, error) {
+	day, err := c.Describe(ctx, known.ID)
+	hasMoved := day.Replication != nil && day.Replication.State == catalog.ReplicationRolled
+	if hasMoved || errors.Is(err, ErrNotFound) {
+		return c.NewestDay(ctx, known.ChainID())
+	}
+	return day, err
+}
+
+// Replications lists the recordings that are, or were, copied into. Of a chain it gives the newest day.
 func (c *Client) Replications(ctx context.Context) ([]Recording, error) {
 	return get[[]Recording](ctx, c, api.ReplicationsPath)
 }

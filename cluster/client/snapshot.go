@@ -23,15 +23,28 @@ func snapshotPrefix(id RecordingID) string { return fmt.Sprintf("%s%d/", api.Sna
 // ends in a seal. The newest is found by comparing seals, so there is no pointer to race for.
 type shelf struct {
 	client    *Client
-	recording RecordingID
+	recording RecordingID // the chain's id, which all of its days share
 	name      string
 }
 
-func (c *Client) shelf(id RecordingID, name string) (shelf, error) {
+func (c *Client) shelf(ctx context.Context, id RecordingID, name string) (shelf, error) {
 	if name == "" || len(name) > maxSnapshotName {
 		return shelf{}, fault.New(fault.Invalid, "a snapshot's name must be 1 to %d bytes long", maxSnapshotName)
 	}
-	return shelf{c, id, name}, checkText("snapshot", name)
+	if err := checkText("snapshot", name); err != nil {
+		return shelf{}, err
+	}
+	chain, err := c.chainOf(ctx, id)
+	return shelf{c, chain, name}, err
+}
+
+// chainOf takes an id that is not there for a chain's, since snapshots outlast their recording's first day, and all.
+func (c *Client) chainOf(ctx context.Context, id RecordingID) (RecordingID, error) {
+	r, err := c.Describe(ctx, id)
+	if err != nil {
+		return id, unlessGone(err)
+	}
+	return r.ChainID(), nil
 }
 
 func (s shelf) channel() string { return snapshotPrefix(s.recording) + s.name }
@@ -126,9 +139,13 @@ func (s shelf) sealOf(ctx context.Context, r Recording) (*seal, error) {
 	return sealed, err
 }
 
-// Snapshots lists a recording's newest snapshot of each name, in order of name.
+// Snapshots lists a recording's newest snapshot of each name, in order of name. All days of a chain share them.
 func (c *Client) Snapshots(ctx context.Context, id RecordingID) ([]Snapshot, error) {
-	recordings, err := c.List(ctx, Filter{})
+	id, err := c.chainOf(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	recordings, err := c.List(ctx, Filter{Contains: snapshotPrefix(id)})
 	if err != nil {
 		return nil, err
 	}
@@ -165,7 +182,7 @@ type SnapshotReader struct {
 // reading too. Close the reader after use. A read may fail if two later snapshots are saved
 // meanwhile; then load again.
 func (c *Client) LoadSnapshot(ctx context.Context, id RecordingID, name string) (*SnapshotReader, error) {
-	s, err := c.shelf(id, name)
+	s, err := c.shelf(ctx, id, name)
 	if err != nil {
 		return nil, err
 	}

@@ -28,13 +28,14 @@ const (
 // SaveSnapshot stores a consumer's state, of any size, as of a cursor: what Reader.Cursor returned
 // after the last message that the state reflects. On return a majority has synced it, and a hold
 // keeps the recording from that cursor on. The name's earlier snapshots and holds are cleared away.
+// id may be any day of a chain, and the cursor may lie in any other.
 //
 // It is ErrConflict if the name has a snapshot at a later position, or if another save of that name
 // begins before this one is written. Cancelling ctx does not interrupt a read from state.
 func (c *Client) SaveSnapshot(
 	ctx context.Context, id RecordingID, name string, at Cursor, state io.Reader,
 ) (Snapshot, error) {
-	s, err := c.shelf(id, name)
+	s, err := c.shelf(ctx, id, name)
 	if err != nil {
 		return Snapshot{}, err
 	}
@@ -68,7 +69,7 @@ func (c *Client) SaveSnapshot(
 	if err != nil && !errors.Is(err, ErrOutcomeUnknown) {
 		giveUp()
 		if s.discard(lingering, own.ID) == nil {
-			_, _ = c.Release(lingering, id, s.hold(own.ID))
+			_, _ = c.Release(lingering, s.recording, s.hold(own.ID))
 		}
 	}
 	return saved, err
@@ -76,7 +77,7 @@ func (c *Client) SaveSnapshot(
 
 // resolve checks that a cursor is in the recording's history, and gives a bare position its span.
 func (s shelf) resolve(ctx context.Context, at Cursor) (Cursor, error) {
-	reader, err := s.client.Replay(ctx, s.recording, ReplayOptions{From: &at, Length: new(uint64(0))})
+	reader, err := s.client.Replay(ctx, s.recording, ReplayOptions{From: &at, Length: new(uint64(0)), AllDays: true})
 	if err != nil {
 		return at, err
 	}
@@ -210,7 +211,7 @@ func (s shelf) hold(storedIn RecordingID) string {
 
 // holds lists the snapshots that have a hold.
 func (s shelf) holds(ctx context.Context) (held []RecordingID, err error) {
-	recording, err := s.client.Describe(ctx, s.recording)
+	recording, err := s.client.NewestDay(ctx, s.recording)
 	for _, name := range slices.Sorted(maps.Keys(recording.Holds)) {
 		id, err := strconv.ParseUint(name[strings.LastIndexByte(name, '/')+1:], 10, 64)
 		if err == nil && name == s.hold(RecordingID(id)) {
@@ -295,7 +296,7 @@ func unlessGone(err error) error {
 // DeleteSnapshot removes every snapshot of that name, and their hold on the recording. It is
 // ErrNotFound if there is nothing to remove. After any other error, call it again to finish.
 func (c *Client) DeleteSnapshot(ctx context.Context, id RecordingID, name string) error {
-	s, err := c.shelf(id, name)
+	s, err := c.shelf(ctx, id, name)
 	if err != nil {
 		return err
 	}

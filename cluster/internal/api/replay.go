@@ -20,6 +20,8 @@ type ReplayQuery struct {
 	Unambiguous bool `json:"unambiguous,omitempty"`
 	// AllDays makes Recording mean its whole chain, as Channel does.
 	AllDays bool `json:"all_days,omitempty"`
+	// OneDay keeps a replay that follows through stops to the day that Recording is.
+	OneDay bool `json:"one_day,omitempty"`
 	// Chain says that the reader can go on from one range to the next, as a channel's time range may need.
 	Chain bool `json:"chain,omitempty"`
 	// AllowPurged accepts a time range of which a part is gone.

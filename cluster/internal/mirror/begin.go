@@ -1,6 +1,7 @@
 package mirror
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -42,40 +43,99 @@ func (m *Mirror) Begin(
 		return 0, 0, fault.New(fault.Invalid,
 			"the source is this same cluster; send the request to the cluster that is to get the copy")
 	}
-	theirs, err := s.client.Find(ctx, nameInSource(request))
-	if err != nil {
-		return 0, 0, fromSource(err)
-	}
-	until, err = goalOf(request, theirs)
+	asked, err := s.findDays(ctx, request)
 	if err != nil {
 		return 0, 0, err
 	}
-	terms := &catalog.Source{
-		Addresses:    s.addresses,
-		Cluster:      s.cluster,
-		Recording:    theirs.ID,
-		Until:        until,
-		Follow:       request.Follow,
-		ThroughStops: request.ThroughStops,
-		// At format 1 an exposed recording is copied as a native one, and one of frames is refused below.
-		Aeron: theirs.Aeron != nil && m.Store.Applied().Format() >= catalog.Format2,
+	terms, err := m.termsOf(request, s, asked)
+	if err != nil {
+		return 0, 0, err
 	}
 
+	c := m.Plane.Reconciled()
 	mutation.Recording = request.Into
 	if request.Into == 0 && !request.New {
-		mutation.Recording = counterpart(m.Plane.Reconciled(), m.Self.Cluster(), s.cluster, theirs)
+		mutation.Recording = counterpart(c, m.Self.Cluster(), s.cluster, asked)
 	}
 	if mutation.Recording != 0 {
 		mutation.Replicate = terms
-		err = m.checkDestination(ctx, e, s, theirs, mutation.Recording)
+		mutation.Recording = c.SubjectOf(mutation)
+		err = m.planCarryingOn(ctx, e, s, asked, terms, mutation.Recording)
 	} else {
-		mutation.Create, err = m.planNewCopy(ctx, s, theirs, terms, !request.New)
+		mutation.Create, err = m.planNewCopy(ctx, s, asked, terms, !request.New)
 	}
 	if err != nil {
 		return 0, 0, err
 	}
 	outcome, err := e.Propose(ctx, mutation)
-	return outcome.Recording, until, err
+	return outcome.Recording, terms.Until, err
+}
+
+// askedDays is the days of the source that a request names, as they are now.
+type askedDays struct {
+	first  sourceDay
+	newest model.Recording
+	// whole means all of the chain, and closed means the first day alone. Otherwise it is those from the first on.
+	whole, closed bool
+}
+
+// findDays reads a request as a replay would: a name is the whole chain, and an id is that day unless the request
+// goes through stops.
+func (s *source) findDays(ctx context.Context, request api.Replicate) (askedDays, error) {
+	named, err := s.client.Find(ctx, nameInSource(request))
+	if err != nil {
+		return askedDays{}, fromSource(err)
+	}
+	asked := askedDays{newest: named, whole: request.Channel != ""}
+	asked.closed = !asked.whole && !request.ThroughStops
+	if named.Next != 0 {
+		asked.newest, err = s.client.NewestDay(ctx, named.ChainID())
+		if err != nil {
+			return askedDays{}, fromSource(err)
+		}
+	}
+	if asked.whole {
+		named, err = s.oldestDay(ctx, asked.newest)
+	}
+	asked.first = dayOf(named, asked.newest)
+	return asked, err
+}
+
+// last is the day in which the messages end that are there so far.
+func (a askedDays) last() model.Recording {
+	if a.closed {
+		return a.first.Recording
+	}
+	return a.newest
+}
+
+// termsOf returns what a request asks of the source, from its first day on.
+func (m *Mirror) termsOf(request api.Replicate, s *source, asked askedDays) (*catalog.Source, error) {
+	until, err := goalOf(request, asked.first.Start, asked.last())
+	if err != nil {
+		return nil, err
+	}
+	terms := &catalog.Source{
+		Addresses:    s.addresses,
+		Cluster:      s.cluster,
+		Recording:    asked.first.ID,
+		Until:        until,
+		Follow:       request.Follow,
+		ThroughStops: request.ThroughStops,
+	}
+	// At format 1 an exposed recording is copied as a native one. One of frames, or of several days, is refused
+	// for what it needs of the mutation.
+	if m.Store.Applied().Format() < catalog.Format2 && asked.first.ID == asked.last().ID {
+		return terms, nil
+	}
+	terms.Aeron = asked.first.Aeron != nil
+	if !asked.closed {
+		terms.Chain = asked.newest.ChainID()
+	}
+	if upToNow := !request.Follow && request.Until == nil; asked.closed || upToNow {
+		terms.LastDay = asked.last().ID
+	}
+	return terms, nil
 }
 
 func nameInSource(request api.Replicate) client.Name {
@@ -85,9 +145,9 @@ func nameInSource(request api.Replicate) client.Name {
 	return client.Name{Text: request.Channel, Stream: request.Stream, ByName: true}
 }
 
-// goalOf returns the position up to which a request wants the source's recording copied.
-func goalOf(request api.Replicate, theirs model.Recording) (batch.Position, error) {
-	furthest := theirs.End
+// goalOf returns the position up to which a request wants the source copied, which has days from start to last's end.
+func goalOf(request api.Replicate, start batch.Position, last model.Recording) (batch.Position, error) {
+	furthest := last.End
 	if request.Follow {
 		furthest = catalog.Unbounded
 	}
@@ -95,73 +155,107 @@ func goalOf(request api.Replicate, theirs model.Recording) (batch.Position, erro
 		return furthest, nil
 	}
 	until := *request.Until
-	if until < theirs.Start || until > furthest {
-		nearest := min(max(until, theirs.Start), theirs.End)
+	if until < start || until > furthest {
+		nearest := min(max(until, start), last.End)
 		return 0, fault.New(fault.OutOfRange,
 			"position %d is out of range for the source's recording %d; use one from %d to %d",
-			until, theirs.ID, theirs.Start, theirs.End).At(nearest)
+			until, last.ID, start, last.End).At(nearest)
 	}
 	return until, nil
 }
 
-// counterpart returns the newest copy of another cluster's recording, or else its original, or 0.
-func counterpart(c *catalog.Catalog, here, there catalog.ClusterID, theirs model.Recording) catalog.RecordingID {
-	if r := c.Recordings.NewestCopyOf(there, theirs.ID); r != nil {
-		return r.ID
+// counterpart returns a day of the newest copy of another cluster's days, or else of their original, or 0.
+func counterpart(c *catalog.Catalog, here, there catalog.ClusterID, asked askedDays) catalog.RecordingID {
+	earlier := c.Recordings.NewestCopyOf(there, asked.first.ID)
+	if chain := asked.newest.ChainID(); !asked.closed {
+		earlier = cmp.Or(c.Recordings.NewestCopyOfChain(there, chain), earlier, c.Recordings.NewestCopyOf(there, chain))
 	}
-	copiedFromHere := theirs.Replication != nil && theirs.Replication.SourceCluster == here
-	if !copiedFromHere {
+	if earlier != nil {
+		return earlier.ID
+	}
+	theirs := asked.last().Replication
+	if theirs == nil || theirs.SourceCluster != here || !c.Recordings.Contains(theirs.SourceRecording) {
 		return 0
 	}
-	original, err := c.Recording(theirs.Replication.SourceRecording)
-	if err != nil {
-		return 0
-	}
-	return original.ID
+	return theirs.SourceRecording
 }
 
-// checkDestination refuses now what the copier would fail on. The copier checks again before it copies.
-func (m *Mirror) checkDestination(
-	ctx context.Context, e *epoch.Epoch, s *source, theirs model.Recording, id catalog.RecordingID,
+// planCarryingOn sets the day of the source from which a recording goes on, and refuses now what the copier would
+// fail on. The copier checks again before it copies.
+func (m *Mirror) planCarryingOn(
+	ctx context.Context, e *epoch.Epoch, s *source, asked askedDays, terms *catalog.Source, id catalog.RecordingID,
 ) error {
-	ours, view, err := e.Whole(ctx, id)
+	r, err := e.Usable(ctx, id)
 	if err != nil {
 		return err
 	}
-	defer ours.Release()
-	r := view.Recording
+	if !asked.closed {
+		terms.Recording, err = s.dayToGoOnFrom(ctx, asked.newest, r)
+		if err != nil {
+			return err
+		}
+	}
 	if !r.Stopped || r.Replicating() {
 		return nil // the catalog judges those
 	}
-	if err := checkTakesFrames(r, s.cluster, theirs); err != nil {
+	theirs, err := s.describeDay(ctx, *terms, r.Stop)
+	if err != nil {
 		return err
 	}
-	active := activeInTheWay(m.Plane.Reconciled(), r.Channel, r.Stream, r.HasFrames())
-	if active != nil && theirs.End > r.Stop {
+	if err := checkTakesFrames(r, s.cluster, theirs.Recording); err != nil {
+		return err
+	}
+	if asked.last().End > r.Stop {
+		if err := checkCanGrow(m.Plane.Reconciled(), r); err != nil {
+			return err
+		}
+	}
+	_, err = s.cursorAfter(ctx, e, theirs.Recording, r, r.Stop)
+	return err
+}
+
+func checkCanGrow(c *catalog.Catalog, r *catalog.Recording) error {
+	if err := r.CheckNotRolled("copied into"); err != nil {
+		return err
+	}
+	if active := activeInTheWay(c, r.Channel, r.Stream, r.HasFrames()); active != nil {
 		return fault.New(fault.Conflict,
 			"recording %d is active on %q, stream %d, which recording %d needs to be copied into; stop it first",
-			active.ID, r.Channel, r.Stream, id)
+			active.ID, r.Channel, r.Stream, r.ID)
 	}
-	_, err = s.cursorAfter(ctx, theirs, ours, r.Stop)
-	return err
+	return nil
+}
+
+// firstDayNow describes again the day that a new copy begins with, which retention may have changed.
+func (s *source) firstDayNow(ctx context.Context, asked askedDays) (model.Recording, error) {
+	if asked.whole && asked.newest.Previous != 0 {
+		return s.oldestDay(ctx, asked.newest)
+	}
+	first, err := s.client.Describe(ctx, asked.first.ID)
+	return first, fromSource(err)
 }
 
 // planNewCopy describes the recording that a first replication creates. If it is to be unique, a
 // request that races with this one gets the same recording.
 func (m *Mirror) planNewCopy(
-	ctx context.Context, s *source, theirs model.Recording, terms *catalog.Source, unique bool,
+	ctx context.Context, s *source, asked askedDays, terms *catalog.Source, unique bool,
 ) (*catalog.Create, error) {
+	theirs := asked.first.Recording
 	if err := rules.CheckChannel(theirs.Channel, m.MaxChannelSize); err != nil {
 		return nil, err
 	}
 	startMayMove := theirs.Retention != catalog.Retention{}
 	channelFree := activeInTheWay(m.Plane.Reconciled(), theirs.Channel, theirs.Stream, rules.HasFrames(theirs)) == nil
 	if startMayMove && channelFree {
-		var err error
-		theirs, err = m.leaseForNewCopy(ctx, s, theirs)
+		err := m.leaseForNewCopy(ctx, s, theirs)
 		if err != nil {
 			return nil, err
 		}
+		theirs, err = s.firstDayNow(ctx, asked)
+		if err != nil {
+			return nil, err
+		}
+		terms.Recording = theirs.ID
 	}
 	create := &catalog.Create{
 		Channel:     theirs.Channel,

@@ -26,18 +26,23 @@ const (
 	maxCopierPause   = time.Second
 )
 
-// copier is the only writer of a recording that is being replicated into.
+// copier is the only writer of a recording that is being replicated into, and of the days that follow it.
 type copier struct {
 	mirror *Mirror
 	epoch  *epoch.Epoch
-	id     catalog.RecordingID
+	id     catalog.RecordingID // the day being written
+	tag    batch.Tag
 	terms  catalog.Replication
 	lease  sourceLease
 }
 
 // startCopier returns a function that stops the copier and waits for it.
 func (m *Mirror) startCopier(e *epoch.Epoch, r *catalog.Recording) (stop func()) {
-	k := &copier{mirror: m, epoch: e, id: r.ID, terms: *r.Replication, lease: sourceLease{name: m.leaseName(r.ID)}}
+	k := &copier{mirror: m, epoch: e, id: r.ID, tag: r.Tag, terms: *r.Replication}
+	k.lease.name = m.leaseName(r.ChainID())
+	if r.Rolled() { // a day that was asked for by its id, beside whatever is copied into the newest
+		k.lease.name = fmt.Sprintf("%s-%d", k.lease.name, r.ID)
+	}
 	ctx, cancel := context.WithCancel(e.Context())
 	var running sync.WaitGroup
 	running.Go(func() {
@@ -115,45 +120,77 @@ func (k *copier) mutationFor(note catalog.ReplicationNote) catalog.Mutation {
 
 // attempt returns nil once the copy has all that was asked for.
 func (k *copier) attempt(ctx context.Context) error {
+	var s *source
+	defer func() {
+		if s != nil {
+			s.close()
+		}
+	}()
+	dialOnce := func() (_ *source, err error) {
+		if s == nil {
+			s, err = k.dial(ctx)
+		}
+		return s, err
+	}
+	// The end of a day's replay is followed at once by its roll, so that a long chain is copied without pauses.
+	for askedAgain := false; ; {
+		err := k.copyDay(ctx, dialOnce)
+		switch {
+		case errors.Is(err, errNextDay):
+			askedAgain = false
+		case errors.Is(err, errAskAgain) && !askedAgain:
+			askedAgain = true
+		default:
+			return err
+		}
+	}
+}
+
+// copyDay is attempt as far as the present day goes. It returns errNextDay if there is another.
+func (k *copier) copyDay(ctx context.Context, dial func() (*source, error)) error {
+	if err := k.enterNewestDay(ctx); err != nil {
+		return err
+	}
 	ours, view, err := k.epoch.Whole(ctx, k.id)
 	if err != nil {
 		return err
 	}
 	defer ours.Release()
 	end := ours.Log().End()
-	if end >= k.terms.Until {
+	if end >= k.terms.Until && !k.terms.OwesDays() {
 		return k.finishAeron(ctx, ours)
 	}
-	s, err := k.dial(ctx)
+	s, err := dial()
 	if err != nil {
 		return err
 	}
-	defer s.close()
 	theirs, err := k.describeSource(ctx, s, end)
 	if err != nil {
 		return err
 	}
-	if err := k.takeLease(ctx, s, theirs, view.Commit); err != nil {
+	if err := k.takeLease(ctx, s, theirs.Recording, view.Commit); err != nil {
 		return err
 	}
-	cursor, err := s.cursorAfter(ctx, theirs, ours, end)
+	cursor, err := s.cursorAfter(ctx, k.epoch, theirs.Recording, view.Recording, end)
 	if err != nil {
 		return err
 	}
 	released := &releases{copier: k, source: s, replica: ours}
-	if err := released.takeOver(ctx, theirs); err != nil {
+	if err := released.takeOver(ctx, theirs.Recording); err != nil {
 		return err
 	}
 
-	if err := k.followAeron(ctx, theirs, ours); err != nil {
+	if err := k.followAeron(ctx, theirs.Recording, ours); err != nil {
 		return err
 	}
 
-	nothingMore := theirs.State == model.RecordingStopped && theirs.End == end
+	hasRolled := theirs.Next != 0
+	rollIsDue := hasRolled && theirs.End <= end && k.terms.GoesOnAtRoll()
+	nothingMore := theirs.State == model.RecordingStopped && theirs.End == end && !rollIsDue
 	switch {
 	case nothingMore && !k.terms.Follow:
 		return historyChanged("it was cut back to position %d before all up to %d was copied", end, k.terms.Until)
-	case nothingMore && !k.terms.ThroughStops:
+	case nothingMore && (hasRolled || !k.terms.ThroughStops):
 		return k.finishAeron(ctx, ours)
 	}
 	if view.Recording.Stopped {
@@ -161,7 +198,14 @@ func (k *copier) attempt(ctx context.Context) error {
 			return err
 		}
 	}
-	return k.replay(ctx, s, theirs, ours, cursor, released)
+	if rollIsDue {
+		return k.rollWithSource(ctx, theirs)
+	}
+	err = k.replay(ctx, s, theirs.Recording, ours, cursor, released)
+	if gone := errors.Is(err, fault.NotFound) || errors.Is(err, fault.Purged); gone && k.terms.GoesOnAtRoll() {
+		return errAskAgain // retention may have taken the day as soon as it was copied, which is no loss
+	}
+	return err
 }
 
 func (k *copier) dial(ctx context.Context) (*source, error) {
@@ -190,7 +234,7 @@ func (k *copier) replay(
 	ctx context.Context, s *source, theirs model.Recording, ours *plane.Replica, from catalog.Cursor,
 	released *releases,
 ) error {
-	options := client.ReplayOptions{From: &from, Follow: true, ThroughStops: k.terms.ThroughStops}
+	options := client.ReplayOptions{From: &from, Follow: true, ThroughStops: k.terms.ThroughStops, OneDay: true}
 	if k.terms.Until != catalog.Unbounded {
 		options.Length = new(uint64(k.terms.Until - from.Position))
 	}
@@ -212,10 +256,11 @@ func (k *copier) replay(
 			return err
 		}
 	}
-	return k.copyFrom(ctx, reader, newIntake(k, ours, theirs, released))
+	isNewestDay := theirs.Next == 0
+	return k.copyFrom(ctx, reader, newIntake(k, ours, theirs, released), isNewestDay)
 }
 
-func (k *copier) copyFrom(ctx context.Context, reader *client.Reader, in *intake) error {
+func (k *copier) copyFrom(ctx context.Context, reader *client.Reader, in *intake, isNewestDay bool) error {
 	for {
 		if err := in.take(ctx, reader); err != nil {
 			return err
@@ -226,7 +271,7 @@ func (k *copier) copyFrom(ctx context.Context, reader *client.Reader, in *intake
 		if err := in.flush(ctx); err != nil {
 			return err
 		}
-		if reader.State() != replay.Live {
+		if reader.State() != replay.Live || !isNewestDay {
 			k.see(func(v *api.SourceView) { v.Live = false })
 			continue
 		}

@@ -12,6 +12,7 @@ import (
 var (
 	// errAskAgain ends an attempt whose source has stopped sending. The next attempt asks the source why.
 	errAskAgain     = fault.New(fault.Unavailable, "the source's replay has ended")
+	errNextDay      = fault.New(fault.Unavailable, "the copy has rolled")
 	errSourceSilent = fault.New(fault.Unavailable, "no leader has answered for %v", sourceSilence)
 )
 

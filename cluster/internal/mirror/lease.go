@@ -40,14 +40,10 @@ func (m *Mirror) newCopyLeaseName() string {
 	return fmt.Sprintf("replication/%s/new", m.Self.Cluster())
 }
 
-// leaseForNewCopy stops the source's start from moving, and describes the source as it is then.
-func (m *Mirror) leaseForNewCopy(ctx context.Context, s *source, theirs model.Recording) (model.Recording, error) {
+// leaseForNewCopy stops the source's start from moving.
+func (m *Mirror) leaseForNewCopy(ctx context.Context, s *source, theirs model.Recording) error {
 	lease := sourceLease{name: m.newCopyLeaseName()}
-	if err := lease.renew(ctx, s, theirs, theirs.Start); err != nil {
-		return theirs, err
-	}
-	theirs, err := s.client.Describe(ctx, theirs.ID)
-	return theirs, fromSource(err)
+	return lease.renew(ctx, s, theirs, theirs.Start)
 }
 
 // takeLease comes before a copier reads anything.
@@ -61,7 +57,7 @@ func (k *copier) takeLease(ctx context.Context, s *source, theirs model.Recordin
 	if !slices.ContainsFunc(theirs.Leases, isFirst) {
 		return nil
 	}
-	return fromSource(s.client.EndLease(ctx, theirs.ID, first))
+	return fromSource(s.client.EndLease(ctx, theirs.ChainID(), first))
 }
 
 func (l *sourceLease) due(theirs model.Recording, copied batch.Position) bool {
@@ -80,7 +76,7 @@ func (l *sourceLease) renew(ctx context.Context, s *source, theirs model.Recordi
 	if !l.due(theirs, copied) {
 		return nil
 	}
-	lasts, err := s.client.Lease(ctx, theirs.ID, l.name, copied)
+	lasts, err := s.client.Lease(ctx, theirs.ChainID(), l.name, copied)
 	switch {
 	case errors.Is(err, fault.Invalid) || errors.Is(err, fault.Conflict):
 		l.lasts = renewOtherwise // the source is still at format 1, which has no leases
@@ -109,13 +105,17 @@ func (k *copier) endLease() {
 		}
 		defer s.close()
 		if !k.replicationGoesOn() {
-			_ = s.client.EndLease(ctx, k.terms.Recording, k.lease.name)
+			_ = s.client.EndLease(ctx, k.terms.ChainID(), k.lease.name)
 		}
 	})
 }
 
 // replicationGoesOn reports whether another copier needs the lease, under new terms or the next leader.
 func (k *copier) replicationGoesOn() bool {
-	r, err := k.mirror.Store.Applied().Recording(k.id)
+	c := k.mirror.Store.Applied()
+	r, err := c.Recording(k.id)
+	if err != nil || r.Replication != nil && r.Replication.State == catalog.ReplicationRolled {
+		r, err = c.CarriedOn(k.id, k.tag)
+	}
 	return err == nil && r.Replicating()
 }

@@ -5,6 +5,7 @@ package mirror
 import (
 	"context"
 	"maps"
+	"slices"
 	"sync"
 
 	"github.com/rs/zerolog"
@@ -78,25 +79,24 @@ func (m *Mirror) dropView(replication catalog.Index) {
 // RunCopiers is a leader's duty. It keeps one copier going for each running replication in the
 // catalog, which is all that it takes for them to resume after a restart or a failover.
 func (m *Mirror) RunCopiers(e *epoch.Epoch) {
-	type running struct {
-		replication catalog.Index
-		stop        func() // returns once the copier has
-	}
-	copiers := map[catalog.RecordingID]running{}
+	// A replication keeps its id, and so its copier, from day to day. Each function returns once its copier has.
+	stops := map[catalog.Index]func(){}
 	for !e.Ended() {
 		changed := m.Plane.Changed.Next()
-		c := m.Plane.Reconciled()
-		for id, copier := range copiers {
-			r, err := c.Recording(id)
-			stillWanted := err == nil && r.Replicating() && r.Replication.ID == copier.replication
-			if !stillWanted {
-				copier.stop()
-				delete(copiers, id)
+		wanted := map[catalog.Index]bool{}
+		running := slices.Collect(m.Plane.Reconciled().Recordings.With(catalog.IsReplicating))
+		for _, r := range running {
+			wanted[r.Replication.ID] = true
+		}
+		for id, stop := range stops {
+			if !wanted[id] {
+				stop()
+				delete(stops, id)
 			}
 		}
-		for r := range c.Recordings.With(catalog.IsReplicating) {
-			if _, started := copiers[r.ID]; !started {
-				copiers[r.ID] = running{replication: r.Replication.ID, stop: m.startCopier(e, r)}
+		for _, r := range running {
+			if stops[r.Replication.ID] == nil {
+				stops[r.Replication.ID] = m.startCopier(e, r)
 			}
 		}
 		select {
@@ -104,13 +104,33 @@ func (m *Mirror) RunCopiers(e *epoch.Epoch) {
 		case <-e.Context().Done():
 		}
 	}
-	for _, copier := range copiers {
-		copier.stop()
+	for _, stop := range stops {
+		stop()
 	}
 }
 
-// Stop ends the replication into a recording, or clears one that has failed.
+// Stop ends the replication into a recording, in whichever day it has got to, or clears one that has failed.
 func Stop(ctx context.Context, e *epoch.Epoch, r *catalog.Recording, mutation catalog.Mutation) error {
+	for {
+		mutation.Recording = r.ID
+		if err := stopInDay(ctx, e, r, mutation); err != nil {
+			return err
+		}
+		// A stop shares the seal of a roll that is under way, and then has stopped nothing.
+		newest, err := e.NewestDay(ctx, r.ID, r.Tag)
+		if err != nil {
+			return fault.From(err, fault.OutcomeUnknown)
+		}
+		isSame := newest.Replication != nil && newest.Replication.ID == r.Replication.ID
+		hasMoved := r.Replication.State == catalog.ReplicationRolled || isSame
+		if newest.ID == r.ID || !hasMoved {
+			return nil
+		}
+		r = newest
+	}
+}
+
+func stopInDay(ctx context.Context, e *epoch.Epoch, r *catalog.Recording, mutation catalog.Mutation) error {
 	switch {
 	case r.Replication == nil:
 		return fault.New(fault.NotFound, "recording %d is no copy; list the replications to see which are", r.ID)

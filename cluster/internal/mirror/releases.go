@@ -40,7 +40,7 @@ type releases struct {
 
 // refresh takes over whatever the source has released by now.
 func (r *releases) refresh(ctx context.Context) error {
-	theirs, err := r.source.client.Describe(ctx, r.copier.terms.Recording)
+	theirs, err := r.source.client.NewestDay(ctx, r.copier.terms.ChainID())
 	if err != nil {
 		return fromSource(err)
 	}
@@ -52,7 +52,7 @@ func (r *releases) takeOver(ctx context.Context, theirs model.Recording) error {
 	if theirs.ReleasedNames == r.taken || r.copier.mirror.Store.Applied().Format() < catalog.Format2 {
 		return nil
 	}
-	fingerprints, err := r.source.client.ReleasedFingerprints(ctx, theirs.ID)
+	fingerprints, err := r.source.client.ReleasedFingerprints(ctx, theirs.ChainID())
 	if err != nil {
 		return fromSource(err)
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/archive/store"
 	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/cluster/internal/epoch"
 	"github.com/tapedeck/tapedeck/cluster/internal/plane"
 	"github.com/tapedeck/tapedeck/cluster/model"
 )
@@ -69,30 +70,67 @@ func (s *source) close() { s.client.Close() }
 // source's spans tell that exactly. Where they were not noted, as when restoring, the last message
 // must be the same on both sides, down to the nanosecond of its time.
 func (s *source) cursorAfter(
-	ctx context.Context, theirs model.Recording, ours *plane.Replica, end batch.Position,
+	ctx context.Context, e *epoch.Epoch, theirs model.Recording, ours *catalog.Recording, end batch.Position,
 ) (catalog.Cursor, error) {
-	r := ours.View().Recording
 	cursor := catalog.Cursor{Position: end}
-	if r.IsCopyOf(s.cluster, theirs.ID) {
-		cursor = r.Replication.SourceCursor(end)
+	if ours.IsCopyOf(s.cluster, theirs.ID) {
+		cursor = ours.Replication.SourceCursor(end)
 	}
-	bothHaveTheLast := end > max(r.Start, theirs.Start)
-	mustCompare := cursor.Span == 0 && bothHaveTheLast
-	var length uint64
-	if mustCompare {
-		cursor.Position = end - 1
-		length = 1
-	}
-
-	reader, err := s.client.Replay(ctx, theirs.ID, client.ReplayOptions{From: &cursor, Length: &length})
+	dayOfLast, err := dayBefore(ctx, e, ours, end)
 	if err != nil {
-		return catalog.Cursor{}, explain(err, r.ID)
+		return catalog.Cursor{}, err
+	}
+	theyMayHaveTheLast := end > theirs.Start || theirs.Previous != 0
+	if cursor.Span == 0 && end > dayOfLast.Start && theyMayHaveTheLast {
+		compared, err := s.cursorAfterLast(ctx, e, theirs, dayOfLast.ID, end-1)
+		if goneThere := errors.Is(err, fault.Purged); !goneThere {
+			return compared, err
+		}
+	}
+	reader, err := s.readFrom(ctx, theirs, cursor, 0)
+	if err != nil {
+		return catalog.Cursor{}, explain(err, ours.ID)
 	}
 	defer reader.Close()
-	if mustCompare {
-		if err := compareLast(ctx, reader, ours, cursor.Position); err != nil {
-			return catalog.Cursor{}, err
-		}
+	return reader.Cursor(), nil
+}
+
+// dayBefore returns the day of a copy that holds the message before its end, or else its oldest.
+func dayBefore(
+	ctx context.Context, e *epoch.Epoch, ours *catalog.Recording, end batch.Position,
+) (*catalog.Recording, error) {
+	if end > ours.Start || ours.Previous == 0 {
+		return ours, nil
+	}
+	c, err := e.AwaitTakeover(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return c.DayBefore(ours, end), nil
+}
+
+func (s *source) readFrom(
+	ctx context.Context, theirs model.Recording, from catalog.Cursor, length uint64,
+) (*client.Reader, error) {
+	return s.client.Replay(ctx, theirs.ChainID(), client.ReplayOptions{From: &from, Length: &length, AllDays: true})
+}
+
+// cursorAfterLast returns the source's cursor after the copy's last message, if the source has the same one.
+func (s *source) cursorAfterLast(
+	ctx context.Context, e *epoch.Epoch, theirs model.Recording, day catalog.RecordingID, last batch.Position,
+) (catalog.Cursor, error) {
+	ours, _, err := e.Whole(ctx, day)
+	if err != nil {
+		return catalog.Cursor{}, err
+	}
+	defer ours.Release()
+	reader, err := s.readFrom(ctx, theirs, catalog.Cursor{Position: last}, 1)
+	if err != nil {
+		return catalog.Cursor{}, explain(err, day)
+	}
+	defer reader.Close()
+	if err := compareLast(ctx, reader, ours, last); err != nil {
+		return catalog.Cursor{}, err
 	}
 	return reader.Cursor(), nil
 }

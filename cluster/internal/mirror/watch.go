@@ -1,6 +1,7 @@
 package mirror
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -18,14 +19,18 @@ const (
 	sourceSilence    = 1500 * time.Millisecond
 )
 
-// describeSource asks where the source's recording ends, which is at least where the copy does.
-func (k *copier) describeSource(ctx context.Context, s *source, copied batch.Position) (model.Recording, error) {
-	theirs, err := s.client.Describe(ctx, k.terms.Recording)
+// describeSource asks where the source ends, which is at least where the copy does.
+func (k *copier) describeSource(ctx context.Context, s *source, copied batch.Position) (sourceDay, error) {
+	theirs, err := s.describeDay(ctx, k.terms.Source, copied)
 	if err != nil {
-		return model.Recording{}, fromSource(err)
+		return sourceDay{}, err
+	}
+	end := theirs.End
+	if k.terms.GoesOnAtRoll() {
+		end = theirs.chainEnd
 	}
 	k.see(func(v *api.SourceView) {
-		v.End = max(theirs.End, copied)
+		v.End = max(end, copied)
 		v.Heard = true
 	})
 	return theirs, nil
@@ -54,20 +59,21 @@ func (k *copier) lookAtSource(ctx context.Context, s *source, ours *plane.Replic
 	if err != nil {
 		return 0, err
 	}
-	if err := k.lease.renew(ctx, s, theirs, ours.View().Commit); err != nil {
+	if err := k.lease.renew(ctx, s, theirs.Recording, ours.View().Commit); err != nil {
 		return 0, err
 	}
-	if err := k.followAeron(ctx, theirs, ours); err != nil {
+	if err := k.followAeron(ctx, theirs.Recording, ours); err != nil {
 		return 0, err
 	}
-	if theirs.State != model.RecordingStopped || !k.terms.ThroughStops {
+	if theirs.State != model.RecordingStopped || theirs.Next != 0 || !k.terms.ThroughStops {
 		return 0, nil
 	}
 	newest, err := s.client.Newest(ctx, client.Filter{Channel: theirs.Channel, Stream: &theirs.Stream})
 	if err != nil {
 		return 0, fromSource(err)
 	}
-	if k.mirror.Store.Applied().Recordings.NewestCopyOf(s.cluster, newest.ID) != nil {
+	copies := &k.mirror.Store.Applied().Recordings
+	if cmp.Or(copies.NewestCopyOf(s.cluster, newest.ID), copies.NewestCopyOfChain(s.cluster, newest.ChainID())) != nil {
 		return 0, nil
 	}
 	return newest.ID, nil

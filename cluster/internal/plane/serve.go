@@ -150,7 +150,7 @@ func (p *playback) goesOnInNextDay(v *View) bool {
 // complete reports whether the reader has all that it asked for.
 func (p *playback) complete(v *View) bool {
 	reached := p.out.position()
-	endsAtStop := p.want.Follow && !p.want.ThroughStops
+	endsAtStop := p.want.Follow && (!p.want.ThroughStops || v.Recording.Rolled())
 	atStop := v.Recording.Stopped && reached >= v.Recording.Stop
 	return reached >= p.want.Until || endsAtStop && atStop
 }

@@ -23,7 +23,7 @@ func DaysOf(c *catalog.Catalog, query api.ReplayQuery, day *catalog.Recording) D
 	switch {
 	case query.Channel != "" || query.AllDays:
 		return Days{First: c.OldestDay(day), Last: c.NewestDay(day), catalog: c}
-	case query.Follow && query.ThroughStops:
+	case query.Follow && query.ThroughStops && !query.OneDay:
 		return Days{First: day, Last: c.NewestDay(day), catalog: c}
 	}
 	return Days{First: day, Last: day, Closed: true, catalog: c}

@@ -74,6 +74,7 @@ func (r *Resolver) askLeader(ctx context.Context, query api.ReplayQuery) (api.Re
 		query.Stream = nil
 		query.Last = nil
 		query.AllDays = false
+		query.OneDay = false
 		query.Unambiguous = false
 		query.Chain = false
 		query.AllowPurged = false

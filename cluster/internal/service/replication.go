@@ -44,7 +44,7 @@ func (s *Service) Replicate(ctx context.Context, caller Caller, request api.Repl
 func (s *Service) replicatingAlready(
 	ctx context.Context, e *epoch.Epoch, into catalog.RecordingID, request api.Replicate,
 ) (api.Replicating, error) {
-	described, err := s.describeAfterChange(ctx, e, into)
+	described, err := s.describeAfterChange(ctx, e, s.dayBeingCopied(into))
 	if err != nil {
 		return api.Replicating{}, err
 	}
@@ -65,6 +65,16 @@ func (s *Service) replicatingAlready(
 	return out, nil
 }
 
+// dayBeingCopied returns the day that the replication into a recording has moved to, or else the recording.
+func (s *Service) dayBeingCopied(id catalog.RecordingID) catalog.RecordingID {
+	c := s.Plane.Reconciled()
+	r, err := c.Recording(id)
+	if err != nil || r.Replication == nil || r.Replication.State != catalog.ReplicationRolled {
+		return id
+	}
+	return c.NewestDay(r).ID
+}
+
 // Replications describes the recordings that are, or were, copied from another cluster.
 func (s *Service) Replications(ctx context.Context, caller Caller) (iter.Seq[model.Recording], error) {
 	return s.List(ctx, caller, Listing{CopiesOnly: true})
@@ -78,7 +88,12 @@ func (s *Service) StopReplication(
 		return model.Recording{}, err
 	}
 	mutation := mutationFor(caller, "stop replication", id, once)
-	return s.change(ctx, caller, mutation, func(ctx context.Context, e *epoch.Epoch, r *catalog.Recording) error {
+	stop := func(ctx context.Context, e *epoch.Epoch, r *catalog.Recording) error {
 		return mirror.Stop(ctx, e, r, mutation)
-	})
+	}
+	stopped, err := s.change(ctx, caller, mutation, stop)
+	if day := s.dayBeingCopied(id); err == nil && day != id {
+		return s.Describe(ctx, caller, day)
+	}
+	return stopped, err
 }
