@@ -1166,6 +1166,60 @@ paths:
         "200": {$ref: "#/components/responses/Preference"}
         default: {$ref: "#/components/responses/Failure"}
 
+  /v1/backup:
+    post:
+      operationId: backup
+      summary: Return once all that was committed before the call is in the cold store, under a manifest
+      description: >-
+        Without in_turns, status 200 means that the backup is whole. It is 503 after 30 seconds without progress,
+        or if the leader changes, and 409 without a cold store. It is safe to repeat.
+      x-role: admin
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                in_turns: {type: boolean, description: "Answer within a second, with pending unless it is finished."}
+                ticket: {$ref: "#/components/schemas/BackupTicket"}
+      responses:
+        "200":
+          description: The newest backup.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [store]
+                properties:
+                  store: {type: string}
+                  manifest: {type: string, description: The backup's key in the store.}
+                  covers: {type: string, format: date-time, description: All that was committed before then is in it.}
+                  pending:
+                    type: object
+                    description: The backup that was asked for is not finished. Ask again with the ticket.
+                    required: [ticket, uploaded, total]
+                    properties:
+                      ticket: {$ref: "#/components/schemas/BackupTicket"}
+                      uploaded: {type: integer, description: In messages.}
+                      total: {type: integer}
+                      stalled_ns: {type: integer, description: For how long it has got no further.}
+                      failure: {type: string}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/backup/forget:
+    post:
+      operationId: forgetColdStore
+      summary: Go on as if nothing had been uploaded. It is refused while any message is only in the cold store
+      x-role: admin
+      requestBody: {$ref: "#/components/requestBodies/Once"}
+      responses:
+        "200":
+          description: The store is forgotten. Members that have one upload everything to it again.
+          content:
+            application/json:
+              schema: {type: object}
+        default: {$ref: "#/components/responses/Failure"}
+
   /v1/members/remove:
     post:
       operationId: removeMember
@@ -1590,9 +1644,26 @@ components:
           properties:
             for: {type: string, description: That member's name.}
             bytes_per_s: {$ref: "#/components/schemas/Count"}
+        backup:
+          type: object
+          description: Present if the cluster has a cold store.
+          required: [store, age_s]
+          properties:
+            store: {type: string}
+            manifest: {type: string, description: The newest backup's key in the store.}
+            covers: {type: string, format: date-time, description: All that was committed before then is backed up.}
+            age_s: {type: number, description: "The time since then, or else since the cluster began to use the store."}
+            failure: {type: string, description: Why the last try has failed.}
+            locked_objects: {type: integer, description: How many are due for deletion and protected by a lock.}
         changing: {type: boolean, description: A membership change is under way.}
         problems: {type: array, items: {type: string}}
         next: {type: string, description: The command most likely to help.}
+    BackupTicket:
+      type: object
+      required: [epoch, number]
+      properties:
+        epoch: {type: integer}
+        number: {type: integer}
     Preference:
       type: object
       required: [name]

@@ -150,7 +150,7 @@ func TestOpenAPISchemasHaveTheClientsFields(t *testing.T) {
 func TestEveryOpenAPIOperationWorksAsDescribed(t *testing.T) {
 	t.Parallel()
 	f := readOpenAPI(t)
-	c := harness.New(t, harness.Options{})
+	c := harness.New(t, harness.Options{Flags: []string{"--cold-store", "file://" + t.TempDir()}})
 	type operation struct {
 		*apiNode
 		method, path string
@@ -345,6 +345,9 @@ func TestEveryOpenAPIOperationWorksAsDescribed(t *testing.T) {
 	ok("rollDaily", days, `"off":true`)
 	ok("aeronSubscriptions", "", "")
 	ok("endAeronSubscription", "", `"id":7`)
+	ok("backup", "", `"in_turns":true,"ticket":{"epoch":1,"number":1}`)
+	ok("forgetColdStore", "", "")
+	ok("backup", "", "")
 	ok("hello", "?after=0", "")
 	ok("transfer", "", `"name":"n1"`)
 	ok("prefer", "", `"name":"n2"`)

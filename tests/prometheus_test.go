@@ -72,6 +72,10 @@ func TestPrometheusScrapesACluster(t *testing.T) {
 	certs.run("client", "prometheus", "--role", "read")
 	c.Members[0].Aeron = c.FreeAddress() // so that the door's metrics are exported too
 	c.FreeAddress()
+	store := "file://" + t.TempDir()
+	for _, m := range c.Members {
+		m.Flags = append(m.Flags, "--cold-store", store)
+	}
 	harness.Start(c.Members...)
 	targets, _ := json.Marshal(c.Addresses())
 	config := regexp.MustCompile(`targets: .*`).ReplaceAllString(monitoringFile(t, "prometheus.yml"), "targets: "+string(targets))

@@ -174,8 +174,11 @@ func (c *collection) mendManifest(ctx context.Context, newest string) error {
 		return err
 	}
 	if at := slices.IndexFunc(points, func(p manifest.Point) bool { return p.Key() == newest }); at >= 0 {
-		err = manifest.Needs(ctx, c.Bucket, points[at:at+1], func(string) {})
-		if !errors.Is(err, fault.Damaged) {
+		lostPart := false
+		err = manifest.Needs(ctx, c.Bucket, points[at:at+1], func(key string) {
+			lostPart = lostPart || strings.Contains(key, "/catalog/") && c.sizes[key] == 0
+		})
+		if !lostPart && !errors.Is(err, fault.Damaged) {
 			return err
 		}
 	}

@@ -64,6 +64,8 @@ type leader struct {
 	unentered table[string, bool]
 	// shunned says until when a follower is not asked to upload.
 	shunned table[catalog.MemberID, time.Time]
+	// borrowed is set once the store has a marker for each cluster whose objects the catalog names.
+	borrowed bool
 	// inHand is the oldest catalog of which a manifest may yet be written.
 	inHand atomic.Pointer[catalog.Catalog]
 	// writing is taken while a manifest is written, and guards manifests.

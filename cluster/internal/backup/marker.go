@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/cold/bucket"
+	"github.com/tapedeck/tapedeck/cluster/internal/cold/manifest"
 	"github.com/tapedeck/tapedeck/cluster/internal/epoch"
 	"github.com/tapedeck/tapedeck/cluster/internal/rules"
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
@@ -48,7 +50,32 @@ func (l *leader) adopt(ctx context.Context) error {
 		const content = "A Tapedeck cluster knows its cold store by this object. Do not delete it.\n"
 		err = l.Bucket.Put(ctx, c.ColdStore.Marker, strings.NewReader(content))
 	}
+	if err == nil && !l.borrowed {
+		err = l.borrow(ctx, c)
+		l.borrowed = err == nil
+	}
 	return l.aboutStore(err)
+}
+
+// borrow keeps other clusters from deleting the objects of theirs that a catalog names. A restore has seen to that,
+// but a cluster that was forced anew from a data directory has not.
+func (l *leader) borrow(ctx context.Context, c *catalog.Catalog) error {
+	var owners []catalog.ClusterID
+	for row := range c.Objects.All() {
+		if owner := row.Object.Cluster; owner != l.Self.Cluster() && !slices.Contains(owners, owner) {
+			owners = append(owners, owner)
+		}
+	}
+	if len(owners) == 0 {
+		return nil
+	}
+	marked, err := manifest.Lenders(ctx, l.Bucket, l.Self.Cluster())
+	for _, owner := range owners {
+		if err == nil && !slices.Contains(marked, owner) {
+			_, err = manifest.Borrow(ctx, l.Bucket, l.Self.Cluster(), owner)
+		}
+	}
+	return err
 }
 
 // find reads one byte of an object.

@@ -58,6 +58,7 @@ var expectedRoles = map[access.Role][]string{
 		"POST /v1/members/remove", "POST /v1/members/replace", "POST /v1/recover/accept-loss", "GET /debug/pprof/",
 		"POST /v1/replays/stop", "POST /v1/replications", "POST /v1/recordings/{id}/replication/stop",
 		"POST /v1/certificates/revoke", "POST /v1/leader/prefer", "POST /v1/leader/prefer/clear",
+		"POST /v1/backup", "POST /v1/backup/forget",
 	},
 	access.Member: {
 		"GET PEER/raft", "GET PEER/follow", "GET PEER/replay", "POST PEER/ping", "POST PEER/expect-leadership",
