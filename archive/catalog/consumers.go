@@ -131,6 +131,9 @@ func (s *Consumers) count(owner string, step int) {
 
 // consumersOf collects consumers that are in order of id.
 func consumersOf(all []*Consumer) Consumers {
+	if len(all) == 0 {
+		return Consumers{}
+	}
 	s := Consumers{Table: tableOf(all), owned: map[string]int{}}
 	for _, k := range all {
 		s.index = s.index.update(k.Key(), nil, k.terms())

@@ -105,6 +105,31 @@ groups:
           summary: 'The cold store of {{ $labels.job }} has lost objects whose messages no member has'
           description: Put them back from a copy or an earlier version. "clusterctl backup verify" names them.
 
+      - alert: TapedeckConsumerLagging
+        # The maximum keeps one alert through a change of leader.
+        expr: max by (job, channel, stream, consumer) (tapedeck_consumer_lag_seconds) > 900
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: 'The consumer {{ $labels.consumer }} of {{ $labels.channel }} is {{ $value | humanizeDuration }} behind'
+          description: '"clusterctl consumers" says whether it is running. Delete one that is no longer needed.'
+
+      - alert: TapedeckConsumerAtRisk
+        expr: sum by (job) (tapedeck_consumers_at_risk) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: 'Retention will soon overtake a consumer of {{ $labels.job }}'
+          description: '"clusterctl status" names it. Let it catch up, or run "clusterctl consumer hold".'
+
+      - alert: TapedeckConsumerStuck
+        expr: sum by (job) (tapedeck_consumers{state=~"overtaken|cut"}) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: 'A consumer of {{ $labels.job }} cannot go on from its cursor'
+          description: '"clusterctl status" says what it has missed. Then move it with "clusterctl consumer set".'
+
       - alert: TapedeckMemberInTrouble
         expr: tapedeck_troubles > 0
         for: 1m

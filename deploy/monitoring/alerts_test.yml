@@ -288,6 +288,31 @@ tests:
           - {labels: '{alertname="TapedeckColdStoreUnusable"}', value: 1}
           - {labels: '{alertname="TapedeckColdObjectsLost"}', value: 1}
 
+  - name: a consumer falls behind, is at risk, and is overtaken
+    interval: 1m
+    input_series:
+      - *up
+      - *led
+      - series: 'tapedeck_consumer_lag_seconds{job="tapedeck", instance="n1", channel="a", stream="1", consumer="k"}'
+        values: 0 1000 0 1000x20
+      - {series: 'tapedeck_consumers_at_risk{job="tapedeck", instance="n1"}', values: 0x9 1x3 0x9}
+      - {series: 'tapedeck_consumers{job="tapedeck", instance="n1", state="idle"}', values: 1x23}
+      - {series: 'tapedeck_consumers{job="tapedeck", instance="n1", state="overtaken"}', values: 0x13 1x9}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 7m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 12m
+        exp_samples:
+          - {labels: '{alertname="TapedeckConsumerLagging"}', value: 1}
+          - {labels: '{alertname="TapedeckConsumerAtRisk"}', value: 1}
+      - expr: *firing
+        eval_time: 16m
+        exp_samples:
+          - {labels: '{alertname="TapedeckConsumerLagging"}', value: 1}
+          - {labels: '{alertname="TapedeckConsumerStuck"}', value: 1}
+
   - name: a member that stays behind in time
     interval: 1m
     input_series:

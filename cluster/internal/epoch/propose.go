@@ -70,6 +70,9 @@ func LogChange(log zerolog.Logger, mutation catalog.Mutation, outcome catalog.Ou
 	if mutation.Aeron != nil && mutation.Aeron.Tail != nil {
 		return // it is part of a stream, as a message is
 	}
+	if mutation.Consumer != nil && mutation.Consumer.Commits != nil {
+		return // there are several each second, for as long as consumers run
+	}
 	if mutation.Cold != nil && (mutation.Cold.Upload != nil || mutation.Cold.Backup != nil) {
 		return // there are some every minute
 	}

@@ -51,7 +51,11 @@ func (s *Service) Status(ctx context.Context, caller Caller) (model.Status, erro
 	if err := caller.NeedsSomewhere(access.Read); err != nil {
 		return model.Status{}, err
 	}
-	return s.Monitor.Status(ctx, caller.Caller)
+	status, err := s.Monitor.Status(ctx, caller.Caller)
+	if err == nil {
+		s.warnOfConsumers(ctx, caller, &status)
+	}
+	return status, err
 }
 
 // Activity returns the running totals that the status page charts. They cover every channel.
