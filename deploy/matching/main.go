@@ -1,5 +1,5 @@
 // Command matching is a replicated matching engine built on the Tapedeck client: its gateway, its
-// engine, and a trial that runs them through faults. docs/use/matching.md walks through it.
+// engine, its drop copy, and a trial that runs them through faults. docs/use/matching.md walks through it.
 package main
 
 import (
@@ -18,6 +18,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/deploy/matching/internal/book"
+	"github.com/tapedeck/tapedeck/deploy/matching/internal/dropcopy"
 	"github.com/tapedeck/tapedeck/deploy/matching/internal/engine"
 	"github.com/tapedeck/tapedeck/deploy/matching/internal/feed"
 	"github.com/tapedeck/tapedeck/deploy/matching/internal/gateway"
@@ -30,7 +31,7 @@ func main() {
 	// A closed pipe must not end the trial before it has cleaned up.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	root := &cobra.Command{Use: "matching", Short: "A replicated matching engine on Tapedeck", SilenceErrors: true, SilenceUsage: true}
-	root.AddCommand(trialCommand(), engineCommand(), gatewayCommand(), bookCommand())
+	root.AddCommand(trialCommand(), engineCommand(), gatewayCommand(), dropCopyCommand(), bookCommand())
 	err := root.ExecuteContext(ctx)
 	interrupted := ctx.Err() != nil
 	stop()
@@ -63,6 +64,7 @@ func trialCommand() *cobra.Command {
 	cmd.Flags().StringVar(&config.Orders, "orders", "", "a CSV `FILE` of orders, in place of generated ones")
 	cmd.Flags().UintVar(&config.Rate, "rate", 50_000, "generated orders a second, in all")
 	cmd.Flags().DurationVar(&config.Duration, "duration", 20*time.Second, "about how long orders flow")
+	cmd.Flags().BoolVar(&config.Secure, "secure", false, "use TLS, and give each process only the rights that it needs")
 	return cmd
 }
 
@@ -98,6 +100,20 @@ func gatewayCommand() *cobra.Command {
 	})
 	cmd.Flags().StringVar(&path, "orders", "", "a CSV `FILE` of orders, in place of generated ones without end")
 	cmd.Flags().UintVar(&config.Rate, "rate", 1000, "orders a second; 0 is as fast as the cluster takes them")
+	return cmd
+}
+
+func dropCopyCommand() *cobra.Command {
+	config := dropcopy.Config{Report: report}
+	run := func(ctx context.Context, c *client.Client, m market.Name, name string) error {
+		config.Market, config.Name = m, name
+		if err := dropcopy.Run(ctx, c, config); ctx.Err() == nil {
+			return err
+		}
+		return nil
+	}
+	cmd := service("drop-copy", "Keep a file with each trade once, as the consumer NAME", run)
+	cmd.Flags().StringVar(&config.File, "file", "trades.csv", "the `FILE` to add to")
 	return cmd
 }
 

@@ -36,8 +36,9 @@ type Config struct {
 
 type engine struct {
 	Config
-	client                *client.Client
-	orders, trades, lease client.RecordingID
+	client *client.Client
+	// lease is never rolled. The orders and trades may be, so their ids are looked up at each use.
+	lease client.RecordingID
 	// matched is rung when there are new trades.
 	matched chan struct{}
 
@@ -54,16 +55,16 @@ var errClosed = errors.New("the market is closed")
 
 // Run returns nil once the orders recording is stopped and every trade is stored. It waits out an
 // outage of any length.
-func Run(ctx context.Context, c *client.Client, config Config) (err error) {
+func Run(ctx context.Context, c *client.Client, config Config) error {
 	e := &engine{Config: config, client: c, matched: make(chan struct{}, 1)}
-	if e.orders, err = e.Market.Orders(ctx, c); err != nil {
+	lease, err := e.Market.Lease(ctx, c)
+	if err != nil {
 		return err
 	}
-	if e.trades, err = e.Market.Trades(ctx, c); err != nil {
-		return err
-	}
-	if e.lease, err = e.Market.Lease(ctx, c); err != nil {
-		return err
+	e.lease = lease.ID
+	if lease.Retention == (client.Retention{}) {
+		e.warn(fmt.Errorf("heartbeats are kept for ever; have an admin run \"clusterctl retain %s --size 1MiB\"",
+			lease.Channel))
 	}
 	orders, err := e.restore(ctx)
 	if err != nil {
@@ -85,7 +86,11 @@ func Run(ctx context.Context, c *client.Client, config Config) (err error) {
 // restore loads the newest snapshot, if there is one, and opens the orders that follow it.
 func (e *engine) restore(ctx context.Context) (*client.Reader, error) {
 	e.book = book.New()
-	snapshot, err := e.client.LoadSnapshot(ctx, e.orders, snapshotName)
+	orders, err := e.Market.Orders(ctx, e.client)
+	if err != nil {
+		return nil, err
+	}
+	snapshot, err := e.client.LoadSnapshot(ctx, orders.ID, snapshotName)
 	if err == nil {
 		defer snapshot.Close()
 		e.cursor = snapshot.Cursor
@@ -97,7 +102,7 @@ func (e *engine) restore(ctx context.Context) (*client.Reader, error) {
 		return nil, fmt.Errorf("loading the newest snapshot: %w", err)
 	}
 	e.stored = e.book.Trades() // a snapshot is saved only once its trades are stored
-	return e.client.Replay(ctx, e.orders, client.ReplayOptions{From: new(e.cursor), Follow: true})
+	return e.client.ReplayName(ctx, e.Market.OrdersChannel(), client.ReplayOptions{From: new(e.cursor), Follow: true})
 }
 
 func (e *engine) match(ctx context.Context, orders *client.Reader) error {
@@ -109,7 +114,7 @@ func (e *engine) match(ctx context.Context, orders *client.Reader) error {
 				return err
 			}
 			return errClosed
-		case outage(err) && ctx.Err() == nil:
+		case market.Outage(err) && ctx.Err() == nil:
 			e.warn(err)
 			continue
 		case err != nil:
@@ -174,11 +179,6 @@ func (e *engine) awaitStored(ctx context.Context, below book.TradeNumber) error 
 }
 
 func (e *engine) warn(err error) { e.Report(market.Event{What: market.Warning, Detail: err.Error()}) }
-
-// outage reports whether the cluster may yet come back.
-func outage(err error) bool {
-	return errors.Is(err, client.ErrUnavailable) || errors.Is(err, client.ErrBlocked) || errors.Is(err, client.ErrOutcomeUnknown)
-}
 
 func pause(ctx context.Context, d time.Duration) error {
 	select {

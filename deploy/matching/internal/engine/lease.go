@@ -30,12 +30,12 @@ func (e *engine) serve(ctx context.Context) error {
 		next, err := e.standBy(ctx)
 		if err == nil {
 			err = e.lead(ctx, next)
-			if ctx.Err() == nil && (outage(err) || errors.Is(err, errDeposed)) {
+			if ctx.Err() == nil && (market.Outage(err) || errors.Is(err, errDeposed)) {
 				e.Report(market.Event{What: market.Standby, Detail: err.Error()})
 				continue
 			}
 		}
-		if !outage(err) || ctx.Err() != nil {
+		if !market.Outage(err) || ctx.Err() != nil {
 			return err
 		}
 		e.warn(err)
@@ -48,7 +48,7 @@ func (e *engine) serve(ctx context.Context) error {
 func (e *engine) standBy(ctx context.Context) (client.Position, error) {
 	var end client.Position
 	for missed := 0; ; missed++ {
-		trades, err := e.client.Describe(ctx, e.trades)
+		trades, err := e.Market.Trades(ctx, e.client)
 		if err != nil {
 			return 0, err
 		}
@@ -105,8 +105,12 @@ func (e *engine) lead(ctx context.Context, next client.Position) error {
 			if err := renew(); err != nil {
 				return err
 			}
-			// Trading can go on without a snapshot.
-			if err := errors.Join(e.snapshot(ctx, &saved), e.trimLease(ctx)); err != nil && ctx.Err() == nil {
+			// Trading can go on without a snapshot, but a missing right will not mend itself.
+			err := e.snapshot(ctx, &saved)
+			if errors.Is(err, client.ErrForbidden) {
+				return err
+			}
+			if err != nil && ctx.Err() == nil {
 				e.warn(err)
 			}
 			return nil
@@ -127,8 +131,12 @@ func every(ctx context.Context, interval time.Duration, work func() error) (err 
 // publish claims the name, which fences the former engine and tells how many trades are stored, and
 // publishes the rest.
 func (e *engine) publish(ctx context.Context, renew func() error) error {
+	trades, err := e.Market.Trades(ctx, e.client)
+	if err != nil {
+		return err
+	}
 	var acknowledged book.TradeNumber
-	publisher, err := e.client.Publisher(ctx, e.trades, client.PublisherOptions{Name: producerName, OnAck: func(_ client.Position, count int) {
+	publisher, err := e.client.Publisher(ctx, trades.ID, client.PublisherOptions{Name: producerName, OnAck: func(_ client.Position, count int) {
 		acknowledged += book.TradeNumber(count)
 		e.noteStored(acknowledged)
 	}})
@@ -143,7 +151,7 @@ func (e *engine) publish(ctx context.Context, renew func() error) error {
 		return err
 	}
 	if known := e.noteStored(next); known > next {
-		return fmt.Errorf("recording %d should hold %d trades, but the engines have stored %d in it; it was cut, or something else writes to it", e.trades, known, next)
+		return fmt.Errorf("%s should hold %d trades, but the engines have stored %d in it; it was cut, or something else writes to it", trades.Channel, known, next)
 	}
 	e.Report(market.Event{What: market.Active, At: uint64(next)})
 	idle := time.NewTicker(e.Takeover / beats)
@@ -181,18 +189,14 @@ func (e *engine) snapshot(ctx context.Context, saved *client.Cursor) error {
 	if err := e.awaitStored(ctx, state.Trades); err != nil {
 		return err
 	}
-	if _, err := e.client.SaveSnapshot(ctx, e.orders, snapshotName, cursor, bytes.NewReader(state.Encode())); err != nil {
+	orders, err := e.Market.Orders(ctx, e.client)
+	if err != nil {
+		return err
+	}
+	if _, err := e.client.SaveSnapshot(ctx, orders.ID, snapshotName, cursor, bytes.NewReader(state.Encode())); err != nil {
 		return fmt.Errorf("saving a snapshot: %w", err)
 	}
 	*saved = cursor
 	e.Report(market.Event{What: market.Snapshot, At: uint64(cursor.Position)})
 	return nil
-}
-
-func (e *engine) trimLease(ctx context.Context) error {
-	segments, err := e.client.Segments(ctx, e.lease)
-	if len(segments) > 2 {
-		_, err = e.client.PurgeSegments(ctx, e.lease, segments[len(segments)-2].First)
-	}
-	return err
 }

@@ -34,12 +34,12 @@ func Run(ctx context.Context, c *client.Client, config Config) error {
 	if err != nil {
 		return err
 	}
-	publisher, err := c.Publisher(ctx, orders, client.PublisherOptions{Name: config.Name})
+	publisher, err := c.Publisher(ctx, orders.ID, client.PublisherOptions{Name: config.Name})
 	if err != nil {
 		return err
 	}
 	config.Report(market.Event{What: market.Started, At: uint64(publisher.Next())})
-	earlier := storedOrders{reader: resume.NewReader(c, orders, config.Name, 0)}
+	earlier := storedOrders{reader: resume.NewReader(c, orders.ID, config.Name, 0)}
 	defer earlier.reader.Close()
 	failure := send(ctx, publisher, &earlier, config)
 	if err := publisher.Close(context.WithoutCancel(ctx)); err != nil {

@@ -12,36 +12,52 @@ import (
 // Name begins the names of a market's channels.
 type Name string
 
-// Orders is the recording that gateways write. Stopping it closes the market.
-func (n Name) Orders(ctx context.Context, c *client.Client) (client.RecordingID, error) {
-	return n.open(ctx, c, "orders", 0)
+// OrdersChannel is what gateways write. Stopping it closes the market.
+func (n Name) OrdersChannel() client.Name { return n.channel("orders") }
+
+// TradesChannel is what the active engine writes. A trade's position is its number, through all days.
+func (n Name) TradesChannel() client.Name { return n.channel("trades") }
+
+func (n Name) channel(what string) client.Name {
+	return client.Name{Text: string(n) + "/" + what, ByName: true}
 }
 
-// Trades is the recording that the active engine writes. A trade's position is its number.
-func (n Name) Trades(ctx context.Context, c *client.Client) (client.RecordingID, error) {
-	return n.open(ctx, c, "trades", 0)
+// Orders returns the present day of the orders. Like Trades and Lease, it starts the channel if there is none.
+func (n Name) Orders(ctx context.Context, c *client.Client) (client.Recording, error) {
+	return open(ctx, c, n.OrdersChannel(), 0)
 }
 
-// Lease is the recording of the active engine's heartbeats. Its segments are small, to be purged often.
-func (n Name) Lease(ctx context.Context, c *client.Client) (client.RecordingID, error) {
-	return n.open(ctx, c, "lease", 64<<10)
+// Trades returns the present day of the trades.
+func (n Name) Trades(ctx context.Context, c *client.Client) (client.Recording, error) {
+	return open(ctx, c, n.TradesChannel(), 0)
+}
+
+// Lease returns the recording of the active engine's heartbeats. Its segments are small, so that retention
+// can keep little of it.
+func (n Name) Lease(ctx context.Context, c *client.Client) (client.Recording, error) {
+	return open(ctx, c, n.channel("lease"), 64<<10)
 }
 
 // open prefers a stopped recording to a new one, since a market's recordings belong together.
-func (n Name) open(ctx context.Context, c *client.Client, what string, segmentSize int64) (client.RecordingID, error) {
-	channel := string(n) + "/" + what
-	recording, err := c.Newest(ctx, client.Filter{Channel: channel})
+func open(ctx context.Context, c *client.Client, channel client.Name, segmentSize int64) (client.Recording, error) {
+	recording, err := c.Newest(ctx, client.Filter{Channel: channel.Text})
 	if errors.Is(err, client.ErrNotFound) {
-		recording, err = c.Start(ctx, channel, 1, client.StartOptions{SegmentSize: segmentSize})
+		return c.Start(ctx, channel.Text, 1, client.StartOptions{SegmentSize: segmentSize})
 	}
-	return recording.ID, err
+	return recording, err
+}
+
+// Outage reports whether the cluster may yet come back.
+func Outage(err error) bool {
+	return errors.Is(err, client.ErrUnavailable) || errors.Is(err, client.ErrBlocked) ||
+		errors.Is(err, client.ErrOutcomeUnknown)
 }
 
 // What is a kind of event.
 type What string
 
 const (
-	Started  What = "started"  // At orders were in the snapshot, or stored by the gateway's name
+	Started  What = "started"  // At orders were in the snapshot, or stored by the gateway's name; or trades were committed
 	Live     What = "live"     // the engine has merged into the live stream, after At orders
 	Active   What = "active"   // it publishes trades, from number At
 	Standby  What = "standby"  // it has found that another engine took over
@@ -50,7 +66,7 @@ const (
 	Finished What = "finished" // after At orders
 )
 
-// Event is a line of a gateway's or an engine's output.
+// Event is a line of the output of a gateway, an engine or a drop copy.
 type Event struct {
 	What   What          `json:"event"`
 	At     uint64        `json:"at"`

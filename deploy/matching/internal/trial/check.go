@@ -22,12 +22,12 @@ type input struct {
 }
 
 func (t *trial) check() error {
-	orders, err := t.client.Replay(t.ctx, t.orders, client.ReplayOptions{})
+	orders, err := t.client.ReplayName(t.ctx, marketName.OrdersChannel(), client.ReplayOptions{})
 	if err != nil {
 		return err
 	}
 	defer orders.Close()
-	trades, err := t.client.Replay(t.ctx, t.trades, client.ReplayOptions{})
+	trades, err := t.client.ReplayName(t.ctx, marketName.TradesChannel(), client.ReplayOptions{})
 	if err != nil {
 		return err
 	}
@@ -45,6 +45,12 @@ func (t *trial) check() error {
 		fmt.Fprintf(t.Out, "        %s rejected: %s\n", commas(want.Rejected[why]), why)
 	}
 	fmt.Fprintf(t.Out, "trades  %s, the same bytes as those of one undisturbed engine\n", commas(want.Trades))
+	if t.dropCopy != nil {
+		if err := t.checkDropCopy(); err != nil {
+			return err
+		}
+		fmt.Fprintln(t.Out, "        the drop copy has each of them once")
+	}
 	fmt.Fprintf(t.Out, "book    %s, with %s orders resting\n", want.Hash, commas(uint64(want.Resting)))
 	for _, engine := range alive(t.engines) {
 		got := engine.last(market.Finished).Book

@@ -53,3 +53,14 @@ func TestTheAuditFindsWhatIsMissingOrRepeated(t *testing.T) {
 		}
 	}
 }
+
+func TestTheAuditOfTheDropCopyTakesOnlyEachTradeOnce(t *testing.T) {
+	trades := [][]byte{[]byte("0,a"), []byte("1,b")}
+	for copied, right := range map[string]bool{
+		"0,a\n1,b\n": true, "0,a\n1,b": false, "0,a\n": false, "0,a\n0,a\n1,b\n": false, "0,a\n1,b\n1": false,
+	} {
+		if err := auditCopy(recordingOf(trades), strings.NewReader(copied)); right != (err == nil) {
+			t.Errorf("%q: %v", copied, err)
+		}
+	}
+}

@@ -17,6 +17,9 @@ func (t *trial) killLeader() error {
 	t.deadMember = before.Leader
 	t.members[slices.IndexFunc(t.members, func(p *process) bool { return p.name == t.deadMember })].kill()
 	t.sayf("killed the leader, %s", t.deadMember)
+	if err := t.rollDay(); err != nil {
+		return err
+	}
 	return t.await("a new leader", func() bool {
 		status, err := t.client.Status(t.ctx)
 		if err != nil || status.Health == client.Unavailable || status.Leader == t.deadMember {
@@ -34,6 +37,9 @@ func (t *trial) freezeEngine() error {
 	}
 	frozen.freeze()
 	t.sayf("froze the active engine, %s", frozen.name)
+	if err := t.rollDay(); err != nil {
+		return err
+	}
 	if err := t.awaitTakeover(); err != nil {
 		return err
 	}
@@ -65,6 +71,9 @@ func (t *trial) awaitTakeover() error {
 
 func (t *trial) killGateway() error {
 	t.gateways[0].kill()
+	if err := t.rollDay(); err != nil {
+		return err
+	}
 	restarted, err := t.startGateway(t.gateways[0].name)
 	if err == nil {
 		t.sayf("killed and restarted the gateway %s, which carries on from its order %s", restarted.name, commas(restarted.last(market.Started).At))

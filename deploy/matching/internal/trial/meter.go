@@ -26,8 +26,8 @@ type meter struct {
 
 const meterRow = "%-16s %9s %9s %9s %9s %9s\n"
 
-func startMeter(ctx context.Context, c *client.Client, trades client.RecordingID) (*meter, error) {
-	reader, err := c.Replay(ctx, trades, client.ReplayOptions{Follow: true})
+func startMeter(ctx context.Context, c *client.Client) (*meter, error) {
+	reader, err := c.ReplayName(ctx, marketName.TradesChannel(), client.ReplayOptions{Follow: true})
 	if err != nil {
 		return nil, err
 	}

@@ -18,7 +18,7 @@ import (
 	"github.com/tapedeck/tapedeck/deploy/matching/internal/market"
 )
 
-// process is a member, an engine or a gateway.
+// process is a member, an engine, a gateway or the drop copy.
 type process struct {
 	name   string
 	cmd    *exec.Cmd
@@ -32,7 +32,7 @@ type process struct {
 	events  []market.Event
 }
 
-func (t *trial) spawn(name, program string, args ...string) (*process, error) {
+func (t *trial) spawn(name, program string, variables []string, args ...string) (*process, error) {
 	p := &process{
 		name: name, cmd: exec.Command(program, append(args, "--tethered")...), exited: make(chan struct{}),
 		log: filepath.Join(t.dir, fmt.Sprintf("%d-%s.log", len(t.processes), name)),
@@ -45,6 +45,7 @@ func (t *trial) spawn(name, program string, args ...string) (*process, error) {
 	p.cmd.Stdout, p.cmd.Stderr = p, log
 	// Settings meant for a real member on this host must not reach these.
 	p.cmd.Env = slices.DeleteFunc(os.Environ(), func(variable string) bool { return strings.HasPrefix(variable, "TAPEDECK_") })
+	p.cmd.Env = append(p.cmd.Env, variables...)
 	// In its own group it misses the terminal's Ctrl-C. However the trial dies, the pipe closes and ends it.
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	if _, err := p.cmd.StdinPipe(); err != nil {

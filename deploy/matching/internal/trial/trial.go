@@ -37,7 +37,9 @@ type Config struct {
 	Orders   string
 	Rate     uint
 	Duration time.Duration
-	Out      io.Writer
+	// Secure gives the cluster TLS and tokens, and each process the least that it needs.
+	Secure bool
+	Out    io.Writer
 }
 
 type trial struct {
@@ -49,7 +51,8 @@ type trial struct {
 	addresses   []string // of n1, n2 and so on
 
 	client                     *client.Client
-	orders, trades             client.RecordingID
+	orders, trades             client.RecordingID // of the present day
+	dropCopy                   *process
 	members, engines, gateways []*process
 	feeds                      map[string]feed.Feed
 	deadMember                 string
@@ -78,10 +81,12 @@ func Run(ctx context.Context, config Config) (err error) {
 		begin func() error
 	}{
 		{"calm", func() error { return nil }},
+		{"day rolled", t.rollDay},
 		{"leader killed", t.killLeader},
 		{"engine frozen", t.freezeEngine},
 		{"engine killed", t.killEngine},
 		{"gateway killed", t.killGateway},
+		{"drop copy killed", t.killDropCopy},
 		{"member replaced", t.replaceMember},
 	}
 	for _, phase := range phases {
@@ -179,6 +184,10 @@ func (t *trial) startCluster() (err error) {
 	if t.runDir, err = os.MkdirTemp(memory, "tapedeck-matching-"); err != nil {
 		return err
 	}
+	options, err := t.makeCredentials()
+	if err != nil {
+		return err
+	}
 	var peers []string
 	for i := range 3 {
 		address, err := t.freeAddress()
@@ -192,22 +201,30 @@ func (t *trial) startCluster() (err error) {
 			return err
 		}
 	}
-	if t.client, err = client.New(t.addresses, client.Options{}); err != nil {
+	if t.client, err = client.New(t.addresses, options); err != nil {
 		return err
 	}
 	if _, err := t.awaitHealthy(""); err != nil {
 		return err
 	}
-	if t.orders, err = marketName.Orders(t.ctx, t.client); err != nil {
+	return t.makeChannels()
+}
+
+func (t *trial) makeChannels() error {
+	orders, ordersErr := marketName.Orders(t.ctx, t.client)
+	trades, tradesErr := marketName.Trades(t.ctx, t.client)
+	lease, leaseErr := marketName.Lease(t.ctx, t.client)
+	if err := errors.Join(ordersErr, tradesErr, leaseErr); err != nil {
 		return err
 	}
-	t.trades, err = marketName.Trades(t.ctx, t.client)
+	t.orders, t.trades = orders.ID, trades.ID
+	_, err := t.client.SetRetention(t.ctx, lease.ID, client.Retention{MaxBytes: 1 << 20})
 	return err
 }
 
 func (t *trial) startMember(flags ...string) error {
 	name, address := fmt.Sprintf("n%d", len(t.members)+1), t.addresses[len(t.members)]
-	member, err := t.spawn(name, t.Clusterctl, append([]string{
+	member, err := t.spawn(name, t.Clusterctl, t.asMember(name), append([]string{
 		"serve", "--name", name, "--listen", address, "--data", filepath.Join(t.dir, name), "--run-dir", filepath.Join(t.runDir, name),
 		"--socket", t.socket(len(t.members)),
 	}, flags...)...)
@@ -223,8 +240,12 @@ func (t *trial) socket(member int) string {
 // startEngine starts the next engine, beside the member of the same number.
 func (t *trial) startEngine(flags ...string) (*process, error) {
 	own := len(t.engines)
-	name, addresses := fmt.Sprintf("e%d", own+1), slices.Concat([]string{"unix:" + t.socket(own)}, t.addresses[own+1:], t.addresses[:own])
-	engine, err := t.spawn(name, t.Matching, append([]string{
+	name, nearest := fmt.Sprintf("e%d", own+1), "unix:"+t.socket(own)
+	if t.Secure {
+		nearest = t.addresses[own] // whoever can open the socket is an admin
+	}
+	addresses := slices.Concat([]string{nearest}, t.addresses[own+1:], t.addresses[:own])
+	engine, err := t.spawn(name, t.Matching, t.asClient(trading), append([]string{
 		"engine", name, "--cluster", strings.Join(addresses, ","), "--snapshot-every", (t.Duration / 10).String(),
 	}, flags...)...)
 	if err != nil {
@@ -235,7 +256,7 @@ func (t *trial) startEngine(flags ...string) (*process, error) {
 }
 
 func (t *trial) startGateway(name string) (*process, error) {
-	gateway, err := t.spawn(name, t.Matching, "gateway", name, "--cluster", strings.Join(t.addresses, ","), "--orders", t.Orders, "--rate", fmt.Sprint(t.Rate))
+	gateway, err := t.spawn(name, t.Matching, t.asClient(trading), "gateway", name, "--cluster", strings.Join(t.addresses, ","), "--orders", t.Orders, "--rate", fmt.Sprint(t.Rate))
 	if err != nil {
 		return nil, err
 	}
@@ -276,7 +297,10 @@ func (t *trial) openMarket() error {
 			return err
 		}
 	}
-	t.meter, err = startMeter(t.ctx, t.client, t.trades)
+	if err := t.startDropCopy(); err != nil {
+		return err
+	}
+	t.meter, err = startMeter(t.ctx, t.client)
 	return err
 }
 

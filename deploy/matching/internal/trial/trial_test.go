@@ -59,7 +59,11 @@ func shortConfig(t *testing.T) Config {
 	}
 }
 
-func TestAShortTrialPasses(t *testing.T) { must(t, Run(t.Context(), shortConfig(t))) }
+func TestAShortTrialPasses(t *testing.T) {
+	config := shortConfig(t)
+	config.Secure = true // the other tests run without credentials
+	must(t, Run(t.Context(), config))
+}
 
 func TestABadRowIsNamedBeforeAnythingStarts(t *testing.T) {
 	config := shortConfig(t)
@@ -177,7 +181,7 @@ func TestAFrozenEngineGetsNothingStored(t *testing.T) {
 	if after := s.end(s.trades); after != before {
 		t.Fatalf("the trades went from %d to %d", before, after)
 	}
-	last, err := s.client.Replay(s.ctx, lease, client.ReplayOptions{From: &client.Cursor{Position: s.end(lease) - 1}})
+	last, err := s.client.Replay(s.ctx, lease.ID, client.ReplayOptions{From: &client.Cursor{Position: s.end(lease.ID) - 1}})
 	must(t, err)
 	defer last.Close()
 	if beat, err := last.Next(s.ctx); err != nil || string(beat.Data) != successor.name {
