@@ -31,18 +31,18 @@ func (m *member) coldFiles() *segments.Cold {
 // openColdHistory lets the logs read their cold parts, if the member has a cold store.
 func (m *member) openColdHistory() {
 	if m.bucket != nil {
-		counted := countedBucket{Bucket: m.bucket, requests: m.plane.Meters.ColdRequests}
+		counted := meteredReads{Bucket: m.bucket, requests: m.plane.Meters.ColdRequests}
 		m.store.UseColdStore(m.life.Context(), &coldHistory{Store: object.NewStore(counted)})
 	}
 }
 
-// countedBucket counts downloads, which is all that reading asks of a store.
-type countedBucket struct {
+// meteredReads counts downloads, which is all that reading asks of a store.
+type meteredReads struct {
 	bucket.Bucket
 	requests prometheus.Counter
 }
 
-func (b countedBucket) Get(ctx context.Context, key string, offset, length int64) (io.ReadCloser, error) {
+func (b meteredReads) Get(ctx context.Context, key string, offset, length int64) (io.ReadCloser, error) {
 	b.requests.Inc()
 	return b.Bucket.Get(ctx, key, offset, length)
 }
