@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -30,8 +31,8 @@ type tiered struct {
 func newTiered(t *testing.T, members int, adjust ...func(*Config)) *tiered {
 	t.Parallel()
 	bucket := buckettest.NewMemory()
-	r := newSmallRig(t, members, append(adjust, func(c *Config) {
-		c.Env.Bucket, c.BackupEvery = bucket, 100*time.Millisecond
+	r := newRig(t, members, slices.Insert(adjust, 0, func(c *Config) {
+		c.Env.Bucket, c.BackupEvery, c.SegmentSize = bucket, 100*time.Millisecond, catalog.MinSegmentSize
 	})...)
 	return &tiered{rig: r, bucket: bucket, id: must(r.client.Start(r.ctx, "orders", 1, client.StartOptions{})).ID}
 }
@@ -76,10 +77,23 @@ func (r *tiered) files(n *node) []string {
 	return must(filepath.Glob(filepath.Join(n.config.DataDir, "recordings", "*", "*.seg")))
 }
 
-func (r *tiered) awaitFiles(most int) {
+// segmentBytes is the size of the segment files in a data directory.
+func segmentBytes(dir string) (bytes int64) {
+	for _, path := range must(filepath.Glob(filepath.Join(dir, "recordings", "*", "*.seg"))) {
+		if info, err := os.Stat(path); err == nil {
+			bytes += info.Size()
+		}
+	}
+	return bytes
+}
+
+// awaitFiles returns once no member that runs has more than so many bytes of segments.
+func (r *tiered) awaitFiles(most int64) {
 	r.Helper()
 	r.await("the files to go", func() bool {
-		return !slices.ContainsFunc(r.nodes, func(n *node) bool { return n.member != nil && len(r.files(n)) > most })
+		return !slices.ContainsFunc(r.nodes, func(n *node) bool {
+			return n.member != nil && segmentBytes(n.config.DataDir) > most
+		})
 	})
 }
 
@@ -121,16 +135,16 @@ func TestReadersCrossFromColdToLocal(t *testing.T) {
 	r := newTiered(t, 3)
 	r.add(8)
 	r.retain(client.Retention{LocalBytes: 150 << 10})
-	r.awaitFiles(2)
+	r.awaitFiles(150 << 10)
 
 	// The next leader frees files too, and the producer's numbers outlive them.
 	old := r.leader()
 	old.kill()
 	r.add(4)
-	r.awaitFiles(2)
+	r.awaitFiles(150 << 10)
 	r.start(old)
 	r.awaitHealthy()
-	r.awaitFiles(2)
+	r.awaitFiles(150 << 10)
 
 	var all []client.Message
 	for _, n := range r.nodes {
@@ -209,17 +223,32 @@ func TestLocalLimitsCoverAChainOfDays(t *testing.T) {
 		r.id = must(r.client.Roll(r.ctx, r.id)).ID
 	}
 	r.awaitUploaded()
-	r.awaitFiles(3)
+	r.awaitFiles(200 << 10)
 	r.expect(client.ReplayOptions{}, 0)
-	equal(r.rig, "the files that stay", len(r.files(r.nodes[0])), 3)
+	if left := segmentBytes(r.nodes[0].config.DataDir); left <= 200<<10-catalog.MinSegmentSize {
+		t.Errorf("only %d bytes stay", left)
+	}
 
-	// Five segments of 60 messages fit, of which two are cold.
-	r.retain(client.Retention{MaxBytes: 320_000})
+	// The newest segments that fit are kept, though some of them are cold.
+	var segments []client.Segment
+	for _, day := range must(r.client.List(r.ctx, client.Filter{})) {
+		segments = append(segments, must(r.client.Segments(r.ctx, day.ID))...)
+	}
+	slices.SortFunc(segments, func(a, b client.Segment) int { return cmp.Compare(b.First, a.First) })
+	var limits client.Retention
+	var start client.Position
+	for _, segment := range segments {
+		if limits.MaxBytes < 300<<10 {
+			limits.MaxBytes += segment.Bytes
+			start = segment.First
+		}
+	}
+	r.retain(limits)
 	r.await("the oldest days to go", func() bool {
 		messages, err := r.read(client.ReplayOptions{})
-		return err == nil && len(messages) <= 300
+		return err == nil && messages[0].Position >= start
 	})
-	r.expect(client.ReplayOptions{}, 300)
+	r.expect(client.ReplayOptions{}, start)
 }
 
 func TestFilesStayUntilTheirObjectsAreIntact(t *testing.T) {
@@ -331,13 +360,7 @@ type smallDisk struct {
 }
 
 func (d smallDisk) Space(dir string) (vfs.Space, error) {
-	space := vfs.Space{Total: 1 << 30, Free: d.room.Load()}
-	for _, path := range must(filepath.Glob(filepath.Join(dir, "recordings", "*", "*.seg"))) {
-		if info, err := os.Stat(path); err == nil {
-			space.Free -= info.Size()
-		}
-	}
-	return space, nil
+	return vfs.Space{Total: 1 << 30, Free: d.room.Load() - segmentBytes(dir)}, nil
 }
 
 func TestShortDiskGivesUpUploadedSegments(t *testing.T) {
@@ -352,7 +375,7 @@ func TestShortDiskGivesUpUploadedSegments(t *testing.T) {
 	r.awaitUploaded()
 	_, followers := r.roles()
 	rooms[followers[0].config.Name].Store(2*reserve + 100<<10)
-	r.awaitFiles(1)
+	r.awaitFiles(100 << 10)
 
 	rooms[followers[0].config.Name].Store(1 << 30)
 	r.add(8)
@@ -368,8 +391,8 @@ func TestAeronClientsReadTheColdPart(t *testing.T) {
 	r := newTiered(t, 1)
 	exposed, messages := r.exposed()
 	frames := newPublication()
-	frames.add(300)
 	recorded := r.record(frames)
+	frames.add(300)
 	r.store(r.nodes[0], recorded, frames)
 	for id, s := range map[catalog.RecordingID]*publication{exposed: messages, recorded: frames} {
 		r.id = id
@@ -392,4 +415,17 @@ func TestColdPartCanBeExposed(t *testing.T) {
 	r.ok(errOf(r.client.ExposeToAeron(r.ctx, r.id, client.ExposeOptions{TermLength: smallTerms.TermLength})))
 	r.expectMessages(r.id, s.messages)
 	r.expectSeeks(r.id, s, 0)
+}
+
+func TestBytePositionsAreFoundInALargeObject(t *testing.T) {
+	r := newTiered(t, 1, func(c *Config) { c.SegmentSize, c.BackupEvery = 16<<20, time.Hour })
+	s := newPublication()
+	r.id = r.record(s)
+	start := s.end
+	s.add(9000)
+	r.store(r.nodes[0], r.id, s)
+	r.awaitUploaded()
+	r.awaitAllCold()
+	r.expectSeeks(r.id, s, start)
+	r.expectFrames(r.nodes[0], r.id, s, s.frames[len(s.frames)-1].at)
 }

@@ -435,6 +435,8 @@ paths:
                 request: {$ref: "#/components/schemas/Request"}
                 max_bytes: {$ref: "#/components/schemas/Count"}
                 max_age_ns: {$ref: "#/components/schemas/Count"}
+                local_bytes: {$ref: "#/components/schemas/Count"}
+                local_age_ns: {$ref: "#/components/schemas/Count"}
       responses:
         "200": {$ref: "#/components/responses/Recording"}
         default: {$ref: "#/components/responses/Failure"}
@@ -1545,12 +1547,16 @@ components:
               name: {type: string}
               position: {$ref: "#/components/schemas/Position"}
               lapses: {$ref: "#/components/schemas/Time"}
+        local_from: {$ref: "#/components/schemas/Position"}
+        cold_bytes: {$ref: "#/components/schemas/Count"}
         detached_from: {$ref: "#/components/schemas/Position"}
         retention:
           type: object
           properties:
             max_bytes: {$ref: "#/components/schemas/Count"}
             max_age_ns: {$ref: "#/components/schemas/Count"}
+            local_bytes: {$ref: "#/components/schemas/Count"}
+            local_age_ns: {$ref: "#/components/schemas/Count"}
         holds: {type: object, additionalProperties: {$ref: "#/components/schemas/Position"}}
         replication: {$ref: "#/components/schemas/Replication"}
         aeron: {$ref: "#/components/schemas/Aeron"}
@@ -1597,6 +1603,7 @@ components:
         first: {$ref: "#/components/schemas/Position"}
         end: {$ref: "#/components/schemas/Position"}
         bytes: {$ref: "#/components/schemas/Count"}
+        cold: {type: boolean, description: Only the cold store has it.}
     Seat:
       type: object
       required: [id, address, voter]
