@@ -36,6 +36,8 @@ var expectedRoles = map[access.Role][]string{
 		"GET /v1/replications", "GET /v1/recordings/{id}/retention", "POST /v1/recordings/{id}/holds/lease",
 		"GET /v1/leader/prefer", "GET /v1/recordings/{id}/producers/released",
 		"GET /v1/recordings/{id}/producers/fingerprints", "GET /v1/aeron/subscriptions",
+		"GET /v1/consumers", "POST /v1/consumers/open", "POST /v1/consumers/commit", "POST /v1/consumers/set",
+		"POST /v1/consumers/delete",
 	},
 	access.Write: {
 		"GET /v1/streams/publish", "POST /v1/recordings", "POST /v1/recordings/{id}/stop",
@@ -49,7 +51,7 @@ var expectedRoles = map[access.Role][]string{
 	},
 	access.Admin: {
 		"POST /v1/recordings/{id}/truncate", "POST /v1/recordings/{id}/purge", "POST /v1/recordings/{id}/verify",
-		"POST /v1/verify",
+		"POST /v1/verify", "POST /v1/consumers/hold",
 		"POST /v1/recordings/{id}/aeron/expose",
 		"POST /v1/recordings/{id}/rename", "POST /v1/recordings/{id}/retention",
 		"POST /v1/recordings/{id}/segments/detach", "POST /v1/recordings/{id}/segments/purge",
