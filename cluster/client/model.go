@@ -172,9 +172,10 @@ type (
 
 // The kinds of event, each with what the event's Position is.
 const (
-	EventProgress          = model.EventProgress          // the commit position; this kind has no number
-	EventStarted           = catalog.EventStarted         // the first position
-	EventStopped           = catalog.EventStopped         // the stop position
+	EventProgress          = model.EventProgress  // the commit position; this kind has no number
+	EventStarted           = catalog.EventStarted // the first position
+	EventStopped           = catalog.EventStopped // the stop position
+	EventRolled            = catalog.EventRolled
 	EventExtended          = catalog.EventExtended        // where it goes on
 	EventTruncated         = catalog.EventTruncated       // the new stop position
 	EventLost              = catalog.EventLost            // where a possible loss was accepted, or a loss was found

@@ -66,7 +66,7 @@ func (e *Epoch) rollWhatIsDue(c *catalog.Catalog, log zerolog.Logger) time.Durat
 	for r := range c.Recordings.With(catalog.HasSchedule) {
 		switch {
 		case !c.Running(r):
-		case r.Daily.Due > now:
+		case !rules.IsDailyDue(r.Daily.Due.Std(), now.Std()):
 			nextLook = min(nextLook, r.Daily.Due)
 		default:
 			rolls.Go(func() error {

@@ -57,3 +57,10 @@ func firstReached(reading time.Time, zone *time.Location) time.Time {
 	jump, _ := reading.Add(-earlier).In(zone).ZoneBounds()
 	return jump.UTC()
 }
+
+// IsDailyDue reports whether a daily roll that was set for a time is to be made now. One that lies further ahead than
+// any day is long was worked out by a clock that has since been put back. Waiting for it would miss every day between.
+func IsDailyDue(due, now time.Time) bool {
+	const longerThanAnyDay = 50 * time.Hour
+	return !due.After(now) || due.Sub(now) > longerThanAnyDay
+}

@@ -44,6 +44,17 @@ func TestEveryDateHasOneDailyRoll(t *testing.T) {
 	}
 }
 
+func TestIsDailyDue(t *testing.T) {
+	now := time.Unix(1e9, 0)
+	for ahead, want := range map[time.Duration]bool{
+		-time.Hour: true, 0: true, time.Nanosecond: false, 25 * time.Hour: false, 400 * 24 * time.Hour: true,
+	} {
+		if got := IsDailyDue(now.Add(ahead), now); got != want {
+			t.Errorf("%v ahead: got %t", ahead, got)
+		}
+	}
+}
+
 func FuzzParseTimeOfDay(f *testing.F) {
 	for _, seed := range []string{"17:00", "7:05", "23:59:59", "24:00", "5pm", "17:00:00.5", "", "-1:00"} {
 		f.Add(seed)
