@@ -21,7 +21,7 @@ var layers = [][]string{
 	{"cluster"},
 	{"…/door/*"},
 	{"…/service"},
-	{"…/monitor"},
+	{"…/monitor", "…/offline"},
 	{"…/membership", "…/segments", "…/mirror", "…/seek", "…/cursors", "…/framed", "…/backup"},
 	{"…/epoch", "…/bootstrap"},
 	{"…/peer", "…/plane"},

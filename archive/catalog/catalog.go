@@ -54,6 +54,8 @@ type Head struct {
 	Subscriptions []Subscription `json:"subscriptions,omitempty"`
 	ColdStore     ColdStore      `json:"cold_store,omitzero"`
 	LastObject    ObjectNumber   `json:"last_object,omitempty"`
+	// Undone has the ids that were skipped or dropped when the cluster was restored from a backup.
+	Undone []IDRange `json:"undone,omitempty"`
 }
 
 // NewestSpan is the id that a span gets from the newest entry. No span in the catalog has a higher one.
@@ -87,7 +89,7 @@ func (c *Catalog) Recording(id RecordingID) (*Recording, error) {
 
 // Deleted reports whether the recording once existed and was purged. Ids are never used twice.
 func (c *Catalog) Deleted(id RecordingID) bool {
-	return id != 0 && id <= c.LastRecording && !c.Recordings.Contains(id)
+	return id != 0 && id <= c.LastRecording && !c.Recordings.Contains(id) && !c.IsUndone(id)
 }
 
 // Active returns the active recording of a channel and stream, or nil. Each Aeron publisher has one of its

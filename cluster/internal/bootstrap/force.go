@@ -75,6 +75,8 @@ func (s Survivor) Force() (kept []model.Recording, err error) {
 func (s Survivor) ownName() (string, error) {
 	old, err := readIdentity(s.FS, s.DataDir)
 	switch {
+	case old.Restoring:
+		return "", errUnfinishedRestore(s.DataDir)
 	case err == nil:
 		return old.Member.Name(), nil
 	case s.Name == "" || errors.Is(err, fault.NewerFormat):

@@ -29,6 +29,8 @@ type identity struct {
 	Joining bool `json:"joining,omitempty"`
 	// Forcing is set while Force is rewriting the directory.
 	Forcing bool `json:"forcing,omitempty"`
+	// Restoring is set while Found is filling the directory.
+	Restoring bool `json:"restoring,omitempty"`
 	// Checksum is the CRC-32C of this object's compact JSON with the checksum at 0.
 	Checksum uint32 `json:"checksum"`
 }
@@ -85,6 +87,8 @@ func (s *Seat) LoadIdentity() error {
 			"to rejoin, or if no other member is left run \"clusterctl recover --force-new-cluster\"", s.DataDir, err)
 	case err != nil:
 		return err
+	case id.Restoring:
+		return errUnfinishedRestore(s.DataDir)
 	case id.Forcing:
 		return fault.New(fault.Conflict,
 			"\"clusterctl recover --force-new-cluster\" did not finish on %s; run it again", s.DataDir)

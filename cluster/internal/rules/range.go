@@ -37,7 +37,7 @@ func RecordingOf(c *catalog.Catalog, query api.ReplayQuery) (*catalog.Recording,
 	}
 	// A cursor with a span was read from the recording, so the cluster has gone back to before it.
 	readBefore := query.From != nil && query.From.Span != 0
-	if readBefore && query.Recording > c.LastRecording {
+	if readBefore && (query.Recording > c.LastRecording || c.IsUndone(query.Recording)) {
 		return nil, catalog.ErrUndone(query.Recording)
 	}
 	return nil, err

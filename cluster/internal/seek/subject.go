@@ -7,7 +7,6 @@ import (
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
-	"github.com/tapedeck/tapedeck/archive/store"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/rules"
 )
@@ -17,7 +16,7 @@ type openDay struct {
 	recording *catalog.Recording
 	asOf      catalog.Index
 	end       batch.Position // of what is committed
-	log       *store.Log
+	log       Timeline
 	locate    func(batch.Time) (api.Located, error)
 	newest    func() *catalog.Catalog // which the log is never ahead of
 	release   func()                  // after which the log may be closed

@@ -151,3 +151,12 @@ func objectsIn(ctx context.Context, b bucket.Bucket, parts []part, each func(key
 	}
 	return nil
 }
+
+// ReadHead returns the head of a point's catalog, with one request.
+func ReadHead(ctx context.Context, b bucket.Bucket, p Point) (head catalog.Head, err error) {
+	manifest, err := readRoot(ctx, b, p)
+	if err == nil && json.Unmarshal(manifest.Head, &head) != nil {
+		err = errDamaged(p.Key())
+	}
+	return head, err
+}

@@ -106,51 +106,52 @@ func (p *headerPacker) reset() {
 
 var errMalformed = errors.New("a frame is malformed")
 
-// headerUnpacker reads what a headerPacker wrote.
-type headerUnpacker struct {
-	columns   [columns][]byte
-	malformed bool
+// column reads what a headerPacker wrote in one.
+type column struct {
+	data []byte
+	read int
 }
 
-func (u *headerUnpacker) take(column int) int64 {
-	value, width := binary.Varint(u.columns[column])
-	if width <= 0 {
-		u.malformed = true
+// take returns the next value, or 0 if there is none. The folded sum then fails, if nothing before it does.
+func (c *column) take() uint64 {
+	if c.read < len(c.data) && c.data[c.read] == 0 { // as most are
+		c.read++
 		return 0
 	}
-	u.columns[column] = u.columns[column][width:]
-	return value
+	value, width := binary.Varint(c.data[c.read:])
+	c.read += max(width, 0)
+	return uint64(value)
 }
 
 // interleave makes batches of data, which has room for count headers and then their bodies. It returns the folded sum.
 func interleave(data, packed []byte, count int) (sum uint32, err error) {
-	var u headerUnpacker
-	for i := range u.columns {
+	var from [columns]column
+	for i := range from {
 		length, width := binary.Uvarint(packed)
 		if width <= 0 || length > uint64(len(packed)-width) {
 			return 0, errMalformed
 		}
-		u.columns[i], packed = packed[width:][:length], packed[width:][length:]
+		from[i].data, packed = packed[width:][:length], packed[width:][length:]
 	}
-	sequences := make([]uint64, len(u.columns[columnSources])/sourceSize)
+	sequences := make([]uint64, len(from[columnSources].data)/sourceSize)
 	bodies := data[count*batch.HeaderSize:]
 	var end, time uint64
 	for range count {
-		number := uint64(u.take(columnSource))
-		messages := uint64(u.take(columnCount))
-		length := uint64(u.take(columnLength))
-		first := end + uint64(u.take(columnFirst))
-		time += uint64(u.take(columnTime))
-		skipped := uint64(u.take(columnSequence))
+		number := from[columnSource].take()
+		messages := from[columnCount].take()
+		length := from[columnLength].take()
+		first := end + from[columnFirst].take()
+		time += from[columnTime].take()
+		skipped := from[columnSequence].take()
 		countFits := 0 < messages && messages <= length
-		if u.malformed || number >= uint64(len(sequences)) || length > uint64(len(bodies)) || !countFits {
+		if number >= uint64(len(sequences)) || length > uint64(len(bodies)) || !countFits {
 			return 0, errMalformed
 		}
 		header, body := data[:batch.HeaderSize], data[batch.HeaderSize:][:length]
 		copy(body, bodies)
 		data, bodies = data[batch.HeaderSize:][length:], bodies[length:]
 
-		(*source)(u.columns[columnSources][number*sourceSize:]).writeTo(header)
+		(*source)(from[columnSources].data[number*sourceSize:]).writeTo(header)
 		header[4], header[5] = 'T', 'D'
 		le.PutUint32(header[8:], uint32(length))
 		le.PutUint32(header[12:], crc32.Checksum(body, castagnoli))

@@ -1,6 +1,7 @@
 package object
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
@@ -84,7 +85,11 @@ func (r *Reader) cut(recording *catalog.Recording, limit batch.Position) (chunk 
 	chunk = store.Chunk{Span: span.ID, Stamped: span.Stamped, From: r.position, End: r.position}
 	for len(r.unread) > 0 {
 		h := batch.Batch(r.unread).Header()
-		end, owned := recording.Owns(h)
+		end, owned := h.End(), true
+		ofThisSpan := h.Span == cmp.Or(span.Stamped, span.ID) && h.Tag == span.Tag
+		if plainlyNext := ofThisSpan && h.First == r.position && end <= limit; !plainlyNext {
+			end, owned = recording.Owns(h)
+		}
 		if !owned {
 			end = h.End()
 		}

@@ -53,7 +53,7 @@ func (r *countedReader) Read(into []byte) (int, error) {
 
 // replayProgress shows how far a replay into a file has come. Any other output may end up on the same
 // screen, as through a pager.
-func (a *app) replayProgress(reader *client.Reader) (advance, finish func()) {
+func (a *app) replayProgress(reader messageReader) (advance, finish func()) {
 	_, toFile := regularFile(a.stdout)
 	if !toFile || reader.End() == client.Unbounded || len(reader.Recordings()) > 1 {
 		return func() {}, func() {}

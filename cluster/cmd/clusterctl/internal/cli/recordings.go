@@ -35,7 +35,8 @@ func listCommand(a *app) *cobra.Command {
 	cmd.Flags().Var(&limit, "limit", "at most this many")
 	newest := cmd.Flags().Bool("newest", false, "only the newest that matches; exit 1 if none does")
 	snapshots := cmd.Flags().Bool("snapshots", false, "also show the recordings that hold snapshots")
-	cmd.RunE = a.connected(func(ctx context.Context, c *client.Client, _ []string) error {
+	store := newStoreFlags(cmd, "with no cluster, list what is in")
+	show := func(find func() ([]client.Recording, error)) error {
 		if after.value != nil {
 			filter.After = client.RecordingID(min(*after.value, math.MaxInt64))
 		}
@@ -48,7 +49,7 @@ func listCommand(a *app) *cobra.Command {
 		if cmd.Flags().Changed("stream") {
 			filter.Stream = new(client.StreamID(*stream))
 		}
-		recordings, err := list(ctx, c, filter, *newest)
+		recordings, err := find()
 		if err != nil {
 			return err
 		}
@@ -61,7 +62,13 @@ func listCommand(a *app) *cobra.Command {
 			a.notef("(%s not shown; add --snapshots)", plural(hidden, "snapshot"))
 		}
 		return err
-	})
+	}
+	inStore := func(cmd *cobra.Command, _ []string) error {
+		return show(func() ([]client.Recording, error) { return listStore(cmd.Context(), store, filter, *newest) })
+	}
+	cmd.RunE = store.or(inStore, a.connected(func(ctx context.Context, c *client.Client, _ []string) error {
+		return show(func() ([]client.Recording, error) { return list(ctx, c, filter, *newest) })
+	}))
 	return cmd
 }
 

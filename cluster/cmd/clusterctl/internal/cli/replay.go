@@ -29,6 +29,8 @@ range was printed.
 With --consumer, it begins at that consumer's cursor, which the cluster keeps, and saves how far it has
 written out. A new consumer begins at the start. A second process under the name ends the first.
 
+With --store, it reads a backup, and needs no cluster.
+
 With --to, nothing is printed here: the replay waits in the cluster for "clusterctl receive".
 
 ` + timeHelp,
@@ -61,7 +63,8 @@ With --to, nothing is printed here: the replay waits in the cluster for "cluster
 	consumer := flags.String("consumer", "", "go on from the cursor of the consumer of this `NAME`, and save it")
 	to := flags.String("to", "", "send it to whoever receives the subscription of this `NAME`")
 	flags.Var(&bound, "bound", "with --to, wait at position `POS` until \"replays bound\" raises it")
-	cmd.RunE = a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+	store := newStoreFlags(cmd, "with no cluster, read")
+	completeOptions := func() error {
 		if options.ThroughStops && !options.Follow {
 			return usagef("--through-stops needs --follow")
 		}
@@ -70,9 +73,6 @@ With --to, nothing is printed here: the replay waits in the cluster for "cluster
 		}
 		options.Last = last.value
 		options.Length = length.value
-		if flags.Changed("consumer") {
-			return a.consume(ctx, c, selected, args[0], *consumer, options, output())
-		}
 		if from.value != nil {
 			options.From = &client.Cursor{
 				Position: client.Position(*from.value),
@@ -80,6 +80,26 @@ With --to, nothing is printed here: the replay waits in the cluster for "cluster
 			}
 		} else if span.value != nil {
 			return usagef("--span needs --from")
+		}
+		return nil
+	}
+	fromStore := func(cmd *cobra.Command, args []string) error {
+		name, _, err := selected.name(args[0])
+		if err := cmp.Or(err, completeOptions()); err != nil {
+			return err
+		}
+		reader, err := a.replayStore(cmd.Context(), store, name, options)
+		if err != nil {
+			return err
+		}
+		return a.printAll(cmd.Context(), reader, output())
+	}
+	fromCluster := a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+		if err := completeOptions(); err != nil {
+			return err
+		}
+		if flags.Changed("consumer") {
+			return a.consume(ctx, c, selected, args[0], *consumer, options, output())
 		}
 		if flags.Changed("to") {
 			if flags.Changed("format") {
@@ -99,11 +119,9 @@ With --to, nothing is printed here: the replay waits in the cluster for "cluster
 		if reader.Stale() {
 			a.notef("warning: there is no leader, so this is one member's copy, and may be out of date")
 		}
-		return abandonable(ctx, func() error {
-			defer reader.Close()
-			return a.printMessages(ctx, reader, output())
-		})
+		return a.printAll(ctx, reader, output())
 	})
+	cmd.RunE = store.or(fromStore, fromCluster)
 	return cmd
 }
 
@@ -122,7 +140,24 @@ func (s *selector) replay(
 	return reader, err
 }
 
-func (a *app) printMessages(ctx context.Context, reader *client.Reader, as format.Format) error {
+// messageReader is a replay from a cluster, or from a cold store.
+type messageReader interface {
+	format.Replay
+	Next(context.Context) (client.Message, error)
+	Buffered() bool
+	End() client.Position
+	Close()
+}
+
+// printAll prints a replay and closes it.
+func (a *app) printAll(ctx context.Context, reader messageReader, as format.Format) error {
+	return abandonable(ctx, func() error {
+		defer reader.Close()
+		return a.printMessages(ctx, reader, as)
+	})
+}
+
+func (a *app) printMessages(ctx context.Context, reader messageReader, as format.Format) error {
 	out := format.NewWriter(a.stdout, as)
 	advance, finish := a.replayProgress(reader)
 	defer finish()
