@@ -28,7 +28,7 @@ var layers = [][]string{
 	{"…/clock", "…/ledger", "…/space", "…/access", "…/admission"},
 	{"…/cold/*"},
 	{"…/rules", "cluster/client/*"},
-	{"…/wire", "…/format", "…/aeron/*"},
+	{"…/wire", "…/credfile", "…/format", "…/aeron/*"},
 	{"…/api"},
 	{"cluster/model", "…/wait", "…/systemd", "…/textfile", "…/ids"},
 	{"consensus/*"},
