@@ -8,7 +8,7 @@ VERSION := $(shell sed -n 's/^const Version = "\(.*\)"/\1/p' cluster/*.go)
 RELEASES := $(foreach arch,amd64 arm64,tapedeck-$(VERSION)-linux-$(arch))
 LIST_RELEASE_FILES := git ls-files README.md docs deploy/config deploy/systemd deploy/monitoring ':!*.go'
 
-.PHONY: build demo matching test test-long test-deploy test-aeron bench-aeron chaos simulate fuzz lint bench image image-context release clean
+.PHONY: build demo matching test test-long test-deploy test-s3 test-aeron bench-aeron chaos simulate fuzz lint bench image image-context release clean
 
 build:
 	CGO_ENABLED=0 go build -o bin/clusterctl ./cluster/cmd/clusterctl
@@ -32,6 +32,10 @@ test-long:
 # Faults on the Compose cluster. The test builds an image of its own, and removes all that it made.
 test-deploy: image-context
 	go test -tags deploy -count 1 -timeout 20m -v ./tests/compose
+
+# The cold store on a real S3 server, Ceph's gateway. As root, the script installs Ceph if it is missing.
+test-s3:
+	tests/s3/with-gateway go test -tags s3 -count 1 -timeout 5m -run Gateway ./cluster/internal/cold/bucket ./tests/s3
 
 # Stock Aeron against the Aeron door. AERON_JAR names aeron-all-1.52.2.jar, and a JDK must be installed.
 test-aeron:
@@ -58,9 +62,9 @@ fuzz:
 	done
 
 lint: $(LINT)
-	go vet -tags deploy,aeron ./...
+	go vet -tags deploy,aeron,s3 ./...
 	GOOS=darwin go build ./...
-	$(LINT) run --build-tags deploy,aeron ./...
+	$(LINT) run --build-tags deploy,aeron,s3 ./...
 	cd tests/bench && go vet ./... && $(LINT) run ./...
 
 $(LINT):

@@ -79,7 +79,7 @@ func segmentsOn(m *harness.Member) int {
 	return len(files)
 }
 
-func TestHistoryOutlastsItsMembers(t *testing.T) {
+func TestGatewayOutlastsTheMembers(t *testing.T) {
 	t.Parallel()
 	const count = 40_000
 	s := newStore(t, minio.MakeBucketOptions{})
@@ -116,7 +116,7 @@ func TestHistoryOutlastsItsMembers(t *testing.T) {
 	expectOutput(t, restored, orders(0, count+10), "replay", "orders")
 }
 
-func TestCollectionSparesWhatIsLockedOrBorrowed(t *testing.T) {
+func TestGatewayKeepsWhatIsLockedOrBorrowed(t *testing.T) {
 	t.Parallel()
 	const borrowed, locked, unneeded = 1, 2, 3
 	s := newStore(t, minio.MakeBucketOptions{ObjectLocking: true})

@@ -91,7 +91,7 @@ type dumper interface {
 	finish() error
 }
 
-func (a *app) dumpRecording(ctx context.Context, directory *offline, r *catalog.Recording, as format.Format) error {
+func (a *app) dumpRecording(ctx context.Context, directory *inspected, r *catalog.Recording, as format.Format) error {
 	var out dumper = &batchDumper{out: bufio.NewWriter(a.stdout), json: a.json}
 	if as != "" {
 		out = messageDumper{format.NewWriter(a.stdout, as)}

@@ -15,13 +15,13 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/ledger"
 )
 
-// offline is a data directory that is only read.
-type offline struct {
+// inspected is a data directory that is only read.
+type inspected struct {
 	*store.Inspection
 	ledger *ledger.Ledger
 }
 
-func inspect(dir string) (*offline, error) {
+func inspect(dir string) (*inspected, error) {
 	inspection, err := store.Inspect(dir)
 	if err != nil {
 		return nil, err
@@ -32,7 +32,7 @@ func inspect(dir string) (*offline, error) {
 		inspection.Close()
 		return nil, err
 	}
-	return &offline{inspection, evidence}, nil
+	return &inspected{inspection, evidence}, nil
 }
 
 // scanned is what one recording's files hold.
@@ -47,7 +47,7 @@ type scanned struct {
 	Findings  []store.Finding    `json:"findings"`
 }
 
-func (o *offline) scan(
+func (o *inspected) scan(
 	ctx context.Context, r *catalog.Recording, visit func(store.StoredBatch) error,
 ) (scanned, error) {
 	result := scanned{
@@ -133,7 +133,7 @@ func checkMembersOwnFiles(dir string) error {
 	return nil
 }
 
-func (a *app) scanAll(ctx context.Context, directory *offline) ([]scanned, error) {
+func (a *app) scanAll(ctx context.Context, directory *inspected) ([]scanned, error) {
 	recordings := directory.Catalog().Recordings
 	results := []scanned{}
 	advance, finish := a.progress("verifying", int64(recordings.Len()))

@@ -36,7 +36,7 @@ func (a *app) inOwnStore(s *storeFlags, do func(context.Context) error) action {
 			case status.Backup == nil:
 				return errors.New("the cluster names no cold store; start its members with --cold-store, or give --store URL")
 			}
-			s.url, s.cluster = status.Backup.Store, cmp.Or(s.cluster, string(status.Cluster))
+			s.url, s.cluster = status.Backup.Store, cmp.Or(s.cluster, string(status.ClusterID))
 			return do(ctx)
 		})(cmd, args)
 	}

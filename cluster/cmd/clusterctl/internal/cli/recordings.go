@@ -87,7 +87,7 @@ func recordingTable(p page, recordings []client.Recording) {
 	t.add("ID", "CHANNEL", "STREAM", "STATE", "SYNC", "POSITIONS", "SIZE", "BEGAN", "ENDED")
 	for _, r := range recordings {
 		t.add(fmt.Sprint(r.ID), r.Channel, fmt.Sprint(r.Stream), string(r.State), fmt.Sprint(r.SyncLevel),
-			positions(r.Start, r.End), size(r.Bytes), minute(r.Created), minute(r.Stopped))
+			positions(r.Start, r.End), size(r.Bytes+r.ColdBytes), minute(r.Created), minute(r.Stopped))
 	}
 	p.lines(t.lines(math.MaxInt))
 }

@@ -84,7 +84,7 @@ func TestRestoreFromS3(t *testing.T) {
 	second.feed("other\n", "record", "orders").expect(0, "")
 	first.ok("backup")
 	second.ok("backup")
-	id := string(decode[client.Status](t, first.ok("status", "--json")).Cluster)
+	id := string(decode[client.Status](t, first.ok("status", "--json")).ClusterID)
 
 	data := filepath.Join(t.TempDir(), "data")
 	restore := []string{"restore", "--store", server.URL, "--data", data, "--name", "n1"}
