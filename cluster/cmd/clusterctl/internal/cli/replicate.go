@@ -27,6 +27,7 @@ func replicateCommand(a *app) *cobra.Command {
 		Use: "replicate REC", GroupID: sectionRecord, Args: arguments,
 		Short: "Copy a recording from another cluster into this one",
 		Long: `Copy the source's recording REC, with its channel, stream, positions, times and producers.
+A channel's name means all of its days, and the copy rolls where the source did.
 
 It returns once all that was committed before the call is copied, and the copy is stopped. With
 --follow it returns at once. Either way this cluster's leader does the work, through restarts and
