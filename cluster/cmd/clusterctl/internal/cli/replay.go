@@ -21,9 +21,9 @@ func replayCommand(a *app) *cobra.Command {
 		Short: "Print a recording, and perhaps follow it live",
 		Long: `Print a recording up to all that was acknowledged before the call, from any member.
 
-REC is a recording's id, or a channel's name for its active or else its newest one. With --since or
---until, a name means all of the channel's recordings, in order. The exit code is 0 only if the whole
-range was printed.
+REC is a recording's id, or a channel's name for its active or else its newest one. A name takes in
+all the days that rolls have joined, and an id is one day. With --since or --until, a name means all
+of the channel's recordings, in order. The exit code is 0 only if the whole range was printed.
 --follow rides out failovers, and ends when the recording is stopped or --until has passed.
 
 With --consumer, it begins at that consumer's cursor, which the cluster keeps, and saves how far it has
