@@ -180,6 +180,7 @@ type teams struct {
 	certs access.Folder
 	// other is the team's own, for a request that names two places.
 	secret, other place
+	secretAeron   catalog.RecordingID // what the hidden subscription has recorded
 	places        int
 }
 
@@ -254,8 +255,9 @@ func (r *teams) call(name string, w way, caller service.Caller, p place) (string
 func TestEveryMethodWithEveryRoleInsideAndOutsideItsChannels(t *testing.T) {
 	t.Parallel()
 	r := newTeams(t, 1, func(c *Config) { c.MaxReplays = 1000 }) // each place has a delivery
-	r.secret, r.other = r.newPlace("secret"), r.newPlace("own")
+	r.secret = r.newPlace("secret")
 	r.fillSecret()
+	r.other = r.newPlace("own")
 
 	untried := map[string]bool{}
 	for method := range reflect.TypeFor[*service.Service]().Methods() {
@@ -279,7 +281,7 @@ func (r *teams) fillSecret() {
 	publisher := must(r.client.Publisher(r.ctx, r.secret.id, client.PublisherOptions{Name: "secret-producer"}))
 	r.Cleanup(func() { _ = publisher.Close(r.ctx) })
 	must(publisher.Publish(r.ctx, []byte("secret")))
-	must(r.service().JoinAeron(r.ctx, admin, joining(r.secret.subscription, 1, 0)))
+	r.secretAeron = must(r.service().JoinAeron(r.ctx, admin, joining(r.secret.subscription, 1, 0)))
 	reader := must(r.client.Replay(r.ctx, r.secret.id, client.ReplayOptions{Follow: true}))
 	r.Cleanup(reader.Close)
 }
@@ -339,7 +341,7 @@ func (r *teams) tryInside(name string, w way, role access.Role, inside place, ou
 }
 
 func (r *teams) checkLeftOut(what, answer string, err error) {
-	mentions := regexp.MustCompile(fmt.Sprintf(`secret|(?i)"(recording|id)":(%d|%d)\b|^%[2]d$`, r.secret.id, r.secret.id+1))
+	mentions := regexp.MustCompile(fmt.Sprintf(`secret|(?i)"(recording|id)":(%d|%d)\b|^%[2]d$`, r.secret.id, r.secretAeron))
 	if err != nil || mentions.MatchString(answer) {
 		r.Errorf("%s gave %.2000s", what, answer)
 	}
