@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 
+	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/access"
@@ -35,6 +36,21 @@ func onRecording(id catalog.RecordingID) target {
 			_, err := nothing.Recording(id)
 			return err
 		},
+	}
+}
+
+// onCarriedOn is the chain in which a producer or a reader goes on. Its own day may have been purged meanwhile, and
+// then the tag says which chain that is.
+func onCarriedOn(id catalog.RecordingID, tag batch.Tag) target {
+	named := onRecording(id)
+	return target{
+		roleOf: func(caller access.Caller, c *catalog.Catalog) access.Role {
+			if newest, err := c.CarriedOn(id, tag); err == nil {
+				return caller.RoleOn(c, newest.Channel)
+			}
+			return named.roleOf(caller, c)
+		},
+		missing: named.missing,
 	}
 }
 
@@ -121,6 +137,10 @@ func (s *Service) whilePermitted(
 	if !caller.Scoped() {
 		return work(ctx)
 	}
+	// The work may have moved on to a recording that the request did not name, so none of it may come first.
+	if err := lostTo(caller, s.Store.Applied(), role, id); err != nil {
+		return err
+	}
 	ctx, cancel := context.WithCancel(ctx)
 	refusal := make(chan error, 1)
 	go func() {
@@ -136,12 +156,18 @@ func (s *Service) whilePermitted(
 func (s *Service) awaitRefusal(ctx context.Context, caller Caller, role access.Role, id catalog.RecordingID) error {
 	var refusal error
 	_, _ = s.awaitCatalog(ctx, func(c *catalog.Catalog) bool {
-		if c.Recordings.Contains(id) { // if it has been purged, the work finds that out and says so
-			refusal = onRecording(id).judge(caller, c, role)
-		}
+		refusal = lostTo(caller, c, role, id)
 		return refusal != nil
 	})
 	return refusal
+}
+
+// lostTo is nil for a recording that has been purged, since the work on it finds that out and says so.
+func lostTo(caller Caller, c *catalog.Catalog, role access.Role, id catalog.RecordingID) error {
+	if !c.Recordings.Contains(id) {
+		return nil
+	}
+	return onRecording(id).judge(caller, c, role)
 }
 
 // ownRequestID gives each scoped caller ids of its own. Otherwise one team could use up another's, or

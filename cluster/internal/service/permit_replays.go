@@ -24,7 +24,7 @@ func (s *Service) permitReplay(ctx context.Context, caller Caller, open *wire.Re
 	if open.Resume == nil {
 		return nil
 	}
-	err := s.permit(ctx, caller, access.Read, onRecording(open.Resume.Recording))
+	err := s.permit(ctx, caller, access.Read, onCarriedOn(open.Resume.Recording, open.Resume.Tag))
 	if err != nil || open.Resume.Delivery == 0 {
 		return err
 	}

@@ -142,7 +142,7 @@ func (s *Service) ReleasedFingerprints(
 
 // Publish serves a producer's stream until the connection or the recording's span ends.
 func (s *Service) Publish(ctx context.Context, caller Caller, conn *transport.Conn, open wire.PublishOpen) error {
-	if err := s.permit(ctx, caller, access.Write, onWrittenTo(open)); err != nil {
+	if err := s.permit(ctx, caller, access.Write, onCarriedOn(open.Recording, open.Tag)); err != nil {
 		return err
 	}
 	e, leader, err := s.Leadership.Find(ctx)

@@ -6,7 +6,6 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
-	"github.com/tapedeck/tapedeck/cluster/internal/access"
 	"github.com/tapedeck/tapedeck/cluster/internal/epoch"
 	"github.com/tapedeck/tapedeck/cluster/internal/plane"
 	"github.com/tapedeck/tapedeck/cluster/internal/wire"
@@ -14,20 +13,6 @@ import (
 )
 
 // A producer need not know of rolls. It goes on naming the day that it began in, and the member finds the newest.
-
-// onWrittenTo is the recording that a producer names, which retention may have removed from its chain long ago.
-func onWrittenTo(open wire.PublishOpen) target {
-	named := onRecording(open.Recording)
-	return target{
-		missing: named.missing,
-		roleOf: func(caller access.Caller, c *catalog.Catalog) access.Role {
-			if newest, err := c.CarriedOn(open.Recording, open.Tag); err == nil {
-				return caller.RoleOn(c, newest.Channel)
-			}
-			return named.roleOf(caller, c)
-		},
-	}
-}
 
 // serveOnNewestDay serves a producer until its connection, the span or the day ends.
 func (s *Service) serveOnNewestDay(
