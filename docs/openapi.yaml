@@ -5,7 +5,8 @@ info:
   description: |
     Every member serves all of these on its one port, and passes on what only the leader can answer. use/http.md is the
     guide. x-role is the least role that an operation needs on a cluster with credentials. A client certificate serves
-    in place of a token.
+    in place of a token. A credential that is limited to some channels finds no others, and cannot operate the cluster:
+    see operate/teams.md.
 
     A request may have only the fields that are named here. Answers may gain fields in later releases. Positions and ids
     are 64-bit integers. Paths under /v1/peer/ are for members alone and are left out.
