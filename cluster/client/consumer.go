@@ -43,7 +43,9 @@ type Consumer struct {
 //
 // It is ErrPurged if messages that the consumer has not read are gone, and ErrTruncated or ErrLost if some that it
 // has read are. SetConsumer ends that.
-func (c *Client) Consume(ctx context.Context, channel Name, consumer string, options ConsumeOptions) (*Consumer, error) {
+func (c *Client) Consume(
+	ctx context.Context, channel Name, consumer string, options ConsumeOptions,
+) (*Consumer, error) {
 	k := &Consumer{client: c, channel: channel, name: consumer, options: options, tenure: &tenure{client: c}}
 	if options.Length != nil {
 		k.options.Length = new(*options.Length) // it is counted down

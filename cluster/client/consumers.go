@@ -54,7 +54,9 @@ func (c *Client) setConsumer(
 
 // HoldForConsumer says whether retention waits for a consumer. It needs the role admin. A consumer that is held
 // and never read keeps its channel growing without limit.
-func (c *Client) HoldForConsumer(ctx context.Context, channel Name, consumer string, hold bool) (ConsumerStatus, error) {
+func (c *Client) HoldForConsumer(
+	ctx context.Context, channel Name, consumer string, hold bool,
+) (ConsumerStatus, error) {
 	on, err := onConsumer(channel, consumer)
 	if err != nil {
 		return ConsumerStatus{}, err

@@ -96,6 +96,12 @@ func (s *Service) SetConsumer(ctx context.Context, caller Caller, request api.Se
 				query.Since = new(wire.TimeOf(request.Since))
 			}
 			plan, err := s.Resolver.AnswerResolve(ctx, e, query)
+			if errors.Is(err, fault.Purged) && query.Since != nil {
+				// The resolver's advice is a reader's, who may settle for what is left.
+				gone := fault.From(err, fault.Purged)
+				gone.Message = "some of the messages since that time are gone; give a later time, or a position"
+				return gone
+			}
 			if err != nil {
 				return err
 			}
