@@ -30,6 +30,7 @@ func (b *backupRig) beside(fill func(Config)) *backupRig {
 func TestACopyStaysWholeWhileTheOriginalPurges(t *testing.T) {
 	t.Parallel()
 	for how, fill := range map[string]func(original, config Config) error{
+		"restored": func(_, config Config) error { return errOf(Restore(t.Context(), config, RestoreOptions{})) },
 		"forced anew": func(original, config Config) error {
 			if err := os.CopyFS(config.DataDir, os.DirFS(original.DataDir)); err != nil {
 				return err
@@ -49,7 +50,7 @@ func TestACopyStaysWholeWhileTheOriginalPurges(t *testing.T) {
 			copied := original.beside(func(config Config) { original.ok(fill(source.config, config)) })
 			copied.backUp()
 
-			// The collector deletes in order of key, so it has passed the borrowed objects when this one goes.
+			// The collector deletes in order of key, so it has passed the borrowed objects when the later one goes.
 			original.restart(source, eagerly)
 			later := original.begin("later")
 			original.send(later, 1)

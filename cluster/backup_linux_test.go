@@ -64,14 +64,20 @@ func TestAFollowerUploadsUnlessItCannot(t *testing.T) {
 		b.backUp()
 		return b.leader() == leader && byFollowers() > before
 	})
+	b.await("a backup that writes nothing", func() bool {
+		before := b.backUp()
+		return b.backUp().Manifest == before.Manifest
+	})
 	_, followers := b.roles()
 	followers[0].kill()
 	b.restart(followers[1], func(c *Config) { c.Env.Bucket = nil })
-	if b.leader() == followers[1] {
-		b.await("a handover", func() bool { return errOf(b.client.TransferLeader(b.ctx, "")) == nil })
-	}
 	b.send(orders, 100)
-	b.backUp()
+	b.await("a backup by the member that has the store", func() bool {
+		if b.leader() == followers[1] {
+			_, _ = b.client.TransferLeader(b.ctx, "") // the backup shows whether that has worked
+		}
+		return errOf(b.client.Backup(b.ctx, nil)) == nil
+	})
 	b.expectStored(orders, b.sent[orders])
 }
 

@@ -2,6 +2,7 @@ package backup
 
 import (
 	"context"
+	"reflect"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
@@ -14,8 +15,8 @@ import (
 type manifests struct {
 	writer *manifest.Writer // nil if the next one may share nothing with it
 	marker string           // of the store that has it
-	// current is the catalog entry that noted the manifest, if no other came in between.
-	current catalog.Index
+	// catalog is what it has, once the cluster knows of it.
+	catalog *catalog.Catalog
 }
 
 // writeManifest makes a catalog a restore point, unless nothing has changed since the last. covers is the time before
@@ -29,7 +30,7 @@ func (l *leader) writeManifest(ctx context.Context, c *catalog.Catalog, covers b
 	if last.writer == nil || last.marker != c.ColdStore.Marker {
 		*last = manifests{writer: manifest.NewWriter(l.Bucket, l.Self.Cluster()), marker: c.ColdStore.Marker}
 	}
-	if c.Index == last.current {
+	if last.catalog != nil && restoresAlike(last.catalog, c) {
 		return nil
 	}
 	point, err := last.writer.Write(ctx, c, l.Clock.Now())
@@ -39,9 +40,22 @@ func (l *leader) writeManifest(ctx context.Context, c *catalog.Catalog, covers b
 	}
 	backup := catalog.Backup{Manifest: point.Key(), Covers: max(covers, c.ColdStore.Backup.Covers)}
 	change := catalog.ColdChange{Backup: &backup, Marker: last.marker}
-	noted, err := l.epoch.Propose(ctx, catalog.Mutation{Cold: &change})
-	if err == nil && noted.Index == c.Index+1 {
-		last.current = noted.Index
+	last.catalog = nil
+	if err := l.commit(change); err != nil {
+		return err
 	}
-	return err
+	last.catalog = c
+	return nil
+}
+
+// restoresAlike reports whether two catalogs differ only in their index and their note of the newest manifest.
+func restoresAlike(earlier, later *catalog.Catalog) bool {
+	for _, table := range later.LastingTables(earlier) {
+		for range table.Changed {
+			return false
+		}
+	}
+	head := later.Head
+	head.Index, head.ColdStore.Backup = earlier.Index, earlier.ColdStore.Backup
+	return reflect.DeepEqual(head, earlier.Head)
 }
