@@ -4,6 +4,7 @@
 //
 //	go run . [-rounds 5] [-only ROW,...] [-skip-jetstream] [-skip-released]
 //	go run . -suite growth|soak
+//	go run . -suite cold [-store s3://BUCKET/PREFIX]
 //
 // It exits 1 if a measurement or a check fails. A missed target is only reported. MB means 10^6
 // bytes of payload. Data goes under $TMPDIR, and is removed.
@@ -33,6 +34,7 @@ var suites = map[string]*suite{
 	"speed":  &speedSuite,
 	"growth": &growthSuite,
 	"soak":   &soakSuite,
+	"cold":   &coldSuite,
 }
 
 // bench is one run: its options, and where its processes keep their files.
@@ -43,6 +45,7 @@ type bench struct {
 	withReleased  bool
 	scale         float64
 	soakFor       time.Duration
+	store         string
 
 	self, clusterctl   string
 	releasedClusterctl string
@@ -65,7 +68,7 @@ func main() {
 
 func run() (err error) {
 	b := &bench{}
-	name := flag.String("suite", "speed", "speed, growth or soak")
+	name := flag.String("suite", "speed", "speed, growth, soak or cold")
 	out := flag.String("out", "../../docs/bench", "folder for SUITE.json and the chart")
 	only := flag.String("only", "", "measure only these `rows`, with commas between them")
 	flag.IntVar(&b.rounds, "rounds", 0, "how often to measure each row (default: speed 5, others 3)")
@@ -73,11 +76,13 @@ func run() (err error) {
 	skipReleased := flag.Bool("skip-released", false, "leave out the last release, which needs the git history")
 	flag.Float64Var(&b.scale, "scale", 1, "multiply sizes and times by this; 0.02 is a smoke test")
 	flag.DurationVar(&b.soakFor, "duration", 5*time.Minute, "how long the soak lasts")
+	flag.StringVar(&b.store, "store", "",
+		"the `URL` under which the cold suite leaves its objects; S3 needs AWS_ENDPOINT_URL (default: a temporary folder)")
 	flag.Parse()
 	s := suites[*name]
 	switch {
 	case s == nil || flag.NArg() > 0:
-		return errors.New("choose a suite with -suite speed, growth or soak")
+		return errors.New("choose a suite with -suite speed, growth, soak or cold")
 	case b.rounds < 0 || !(b.scale > 0) || b.soakFor < time.Second:
 		return errors.New("-rounds and -scale must be above zero, and -duration at least 1s")
 	case b.rounds == 0:
