@@ -157,6 +157,11 @@ func (c *Catalog) forgetColdStore() error {
 					"or purge them first", r.Start, r.LocalStart(), r.ID)
 		}
 	}
+	for r := range c.Recordings.With(HasSpareFiles) { // one by one, since the index has to follow
+		own := *r
+		own.Cold = Cold{}
+		c.Recordings.Put(&own)
+	}
 	c.Recordings.rewriteAll(func(r *Recording) { r.Cold = Cold{} })
 	c.Objects = Objects{}
 	c.ColdStore = ColdStore{}

@@ -99,15 +99,15 @@ func (r *Recording) terms() []term {
 	}
 	if !r.Rolled() {
 		terms = append(terms, term{kind: byNewestDay, name: r.Channel})
-		if r.Chain != 0 && r.Has(HasSpareFiles) {
-			terms = append(terms, spareDayTerm(r.Chain))
-		}
 		for name := range r.Claims { // the newest day has every name of the chain
 			terms = append(terms, term{kind: byClaim, name: name})
 		}
 	}
 	if r.Chain != 0 {
 		terms = append(terms, chainTerm(r.Chain))
+	}
+	if r.Chain != 0 && r.Has(HasSpareFiles) {
+		terms = append(terms, spareDayTerm(r.Chain))
 	}
 	if r.Chain != 0 && !r.Rolled() {
 		terms = append(terms, term{kind: byChainTag, number: uint64(r.Tag)})
