@@ -94,6 +94,7 @@ func (f Founder) begin(id identity) error {
 		return err
 	}
 	return errors.Join(
+		f.FS.RemoveAll(filepath.Join(f.DataDir, "FORMAT")), // which says that there is a catalog
 		f.FS.RemoveAll(filepath.Join(f.DataDir, "catalog.db")),
 		f.FS.RemoveAll(RaftDir(f.DataDir)),
 		id.save(f.FS, f.DataDir))
