@@ -92,7 +92,7 @@ func TestPrometheusScrapesACluster(t *testing.T) {
 
 	c.WaitHealthy()
 	c.Producer(c.Record("orders", client.StartOptions{SyncLevel: 1}), harness.Load{Rate: 50}).Start()
-	succeeds(c.Client.SetConsumer(t.Context(), client.Name{Text: "orders"}, "audit", 0))(t) // it has series of its own
+	succeeds(c.Client().SetConsumer(t.Context(), client.Name{Text: "orders"}, "audit", 0))(t) // it has series of its own
 	// await returns the labels of each series, once the expression has any.
 	await := func(expression string) (found []struct{ Metric map[string]string }) {
 		t.Helper()
