@@ -62,6 +62,7 @@ paths:
         - {name: since, in: query, schema: {$ref: "#/components/schemas/Time"}}
         - {name: until, in: query, schema: {$ref: "#/components/schemas/Time"}}
         - {name: follow, in: query, description: Go on until the recording stops., schema: {type: boolean}}
+        - {name: all_days, in: query, description: "Take an id for every day of its chain, as a name is.", schema: {type: boolean}}
         - {name: allow_purged, in: query, description: Accept what is left of a time range., schema: {type: boolean}}
         - {name: stale, in: query, description: Accept one member's word if there is no leader., schema: {type: boolean}}
         - {name: end, in: query, description: "In ndjson, end a whole replay with a line that says so.", schema: {type: boolean}}
@@ -143,6 +144,7 @@ paths:
       x-role: read
       parameters:
         - {name: time, in: query, required: true, schema: {$ref: "#/components/schemas/Time"}}
+        - {name: all_days, in: query, description: Search every day of the recording's chain., schema: {type: boolean}}
         - {name: allow_purged, in: query, description: Give the start if that message is gone., schema: {type: boolean}}
       responses:
         "200":
@@ -1813,7 +1815,10 @@ components:
         channel: {type: string}
         stream: {$ref: "#/components/schemas/Stream"}
         allow_purged: {type: boolean}
+        all_days: {type: boolean, description: Take recording for every day of its chain.}
+        one_day: {type: boolean, description: End at the roll of recording even with through_stops.}
         from: {$ref: "#/components/schemas/Cursor"}
+        last: {$ref: "#/components/schemas/Count"}
         length: {$ref: "#/components/schemas/Count"}
         since: {type: integer, format: int64, description: Nanoseconds since 1970.}
         before: {type: integer, format: int64, description: Nanoseconds since 1970.}

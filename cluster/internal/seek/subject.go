@@ -149,7 +149,7 @@ func (s subject) checkFrontIsThere(query api.ReplayQuery) error {
 	newestGone := r.Gone.Newest
 	if r.Gone.Start != r.Start {
 		// Nothing says how recent they were, except that they came before those that are left.
-		oldestLeft, err := s.oldestTimeOf(r)
+		oldestLeft, err := s.oldestTimeOf(s.days.At(r.Start)) // the first days may be empty
 		if err != nil {
 			return fault.New(fault.Unavailable, "%v", err)
 		}
