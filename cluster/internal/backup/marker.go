@@ -25,7 +25,7 @@ import (
 const (
 	// lookLimit bounds a request for a byte.
 	lookLimit = 20 * time.Second
-	// watchEvery is the longest time between a member's looks at its store, of which toleratedFailures may fail in a row.
+	// watchEvery is the longest time between a member's looks at its store. A few may fail in a row.
 	watchEvery        = 15 * time.Second
 	toleratedFailures = 2
 )
@@ -99,8 +99,9 @@ func (k *Keeper) aboutStore(err error) error {
 // describeTrouble returns words that go after the member's name in a sentence.
 func (k *Keeper) describeTrouble(err error) string {
 	if errors.Is(err, bucket.ErrMissing) {
-		return fmt.Sprintf("does not find the cluster's objects at %s, which is another place or has been emptied (%v); "+
-			"give every member the store that they are in, %s", k.URL, err, rules.OrForgetStore)
+		return fmt.Sprintf(
+			"does not find the cluster's objects at %s, which is another place or has been emptied (%v); "+
+				"give every member the store that they are in, %s", k.URL, err, rules.OrForgetStore)
 	}
 	return fmt.Sprintf("cannot use the cold store %s: %v", k.URL, err)
 }

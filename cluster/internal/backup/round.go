@@ -134,7 +134,7 @@ func (r *round) backUp(ctx context.Context) error {
 	return nil
 }
 
-// upload works through the backlog. If it succeeds in a full round, the backlog's catalog has all that it was to upload.
+// upload works through the backlog. After a full round's success, the backlog's catalog has all of its goals.
 func (r *round) upload(ctx context.Context) error {
 	r.tasks, r.failed = map[catalog.RecordingID]*task{}, map[catalog.RecordingID]error{}
 	c := r.look(func(*catalog.Recording) {})

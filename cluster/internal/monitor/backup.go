@@ -4,7 +4,7 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/rules"
 )
 
-// collectBackup gives the backup's age on the leader alone, since only that knows when a quiet cluster was last checked.
+// collectBackup gives the backup's age on the leader alone, which knows when a quiet cluster was last checked.
 func (m *Monitor) collectBackup(s scrape) {
 	cold, report := m.Store.Applied().ColdStore, m.Backup.Report()
 	if !cold.InUse() && report.URL == "" {
@@ -17,7 +17,7 @@ func (m *Monitor) collectBackup(s scrape) {
 	}
 	s.gauge("backup_age_seconds", "Everything committed longer ago than this is backed up. Only the leader gives it.",
 		rules.DescribeBackup(cold, report, m.Clock.Now()).AgeSeconds)
-	s.gauge("cold_locked_objects", "Objects that are due for deletion, and that a lock protects. Only the leader counts.",
+	s.gauge("cold_locked_objects", "Objects that only a lock keeps from deletion. Only the leader counts.",
 		float64(report.Locked))
 	s.gauge("cold_lost_objects", "Objects that the store has lost, and no member has. Only the leader counts.",
 		float64(report.Lost))
