@@ -49,6 +49,7 @@ type trial struct {
 	dir, runDir string
 	processes   []*process
 	addresses   []string // of n1, n2 and so on
+	coldStore   string   // if the members have one
 
 	client                     *client.Client
 	orders, trades             client.RecordingID // of the present day
@@ -224,6 +225,9 @@ func (t *trial) makeChannels() error {
 
 func (t *trial) startMember(flags ...string) error {
 	name, address := fmt.Sprintf("n%d", len(t.members)+1), t.addresses[len(t.members)]
+	if t.coldStore != "" {
+		flags = append(flags, "--cold-store", t.coldStore, "--backup-every", "1h")
+	}
 	member, err := t.spawn(name, t.Clusterctl, t.asMember(name), append([]string{
 		"serve", "--name", name, "--listen", address, "--data", filepath.Join(t.dir, name), "--run-dir", filepath.Join(t.runDir, name),
 		"--socket", t.socket(len(t.members)),

@@ -80,8 +80,11 @@ type scene struct {
 	test *testing.T
 }
 
-func newScene(t *testing.T) scene {
-	s := scene{&trial{Config: shortConfig(t), ctx: t.Context(), began: time.Now()}, t}
+func newScene(t *testing.T) scene { return sceneOf(t, "") }
+
+// sceneOf gives the members a cold store, to which they back up only on request.
+func sceneOf(t *testing.T, coldStore string) scene {
+	s := scene{&trial{Config: shortConfig(t), ctx: t.Context(), began: time.Now(), coldStore: coldStore}, t}
 	t.Cleanup(func() { must(t, s.cleanUp()) })
 	must(t, s.planOrders())
 	must(t, s.startCluster())
