@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -8,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -282,4 +284,29 @@ func TestARestoreThatFailsLeavesNothingAndCanBeRunAgain(t *testing.T) {
 		t.Errorf("a restore over a member gives %v", err)
 	}
 	equal(o.rig, "its identity", string(must(os.ReadFile(filepath.Join(config.DataDir, "member.json")))), string(identity))
+}
+
+func TestAnInterruptedRestoreBorrowsNothing(t *testing.T) {
+	o := newOriginal(t)
+	o.sendAs("gateway", "a")
+	o.backUp()
+	o.nodes[0].kill()
+	before := o.store.Keys()
+	ctx, interrupt := context.WithCancel(o.ctx)
+	defer interrupt()
+	var written atomic.Bool
+	o.store.SetFault(func(op buckettest.Op, key string) error {
+		if written.Load() && ctx.Err() == nil {
+			interrupt()
+			return context.Canceled
+		}
+		if op == buckettest.Put && strings.Contains(key, "/manifests/") {
+			written.Store(true)
+		}
+		return nil
+	})
+	if _, err := Restore(ctx, o.emptyConfig(), RestoreOptions{}); !errors.Is(err, context.Canceled) {
+		t.Fatalf("the restore gives %v", err)
+	}
+	equal(o.rig, "the store", fmt.Sprint(o.store.Keys()), fmt.Sprint(before))
 }

@@ -207,7 +207,7 @@ func (c *collection) spareLive(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	for _, named := range []*catalog.Catalog{now, c.inHand.Load()} {
+	for _, named := range []*catalog.Catalog{now, c.inHand.Load(), c.moment.Load().current()} {
 		for row := range named.Objects.All() {
 			c.spare(row.Object.Key())
 		}

@@ -66,8 +66,9 @@ type leader struct {
 	shunned table[catalog.MemberID, time.Time]
 	// borrowed is set once the store has a marker for each cluster whose objects the catalog names.
 	borrowed bool
-	// inHand is the oldest catalog of which a manifest may yet be written.
+	// A manifest may yet be written of the catalog inHand, and of the moment of a full round that is under way.
 	inHand atomic.Pointer[catalog.Catalog]
+	moment atomic.Pointer[moment]
 	// writing is taken while a manifest is written, and guards manifests.
 	writing   wait.Turn
 	manifests manifests

@@ -40,7 +40,11 @@ func (l *leader) uploadNext(ctx context.Context, id catalog.RecordingID, goal ba
 	}
 	files := replica.Log().Segments()
 	files = files[max(store.SegmentAt(files, r.Uploaded())-1, 0):]
-	segments := committedSegments(files, view.Commit)
+	end := view.Commit
+	if l.moment.Load() != nil { // a full round takes nothing that was committed after its moment
+		end = min(end, max(goal, r.Uploaded()))
+	}
+	segments := committedSegments(files, end)
 	next, due := rules.NextUpload(rules.Uploads{Recording: r, Objects: &c.Objects, Segments: segments, Goal: goal})
 	switch {
 	case !due && r.Uploaded() < min(goal, view.Commit):
@@ -90,7 +94,10 @@ func (l *leader) haveUploaded(ctx context.Context, order api.OrderUpload, endByt
 		defer l.unentered.remove(key)
 
 		var upload catalog.Upload
-		upload, err = l.follow(ctx, member, order)
+		if upload, err = l.follow(ctx, member, order); err == nil {
+			upload.EndByte = endByte
+			l.moment.Load().enter(upload)
+		}
 		switch {
 		case l.isVoid(order):
 			return errOvertaken
@@ -103,8 +110,9 @@ func (l *leader) haveUploaded(ctx context.Context, order api.OrderUpload, endByt
 		for _, id := range failed {
 			l.shunned.set(id, time.Now().Add(shunFor))
 		}
-		upload.EndByte = endByte
-		if err = l.commit(catalog.ColdChange{Upload: &upload}); err != nil && l.isVoid(order) {
+		if err = l.commit(catalog.ColdChange{Upload: &upload}); err == nil {
+			l.moment.Load().noteEntry()
+		} else if l.isVoid(order) {
 			return errOvertaken
 		}
 		return err

@@ -120,18 +120,41 @@ func (r *round) backUp(ctx context.Context) error {
 		return err
 	}
 	r.board.noteStoreFound()
-	// One recording's trouble must not cost the others their backup.
-	if err := r.upload(ctx); err != nil {
+	defer r.moment.Store(nil)
+	point, err := r.uploadMoment(ctx)
+	if err != nil {
+		// One recording's trouble must not cost the others their backup.
 		if len(r.failed) > 0 {
 			_ = r.writeManifest(ctx, r.backlog.seen, 0) // the first failure says more
 		}
 		return err
 	}
-	if err := r.writeManifest(ctx, r.backlog.seen, covers); err != nil {
+	if err := r.writeManifest(ctx, point, covers); err != nil {
 		return err
 	}
 	r.board.noteBackup(tickets, covers)
 	return nil
+}
+
+// uploadMoment returns the catalog of one moment, once all of that is in the store.
+func (r *round) uploadMoment(ctx context.Context) (*catalog.Catalog, error) {
+	var overtaken []*catalog.Recording
+	for range momentsTried {
+		if err := r.upload(ctx); err != nil {
+			return nil, err
+		}
+		m := r.moment.Load()
+		if overtaken = m.overtaken(); overtaken == nil {
+			return m.point(r.backlog.seen), nil
+		}
+	}
+	if at := slices.IndexFunc(overtaken, isSnapshot); at >= 0 {
+		r.failed[overtaken[at].ID] = errors.New("it is a snapshot, and later ones replace each before the store has it; " +
+			"save them less often")
+		return nil, r.failure()
+	}
+	// Someone keeps deleting what is not yet uploaded. The newest catalog has all that is left.
+	return r.backlog.seen, nil
 }
 
 // upload works through the backlog. After a full round's success, the backlog's catalog has all of its goals.
@@ -142,6 +165,10 @@ func (r *round) upload(ctx context.Context) error {
 	for _, id := range slices.Sorted(maps.Keys(r.backlog.ids)) {
 		r.enqueue(ctx, c.Recordings.Get(id))
 	}
+	if r.full {
+		r.fixMoment(ctx)
+	}
+	r.snapshotsFirst()
 	for saved := time.Now(); len(r.queue) > 0; {
 		if !r.full && (r.board.hasRequest() || time.Now().After(r.next)) {
 			return nil

@@ -31,6 +31,7 @@ type Backup struct {
 	Catalog *catalog.Catalog
 
 	written *catalog.Catalog // as the cluster had it
+	chosen  bool             // by its time, rather than for being the newest
 	bucket  bucket.Bucket
 	objects *object.Store
 }
@@ -57,7 +58,9 @@ func Open(ctx context.Context, b bucket.Bucket, choice Choice) (*Backup, error) 
 	if err != nil {
 		return nil, fault.New(fault.Damaged, "the manifest %s is damaged: %v", point.Key(), err)
 	}
-	return &Backup{Point: point, Catalog: c, written: written, bucket: b, objects: object.NewStore(b)}, nil
+	return &Backup{
+		Point: point, Catalog: c, written: written, chosen: choice.At != nil, bucket: b, objects: object.NewStore(b),
+	}, nil
 }
 
 // History is the points of one cluster.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
@@ -27,13 +28,12 @@ func (b *Backup) Restore(ctx context.Context, f bootstrap.Founder, url string, n
 		restored.Cluster = cluster
 		c, restored.DroppedSnapshots = repair(b.Catalog.Restored(self, f.IDs.SpanJump(), now), repairs, now)
 		c.ColdStore = catalog.ColdStore{URL: url, Adopted: now}
-		err := b.borrow(ctx, cluster, c)
-		if err != nil {
-			b.withdraw(ctx, cluster)
-		}
-		return c, err
+		return c, b.borrow(ctx, cluster, c)
 	})
 	if err != nil {
+		if neverStarts := f.CheckEmpty() == nil; neverStarts && restored.Cluster != "" {
+			b.withdraw(ctx, restored.Cluster)
+		}
 		return model.Restored{}, err
 	}
 	for r := range c.Recordings.All() {
@@ -93,8 +93,12 @@ func (b *Backup) borrow(ctx context.Context, cluster catalog.ClusterID, c *catal
 	return err
 }
 
-// withdraw removes what a failed restore has written, as far as the store lets it.
+// withdraw removes what a failed or interrupted restore has written, as far as the store lets it. Its manifest would
+// otherwise keep the original's objects from ever being deleted.
 func (b *Backup) withdraw(ctx context.Context, cluster catalog.ClusterID) {
+	const limit = 10 * time.Second
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), limit)
+	defer cancel()
 	var keys []string
 	for entry, err := range b.bucket.List(ctx, string(cluster)+"/") {
 		if err == nil {

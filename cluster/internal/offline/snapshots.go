@@ -62,7 +62,7 @@ func (b *Backup) snapshotRepairs(ctx context.Context) (repairs []catalog.Mutatio
 		}
 		more, err := b.repairShelf(ctx, s)
 		if err != nil {
-			return nil, fmt.Errorf("read the snapshot %q: %w", s.name, err)
+			return nil, fmt.Errorf("the snapshot %q: %w", s.name, err)
 		}
 		repairs = append(repairs, more...)
 	}
@@ -71,6 +71,7 @@ func (b *Backup) snapshotRepairs(ctx context.Context) (repairs []catalog.Mutatio
 
 func (b *Backup) repairShelf(ctx context.Context, s shelf) (repairs []catalog.Mutation, err error) {
 	var newest *catalog.Hold
+	var lostOne bool // that the original could have loaded
 	for _, r := range s.stored {
 		position, sealed, err := b.sealedAt(ctx, r)
 		switch {
@@ -90,9 +91,16 @@ func (b *Backup) repairShelf(ctx context.Context, s shelf) (repairs []catalog.Mu
 			repairs = append(repairs, catalog.Mutation{Recording: s.subject.ID, Release: s.hold(r.ID)})
 		}
 		repairs = append(repairs, catalog.Mutation{Recording: r.ID, Purge: true})
+		lostOne = lostOne || b.written.Recordings.Get(r.ID).Stopped
 	}
 	if repairs != nil && newest != nil {
 		repairs = append(repairs, catalog.Mutation{Recording: s.subject.ID, Hold: newest})
+	}
+	if stranded := lostOne && newest == nil && b.Catalog.OldestDay(s.subject).Start > 0; stranded && !b.chosen {
+		return nil, fault.New(fault.Conflict,
+			"the newest point was written while uploads were behind, so it has neither that snapshot nor the first "+
+				"messages of recording %d; give --at an earlier point of \"backup list\", or --at %s to do without",
+			s.subject.ID, formatTime(b.Point.Time))
 	}
 	return repairs, nil
 }

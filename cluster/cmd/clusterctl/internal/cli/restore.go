@@ -75,6 +75,6 @@ func describeRestored(p page, restored model.Restored) {
 		p.linef("--json has the ends of %s more", plural(stopped-shown, "stopped recording"))
 	}
 	for _, id := range restored.DroppedSnapshots {
-		p.linef("the snapshot in recording %d is left out, since it is newer than the backup", id)
+		p.linef("the snapshot in recording %d is left out, since the backup lacks some of it or its messages", id)
 	}
 }
