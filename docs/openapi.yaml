@@ -1831,6 +1831,8 @@ components:
         recording: {$ref: "#/components/schemas/Id"}
         from: {$ref: "#/components/schemas/Cursor"}
         until: {$ref: "#/components/schemas/Position"}
+        one_day: {type: boolean, description: It ends at a roll.}
+        tag: {type: integer, description: Tells the recording from a later one with its id.}
         as_of: {$ref: "#/components/schemas/Count"}
         pending: {$ref: "#/components/schemas/ReplayQuery"}
         delivery: {$ref: "#/components/schemas/Count"}

@@ -127,7 +127,10 @@ func TestOpenAPISchemasHaveTheClientsFields(t *testing.T) {
 			compare(where, schema.Items, of.Elem())
 		case of.Kind() == reflect.Struct && of != reflect.TypeFor[time.Time]():
 			unmatched := maps.Clone(schema.Properties)
-			for field := range of.Fields() {
+			for _, field := range reflect.VisibleFields(of) {
+				if field.Anonymous {
+					continue // its own fields come next
+				}
 				name, _, optional := strings.Cut(field.Tag.Get("json"), ",omit")
 				if slices.Contains(schema.required(), any(name)) == optional {
 					t.Errorf("%s.%s should have required: %v", where, name, !optional)
@@ -252,6 +255,7 @@ func TestEveryOpenAPIOperationWorksAsDescribed(t *testing.T) {
 	ok("replay", "a?by_name=true&format=ndjson&from=3&length=2&follow=true", "")
 	ok("replay", "1?format=length-prefixed&since=2020-01-01T00:00:00Z&until=2020-01-02T00:00:00Z", "")
 	ok("replay", "1", "")
+	ok("replay", "1?last=2&all_days=true", "")
 	ok("replay", "1?by_id=true&stream=7&format=ndjson&from=0&span=0&stale=true&allow_purged=true&end=true&spans=true", "")
 	ok("publish", "1?by_id=true&stream=7", "")
 	ok("events", "?after=0&wait=0s&progress=true", "")
@@ -279,13 +283,14 @@ func TestEveryOpenAPIOperationWorksAsDescribed(t *testing.T) {
 	ok("stopReplays", "", `"all":true`)
 	harness.Must(t, json.Unmarshal([]byte(ok("send", "", `"subscription":"s","query":{"recording":1,"length":1}`)), &sent))
 	ok("stopReplays", "", fmt.Sprintf(`"id":%q`, sent.ID))
-	ok("locate", "1?time=2020-01-01T00:00:00Z&allow_purged=true", "")
+	ok("locate", "1?time=2020-01-01T00:00:00Z&allow_purged=true&all_days=true", "")
 	ok("verify", "1", `"from":0,"until":5`)
 	ok("verifyMany", "", `"stretches":[{"recording":1,"from":0,"until":5}]`)
 	ok("previewRetention", "1?max_bytes=1&max_age_ns=0", "")
 	ok("lease", "1", `"name":"l","position":3`)
 	call(http.StatusBadRequest, "revoke", "", `"certificate":"none"`)
 	ok("retain", "1", `"max_bytes":1000000000,"max_age_ns":86400000000000`)
+	ok("retain", "1", `"local_bytes":1000000000,"local_age_ns":86400000000000`)
 	ok("setHold", "1", `"name":"h","position":3`)
 	ok("describe", "1", "")
 	ok("releaseHold", "1", `"name":"h"`)

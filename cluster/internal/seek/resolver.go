@@ -154,7 +154,9 @@ func (r *Resolver) AnswerResolve(ctx context.Context, e *epoch.Epoch, query api.
 }
 
 func (r *Resolver) openerOf(ctx context.Context, e *epoch.Epoch, query api.ReplayQuery) opener {
-	return func(recording *catalog.Recording) (openDay, error) { return r.open(ctx, e, recording.ID, query.ByTime()) }
+	return func(recording *catalog.Recording) (openDay, error) {
+		return r.open(ctx, e, recording.ID, query.ByTime())
+	}
 }
 
 // open looks at a recording on the leader. Only a search by time needs it to hold all of the recording.

@@ -65,7 +65,11 @@ func TestTheServiceRefusesALesserRoleWithoutTheGate(t *testing.T) {
 			caller.Role = access.Read // the role write may purge snapshots
 		}
 		ctx := context.WithValue(t.Context(), callerKey{}, caller)
-		r := httptest.NewRequestWithContext(ctx, route.method, "/?time=2026-03-01T09:30:00Z", nil)
+		query := "time=2026-03-01T09:30:00Z"
+		if route.path == api.PreviewPath {
+			query = "recording=1"
+		}
+		r := httptest.NewRequestWithContext(ctx, route.method, "/?"+query, nil)
 		r.SetPathValue("id", "1")
 		answer := httptest.NewRecorder()
 		if err := route.handle(d, answer, r); err != nil {
