@@ -17,7 +17,7 @@ import (
 // or from under its own folder. "…/" stands for cluster/internal/, and "/*" for all under a folder.
 var layers = [][]string{
 	{"tests/*", "deploy/*"},
-	{"cluster/cmd/*", "cluster/clustertest"},
+	{"cluster/cmd/*", "cluster/clustertest", "cluster/coldtest"},
 	{"cluster"},
 	{"…/door/*"},
 	{"…/service"},

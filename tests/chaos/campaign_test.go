@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tapedeck/tapedeck/tests/internal/check"
 	"github.com/tapedeck/tapedeck/tests/internal/harness"
 )
 
@@ -55,6 +56,7 @@ type tally struct {
 	injected, skipped               map[string]int
 	rounds, acked, read, operations int
 	losses, found, trials           int
+	coverage                        check.Coverage
 }
 
 func (y *tally) print(elapsed time.Duration) {
@@ -67,4 +69,5 @@ func (y *tally) print(elapsed time.Duration) {
 	fmt.Printf("%d faults in %v and %d rounds, with %d trials\n", faults, elapsed.Round(time.Second), y.rounds, y.trials)
 	fmt.Printf("%d messages acknowledged, %d read, %d catalog operations, %d losses reported, %d of them found afterwards\n",
 		y.acked, y.read, y.operations, y.losses, y.found)
+	fmt.Println(y.coverage)
 }

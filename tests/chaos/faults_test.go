@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/cluster/coldtest"
 	"github.com/tapedeck/tapedeck/tests/internal/check"
 	"github.com/tapedeck/tapedeck/tests/internal/harness"
 	"github.com/tapedeck/tapedeck/tests/internal/workload"
@@ -67,6 +68,10 @@ var kinds = []kind{
 	{name: "hung-disk", weight: 2, tried: onAnyMember, mounts: true, inject: on(anyNode, hungDisk)},
 	{name: "no-inodes", weight: 1, tried: onAnyMember, mounts: true, inject: on(anyNode, noInodes)},
 	{name: "no-descriptors", weight: 1, tried: onAnyMember, inject: on(anyNode, noDescriptors)},
+	{name: "store-down", weight: 2, inject: troublingStore(1, coldtest.Busy)},
+	{name: "store-flaky", weight: 2, inject: troublingStore(3, coldtest.Busy, coldtest.Cut, coldtest.Cut)},
+	{name: "store-slow", weight: 1, inject: troublingStore(1, coldtest.Slow)},
+	{name: "store-key", weight: 1, inject: expireKey},
 	{name: "prefer", weight: 2, inject: prefer},
 	{name: "handover", weight: 4, inject: handover},
 	{name: "wipe", weight: 2, harm: check.LosesAll, inject: changing(wipe)},

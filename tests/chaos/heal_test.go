@@ -89,14 +89,15 @@ func (r *round) await(what string, wait func()) {
 	})
 }
 
-// audit demands that every channel takes a message, and reads every member's copy of everything.
+// audit demands that every channel takes a message, and reads every member's copy of everything, and a restored one.
 func (r *round) audit() {
-	c := r.cluster.Client()
-	for _, l := range slices.Concat(r.lanes, r.pulseLanes) {
-		r.eventually("a message on "+l.Channel, func() error {
-			sent := 0
-			return errors.Join(l.Change(c, check.Start, 0, 0), l.Publish(c, "gateway", func() bool { sent++; return sent == 1 }))
-		})
+	c, lanes := r.cluster.Client(), slices.Concat(r.lanes, r.pulseLanes)
+	var members []string
+	for _, n := range r.present() {
+		members = append(members, n.Name)
+	}
+	for _, l := range lanes {
+		r.eventually("a message on "+l.Channel, func() error { return l.PublishOne(c) })
 		all, err := l.List(c)
 		r.must(err)
 		r.NoteLosses(all)
@@ -108,10 +109,12 @@ func (r *round) audit() {
 				}
 				return err
 			})
-			for _, n := range r.present() {
-				l.Read(c, recording.ID, client.ReplayOptions{Member: n.Name})
-			}
 		}
+		r.must(l.ReadCopies(c, all, members))
+	}
+	restored := r.restoreBackup(c)
+	for _, l := range lanes {
+		r.must(l.ReadRestored(c, restored))
 		r.must(l.Change(c, check.Stop, l.Recording(), 0))
 	}
 	r.await("the following readers to reach the stop", r.followers.Wait)

@@ -41,6 +41,7 @@ func (r *round) adopt(m *harness.Member) *node {
 		n.disk = m.MountDisk()
 	}
 	m.Env = append(m.Env, clockVariable+"="+n.clockFile())
+	m.Env = append(m.Env, r.store.Env()...)
 	r.nodes = append(r.nodes, n)
 	return n
 }

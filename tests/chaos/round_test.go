@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/cluster/coldtest"
 	"github.com/tapedeck/tapedeck/tests/internal/check"
 	"github.com/tapedeck/tapedeck/tests/internal/harness"
 	"github.com/tapedeck/tapedeck/tests/internal/workload"
@@ -32,6 +33,7 @@ type round struct {
 	total  *tally
 
 	cluster *harness.Cluster
+	store   *coldtest.S3
 	nodes   []*node // every member that it ever had
 	lanes   []*workload.Lane
 	// pulseLanes have clients only during the trial.
@@ -58,9 +60,11 @@ func newRound(ctx context.Context, t *testing.T, seed uint64, total *tally) *rou
 	journal := workload.NewJournal([]int{5, 3, 3}[seed%3])
 	r := &round{Journal: journal, t: t, ctx: ctx, seed: seed, random: rand.New(rand.NewPCG(seed, 0)), total: total}
 	r.lying = seed%4 == 0
+	r.store = coldtest.NewS3(t)
 	r.cluster = harness.New(t, harness.Options{Members: r.History().Members, Proxied: true, Unstarted: true, Flags: []string{
 		"--log-level", "debug", "--snapshot-every", "32", "--disk-reserve", fmt.Sprint(harness.DiskReserve),
 		"--disk-timeout", harness.Patience.String(), // a busy machine is no fault
+		"--cold-store", r.store.URL, "--backup-every", "2s", "--backup-grace", "6s",
 	}})
 	for i, at := range r.random.Perm(r.History().Members) {
 		r.adopt(r.cluster.Members[at]).expendable = i < r.History().Members/2
@@ -99,8 +103,10 @@ func (r *round) startLoad(load, calls context.Context) {
 		random := fork()
 		group.Go(func() { work(random, c) })
 	}
+	limits := r.random.Perm(3)
 	open := func(channel string, level int, rest time.Duration, names ...string) *workload.Lane {
 		l := &workload.Lane{Journal: r.Journal, Channel: channel, Level: client.SyncLevel(level), Gap: 80 * time.Millisecond, Calls: calls}
+		l.Local = workload.LocalLimits[limits[level]]
 		r.lanes = append(r.lanes, l)
 		writer, reader := r.client(), r.client()
 		r.must(l.Open(writer))
@@ -108,16 +114,20 @@ func (r *round) startLoad(load, calls context.Context) {
 			spawn(&r.workers, writer, func(random *rand.Rand, c *client.Client) { l.Produce(load, random, c, name) })
 		}
 		spawn(&r.workers, reader, func(random *rand.Rand, c *client.Client) { l.Operate(load, random, c, rest) })
-		spawn(&r.workers, reader, func(random *rand.Rand, c *client.Client) { l.Consume(load, random, c, false) })
-		spawn(&r.followers, reader, func(random *rand.Rand, c *client.Client) { l.Consume(load, random, c, true) })
+		spawn(&r.workers, reader, func(random *rand.Rand, c *client.Client) { l.Roll(load, random, c, 6*time.Second) })
+		for range 2 {
+			spawn(&r.workers, reader, func(random *rand.Rand, c *client.Client) { l.Consume(load, random, c) })
+		}
+		spawn(&r.workers, reader, func(random *rand.Rand, c *client.Client) { l.Replay(load, random, c, false) })
+		spawn(&r.followers, reader, func(random *rand.Rand, c *client.Client) { l.Replay(load, random, c, true) })
 		return l
 	}
 	for level := range 3 {
-		open(fmt.Sprint("level", level), level, 5*time.Second, "", "gateway", "gateway")
+		open(fmt.Sprint("level", level), level, 5*time.Second, "", workload.Gateway, workload.Gateway)
 	}
 	// Here two operators race, and one of them and a producer give up early.
 	const rest = 400 * time.Millisecond
-	contended, impatient := open("contended", r.random.IntN(3), rest, "gateway"), r.cluster.ClientWithTimeout(time.Second)
+	contended, impatient := open("contended", r.random.IntN(3), rest, workload.Gateway), r.cluster.ClientWithTimeout(time.Second)
 	spawn(&r.workers, impatient, func(random *rand.Rand, c *client.Client) { contended.Operate(load, random, c, rest) })
 	spawn(&r.workers, impatient, func(random *rand.Rand, c *client.Client) { contended.Produce(load, random, c, "") })
 	spawn(&r.workers, r.client(), func(random *rand.Rand, c *client.Client) { r.watch(load, random, c) })
@@ -172,6 +182,7 @@ func (r *round) judge() {
 	acked := len(slices.DeleteFunc(slices.Clone(h.Sends), func(s check.Send) bool { return s.Outcome != check.OK }))
 	y := r.total
 	y.rounds, y.acked, y.operations, y.losses = y.rounds+1, y.acked+acked, y.operations+len(h.Operations), y.losses+len(h.Losses)
+	y.coverage.Add(h.Coverage())
 	for _, loss := range h.Losses {
 		if loss.Found {
 			y.found++

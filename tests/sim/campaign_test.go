@@ -45,9 +45,14 @@ func TestCampaign(t *testing.T) {
 	case *workerFlag:
 		serveRounds(t)
 	case *faultsFlag == 0:
+		total := newTally()
 		for _, seed := range []uint64{3, 4} { // three members, and five
-			runRound(t, seed, 25)
+			total.add(runRound(t, seed, 25))
 		}
+		if c := total.Coverage; c.Rolls == 0 || c.Commits == 0 || c.FencedCommits == 0 || c.Crossings == 0 {
+			t.Errorf("the load has left something out: %v", c)
+		}
+		t.Log(total.Coverage)
 	default:
 		runCampaign(t)
 	}
@@ -117,7 +122,7 @@ func (c *campaign) driveWorker() error {
 	}
 	defer results.Close()
 	worker := exec.Command(os.Args[0], append(os.Args[1:], "-worker", "-test.v=false", "-test.run=^TestCampaign$")...)
-	worker.Env = append([]string{"GOMAXPROCS=1", "GOGC=800"}, os.Environ()...)
+	worker.Env = append(append([]string{"GOMAXPROCS=1"}, os.Environ()...), "GOGC=800")
 	worker.Stdout, worker.Stderr, worker.ExtraFiles = os.Stdout, os.Stderr, []*os.File{resultsEnd}
 	seeds, err := worker.StdinPipe()
 	if err != nil {

@@ -64,6 +64,11 @@ var kinds = []kind{
 	{name: "clock-jump", weight: 2, inject: clockJump},
 	{name: "full-disk", weight: 3, inject: taking(anySeat, fullDisk)},
 
+	{name: "store-down", weight: 2, grey: true, inject: troublingStore(storeDown)},
+	{name: "store-hung", weight: 1, grey: true, onLeader: goal, inject: troublingStore(storeHung)},
+	{name: "store-slow", weight: 2, inject: troublingStore(storeSlow)},
+	{name: "store-flaky", weight: 2, grey: true, inject: troublingStore(storeFlaky)},
+
 	{name: "replace", weight: 2, harm: check.LosesAll, changes: true, inject: taking(expendable, replace)},
 	{name: "wipe", weight: 2, harm: check.LosesAll, changes: true, inject: taking(expendable, wipe)},
 	{name: "restore", weight: 2, harm: check.LosesAll, changes: true, inject: taking(expendable, restore)},

@@ -54,7 +54,8 @@ func rebuildAndRun() error {
 		return err
 	}
 	tests := exec.CommandContext(ctx, binary, os.Args[1:]...)
-	tests.Env = append(os.Environ(), rebuiltVariable+"=1")
+	// A round's heap is small, so collecting it seldom saves time.
+	tests.Env = slices.Concat([]string{"GOGC=400"}, os.Environ(), []string{rebuiltVariable + "=1"})
 	if race {
 		// Go 1.26 gives all of a bubble's timers one context in the race detector, which crashes if two threads
 		// use it at once. Races are still found on one thread, since the detector goes by order and not by time.

@@ -33,6 +33,8 @@ type node struct {
 	powerOn func()
 	// slowness is set while its disk takes time.
 	slowness atomic.Pointer[slowness]
+	// storeTrouble is set while its requests to the cold store go wrong.
+	storeTrouble atomic.Pointer[storeTrouble]
 }
 
 // process is one call of cluster.Run.
@@ -88,6 +90,9 @@ func (n *node) start() {
 		FS:        memberFS{p.files, awaitDisk},
 		WallClock: func(now time.Time) time.Time { return now.Add(time.Duration(n.skew.Load())) },
 		Random:    n.world.ids,
+	}
+	if store := n.world.store; store != nil {
+		config.Env.Bucket = store.Through(func(ctx context.Context) error { return n.reachStore(ctx, p) })
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	p.stop, n.process = stop, p

@@ -2,7 +2,6 @@ package sim
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -12,6 +11,7 @@ import (
 	"time"
 
 	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/cluster/coldtest"
 	"github.com/tapedeck/tapedeck/tests/internal/check"
 	"github.com/tapedeck/tapedeck/tests/internal/workload"
 )
@@ -26,6 +26,9 @@ type round struct {
 	random *rand.Rand
 	size   int
 	tally  tally
+	// full adds a cold store, frequent rolls, consumers and a restore. That doubles the cost, so the tests of one
+	// sickness do without.
+	full bool
 
 	seats      []*seat // the members that belong to the cluster, or are joining or leaving it
 	lanes      []*workload.Lane
@@ -54,7 +57,7 @@ func newRound(seed uint64) *round {
 // runRound returns what it did, whether or not the test fails.
 func runRound(t *testing.T, seed uint64, faults int) tally {
 	r := newRound(seed)
-	r.unevenTimers = r.random.IntN(2) == 0
+	r.full, r.unevenTimers = true, r.random.IntN(2) == 0
 	t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 		r.play(t, func() {
 			r.dealFaults()
@@ -85,6 +88,9 @@ func (r *round) run(t *testing.T, injectFaults func()) {
 		r.slowTimers = workload.Pick(r.random, r.seats)
 		r.slowTimers.config.ElectionTimeout = 700 * time.Millisecond
 	}
+	if r.full {
+		r.world.store = coldtest.NewMemory()
+	}
 	r.world.startAll()
 	r.operator = r.world.client(patience)
 
@@ -112,6 +118,9 @@ func (r *round) run(t *testing.T, injectFaults func()) {
 
 func (r *round) fork() *rand.Rand { return rand.New(rand.NewPCG(r.random.Uint64(), 0)) }
 
+// longestDays has one lane roll often, and leaves another its recordings of many segments.
+var longestDays = []time.Duration{2 * time.Second, 6 * time.Second, 30 * time.Second}
+
 func (r *round) startLoad(load context.Context) {
 	// This client outwaits every fault, so that few outcomes stay unknown.
 	patient, impatient := r.world.client(4*patience), r.world.client(300*time.Millisecond)
@@ -120,23 +129,35 @@ func (r *round) startLoad(load context.Context) {
 		group.Go(func() { work(random) })
 	}
 	contended := r.random.IntN(6) // in half of the rounds, a level
+	limits, days := r.random.Perm(3), r.random.Perm(3)
 	for level := range 3 {
 		l := &workload.Lane{
 			Journal: r.Journal, Channel: fmt.Sprint("level", level), Level: client.SyncLevel(level),
 			Gap: 200 * time.Millisecond, Calls: r.calls,
 		}
+		if r.full {
+			l.Local = workload.LocalLimits[limits[level]]
+		}
 		r.lanes = append(r.lanes, l)
 		r.world.must(l.Open(patient))
 		const rest = 3 * time.Second
 		spawn(&r.workers, func(random *rand.Rand) { l.Produce(load, random, patient, "") })
-		spawn(&r.workers, func(random *rand.Rand) { l.Produce(load, random, patient, "gateway") })
+		spawn(&r.workers, func(random *rand.Rand) { l.Produce(load, random, patient, workload.Gateway) })
 		spawn(&r.workers, func(random *rand.Rand) { l.Operate(load, random, patient, rest) })
-		spawn(&r.workers, func(random *rand.Rand) { l.Consume(load, random, patient, false) })
-		spawn(&r.followers, func(random *rand.Rand) { l.Consume(load, random, patient, true) })
+		spawn(&r.workers, func(random *rand.Rand) { l.Replay(load, random, patient, false) })
+		spawn(&r.followers, func(random *rand.Rand) { l.Replay(load, random, patient, true) })
+		if r.full {
+			spawn(&r.workers, func(random *rand.Rand) { l.Roll(load, random, patient, longestDays[days[level]]) })
+			spawn(&r.workers, func(random *rand.Rand) { l.Consume(load, random, patient) })
+		}
+		if r.full && level == contended%3 {
+			// This process and the first keep fencing each other.
+			spawn(&r.workers, func(random *rand.Rand) { l.Consume(load, random, impatient) })
+		}
 		if level == contended {
 			// A second operator and a second holder of the name race with the first, and give up early.
 			spawn(&r.workers, func(random *rand.Rand) { l.Operate(load, random, impatient, 900*time.Millisecond) })
-			spawn(&r.workers, func(random *rand.Rand) { l.Produce(load, random, impatient, "gateway") })
+			spawn(&r.workers, func(random *rand.Rand) { l.Produce(load, random, impatient, workload.Gateway) })
 		}
 	}
 }
@@ -156,18 +177,15 @@ func (r *round) await(what string, wait func()) {
 	}
 }
 
-// audit demands that every channel takes a message, and reads every member's copy of everything.
+// audit demands that every channel takes a message, and reads every member's copy of everything, and a restored one.
 func (r *round) audit() {
-	c := r.operator
-	for _, l := range slices.Concat(r.lanes, r.pulseLanes) {
-		r.world.eventually("a message on "+l.Channel, lookEvery, func() error {
-			sent := 0
-			justOne := func() bool {
-				sent++
-				return sent == 1
-			}
-			return errors.Join(l.Change(c, check.Start, 0, 0), l.Publish(c, "gateway", justOne))
-		})
+	c, lanes := r.operator, slices.Concat(r.lanes, r.pulseLanes)
+	var members []string
+	for _, s := range r.seats {
+		members = append(members, s.name)
+	}
+	for _, l := range lanes {
+		r.world.eventually("a message on "+l.Channel, lookEvery, func() error { return l.PublishOne(c) })
 		all, err := l.List(c)
 		r.world.must(err)
 		r.NoteLosses(all)
@@ -175,10 +193,16 @@ func (r *round) audit() {
 			if slices.ContainsFunc(r.seats, func(s *seat) bool { return s.rotten }) {
 				r.repair(recording.ID)
 			}
-			for _, s := range r.seats {
-				l.Read(c, recording.ID, client.ReplayOptions{Member: s.name})
-			}
 		}
+		r.world.must(l.ReadCopies(c, all, members))
+	}
+	if r.full {
+		restored := r.restoreBackup()
+		for _, l := range lanes {
+			r.world.must(l.ReadRestored(c, restored))
+		}
+	}
+	for _, l := range lanes {
 		r.world.must(l.Change(c, check.Stop, l.Recording(), 0))
 	}
 	r.await("the following readers to reach the stop", r.followers.Wait)

@@ -18,7 +18,7 @@ type script struct {
 
 var scripts = []func(script){
 	script.loseTheHolders, script.loseTheHolders, script.loseTheHolders,
-	script.interruptAChange, script.interruptAChange,
+	script.interruptAChange, script.interruptAChange, script.interruptAChange,
 	script.outliveTheLeader,
 	script.replaceAHolder,
 }
@@ -94,7 +94,7 @@ func (s script) loseTheHolders() {
 
 // interruptAChange strikes within the few round trips that a change to the catalog takes.
 func (s script) interruptAChange() {
-	verb := workload.Pick(s.random, []check.Verb{check.Stop, check.Stop, check.Extend})
+	verb := workload.Pick(s.random, []check.Verb{check.Stop, check.Stop, check.Extend, check.Roll, check.Roll})
 	for _, l := range s.lanes {
 		if verb == check.Extend {
 			_ = l.Change(s.operator, check.Stop, l.Recording(), 0) // the history has the outcome

@@ -18,6 +18,7 @@ func TestSicknessOfOneMemberHoldsNobodyUp(t *testing.T) {
 		tried.lasts = 3 * time.Second
 		t.Run(tried.String(), func(t *testing.T) {
 			r := newRound(cmp.Or(*seedFlag, smallSeed))
+			r.full = tried.kind.name == "store-hung"
 			r.play(t, func() { r.try(tried) })
 			t.Logf("the longest pause was %v", r.tally.Pauses[tried.String()].Round(ms))
 		})

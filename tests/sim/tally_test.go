@@ -16,6 +16,7 @@ type tally struct {
 	Trials                                  int
 	Pauses                                  map[string]time.Duration
 	Rounds, Acked, Read, Operations, Losses int
+	Coverage                                check.Coverage
 	Simulated                               time.Duration
 	Failed                                  []uint64 // seeds
 }
@@ -38,6 +39,7 @@ func (y *tally) count(kind string, aimed bool) {
 
 func (y *tally) addHistory(h *check.History) {
 	y.Rounds++
+	y.Coverage.Add(h.Coverage())
 	y.Operations += len(h.Operations)
 	y.Losses += len(h.Losses)
 	for _, send := range h.Sends {
@@ -57,6 +59,7 @@ func (y *tally) add(other tally) {
 	for name, pause := range other.Pauses {
 		y.Pauses[name] = max(y.Pauses[name], pause)
 	}
+	y.Coverage.Add(other.Coverage)
 	y.Trials += other.Trials
 	y.Aimed += other.Aimed
 	y.Progress += other.Progress
@@ -86,5 +89,6 @@ func (y *tally) print(elapsed time.Duration) {
 		y.Rounds, y.Simulated.Round(time.Second), y.Progress, y.Trials)
 	fmt.Printf("%d messages acknowledged, %d read, %d catalog operations, %d losses reported\n",
 		y.Acked, y.Read, y.Operations, y.Losses)
+	fmt.Println(y.Coverage)
 	fmt.Printf("%d rounds failed %v\n", len(y.Failed), y.Failed)
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/vfs/crashfs"
 	"github.com/tapedeck/tapedeck/cluster"
 	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/cluster/coldtest"
 	"github.com/tapedeck/tapedeck/tests/sim/durable"
 	"github.com/tapedeck/tapedeck/tests/sim/internal/memnet"
 )
@@ -29,6 +30,8 @@ const clientHost memnet.Host = "127.1.0.250"
 type world struct {
 	t       *testing.T
 	network *memnet.Network
+	// store is the cold store of every member that starts while it is set.
+	store   *coldtest.Memory
 	ids     *seededBytes
 	log     *timedLog
 	realDir string
@@ -89,14 +92,19 @@ func (w *world) addNode() *node {
 	n.config.Insecure = true // the kernel cannot tell who calls on these connections
 	n.config.SnapshotEvery = 64
 	n.config.DiskReserve = diskReserve
+	n.config.BackupEvery, n.config.BackupGrace = backupEvery, backupGrace
 	w.nodes = append(w.nodes, n)
 	return n
 }
 
 // client returns a client that knows every address so far.
 func (w *world) client(timeout time.Duration) *client.Client {
+	return w.clientOf(w.nodes, timeout)
+}
+
+func (w *world) clientOf(nodes []*node, timeout time.Duration) *client.Client {
 	var addresses []string
-	for _, n := range w.nodes {
+	for _, n := range nodes {
 		addresses = append(addresses, n.address())
 	}
 	c, err := client.New(addresses, client.Options{Timeout: timeout, Dialer: w.network.Start(clientHost)})

@@ -1,6 +1,7 @@
 package check
 
 import (
+	"cmp"
 	"maps"
 	"math"
 	"slices"
@@ -23,6 +24,11 @@ type entry struct {
 	id         Recording
 	stopped    bool
 	start, end bounds
+	// chain is 0 until there has been a roll, and rolled marks the days that have ended in one.
+	chain  Recording
+	rolled bool
+	// rollingUntil is when that roll was answered. Requests that meet share one roll.
+	rollingUntil time.Duration
 }
 
 // channel is the model of one channel's recordings, in order of id.
@@ -59,7 +65,7 @@ func (h *History) checkCatalog(v *verdict) {
 			add(o)
 		}
 		if o.Verb != List && len(o.Answer) == 1 {
-			o.Verb = observe
+			o.Verb, o.Recording = observe, o.Answer[0].ID
 			add(o)
 		}
 	}
@@ -99,6 +105,8 @@ func (c *channel) step(o Operation) bool {
 		return c.list(o.Answer)
 	case Start, StartExclusive:
 		return c.start(o)
+	case Claim:
+		return c.claim(o)
 	}
 	at := slices.IndexFunc(c.entries, func(e entry) bool { return e.id == o.Recording })
 	if at < 0 {
@@ -108,21 +116,25 @@ func (c *channel) step(o Operation) bool {
 	switch o.Verb {
 	case observe:
 		return e.observe(o.Answer[0])
-	case Claim:
-		return e.stopped && o.had(Stopped) || !e.stopped && o.had(OK)
+	case Roll:
+		return c.roll(e, o)
 	case Stop:
 		e.stopped = true
 	case PurgeSegments:
+		if c.followsADay(at) {
+			// It succeeds if there is no whole segment to purge. Either way the start stays.
+			return o.had(Conflict) || o.had(OutOfRange) || o.had(OK)
+		}
 		return e.purgeSegments(o)
 	case Truncate:
 		return e.truncate(o)
 	case Extend:
-		if !e.stopped || c.active() != nil {
+		if !e.stopped || e.rolled || c.active() != nil {
 			return o.had(Conflict)
 		}
 		e.stopped, e.end.most = false, math.MaxUint64
 	case Purge:
-		if !e.stopped {
+		if !e.stopped || c.followsADay(at) {
 			return o.had(Conflict)
 		}
 		c.entries = slices.Delete(c.entries, at, at+1)
@@ -156,6 +168,45 @@ func (c *channel) start(o Operation) bool {
 	return o.Outcome == Unknown || o.Outcome == OK && c.identify(c.active(), o.Recording)
 }
 
+// claim goes to the newest day. A chain's id leads there even once its first day is purged.
+func (c *channel) claim(o Operation) bool {
+	at := slices.IndexFunc(c.entries, func(e entry) bool { return e.id == o.Recording || e.chain == o.Recording })
+	if at < 0 {
+		return o.had(NotFound)
+	}
+	newest := c.entries[at]
+	for _, e := range c.entries[at:] {
+		if newest.rolled && e.chain == newest.chain {
+			newest = e
+		}
+	}
+	if newest.stopped {
+		return o.had(Stopped)
+	}
+	return o.had(OK)
+}
+
+// roll leaves the position at which it happened to checkRolls.
+func (c *channel) roll(day *entry, o Operation) bool {
+	switch {
+	case day.rolled:
+		return o.had(Conflict) || o.had(OK) && o.Call <= day.rollingUntil
+	case day.stopped:
+		return o.had(Stopped)
+	}
+	day.stopped, day.rolled, day.chain = true, true, cmp.Or(day.chain, day.id)
+	day.rollingUntil = o.effective().Return
+	anywhere := bounds{day.start.least, math.MaxUint64}
+	c.entries = append(c.entries, entry{chain: day.chain, start: anywhere, end: anywhere})
+	return o.had(OK) && (len(o.Answer) == 0 || c.identify(c.active(), o.Answer[0].ID))
+}
+
+// followsADay reports whether an earlier day of the same chain is left.
+func (c *channel) followsADay(at int) bool {
+	chain := c.entries[at].chain
+	return chain != 0 && slices.ContainsFunc(c.entries[:at], func(e entry) bool { return e.chain == chain })
+}
+
 func (c *channel) list(answer []Description) bool {
 	if len(answer) != len(c.entries) {
 		return false
@@ -170,7 +221,8 @@ func (c *channel) list(answer []Description) bool {
 
 // observe leaves the end of an active recording to the checks on messages.
 func (e *entry) observe(d Description) bool {
-	legal := e.stopped == d.Stopped && e.start.allow(d.Start) && (!e.stopped || e.end.allow(d.End))
+	sameState := e.stopped == d.Stopped && e.rolled == (d.Next != 0) && e.chain == d.Chain
+	legal := sameState && e.start.allow(d.Start) && (!e.stopped || e.end.allow(d.End))
 	e.start = bounds{d.Start, d.Start}
 	if e.stopped {
 		e.end = bounds{d.End, d.End}
@@ -186,7 +238,7 @@ func (e *entry) judgeRange(o Operation) (accepted, refused bool) {
 }
 
 func (e *entry) truncate(o Operation) bool {
-	if !e.stopped {
+	if !e.stopped || e.rolled {
 		return o.had(Conflict)
 	}
 	accepted, refused := e.judgeRange(o)

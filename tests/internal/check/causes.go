@@ -75,12 +75,17 @@ func (h *History) checkCauses(v *verdict) {
 	}
 	for _, read := range h.Reads {
 		rotten := slices.ContainsFunc(h.Faults, func(f Fault) bool { return f.Harm == Rots && f.Call <= read.Return })
-		if read.Outcome != Damaged || !rotten {
+		fenced := read.Outcome == Fenced && read.Consumer != ""
+		if !fenced && (read.Outcome != Damaged || !rotten) {
 			expect("a reader", read.Outcome, read.Error, Abandoned, Purged, Truncated, Lost)
 		}
 	}
 	for _, o := range h.Operations {
 		expect(string(o.Verb), o.Outcome, o.Error, Unknown, Abandoned, Conflict, Stopped, OutOfRange, DiskFull, Fenced,
-			Truncated, Lost)
+			Truncated, Lost, Cold)
+	}
+	for _, step := range h.Steps {
+		expect("a consumer's "+string(step.Verb), step.Outcome, step.Error, Unknown, Abandoned, OutOfRange, DiskFull,
+			Fenced, Purged, Truncated, Lost)
 	}
 }

@@ -19,6 +19,10 @@ const (
 	TimeWentBack    Rule = "time went back"
 	Misdated        Rule = "a stamp is not from the time when its message was sent"
 	Disagreement    Rule = "members disagree"
+	BrokenChain     Rule = "a day does not begin where the one before it ends"
+	CursorWentBack  Rule = "a cursor went back"
+	CursorSkipped   Rule = "a cursor skipped messages"
+	Unfenced        Rule = "a fenced owner moved a cursor"
 	Causeless       Rule = "a block, loss or error had no cause"
 	NotLinearizable Rule = "the catalog is not linearizable"
 	// Undecided is no verdict on the product, but must not pass for one either.
@@ -52,16 +56,20 @@ func (v *verdict) add(rule Rule, format string, args ...any) {
 // Check returns the violations in a history.
 func (h *History) Check() []Violation {
 	var v verdict
-	var recordings []Recording
+	days := h.days()
+	var chains []Recording
 	for _, send := range h.Sends {
-		recordings = append(recordings, send.Recording)
+		chains = append(chains, days.chainOf(send.Recording))
 	}
 	for _, read := range h.Reads {
-		recordings = append(recordings, read.Recording)
+		chains = append(chains, days.chainOf(read.Recording))
 	}
-	slices.Sort(recordings)
-	for _, id := range slices.Compact(recordings) {
-		h.tape(id, &v).check()
+	for _, step := range h.Steps {
+		chains = append(chains, step.Chain)
+	}
+	slices.Sort(chains)
+	for _, id := range slices.Compact(chains) {
+		h.tape(id, days, &v).check()
 	}
 	h.checkCauses(&v)
 	h.checkCatalog(&v)

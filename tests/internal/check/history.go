@@ -33,6 +33,7 @@ const (
 	Truncated   Outcome = "truncated"
 	Lost        Outcome = "lost"
 	Damaged     Outcome = "damaged"
+	Cold        Outcome = "cold" // a truncation was refused, since only the cold store has that part
 )
 
 // Never is the end of what has not ended.
@@ -51,6 +52,7 @@ type History struct {
 	Sends      []Send
 	Reads      []Read
 	Operations []Operation
+	Steps      []Step
 	Faults     []Fault
 	// Healthy lists the status calls that found every member trusted and live.
 	Healthy []Interval
@@ -65,6 +67,7 @@ type Message struct{ Publisher, Number int }
 type Send struct {
 	Interval
 	Message
+	// Recording is the day in which its publisher began. Rolls may have carried that on.
 	Recording Recording
 	// Name is the producer name that its publisher had claimed, if any.
 	Name     string `json:",omitempty"`
@@ -85,12 +88,15 @@ type Seen struct {
 	Garbled bool `json:",omitempty"`
 }
 
-// Read is one replay. With the outcome OK, it has reached the recording's end.
+// Read is one replay. With the outcome OK, it has reached the end of the recording or, with AllDays, of its chain.
 type Read struct {
 	Interval
 	Recording Recording
+	AllDays   bool   `json:",omitempty"`
 	Member    string `json:",omitempty"`
-	// Final marks the reads of each member's own copy, once all is healed and nothing changes.
+	// Consumer is the name of the one whose cursor it began at, if any.
+	Consumer string `json:",omitempty"`
+	// Final marks the reads of each member's copy and of the restored one, once all is healed and nothing changes.
 	Final   bool `json:",omitempty"`
 	From    Position
 	Seen    []Seen
@@ -112,6 +118,7 @@ const (
 	Truncate       Verb = "truncate"
 	Purge          Verb = "purge"
 	PurgeSegments  Verb = "purge segments"
+	Roll           Verb = "roll"
 	Claim          Verb = "claim"
 	List           Verb = "list"
 )
@@ -123,6 +130,10 @@ type Description struct {
 	// Blocked means that the cluster says it does not know the end. End is then only a lower bound.
 	Blocked    bool `json:",omitempty"`
 	Start, End Position
+	// Chain is the id of the first day, if there has been a roll. Previous and Next are the days beside this one.
+	Chain, Previous, Next Recording `json:",omitempty"`
+	// LocalFrom, if set, is where the members' files begin. The checker expects it to make no difference.
+	LocalFrom Position `json:",omitempty"`
 }
 
 // Operation is one call on the catalog.
@@ -136,6 +147,31 @@ type Operation struct {
 	Outcome   Outcome
 	Error     string        `json:",omitempty"`
 	Answer    []Description `json:",omitempty"`
+}
+
+// The verbs of a Step.
+const (
+	Open   Verb = "open"
+	Commit Verb = "commit"
+	Set    Verb = "set"
+	Show   Verb = "show"
+)
+
+// Generation numbers the owners of a consumer. Each fences those with lower numbers.
+type Generation uint64
+
+// Step is one call on a consumer's cursor.
+type Step struct {
+	Interval
+	Chain    Recording
+	Consumer string
+	Verb     Verb
+	// Generation is the one that an opening began, or in which a commit was made.
+	Generation Generation `json:",omitempty"`
+	// Position is what a commit or a set asked for, or what an opening or a show was told.
+	Position Position
+	Outcome  Outcome
+	Error    string `json:",omitempty"`
 }
 
 // Harm is what a fault may take from a member.

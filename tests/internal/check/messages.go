@@ -6,15 +6,17 @@ import (
 	"time"
 )
 
-// tape is one recording's share of a history.
+// tape is one chain's share of a history. Its days count positions on, so it is judged as one recording.
 type tape struct {
 	*verdict
 	id         Recording
+	days       days
 	began      int64
 	sends      map[Message]Send
 	acked      []Send
 	reads      []Read
 	operations []Operation
+	steps      []Step
 	cuts       []cut
 	facts      []fact
 }
@@ -51,28 +53,33 @@ func (f fact) broken() Rule {
 	return Uncommitted
 }
 
-func (h *History) tape(id Recording, v *verdict) *tape {
-	t := &tape{verdict: v, id: id, began: h.Began, sends: map[Message]Send{}}
-	for _, send := range filter(h.Sends, func(s Send) bool { return s.Recording == id }) {
+func (h *History) tape(id Recording, days days, v *verdict) *tape {
+	t := &tape{verdict: v, id: id, days: days, began: h.Began, sends: map[Message]Send{}}
+	for _, send := range filter(h.Sends, func(s Send) bool { return t.has(s.Recording) }) {
 		t.sends[send.Message] = send
 		if send.Outcome == OK {
 			t.acked = append(t.acked, send)
 		}
 	}
-	t.reads = filter(h.Reads, func(r Read) bool { return r.Recording == id })
+	t.reads = filter(h.Reads, func(r Read) bool { return t.has(r.Recording) })
+	t.steps = filter(h.Steps, func(s Step) bool { return s.Chain == id })
 	t.operations = filter(h.Operations, func(o Operation) bool {
-		return o.Recording == id || slices.ContainsFunc(o.Answer, func(d Description) bool { return d.ID == id })
+		return t.has(o.Recording) || slices.ContainsFunc(o.Answer, func(d Description) bool { return t.has(d.ID) })
 	})
 	for _, o := range t.operations {
-		if o.Verb == Truncate && (o.Outcome == OK || o.Outcome == Unknown) {
+		if o.mayHaveDone(Truncate) {
 			t.cuts = append(t.cuts, cut{o.effective(), o.Position, o.Outcome == OK})
 		}
 	}
-	for _, loss := range filter(h.Losses, func(l Loss) bool { return l.Recording == id }) {
+	for _, loss := range filter(h.Losses, func(l Loss) bool { return t.has(l.Recording) }) {
 		t.cuts = append(t.cuts, cut{Interval: loss.Interval, at: loss.Position})
 	}
 	return t
 }
+
+func (t *tape) has(day Recording) bool { return t.days.chainOf(day) == t.id }
+
+func (o Operation) mayHaveDone(verb Verb) bool { return o.Verb == verb && o.had(OK) }
 
 // effective is when the operation may have taken effect.
 func (o Operation) effective() Interval {
@@ -98,6 +105,8 @@ func (t *tape) check() {
 	t.checkFactsAgree()
 	t.checkAckOrder()
 	t.checkEnds()
+	t.checkRolls()
+	t.checkCursors()
 	t.checkFinalCopies()
 	t.checkErrors()
 	for _, read := range t.reads {
@@ -217,22 +226,25 @@ func (t *tape) checkStamps(read Read) {
 
 // checkEnds insists that every end that was reported covers all that was committed before.
 func (t *tape) checkEnds() {
-	covers := func(what string, during Interval, end Position) {
-		for _, f := range t.facts {
-			if f.position >= end && f.learnt < during.Call && !t.mayBeCut(f, during.Return) {
-				t.report(f.broken(), "%s after %v ends at %d, without %v", what, during.Call, end, f)
-				return
+	for _, o := range t.operations {
+		for _, d := range o.Answer {
+			if t.has(d.ID) && !d.Blocked && d.Next == 0 {
+				t.checkCovers("the answer to "+string(o.Verb), o.Interval, d.End)
 			}
 		}
 	}
-	for _, o := range t.operations {
-		for _, d := range filter(o.Answer, func(d Description) bool { return d.ID == t.id && !d.Blocked }) {
-			covers("the answer to "+string(o.Verb), o.Interval, d.End)
+	for _, read := range t.reads {
+		if read.Outcome == OK && !t.mayEndAtRoll(read) {
+			t.checkCovers("a replay", read.Interval, read.end())
 		}
 	}
-	for _, read := range t.reads {
-		if read.Outcome == OK {
-			covers("a replay", read.Interval, read.end())
+}
+
+func (t *tape) checkCovers(what string, during Interval, end Position) {
+	for _, f := range t.facts {
+		if f.position >= end && f.learnt < during.Call && !t.mayBeCut(f, during.Return) {
+			t.report(f.broken(), "%s after %v ends at %d, without %v", what, during.Call, end, f)
+			return
 		}
 	}
 }
@@ -241,15 +253,14 @@ func (t *tape) checkFinalCopies() {
 	copies := filter(t.reads, func(r Read) bool { return r.Final })
 	same := func(a, b Seen) bool { return a.Message == b.Message && a.Stamp == b.Stamp }
 	for _, read := range copies {
-		if first := copies[0]; read.Outcome != OK {
+		alike := func(r Read) bool { return r.Recording == read.Recording && r.AllDays == read.AllDays }
+		if first := copies[slices.IndexFunc(copies, alike)]; read.Outcome != OK {
 			t.report(Disagreement, "%s cannot serve its copy: %s", read.Member, read.Error)
 		} else if read.From != first.From || !slices.EqualFunc(read.Seen, first.Seen, same) {
 			t.report(Disagreement, "%s's %d..%d is not %s's %d..%d",
 				read.Member, read.From, read.end(), first.Member, first.From, first.end())
 		}
-		if read.From > 0 && !slices.ContainsFunc(t.operations, func(o Operation) bool {
-			return o.Verb == PurgeSegments && o.Position >= read.From && (o.Outcome == OK || o.Outcome == Unknown)
-		}) {
+		if !t.mayStartAt(read.From) && !t.beginsAtRoll(read) {
 			t.report(LostMessage, "%s's copy starts at %d, and nobody purged that far", read.Member, read.From)
 		}
 		for _, seen := range read.Seen {
@@ -285,6 +296,9 @@ func (t *tape) checkErrors() {
 	}
 	for _, o := range t.operations {
 		explain(o.Outcome, o.Error, o.Return)
+	}
+	for _, step := range t.steps {
+		explain(step.Outcome, step.Error, step.Return)
 	}
 }
 

@@ -5,6 +5,7 @@ package workload
 import (
 	"context"
 	"errors"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -71,6 +72,8 @@ func outcomeOf(err error) (outcome check.Outcome, text string) {
 		return check.OK, ""
 	case errors.Is(err, client.ErrOutcomeUnknown):
 		return check.Unknown, err.Error()
+	case errors.Is(err, client.ErrConflict) && strings.Contains(err.Error(), "only in the cold store"):
+		return check.Cold, err.Error()
 	case refused:
 		return check.Outcome(refusal.Code), err.Error()
 	case errors.Is(err, context.Canceled):

@@ -25,8 +25,11 @@ type Lane struct {
 	Gap time.Duration
 	// Calls ends only with the round, so that a call under way can finish after the healing.
 	Calls context.Context
+	// Local has the limits on what stays on the members.
+	Local client.Retention
 
 	current    atomic.Uint64 // see Recording
+	chain      atomic.Uint64 // of that one
 	newestSent time.Duration // of the acknowledged messages; guarded by the journal's lock
 }
 
@@ -134,25 +137,27 @@ func (l *Lane) publish(c *client.Client, name string, more func() bool, settled 
 	return errors.Join(err, publisher.Close(l.Calls))
 }
 
-// Consume reads the current recording again and again.
-func (l *Lane) Consume(ctx context.Context, random *rand.Rand, c *client.Client, follow bool) {
+// Replay reads the current recording again and again, half of the time with the days before and after it.
+func (l *Lane) Replay(ctx context.Context, random *rand.Rand, c *client.Client, follow bool) {
 	rest := 3 * time.Second
 	if follow {
 		rest = 500 * time.Millisecond
 	}
 	for Pause(ctx, random, rest) {
-		l.Read(c, l.Recording(), client.ReplayOptions{Follow: follow})
+		l.Read(c, l.Recording(), client.ReplayOptions{Follow: follow, AllDays: random.IntN(2) == 0})
 	}
 }
 
-// Read replays to the end. Only the final reads name a member.
+// Read replays to the end.
 func (l *Lane) Read(c *client.Client, id client.RecordingID, options client.ReplayOptions) {
-	_ = l.read(c, id, options, func() {}) // the history has the outcome
+	_ = l.read(c, id, options, "", func() {}) // the history has the outcome
 }
 
-// read also calls arrived for each message.
-func (l *Lane) read(c *client.Client, id client.RecordingID, options client.ReplayOptions, arrived func()) error {
-	read := check.Read{Recording: check.Recording(id), Member: options.Member, Final: options.Member != ""}
+// read also calls arrived for each message. Only the final reads name the copy that they are of.
+func (l *Lane) read(
+	c *client.Client, id client.RecordingID, options client.ReplayOptions, copyOf string, arrived func(),
+) error {
+	read := check.Read{Recording: check.Recording(id), AllDays: options.AllDays, Member: copyOf, Final: copyOf != ""}
 	call := l.Now()
 	reader, err := c.Replay(l.Calls, id, options)
 	if err == nil {
@@ -166,8 +171,12 @@ func (l *Lane) read(c *client.Client, id client.RecordingID, options client.Repl
 			}
 		}
 	}
+	l.noteRead(read, call, err)
+	return err
+}
+
+func (l *Lane) noteRead(read check.Read, call time.Duration, err error) {
 	read.Interval = l.Since(call)
 	read.Outcome, read.Error = outcomeOf(err)
 	l.With(func(h *check.History) { h.Reads = append(h.Reads, read) })
-	return err
 }

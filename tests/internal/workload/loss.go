@@ -39,7 +39,7 @@ func (j *Journal) NoteLosses(recordings []client.Recording) {
 			}
 			loss := check.Loss{
 				Interval: j.accepting, Channel: recording.Channel,
-				Recording: check.Recording(recording.ID), Position: check.Position(possible.Position),
+				Recording: check.Recording(recording.ChainID()), Position: check.Position(possible.Position),
 			}
 			if possible.SetAsideOn != "" {
 				loss.Interval, loss.Found = j.Since(time.Duration(j.firstLie.Load())), true

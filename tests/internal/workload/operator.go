@@ -21,13 +21,11 @@ func (l *Lane) Operate(ctx context.Context, random *rand.Rand, c *client.Client,
 		}
 		verb, subject := check.Start, client.Recording{}
 		if len(all) > 0 {
-			subject = Pick(random, all)
-			verb = Pick(random, onActive)
-			if subject.State == client.RecordingStopped {
-				verb = Pick(random, onStopped)
-			}
+			subject = pickDay(random, all)
+			verb = Pick(random, verbsFor(subject))
 		}
 		if rest < time.Second && len(all) > 0 && random.IntN(5) == 0 {
+			subject = Pick(random, all)
 			verb = Pick(random, slices.Concat(onActive, onStopped)) // likely to be refused
 		}
 		position := subject.Start + client.Position(random.Uint64N(uint64(subject.End-subject.Start)+2))
@@ -49,12 +47,36 @@ func (l *Lane) Operate(ctx context.Context, random *rand.Rand, c *client.Client,
 }
 
 var (
-	onActive  = []check.Verb{check.Stop, check.Stop, check.PurgeSegments, check.PurgeSegments, check.Start}
+	onActive  = []check.Verb{check.Stop, check.Stop, check.PurgeSegments, check.PurgeSegments, check.Start, check.Roll}
 	onStopped = []check.Verb{
 		check.Extend, check.Extend, check.Extend, check.Truncate, check.Truncate, check.Truncate,
 		check.PurgeSegments, check.Purge, check.StartExclusive,
 	}
+	onRolled = []check.Verb{check.Purge, check.Purge, check.PurgeSegments}
 )
+
+func verbsFor(r client.Recording) []check.Verb {
+	switch {
+	case isActive(r):
+		return onActive
+	case r.Next != 0:
+		return onRolled
+	}
+	return onStopped
+}
+
+// pickDay returns the oldest or the newest day of a chain, since those in between refuse every change.
+func pickDay(random *rand.Rand, all []client.Recording) client.Recording {
+	inBetween := func(r client.Recording) bool { return r.Previous != 0 && r.Next != 0 }
+	return Pick(random, slices.DeleteFunc(slices.Clone(all), inBetween))
+}
+
+// Roll ends one day after another, each after up to rest.
+func (l *Lane) Roll(ctx context.Context, random *rand.Rand, c *client.Client, rest time.Duration) {
+	for Pause(ctx, random, rest) {
+		_ = l.Change(c, check.Roll, l.Recording(), 0) // the history has the outcome
+	}
+}
 
 // Pick returns one of a list.
 func Pick[T any](random *rand.Rand, from []T) T { return from[random.IntN(len(from))] }
@@ -81,6 +103,8 @@ func (l *Lane) Change(c *client.Client, verb check.Verb, id client.RecordingID, 
 		id = answer.ID
 	case check.Stop:
 		answer, err = c.Stop(l.Calls, id)
+	case check.Roll:
+		answer, err = c.Roll(l.Calls, id)
 	case check.Extend:
 		answer, err = c.Extend(l.Calls, id)
 	case check.Truncate:
@@ -92,9 +116,11 @@ func (l *Lane) Change(c *client.Client, verb check.Verb, id client.RecordingID, 
 	}
 	operation := check.Operation{Verb: verb, Recording: check.Recording(id), Position: check.Position(position)}
 	l.note(operation, call, err, answer)
-	if err == nil && verb == check.Start && answer.Retention.MaxAge == 0 {
+	if err == nil && (verb == check.Start || verb == check.StartExclusive) && answer.Retention.MaxAge == 0 {
 		// Only a wrong clock can make this limit delete anything. The next start makes up for a failure.
-		_, _ = c.SetRetention(l.Calls, id, client.Retention{MaxAge: 30 * time.Minute})
+		limits := l.Local
+		limits.MaxAge = 30 * time.Minute
+		_, _ = c.SetRetention(l.Calls, id, limits)
 	}
 	return err
 }
@@ -110,13 +136,15 @@ func (l *Lane) note(o check.Operation, call time.Duration, err error, answer ...
 			}
 			if isActive(r) {
 				l.current.Store(uint64(r.ID))
+				l.chain.Store(uint64(r.ChainID()))
 			}
 			if strings.HasPrefix(r.Blocked, "possible loss") {
 				h.Blocks = append(h.Blocks, check.Block{Interval: o.Interval, Channel: l.Channel, Reason: r.Blocked})
 			}
 			o.Answer = append(o.Answer, check.Description{
 				ID: check.Recording(r.ID), Stopped: !isActive(r), Blocked: r.State == client.RecordingBlocked,
-				Start: check.Position(r.Start), End: check.Position(r.End),
+				Start: check.Position(r.Start), End: check.Position(r.End), LocalFrom: check.Position(r.LocalFrom),
+				Chain: check.Recording(r.Chain), Previous: check.Recording(r.Previous), Next: check.Recording(r.Next),
 			})
 		}
 		h.Operations = append(h.Operations, o)

@@ -81,7 +81,7 @@ func (l *Lane) StartPulse(writer *client.Client, readers []*client.Client) (*Pul
 		reader := p.add(fmt.Sprint("reader ", i+1))
 		p.running.Go(func() {
 			arrived := func() { p.advance(reader, nil) }
-			if err := l.read(c, l.Recording(), client.ReplayOptions{Follow: true}, arrived); err != nil {
+			if err := l.read(c, l.Recording(), client.ReplayOptions{Follow: true}, "", arrived); err != nil {
 				p.advance(reader, err)
 			}
 		})

@@ -34,6 +34,11 @@ var ErrCut = errors.New("the connection to the store was cut")
 
 // Memory is a bucket.Bucket that needs no network, and so works under testing/synctest.
 type Memory struct {
+	*contents
+	gate func(context.Context) error // see Through
+}
+
+type contents struct {
 	mu      sync.Mutex
 	objects map[string]stored
 	fault   func(Op, string) error
@@ -47,7 +52,12 @@ type stored struct {
 }
 
 // NewMemory returns an empty store.
-func NewMemory() *Memory { return &Memory{objects: map[string]stored{}, counts: map[Op]int{}} }
+func NewMemory() *Memory {
+	return &Memory{contents: &contents{objects: map[string]stored{}, counts: map[Op]int{}}}
+}
+
+// Through returns one member's way to the same store. Each request calls gate first, and fails with what that returns.
+func (m *Memory) Through(gate func(context.Context) error) *Memory { return &Memory{m.contents, gate} }
 
 // SetFault has every request call fault first, with its key or prefix, and fail with what that returns. It may block.
 // Nil makes the store sound again.
@@ -102,7 +112,10 @@ func (m *Memory) begin(ctx context.Context, op Op, key string) (late, refusal er
 	m.counts[op]++
 	fault := m.fault
 	m.mu.Unlock()
-	if fault != nil {
+	if m.gate != nil {
+		refusal = m.gate(ctx)
+	}
+	if fault != nil && refusal == nil {
 		refusal = fault(op, key)
 	}
 	if errors.Is(refusal, ErrCut) {
