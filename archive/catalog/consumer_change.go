@@ -147,7 +147,7 @@ func (c *Catalog) checkLeadsTo(k *Consumer, named *Recording, byName bool) error
 	if own == nil || k.Chain == named.ChainID() {
 		return nil
 	}
-	if byName && own.Stopped && own.ID < named.ID {
+	if byName && c.hasYetToReach(k, named) {
 		return nil
 	}
 	return fault.New(fault.Conflict, "the consumer %q is on recording %d of its channel, not on %d; "+

@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -34,6 +35,13 @@ func (c *Catalog) CheckConsumer(k *Consumer) error {
 		return &cut
 	}
 	return nil
+}
+
+// CheckConsumerGoesOn is CheckConsumer that also refuses one which has read all of its chain, if the messages that
+// followed on its channel are gone. It is what the next opening by name would say.
+func (c *Catalog) CheckConsumerGoesOn(k *Consumer) error {
+	moved := *k
+	return cmp.Or(c.moveOn(&moved, 0), c.CheckConsumer(k))
 }
 
 // ChainAfter returns the first day that is left of the chain which was begun after a stopped one, on its channel
@@ -124,7 +132,13 @@ func (c *Catalog) renameConsumers(r *Recording, channel string) error {
 // consumedFrom returns the position from which retention must spare a chain for its consumers, or Unbounded.
 func (c *Catalog) consumedFrom(r *Recording) batch.Position {
 	needed := Unbounded
-	for k := range c.Consumers.holding(r.ChainID()) {
+	for k := range c.Consumers.holding(r.Channel, r.Stream) {
+		if k.Chain != r.ChainID() {
+			if c.hasYetToReach(k, r) {
+				return c.OldestDay(r).Start
+			}
+			continue
+		}
 		needed = min(needed, k.Cursor.Position)
 		// One that has read beyond a cut needs all that was written in place of that.
 		day := c.DayBefore(r, k.Cursor.Position)
@@ -133,4 +147,10 @@ func (c *Catalog) consumedFrom(r *Recording) batch.Position {
 		}
 	}
 	return needed
+}
+
+// hasYetToReach reports whether a consumer will move on to another chain of its channel, once it has read its own.
+func (c *Catalog) hasYetToReach(k *Consumer, other *Recording) bool {
+	own := c.NewestOfChain(k.Chain)
+	return own != nil && own.Stopped && own.ID < c.NewestDay(other).ID
 }

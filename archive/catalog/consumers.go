@@ -41,7 +41,7 @@ func (k *Consumer) terms() []term {
 		chainTerm(k.Chain),
 	}
 	if k.Holding {
-		terms = append(terms, term{kind: byHolding, number: uint64(k.Chain)})
+		terms = append(terms, streamTerm(byHolding, k.Channel, k.Stream))
 	}
 	return terms
 }
@@ -84,10 +84,10 @@ func (s *Consumers) OfChain(chain RecordingID) iter.Seq[*Consumer] {
 	return s.find(chainTerm(chain), func(k *Consumer) bool { return k.Chain == chain })
 }
 
-// holding yields those consumers of a chain for which retention waits.
-func (s *Consumers) holding(chain RecordingID) iter.Seq[*Consumer] {
-	t := term{kind: byHolding, number: uint64(chain)}
-	return s.find(t, func(k *Consumer) bool { return k.Chain == chain && k.Holding })
+// holding yields those consumers of a channel and stream for which retention waits.
+func (s *Consumers) holding(channel string, stream StreamID) iter.Seq[*Consumer] {
+	t := streamTerm(byHolding, channel, stream)
+	return s.find(t, func(k *Consumer) bool { return k.Channel == channel && k.Stream == stream && k.Holding })
 }
 
 func (s *Consumers) find(t term, has func(*Consumer) bool) iter.Seq[*Consumer] {

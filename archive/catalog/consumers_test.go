@@ -191,6 +191,24 @@ func TestAConsumerReadsAChannelsRecordingsInTurn(t *testing.T) {
 	s.commit(10)
 	s.do(Mutation{Recording: 3, Purge: true})
 	s.expectRefusal(s.try(opening(4, "k")), fault.Purged, 0)
+	s.expectRefusal(s.c.CheckConsumerGoesOn(s.k()), fault.Purged, 0)
+}
+
+func TestAConsumerHoldsTheRecordingsThatItHasYetToReach(t *testing.T) {
+	s := newConsuming(t)
+	s.stop(1, 10)
+	s.do(creation("a", nil))
+	s.do(opening(2, "k"))
+	s.do(Mutation{Consumer: &ConsumerChange{ID: s.k().ID, Hold: new(true)}})
+	s.commit(5)
+	s.stop(2, 10)
+	s.do(creation("a", nil))
+	s.do(creation("b", nil))
+	for id, want := range map[RecordingID]batch.Position{1: Unbounded, 2: 5, 3: 0, 4: Unbounded} {
+		if needed := s.c.NeededFrom(s.c.Recordings.Get(id)); needed != want {
+			t.Errorf("recording %d is needed from %d, want %d", id, needed, want)
+		}
+	}
 }
 
 func TestAPurgeKeepsTheConsumersThatHaveMissedSomething(t *testing.T) {

@@ -26,7 +26,8 @@ func (m Mutation) Format() Format {
 	newOperation := m.RaiseFormat != 0 || m.Enrol != nil || m.Revoke != nil || m.Lease != nil ||
 		m.NoteLoss != nil || m.AcknowledgeLosses || m.Prefer != nil || m.ReturnLeader != "" || m.Cold != nil ||
 		m.Consumer != nil
-	newDetail := m.Digest != "" || m.Caller != "" || m.SpanJump != 0 || m.Seated != nil || m.Authority != ""
+	newDetail := m.Digest != "" || m.Caller != "" || m.SpanJump != 0 || m.Seated != nil || m.Authority != "" ||
+		m.Create != nil && m.Create.InChannel
 	newDetach := m.Detach != nil && (m.Detach.Expire || m.Detach.Newest != 0)
 	releasesName := m.ReleaseName != "" || m.Spare != nil || m.Note != nil && m.Note.Released != nil
 	concernsDays := m.Roll != nil || m.Daily != nil || m.Expired || m.readsDays()

@@ -35,7 +35,7 @@ const (
 	byChainTag                      // number is the tag, of the newest such recording of a chain
 	byConsumer                      // name is a consumer's and its channel's
 	byGeneration                    // number is a consumer's generation
-	byHolding                       // number is the chain, of a consumer for which retention waits
+	byHolding                       // as byStream, for a consumer for which retention waits
 	bySpareDay                      // number is the chain, of a day that has both files and objects
 	byRequest                       // name is the request's id, of an outcome
 )

@@ -75,12 +75,14 @@ func (c *Catalog) create(create Create, now batch.Time) (RecordingID, error) {
 }
 
 func (c *Catalog) checkUnique(create Create) error {
-	claimant := first(c.Recordings.find(term{kind: byClaim, name: create.Producer}, oldestFirst))
-	if claimant != nil {
-		return fault.New(fault.Conflict, "recording %d already has a producer named %q", claimant.ID, create.Producer)
+	counts := func(r *Recording) bool { return !create.InChannel || r.Channel == create.Channel }
+	for r := range c.Recordings.find(term{kind: byClaim, name: create.Producer}, oldestFirst) {
+		if counts(r) {
+			return fault.New(fault.Conflict, "recording %d already has a producer named %q", r.ID, create.Producer)
+		}
 	}
 	for r := range c.Recordings.With(HasReleasedNames) {
-		if r.HasReleased(create.Producer) {
+		if counts(r) && r.HasReleased(create.Producer) {
 			return fault.New(fault.Conflict, "recording %d has had a producer named %q", r.ID, create.Producer)
 		}
 	}

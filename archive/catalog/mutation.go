@@ -112,6 +112,8 @@ type Create struct {
 	Exclusive bool `json:"exclusive,omitempty"`
 	// Unique refuses to make a second recording with that Producer, or a second copy of that Source.
 	Unique bool `json:"unique,omitempty"`
+	// InChannel makes Unique look at that channel alone, for a caller from whom others are hidden. Format 2 adds it.
+	InChannel bool `json:"in_channel,omitempty"`
 	// MaxActive is the proposer's limit on active recordings, or 0 for none.
 	MaxActive int `json:"max_active,omitempty"`
 	// Source makes the recording a copy, and implies Exclusive.

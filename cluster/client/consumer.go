@@ -36,10 +36,12 @@ type Consumer struct {
 	options ConsumeOptions
 	tenure  *tenure
 	reader  *Reader
+	// waitsAtStop means that the reader follows through stops, and so would not notice a new recording of the channel.
+	waitsAtStop bool
 }
 
-// Consume opens a consumer, and fences any process that has it open. A new one begins at the channel's oldest
-// message. An id means all the days of its chain. ctx bounds only the opening. Close the consumer after use.
+// Consume opens a consumer, and fences any process that has it open. A new one begins where ReplayName
+// would. An id means all the days of its chain. ctx bounds only the opening. Close the consumer after use.
 //
 // It is ErrPurged if messages that the consumer has not read are gone, and ErrTruncated or ErrLost if some that it
 // has read are. SetConsumer ends that.
@@ -80,14 +82,20 @@ func (k *Consumer) open(ctx context.Context, after Index) error {
 		return err
 	}
 	k.tenure.begin(opened)
-
-	if o.From == nil {
-		o.From = new(opened.Cursor())
+	if o.From != nil {
+		return k.readFrom(ctx, *o.From)
 	}
+	return k.readFrom(ctx, opened.Cursor())
+}
+
+// readFrom replaces the reader.
+func (k *Consumer) readFrom(ctx context.Context, from Cursor) error {
+	o, opened := k.options, k.tenure.present()
+	superseded := k.byName() && k.tenure.last.Err() != nil
+	throughStops := o.ThroughStops && !superseded
 	reader, err := k.client.Replay(ctx, opened.Chain, ReplayOptions{
-		AllDays: true, From: o.From,
-		Follow: o.Follow, ThroughStops: o.ThroughStops && !k.movesOn(opened), Length: o.Length, Until: o.Until,
-		Member: o.Member,
+		AllDays: true, From: &from,
+		Follow: o.Follow, ThroughStops: throughStops, Length: o.Length, Until: o.Until, Member: o.Member,
 	})
 	if err != nil {
 		return k.explain(err)
@@ -95,7 +103,7 @@ func (k *Consumer) open(ctx context.Context, after Index) error {
 	if k.reader != nil {
 		k.reader.Close()
 	}
-	k.reader = reader
+	k.reader, k.waitsAtStop = reader, throughStops && k.byName()
 	return nil
 }
 
@@ -113,9 +121,11 @@ func (k *Consumer) checkChannel(ctx context.Context, opened api.OpenedConsumer) 
 }
 
 // movesOn reports whether the name that the caller gave means a later recording than the consumer is on.
-func (k *Consumer) movesOn(opened api.OpenedConsumer) bool {
+func (k *Consumer) movesOn(opened api.OpenedConsumer) bool { return k.byName() && opened.ReopenAt != nil }
+
+func (k *Consumer) byName() bool {
 	id, _ := k.channel.ID() // it was checked at the opening
-	return id == 0 && opened.ReopenAt != nil
+	return id == 0
 }
 
 // Next is Reader.Next. It is ErrFenced within two seconds of another process opening the consumer.
@@ -128,14 +138,22 @@ func (k *Consumer) Next(ctx context.Context) (Message, error) {
 		if err == nil && k.options.Length != nil {
 			*k.options.Length--
 		}
-		if !errors.Is(err, io.EOF) {
+		switch {
+		case errors.Is(err, errSuperseded):
+			err = k.readFrom(ctx, k.Cursor()) // this reader ends at the stop
+		case errors.Is(err, io.EOF):
+			err = k.moveOn(ctx)
+		default:
 			return message, k.explain(err)
 		}
-		if err := k.moveOn(ctx); err != nil {
+		if err != nil {
 			return Message{}, err
 		}
 	}
 }
+
+// errSuperseded ends a wait at a stop, once the channel has gone on in another recording.
+var errSuperseded = errors.New("the recording has a successor")
 
 func (k *Consumer) nextUnlessFenced(ctx context.Context) (Message, error) {
 	life := k.tenure.life
@@ -149,9 +167,16 @@ func (k *Consumer) nextUnlessFenced(ctx context.Context) (Message, error) {
 	defer cancel()
 	stop := context.AfterFunc(life, cancel)
 	defer stop()
+	if k.waitsAtStop {
+		stopAwaiting := context.AfterFunc(k.tenure.last, cancel)
+		defer stopAwaiting()
+	}
 	message, err := k.reader.Next(ctx)
-	if err != nil && life.Err() != nil {
+	switch {
+	case err != nil && life.Err() != nil:
 		return Message{}, context.Cause(life)
+	case err != nil && k.waitsAtStop && k.tenure.last.Err() != nil:
+		return Message{}, errSuperseded
 	}
 	return message, err
 }

@@ -27,11 +27,24 @@ type tenure struct {
 	turn   wait.Turn // one request at a time, so that commits arrive in order
 	opened atomic.Pointer[api.OpenedConsumer]
 	asked  atomic.Int64 // when a request last began, in Unix nanoseconds
+
+	// last ends once the leader has said that the channel goes on in another recording than this generation's.
+	last      context.Context
+	supersede context.CancelFunc
 }
 
 func (t *tenure) begin(opened api.OpenedConsumer) {
-	t.opened.Store(&opened)
+	t.last, t.supersede = context.WithCancel(context.Background())
+	t.hear(opened)
 	t.asked.Store(time.Now().UnixNano())
+}
+
+// hear takes in the leader's answer. Once the tenure is watched, it is for whoever has the turn.
+func (t *tenure) hear(answer api.OpenedConsumer) {
+	t.opened.Store(&answer)
+	if answer.ReopenAt != nil {
+		t.supersede()
+	}
 }
 
 // present is the leader's last answer.
@@ -63,14 +76,18 @@ func (t *tenure) beat() {
 	t.asked.Store(time.Now().UnixNano())
 	asked := t.present()
 	request := api.CommitConsumer{Name: asked.Name, Generation: asked.Generation}
-	_, err := post[api.OpenedConsumer](t.life, t.client, api.CommitConsumerPath, request)
-	if !errors.Is(err, ErrFenced) || !t.turn.Take(t.life) {
+	answer, err := post[api.OpenedConsumer](t.life, t.client, api.CommitConsumerPath, request)
+	if !t.turn.Take(t.life) {
 		return
 	}
 	defer t.turn.Release()
-	// Otherwise it is this process that has begun another generation meanwhile.
-	if t.present().Generation == asked.Generation {
+	switch present := t.present(); {
+	case present.Generation != asked.Generation: // this process has begun another meanwhile
+	case errors.Is(err, ErrFenced):
 		t.end(err)
+	case err == nil && answer.ReopenAt != nil:
+		present.ReopenAt = answer.ReopenAt // its cursor may be older than a commit's
+		t.hear(present)
 	}
 }
 
@@ -93,7 +110,7 @@ func (t *tenure) commit(ctx context.Context, cursor Cursor) error {
 	case errors.Is(err, ErrFenced):
 		t.end(err)
 	case err == nil:
-		t.opened.Store(&saved)
+		t.hear(saved)
 	}
 	return err
 }

@@ -24,7 +24,8 @@ type StartOptions struct {
 	// Producer is a name that a new recording has among its ProducerNames from its first moment.
 	// A caller that is killed can tell by it which recording it had started.
 	Producer string
-	// Unique makes it ErrConflict if any recording, stopped ones too, already has that Producer.
+	// Unique makes it ErrConflict if any recording, stopped ones too, already has that Producer. For a credential
+	// that is limited to some channels, only the recordings of this channel count.
 	Unique bool
 	// Start is the first position, for a recording that continues another. Above 0 it implies Exclusive.
 	Start Position

@@ -27,7 +27,7 @@ type Consumer struct {
 	// Lag counts the channel's messages from there on.
 	Lag uint64 `json:"lag"`
 	// OldestUnread is when the first of those was recorded, and AgeSeconds how long ago that is. Both are zero
-	// without lag, and if the message cannot be read.
+	// without lag, and if the message cannot be read within two seconds.
 	OldestUnread time.Time `json:"oldest_unread,omitzero"`
 	AgeSeconds   float64   `json:"age_seconds"`
 	// Committed is when the cursor last moved, or else when the consumer was made.

@@ -304,7 +304,27 @@ func TestAConsumerFollowsAChannelThatIsStoppedAndStartedAnew(t *testing.T) {
 	s.must(errors.Join(s.c.Purge(t.Context(), first), s.c.Purge(t.Context(), s.id)))
 	_, err = s.c.Consume(t.Context(), orders, "late", client.ConsumeOptions{})
 	s.fails(err, client.ErrPurged)
+	s.start()
+	_, err = s.c.Consume(t.Context(), orders, "late", client.ConsumeOptions{From: &client.Cursor{Position: 1}})
+	s.fails(err, client.ErrPurged)
 	s.must(s.c.DeleteConsumer(t.Context(), orders, "late"))
+}
+
+func TestAConsumerThatWaitsAtAStopGoesOnInTheChannelsNextRecording(t *testing.T) {
+	s := newStage(t, 1)
+	s.publish(2, 0)
+	k := s.consume("k", client.ConsumeOptions{Follow: true, ThroughStops: true})
+	s.read(k, 0, 2)
+	s.must(k.Commit(t.Context()))
+	s.stop()
+	s.start()
+	s.publish(1, 0)
+	waiting, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	message, err := k.Next(waiting)
+	if err != nil || message.Position != 0 || k.Recording() != s.id {
+		t.Fatalf("got %+v of recording %d, and %v", message, k.Recording(), err)
+	}
 }
 
 func TestManyConsumersCommitAtOnceAndLeaveNoEvent(t *testing.T) {

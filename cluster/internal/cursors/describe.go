@@ -47,7 +47,7 @@ func (p *Keeper) Describe(ctx context.Context, c *catalog.Catalog, consumers []*
 func (p *Keeper) Problems(ctx context.Context, c *catalog.Catalog, sees func(channel string) bool) []string {
 	var doubtful []*catalog.Consumer
 	for k := range c.Consumers.All() {
-		if sees(k.Channel) && (c.CheckConsumer(k) != nil || c.NewestOfChain(k.Chain).Has(catalog.HasRetention)) {
+		if sees(k.Channel) && mayHaveProblem(c, k) {
 			doubtful = append(doubtful, k)
 		}
 	}
@@ -59,8 +59,20 @@ func (p *Keeper) Problems(ctx context.Context, c *catalog.Catalog, sees func(cha
 	return rules.ConsumerProblems(p.Describe(ctx, c, doubtful))
 }
 
-// Glance is how long a status or a scrape waits for the times of messages. The next one goes on from there.
-const Glance = 250 * time.Millisecond
+func mayHaveProblem(c *catalog.Catalog, k *catalog.Consumer) bool {
+	if c.CheckConsumer(k) != nil {
+		return true
+	}
+	newest := c.NewestOfChain(k.Chain)
+	unreadDay := c.DayAt(newest, k.Cursor.Position)
+	return newest.Has(catalog.HasRetention) || unreadDay.Has(catalog.HasRetention) || c.ChainAfter(newest) != nil
+}
+
+// How long to wait for the times of messages, which may be in a cold store that hangs. The next call reads the rest.
+const (
+	Glance = 250 * time.Millisecond // for a status or a scrape
+	Look   = 2 * time.Second        // for a list
+)
 
 // chain is what the consumers of one chain have in common.
 type chain struct {

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/cluster/internal/access"
 	"github.com/tapedeck/tapedeck/cluster/internal/cursors"
 	"github.com/tapedeck/tapedeck/cluster/model"
 )
@@ -14,12 +16,13 @@ import (
 const mostConsumerSeries = 1000
 
 // collectConsumers counts on the leader alone, which knows who is running.
-func (m *Monitor) collectConsumers(s scrape) {
+func (m *Monitor) collectConsumers(s scrape, viewer access.Caller) {
 	var consumers []model.Consumer
 	if c := m.Plane.Reconciled(); c != nil && m.Leadership.Current() != nil {
 		ctx, cancel := context.WithTimeout(m.Self.Life.Context(), cursors.Glance)
 		defer cancel()
-		consumers = m.Cursors.Describe(ctx, c, slices.Collect(c.Consumers.All()))
+		hidden := func(k *catalog.Consumer) bool { return viewer.Scoped() && !viewer.Sees(c, k.Channel) }
+		consumers = m.Cursors.Describe(ctx, c, slices.DeleteFunc(slices.Collect(c.Consumers.All()), hidden))
 	}
 	inState := map[model.ConsumerState]float64{
 		model.ConsumerRunning: 0, model.ConsumerIdle: 0, model.ConsumerOvertaken: 0, model.ConsumerCut: 0,

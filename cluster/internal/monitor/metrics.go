@@ -18,6 +18,9 @@ type Metrics struct {
 	Credentials *access.Credentials
 	// Started returns nil until the member has started.
 	Started func() *Monitor
+	// Viewer, if it is scoped, gets only whether the member serves, and its own consumers. Any other series may sum up
+	// what other teams do.
+	Viewer access.Caller
 }
 
 // Describe sends nothing, because which metrics there are depends on the member's state.
@@ -28,26 +31,32 @@ func (c Metrics) Collect(out chan<- prometheus.Metric) {
 	s := scrape(out)
 	s.gauge("build_info", "Always 1. Its labels name the member and its release.", 1,
 		"member", c.Self.Name, "version", c.Self.Version)
-	if expires, has := c.Credentials.Expires(); has {
+	if expires, has := c.Credentials.Expires(); has && !c.Viewer.Scoped() {
 		s.gauge("certificate_expiry_timestamp_seconds", "When the member's certificate expires.",
 			float64(expires.Unix()))
 	}
 	ready := false
 	if m := c.Started(); m != nil {
-		ready = m.collect(s)
+		ready = m.collect(s, c.Viewer)
 	}
 	s.gauge("ready", "1 if the member has a leader, and is live and trusted.", oneIf(ready))
 }
 
-func (m *Monitor) collect(s scrape) (ready bool) {
+func (m *Monitor) collect(s scrape, viewer access.Caller) (ready bool) {
 	v, fresh := m.examine()
+	state := m.Raft.State()
+	s.gauge("is_leader", "1 if the member leads.", oneIf(state.Leading))
+	s.gauge("has_leader", "1 if the member knows of a leader.", oneIf(state.Leader.ID != ""))
+	m.collectConsumers(s, viewer)
+	if viewer.Scoped() {
+		return m.judgeReady(v, fresh) == nil
+	}
 	m.Plane.Meters.Collect(s)
 	m.collectRaft(s)
 	m.collectPaths(s)
 	m.collectSickness(s)
 	m.collectReplications(s)
 	m.collectAeron(s)
-	m.collectConsumers(s)
 	m.collectBackup(s)
 	if v != nil {
 		collectCatalog(s, v)
@@ -65,8 +74,6 @@ func (m *Monitor) collectRaft(s scrape) {
 	}
 	s.gauge("producer_pace_bytes_per_second",
 		"What the leader lets producers add in all while it slows them for a catch-up, and otherwise 0.", pace)
-	s.gauge("is_leader", "1 if the member leads.", oneIf(state.Leading))
-	s.gauge("has_leader", "1 if the member knows of a leader.", oneIf(state.Leader.ID != ""))
 	s.gauge("voters", "Voters in the cluster.", float64(len(m.Raft.Servers().Voters())))
 	s.counter("elections_total", "Elections in the cluster's life, planned handovers included: the Raft term.",
 		float64(state.Term))

@@ -72,7 +72,7 @@ func DescribeConsumer(c *catalog.Catalog, k *catalog.Consumer) model.Consumer {
 	if newest := c.NewestOfChain(k.Chain); newest != nil {
 		out.Recording = c.DayAt(newest, k.Cursor.Position).ID
 	}
-	if err := c.CheckConsumer(k); err != nil {
+	if err := c.CheckConsumerGoesOn(k); err != nil {
 		out.State, out.Problem = model.ConsumerCut, err.Error()
 		if errors.Is(err, fault.Purged) {
 			out.State = model.ConsumerOvertaken

@@ -49,7 +49,9 @@ func (s *Service) Channels(ctx context.Context, caller Caller, query ChannelQuer
 		func(ctx context.Context, e *epoch.Epoch, c *catalog.Catalog) (api.Channels, error) {
 			var active []catalog.RecordingID
 			for r := range c.Recordings.Active() {
-				active = append(active, r.ID)
+				if caller.Sees(c, r.Channel) {
+					active = append(active, r.ID)
+				}
 			}
 			c, err := e.AwaitTakeover(ctx, active...)
 			if err != nil {

@@ -58,6 +58,9 @@ func (s *Service) proposeOpening(
 		query := request.Query()
 		query.AllDays, query.From = true, from
 		if k := c.Consumers.On(r.Channel, r.Stream, request.Name); k != nil {
+			if c.NewestOfChain(k.Chain) == nil {
+				return catalog.Outcome{}, c.CheckConsumer(k)
+			}
 			query = api.ReplayQuery{Recording: k.Chain, AllDays: true, From: from}
 		}
 		if _, err := s.Resolver.AnswerResolve(ctx, e, query); err != nil {

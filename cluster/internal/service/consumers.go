@@ -10,6 +10,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/access"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/cluster/internal/cursors"
 	"github.com/tapedeck/tapedeck/cluster/internal/epoch"
 	"github.com/tapedeck/tapedeck/cluster/internal/rules"
 	"github.com/tapedeck/tapedeck/cluster/internal/wire"
@@ -29,22 +30,26 @@ func (s *Service) Consumers(ctx context.Context, caller Caller, channel string) 
 					shown = append(shown, k)
 				}
 			}
-			return s.describeConsumers(ctx, e, c, shown...)
+			return s.describeConsumers(ctx, e, caller, c, shown...)
 		})
 }
 
 // describeConsumers waits for a takeover, before which the leader does not know where the channels end.
 func (s *Service) describeConsumers(
-	ctx context.Context, e *epoch.Epoch, c *catalog.Catalog, consumers ...*catalog.Consumer,
+	ctx context.Context, e *epoch.Epoch, caller Caller, c *catalog.Catalog, consumers ...*catalog.Consumer,
 ) ([]model.Consumer, error) {
 	var fenced []catalog.RecordingID
 	for _, r := range rules.Fenced(c) {
-		fenced = append(fenced, r.ID)
+		if caller.Sees(c, r.Channel) {
+			fenced = append(fenced, r.ID)
+		}
 	}
 	if _, err := e.AwaitTakeover(ctx, fenced...); err != nil {
 		return nil, err
 	}
-	described := s.Cursors.Describe(ctx, c, consumers)
+	dating, cancel := context.WithTimeout(ctx, cursors.Look)
+	defer cancel()
+	described := s.Cursors.Describe(dating, c, consumers)
 	if ctx.Err() != nil {
 		return nil, fault.From(context.Cause(ctx), fault.Unavailable)
 	}
@@ -178,10 +183,13 @@ func (s *Service) changeConsumer(
 			}
 			c = s.Plane.Reconciled()
 			k, err := rules.ConsumerOf(c, on)
+			if errors.Is(err, fault.NotFound) { // it has been deleted since, which no retry would change
+				return model.Consumer{Name: on.Name, Channel: on.Channel, State: model.ConsumerIdle}, nil
+			}
 			if err != nil {
 				return model.Consumer{}, errChangedSince(err)
 			}
-			described, err := s.describeConsumers(ctx, e, c, k)
+			described, err := s.describeConsumers(ctx, e, caller, c, k)
 			if err != nil {
 				return model.Consumer{}, errChangedSince(err)
 			}

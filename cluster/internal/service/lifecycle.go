@@ -42,6 +42,7 @@ func (s *Service) Start(ctx context.Context, caller Caller, request api.Start) (
 		mutation := mutationFor(caller, "start", 0, request)
 		mutation.Create = s.withDefaults(request)
 		mutation.Create.Aeron = entry
+		mutation.Create.InChannel = request.Unique && caller.Scoped()
 		outcome, err := e.Propose(ctx, mutation)
 		if err != nil {
 			return model.Recording{}, err

@@ -69,7 +69,7 @@ func (d *Door) Serve(listeners ...net.Listener) {
 	d.uploads = admission.NewSlots(maxUploads)
 	d.downloads = admission.NewSlots(d.MaxReplays)
 	d.wideWindows = make(chan struct{}, min(d.Limits.MaxReceiveMemory/wideWindowMemory, maxUploads))
-	d.metrics = d.newMetrics()
+	d.metrics = d.newMetrics(access.Caller{})
 	d.inProcess = newPairListener(d.Self.Address)
 	d.server = d.newServer(d.newGate(d.routes()))
 

@@ -11,7 +11,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/cluster/internal/access"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/door/httpapi/page"
@@ -57,7 +56,7 @@ func answerProbe(w http.ResponseWriter, failure error) error {
 }
 
 // newMetrics has a registry of its own, since one process may run several members.
-func (d *Door) newMetrics() prometheus.Gatherer {
+func (d *Door) newMetrics(viewer access.Caller) prometheus.Gatherer {
 	started := func() *monitor.Monitor {
 		if parts := d.parts.Load(); parts != nil {
 			return parts.Monitor
@@ -65,20 +64,19 @@ func (d *Door) newMetrics() prometheus.Gatherer {
 		return nil
 	}
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(
-		monitor.Metrics{Self: d.Self, Credentials: d.Credentials, Started: started},
-		collectors.NewGoCollector(),
-		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
-	)
+	registry.MustRegister(monitor.Metrics{Self: d.Self, Credentials: d.Credentials, Started: started, Viewer: viewer})
+	if !viewer.Scoped() {
+		registry.MustRegister(collectors.NewGoCollector())
+		registry.MustRegister(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	}
 	return registry
 }
 
 func (d *Door) serveMetrics(w http.ResponseWriter, r *http.Request) error {
-	known := &catalog.Catalog{}
-	if parts := d.parts.Load(); parts != nil {
-		known = parts.Store.Applied()
+	seen := d.metrics
+	if viewer := callerOf(r).Caller; viewer.Scoped() {
+		seen = d.newMetrics(viewer)
 	}
-	seen := monitor.MetricsFor(callerOf(r).Caller, known, d.metrics)
 	promhttp.HandlerFor(seen, promhttp.HandlerOpts{}).ServeHTTP(w, r)
 	return nil
 }

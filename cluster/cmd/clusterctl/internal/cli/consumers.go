@@ -44,8 +44,11 @@ func listConsumers(p page, consumers ...client.ConsumerStatus) {
 	p.row("CONSUMER", "CHANNEL", "STREAM", "POSITION", "LAG", "OLDEST", "STATE")
 	for _, k := range consumers {
 		oldest := "-"
-		if !k.OldestUnread.IsZero() {
+		switch {
+		case !k.OldestUnread.IsZero():
 			oldest = age(time.Duration(k.AgeSeconds * float64(time.Second)))
+		case k.Lag > 0:
+			oldest = "?"
 		}
 		state := string(k.State)
 		if k.Holding {

@@ -79,7 +79,7 @@ function showConsumers() {
   found.sort((a, b) => Boolean(b.problem) - Boolean(a.problem) || (b.lag > a.lag) - (b.lag < a.lag));
   showList("consumers", found.slice(0, limits.consumers).map(c => [
     element("td", visible(c.name), "name"), channelLink(c.channel, c.stream), consumerState(c), number(whole(c.lag)),
-    extra(number(c.oldest_unread ? age(c.age_seconds) : "–")), extra(number(whole(c.position))),
+    extra(number(c.oldest_unread ? age(c.age_seconds) : c.lag ? "?" : "–")), extra(number(whole(c.position))),
   ]), found.length > limits.consumers, "None yet. Start one with clusterctl replay --consumer.");
 }
 
