@@ -121,7 +121,9 @@ func (k *Consumer) checkChannel(ctx context.Context, opened api.OpenedConsumer) 
 }
 
 // movesOn reports whether the name that the caller gave means a later recording than the consumer is on.
-func (k *Consumer) movesOn(opened api.OpenedConsumer) bool { return k.byName() && opened.ReopenAt != nil }
+func (k *Consumer) movesOn(opened api.OpenedConsumer) bool {
+	return k.byName() && opened.ReopenAt != nil
+}
 
 func (k *Consumer) byName() bool {
 	id, _ := k.channel.ID() // it was checked at the opening
