@@ -49,7 +49,7 @@ func TestATeamDoesItsWorkAndSeesNoOtherThroughARelay(t *testing.T) {
 	for _, channel := range must(desk.Channels(ctx, "")) {
 		names = append(names, channel.Name)
 	}
-	equal(r.rig, "the channels", fmt.Sprint(names), "[ref/prices fx/eur]")
+	equal(r.rig, "the channels", fmt.Sprint(names), "[fx/eur ref/prices]")
 	busiest, more, err := desk.BusiestChannels(ctx, "", 2)
 	if err != nil || len(busiest) != 2 || more {
 		t.Errorf("the busiest are %+v, with more %v: %v", busiest, more, err)
