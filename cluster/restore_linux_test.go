@@ -95,7 +95,7 @@ func (o original) orders() (words, details string, reader *client.Reader) {
 	for m, err := range reader.Messages(o.ctx) {
 		o.ok(err)
 		words += " " + string(m.Data)
-		details += fmt.Sprintln(reader.Recording(), m.Position, m.Time.UnixNano(), m.Producer, m.Sequence, m.Data)
+		details += fmt.Sprintln(reader.Recording(), m.Position, m.Time.UnixNano(), m.Producer, m.Sequence, string(m.Data))
 	}
 	return strings.TrimSpace(words), details, reader
 }

@@ -42,7 +42,8 @@ func (r *teams) ask(n *node, options client.Options, method, path, body string) 
 	if strings.HasSuffix(path, "/messages") {
 		request.Header.Set("Content-Type", "text/plain")
 	}
-	response := must((&http.Transport{TLSClientConfig: options.TLS, DisableKeepAlives: true}).RoundTrip(request))
+	response, err := (&http.Transport{TLSClientConfig: options.TLS, DisableKeepAlives: true}).RoundTrip(request)
+	r.ok(err)
 	defer response.Body.Close()
 	return response.StatusCode, string(must(io.ReadAll(response.Body)))
 }
