@@ -95,3 +95,32 @@ func TestThePageShowsChannelsConsumersAndMessages(t *testing.T) {
 		t.Errorf("the browser said %q", tab.Complaints)
 	}
 }
+
+func TestThePageShowsATeamOnlyItsOwn(t *testing.T) {
+	t.Parallel()
+	f := newCertsFolder(t)
+	f.run("token", "ops", "--role", "admin")
+	f.run("token", "desk", "--role", "read", "--channels", "fx/*")
+	c := harness.New(t, harness.Options{
+		Members: 1, Flags: []string{"--tokens", f.path("tokens")},
+		Client: client.Options{Token: strings.TrimSpace(f.read("ops.token"))},
+	})
+	for _, channel := range []string{"secret", "fx/eur"} {
+		harness.Must(t, c.Client().AppendAt(c.Context(), c.Record(channel, client.StartOptions{}), 0, []byte("in "+channel)))
+		_, err := c.Client().SetConsumer(c.Context(), client.Name{Text: channel}, "of "+channel, 0)
+		harness.Must(t, err)
+	}
+
+	tab := statusPage{t, browser.OpenWithToken(t, c.Members[0].Listen, strings.TrimSpace(f.read("desk.token")))}
+	tab.shows(textOf("health"), "(?i)^healthy$")
+	tab.shows(textOf("channels"), `^fx/eur\t[^\n]*$`)
+	tab.shows(textOf("consumers"), `^of fx/eur\t[^\n]*$`)
+	tab.shows(`byId("charts").offsetHeight`, "^0$")
+	tab.shows(`document.body.innerText.includes("secret")`, "^false$")
+	tab.save("team")
+	tab.Eval(`location.hash = "channel=fx/eur"`)
+	tab.shows(textOf("messages"), `\nin fx/eur$`)
+	tab.Eval(`location.hash = "channel=secret"`)
+	tab.shows(textOf("messages-note"), `no recording of channel "secret"`)
+	tab.shows(`byId("days").children.length + byId("messages").children.length`, "^0$")
+}

@@ -149,7 +149,10 @@ func TestAConsumerResumesAtItsCommitThroughRollsAndTheLossOfEveryMember(t *testi
 	s.read(first, 0, 4)
 	s.must(first.Commit(t.Context()))
 	oldest := s.read(first, 4, 5)
-	s.until("it to be listed as running", func() bool { return s.listed("k").State == client.ConsumerRunning })
+	s.until("it to be listed as running, with its age", func() bool {
+		got := s.listed("k")
+		return got.State == client.ConsumerRunning && !got.OldestUnread.IsZero()
+	})
 	if got := s.listed("k"); got.Position != 4 || got.Lag != 6 || !got.OldestUnread.Equal(oldest.Time) {
 		t.Fatalf("got %+v, and the oldest unread message is of %v", got, oldest.Time)
 	}

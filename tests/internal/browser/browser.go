@@ -34,6 +34,12 @@ type object = map[string]any
 // the test if there is no Chromium.
 func Open(t testing.TB, address string) *Tab {
 	t.Helper()
+	return OpenWithToken(t, address, "")
+}
+
+// OpenWithToken is Open for a browser that shows a token with each request, as it does once its user has logged in.
+func OpenWithToken(t testing.TB, address, token string) *Tab {
+	t.Helper()
 	if _, err := exec.LookPath("chromium"); err != nil {
 		t.Skip("chromium is not installed")
 	}
@@ -60,6 +66,10 @@ func Open(t testing.TB, address string) *Tab {
 	tab.session = tab.call("Target.attachToTarget", object{"targetId": target, "flatten": true}).SessionID
 	tab.call("Runtime.enable", object{})
 	tab.call("Log.enable", object{})
+	if token != "" {
+		tab.call("Network.enable", object{})
+		tab.call("Network.setExtraHTTPHeaders", object{"headers": object{"Authorization": "Bearer " + token}})
+	}
 	tab.Resize(1040)
 	tab.call("Page.navigate", object{"url": "http://" + address + "/"})
 	return tab
