@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"sync"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/store"
 	"github.com/tapedeck/tapedeck/cluster/internal/cold/bucket"
 	"github.com/tapedeck/tapedeck/cluster/internal/cold/object"
+	"github.com/tapedeck/tapedeck/cluster/internal/epoch"
 	"github.com/tapedeck/tapedeck/cluster/internal/rules"
 	"github.com/tapedeck/tapedeck/cluster/internal/segments"
 )
@@ -30,10 +32,27 @@ func (m *member) coldFiles() *segments.Cold {
 
 // openColdHistory lets the logs read their cold parts, if the member has a cold store.
 func (m *member) openColdHistory() {
-	if m.bucket != nil {
-		counted := meteredReads{Bucket: m.bucket, requests: m.plane.Meters.ColdRequests}
-		m.store.UseColdStore(m.life.Context(), &coldHistory{Store: object.NewStore(counted)})
+	objects := object.NewStore(meteredReads{Bucket: m.bucket, requests: m.plane.Meters.ColdRequests})
+	objects.Neighbour = m.leadersIndex
+	m.calls.ObjectIndex.Answer = func(_ context.Context, o catalog.Object) ([]byte, error) {
+		return objects.KnownIndex(o), nil
 	}
+	if m.bucket != nil {
+		m.store.UseColdStore(m.life.Context(), &coldHistory{Store: objects})
+	}
+}
+
+// leadersIndex returns an object's index if the leader has it at hand, as it does after a reader's search by time.
+func (m *member) leadersIndex(ctx context.Context, o catalog.Object) []byte {
+	const patience = 250 * time.Millisecond
+	started := m.started.Load()
+	if started == nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	index, _ := epoch.AskLeader(ctx, started.Leadership, m.calls.ObjectIndex, o) // the store has it too
+	return index
 }
 
 // meteredReads counts downloads, which is all that reading asks of a store.

@@ -10,6 +10,8 @@ import (
 // Offload leaves a recording's oldest files to the cold store, so that every member deletes them.
 type Offload struct {
 	Recording RecordingID `json:"recording"`
+	// From is where the files began when the leader read their objects back. An attach or a migration can lower that.
+	From batch.Position `json:"from,omitempty"`
 	// To is the first position of a segment, with the span before it, so that a cut since it was chosen shows.
 	To Cursor `json:"to"`
 	// Producers is the producer state as of there.
@@ -92,7 +94,8 @@ func (c *Catalog) offload(o Offload) error {
 			r.ID, r.Uploaded()).At(r.Uploaded())
 	}
 	sameHistory := o.To.Span != 0 && r.CursorAt(to) == o.To
-	if !sameHistory || c.Objects.At(r.ID, to-1).End != to {
+	gainedAFront := r.LocalStart() < o.From
+	if !sameHistory || gainedAFront || c.Objects.At(r.ID, to-1).End != to {
 		return changedMeanwhile(r)
 	}
 	for row := range c.Objects.From(r.ID, r.LocalStart()) {

@@ -74,6 +74,8 @@ func TestFilesGoOnlyIfTheStoreHasThemAndNothingNeedsThem(t *testing.T) {
 	missing := advance(t, spare, Mutation{Cold: &ColdChange{Missing: spare.Objects.At(2, 30).Number}})
 	otherSpan := offloading(spare, 30)
 	otherSpan.Cold.Offload.To.Span++
+	beforeAnAttach := offloading(spare, 90)
+	beforeAnAttach.Cold.Offload.From = 30
 	for what, test := range map[string]struct {
 		in       *Catalog
 		mutation Mutation
@@ -84,6 +86,7 @@ func TestFilesGoOnlyIfTheStoreHasThemAndNothingNeedsThem(t *testing.T) {
 		"within an object":          {spare, offloading(spare, 45), fault.Unavailable},
 		"in another history":        {spare, otherSpan, fault.Unavailable},
 		"an object that is unread":  {unchecked, offloading(spare, 30), fault.Unavailable},
+		"a front that is unread":    {spare, beforeAnAttach, fault.Unavailable},
 		"a cut of the cold part":    {cold, Mutation{Recording: 2, Truncate: &Truncate{At: 29}}, fault.Conflict},
 		"a detach of the cold part": {cold, Mutation{Recording: 2, Detach: &Detach{To: Cursor{30, 3}}}, fault.Conflict},
 		"an attach before it":       {cold, Mutation{Recording: 2, Attach: &Attach{Checked: r.Extent()}}, fault.Conflict},
@@ -101,5 +104,28 @@ func TestFilesGoOnlyIfTheStoreHasThemAndNothingNeedsThem(t *testing.T) {
 	}
 	if _, err := (Mutation{Retain: &Retention{LocalBytes: 1}}).Within(Format1); !errors.Is(err, fault.Conflict) {
 		t.Errorf("a local limit at format 1: %v", err)
+	}
+}
+
+func TestARestoredCatalogNamesNoObjectBeyondItsEnds(t *testing.T) {
+	c := spareFixture(t)
+	c = advance(t, c, Mutation{Recording: 2, Extend: &Extend{From: 100}})
+	c = advance(t, c, Mutation{Recording: 2, Roll: &Roll{Span: c.NewestSpan(), At: 100}})
+	nextDay := c.LastRecording
+	c = advance(t, c, uploading(c, nextDay, 100, 110), Mutation{Cold: &ColdChange{Missing: c.Objects.At(2, 30).Number}})
+	for shared := range c.Recordings.All() { // the fixture's producer states are not real ones
+		own := *shared
+		own.Cold.Producers = nil
+		c.Recordings.Put(&own)
+	}
+	restored, err := c.AsUploaded()
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got := describeObjects(restored, 2); got != "0-30 up to 30" || restored.Objects.Len() != 1 {
+		t.Errorf("there are %d objects, and the first day has %q", restored.Objects.Len(), got)
+	}
+	if c.Objects.Len() != 3 {
+		t.Errorf("the manifest's catalog has changed, to %d objects", c.Objects.Len())
 	}
 }

@@ -59,6 +59,7 @@ func (c *Catalog) endAtUploaded(whole *Catalog, id RecordingID) error {
 		r.Stopped, r.Stop, r.StoppedAt = newest.Stopped, newest.Stop, newest.StoppedAt
 		for day := range whole.Days(nextDay) {
 			c.Recordings.remove(day.ID)
+			c.Objects.cut(day.ID, 0)
 			c.Undone = append(slices.Clip(c.Undone), IDRange{day.ID, day.ID})
 		}
 	}
@@ -69,6 +70,7 @@ func (c *Catalog) endAtUploaded(whole *Catalog, id RecordingID) error {
 		return nil
 	}
 	r.cutShortAt(end)
+	c.Objects.cut(id, end) // or those beyond a gap would stay borrowed for ever
 	if last := c.Objects.At(id, end-1); r.Aeron != nil && last != nil && last.EndByte != nil {
 		// Without files, only the tail says where the stream goes on. One that is there already includes padding.
 		r.Aeron.raiseTail(Mark{Position: end, Byte: *last.EndByte})

@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
@@ -170,7 +171,24 @@ func (s *Store) explainCold(ctx context.Context, id catalog.RecordingID, positio
 		return fault.New(fault.Unavailable, "the cold store has not sent position %d of recording %d in %v",
 			position, id, coldPatience).At(position)
 	}
+	if errors.Is(err, fault.Damaged) {
+		return objectDamage{fault.From(err, fault.Damaged)}
+	}
 	return fault.From(err, fault.Unavailable)
+}
+
+// objectDamage marks the error for a missing or damaged object. Unlike a damaged file, that is not under repair.
+type objectDamage struct{ error }
+
+func (d objectDamage) Unwrap() error { return d.error }
+
+// ErrSearch returns the error for a search of a log that has failed. It is worth another try, since retention may have
+// overtaken it or a file may be under repair, unless it has met a missing or damaged object.
+func ErrSearch(cause error) error {
+	if _, lasting := errors.AsType[objectDamage](cause); lasting {
+		return cause
+	}
+	return fault.New(fault.Unavailable, "%v", cause)
 }
 
 // BatchAt returns the batch that holds a position of the cold part, and reads no more than it must.

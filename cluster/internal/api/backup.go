@@ -15,8 +15,9 @@ const (
 	BackupPath       = "/v1/backup"
 	ForgetBackupPath = "/v1/backup/forget"
 
-	UploadPath   = PeerPrefix + "upload"
-	SeeStorePath = PeerPrefix + "see-store"
+	UploadPath      = PeerPrefix + "upload"
+	SeeStorePath    = PeerPrefix + "see-store"
+	ObjectIndexPath = PeerPrefix + "object-index"
 )
 
 // BackUp is the body for BackupPath.

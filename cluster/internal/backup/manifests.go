@@ -28,7 +28,11 @@ func (l *leader) writeManifest(ctx context.Context, c *catalog.Catalog, covers b
 	defer l.writing.Release()
 	last := &l.manifests
 	if last.writer == nil || last.marker != c.ColdStore.Marker {
-		*last = manifests{writer: manifest.NewWriter(l.Bucket, l.Self.Cluster()), marker: c.ColdStore.Marker}
+		writer, err := l.newWriter(ctx)
+		if err != nil {
+			return err
+		}
+		*last = manifests{writer: writer, marker: c.ColdStore.Marker}
 	}
 	if last.catalog != nil && restoresAlike(last.catalog, c) {
 		return nil
@@ -46,6 +50,20 @@ func (l *leader) writeManifest(ctx context.Context, c *catalog.Catalog, covers b
 	}
 	last.catalog = c
 	return nil
+}
+
+// newWriter confirms the epoch after the listing, so that a deposed leader's points never follow its successor's.
+func (l *leader) newWriter(ctx context.Context) (*manifest.Writer, error) {
+	points, err := manifest.List(ctx, l.Bucket, l.Self.Cluster())
+	if err != nil {
+		return nil, l.aboutStore(err)
+	}
+	if _, err := l.epoch.Confirm(ctx); err != nil {
+		return nil, err
+	}
+	writer := manifest.NewWriter(l.Bucket, l.Self.Cluster())
+	writer.Follow(points)
+	return writer, nil
 }
 
 // restoresAlike reports whether two catalogs differ only in their index and their note of the newest manifest.

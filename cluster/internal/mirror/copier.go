@@ -243,7 +243,6 @@ func (k *copier) replay(
 		return explain(err, k.id)
 	}
 	defer reader.Close()
-	k.see(func(v *api.SourceView) { v.Problem = "" })
 
 	ctx, cancel := context.WithCancel(ctx)
 	var watching sync.WaitGroup
@@ -252,6 +251,7 @@ func (k *copier) replay(
 	watching.Go(func() { k.watchSource(ctx, s, ours) })
 
 	if theirs.End == from.Position {
+		k.forgetProblem()
 		if err := k.noteLive(ctx, from.Position); err != nil {
 			return err
 		}
@@ -260,10 +260,16 @@ func (k *copier) replay(
 	return k.copyFrom(ctx, reader, newIntake(k, ours, theirs, released), isNewestDay)
 }
 
+// forgetProblem waits for proof that the source can be read. A replay also opens if its next message is damaged.
+func (k *copier) forgetProblem() { k.see(func(v *api.SourceView) { v.Problem = "" }) }
+
 func (k *copier) copyFrom(ctx context.Context, reader *client.Reader, in *intake, isNewestDay bool) error {
-	for {
+	for first := true; ; first = false {
 		if err := in.take(ctx, reader); err != nil {
 			return err
+		}
+		if first {
+			k.forgetProblem()
 		}
 		if reader.Buffered() {
 			continue

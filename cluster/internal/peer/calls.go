@@ -34,6 +34,7 @@ type Calls struct {
 	SourceViews      *Call[api.None, api.SourceViews]
 	Upload           *Call[api.OrderUpload, api.Uploading]
 	SeeStore         *Call[api.SeeStore, api.None]
+	ObjectIndex      *Call[catalog.Object, []byte]
 	AeronReceive     *Call[catalog.SubscriptionID, api.None]
 
 	// The leader answers these, and any other member passes them on to it.
@@ -103,6 +104,7 @@ func NewCalls(self *Self) *Calls {
 	declare(c, &c.SourceViews, api.SourceViewsPath, AnyMember)
 	declare(c, &c.Upload, api.UploadPath, AnyMember)
 	declare(c, &c.SeeStore, api.SeeStorePath, AnyMember)
+	declare(c, &c.ObjectIndex, api.ObjectIndexPath, AnyMember)
 	declare(c, &c.AeronReceive, api.AeronReceivePath, AnyMember)
 
 	declare(c, &c.Index, api.IndexPath, TheLeader)

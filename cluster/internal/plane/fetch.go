@@ -43,7 +43,7 @@ func (r *Replica) replayFromPeers(ctx context.Context, f fetch, take taker) erro
 					sources = append(sources, p.source(peer, want, f.verify))
 				}
 			}
-			if f.from < r.View().Recording.Uploaded() {
+			if f.from < r.View().Recording.Cold.End {
 				sources = append(sources, r.coldSource(f.until))
 			}
 			return sources, nil

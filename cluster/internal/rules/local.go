@@ -58,6 +58,14 @@ type Keeping struct {
 	Growing batch.Position
 }
 
+// SpareBytes is the size of the day's files that the cold store has too.
+func (k Keeping) SpareBytes() (bytes int64) {
+	for segment := range k.Spare {
+		bytes += segment.Bytes
+	}
+	return bytes
+}
+
 // KeepFrom returns the position below which the limits leave a day to the cold store, and when they may next let
 // more go if nothing is added. Whole segments go, oldest first. A size limit keeps the one that is growing.
 func KeepFrom(k Keeping, limits LocalLimits, now batch.Time) (from batch.Position, next batch.Time) {

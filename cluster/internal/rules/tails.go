@@ -60,7 +60,8 @@ func Target(r *catalog.Recording, tails []Tail) (target batch.Position, certain 
 	// A commit needs a majority with the span's leader in it. If the unheard are no such group, then
 	// someone who was heard has every committed message.
 	couldCommitUnheard := IsMajority(len(unheard), len(last.Voters)) && slices.Contains(unheard, last.Leader)
-	return max(r.Settled(), longestEnd(tails)), !couldCommitUnheard
+	// Only what was committed is uploaded, and the cold store gives it back if no member has it.
+	return max(r.Settled(), r.Uploaded(), longestEnd(tails)), !couldCommitUnheard
 }
 
 // Unheard lists the last span's voters that are silent or suspect. If none is, those that are only

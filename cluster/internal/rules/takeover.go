@@ -16,6 +16,9 @@ import (
 // StallTime is how long a copy may get nowhere before its recording counts as blocked.
 const StallTime = 3 * time.Second
 
+// ColdStallTime is how long the cold store may give nothing back before an accepted loss takes in uploaded messages.
+const ColdStallTime = 20 * time.Second
+
 // Takeover is what a new leader knows when it decides where the fenced recordings go on.
 type Takeover struct {
 	Fenced []*catalog.Recording
@@ -78,10 +81,14 @@ func PlanTakeover(t Takeover) (plan TakeoverPlan, planned bool) {
 	for _, r := range t.Fenced {
 		tails := t.Survey.Tails(r.ID)
 		target, certain := Target(r, tails)
-		plan.Progress[r.ID] = t.progressOf(r, tails, certain)
-		stalled := t.Now.Sub(plan.Progress[r.ID].Since) > StallTime
-
 		salvage := Salvage(r, tails, t.Quorum)
+		storeHasMore := salvage < r.Uploaded()
+		plan.Progress[r.ID] = t.progressOf(r, tails, certain || storeHasMore)
+		stoodStill := t.Now.Sub(plan.Progress[r.ID].Since)
+		stalled := stoodStill > StallTime
+		// The members fetch that by themselves. Starting below it would cut the only copy out of the history.
+		awaitsStore := storeHasMore && stoodStill <= ColdStallTime
+
 		operator, operatorAccepts := t.Accepted[r.ID]
 		// Accepting a loss helps a stalled copy only if the recording then starts at a lower position.
 		policyAccepts := unattended && (!certain || salvage < target)
@@ -89,9 +96,11 @@ func PlanTakeover(t Takeover) (plan TakeoverPlan, planned bool) {
 		switch {
 		case certain && !stalled:
 			plan.Starts = append(plan.Starts, Start{Recording: r, Tails: tails, At: target})
-		case operatorAccepts || policyAccepts:
+		case (operatorAccepts || policyAccepts) && !awaitsStore:
 			start := Start{Recording: r, Tails: tails, At: salvage, PossibleLoss: true, AcceptedBy: operator}
 			plan.Starts = append(plan.Starts, start)
+		case !certain && awaitsStore:
+			plan.Blocked[r.ID] = explainRefill(salvage, r.Uploaded())
 		case !certain:
 			plan.Blocked[r.ID] = explainDoubt(r, tails)
 		default:
@@ -117,14 +126,14 @@ func (t Takeover) everyoneAnswered() bool {
 }
 
 // progressOf starts the stall time afresh whenever a member has gained something, and for as long as
-// there is no certain target to copy up to.
-func (t Takeover) progressOf(r *catalog.Recording, tails []Tail, certain bool) CopyProgress {
+// there is nothing to copy up to.
+func (t Takeover) progressOf(r *catalog.Recording, tails []Tail, copying bool) CopyProgress {
 	var held batch.Position
 	for _, tail := range tails {
 		held += tail.End
 	}
 	last, known := t.Progress[r.ID]
-	if known && certain && last.Held == held {
+	if known && copying && last.Held == held {
 		return last
 	}
 	return CopyProgress{Held: held, Since: t.Now}
@@ -183,6 +192,11 @@ func (s Start) Span() catalog.StartSpan {
 func explainStall(target batch.Position) string {
 	return fmt.Sprintf("messages up to position %d may have been acknowledged, but cannot be copied to a majority; "+
 		"bring the other members back or make room on their disks, or run %q", target, nextRecover)
+}
+
+func explainRefill(held, uploaded batch.Position) string {
+	return fmt.Sprintf("possible loss of acknowledged messages from position %d on; the members are getting "+
+		"positions %d to %[1]d back from the cold store, after which %[3]q goes on from there", uploaded, held, nextRecover)
 }
 
 func explainDoubt(r *catalog.Recording, tails []Tail) string {

@@ -173,3 +173,26 @@ func TestOnlyActiveRecordingsOfEarlierEpochsAreFenced(t *testing.T) {
 	}
 	expectRow(t, "of a running, a fenced, a stopped and a fenced one", ids, "[2 4]")
 }
+
+func TestATakeoverGivesUpNothingThatTheColdStoreStillSends(t *testing.T) {
+	const waiting = "1 is blocked: ... positions ... to 150 back from the cold store..."
+	var progress map[catalog.RecordingID]CopyProgress
+	for _, turn := range []struct {
+		second                 int64
+		sentence, survey, want string
+	}{
+		{0, "all have lost their ends", "a:suspect b:suspect c:suspect", waiting},
+		{20, "the store is slow", "a:suspect b:suspect c:suspect", waiting},
+		{30, "it sends some", "a:suspect,held=120 b:suspect c:suspect", waiting},
+		{51, "and then no more", "a:suspect,held=120 b:suspect c:suspect", "1 starts at 120, with a loss ..."},
+		{52, "or else all", "a:suspect,held=150 b:suspect c:suspect", "1 starts at 150, with a loss ..."},
+		{53, "members that know of no loss fetch it too", "a b c", "1 starts at 150"},
+	} {
+		takeover := takeoverOf("a b c", turn.survey)
+		takeover.Fenced[0].Cold.End = 150
+		takeover.ContinueOnLoss, takeover.Progress, takeover.Now = true, progress, time.Unix(turn.second, 0)
+		plan, planned := PlanTakeover(takeover)
+		progress = plan.Progress
+		expectRow(t, turn.sentence, tellPlan(plan, planned), turn.want)
+	}
+}

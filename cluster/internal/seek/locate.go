@@ -7,6 +7,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/archive/store"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/epoch"
 	"github.com/tapedeck/tapedeck/cluster/internal/plane"
@@ -48,8 +49,7 @@ func locate(ctx context.Context, e *epoch.Epoch, id catalog.RecordingID, t batch
 		return api.Located{}, err
 	}
 	if err != nil {
-		// Retention may have overtaken the search, or damage may be under repair.
-		return api.Located{}, fault.New(fault.Unavailable, "%v", err)
+		return api.Located{}, store.ErrSearch(err)
 	}
 	if !view.Recording.Stopped {
 		if err := replica.AwaitCommit(ctx, position); err != nil {

@@ -153,6 +153,10 @@ func (k *keeper) keeping(c *catalog.Catalog, day, last *catalog.Recording) rules
 		Bytes:   plane.Bytes(day.ID),
 		Growing: catalog.Unbounded,
 	}
+	if day.Stopped {
+		// A new leader may still be copying the files, and no change of the catalog would make it look again.
+		keeping.Bytes = max(keeping.Bytes, keeping.SpareBytes())
+	}
 	if day.ID != last.ID {
 		between := last.BytesBefore - c.Recordings.Get(day.Next).BytesBefore
 		keeping.Bytes += between + plane.Bytes(last.ID)

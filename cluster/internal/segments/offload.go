@@ -71,7 +71,9 @@ func (f *Files) offload(e *epoch.Epoch, id catalog.RecordingID, below batch.Posi
 	if err != nil {
 		return false, err
 	}
-	offload := catalog.Offload{Recording: id, To: r.CursorAt(to), Producers: producers, Checked: c.LastObject}
+	offload := catalog.Offload{
+		Recording: id, From: r.LocalStart(), To: r.CursorAt(to), Producers: producers, Checked: c.LastObject,
+	}
 	err = e.Commit(ctx, catalog.Mutation{Cold: &catalog.ColdChange{Offload: &offload}})
 	return err == nil, err
 }

@@ -20,7 +20,8 @@ import (
 type Point struct {
 	Cluster catalog.ClusterID
 	Time    batch.Time
-	Index   catalog.Index
+	// Index is that entry's, or more if the store had later ones already. See Writer.Follow.
+	Index catalog.Index
 }
 
 const pointName = "%020d-%020d"

@@ -30,6 +30,7 @@ const (
 type Writer struct {
 	bucket  bucket.Bucket
 	cluster catalog.ClusterID
+	least   catalog.Index // see Follow
 
 	// The catalog and the parts of the last manifest.
 	previous *catalog.Catalog
@@ -41,11 +42,21 @@ func NewWriter(b bucket.Bucket, cluster catalog.ClusterID) *Writer {
 	return &Writer{bucket: b, cluster: cluster, previous: &catalog.Catalog{}}
 }
 
+// Follow puts the writer's points after those that the store has, which must not include a later leader's. A cluster
+// that has gone back to older copies of its directories gives out indexes again, and the points of the history that it
+// has undone would otherwise pass for the newest.
+func (w *Writer) Follow(points []Point) {
+	if len(points) > 0 {
+		w.least = points[len(points)-1].Index + 1
+	}
+}
+
 // Write stores a catalog, all of whose objects must be in the store. It costs what has changed since the last call.
 func (w *Writer) Write(ctx context.Context, c *catalog.Catalog, now batch.Time) (Point, error) {
-	d := newDraft(w.bucket, Point{Cluster: w.cluster, Time: now, Index: c.Index})
+	index := max(c.Index, w.least)
+	d := newDraft(w.bucket, Point{Cluster: w.cluster, Time: now, Index: index})
 	head := (&catalog.Catalog{Head: c.Head}).Encode()
-	manifest := root{Version: version, Cluster: w.cluster, Time: now, Index: c.Index, Format: c.Format(), Head: head[1:]}
+	manifest := root{Version: version, Cluster: w.cluster, Time: now, Index: index, Format: c.Format(), Head: head[1:]}
 
 	parts := map[catalog.TableName][]part{}
 	for _, table := range c.LastingTables(w.previous) {

@@ -96,7 +96,10 @@ func (s *Store) indexOf(ctx context.Context, o catalog.Object) (index, error) {
 	if x := s.cached(o); x != nil {
 		return x, nil
 	}
-	x, err := s.fetchIndex(ctx, o)
+	x, err := s.neighboursIndex(ctx, o)
+	if err != nil {
+		x, err = s.fetchIndex(ctx, o)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -105,6 +108,21 @@ func (s *Store) indexOf(ctx context.Context, o catalog.Object) (index, error) {
 	s.indexes[s.fetched%cachedIndexes] = cachedIndex{object: o, index: x}
 	s.fetched++
 	return x, nil
+}
+
+// KnownIndex returns an object's index as it is stored, if somebody has sought in that lately. It makes no request.
+func (s *Store) KnownIndex(o catalog.Object) []byte {
+	if x := s.cached(o); x != nil {
+		return x.encode()
+	}
+	return nil
+}
+
+func (s *Store) neighboursIndex(ctx context.Context, o catalog.Object) (index, error) {
+	if s.Neighbour == nil {
+		return nil, errIndex
+	}
+	return decodeIndex(s.Neighbour(ctx, o), o)
 }
 
 func (s *Store) cached(o catalog.Object) index {

@@ -205,6 +205,31 @@ func TestASeekTakesAtMostThreeRequests(t *testing.T) {
 	}
 }
 
+func TestASearchOnOneMemberAndAReadOnAnotherShareTheIndex(t *testing.T) {
+	h := historyOf(t, 4*frameBytes)
+	o, want := h.objects[0], h.batches[len(h.batches)/2].Header()
+	for what, test := range map[string]struct {
+		pass     func(index []byte) []byte
+		requests int
+	}{
+		"intact":  {func(index []byte) []byte { return index }, 3},
+		"damaged": {func(index []byte) []byte { return append(index[1:], 0) }, 4},
+		"unknown": {func([]byte) []byte { return nil }, 4},
+	} {
+		leader := NewStore(h.memory)
+		h.Store = NewStore(h.memory)
+		h.Neighbour = func(_ context.Context, o catalog.Object) []byte { return test.pass(leader.KnownIndex(o)) }
+		before := h.memory.Count(buckettest.Get)
+		position, err := leader.FindTime(t.Context(), o, want.Time)
+		must(t, err)
+		h.expectRange(t, position, position+1)
+		if requests := h.memory.Count(buckettest.Get) - before; position != want.First || requests != test.requests {
+			t.Errorf("with an index that is %s, the time of %d led to %d in %d requests",
+				what, want.First, position, requests)
+		}
+	}
+}
+
 func TestAReaderLeavesAnObjectWhereItsHistoryWasCut(t *testing.T) {
 	for _, back := range []batch.Position{1, 2, 500} {
 		h := historyOf(t, frameBytes/4)

@@ -18,6 +18,10 @@ import (
 // A missing or damaged object is fault.Damaged, with the first position that cannot be read. A store that does not
 // answer is fault.Unavailable.
 type Store struct {
+	// Neighbour, if it is set before any use, is asked for an index before the bucket is. It returns another store's
+	// KnownIndex. A search by time on one member and the read that follows on another then fetch it once between them.
+	Neighbour func(context.Context, catalog.Object) []byte
+
 	bucket bucket.Bucket
 
 	mu      sync.Mutex
