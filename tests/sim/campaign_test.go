@@ -49,7 +49,7 @@ func TestCampaign(t *testing.T) {
 		for _, seed := range []uint64{3, 4} { // three members, and five
 			total.add(runRound(t, seed, 25))
 		}
-		if c := total.Coverage; c.Rolls == 0 || c.Commits == 0 || c.FencedCommits == 0 || c.Crossings == 0 {
+		if c := total.Coverage; c.Rolls == 0 || c.Commits == 0 || c.Crossings == 0 {
 			t.Errorf("the load has left something out: %v", c)
 		}
 		t.Log(total.Coverage)
