@@ -125,11 +125,13 @@ func (r *round) backUp(ctx context.Context) error {
 	if err != nil {
 		// One recording's trouble must not cost the others their backup.
 		if len(r.failed) > 0 {
-			_ = r.writeManifest(ctx, r.backlog.seen, 0) // the first failure says more
+			_ = r.writeManifest(ctx, r.moment.Load().point(r.backlog.seen), 0) // the first failure says more
 		}
 		return err
 	}
-	if err := r.writeManifest(ctx, point, covers); err != nil {
+	noted := *point
+	noted.ColdStore.Backup.Covers = max(covers, point.ColdStore.Backup.Covers) // for those who read without a cluster
+	if err := r.writeManifest(ctx, &noted, covers); err != nil {
 		return err
 	}
 	r.board.noteBackup(tickets, covers)

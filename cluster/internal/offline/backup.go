@@ -63,6 +63,10 @@ func Open(ctx context.Context, b bucket.Bucket, choice Choice) (*Backup, error) 
 	}, nil
 }
 
+// Covers is a time before which the point has all that was committed. It lies before the point's own time by as long
+// as the uploads took, and is zero if the cluster's first backup was not finished.
+func (b *Backup) Covers() batch.Time { return b.written.ColdStore.Backup.Covers }
+
 // History is the points of one cluster.
 type History struct {
 	Cluster catalog.ClusterID

@@ -27,7 +27,7 @@ func (b *Backup) Restore(ctx context.Context, f bootstrap.Founder, url string, n
 	err = f.Found(func(cluster catalog.ClusterID, self catalog.MemberID) (*catalog.Catalog, error) {
 		restored.Cluster = cluster
 		c, restored.DroppedSnapshots = repair(b.Catalog.Restored(self, f.IDs.SpanJump(), now), repairs, now)
-		c.ColdStore = catalog.ColdStore{URL: url, Adopted: now}
+		c.ColdStore = catalog.ColdStore{URL: url, Adopted: now, Backup: catalog.Backup{Covers: now}}
 		return c, b.borrow(ctx, cluster, c)
 	})
 	if err != nil {
@@ -83,7 +83,7 @@ func (b *Backup) borrow(ctx context.Context, cluster catalog.ClusterID, c *catal
 	if err != nil {
 		return err
 	}
-	c.ColdStore.Backup = catalog.Backup{Manifest: first.Key(), Covers: now}
+	c.ColdStore.Backup.Manifest = first.Key()
 
 	stillThere, err := manifest.Exists(ctx, b.bucket, b.Point.Key())
 	if err == nil && !stillThere {

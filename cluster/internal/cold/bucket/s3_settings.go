@@ -118,7 +118,7 @@ func newKeys(instanceRole bool) *credentials.Credentials {
 type requiredKey struct{ chain *credentials.Chain }
 
 var errNoKey = fmt.Errorf("%w: there is no key; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, "+
-	"or put them in ~/.aws/credentials", ErrRefused)
+	"put them in ~/.aws/credentials, or allow the machine's role with cold_store_role or --store-role", ErrRefused)
 
 func (k requiredKey) RetrieveWithCredContext(within *credentials.CredContext) (credentials.Value, error) {
 	key, err := k.chain.RetrieveWithCredContext(within)

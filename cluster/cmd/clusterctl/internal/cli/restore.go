@@ -56,7 +56,7 @@ It changes nothing of the original's, which may go on running.
 
 func describeRestored(p page, restored model.Restored) {
 	const shown = 20
-	p.linef("cluster %s is restored from cluster %s as of %s, with %s", restored.Cluster, restored.From,
+	p.linef("cluster %s is restored from the backup of cluster %s at %s, with %s", restored.Cluster, restored.From,
 		restored.Point.Format(time.RFC3339), plural(len(restored.Recordings), "recording"))
 	// Every active recording is named, since those are what the backup has cut short.
 	stopped := 0

@@ -100,9 +100,11 @@ func (a *app) replayStore(
 	if err != nil {
 		return nil, err
 	}
-	written := backup.Point.Time.Std()
-	if options.Since.After(written) || options.Until.After(written) {
-		a.notef("warning: the backup is of %s, and has nothing later", written.UTC().Format(time.RFC3339))
+	switch covers := backup.Covers().Std(); {
+	case backup.Covers() == 0:
+		a.notef("warning: this point was written before the cluster's first backup was finished, so it may lack messages")
+	case options.Since.After(covers), options.Until.After(covers):
+		a.notef("warning: the backup may lack what was committed after %s", covers.UTC().Format(time.RFC3339))
 	}
 	return backup.ReplayName(ctx, name, options)
 }
