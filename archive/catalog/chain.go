@@ -6,13 +6,14 @@ import (
 	"slices"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
+	"github.com/tapedeck/tapedeck/archive/internal/producers"
 )
 
 // A roll ends a recording and starts its successor at the same position. The recordings that rolls have joined
 // are the days of a chain, and one that has never rolled is a chain of one day. Days have rising ids, share a
 // channel, a stream and a tag, and leave no gap: only the oldest can lose its front or be purged.
 //
-// Each lookup here takes any day of the chain, and takes logarithmic time. None returns nil.
+// Each lookup here takes any day of the chain, and takes logarithmic time. None returns nil unless it says so.
 
 // ChainID names the recording's chain for good, even once its first day is purged.
 func (r *Recording) ChainID() RecordingID { return cmp.Or(r.Chain, r.ID) }
@@ -53,12 +54,13 @@ func (c *Catalog) NewestOfChain(chain RecordingID) *Recording {
 // CarriedOn returns the day in which a recording goes on: the newest of its chain. The recording itself may
 // have been purged, if it was the chain's first day or if the caller knows its tag. A zero tag is not known.
 func (c *Catalog) CarriedOn(id RecordingID, tag batch.Tag) (*Recording, error) {
+	// The chain comes first, since it keeps its id even if a loss has parted the first day from it.
+	if newest := c.NewestOfChain(id); newest != nil {
+		return newest, nil
+	}
 	r, missing := c.Recording(id)
 	if missing == nil {
 		return c.NewestDay(r), nil
-	}
-	if newest := c.NewestOfChain(id); newest != nil {
-		return newest, nil
 	}
 	for newest := range c.Recordings.find(term{kind: byChainTag, number: uint64(tag)}, newestFirst) {
 		if newest.Chain < id && id < newest.ID {
@@ -91,6 +93,46 @@ func (c *Catalog) DayBefore(r *Recording, position batch.Position) *Recording {
 // DayAtTime returns the day that holds the first message stamped at or after t, or else the newest.
 func (c *Catalog) DayAtTime(r *Recording, t batch.Time) *Recording {
 	return c.LastDayWhere(r, func(day *Recording) bool { return day.Gone.Newest < t })
+}
+
+// DayOfNumber returns the day from which to search for a named producer's message. It costs nothing for the days
+// before that one.
+func (c *Catalog) DayOfNumber(r *Recording, name string, number batch.Sequence) *Recording {
+	day := c.NewestDay(r)
+	id := day.Claims[name].Producer // which is the entry that first claimed the name
+	claimedIn := c.LastDayWhere(day, func(day *Recording) bool { return day.CreatedBy <= Index(id) })
+	if number == 0 {
+		return claimedIn
+	}
+	for ; day != nil && day.ID > claimedIn.ID; day = c.Recordings.Get(day.Previous) {
+		table, _ := producers.Decode(day.Producers) // a malformed one knows nobody
+		if next, known := table.Next(id); known && next <= number {
+			return day
+		}
+	}
+	return claimedIn
+}
+
+// WentOnIn returns the recording in which a stopped chain's channel has gone on without it, or nil.
+func (c *Catalog) WentOnIn(last *Recording) *Recording {
+	if !last.Has(IsStoppedLastDay) {
+		return nil
+	}
+	current := c.Current(last.Channel, last.Stream)
+	if current == nil || current.ID == last.ID || current.Stopped && current.StoppedAt < last.StoppedAt {
+		return nil
+	}
+	return current
+}
+
+// DaysLeftBehind returns the last day of the chain that the channel had before r's, if that one had rolled, or nil.
+func (c *Catalog) DaysLeftBehind(r *Recording) *Recording {
+	before := order{from: uint64(c.OldestDay(r).ID - 1), falling: true}
+	last := first(c.Recordings.find(r.ownStream(), before))
+	if last == nil || last.Chain == 0 || last.ChainID() == r.ChainID() {
+		return nil
+	}
+	return c.NewestDay(last)
 }
 
 // LastDayWhere returns the last day that passes a test, or else the oldest. The days that pass must come before

@@ -48,6 +48,7 @@ func (s *Recordings) All() iter.Seq[*Recording] { return s.walk(oldestFirst) }
 type Scope struct {
 	Channel     string // if it is not empty
 	CopiesOnly  bool
+	NewestDays  bool // leave out the days that have rolled
 	After       RecordingID
 	NewestFirst bool
 }
@@ -60,6 +61,8 @@ func (s *Recordings) Within(scope Scope) iter.Seq[*Recording] {
 	}
 	candidates := s.walk(o)
 	switch {
+	case scope.Channel != "" && scope.NewestDays:
+		candidates = s.find(term{kind: byNewestDay, name: scope.Channel}, o)
 	case scope.Channel != "":
 		candidates = s.find(term{kind: byChannel, name: scope.Channel}, o)
 	case scope.CopiesOnly:
@@ -67,7 +70,7 @@ func (s *Recordings) Within(scope Scope) iter.Seq[*Recording] {
 	}
 	return func(yield func(*Recording) bool) {
 		for r := range candidates {
-			wanted := !scope.CopiesOnly || r.Has(IsCopy)
+			wanted := (!scope.CopiesOnly || r.Has(IsCopy)) && (!scope.NewestDays || !r.Rolled())
 			if r.ID <= scope.After || wanted && !yield(r) {
 				return
 			}

@@ -205,6 +205,9 @@ func TestLostEndOfADayBreaksItsChain(t *testing.T) {
 	if err := c.CheckChainAcknowledged(newest, acked); !errors.Is(err, fault.Lost) {
 		t.Errorf("a lost acknowledgement gets %v", err)
 	}
+	if day, err := c.CarriedOn(1, 0); err != nil || day.ID != 3 {
+		t.Errorf("the chain's id leads to %+v: %v", day, err)
+	}
 	if last := c.NewestDay(c.Recordings.Get(1)); last.ID != 2 || last.Stop != 150 {
 		t.Errorf("the earlier days end in %+v", last)
 	}

@@ -42,6 +42,17 @@ func (n Name) ID() (RecordingID, error) {
 
 // Find returns the recording that a name means.
 func (c *Client) Find(ctx context.Context, name Name) (Recording, error) {
+	return c.find(ctx, name, c.Describe)
+}
+
+// FindNewestDay is Find for what belongs to a whole chain. It takes an id as NewestDay does.
+func (c *Client) FindNewestDay(ctx context.Context, name Name) (Recording, error) {
+	return c.find(ctx, name, c.NewestDay)
+}
+
+func (c *Client) find(
+	ctx context.Context, name Name, describe func(context.Context, RecordingID) (Recording, error),
+) (Recording, error) {
 	id, err := name.ID()
 	if err != nil {
 		return Recording{}, err
@@ -58,7 +69,7 @@ func (c *Client) Find(ctx context.Context, name Name) (Recording, error) {
 			return Recording{}, err
 		}
 	}
-	recording, err := c.Describe(ctx, id)
+	recording, err := describe(ctx, id)
 	if err != nil {
 		return Recording{}, err
 	}

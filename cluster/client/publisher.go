@@ -45,6 +45,7 @@ type Publisher struct {
 	stop   context.CancelCauseFunc
 	exited chan struct{}
 	loan   loan
+	since  Position
 
 	mu     sync.Mutex
 	open   wire.PublishOpen // what the next connection will say
@@ -132,6 +133,7 @@ func (c *Client) Publisher(ctx context.Context, id RecordingID, options Publishe
 		p.open.Producer = claimed.Producer
 		p.open.Generation = claimed.Generation
 		p.next = claimed.Next
+		p.since = claimed.Since
 		p.open.Acked = claimed.AsOf // Next counts as an acknowledgement of all before it
 	}
 	conn, to, err := p.connect(ctx, c.timeout)
@@ -151,6 +153,9 @@ func (p *Publisher) Next() Sequence {
 	defer p.mu.Unlock()
 	return p.next
 }
+
+// Since is a position below which the publisher's name has stored nothing, so that a search can skip earlier days.
+func (p *Publisher) Since() Position { return p.since }
 
 // MaxMessageSize is the leader's limit on one message, in bytes.
 func (p *Publisher) MaxMessageSize() int {

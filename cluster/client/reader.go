@@ -34,7 +34,8 @@ type ReplayOptions struct {
 	AllDays bool
 	// Follow merges into the live stream, and ends when the recording is stopped. A replay of one day ends at its roll.
 	Follow bool
-	// ThroughStops makes Follow wait at a stop for the recording to be extended, and go on at a roll.
+	// ThroughStops makes Follow wait at a stop for the recording to be extended, and go on at a roll. By name,
+	// the wait ends in ErrConflict if the channel goes on in a new recording instead.
 	ThroughStops bool
 	// OneDay makes a replay by id end at that day's roll even with ThroughStops.
 	OneDay bool
@@ -57,6 +58,7 @@ type Reader struct {
 	then       []api.ReplayRange // the ranges after bounds
 	recordings []RecordingID
 	stale      bool
+	leftBehind RecordingID
 	merge      *replay.Merge
 	names      wire.ProducerNames
 
@@ -153,6 +155,7 @@ func (r *Reader) adopt(plan api.ReplayPlan) {
 	r.cursor = plan.From
 	r.then = plan.Then
 	r.stale = plan.Unconfirmed
+	r.leftBehind = plan.LeftBehind
 	r.recordings = []RecordingID{plan.Recording}
 	for _, later := range plan.Then {
 		r.recordings = append(r.recordings, later.Recording)
@@ -283,6 +286,10 @@ func (r *Reader) Recordings() []RecordingID { return r.recordings }
 
 // Stale reports whether the range is one member's word, as ReplayOptions.Stale allows.
 func (r *Reader) Stale() bool { return r.stale }
+
+// LeftBehind is the last of some earlier days of the channel that a replay by name leaves out, or 0. They were
+// stopped, and the channel began anew. Read them by that id with AllDays, or by the name with Since.
+func (r *Reader) LeftBehind() RecordingID { return r.leftBehind }
 
 // End is where the range ends. It is Unbounded when following without a length.
 func (r *Reader) End() Position { return r.bounds.Until }

@@ -54,8 +54,9 @@ func (c *Client) EndDailyRolls(ctx context.Context, id RecordingID) (Recording, 
 // also be a Recording.ChainID whose day retention has removed.
 func (c *Client) NewestDay(ctx context.Context, id RecordingID) (Recording, error) {
 	day, err := c.Describe(ctx, id)
+	partedByLoss := day.Chain > day.ID
 	// A member of a release without days has no such path, and is asked only about what does not exist.
-	if day.Next != 0 || errors.Is(err, ErrNotFound) {
+	if day.Next != 0 || partedByLoss || errors.Is(err, ErrNotFound) {
 		newest, refusal := get[Recording](ctx, c, api.For(api.NewestDayPath, id))
 		if err == nil || !errors.Is(refusal, ErrNotFound) {
 			return newest, refusal

@@ -40,7 +40,7 @@ func (c *Client) shelf(ctx context.Context, id RecordingID, name string) (shelf,
 
 // chainOf takes an id that is not there for a chain's, since snapshots outlast their recording's first day, and all.
 func (c *Client) chainOf(ctx context.Context, id RecordingID) (RecordingID, error) {
-	r, err := c.Describe(ctx, id)
+	r, err := c.NewestDay(ctx, id)
 	if err != nil {
 		return id, unlessGone(err)
 	}

@@ -2,6 +2,7 @@ package resume
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/tapedeck/tapedeck/cluster/client"
@@ -15,9 +16,11 @@ func (r *Reader) findDays(ctx context.Context) ([]client.Recording, error) {
 		return []client.Recording{newest}, err
 	}
 	filter := client.Filter{Channel: newest.Channel, Stream: &newest.Stream}
-	// A retry mostly looks no further back than the day before, which spares a list of all.
-	if before, err := r.client.Describe(ctx, newest.Previous); err == nil && r.from >= before.Start {
-		filter.After = before.ID - 1
+	first, _, err := dayAt(ctx, r.client, newest, &client.Cursor{Position: r.from})
+	if err == nil {
+		filter.After = first - 1
+	} else if !errors.Is(err, client.ErrPurged) { // otherwise any day that is left may have some
+		return nil, err
 	}
 	days, err := r.client.List(ctx, filter)
 	if err != nil {
@@ -28,4 +31,25 @@ func (r *Reader) findDays(ctx context.Context) ([]client.Recording, error) {
 		return !earlierDay || day.End <= r.from || !slices.Contains(day.ProducerNames, r.producer)
 	}
 	return append(slices.DeleteFunc(days, unwanted), newest), nil
+}
+
+// ChainStart returns the position at which the oldest day of a recording's chain starts.
+func ChainStart(ctx context.Context, c *client.Client, day client.Recording) (client.Position, error) {
+	if day.Previous == 0 {
+		return day.Start, nil
+	}
+	_, start, err := dayAt(ctx, c, day, nil)
+	return start, err
+}
+
+// dayAt finds where a replay of a day's chain would begin.
+func dayAt(
+	ctx context.Context, c *client.Client, day client.Recording, at *client.Cursor,
+) (client.RecordingID, client.Position, error) {
+	nothing, err := c.Replay(ctx, day.ChainID(), client.ReplayOptions{From: at, AllDays: true, Length: new(uint64(0))})
+	if err != nil {
+		return 0, 0, err
+	}
+	defer nothing.Close()
+	return nothing.Recording(), nothing.Cursor().Position, nil
 }

@@ -193,6 +193,8 @@ type Claimed struct {
 	Next batch.Sequence `json:"next"`
 	// AsOf is the history that Next was counted in.
 	AsOf catalog.Cursor `json:"as_of"`
+	// Since is a position below which the name has stored nothing.
+	Since batch.Position `json:"since,omitempty"`
 }
 
 // Released answers ProducerReleasedPath.

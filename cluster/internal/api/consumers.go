@@ -34,7 +34,9 @@ type OnConsumer struct {
 
 // Query asks for the recording that the request names.
 func (o OnConsumer) Query() ReplayQuery {
-	return ReplayQuery{Channel: o.Channel, Recording: o.Recording, Stream: o.Stream, Unambiguous: o.Unambiguous}
+	return ReplayQuery{
+		Channel: o.Channel, Recording: o.Recording, Stream: o.Stream, Unambiguous: o.Unambiguous, AllDays: true,
+	}
 }
 
 // Place is a cursor that may be absent, written as in a replay's NDJSON.

@@ -56,6 +56,8 @@ type ReplayRange struct {
 	// OneDay ends it at a roll instead. It is this way round because a reader of release 0.1.0 drops the field
 	// when it resumes, and must not then take a roll for the end.
 	OneDay bool `json:"one_day,omitempty"`
+	// ByName fails a reader that waits at a stop, once its channel goes on in another recording.
+	ByName bool `json:"by_name,omitempty"`
 	// Tag tells the recording from a later one with its id.
 	Tag batch.Tag `json:"tag,omitempty"`
 	// Unconfirmed means that a member with no leader chose the range, from a catalog that may be stale.
@@ -74,4 +76,6 @@ type ReplayRange struct {
 type ReplayPlan struct {
 	ReplayRange
 	Then []ReplayRange `json:"then,omitempty"`
+	// LeftBehind is the last of some earlier days of the channel, which its name no longer means.
+	LeftBehind catalog.RecordingID `json:"left_behind,omitempty"`
 }

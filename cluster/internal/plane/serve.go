@@ -164,6 +164,11 @@ func (p *playback) awaitNews(ctx context.Context, v *View, boundMoved <-chan str
 	} else if time.Since(p.inTouchAt) >= readerHeartbeat {
 		return fault.New(fault.Unavailable, "%s is not keeping up with recording %d", r.plane.self.Name(), r.id)
 	}
+	if v.Recording.Stopped {
+		if err := rules.CheckWorthWaiting(r.plane.Reconciled(), p.want, p.out.position()); err != nil {
+			return err
+		}
+	}
 	if !p.greeted {
 		p.greeted = true
 		p.idle = true

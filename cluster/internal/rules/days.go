@@ -159,6 +159,25 @@ func firstUnread(c *catalog.Catalog, day *catalog.Recording, want api.ReplayRang
 	return day, nil
 }
 
+// CheckWorthWaiting refuses a reader of a name that waits at a stop while the name has come to mean another
+// recording, whose messages it would miss.
+func CheckWorthWaiting(c *catalog.Catalog, want api.ReplayRange, reached batch.Position) error {
+	if !want.ByName {
+		return nil
+	}
+	last := c.Recordings.Get(want.Recording)
+	if last == nil || reached < last.Stop {
+		return nil
+	}
+	other := c.WentOnIn(last)
+	if other == nil {
+		return nil
+	}
+	return fault.New(fault.Conflict, "recording %d was stopped at position %d, and channel %q has gone on in "+
+		"recording %d, whose positions start again; replay the channel anew", last.ID, last.Stop, last.Channel,
+		other.ChainID()).At(last.Stop)
+}
+
 // IntactUntil returns how much of a range still has the messages that it had when it was asked for, given a
 // recording's cuts, and the error for a reader that gets there. A following reader takes whatever history comes next.
 func IntactUntil(

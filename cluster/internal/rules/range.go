@@ -87,6 +87,7 @@ func Range(days Days, query api.ReplayQuery, end batch.Position) (api.ReplayRang
 	want := api.ReplayRange{Tag: days.Last.Tag, Until: end, OneDay: days.Closed, Mode: query.Mode}
 	if query.Follow {
 		want.Until = catalog.Unbounded
+		want.ByName = query.ThroughStops && query.Channel != ""
 	}
 	return days.Begin(want, from.Position), nil
 }

@@ -61,7 +61,13 @@ func planReplay(c *catalog.Catalog, query api.ReplayQuery, open opener) (api.Rep
 	if err != nil {
 		return api.ReplayPlan{}, err
 	}
-	return rules.Plan(query, ranges)
+	plan, err := rules.Plan(query, ranges)
+	if oneChainByName := query.Channel != "" && len(chains) == 1; oneChainByName {
+		if earlier := c.DaysLeftBehind(named); earlier != nil {
+			plan.LeftBehind = earlier.ID
+		}
+	}
+	return plan, err
 }
 
 // stretch is a range of one chain that a replay is to read.

@@ -85,7 +85,8 @@ func (s *Service) numberingOf(
 	if err := replica.AwaitCommit(ctx, end); err != nil || e.Ended() {
 		return api.Claimed{}, epoch.ErrCommittedUnseen
 	}
-	return api.Claimed{Claim: claim, Next: next, AsOf: r.CursorAt(end)}, nil
+	since := s.startOfSearch(r.ChainID(), name, 0)
+	return api.Claimed{Claim: claim, Next: next, AsOf: r.CursorAt(end), Since: since}, nil
 }
 
 // ReleaseProducer gives up a producer's name for good, and fences its holder.

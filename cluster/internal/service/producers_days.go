@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/epoch"
@@ -51,4 +52,18 @@ func carryOver(c *catalog.Catalog, open wire.PublishOpen, day *catalog.Recording
 	}
 	open.Acked.Span = 0
 	return open, nil
+}
+
+// startOfSearch returns a position at or before a named producer's message, which spares a search the days before
+// that. A catalog that lags only gives an earlier one.
+func (s *Service) startOfSearch(chain catalog.RecordingID, name string, number batch.Sequence) batch.Position {
+	c := s.Store.Applied()
+	newest := c.NewestOfChain(chain)
+	if newest == nil {
+		return 0
+	}
+	if day := c.DayOfNumber(newest, name, number); day.Previous != 0 {
+		return day.Start
+	}
+	return 0 // the oldest day's start may move
 }

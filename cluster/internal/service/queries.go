@@ -60,7 +60,10 @@ type Listing struct {
 
 func (l Listing) selectFrom(c *catalog.Catalog) iter.Seq[*catalog.Recording] {
 	f := l.Filter
-	scope := catalog.Scope{Channel: f.Channel, CopiesOnly: l.CopiesOnly, After: f.After, NewestFirst: l.NewestFirst}
+	scope := catalog.Scope{
+		Channel: f.Channel, CopiesOnly: l.CopiesOnly, NewestDays: f.NewestDays,
+		After: f.After, NewestFirst: l.NewestFirst,
+	}
 	return func(yield func(*catalog.Recording) bool) {
 		count := 0
 		for r := range c.Recordings.Within(scope) {

@@ -66,10 +66,7 @@ func (s *Service) OpenUpload(ctx context.Context, caller Caller, request UploadR
 		return nil, err
 	}
 	ctx = peer.OnBehalfOf(ctx, caller.Caller)
-	recording, err := s.Own.Find(ctx, request.Name)
-	if err == nil && recording.Next != 0 {
-		recording, err = s.Own.NewestDay(ctx, recording.ID)
-	}
+	recording, err := s.Own.FindNewestDay(ctx, request.Name)
 	if err != nil {
 		return nil, err
 	}
@@ -114,6 +111,8 @@ func (s *Service) findOverlap(ctx context.Context, u *Upload) (err error) {
 		}
 		if u.earlier.count() == u.overlap {
 			searchFrom = u.earlier[0].First // which spares a search of the whole recording
+		} else {
+			searchFrom = s.startOfSearch(u.recording.ChainID(), producer, first)
 		}
 	}
 	u.check = resume.NewCheck(resume.NewReader(s.Own, u.recording.ID, producer, searchFrom), first)

@@ -67,6 +67,7 @@ type place struct {
 // it has written to, unless that message has been purged.
 func (u *Upload) firstMessageBefore(ctx context.Context) (at place, found bool, err error) {
 	filter := client.Filter{Channel: u.recording.Channel, Stream: &u.recording.Stream}
+	filter.NewestDays = u.recording.Chain != 0 // a leader of a release without days would refuse it
 	recordings, err := u.own.List(ctx, filter)
 	if err != nil {
 		return place{}, false, err

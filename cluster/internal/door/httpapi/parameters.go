@@ -17,7 +17,7 @@ import (
 // routeParameters lists what each route takes in its query. Every other POST takes api.TermParameter.
 var routeParameters = map[string][]string{
 	"GET " + api.HelloPath:      {"after"},
-	"GET " + api.RecordingsPath: {"channel", "contains", "stream", "after", "limit", "order", "named"},
+	"GET " + api.RecordingsPath: {"channel", "contains", "stream", "after", "limit", "order", "named", "newest_days"},
 	"GET " + api.PositionPath:   {"time", "allow_purged", "all_days"},
 	"GET " + api.RetentionPath:  {"max_bytes", "max_age_ns"},
 	"GET " + api.ChannelsPath:   {"search", "order", "after", "limit"},

@@ -28,6 +28,8 @@ func decodeListing(p *parameters) service.Listing {
 			Stream:   p.stream(),
 			After:    catalog.RecordingID(p.numberUpTo("after", math.MaxUint64)),
 			Limit:    int(p.numberUpTo("limit", math.MaxInt32)),
+
+			NewestDays: p.flag("newest_days"),
 		},
 		NewestFirst: order == "newest",
 		Named:       p.flag("named"),

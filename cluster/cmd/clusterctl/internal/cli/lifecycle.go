@@ -29,6 +29,10 @@ func stopCommand(a *app) *cobra.Command {
 		Example: "  clusterctl stop orders",
 	}
 	return a.onRecording(cmd, func(ctx context.Context, c *client.Client, r client.Recording) error {
+		if hasDays := r.Chain != 0 || r.Daily != nil; hasDays && r.Next == 0 {
+			a.notef("use extend to go on with these days; a record would begin anew at position 0, " +
+				"without their limits, holds, schedule and producers' numbers")
+		}
 		if namesChannel(cmd) {
 			return a.changed(c.StopChain(ctx, r.ID))
 		}
@@ -94,7 +98,7 @@ func renameCommand(a *app) *cobra.Command {
 		Long:    "Move a recording to another channel, with all its days. Its producers and readers carry on.",
 		Example: "  clusterctl rename orders orders-2026",
 	}
-	return a.onRecording(cmd, func(ctx context.Context, c *client.Client, r client.Recording) error {
+	return a.onChain(cmd, func(ctx context.Context, c *client.Client, r client.Recording) error {
 		return a.changed(c.Rename(ctx, r.ID, cmd.Flags().Arg(1)))
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/tapedeck/tapedeck/cluster/client"
@@ -24,6 +25,9 @@ func (a *app) purgeDays(
 		return fmt.Errorf("%s has days before it, and a chain has no holes; add --with-earlier to delete those too",
 			title(last))
 	}
+	if err := checkUnheld(ctx, c, last); err != nil {
+		return err
+	}
 	days, err := daysUpTo(ctx, c, last)
 	if err != nil {
 		return err
@@ -40,4 +44,16 @@ func (a *app) purgeDays(
 		}
 	}
 	return report(a, last, func(p page) { p.linef("%s is deleted, with the %s before it", title(last), earlier) })
+}
+
+// checkUnheld finds, before any day is deleted, a hold that would stop the purge half way.
+func checkUnheld(ctx context.Context, c *client.Client, last client.Recording) error {
+	newest, err := c.NewestDay(ctx, last.ID)
+	for _, name := range slices.Sorted(maps.Keys(newest.Holds)) {
+		if from := newest.Holds[name]; from < last.End || last.Next == 0 {
+			return fmt.Errorf("the hold %q keeps the messages from position %s on, so no day was deleted; release it first",
+				name, commas(from))
+		}
+	}
+	return err
 }

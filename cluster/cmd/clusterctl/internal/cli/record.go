@@ -175,7 +175,7 @@ func (r *recorder) publish(ctx context.Context, c *client.Client, open opener) e
 	}()
 	messages, finish := open(publisher.MaxMessageSize())
 	defer finish()
-	earlier := resume.NewReader(c, r.result.Recording, r.producer, 0)
+	earlier := resume.NewReader(c, r.result.Recording, r.producer, publisher.Since())
 	skip := r.result.Skipped
 	fed := abandonable(feeding, func() error {
 		if err := skipStored(feeding, messages, earlier, skip); err != nil {

@@ -62,24 +62,27 @@ func (r *recorder) findStoppedTry(ctx context.Context, c *client.Client, channel
 }
 
 // recordingsThatKnowTheName lists those of a channel that have or have released it, with an active one last.
-// A chain counts as one recording: its newest day, with the start of its oldest.
+// A chain counts as one recording: its newest day, and if it is stopped, with the start of its oldest.
 func (r *recorder) recordingsThatKnowTheName(
 	ctx context.Context, c *client.Client, channel string,
 ) ([]client.Recording, error) {
-	recordings, err := c.List(ctx, client.Filter{Channel: channel, Stream: new(client.StreamID(r.stream))})
+	filter := client.Filter{Channel: channel, Stream: new(client.StreamID(r.stream))}
+	newest, err := c.Newest(ctx, filter)
+	if errors.Is(err, client.ErrNotFound) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	filter.NewestDays = newest.Chain != 0 // a member of a release without days would refuse it
+	recordings, err := c.List(ctx, filter)
 	if err != nil {
 		return nil, err
 	}
 	var stopped, active []client.Recording
-	starts := map[client.RecordingID]client.Position{}
 	for _, recording := range recordings {
-		if recording.Previous == 0 {
-			starts[recording.ChainID()] = recording.Start
-		}
 		if recording.Next != 0 {
 			continue
 		}
-		recording.Start = starts[recording.ChainID()]
 		released := false
 		if recording.ReleasedNames > 0 {
 			released, err = c.ProducerReleased(ctx, recording.ID, r.producer)
@@ -89,6 +92,9 @@ func (r *recorder) recordingsThatKnowTheName(
 			return nil, err
 		case !released && !slices.Contains(recording.ProducerNames, r.producer):
 		case recording.State == client.RecordingStopped:
+			if recording.Start, err = resume.ChainStart(ctx, c, recording); err != nil {
+				return nil, err
+			}
 			stopped = append(stopped, recording)
 		default:
 			active = append(active, recording)
@@ -103,7 +109,7 @@ func (r *recorder) onlyClaimed(ctx context.Context, c *client.Client, recording 
 	if recording.State == client.RecordingStopped && recording.Start > 0 {
 		return false, nil
 	}
-	stored := resume.NewReader(c, recording.ID, r.producer, recording.Start)
+	stored := resume.NewReader(c, recording.ID, r.producer, 0)
 	defer stored.Close()
 	_, err := stored.Next(ctx)
 	if errors.Is(err, io.EOF) {

@@ -119,6 +119,10 @@ With --to, nothing is printed here: the replay waits in the cluster for "cluster
 		if reader.Stale() {
 			a.notef("warning: there is no leader, so this is one member's copy, and may be out of date")
 		}
+		if last := reader.LeftBehind(); last != 0 {
+			a.notef("warning: the channel began anew after recording %d was stopped, so this leaves out the days "+
+				"up to that one; --since reads those too", last)
+		}
 		return a.printAll(ctx, reader, output())
 	})
 	cmd.RunE = store.or(fromStore, fromCluster)

@@ -77,6 +77,9 @@ An age takes s, min, h, d, w, mo (31 days) and y (366 days).`,
 				return err
 			}
 		}
+		if r.Next != 0 {
+			a.notef("%s is a day that has ended, and its channel's limits apply to it too", title(r))
+		}
 		return report(a, r, func(p page) { p.linef("%s keeps %s", title(r), retained(r.Retention)) })
 	})
 }
@@ -158,7 +161,7 @@ migration that would take a held message away is refused.`,
 			return err
 		}),
 	}
-	return a.onRecording(cmd, func(ctx context.Context, c *client.Client, r client.Recording) error {
+	return a.onChain(cmd, func(ctx context.Context, c *client.Client, r client.Recording) error {
 		return a.holds(c.Hold(ctx, r.ID, name, from))
 	})
 }
@@ -169,13 +172,13 @@ func holdReleaseCommand(a *app) *cobra.Command {
 		Short:   "Remove a hold, or a replication's lease",
 		Example: "  clusterctl hold release orders audit",
 	}
-	return a.onRecording(cmd, func(ctx context.Context, c *client.Client, r client.Recording) error {
+	return a.onChain(cmd, func(ctx context.Context, c *client.Client, r client.Recording) error {
 		return a.holds(c.Release(ctx, r.ID, cmd.Flags().Arg(1)))
 	})
 }
 
 func holdListCommand(a *app) *cobra.Command {
-	return a.onRecording(&cobra.Command{
+	return a.onChain(&cobra.Command{
 		Use: "list REC", Short: "List a recording's holds", Example: "  clusterctl hold list orders",
 	}, func(ctx context.Context, c *client.Client, r client.Recording) error {
 		return a.holds(c.NewestDay(ctx, r.ID))

@@ -41,7 +41,7 @@ With --daily it rolls nothing now, and has the leader roll once each day at that
 		if daily.At == "" {
 			return a.rollNow(ctx, c, selected, args[0])
 		}
-		r, err := selected.find(ctx, c, args[0])
+		r, err := selected.findWith(ctx, c, args[0], (*client.Client).FindNewestDay)
 		switch {
 		case err != nil:
 			return err

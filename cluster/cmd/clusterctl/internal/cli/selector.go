@@ -39,12 +39,19 @@ func (s *selector) name(rec string) (client.Name, client.RecordingID, error) {
 	return name, id, nil
 }
 
+// finder is Client.Find or Client.FindNewestDay.
+type finder func(*client.Client, context.Context, client.Name) (client.Recording, error)
+
 func (s *selector) find(ctx context.Context, c *client.Client, rec string) (client.Recording, error) {
+	return s.findWith(ctx, c, rec, (*client.Client).Find)
+}
+
+func (s *selector) findWith(ctx context.Context, c *client.Client, rec string, find finder) (client.Recording, error) {
 	name, id, err := s.name(rec)
 	if err != nil {
 		return client.Recording{}, err
 	}
-	recording, err := c.Find(ctx, name)
+	recording, err := find(c, ctx, name)
 	return recording, suggestName(err, id)
 }
 
@@ -59,12 +66,25 @@ func suggestName(err error, id client.RecordingID) error {
 func (a *app) onRecording(
 	cmd *cobra.Command, do func(context.Context, *client.Client, client.Recording) error,
 ) *cobra.Command {
+	return a.onFound(cmd, (*client.Client).Find, do)
+}
+
+// onChain is onRecording for what belongs to all days. The action gets the newest, even by an expired first day's id.
+func (a *app) onChain(
+	cmd *cobra.Command, do func(context.Context, *client.Client, client.Recording) error,
+) *cobra.Command {
+	return a.onFound(cmd, (*client.Client).FindNewestDay, do)
+}
+
+func (a *app) onFound(
+	cmd *cobra.Command, find finder, do func(context.Context, *client.Client, client.Recording) error,
+) *cobra.Command {
 	selected := newSelector(cmd)
 	if cmd.Args == nil {
 		cmd.Args = arguments
 	}
 	cmd.RunE = a.connected(func(ctx context.Context, c *client.Client, args []string) error {
-		recording, err := selected.find(ctx, c, args[0])
+		recording, err := selected.findWith(ctx, c, args[0], find)
 		if err != nil {
 			return err
 		}

@@ -36,7 +36,7 @@ kept from POS on until a later snapshot of that name replaces this one, or it is
 			return err
 		}),
 	}
-	return a.onRecording(cmd, func(ctx context.Context, c *client.Client, r client.Recording) error {
+	return a.onChain(cmd, func(ctx context.Context, c *client.Client, r client.Recording) error {
 		input, release, err := a.input(cmd.Flags().Args()[3:])
 		if err != nil {
 			return err
@@ -66,7 +66,7 @@ its checksum, and print the position to replay from.`,
 		Example: `  from=$(clusterctl snapshot load orders billing state.db --json | jq .cursor.position)
   clusterctl replay orders --from "$from" --follow`,
 	}
-	return a.onRecording(cmd, func(ctx context.Context, c *client.Client, r client.Recording) error {
+	return a.onChain(cmd, func(ctx context.Context, c *client.Client, r client.Recording) error {
 		path := cmd.Flags().Arg(2)
 		info, err := os.Lstat(path)
 		special := err == nil && !info.Mode().IsRegular()
@@ -95,7 +95,7 @@ its checksum, and print the position to replay from.`,
 }
 
 func snapshotListCommand(a *app) *cobra.Command {
-	return a.onRecording(&cobra.Command{
+	return a.onChain(&cobra.Command{
 		Use:     "list REC",
 		Short:   "List a recording's newest snapshot of each name",
 		Example: "  clusterctl snapshot list orders",
@@ -114,7 +114,7 @@ func snapshotDeleteCommand(a *app) *cobra.Command {
 		Example: "  clusterctl snapshot delete orders billing --yes",
 	}
 	confirm := a.confirmation(cmd)
-	return a.onRecording(cmd, func(ctx context.Context, c *client.Client, r client.Recording) error {
+	return a.onChain(cmd, func(ctx context.Context, c *client.Client, r client.Recording) error {
 		name := cmd.Flags().Arg(1)
 		if err := confirm.ask(ctx, "delete the snapshots named %q of %s", name, title(r)); err != nil {
 			return err
