@@ -94,6 +94,7 @@ paths:
         - {name: limit, in: query, schema: {type: integer, minimum: 0}}
         - {name: order, in: query, schema: {type: string, enum: [oldest, newest], default: oldest}}
         - {name: named, in: query, description: Only the recording that the channel's name means., schema: {type: boolean}}
+        - {name: newest_days, in: query, description: Leave out the days that have rolled., schema: {type: boolean}}
       responses:
         "200": {$ref: "#/components/responses/Recordings"}
         default: {$ref: "#/components/responses/Failure"}
@@ -246,6 +247,7 @@ paths:
                   generation: {$ref: "#/components/schemas/Count"}
                   next: {$ref: "#/components/schemas/Count"}
                   as_of: {$ref: "#/components/schemas/Cursor"}
+                  since: {$ref: "#/components/schemas/Position"}
         default: {$ref: "#/components/responses/Failure"}
 
   /v1/recordings/{id}/aeron/extend:
