@@ -32,7 +32,9 @@ func (s *Service) SetHold(
 	return s.change(ctx, caller, mutation, func(ctx context.Context, e *epoch.Epoch, r *catalog.Recording) error {
 		end := s.Monitor.Describe(r, "").End
 		if *request.Position > end {
-			return rules.OutOfRange(r, *request.Position, end)
+			wholeChain := *r
+			wholeChain.Start = s.Store.Applied().OldestDay(r).Start
+			return rules.OutOfRange(&wholeChain, *request.Position, end)
 		}
 		return e.Commit(ctx, mutation)
 	})
