@@ -241,25 +241,26 @@ func TestADailyRollHappensOnceAfterDowntime(t *testing.T) {
 	p := c.Producer(c.Record("orders", client.StartOptions{}), harness.Load{}).Send(1)
 	// On a slow machine the moment may pass before the leader hears of it, and then means tomorrow.
 	var due time.Time
+	var today int // an earlier try may have rolled before its answer was made
 	for lead := 2 * time.Second; due.IsZero() || time.Until(due) > time.Hour; lead *= 2 {
 		at := time.Now().Add(lead).In(time.FixedZone("", 9*60*60)).Format(time.TimeOnly)
 		var set client.Recording
 		output := c.MustRun("", "roll", "orders", "--daily", at, "--zone", "Asia/Tokyo", "--json")
 		harness.Must(t, json.Unmarshal([]byte(output), &set))
-		due = set.Daily.Due
+		due, today = set.Daily.Due, set.Day
 	}
 	for _, m := range c.Members {
 		m.Stop()
 	}
 	time.Sleep(time.Until(due))
 	harness.Start(c.Members...)
-	harness.WaitFor(t, "the roll", func() bool { return len(daysOf(t, c.Client(), "orders")) > 1 })
+	harness.WaitFor(t, "the roll", func() bool { return len(daysOf(t, c.Client(), "orders")) > max(today, 1) })
 	c.WaitHealthy()
 	c.Leader().Kill()
 	p.Send(1)
 
 	days := daysOf(t, c.Client(), "orders")
-	if len(days) != 2 || !days[1].Daily.Due.Equal(due.Add(24*time.Hour)) {
+	if len(days) != max(today, 1)+1 || !days[len(days)-1].Daily.Due.Equal(due.Add(24*time.Hour)) {
 		t.Fatalf("the roll that was due at %s has left %+v", due, days)
 	}
 	if output := c.MustRun("", "roll", "orders", "--daily", "off"); !strings.Contains(output, "no daily roll") {

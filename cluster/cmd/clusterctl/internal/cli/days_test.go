@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"path/filepath"
 	"testing"
 
 	"github.com/tapedeck/tapedeck/cluster/client"
@@ -27,7 +28,7 @@ func TestCommandsOnAChainOfDays(t *testing.T) {
 	c.ok("hold", "release", "1", "audit")
 	c.ok("roll", "1", "--daily", "off")
 	c.feed("state", "snapshot", "save", "1", "book", "2").expect(0, "")
-	c.prints("state", "snapshot", "load", "1", "book")
+	c.ok("snapshot", "load", "1", "book", filepath.Join(t.TempDir(), "state"))
 	c.prints("b\nc\n", "replay", "1", "--consumer", "audit")
 
 	c.run("stop", "orders").expect(0, "use extend")
