@@ -109,7 +109,7 @@ func (k *Consumer) readFrom(ctx context.Context, from Cursor) error {
 
 // checkChannel refuses to join the generation of a consumer that is on another channel than the one named.
 func (k *Consumer) checkChannel(ctx context.Context, opened api.OpenedConsumer) error {
-	named, err := k.client.Find(ctx, k.channel)
+	named, err := k.client.FindNewestDay(ctx, k.channel)
 	if err != nil {
 		return err
 	}

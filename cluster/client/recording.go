@@ -72,6 +72,8 @@ type Filter struct {
 	// Contains is any part of the channel's name.
 	Contains string
 	Stream   *StreamID
+	// NewestDays leaves out the days that have rolled. With Channel, those cost nothing.
+	NewestDays bool
 	// After and Limit page through a listing: at most Limit recordings with ids above After.
 	After RecordingID
 	Limit int
@@ -87,6 +89,9 @@ func (f Filter) query() url.Values {
 	}
 	if f.Stream != nil {
 		query.Set("stream", strconv.Itoa(int(*f.Stream)))
+	}
+	if f.NewestDays {
+		query.Set("newest_days", "true")
 	}
 	return query
 }

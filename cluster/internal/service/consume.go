@@ -56,7 +56,7 @@ func (s *Service) proposeOpening(
 	}
 	if from := request.Cursor(); from != nil {
 		query := request.Query()
-		query.AllDays, query.From = true, from
+		query.From = from
 		if k := c.Consumers.On(r.Channel, r.Stream, request.Name); k != nil {
 			if c.NewestOfChain(k.Chain) == nil {
 				return catalog.Outcome{}, c.CheckConsumer(k)

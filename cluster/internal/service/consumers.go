@@ -96,7 +96,7 @@ func (s *Service) SetConsumer(ctx context.Context, caller Caller, request api.Se
 	return s.changeConsumer(ctx, caller, request.OnConsumer, mutation,
 		func(ctx context.Context, e *epoch.Epoch, c *catalog.Catalog) error {
 			query := request.Query()
-			query.AllDays, query.Chain, query.Length, query.From = true, true, new(uint64(1)), request.Cursor()
+			query.Chain, query.Length, query.From = true, new(uint64(1)), request.Cursor()
 			if query.From == nil {
 				query.Since = new(wire.TimeOf(request.Since))
 			}
