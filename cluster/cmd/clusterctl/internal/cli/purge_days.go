@@ -51,7 +51,7 @@ func checkUnheld(ctx context.Context, c *client.Client, last client.Recording) e
 	newest, err := c.NewestDay(ctx, last.ID)
 	for _, name := range slices.Sorted(maps.Keys(newest.Holds)) {
 		if from := newest.Holds[name]; from < last.End || last.Next == 0 {
-			return fmt.Errorf("the hold %q keeps the messages from position %s on, so no day was deleted; release it first",
+			return fmt.Errorf("the hold %q keeps all from position %s on, so no day was deleted; release it first",
 				name, commas(from))
 		}
 	}
