@@ -8,6 +8,20 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/client"
 )
 
+// day is one that a reader has yet to finish. They are linked, since a slice would make Reader incomparable.
+type day struct {
+	id    client.RecordingID
+	start client.Position
+	next  *day
+}
+
+func linked(days []client.Recording) (first *day) {
+	for _, r := range slices.Backward(days) {
+		first = &day{id: r.ID, start: r.Start, next: first}
+	}
+	return first
+}
+
 // findDays lists, in order, the days of the reader's chain that may have messages which it wants. So years in which
 // the producer wrote nothing are never read.
 func (r *Reader) findDays(ctx context.Context) ([]client.Recording, error) {

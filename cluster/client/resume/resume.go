@@ -19,7 +19,7 @@ type Reader struct {
 	recording client.RecordingID
 	producer  string
 	from      client.Position
-	days      []client.Recording // still to be read; nil until the first call
+	day       *day // being read; nil until the first call
 	replay    *client.Reader
 }
 
@@ -37,9 +37,9 @@ func (r *Reader) Next(ctx context.Context) (client.Message, error) {
 		case purged != nil && purged.Code == client.ErrPurged && purged.Position != nil:
 			r.Close()
 			r.from = *purged.Position
-		case len(r.days) > 1 && (errors.Is(err, io.EOF) || errors.Is(err, client.ErrNotFound)): // read, or expired
-			r.Close()
-			r.days = r.days[1:]
+		case r.day != nil && r.day.next != nil && (errors.Is(err, io.EOF) || errors.Is(err, client.ErrNotFound)):
+			r.Close() // the day is read, or has expired
+			r.day = r.day.next
 		case err != nil || message.Producer == r.producer:
 			return message, err
 		}
@@ -47,16 +47,16 @@ func (r *Reader) Next(ctx context.Context) (client.Message, error) {
 }
 
 func (r *Reader) nextOfAnyone(ctx context.Context) (_ client.Message, err error) {
-	if r.days == nil {
+	if r.day == nil {
 		days, err := r.findDays(ctx)
 		if err != nil {
 			return client.Message{}, err
 		}
-		r.days = days
+		r.day = linked(days)
 	}
 	if r.replay == nil {
-		from := client.Cursor{Position: max(r.from, r.days[0].Start)}
-		r.replay, err = r.client.Replay(ctx, r.days[0].ID, client.ReplayOptions{From: &from})
+		from := client.Cursor{Position: max(r.from, r.day.start)}
+		r.replay, err = r.client.Replay(ctx, r.day.id, client.ReplayOptions{From: &from})
 		if err != nil {
 			return client.Message{}, err
 		}
