@@ -125,21 +125,26 @@ func (c *collection) expireManifests(ctx context.Context, newest string) error {
 	return nil
 }
 
-// list notes the size of every object that a catalog may name, and which of the cluster's own are old.
+// list notes the sizes of a catalog's objects and of the manifests' parts, and which of the cluster's other keys are
+// old. It forgets the rest, since a grace period leaves thousands of replaced tails for each active recording.
 func (c *collection) list(ctx context.Context, of *catalog.Catalog, cutoff time.Time) error {
 	own := string(c.Self.Cluster())
 	folders := map[string]bool{own + "/objects/": true, own + "/catalog/": true}
+	c.sizes = map[string]int64{}
 	for row := range of.Objects.All() {
 		folders[string(row.Object.Cluster)+"/objects/"] = true
+		c.sizes[row.Object.Key()] = 0
 	}
-	c.sizes = map[string]int64{}
 	for _, folder := range slices.Sorted(maps.Keys(folders)) {
 		for entry, err := range c.Bucket.List(ctx, folder) {
 			if err != nil {
 				return err
 			}
-			c.sizes[entry.Key] = entry.Size
-			if strings.HasPrefix(folder, own+"/") && entry.Modified.Before(cutoff) {
+			_, named := c.sizes[entry.Key]
+			if named || folder == own+"/catalog/" {
+				c.sizes[entry.Key] = entry.Size
+			}
+			if !named && strings.HasPrefix(folder, own+"/") && entry.Modified.Before(cutoff) {
 				c.due[entry.Key] = true
 			}
 		}
@@ -155,7 +160,10 @@ func (c *collection) mend(ctx context.Context, before *catalog.Catalog) error {
 			continue
 		}
 		c.Log.Warn().Str("object", key).Msg("the cold store has lost an object")
-		err := c.commit(catalog.ColdChange{Missing: row.Number})
+		var err error = fault.Conflict // as the catalog would say of the only copy, at the cost of an entry each time
+		if r := c.Store.Applied().Recordings.Get(row.Recording); r == nil || !r.IsCold(row.First) {
+			err = c.commit(catalog.ColdChange{Missing: row.Number})
+		}
 		switch {
 		case errors.Is(err, fault.Conflict):
 			c.found.Lost++

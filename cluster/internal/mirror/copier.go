@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -34,6 +35,8 @@ type copier struct {
 	tag    batch.Tag
 	terms  catalog.Replication
 	lease  sourceLease
+	// setback is why the last attempt failed, until another has got further.
+	setback atomic.Pointer[string]
 }
 
 // startCopier returns a function that stops the copier and waits for it.
@@ -82,6 +85,7 @@ func (k *copier) run(ctx context.Context) {
 
 		if !errors.Is(err, errAskAgain) {
 			seldom.Warn().Err(err).Msg("the replication is held up")
+			k.setback.Store(new(err.Error()))
 			k.see(func(v *api.SourceView) {
 				v.Live = false
 				v.Problem = err.Error()
@@ -261,7 +265,10 @@ func (k *copier) replay(
 }
 
 // forgetProblem waits for proof that the source can be read. A replay also opens if its next message is damaged.
-func (k *copier) forgetProblem() { k.see(func(v *api.SourceView) { v.Problem = "" }) }
+func (k *copier) forgetProblem() {
+	k.setback.Store(nil)
+	k.see(func(v *api.SourceView) { v.Problem = "" })
+}
 
 func (k *copier) copyFrom(ctx context.Context, reader *client.Reader, in *intake, isNewestDay bool) error {
 	for first := true; ; first = false {

@@ -41,6 +41,9 @@ func (k *copier) watchSource(ctx context.Context, s *source, ours *plane.Replica
 	for wait.Sleep(ctx, sourceAskedEvery) {
 		newer, err := k.lookAtSource(ctx, s, ours)
 		problem := ""
+		if setback := k.setback.Load(); setback != nil {
+			problem = *setback
+		}
 		if err != nil && ctx.Err() == nil {
 			problem = err.Error()
 		}

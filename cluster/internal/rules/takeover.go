@@ -196,7 +196,8 @@ func explainStall(target batch.Position) string {
 
 func explainRefill(held, uploaded batch.Position) string {
 	return fmt.Sprintf("possible loss of acknowledged messages from position %d on; the members are getting "+
-		"positions %d to %[1]d back from the cold store, after which %[3]q goes on from there", uploaded, held, nextRecover)
+		"positions %d to %[1]d back from the cold store, after which %[3]q goes on from there",
+		uploaded, held, nextRecover)
 }
 
 func explainDoubt(r *catalog.Recording, tails []Tail) string {

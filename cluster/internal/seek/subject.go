@@ -6,7 +6,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
-	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/archive/store"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/rules"
 )
@@ -151,7 +151,7 @@ func (s subject) checkFrontIsThere(query api.ReplayQuery) error {
 		// Nothing says how recent they were, except that they came before those that are left.
 		oldestLeft, err := s.oldestTimeOf(s.days.At(r.Start)) // the first days may be empty
 		if err != nil {
-			return fault.New(fault.Unavailable, "%v", err)
+			return store.ErrSearch(err)
 		}
 		newestGone = cmp.Or(oldestLeft, r.StoppedAt, math.MaxInt64)
 	}
