@@ -8,6 +8,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/archive/store"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/rules"
 )
@@ -92,7 +93,7 @@ func (s stretch) dated() (stretch, error) {
 	}
 	oldest, err := s.of.timeAt(s.want.From.Position)
 	if err != nil {
-		return s, fault.New(fault.Unavailable, "%v", err)
+		return s, store.ErrSearch(err)
 	}
 	s.oldest = oldest
 	return s, nil
