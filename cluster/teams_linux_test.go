@@ -104,6 +104,10 @@ func waysToCall(own place) []way {
 		{"CommitConsumer", oneChannel, read, naming(func(p place) api.CommitConsumer {
 			return api.CommitConsumer{Name: "k", Generation: p.generation, Place: api.Place{Position: at.Position}}
 		})},
+		{"CommitConsumers", severalChannels, read, naming(func(p place) api.CommitConsumers {
+			commit := api.CommitConsumer{Name: "k", Generation: p.generation, Place: api.Place{Position: at.Position}}
+			return api.CommitConsumers{Commits: []api.CommitConsumer{commit}}
+		})},
 		{"ResumeConsumer", oneChannel, read, func(p place) []any { return []any{byName(p), "k"} }},
 		{"DeleteConsumer", oneChannel, read, naming(place.consumer)},
 		{"HoldForConsumer", oneChannel, admin, naming(func(p place) api.HoldConsumer {

@@ -264,6 +264,7 @@ func TestEveryOpenAPIOperationWorksAsDescribed(t *testing.T) {
 	harness.Must(t, json.Unmarshal([]byte(ok("openConsumer", "", byName+`,"position":0,"span":"0"`)), &opened))
 	harness.Must(t, json.Unmarshal([]byte(ok("openConsumer", "", fmt.Sprint(byID, `,"after":`, opened.Generation))), &opened))
 	ok("replay", fmt.Sprint("a?format=ndjson&end=true&consumer=k&generation=", opened.Generation), "")
+	ok("commitConsumers", "", fmt.Sprint(`"commits":[{"name":"k","generation":1},{"name":"k","generation":`, opened.Generation, "}]"))
 	ok("commitConsumer", "", fmt.Sprint(`"name":"k","position":1,"span":"0","close":true,"generation":`, opened.Generation))
 	ok("holdConsumer", "", byName)
 	ok("consumers", "?channel=a", "")

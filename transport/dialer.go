@@ -183,6 +183,9 @@ func WithHeader(ctx context.Context, extra http.Header) context.Context {
 	return context.WithValue(ctx, headerKey{}, extra)
 }
 
+// HasHeader reports whether ctx comes from WithHeader.
+func HasHeader(ctx context.Context) bool { return ctx.Value(headerKey{}) != nil }
+
 // FromDialer reports whether a request bears a Dialer's mark, which no web page can set. Any other
 // program can, so it is no credential.
 func FromDialer(r *http.Request) bool { return r.Header.Get(dialerHeader) != "" }

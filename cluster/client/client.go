@@ -58,6 +58,7 @@ type Client struct {
 	dialer    *transport.Dialer
 	directory *directory
 	starts    chan struct{} // has a place for each Start that is on its way
+	commits   sharedCommits
 
 	waitingPublishers atomic.Int32 // those with a batch that is finished and unacknowledged
 }

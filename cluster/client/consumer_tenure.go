@@ -76,7 +76,7 @@ func (t *tenure) beat() {
 	t.asked.Store(time.Now().UnixNano())
 	asked := t.present()
 	request := api.CommitConsumer{Name: asked.Name, Generation: asked.Generation}
-	answer, err := post[api.OpenedConsumer](t.life, t.client, api.CommitConsumerPath, request)
+	answer, err := t.client.commitConsumer(t.life, request)
 	if !t.turn.Take(t.life) {
 		return
 	}
@@ -105,7 +105,7 @@ func (t *tenure) commit(ctx context.Context, cursor Cursor) error {
 	}
 	t.asked.Store(time.Now().UnixNano())
 	request := api.CommitConsumer{Name: present.Name, Generation: present.Generation, Place: api.PlaceOf(&cursor)}
-	saved, err := post[api.OpenedConsumer](ctx, t.client, api.CommitConsumerPath, request)
+	saved, err := t.client.commitConsumer(ctx, request)
 	switch {
 	case errors.Is(err, ErrFenced):
 		t.end(err)

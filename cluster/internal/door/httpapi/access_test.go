@@ -37,7 +37,7 @@ var expectedRoles = map[access.Role][]string{
 		"GET /v1/leader/prefer", "GET /v1/recordings/{id}/producers/released",
 		"GET /v1/recordings/{id}/producers/fingerprints", "GET /v1/aeron/subscriptions",
 		"GET /v1/consumers", "POST /v1/consumers/open", "POST /v1/consumers/commit", "POST /v1/consumers/set",
-		"POST /v1/consumers/delete",
+		"POST /v1/consumers/delete", "POST /v1/consumers/commits",
 	},
 	access.Write: {
 		"GET /v1/streams/publish", "POST /v1/recordings", "POST /v1/recordings/{id}/stop",

@@ -101,6 +101,7 @@ func (d *Door) routes() []route {
 		{get, api.ConsumersPath, read, leader, withQuery(decodeConsumersChannel, on.Consumers)},
 		{post, api.OpenConsumerPath, read, leader, withBody(on.OpenConsumer)},
 		{post, api.CommitConsumerPath, read, leader, withBody(on.CommitConsumer)},
+		{post, api.CommitConsumersPath, read, leader, withBody(on.CommitConsumers)},
 		{post, api.SetConsumerPath, read, leader, withBody(on.SetConsumer)},
 		{post, api.DeleteConsumerPath, read, leader, withBody(on.DeleteConsumer)},
 		{post, api.HoldConsumerPath, admin, leader, withBody(on.HoldForConsumer)},
