@@ -788,17 +788,43 @@ paths:
         required: true
         content:
           application/json:
-            schema:
-              type: object
-              required: [name, generation]
-              properties:
-                name: {type: string}
-                generation: {$ref: "#/components/schemas/Count"}
-                position: {$ref: "#/components/schemas/Position"}
-                span: {type: string, description: As in the end record of a replay.}
-                close: {type: boolean, description: List the consumer as idle from now on.}
+            schema: {$ref: "#/components/schemas/Commit"}
       responses:
         "200": {$ref: "#/components/responses/OpenedConsumer"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/consumers/commits:
+    post:
+      operationId: commitConsumers
+      summary: Make up to 256 commits at once. Each has its own result. After a failure, send all again
+      x-role: read
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [commits]
+              properties:
+                commits: {type: array, items: {$ref: "#/components/schemas/Commit"}}
+      responses:
+        "200":
+          description: For each commit in order, its consumer or why it was refused.
+          content:
+            application/json:
+              schema:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    consumer: {$ref: "#/components/schemas/OpenedConsumer"}
+                    error:
+                      type: object
+                      required: [code, message]
+                      properties:
+                        code: {type: string}
+                        message: {type: string}
+                        position: {$ref: "#/components/schemas/Position"}
         default: {$ref: "#/components/responses/Failure"}
 
   /v1/consumers/set:
@@ -1418,21 +1444,7 @@ components:
       description: The consumer's cursor, and the generation with which to read and commit.
       content:
         application/json:
-          schema:
-            type: object
-            required: [name, generation, channel, stream, chain, position]
-            properties:
-              name: {type: string}
-              generation: {$ref: "#/components/schemas/Count"}
-              channel: {type: string}
-              stream: {$ref: "#/components/schemas/Stream"}
-              chain: {$ref: "#/components/schemas/Id"}
-              position: {$ref: "#/components/schemas/Position"}
-              span: {type: string}
-              reopen_at:
-                type: integer
-                format: int64
-                description: The end of its recording, if the channel goes on in a new one. Commit it, and open again.
+          schema: {$ref: "#/components/schemas/OpenedConsumer"}
     Leaving:
       description: The member that is leaving. The change has begun, and is over when the status has changing false.
       content: {application/json: {schema: {$ref: "#/components/schemas/Seat"}}}
@@ -1670,6 +1682,30 @@ components:
         changing: {type: boolean, description: A membership change is under way.}
         problems: {type: array, items: {type: string}}
         next: {type: string, description: The command most likely to help.}
+    Commit:
+      type: object
+      required: [name, generation]
+      properties:
+        name: {type: string}
+        generation: {$ref: "#/components/schemas/Count"}
+        position: {$ref: "#/components/schemas/Position"}
+        span: {type: string, description: As in the end record of a replay.}
+        close: {type: boolean, description: List the consumer as idle from now on.}
+    OpenedConsumer:
+      type: object
+      required: [name, generation, channel, stream, chain, position]
+      properties:
+        name: {type: string}
+        generation: {$ref: "#/components/schemas/Count"}
+        channel: {type: string}
+        stream: {$ref: "#/components/schemas/Stream"}
+        chain: {$ref: "#/components/schemas/Id"}
+        position: {$ref: "#/components/schemas/Position"}
+        span: {type: string}
+        reopen_at:
+          type: integer
+          format: int64
+          description: The end of its recording, if the channel goes on in a new one. Commit it, and open again.
     BackupTicket:
       type: object
       required: [epoch, number]
