@@ -34,7 +34,7 @@ func (r *Recording) CheckAllLocal(work string) error {
 	}
 	return fault.New(fault.Conflict,
 		"cannot %s recording %d: positions %d to %d are only in the cold store, and have no files; "+
-			"leave them there, or delete them with purge-segments first",
+			"leave them there, or delete them with \"segments purge\" first",
 		work, r.ID, r.Start, r.LocalFrom).At(r.LocalFrom)
 }
 

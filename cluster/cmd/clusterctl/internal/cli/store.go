@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/internal/cold/bucket"
 	"github.com/tapedeck/tapedeck/cluster/internal/offline"
@@ -102,9 +103,11 @@ func (a *app) replayStore(
 	}
 	switch covers := backup.Covers().Std(); {
 	case backup.Covers() == 0:
-		a.notef("warning: this point was written before the cluster's first backup was finished, so it may lack messages")
+		return nil, fault.New(fault.OutOfRange, "this point is from before the cluster's first backup was finished, "+
+			"and may lack any message; run \"clusterctl backup\", or restore it to read what it has")
 	case options.Since.After(covers), options.Until.After(covers):
-		a.notef("warning: the backup may lack what was committed after %s", covers.UTC().Format(time.RFC3339))
+		return nil, fault.New(fault.OutOfRange, "the backup may lack what was committed after %s; "+
+			"give no later time, or leave --until out to read to its end", covers.UTC().Format(time.RFC3339Nano))
 	}
 	return backup.ReplayName(ctx, name, options)
 }

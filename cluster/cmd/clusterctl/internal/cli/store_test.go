@@ -57,7 +57,7 @@ func TestAStoreAnswersAsItsClusterDoes(t *testing.T) {
 	points := decode[[]restorePoint](t, c.ok("backup", "list", "--json"))
 	// What is committed while a backup is under way is not in it, though its point has a later time.
 	written := points[len(points)-1].Time.Format(time.RFC3339Nano)
-	noCluster.run("replay", "orders", "--at", written, "--until", written, "--store", url).expect(0, "may lack")
+	noCluster.run("replay", "orders", "--at", written, "--until", written, "--store", url).expect(1, "may lack")
 	c.ok("purge", "1", "--yes")
 	c.ok("backup")
 	noCluster.run("replay", "1", "--store", url).expect(1, "purged")
