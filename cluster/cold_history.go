@@ -38,7 +38,7 @@ func (m *member) openColdHistory() {
 		return objects.KnownIndex(o), nil
 	}
 	if m.bucket != nil {
-		m.store.UseColdStore(m.life.Context(), &coldHistory{Store: objects})
+		m.store.UseColdStore(m.life.Context(), &coldHistory{objects: objects})
 	}
 }
 
@@ -68,7 +68,7 @@ func (b meteredReads) Get(ctx context.Context, key string, offset, length int64)
 
 // coldHistory is the cold store as the logs read it.
 type coldHistory struct {
-	*object.Store
+	objects *object.Store
 
 	mu    sync.Mutex // guards the rest, and is held over nothing else
 	times [32]foundTime
@@ -84,7 +84,11 @@ type foundTime struct {
 func (c *coldHistory) NewReader(
 	find func(batch.Position) (catalog.Object, bool), from batch.Position,
 ) store.ColdReader {
-	return c.Store.NewReader(find, from)
+	return c.objects.NewReader(find, from)
+}
+
+func (c *coldHistory) BatchAt(ctx context.Context, o catalog.Object, position batch.Position) (batch.Batch, error) {
+	return c.objects.BatchAt(ctx, o, position)
 }
 
 // FindTime remembers its last answers. A slow store may take longer than a client waits for one member, and the
@@ -93,7 +97,7 @@ func (c *coldHistory) FindTime(ctx context.Context, o catalog.Object, t batch.Ti
 	if position, known := c.recall(o, t); known {
 		return position, nil
 	}
-	position, err := c.Store.FindTime(ctx, o, t)
+	position, err := c.objects.FindTime(ctx, o, t)
 	if err != nil {
 		return 0, err
 	}

@@ -92,7 +92,7 @@ func TestRulesImportNoNetworkFileLockOrLog(t *testing.T) {
 	pure := strings.Fields(`bytes cmp encoding/binary encoding/json errors fmt hash/crc32 maps math regexp slices sort
 		crypto/sha256
 		strconv strings time crypto/rand math/rand/v2 github.com/dustin/go-humanize github.com/dustin/go-humanize/english
-		bufio io iter hash/maphash reflect unique`)
+		bufio io iter hash/maphash reflect unique unicode unicode/utf8`)
 	imports := productImports(t)
 	var check func(importer string)
 	check = func(importer string) {

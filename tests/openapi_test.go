@@ -304,6 +304,7 @@ func TestEveryOpenAPIOperationWorksAsDescribed(t *testing.T) {
 	ok("purgeSegments", "1", `"position":2`)
 	ok("rename", "1", `"channel":"b"`)
 	ok("list", "?channel=b&contains=b&stream=7&after=0&limit=1&order=newest&named=true", "")
+	ok("list", "?newest_days=true", "")
 	ok("stop", "1", "")
 	ok("extend", "1", "")
 	ok("stop", "1", "")

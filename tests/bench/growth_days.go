@@ -24,7 +24,7 @@ func init() {
 	const title = "20 channels of 2,550 days and of one: "
 	atMostTwice := []target{{Against: usual, Goal: atMost, Bound: 2}}
 	growthSuite.trials = append(growthSuite.trials,
-		trial{sides: bothSizes, measure: on(growDays), filling: 5 * time.Minute, rows: []row{
+		trial{sides: bothSizes, measure: on(growDays), filling: 10 * time.Minute, rows: []row{
 			{ID: "days-roll", Title: title + "roll, p50", Unit: "µs", Targets: atMostTwice},
 			{ID: "days-status", Title: title + "status, p50", Unit: "µs", Targets: atMostTwice},
 			{ID: "days-kill", Title: title + "pause after a kill", Unit: "ms", Targets: atMostTwice},

@@ -40,12 +40,12 @@ const (
 // keepCollecting begins early in each epoch, or a cluster whose leaders change daily would never collect.
 func (l *leader) keepCollecting() {
 	ctx := l.epoch.Context()
-	usual := max(min(l.Grace/collectionsPerGrace, 24*time.Hour), l.Every)
-	for pause, failedBefore := l.Every, false; wait.Sleep(ctx, pause); {
-		if isUntouched(l.Store.Applied()) {
+	usual := max(min(l.keeper.Grace/collectionsPerGrace, 24*time.Hour), l.keeper.Every)
+	for pause, failedBefore := l.keeper.Every, false; wait.Sleep(ctx, pause); {
+		if isUntouched(l.keeper.Store.Applied()) {
 			continue
 		}
-		c := &collection{leader: l, due: map[string]bool{}}
+		c := &collection{keeper: l.keeper, leader: l, due: map[string]bool{}}
 		err := c.run(ctx)
 		if err != nil && failedBefore {
 			c.found.Unfinished = err.Error()
@@ -56,7 +56,7 @@ func (l *leader) keepCollecting() {
 			pause = min(usual, retryCollection)
 		}
 		if ctx.Err() == nil && (err != nil || c.deleted+c.found.Locked > 0) {
-			l.Log.Info().Err(err).Int("deleted", c.deleted).Int("locked", c.found.Locked).
+			l.keeper.Log.Info().Err(err).Int("deleted", c.deleted).Int("locked", c.found.Locked).
 				Msg("collected what the cold store no longer needs")
 		}
 	}
@@ -64,7 +64,8 @@ func (l *leader) keepCollecting() {
 
 // collection is one look at all of the cluster's objects.
 type collection struct {
-	*leader
+	keeper *Keeper
+	leader *leader
 	// due has the keys that are old enough to go, and are not known to be needed.
 	due     map[string]bool
 	sizes   map[string]int64
@@ -73,17 +74,17 @@ type collection struct {
 }
 
 func (c *collection) run(ctx context.Context) error {
-	before, err := c.epoch.Confirm(ctx)
+	before, err := c.leader.epoch.Confirm(ctx)
 	if err != nil {
 		return err
 	}
-	if err := c.aboutStore(c.find(ctx, before.ColdStore.Marker, 0)); err != nil {
+	if err := c.keeper.aboutStore(c.keeper.find(ctx, before.ColdStore.Marker, 0)); err != nil {
 		return err
 	}
 	if err := c.expireManifests(ctx, before.ColdStore.Backup.Manifest); err != nil {
 		return err
 	}
-	cutoff := c.Clock.ForAges().Std().Add(-c.Grace)
+	cutoff := c.keeper.Clock.ForAges().Std().Add(-c.keeper.Grace)
 	if err := c.list(ctx, before, cutoff); err != nil {
 		return err
 	}
@@ -101,11 +102,11 @@ func (c *collection) run(ctx context.Context) error {
 			return err
 		}
 	}
-	return c.Bucket.DropUnfinished(ctx, string(c.Self.Cluster())+"/", cutoff.Add(-stallLimit))
+	return c.keeper.Bucket.DropUnfinished(ctx, string(c.keeper.Self.Cluster())+"/", cutoff.Add(-stallLimit))
 }
 
 func (c *collection) expireManifests(ctx context.Context, newest string) error {
-	points, err := manifest.List(ctx, c.Bucket, c.Self.Cluster())
+	points, err := manifest.List(ctx, c.keeper.Bucket, c.keeper.Self.Cluster())
 	if err != nil {
 		return err
 	}
@@ -114,7 +115,7 @@ func (c *collection) expireManifests(ctx context.Context, newest string) error {
 	for i, point := range points {
 		times[i] = point.Time
 	}
-	for _, point := range points[:rules.ExpiredPoints(times, c.Clock.ForAges(), c.Grace)] {
+	for _, point := range points[:rules.ExpiredPoints(times, c.keeper.Clock.ForAges(), c.keeper.Grace)] {
 		if point.Key() == newest {
 			continue // those after it may be a deposed leader's
 		}
@@ -128,7 +129,7 @@ func (c *collection) expireManifests(ctx context.Context, newest string) error {
 // list notes the sizes of a catalog's objects and of the manifests' parts, and which of the cluster's other keys are
 // old. It forgets the rest, since a grace period leaves thousands of replaced tails for each active recording.
 func (c *collection) list(ctx context.Context, of *catalog.Catalog, cutoff time.Time) error {
-	own := string(c.Self.Cluster())
+	own := string(c.keeper.Self.Cluster())
 	folders := map[string]bool{own + "/objects/": true, own + "/catalog/": true}
 	c.sizes = map[string]int64{}
 	for row := range of.Objects.All() {
@@ -136,7 +137,7 @@ func (c *collection) list(ctx context.Context, of *catalog.Catalog, cutoff time.
 		c.sizes[row.Object.Key()] = 0
 	}
 	for _, folder := range slices.Sorted(maps.Keys(folders)) {
-		for entry, err := range c.Bucket.List(ctx, folder) {
+		for entry, err := range c.keeper.Bucket.List(ctx, folder) {
 			if err != nil {
 				return err
 			}
@@ -159,10 +160,10 @@ func (c *collection) mend(ctx context.Context, before *catalog.Catalog) error {
 		if c.sizes[key] == row.Object.Size {
 			continue
 		}
-		c.Log.Warn().Str("object", key).Msg("the cold store has lost an object")
+		c.keeper.Log.Warn().Str("object", key).Msg("the cold store has lost an object")
 		var err error = fault.Conflict // as the catalog would say of the only copy, at the cost of an entry each time
-		if r := c.Store.Applied().Recordings.Get(row.Recording); r == nil || !r.IsCold(row.First) {
-			err = c.commit(catalog.ColdChange{Missing: row.Number})
+		if r := c.keeper.Store.Applied().Recordings.Get(row.Recording); r == nil || !r.IsCold(row.First) {
+			err = c.leader.commit(catalog.ColdChange{Missing: row.Number})
 		}
 		switch {
 		case errors.Is(err, fault.Conflict):
@@ -177,25 +178,25 @@ func (c *collection) mend(ctx context.Context, before *catalog.Catalog) error {
 
 // mendManifest has a whole new manifest written if the store has lost any of the newest, since later ones share it.
 func (c *collection) mendManifest(ctx context.Context, newest string) error {
-	points, err := manifest.List(ctx, c.Bucket, c.Self.Cluster())
+	points, err := manifest.List(ctx, c.keeper.Bucket, c.keeper.Self.Cluster())
 	if err != nil || newest == "" {
 		return err
 	}
 	if at := slices.IndexFunc(points, func(p manifest.Point) bool { return p.Key() == newest }); at >= 0 {
 		lostPart := false
-		err = manifest.Needs(ctx, c.Bucket, points[at:at+1], func(key string) {
+		err = manifest.Needs(ctx, c.keeper.Bucket, points[at:at+1], func(key string) {
 			lostPart = lostPart || strings.Contains(key, "/catalog/") && c.sizes[key] == 0
 		})
 		if !lostPart && !errors.Is(err, fault.Damaged) {
 			return err
 		}
 	}
-	if !c.writing.Take(ctx) {
+	if !c.leader.writing.Take(ctx) {
 		return epoch.ErrEnded
 	}
-	c.manifests.writer = nil
-	c.writing.Release()
-	c.board.request()
+	c.leader.manifests.writer = nil
+	c.leader.writing.Release()
+	c.leader.board.request()
 	return nil
 }
 
@@ -203,19 +204,19 @@ func (c *collection) spare(key string) { delete(c.due, key) }
 
 // spareLive spares what is in the catalog or on its way there.
 func (c *collection) spareLive(ctx context.Context) error {
-	for key := range c.unentered.all() {
+	for key := range c.leader.unentered.all() {
 		c.spare(key)
 	}
 	// A round's manifest is of a catalog from a moment before, which may name what has been purged since.
-	if !c.writing.Take(ctx) {
+	if !c.leader.writing.Take(ctx) {
 		return epoch.ErrEnded
 	}
-	defer c.writing.Release()
-	now, err := c.epoch.Confirm(ctx)
+	defer c.leader.writing.Release()
+	now, err := c.leader.epoch.Confirm(ctx)
 	if err != nil {
 		return err
 	}
-	for _, named := range []*catalog.Catalog{now, c.inHand.Load(), c.moment.Load().current()} {
+	for _, named := range []*catalog.Catalog{now, c.leader.inHand.Load(), c.leader.moment.Load().current()} {
 		for row := range named.Objects.All() {
 			c.spare(row.Object.Key())
 		}
@@ -228,21 +229,21 @@ func (c *collection) spareRestorable(ctx context.Context) error {
 	if len(c.due) == 0 {
 		return nil
 	}
-	borrowers, err := manifest.Borrowers(ctx, c.Bucket, c.Self.Cluster())
+	borrowers, err := manifest.Borrowers(ctx, c.keeper.Bucket, c.keeper.Self.Cluster())
 	if err != nil {
 		return err
 	}
-	for _, cluster := range append(borrowers, c.Self.Cluster()) {
-		points, err := manifest.List(ctx, c.Bucket, cluster)
+	for _, cluster := range append(borrowers, c.keeper.Self.Cluster()) {
+		points, err := manifest.List(ctx, c.keeper.Bucket, cluster)
 		if err != nil {
 			return err
 		}
-		if err := manifest.Needs(ctx, c.Bucket, points, c.spare); err != nil {
+		if err := manifest.Needs(ctx, c.keeper.Bucket, points, c.spare); err != nil {
 			return err
 		}
 	}
 	// A cluster that is restored from a borrower meanwhile may need what that one has just let go.
-	since, err := manifest.Borrowers(ctx, c.Bucket, c.Self.Cluster())
+	since, err := manifest.Borrowers(ctx, c.keeper.Bucket, c.keeper.Self.Cluster())
 	if err == nil && !slices.Equal(since, borrowers) {
 		return fault.New(fault.Unavailable, "a cluster was restored meanwhile")
 	}
@@ -250,7 +251,7 @@ func (c *collection) spareRestorable(ctx context.Context) error {
 }
 
 func (c *collection) delete(ctx context.Context, key string) error {
-	err := c.Bucket.Delete(ctx, key)
+	err := c.keeper.Bucket.Delete(ctx, key)
 	switch {
 	case errors.Is(err, bucket.ErrLocked):
 		c.found.Locked++

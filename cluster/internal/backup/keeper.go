@@ -55,10 +55,10 @@ type Settings struct {
 
 // leader is a Keeper's work in one epoch.
 type leader struct {
-	*Keeper
-	epoch *epoch.Epoch
-	began time.Time
-	board board
+	keeper *Keeper
+	epoch  *epoch.Epoch
+	began  time.Time
+	board  board
 
 	// unentered has the keys of the objects that have been ordered, and may yet enter the catalog.
 	unentered table[string, bool]
@@ -79,7 +79,7 @@ func (k *Keeper) Lead(e *epoch.Epoch) {
 	if k.Bucket == nil {
 		return
 	}
-	l := &leader{Keeper: k, epoch: e, began: time.Now()}
+	l := &leader{keeper: k, epoch: e, began: time.Now()}
 	l.board.open()
 	l.inHand.Store(k.Store.Applied())
 	k.leading.Store(l)

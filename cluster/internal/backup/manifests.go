@@ -37,10 +37,11 @@ func (l *leader) writeManifest(ctx context.Context, c *catalog.Catalog, covers b
 	if last.catalog != nil && restoresAlike(last.catalog, c) {
 		return nil
 	}
-	point, err := last.writer.Write(ctx, c, l.Clock.Now())
+	point, err := last.writer.Write(ctx, c, l.keeper.Clock.Now())
 	if err != nil {
 		last.writer = nil
-		return fault.New(fault.Unavailable, "%s cannot write a manifest to %s: %v", l.Self.Name, l.URL, err)
+		return fault.New(fault.Unavailable, "%s cannot write a manifest to %s: %v",
+			l.keeper.Self.Name, l.keeper.URL, err)
 	}
 	backup := catalog.Backup{Manifest: point.Key(), Covers: max(covers, c.ColdStore.Backup.Covers)}
 	change := catalog.ColdChange{Backup: &backup, Marker: last.marker}
@@ -54,14 +55,14 @@ func (l *leader) writeManifest(ctx context.Context, c *catalog.Catalog, covers b
 
 // newWriter confirms the epoch after the listing, so that a deposed leader's points never follow its successor's.
 func (l *leader) newWriter(ctx context.Context) (*manifest.Writer, error) {
-	points, err := manifest.List(ctx, l.Bucket, l.Self.Cluster())
+	points, err := manifest.List(ctx, l.keeper.Bucket, l.keeper.Self.Cluster())
 	if err != nil {
-		return nil, l.aboutStore(err)
+		return nil, l.keeper.aboutStore(err)
 	}
 	if _, err := l.epoch.Confirm(ctx); err != nil {
 		return nil, err
 	}
-	writer := manifest.NewWriter(l.Bucket, l.Self.Cluster())
+	writer := manifest.NewWriter(l.keeper.Bucket, l.keeper.Self.Cluster())
 	writer.Follow(points)
 	return writer, nil
 }

@@ -38,23 +38,24 @@ func isUntouched(c *catalog.Catalog) bool {
 // adopt returns once the cluster has a store, and this member's is that one. The catalog comes first, so that
 // retention waits even if the store does not answer yet.
 func (l *leader) adopt(ctx context.Context) error {
-	if !l.Store.Applied().ColdStore.InUse() {
-		marker := fmt.Sprintf("%s/markers/%016x", l.Self.Cluster(), l.IDs.Nonce())
-		if err := l.commit(catalog.ColdChange{Adopt: &catalog.ColdStore{Marker: marker, URL: l.URL}}); err != nil {
+	if !l.keeper.Store.Applied().ColdStore.InUse() {
+		marker := fmt.Sprintf("%s/markers/%016x", l.keeper.Self.Cluster(), l.keeper.IDs.Nonce())
+		adopted := catalog.ColdStore{Marker: marker, URL: l.keeper.URL}
+		if err := l.commit(catalog.ColdChange{Adopt: &adopted}); err != nil {
 			return err
 		}
 	}
-	c := l.Store.Applied()
-	err := l.find(ctx, c.ColdStore.Marker, 0)
+	c := l.keeper.Store.Applied()
+	err := l.keeper.find(ctx, c.ColdStore.Marker, 0)
 	if errors.Is(err, bucket.ErrMissing) && isUntouched(c) && c.ColdStore.InUse() {
 		const content = "A Tapedeck cluster knows its cold store by this object. Do not delete it.\n"
-		err = l.Bucket.Put(ctx, c.ColdStore.Marker, strings.NewReader(content))
+		err = l.keeper.Bucket.Put(ctx, c.ColdStore.Marker, strings.NewReader(content))
 	}
 	if err == nil && !l.borrowed {
 		err = l.borrow(ctx, c)
 		l.borrowed = err == nil
 	}
-	return l.aboutStore(err)
+	return l.keeper.aboutStore(err)
 }
 
 // borrow keeps other clusters from deleting the objects of theirs that a catalog names. A restore has seen to that,
@@ -62,17 +63,17 @@ func (l *leader) adopt(ctx context.Context) error {
 func (l *leader) borrow(ctx context.Context, c *catalog.Catalog) error {
 	var owners []catalog.ClusterID
 	for row := range c.Objects.All() {
-		if owner := row.Object.Cluster; owner != l.Self.Cluster() && !slices.Contains(owners, owner) {
+		if owner := row.Object.Cluster; owner != l.keeper.Self.Cluster() && !slices.Contains(owners, owner) {
 			owners = append(owners, owner)
 		}
 	}
 	if len(owners) == 0 {
 		return nil
 	}
-	marked, err := manifest.Lenders(ctx, l.Bucket, l.Self.Cluster())
+	marked, err := manifest.Lenders(ctx, l.keeper.Bucket, l.keeper.Self.Cluster())
 	for _, owner := range owners {
 		if err == nil && !slices.Contains(marked, owner) {
-			_, err = manifest.Borrow(ctx, l.Bucket, l.Self.Cluster(), owner)
+			_, err = manifest.Borrow(ctx, l.keeper.Bucket, l.keeper.Self.Cluster(), owner)
 		}
 	}
 	return err

@@ -41,16 +41,16 @@ func (r *round) fixMoment(ctx context.Context) {
 	for range catalogReadings {
 		m.catalog = r.look(func(changed *catalog.Recording) { r.enqueue(ctx, changed) })
 		m.ends = r.readEnds(m.catalog)
-		if sameRecordings(m.catalog, r.Store.Applied()) {
+		if sameRecordings(m.catalog, r.keeper.Store.Applied()) {
 			break
 		}
 	}
 	m.began, r.began = m.catalog.Index, m.catalog.Index
 	for id, end := range m.ends {
 		r.tasks[id].goal = end
-		r.board.expect(id, m.catalog.Recordings.Get(id).Uploaded(), end)
+		r.leader.board.expect(id, m.catalog.Recordings.Get(id).Uploaded(), end)
 	}
-	r.moment.Store(m)
+	r.leader.moment.Store(m)
 }
 
 func sameRecordings(earlier, later *catalog.Catalog) bool {
@@ -78,7 +78,7 @@ func (r *round) readEnds(c *catalog.Catalog) map[catalog.RecordingID]batch.Posit
 		ends[id] = t.goal
 		if recording.Stopped {
 			ends[id] = recording.Stop
-		} else if replica := r.Plane.Opened(id); replica != nil {
+		} else if replica := r.keeper.Plane.Opened(id); replica != nil {
 			active = append(active, reading{id, replica, t.goal})
 		}
 	}

@@ -30,7 +30,7 @@ func (l *leader) uploadNext(ctx context.Context, id catalog.RecordingID, goal ba
 		return true, err
 	}
 	defer replica.Release()
-	c := l.Store.Applied()
+	c := l.keeper.Store.Applied()
 	r, err := c.Recording(id)
 	if err != nil {
 		return true, err
@@ -48,13 +48,14 @@ func (l *leader) uploadNext(ctx context.Context, id catalog.RecordingID, goal ba
 	next, due := rules.NextUpload(rules.Uploads{Recording: r, Objects: &c.Objects, Segments: segments, Goal: goal})
 	switch {
 	case !due && r.Uploaded() < min(goal, view.Commit):
-		return true, fault.New(fault.Unavailable, "%s has no file with position %d", l.Self.Name, r.Uploaded())
+		return true, fault.New(fault.Unavailable, "%s has no file with position %d", l.keeper.Self.Name, r.Uploaded())
 	case !due:
 		return false, nil
 	}
 	order := api.OrderUpload{AsOf: api.AsOf{Index: c.Index}, Marker: c.ColdStore.Marker}
 	order.Object = catalog.Object{
-		Cluster: l.Self.Cluster(), Recording: id, First: next.First, End: next.End, Span: r.CursorAt(next.End).Span,
+		Cluster: l.keeper.Self.Cluster(), Recording: id,
+		First: next.First, End: next.End, Span: r.CursorAt(next.End).Span,
 		Epoch: l.epoch.Number,
 	}
 	var endByte *catalog.BytePosition
@@ -88,7 +89,7 @@ var errOvertaken = fault.New(fault.Unavailable, "the recording has changed meanw
 func (l *leader) haveUploaded(ctx context.Context, order api.OrderUpload, endByte *catalog.BytePosition) (err error) {
 	var failed []catalog.MemberID
 	for _, member := range l.uploaders() {
-		order.Object.Nonce = l.IDs.Nonce()
+		order.Object.Nonce = l.keeper.IDs.Nonce()
 		key := order.Object.Key()
 		l.unentered.set(key, true)
 		defer l.unentered.remove(key)
@@ -123,7 +124,7 @@ func (l *leader) haveUploaded(ctx context.Context, order api.OrderUpload, endByt
 // isVoid reports whether the ordered messages have been purged or cut since.
 func (l *leader) isVoid(order api.OrderUpload) bool {
 	o := order.Object
-	r := l.Store.Applied().Recordings.Get(o.Recording)
+	r := l.keeper.Store.Applied().Recordings.Get(o.Recording)
 	return r == nil || o.First < r.LocalStart() || r.CursorAt(o.End).Span != o.Span
 }
 
@@ -131,12 +132,12 @@ func (l *leader) isVoid(order api.OrderUpload) bool {
 // commit needs only the faster ones, and the leader comes last.
 func (l *leader) uploaders() (members raftstate.Servers) {
 	shunned := l.shunned.all()
-	for _, follower := range l.epoch.Voters.Without(l.Self.ID()) {
+	for _, follower := range l.epoch.Voters.Without(l.keeper.Self.ID()) {
 		if !time.Now().Before(shunned[follower.ID]) {
 			members = append(members, follower)
 		}
 	}
-	return append(members, raftstate.Server{ID: l.Self.ID(), Address: l.Self.Address})
+	return append(members, raftstate.Server{ID: l.keeper.Self.ID(), Address: l.keeper.Self.Address})
 }
 
 // follow gives a member the order, and waits for as long as it gets on.
@@ -144,20 +145,21 @@ func (l *leader) follow(ctx context.Context, member raftstate.Server, order api.
 	var last api.Uploading
 	for moved := time.Now(); time.Since(moved) < stallLimit; {
 		asking, cancel := context.WithTimeout(ctx, 2*turn+peer.Timeout)
-		now, err := l.Calls.Upload.Ask(asking, member, order)
+		now, err := l.keeper.Calls.Upload.Ask(asking, member, order)
 		cancel()
 		switch {
 		case err != nil:
 			return catalog.Upload{}, err
-		case now.Done != nil && member.ID == l.Self.ID():
+		case now.Done != nil && member.ID == l.keeper.Self.ID():
 			return *now.Done, nil
 		case now.Done != nil:
 			// A copy of the store has the marker too, so only the object itself shows that the two share one.
-			return *now.Done, l.aboutStore(l.find(ctx, now.Done.Object.Key(), now.Done.Object.Size-1))
+			return *now.Done, l.keeper.aboutStore(l.keeper.find(ctx, now.Done.Object.Key(), now.Done.Object.Size-1))
 		case now.Work != last.Work:
 			last, moved = now, time.Now()
 			l.board.noteSent(order.Object.Recording, now.Reached)
 		}
 	}
-	return catalog.Upload{}, fault.New(fault.Unavailable, "an upload to %s has stood still for %v", l.URL, stallLimit)
+	return catalog.Upload{}, fault.New(fault.Unavailable, "an upload to %s has stood still for %v",
+		l.keeper.URL, stallLimit)
 }

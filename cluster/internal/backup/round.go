@@ -35,32 +35,33 @@ const (
 // ones upload the segments that are sealed and the recordings that have stopped.
 func (l *leader) keepBackingUp() {
 	ctx := l.epoch.Context()
-	log := l.Log.Sample(&zerolog.BurstSampler{Burst: 1, Period: time.Minute})
+	log := l.keeper.Log.Sample(&zerolog.BurstSampler{Burst: 1, Period: time.Minute})
 	var todo backlog
 	var due time.Time
 	var pause time.Duration // after a failure
 	var written int64
 	for ctx.Err() == nil {
-		r := &round{leader: l, backlog: &todo, next: due, full: l.board.hasRequest() || !time.Now().Before(due)}
+		full := l.board.hasRequest() || !time.Now().Before(due)
+		r := &round{keeper: l.keeper, leader: l, backlog: &todo, next: due, full: full}
 		var err error
 		switch {
 		case r.full:
-			due = time.Now().Add(l.Every)
+			due = time.Now().Add(l.keeper.Every)
 			err = r.backUp(ctx)
 			l.board.noteRound(err, r.failed)
-		case pause == 0 && (written != l.Plane.Written() || todo.seen != l.Store.Applied()):
-			written = l.Plane.Written()
+		case pause == 0 && (written != l.keeper.Plane.Written() || todo.seen != l.keeper.Store.Applied()):
+			written = l.keeper.Plane.Written()
 			err = r.upload(ctx)
 		}
 		switch {
 		case err != nil && ctx.Err() == nil:
 			log.Warn().Err(err).Msg("cannot back up")
-			pause = min(max(2*pause, lookEvery), l.Every)
+			pause = min(max(2*pause, lookEvery), l.keeper.Every)
 			due = time.Now().Add(pause)
 		case r.full:
 			pause = 0
 		}
-		l.board.requested.Wait(ctx, grid.Until(min(lookEvery, l.Every)))
+		l.board.requested.Wait(ctx, grid.Until(min(lookEvery, l.keeper.Every)))
 	}
 }
 
@@ -88,7 +89,8 @@ func (b *backlog) follow(c *catalog.Catalog, changed func(*catalog.Recording)) {
 
 // round is one pass over the backlog.
 type round struct {
-	*leader
+	keeper  *Keeper
+	leader  *leader
 	backlog *backlog
 	// full means that the round uploads all that was committed when it began. Any other gives way to a request, and
 	// to the next full one.
@@ -112,29 +114,30 @@ type task struct {
 
 // backUp is a full round, which ends with a manifest.
 func (r *round) backUp(ctx context.Context) error {
-	tickets, covers := r.board.beginRound(), r.Clock.Now()
-	if _, err := r.epoch.Confirm(ctx); err != nil {
+	tickets, covers := r.leader.board.beginRound(), r.keeper.Clock.Now()
+	if _, err := r.leader.epoch.Confirm(ctx); err != nil {
 		return err
 	}
-	if err := r.adopt(ctx); err != nil {
+	if err := r.leader.adopt(ctx); err != nil {
 		return err
 	}
-	r.board.noteStoreFound()
-	defer r.moment.Store(nil)
+	r.leader.board.noteStoreFound()
+	defer r.leader.moment.Store(nil)
 	point, err := r.uploadMoment(ctx)
 	if err != nil {
 		// One recording's trouble must not cost the others their backup.
 		if len(r.failed) > 0 {
-			_ = r.writeManifest(ctx, r.moment.Load().point(r.backlog.seen), 0) // the first failure says more
+			point := r.leader.moment.Load().point(r.backlog.seen)
+			_ = r.leader.writeManifest(ctx, point, 0) // the first failure says more
 		}
 		return err
 	}
 	noted := *point
 	noted.ColdStore.Backup.Covers = max(covers, point.ColdStore.Backup.Covers) // for those who read without a cluster
-	if err := r.writeManifest(ctx, &noted, covers); err != nil {
+	if err := r.leader.writeManifest(ctx, &noted, covers); err != nil {
 		return err
 	}
-	r.board.noteBackup(tickets, covers)
+	r.leader.board.noteBackup(tickets, covers)
 	return nil
 }
 
@@ -145,14 +148,15 @@ func (r *round) uploadMoment(ctx context.Context) (*catalog.Catalog, error) {
 		if err := r.upload(ctx); err != nil {
 			return nil, err
 		}
-		m := r.moment.Load()
+		m := r.leader.moment.Load()
 		if overtaken = m.overtaken(); overtaken == nil {
 			return m.point(r.backlog.seen), nil
 		}
 	}
 	if at := slices.IndexFunc(overtaken, isSnapshot); at >= 0 {
-		r.failed[overtaken[at].ID] = errors.New("it is a snapshot, and later ones replace each before the store has it; " +
-			"save them less often")
+		r.failed[overtaken[at].ID] = errors.New(
+			"it is a snapshot, and later ones replace each before the store has it; " +
+				"save them less often")
 		return nil, r.failure()
 	}
 	// Someone keeps deleting what is not yet uploaded. The newest catalog has all that is left.
@@ -172,7 +176,7 @@ func (r *round) upload(ctx context.Context) error {
 	}
 	r.snapshotsFirst()
 	for saved := time.Now(); len(r.queue) > 0; {
-		if !r.full && (r.board.hasRequest() || time.Now().After(r.next)) {
+		if !r.full && (r.leader.board.hasRequest() || time.Now().After(r.next)) {
 			return nil
 		}
 		if err := r.wave(ctx); err != nil {
@@ -181,8 +185,8 @@ func (r *round) upload(ctx context.Context) error {
 		}
 		r.look(func(changed *catalog.Recording) { r.reconsider(ctx, changed) })
 		// A round that takes hours leaves points to restore to on its way.
-		if r.full && time.Since(saved) > max(r.Every, time.Minute) && !r.hasGap() {
-			_ = r.writeManifest(ctx, r.backlog.seen, 0) // the last one reports what is wrong
+		if r.full && time.Since(saved) > max(r.keeper.Every, time.Minute) && !r.hasGap() {
+			_ = r.leader.writeManifest(ctx, r.backlog.seen, 0) // the last one reports what is wrong
 			saved = time.Now()
 		}
 	}
@@ -192,11 +196,11 @@ func (r *round) upload(ctx context.Context) error {
 // look brings the backlog up to date.
 func (r *round) look(changed func(*catalog.Recording)) *catalog.Catalog {
 	// The turn keeps the collector from looking between the two steps.
-	if r.writing.Take(r.epoch.Context()) {
-		r.inHand.Store(r.Store.Applied())
-		r.writing.Release()
+	if r.leader.writing.Take(r.leader.epoch.Context()) {
+		r.leader.inHand.Store(r.keeper.Store.Applied())
+		r.leader.writing.Release()
 	}
-	r.backlog.follow(r.inHand.Load(), changed)
+	r.backlog.follow(r.leader.inHand.Load(), changed)
 	return r.backlog.seen
 }
 
@@ -218,7 +222,7 @@ func (r *round) enqueue(ctx context.Context, recording *catalog.Recording) {
 			r.failed[t.id] = err
 			return
 		}
-		r.board.expect(t.id, recording.Uploaded(), t.goal)
+		r.leader.board.expect(t.id, recording.Uploaded(), t.goal)
 	}
 	if !t.queued {
 		t.queued = true
@@ -230,7 +234,7 @@ func (r *round) committed(ctx context.Context, recording *catalog.Recording) (ba
 	if recording.Stopped {
 		return recording.Stop, nil
 	}
-	replica, view, err := r.epoch.Whole(ctx, recording.ID)
+	replica, view, err := r.leader.epoch.Whole(ctx, recording.ID)
 	if err != nil {
 		return 0, err
 	}
@@ -276,7 +280,7 @@ func (r *round) wave(ctx context.Context) error {
 	workers.SetLimit(atOnce)
 	for i, t := range tasks {
 		workers.Go(func() error {
-			outcomes[i].due, outcomes[i].err = r.uploadNext(ctx, t.id, t.goal)
+			outcomes[i].due, outcomes[i].err = r.leader.uploadNext(ctx, t.id, t.goal)
 			return nil
 		})
 	}
@@ -293,14 +297,14 @@ func (r *round) wave(ctx context.Context) error {
 	case stuck && !wait.Sleep(ctx, retryPause), ctx.Err() != nil:
 		return epoch.ErrEnded
 	case stuck:
-		return r.adopt(ctx) // if the store itself is gone, the rest of a long queue is not worth trying
+		return r.leader.adopt(ctx) // if the store itself is gone, the rest of a long queue is not worth trying
 	}
 	return nil
 }
 
 // goesOn takes note of an outcome, and reports whether the task needs another try.
 func (r *round) goesOn(t *task, o outcome) bool {
-	c := r.Store.Applied()
+	c := r.keeper.Store.Applied()
 	recording := c.Recordings.Get(t.id)
 	switch {
 	case recording == nil:
@@ -318,7 +322,7 @@ func (r *round) goesOn(t *task, o outcome) bool {
 		return false
 	}
 	t.failures = 0
-	r.board.noteEntered(t.id, recording.Uploaded())
+	r.leader.board.noteEntered(t.id, recording.Uploaded())
 	// A full round leaves what has been committed since to the next, or a fast producer would never let it end.
 	return !r.full || recording.Uploaded() < t.goal || c.Objects.HasGap(recording)
 }

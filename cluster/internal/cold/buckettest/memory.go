@@ -34,8 +34,8 @@ var ErrCut = errors.New("the connection to the store was cut")
 
 // Memory is a bucket.Bucket that needs no network, and so works under testing/synctest.
 type Memory struct {
-	*contents
-	gate func(context.Context) error // see Through
+	contents *contents
+	gate     func(context.Context) error // see Through
 }
 
 type contents struct {
@@ -62,23 +62,23 @@ func (m *Memory) Through(gate func(context.Context) error) *Memory { return &Mem
 // SetFault has every request call fault first, with its key or prefix, and fail with what that returns. It may block.
 // Nil makes the store sound again.
 func (m *Memory) SetFault(fault func(op Op, key string) error) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.fault = fault
+	m.contents.mu.Lock()
+	defer m.contents.mu.Unlock()
+	m.contents.fault = fault
 }
 
 // Count returns how many requests of a kind there have been.
 func (m *Memory) Count(op Op) int {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return m.counts[op]
+	m.contents.mu.Lock()
+	defer m.contents.mu.Unlock()
+	return m.contents.counts[op]
 }
 
 // Keys returns every key, in order.
 func (m *Memory) Keys() []string {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return slices.Sorted(maps.Keys(m.objects))
+	m.contents.mu.Lock()
+	defer m.contents.mu.Unlock()
+	return slices.Sorted(maps.Keys(m.contents.objects))
 }
 
 // Lock protects an object from deletion.
@@ -96,22 +96,22 @@ func (m *Memory) Damage(key string, offset int64) {
 }
 
 func (m *Memory) change(key string, edit func(*stored)) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	object, found := m.objects[key]
+	m.contents.mu.Lock()
+	defer m.contents.mu.Unlock()
+	object, found := m.contents.objects[key]
 	if !found {
 		panic("the store has no " + key)
 	}
 	edit(&object)
-	m.objects[key] = object
+	m.contents.objects[key] = object
 }
 
 // begin counts a request. It returns the error that refuses it, or else the one that it is to end with.
 func (m *Memory) begin(ctx context.Context, op Op, key string) (late, refusal error) {
-	m.mu.Lock()
-	m.counts[op]++
-	fault := m.fault
-	m.mu.Unlock()
+	m.contents.mu.Lock()
+	m.contents.counts[op]++
+	fault := m.contents.fault
+	m.contents.mu.Unlock()
 	if m.gate != nil {
 		refusal = m.gate(ctx)
 	}
@@ -134,9 +134,9 @@ func (m *Memory) Put(ctx context.Context, key string, body io.Reader) error {
 	if err != nil {
 		return err
 	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.objects[key] = stored{data: data, modified: time.Now(), locked: m.objects[key].locked}
+	m.contents.mu.Lock()
+	defer m.contents.mu.Unlock()
+	m.contents.objects[key] = stored{data: data, modified: time.Now(), locked: m.contents.objects[key].locked}
 	return late
 }
 
@@ -146,9 +146,9 @@ func (m *Memory) Get(ctx context.Context, key string, offset, length int64) (io.
 	if err != nil {
 		return nil, err
 	}
-	m.mu.Lock()
-	object, found := m.objects[key]
-	m.mu.Unlock()
+	m.contents.mu.Lock()
+	object, found := m.contents.objects[key]
+	m.contents.mu.Unlock()
 	if !found {
 		return nil, fmt.Errorf("%s: %w", key, bucket.ErrMissing)
 	}
@@ -190,9 +190,9 @@ func (m *Memory) List(ctx context.Context, prefix string) iter.Seq2[bucket.Entry
 }
 
 func (m *Memory) under(prefix string) (entries []bucket.Entry) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	for key, object := range m.objects {
+	m.contents.mu.Lock()
+	defer m.contents.mu.Unlock()
+	for key, object := range m.contents.objects {
 		if strings.HasPrefix(key, prefix) {
 			entries = append(entries, bucket.Entry{Key: key, Size: int64(len(object.data)), Modified: object.modified})
 		}
@@ -220,12 +220,12 @@ func (m *Memory) Delete(ctx context.Context, key string) error {
 	if err != nil {
 		return err
 	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.objects[key].locked {
+	m.contents.mu.Lock()
+	defer m.contents.mu.Unlock()
+	if m.contents.objects[key].locked {
 		return fmt.Errorf("%s: %w", key, bucket.ErrLocked)
 	}
-	delete(m.objects, key)
+	delete(m.contents.objects, key)
 	return late
 }
 

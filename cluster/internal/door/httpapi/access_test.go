@@ -71,7 +71,7 @@ var expectedRoles = map[access.Role][]string{
 		"POST PEER/resolve", "POST PEER/join", "POST PEER/moved", "POST PEER/stored", "POST PEER/stage",
 		"GET PEER/staged/{id}", "POST PEER/prepare-move", "POST PEER/memory", "POST PEER/enrol", "POST PEER/loss",
 		"POST PEER/detached", "POST PEER/activity", "POST PEER/stop-readers", "POST PEER/source-views",
-		"POST PEER/digests", "POST PEER/upload", "POST PEER/see-store",
+		"POST PEER/digests", "POST PEER/upload", "POST PEER/see-store", "POST PEER/object-index",
 	},
 }
 
