@@ -231,7 +231,7 @@ func (k *Consumer) Messages(ctx context.Context) iter.Seq2[Message, error] {
 }
 
 // Commit saves the cursor after the last message that Next has returned, and returns once a majority has it. Call it
-// when the work on those messages is done. It takes some milliseconds, and up to a fifth of a second among many
+// when the work on those messages is done. It takes some milliseconds, and up to a third of a second among many
 // consumers, so commit when Buffered is false rather than after each message.
 //
 // After ErrFenced, stop: another process has the consumer. It begins at this commit or at the one before.
