@@ -24,7 +24,7 @@ func TestAllThatReadsMessagesReadsTheColdPart(t *testing.T) {
 	r.awaitAllCold()
 	address := r.nodes[0].config.Listen
 
-	request := must(http.NewRequestWithContext(r.ctx, "GET", "http://"+address+"/v1/recordings/orders/messages", nil))
+	request := must(http.NewRequestWithContext(r.ctx, http.MethodGet, "http://"+address+"/v1/recordings/orders/messages", nil))
 	response, err := http.DefaultClient.Do(request)
 	r.ok(err)
 	defer response.Body.Close()
