@@ -121,7 +121,7 @@ func (c *Catalog) enterUpload(u Upload) error {
 	c.LastObject++
 	c.Objects.dropWithin(r.ID, Range{o.First, o.End})
 	c.Objects.add(&o)
-	r.Cold.End = c.Objects.reach(r.ID, r.Uploaded())
+	r.Cold.End = c.Objects.Reach(r.ID, r.Uploaded())
 	if o.End >= r.Cold.ProducersAt || c.Objects.Last(r.ID) == &o {
 		r.Cold.Producers, r.Cold.ProducersAt = u.Producers, o.End
 	}
@@ -237,6 +237,6 @@ func (c *Catalog) trimObjects(r, was *Recording) Cold {
 		known = r.Start
 	}
 	cold := r.Cold
-	cold.End = c.Objects.reach(r.ID, known)
+	cold.End = c.Objects.Reach(r.ID, known)
 	return cold
 }

@@ -170,8 +170,8 @@ func (s *Objects) move(from, to RecordingID) {
 	}
 }
 
-// reach returns how far a recording's objects go on from a position without a gap.
-func (s *Objects) reach(id RecordingID, from batch.Position) batch.Position {
+// Reach returns how far a recording's objects go on from a position without a gap.
+func (s *Objects) Reach(id RecordingID, from batch.Position) batch.Position {
 	for o := range s.From(id, from) {
 		if o.First > from {
 			break

@@ -2,13 +2,12 @@ package backup
 
 import (
 	"context"
-	"strings"
 	"sync"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
-	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/plane"
+	"github.com/tapedeck/tapedeck/cluster/internal/rules"
 )
 
 // A restore point is the cluster at one moment, that at which its round began. Otherwise it could have a trade without
@@ -151,11 +150,9 @@ func (m *moment) overtaken() (recordings []*catalog.Recording) {
 	return recordings
 }
 
-func isSnapshot(r *catalog.Recording) bool { return strings.HasPrefix(r.Channel, api.SnapshotChannels) }
-
 // isSpareSnapshot reports whether a recording is a snapshot that nobody would load: unfinished, or not the newest.
 func isSpareSnapshot(c *catalog.Catalog, r *catalog.Recording) bool {
-	if !isSnapshot(r) {
+	if !rules.IsSnapshot(r) {
 		return false
 	}
 	for later := range c.Recordings.Within(catalog.Scope{Channel: r.Channel, After: r.ID}) {
@@ -170,7 +167,7 @@ func isSpareSnapshot(c *catalog.Catalog, r *catalog.Recording) bool {
 func (r *round) snapshotsFirst() {
 	var snapshots, others []*task
 	for _, t := range r.queue {
-		if recording := r.backlog.seen.Recordings.Get(t.id); recording != nil && isSnapshot(recording) {
+		if recording := r.backlog.seen.Recordings.Get(t.id); recording != nil && rules.IsSnapshot(recording) {
 			snapshots = append(snapshots, t)
 		} else {
 			others = append(others, t)

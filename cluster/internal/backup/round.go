@@ -153,7 +153,7 @@ func (r *round) uploadMoment(ctx context.Context) (*catalog.Catalog, error) {
 			return m.point(r.backlog.seen), nil
 		}
 	}
-	if at := slices.IndexFunc(overtaken, isSnapshot); at >= 0 {
+	if at := slices.IndexFunc(overtaken, rules.IsSnapshot); at >= 0 {
 		r.failed[overtaken[at].ID] = errors.New(
 			"it is a snapshot, and later ones replace each before the store has it; " +
 				"save them less often")

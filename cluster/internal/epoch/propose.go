@@ -64,17 +64,19 @@ var bookkeeping = []string{
 	"request", "digest", "caller", "authority", "epoch", "time", "recording", "span_jump", "seated",
 }
 
+// isRoutine reports whether a mutation is of a kind that comes all the time, and would drown the others in a log.
+func isRoutine(m catalog.Mutation) bool {
+	aeronPadding := m.Aeron != nil && m.Aeron.Tail != nil
+	cursors := m.Consumer != nil && m.Consumer.Commits != nil
+	backingUp := m.Cold != nil && (m.Cold.Upload != nil || m.Cold.Backup != nil)
+	return aeronPadding || cursors || backingUp
+}
+
 // LogChange says who has made a change to the catalog. An operation's value is left out if it is long.
 func LogChange(log zerolog.Logger, mutation catalog.Mutation, outcome catalog.Outcome) {
 	const longestValue = 300
-	if mutation.Aeron != nil && mutation.Aeron.Tail != nil {
-		return // it is part of a stream, as a message is
-	}
-	if mutation.Consumer != nil && mutation.Consumer.Commits != nil {
-		return // there are several each second, for as long as consumers run
-	}
-	if mutation.Cold != nil && (mutation.Cold.Upload != nil || mutation.Cold.Backup != nil) {
-		return // there are some every minute
+	if isRoutine(mutation) {
+		return
 	}
 	event := log.Info()
 	if !event.Enabled() {

@@ -14,6 +14,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/cluster/internal/rules"
 )
 
 // A snapshot is a recording of its own, so a backup may have one that is cut short, or that reflects messages which
@@ -33,7 +34,7 @@ func (s shelf) hold(storedIn catalog.RecordingID) string {
 func (b *Backup) shelves() (shelves []shelf) {
 	byChannel := map[string][]*catalog.Recording{}
 	for r := range b.Catalog.Recordings.All() {
-		if strings.HasPrefix(r.Channel, api.SnapshotChannels) && r.Replication == nil && r.Chain == 0 {
+		if rules.IsSnapshot(r) && r.Replication == nil && r.Chain == 0 {
 			byChannel[r.Channel] = append(byChannel[r.Channel], r)
 		}
 	}

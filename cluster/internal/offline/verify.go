@@ -54,7 +54,7 @@ func (b *Backup) Verify(ctx context.Context, progress func(bytes int64)) (Verifi
 	}
 	for r := range b.Catalog.Recordings.All() {
 		found.Messages += uint64(r.Settled() - r.Start)
-		if gap := b.firstGap(r); gap < r.Settled() {
+		if gap := b.Catalog.Objects.Reach(r.ID, r.Start); gap < r.Settled() {
 			found.Problems = append(found.Problems, Problem{r.ID, gap, errNoObject(r.ID, gap).Message})
 		}
 	}
@@ -88,16 +88,4 @@ func (b *Backup) Verify(ctx context.Context, progress func(bytes int64)) (Verifi
 		return cmp.Or(cmp.Compare(a.Recording, b.Recording), cmp.Compare(a.Position, b.Position))
 	})
 	return found, err
-}
-
-// firstGap returns how far a recording's rows go on from its start.
-func (b *Backup) firstGap(r *catalog.Recording) batch.Position {
-	reached := r.Start
-	for row := range b.Catalog.Objects.From(r.ID, r.Start) {
-		if row.First > reached {
-			break
-		}
-		reached = row.End
-	}
-	return reached
 }

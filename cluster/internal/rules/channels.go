@@ -17,8 +17,7 @@ func DescribeChannel(
 	bytes := bytesOf(newest.ID)
 	if oldest.Rolled() {
 		// Only the oldest day can have shrunk since it ended.
-		between := newest.BytesBefore - c.Recordings.Get(oldest.Next).BytesBefore
-		bytes += bytesOf(oldest.ID) + between
+		bytes = bytesOf(oldest.ID) + BytesAfter(c, oldest, bytes)
 	}
 	return model.Channel{
 		Name:      day.Channel,

@@ -158,8 +158,7 @@ func (k *keeper) keeping(c *catalog.Catalog, day, last *catalog.Recording) rules
 		keeping.Bytes = max(keeping.Bytes, keeping.SpareBytes())
 	}
 	if day.ID != last.ID {
-		between := last.BytesBefore - c.Recordings.Get(day.Next).BytesBefore
-		keeping.Bytes += between + plane.Bytes(last.ID)
+		keeping.Bytes += rules.BytesAfter(c, day, plane.Bytes(last.ID))
 	}
 	if replica := plane.Opened(day.ID); replica != nil && !day.Stopped {
 		keeping.Growing = replica.Log().NewestSegment()
