@@ -57,7 +57,7 @@ func statusOf(code fault.Code) int {
 		return http.StatusForbidden
 	case fault.NotFound:
 		return http.StatusNotFound
-	case fault.Conflict, fault.Stopped, fault.Blocked, fault.Fenced:
+	case fault.Conflict, fault.Stopped, fault.Blocked, fault.Fenced, fault.Standby:
 		return http.StatusConflict
 	case fault.Purged, fault.Truncated, fault.Lost:
 		return http.StatusGone

@@ -56,6 +56,7 @@ type Head struct {
 	LastObject    ObjectNumber   `json:"last_object,omitempty"`
 	// Undone has the ids that were skipped or dropped when the cluster was restored from a backup.
 	Undone []IDRange `json:"undone,omitempty"`
+	Site   Site      `json:"site,omitzero"`
 }
 
 // NewestSpan is the id that a span gets from the newest entry. No span in the catalog has a higher one.

@@ -32,6 +32,7 @@ const (
 	Lost         Code = "lost"         // history from Position on was given up as lost
 	Damaged      Code = "damaged"      // stored bytes fail their checksum, at Position if it is set
 	Fenced       Code = "fenced"       // another producer has claimed the name
+	Standby      Code = "standby"      // the cluster takes no writes, and the message says which one does
 	NewerFormat  Code = "newer_format" // a later release wrote the data or speaks the protocol
 	WrongTarget  Code = "wrong_target" // the address belongs to another cluster or member
 	Unauthorized Code = "unauthorized" // the credential is missing or wrong

@@ -34,6 +34,7 @@ const (
 	ErrLost         = fault.Lost         // history from Position on was given up as lost
 	ErrDamaged      = fault.Damaged      // stored bytes fail their checksum, at Position if it is set
 	ErrFenced       = fault.Fenced       // another producer has claimed the name
+	ErrStandby      = fault.Standby      // the cluster takes no writes, and the message says which one does
 	ErrNewerFormat  = fault.NewerFormat  // a later release wrote the data or speaks the protocol
 	ErrWrongTarget  = fault.WrongTarget  // the address belongs to another cluster or member
 	ErrUnauthorized = fault.Unauthorized // the credential is missing or wrong

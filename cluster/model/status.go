@@ -65,6 +65,8 @@ type Status struct {
 	Pacing *Pacing `json:"pacing,omitempty"`
 	// Backup is nil unless the cluster has a cold store.
 	Backup *BackupStatus `json:"backup,omitempty"`
+	// Site is nil unless the cluster is or has a standby, or has been fenced or promoted.
+	Site *Site `json:"site,omitempty"`
 	// Changing is true during a membership change.
 	Changing bool     `json:"changing"`
 	Problems []string `json:"problems"`

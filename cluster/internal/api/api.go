@@ -83,6 +83,8 @@ type Hello struct {
 	MaxFormat catalog.Format `json:"max_format,omitempty"`
 	// Process is random for each start, and so tells a member from a copy of it.
 	Process string `json:"process,omitempty"`
+	// Site is the cluster's standing in this member's catalog. It is zero until the member has started.
+	Site catalog.Standing `json:"site,omitzero"`
 }
 
 // Once is part of every request that changes the catalog. Repeating the request with the same id

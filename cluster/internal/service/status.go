@@ -24,6 +24,7 @@ func (s *Service) Hello(_ context.Context, caller Caller, after *raftstate.Term)
 	}
 	state := s.Raft.State()
 	hello := s.Self.Hello()
+	hello.Site = s.Store.Applied().Site.Of(hello.Cluster)
 	hello.Term = state.Term
 	hello.Leader = state.Leader.ID
 	hello.Members = append(hello.Members, s.Raft.Servers()...)
