@@ -95,6 +95,8 @@ type Standby struct {
 	// Heard is when it last renewed its lease, which it does twice a minute. Retention waits for it until Lapses.
 	Heard  time.Time `json:"heard"`
 	Lapses time.Time `json:"lapses"`
+	// Silent means that it has not been heard from for 90 seconds.
+	Silent bool `json:"silent,omitempty"`
 }
 
 // Promotion says how a standby has taken over.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/cluster/model"
 	"github.com/tapedeck/tapedeck/consensus/raftstate"
 )
 
@@ -44,6 +45,8 @@ type Report struct {
 	Epoch         catalog.Index                  `json:"epoch,omitempty"`
 	Blocked       map[catalog.RecordingID]string `json:"blocked,omitempty"`
 	ChangeWaiting string                         `json:"change_waiting,omitempty"`
+	// Site is nil for a cluster that has nothing to do with another.
+	Site *model.Site `json:"site,omitempty"`
 	PaceReport
 }
 

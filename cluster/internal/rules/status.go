@@ -35,6 +35,8 @@ type StatusInput struct {
 	// Recordings describes those of ShownInStatus, as the member that makes the status sees it.
 	Recordings []model.Recording
 	Sources    api.SourceViews
+	// Site is what the member that makes the status knows of the cluster's role. It is nil for a lone cluster.
+	Site *model.Site
 	// Sees is nil for a viewer who is not limited to some channels.
 	Sees Sight
 }
@@ -89,9 +91,12 @@ func Status(in StatusInput) model.Status {
 	able := s.describeMembers()
 	s.describeChange()
 	s.describePace()
+	s.describeSite()
 	s.describeLosses()
-	s.describeReplications()
-	s.describePausedRetention()
+	if in.Catalog.Site.TakesWrites() { // any other site only has copies of these, and cannot act on them
+		s.describeReplications()
+		s.describePausedRetention()
+	}
 	s.describeMissingDoors()
 	s.describeBackup()
 	s.judgeHealth(available, able)
