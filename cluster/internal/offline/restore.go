@@ -105,6 +105,7 @@ func (b *Backup) withdraw(ctx context.Context, cluster catalog.ClusterID) {
 			keys = append(keys, entry.Key)
 		}
 	}
+	slices.Sort(keys)
 	for _, key := range slices.Backward(keys) { // the manifest first, so that none is left without its parts
 		if err := b.bucket.Delete(ctx, key); err != nil {
 			return

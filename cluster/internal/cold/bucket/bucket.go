@@ -23,8 +23,8 @@ type Bucket interface {
 	Put(ctx context.Context, key string, body io.Reader) error
 	// Get reads so many bytes from an offset, or ToEnd, with one request. It gives fewer if the object ends first.
 	Get(ctx context.Context, key string, offset, length int64) (io.ReadCloser, error)
-	// List yields all that is under a prefix, which is empty or ends in a slash, in order of key. A listing that is
-	// not whole ends with an error.
+	// List yields all that is under a prefix, which is empty or ends in a slash. Not every server keeps to the order
+	// of the keys. A listing that is not whole ends with an error.
 	List(ctx context.Context, prefix string) iter.Seq2[Entry, error]
 	// Folders returns the names of the folders directly under a prefix, in order. One may be empty.
 	Folders(ctx context.Context, prefix string) ([]string, error)

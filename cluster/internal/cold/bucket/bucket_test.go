@@ -170,6 +170,7 @@ func TestAProfileCanGiveTheEndpointAndRegion(t *testing.T) {
 	must(t, os.WriteFile(config, []byte("\ufeff"+text), 0o600))
 	t.Setenv("AWS_ENDPOINT_URL_S3", "")
 	t.Setenv("AWS_CONFIG_FILE", config)
+	t.Setenv("AWS_SHARED_CREDENTIALS_FILE", os.DevNull)
 	t.Setenv("AWS_PROFILE", "firm")
 	t.Setenv("AWS_REGION", "")
 	t.Setenv("AWS_DEFAULT_REGION", "")

@@ -70,7 +70,7 @@ func (d *download) try(into []byte) (int, error) {
 func (d *download) pauseAfter(failure error) error {
 	d.fruitless++
 	hopeless := errors.Is(failure, ErrMissing) || errors.Is(failure, ErrRefused)
-	if hopeless || d.fruitless == maxFruitlessTries {
+	if hopeless || d.fruitless >= maxFruitlessTries {
 		return failure
 	}
 	select {

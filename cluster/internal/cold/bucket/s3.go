@@ -1,10 +1,8 @@
 package bucket
 
 import (
+	"cmp"
 	"context"
-	"errors"
-	"fmt"
-	"io"
 	"iter"
 	"net/http"
 	"slices"
@@ -23,87 +21,33 @@ type s3 struct {
 }
 
 // ask makes a request. If the server refuses the key, it reads the key anew, and asks again with one that was renewed.
-func (s *s3) ask(request func() error) error {
-	before := s.key()
-	err := request()
-	if !refusesKey(err) {
+func (s *s3) ask(ctx context.Context, request func() error) error {
+	before, err := s.key(ctx)
+	if err != nil {
 		return err
 	}
+	refusal := request()
+	if !refusesKey(refusal) {
+		return refusal
+	}
 	s.keys.Expire()
-	if s.key() == before {
-		return err
+	renewed, err := s.key(ctx)
+	if err != nil || renewed == before {
+		return cmp.Or(err, refusal)
 	}
 	return request()
 }
 
-// key returns the present key, or none.
-func (s *s3) key() credentials.Value {
-	key, _ := s.keys.GetWithContext(s.core.CredContext()) // a request reports that there is none
-	return key
-}
-
-func refusesKey(err error) bool {
-	answer := minio.ToErrorResponse(err)
-	return answer.StatusCode == http.StatusForbidden || answer.StatusCode == http.StatusUnauthorized ||
-		strings.Contains(answer.Code, "Token")
-}
-
-// explain words an error. Of an answer it keeps the status and the code alone: a server's own words may quote the key.
-func (s *s3) explain(action, key string, err error) error {
-	if err == nil {
-		return nil
-	}
-	what := fmt.Sprintf("%s s3://%s/%s%s", action, s.name, s.root, key)
-	answer, answered := errors.AsType[minio.ErrorResponse](err)
-	if !answered {
-		return fmt.Errorf("%s: %w", what, err)
-	}
-	status := fmt.Sprintf("%d %s", answer.StatusCode, codeOf(answer))
-	switch {
-	case answer.Code == minio.NoSuchKey:
-		return errMissing(key)
-	case answer.Code == minio.NoSuchBucket:
-		return fmt.Errorf("%s: %w: there is no such bucket; make it, or check the endpoint", what, ErrRefused)
-	case refusesKey(answer):
-		return fmt.Errorf("%s: %w (%s); check the key, its rights and this machine's clock", what, ErrRefused, status)
-	}
-	return fmt.Errorf("%s: the store answers %s", what, status)
-}
-
-// codeOf returns an answer's code if that is one word, as S3's are.
-func codeOf(answer minio.ErrorResponse) string {
-	notLetter := func(r rune) bool { return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') }
-	if answer.Code == "" || strings.ContainsFunc(answer.Code, notLetter) {
-		return http.StatusText(answer.StatusCode)
-	}
-	return answer.Code
-}
-
-func (s *s3) Get(ctx context.Context, key string, offset, length int64) (io.ReadCloser, error) {
-	var options minio.GetObjectOptions
-	switch {
-	case length == 0:
-		return http.NoBody, nil
-	case length != ToEnd:
-		options.Set("Range", fmt.Sprintf("bytes=%d-%d", offset, offset+length-1))
-	case offset > 0:
-		options.Set("Range", fmt.Sprintf("bytes=%d-", offset))
-	}
-	var body io.ReadCloser
-	err := s.ask(func() (err error) {
-		body, _, _, err = s.core.GetObject(ctx, s.name, s.root+key, options)
-		return err
-	})
-	if minio.ToErrorResponse(err).StatusCode == http.StatusRequestedRangeNotSatisfiable {
-		return http.NoBody, nil // the object ends before the offset
-	}
-	return body, s.explain("read", key, err)
+func (s *s3) key(ctx context.Context) (credentials.Value, error) {
+	within := s.core.CredContext()
+	within.Context = ctx
+	return s.keys.GetWithContext(within)
 }
 
 func (s *s3) List(ctx context.Context, prefix string) iter.Seq2[Entry, error] {
 	return func(yield func(Entry, error) bool) {
 		options := minio.ListObjectsOptions{Prefix: s.root + prefix, Recursive: true}
-		err := s.ask(func() error {
+		err := s.ask(ctx, func() error {
 			return s.list(ctx, options, func(found minio.ObjectInfo) bool {
 				options.StartAfter = found.Key // for when the key is renewed between two pages
 				key := strings.TrimPrefix(found.Key, s.root)
@@ -127,7 +71,7 @@ func (s *s3) list(ctx context.Context, options minio.ListObjectsOptions, each fu
 }
 
 func (s *s3) Folders(ctx context.Context, prefix string) (names []string, err error) {
-	err = s.ask(func() error {
+	err = s.ask(ctx, func() error {
 		names = nil
 		return s.list(ctx, minio.ListObjectsOptions{Prefix: s.root + prefix}, func(found minio.ObjectInfo) bool {
 			if name, isFolder := strings.CutSuffix(strings.TrimPrefix(found.Key, s.root+prefix), "/"); isFolder {
@@ -142,7 +86,7 @@ func (s *s3) Folders(ctx context.Context, prefix string) (names []string, err er
 
 func (s *s3) Delete(ctx context.Context, key string) error {
 	var versions []string
-	err := s.ask(func() (err error) {
+	err := s.ask(ctx, func() (err error) {
 		versions, err = s.versionsOf(ctx, key)
 		return err
 	})
@@ -150,13 +94,14 @@ func (s *s3) Delete(ctx context.Context, key string) error {
 		return s.explain("find the versions of", key, err)
 	}
 	for _, version := range versions {
-		err := s.ask(func() error {
+		err := s.ask(ctx, func() error {
 			return s.core.RemoveObject(ctx, s.name, s.root+key, minio.RemoveObjectOptions{VersionID: version})
 		})
-		if err != nil && s.isLocked(ctx, key, version) {
+		switch {
+		case err == nil, saysOneOf(err, minio.NoSuchKey, minio.NoSuchVersion): // as some servers answer a second try
+		case s.isLocked(ctx, key, version):
 			return errLocked(key)
-		}
-		if err != nil {
+		default:
 			return s.explain("delete", key, err)
 		}
 	}
@@ -167,6 +112,9 @@ func (s *s3) Delete(ctx context.Context, key string) error {
 // only hide it: it would free nothing, and no lock would refuse.
 func (s *s3) versionsOf(ctx context.Context, key string) (versions []string, err error) {
 	versioning, err := s.core.GetBucketVersioning(ctx, s.name)
+	if minio.ToErrorResponse(err).StatusCode == http.StatusNotImplemented {
+		return []string{""}, nil // a server that knows of no versions
+	}
 	if err != nil || versioning.Status == "" {
 		return []string{""}, err
 	}

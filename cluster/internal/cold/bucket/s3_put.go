@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/md5"
 	"encoding/base64"
+	"errors"
 	"io"
 	"time"
 
@@ -30,15 +31,19 @@ func (s *s3) Put(ctx context.Context, key string, body io.Reader) error {
 		return s.putInParts(ctx, key, part, body)
 	}
 	options := minio.PutObjectOptions{DisableContentSha256: true}
-	return s.explain("write", key, s.ask(func() error {
-		_, err := s.core.PutObject(ctx, s.name, s.root+key, bytes.NewReader(part), int64(len(part)), md5Of(part), "", options)
+	return s.explain("write", key, s.ask(ctx, func() error {
+		data := bytes.NewReader(part)
+		stored, err := s.core.PutObject(ctx, s.name, s.root+key, data, data.Size(), md5Of(part), "", options)
+		if err == nil && stored.ETag == "" {
+			return errNotS3
+		}
 		return err
 	}))
 }
 
 func (s *s3) putInParts(ctx context.Context, key string, first []byte, rest io.Reader) error {
 	var upload string
-	err := s.ask(func() (err error) {
+	err := s.ask(ctx, func() (err error) {
 		upload, err = s.core.NewMultipartUpload(ctx, s.name, s.root+key, minio.PutObjectOptions{})
 		return err
 	})
@@ -59,7 +64,7 @@ func (s *s3) sendParts(ctx context.Context, key, upload string, part []byte, res
 		number := len(sent) + 1
 		options := minio.PutObjectPartOptions{Md5Base64: md5Of(part), DisableContentSha256: true}
 		var stored minio.ObjectPart
-		err := s.ask(func() (err error) {
+		err := s.ask(ctx, func() (err error) {
 			data := bytes.NewReader(part)
 			stored, err = s.core.PutObjectPart(ctx, s.name, s.root+key, upload, number, data, data.Size(), options)
 			return err
@@ -72,7 +77,7 @@ func (s *s3) sendParts(ctx context.Context, key, upload string, part []byte, res
 			return err
 		}
 	}
-	return s.explain("write", key, s.ask(func() error {
+	return s.explain("write", key, s.ask(ctx, func() error {
 		_, err := s.core.CompleteMultipartUpload(ctx, s.name, s.root+key, upload, sent, minio.PutObjectOptions{})
 		return err
 	}))
@@ -106,18 +111,21 @@ func (s *s3) DropUnfinished(ctx context.Context, prefix string, before time.Time
 	page := minio.ListMultipartUploadsResult{IsTruncated: true}
 	for page.IsTruncated {
 		afterKey, afterUpload := page.NextKeyMarker, page.NextUploadIDMarker
-		err := s.ask(func() (err error) {
+		err := s.ask(ctx, func() (err error) {
 			page, err = s.core.ListMultipartUploads(ctx, s.name, s.root+prefix, afterKey, afterUpload, "", pageSize)
 			return err
 		})
 		if err != nil && !isGone(err) {
 			return s.explain("list the unfinished uploads in", prefix, err)
 		}
+		if page.IsTruncated && page.NextKeyMarker == afterKey && page.NextUploadIDMarker == afterUpload {
+			return s.explain("list the unfinished uploads in", prefix, errors.New("the store gives no next page"))
+		}
 		for _, upload := range page.Uploads {
 			if !upload.Initiated.Before(before) {
 				continue
 			}
-			err := s.ask(func() error { return s.core.AbortMultipartUpload(ctx, s.name, upload.Key, upload.UploadID) })
+			err := s.ask(ctx, func() error { return s.core.AbortMultipartUpload(ctx, s.name, upload.Key, upload.UploadID) })
 			if err != nil && !isGone(err) {
 				return s.explain("drop an unfinished upload in", prefix, err)
 			}

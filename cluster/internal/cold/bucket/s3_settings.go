@@ -3,20 +3,15 @@ package bucket
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
-	"io/fs"
 	"net"
 	"net/url"
 	"os"
-	"path/filepath"
 	"strings"
 	"time"
 
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/credentials"
 	"github.com/minio/minio-go/v7/pkg/s3utils"
-	"gopkg.in/ini.v1"
 
 	"github.com/tapedeck/tapedeck/archive/fault"
 )
@@ -44,11 +39,11 @@ func openS3(address *url.URL, options Options) (Bucket, error) {
 	}
 	transport.DialContext = dialImpatiently
 
-	keys := newKeys(options.InstanceRole)
+	keys := credentials.New(&keySource{instanceRole: options.InstanceRole})
 	core, err := minio.NewCore(endpoint.Host, &minio.Options{
 		Creds:      keys,
 		Secure:     secure,
-		Transport:  transport,
+		Transport:  realListings{transport},
 		Region:     region,
 		MaxRetries: triesOfARequest,
 	})
@@ -82,55 +77,6 @@ func parseEndpoint(text string) (*url.URL, error) {
 	return nil, fault.New(fault.Invalid,
 		"the S3 endpoint is malformed; set AWS_ENDPOINT_URL to https://HOST or http://HOST:PORT, with no key or path")
 }
-
-// readProfile returns the settings of the chosen profile in AWS's config file, of which minio-go reads only the keys.
-func readProfile() (map[string]string, error) {
-	home, _ := os.UserHomeDir() // a service may have none, and then has no such file
-	path := cmp.Or(os.Getenv("AWS_CONFIG_FILE"), filepath.Join("/", home, ".aws", "config"))
-	text, err := os.ReadFile(path)
-	notOurs := errors.Is(err, fs.ErrPermission) && os.Getenv("AWS_CONFIG_FILE") == ""
-	switch {
-	case errors.Is(err, fs.ErrNotExist), notOurs:
-		return nil, nil
-	case err != nil:
-		return nil, err
-	}
-	file, err := ini.Load(text)
-	if err != nil { // which quotes the line, and that may hold a key
-		return nil, fault.New(fault.Invalid, "%s is malformed; it should have lines of NAME = VALUE under [default]", path)
-	}
-	section := "default"
-	if name := os.Getenv("AWS_PROFILE"); name != "" && name != section {
-		section = "profile " + name
-	}
-	return file.Section(section).KeysHash(), nil
-}
-
-func newKeys(instanceRole bool) *credentials.Credentials {
-	sources := []credentials.Provider{&credentials.EnvAWS{}, &credentials.FileAWSCredentials{}}
-	if instanceRole {
-		sources = append(sources, &credentials.IAM{})
-	}
-	return credentials.New(requiredKey{&credentials.Chain{Providers: sources}})
-}
-
-// requiredKey fails where its chain would go on without a key, which a server answers less helpfully.
-type requiredKey struct{ chain *credentials.Chain }
-
-var errNoKey = fmt.Errorf("%w: there is no key; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, "+
-	"put them in ~/.aws/credentials, or allow the machine's role with cold_store_role or --store-role", ErrRefused)
-
-func (k requiredKey) RetrieveWithCredContext(within *credentials.CredContext) (credentials.Value, error) {
-	key, err := k.chain.RetrieveWithCredContext(within)
-	if err != nil || key.SignerType.IsAnonymous() {
-		return credentials.Value{}, errNoKey
-	}
-	return key, nil
-}
-
-func (k requiredKey) Retrieve() (credentials.Value, error) { return k.RetrieveWithCredContext(nil) }
-
-func (k requiredKey) IsExpired() bool { return k.chain.IsExpired() }
 
 func dialImpatiently(ctx context.Context, network, address string) (net.Conn, error) {
 	dialer := net.Dialer{Timeout: silenceLimit}

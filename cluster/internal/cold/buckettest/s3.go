@@ -51,6 +51,7 @@ type S3 struct {
 
 	mu       sync.Mutex
 	fault    func(*http.Request) Fault
+	front    func(http.ResponseWriter, *http.Request) (answered bool)
 	key      int // the one that the server takes
 	requests int
 }
@@ -104,6 +105,13 @@ func (s *S3) SetFault(fault func(*http.Request) Fault) {
 	s.fault = fault
 }
 
+// SetFront puts a proxy before the server, which may change a request or answer it. Nil takes it away.
+func (s *S3) SetFront(front func(http.ResponseWriter, *http.Request) (answered bool)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.front = front
+}
+
 // Requests returns how many there have been.
 func (s *S3) Requests() int {
 	s.mu.Lock()
@@ -144,6 +152,12 @@ func (s *S3) judge(r *http.Request) (fault Fault, goodKey bool) {
 }
 
 func (s *S3) serve(w http.ResponseWriter, r *http.Request) {
+	s.mu.Lock()
+	front := s.front
+	s.mu.Unlock()
+	if front != nil && front(w, r) {
+		return
+	}
 	fault, goodKey := s.judge(r)
 	if query := r.URL.Query(); query.Has("list-type") {
 		query.Set("max-keys", pageSize)

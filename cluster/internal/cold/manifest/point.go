@@ -5,6 +5,7 @@
 package manifest
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"regexp"
@@ -46,6 +47,9 @@ func List(ctx context.Context, b bucket.Bucket, cluster catalog.ClusterID) (poin
 			points = append(points, p)
 		}
 	}
+	slices.SortFunc(points, func(a, b Point) int {
+		return cmp.Or(cmp.Compare(a.Index, b.Index), cmp.Compare(a.Time, b.Time))
+	})
 	return points, nil
 }
 
