@@ -120,7 +120,7 @@ func TestRepairReplacementAndRecoveryKeepAeronsFrames(t *testing.T) {
 	for _, n := range r.nodes {
 		n.kill()
 	}
-	kept := must(ForceNewCluster(wiped.config))
+	kept := must(ForceNewCluster(ctx, wiped.config, ForceOptions{}))
 	equal(r, "the stop position", kept[0].Aeron.End, a.end)
 	r.start(wiped)
 	r.await("the survivor", func() bool { return wiped.member.started.Load() != nil })

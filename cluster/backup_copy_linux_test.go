@@ -35,7 +35,7 @@ func TestACopyStaysWholeWhileTheOriginalPurges(t *testing.T) {
 			if err := os.CopyFS(config.DataDir, os.DirFS(original.DataDir)); err != nil {
 				return err
 			}
-			return errOf(ForceNewCluster(config))
+			return errOf(ForceNewCluster(t.Context(), config, ForceOptions{}))
 		},
 	} {
 		t.Run(how, func(t *testing.T) {

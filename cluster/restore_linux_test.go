@@ -274,7 +274,7 @@ func TestARestoreThatFailsLeavesNothingAndCanBeRunAgain(t *testing.T) {
 	if err := Run(o.ctx, config); err == nil || !strings.Contains(err.Error(), "restore") {
 		t.Errorf("the unfinished directory starts with %v", err)
 	}
-	if _, err := ForceNewCluster(config); err == nil || !strings.Contains(err.Error(), "restore") {
+	if _, err := ForceNewCluster(o.ctx, config, ForceOptions{}); err == nil || !strings.Contains(err.Error(), "restore") {
 		t.Errorf("forcing the unfinished directory gives %v", err)
 	}
 

@@ -28,6 +28,9 @@ type Survivor struct {
 	// Address stands in Raft's configuration until the member starts and corrects it.
 	Address string
 	Now     batch.Time
+	// Approve, if set, may refuse before anything is given up. It gets the former cluster's id, which is empty if the
+	// directory has lost it, the catalog, and where each recording ends here.
+	Approve func(catalog.ClusterID, *catalog.Catalog, ledger.Ends) error
 }
 
 // Force turns the directory into a new cluster of one, which the former members cannot reach. Each
@@ -44,7 +47,7 @@ func (s Survivor) Force() (kept []model.Recording, err error) {
 	}
 	defer func() { err = errors.Join(err, stored.Close()) }()
 
-	name, err := s.ownName()
+	old, err := s.formerIdentity()
 	if err != nil {
 		return nil, err
 	}
@@ -52,7 +55,12 @@ func (s Survivor) Force() (kept []model.Recording, err error) {
 	if err != nil {
 		return nil, err
 	}
-	id := identity{Member: s.IDs.Member(name), Cluster: s.IDs.Cluster(), Forcing: true}
+	if begunBefore := old.Forcing; s.Approve != nil && !begunBefore {
+		if err := s.Approve(old.Cluster, stored.Applied(), ends); err != nil {
+			return nil, err
+		}
+	}
+	id := identity{Member: s.IDs.Member(old.Member.Name()), Cluster: s.IDs.Cluster(), Forcing: true}
 	if err := id.save(s.FS, s.DataDir); err != nil {
 		return nil, err
 	}
@@ -72,17 +80,18 @@ func (s Survivor) Force() (kept []model.Recording, err error) {
 	return kept, id.save(s.FS, s.DataDir)
 }
 
-func (s Survivor) ownName() (string, error) {
+// formerIdentity has only a name, if the directory has lost the rest.
+func (s Survivor) formerIdentity() (identity, error) {
 	old, err := readIdentity(s.FS, s.DataDir)
 	switch {
 	case old.Restoring:
-		return "", errUnfinishedRestore(s.DataDir)
+		return identity{}, errUnfinishedRestore(s.DataDir)
 	case err == nil:
-		return old.Member.Name(), nil
+		return old, nil
 	case s.Name == "" || errors.Is(err, fault.NewerFormat):
-		return "", errors.Join(err, errors.New("give the member's name with --name"))
+		return identity{}, errors.Join(err, errors.New("give the member's name with --name"))
 	}
-	return s.Name, nil
+	return identity{Member: s.IDs.Member(s.Name)}, nil
 }
 
 func (s Survivor) reseed(c *catalog.Catalog, self catalog.MemberID, ends ledger.Ends) error {

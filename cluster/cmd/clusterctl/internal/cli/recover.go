@@ -26,26 +26,31 @@ from the longest tail that any running member holds, so first start every member
 acknowledges any loss that a member has found, which until then keeps the cluster degraded.
 
 --force-new-cluster is for a majority that is gone for good. Run it on a survivor, while that member
-is stopped. It makes the survivor a cluster of one, and prints what each recording has kept.`,
+is stopped. It makes the survivor a cluster of one, and prints what each recording has kept. It
+refuses if the cold store has more than the survivor, since "clusterctl restore" then loses less.`,
 		Example: "  clusterctl recover --accept-loss\n" +
 			"  clusterctl recover --force-new-cluster --data /var/lib/tapedeck",
 	}
 	flags, confirm := cmd.Flags(), a.confirmation(cmd)
 	acceptLoss := flags.Bool("accept-loss", false, "restart every blocked recording, and note the possible loss")
 	force := flags.Bool("force-new-cluster", false, "make the stopped member in --data a cluster of one")
+	var options cluster.ForceOptions
+	flags.BoolVar(&options.IgnoreColdStore, "ignore-cold-store", false,
+		"with --force-new-cluster, go on even if the cold store has more, or cannot be read")
 	memberFlags := pflag.NewFlagSet("", pflag.ContinueOnError)
 	given := settings.Bind(memberFlags)
-	for _, name := range []string{"data", "name", "run-dir", "config", "log-level"} {
+	for _, name := range []string{"data", "name", "run-dir", "config", "log-level", "cold-store", "cold-store-role"} {
 		flags.AddFlag(memberFlags.Lookup(name))
 	}
 	flags.Lookup("data").Usage = "the survivor's data directory"
 	flags.Lookup("name").Usage = "the survivor's name, if its member.json is damaged"
+	flags.Lookup("cold-store").Usage = "the cluster's cold store, to compare the survivor with"
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		switch {
 		case *acceptLoss == *force:
 			return usagef("give either --accept-loss or --force-new-cluster")
 		case *force:
-			return a.forceNewCluster(cmd.Context(), given, confirm)
+			return a.forceNewCluster(cmd.Context(), given, options, confirm)
 		case flags.Changed("data"):
 			return usagef("--accept-loss works on the running cluster that --cluster names, and takes no --data")
 		}
@@ -109,7 +114,9 @@ func (a *app) acceptLoss(ctx context.Context, c *client.Client, confirm *confirm
 	})
 }
 
-func (a *app) forceNewCluster(ctx context.Context, given *settings.Settings, confirm *confirmation) error {
+func (a *app) forceNewCluster(
+	ctx context.Context, given *settings.Settings, options cluster.ForceOptions, confirm *confirmation,
+) error {
 	if err := given.Load(); err != nil {
 		return err
 	}
@@ -121,7 +128,7 @@ func (a *app) forceNewCluster(ctx context.Context, given *settings.Settings, con
 		return err
 	}
 	given.Log = a.logger(given.LogLevel)
-	kept, err := cluster.ForceNewCluster(given.Config)
+	kept, err := cluster.ForceNewCluster(ctx, given.Config, options)
 	if err != nil {
 		return err
 	}
