@@ -23,6 +23,8 @@ type Delivery struct {
 	// OneDay ends it at a roll. Tag finds its chain once its own day has expired. Format 2 adds both.
 	OneDay bool      `json:"one_day,omitempty"`
 	Tag    batch.Tag `json:"tag,omitempty"`
+	// ByName fails it at a stop, once its channel goes on in another recording. Format 2 adds it.
+	ByName bool `json:"by_name,omitempty"`
 	// What only messages still to come can turn into positions.
 	Since  *batch.Time `json:"since,omitempty"`
 	Before *batch.Time `json:"before,omitempty"`

@@ -78,13 +78,27 @@ func (c *Client) find(
 
 // ReplayName is Replay or ReplayChannel, whichever the name calls for.
 func (c *Client) ReplayName(ctx context.Context, name Name, options ReplayOptions) (*Reader, error) {
-	id, err := name.ID()
+	query, err := name.query()
 	if err != nil {
 		return nil, err
 	}
-	query := api.ReplayQuery{Recording: id, Stream: name.Stream, Unambiguous: id != 0 && !name.ByID}
-	if id == 0 {
-		query.Channel = name.Text
-	}
 	return c.replay(ctx, query, options)
+}
+
+func (n Name) query() (api.ReplayQuery, error) {
+	id, err := n.ID()
+	query := api.ReplayQuery{Recording: id, Stream: n.Stream, Unambiguous: id != 0 && !n.ByID}
+	if id == 0 {
+		query.Channel = n.Text
+	}
+	return query, err
+}
+
+// QueryOf returns what ReplayName would ask a member. It is for Tapedeck's own use.
+func QueryOf(name Name, options ReplayOptions) (api.ReplayQuery, error) {
+	query, err := name.query()
+	if err == nil {
+		err = options.fill(&query)
+	}
+	return query, err
 }

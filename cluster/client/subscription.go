@@ -22,12 +22,22 @@ type SendOptions struct {
 // Send asks for a replay that another process takes with Receive. The range is fixed now, and the
 // replay waits in the catalog until it is finished or stopped.
 func (c *Client) Send(ctx context.Context, id RecordingID, subscription string, options SendOptions) (Replay, error) {
-	request := api.Deliver{
-		Once:         api.NewOnce(),
-		Subscription: subscription,
-		Query:        api.ReplayQuery{Recording: id},
-		Bound:        options.Bound,
+	return c.send(ctx, api.ReplayQuery{Recording: id}, subscription, options)
+}
+
+// SendName is Send for a name, which means what it does to ReplayName. A time range must lie in one chain.
+func (c *Client) SendName(ctx context.Context, name Name, subscription string, options SendOptions) (Replay, error) {
+	query, err := name.query()
+	if err != nil {
+		return Replay{}, err
 	}
+	return c.send(ctx, query, subscription, options)
+}
+
+func (c *Client) send(
+	ctx context.Context, query api.ReplayQuery, subscription string, options SendOptions,
+) (Replay, error) {
+	request := api.Deliver{Once: api.NewOnce(), Subscription: subscription, Query: query, Bound: options.Bound}
 	if options.Stale {
 		return Replay{}, fault.New(fault.Invalid, "a replay to a subscription needs a leader, so it cannot be stale")
 	}

@@ -103,6 +103,7 @@ func (s *Service) planDelivery(ctx context.Context, e *epoch.Epoch, request api.
 	}
 	if s.Store.Applied().Format() >= catalog.Format2 { // before that there are no days
 		d.OneDay = want.OneDay
+		d.ByName = want.ByName
 		d.Tag = want.Tag
 	}
 	if request.Bound != nil {
@@ -168,6 +169,7 @@ func rangeOfDelivery(d catalog.Delivery) *api.ReplayRange {
 		Until:     d.Until,
 		AsOf:      d.AsOf,
 		OneDay:    d.OneDay,
+		ByName:    d.ByName,
 		Tag:       d.Tag,
 		Delivery:  d.ID,
 		Taken:     d.Taken,

@@ -35,3 +35,19 @@ func TestCommandsOnAChainOfDays(t *testing.T) {
 	c.feed("x\n", "record", "orders").expect(0, "")
 	c.run("replay", "orders").expect(0, "began anew after recording 5")
 }
+
+func TestAReceiverOfANameIsToldThatTheChannelHasBegunAnew(t *testing.T) {
+	t.Parallel()
+	c := single(t)
+	c.feed("a\n", "record", "orders").expect(0, "")
+	c.ok("replay", "orders", "--to", "audit", "--follow", "--through-stops")
+	receiver := c.run("receive", "audit")
+	receiver.stdout.await(t, "a\n")
+	c.ok("stop", "orders")
+	c.feed("x\n", "record", "orders").expect(0, "")
+	receiver.expect(1, "has gone on in recording 2")
+
+	// It does not stand in the way of the next replay.
+	c.ok("replay", "orders", "--to", "audit")
+	c.prints("x\n", "receive", "audit")
+}

@@ -27,9 +27,8 @@ func (a *app) send(
 			return err
 		}
 	}
-	_, id, _ := selected.name(rec)
-	options.AllDays = id == 0
-	sent, err := c.Send(ctx, r.ID, subscription, options)
+	name, _, _ := selected.name(rec) // it has been found, so it is valid
+	sent, err := c.SendName(ctx, name, subscription, options)
 	if err != nil {
 		return err
 	}
@@ -84,7 +83,7 @@ the same name, goes to the next receiver from its start.`,
 // isGone reports whether a replay ended in a way that no other receiver would get past.
 func isGone(err error) bool {
 	return errors.Is(err, client.ErrStopped) || errors.Is(err, client.ErrPurged) ||
-		errors.Is(err, client.ErrTruncated) || errors.Is(err, client.ErrLost)
+		errors.Is(err, client.ErrTruncated) || errors.Is(err, client.ErrLost) || errors.Is(err, client.ErrConflict)
 }
 
 func (a *app) receive(ctx context.Context, c *client.Client, subscription string, as format.Format) error {
