@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -12,6 +13,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/internal/cold/buckettest"
+	"github.com/tapedeck/tapedeck/cluster/internal/cold/manifest"
 )
 
 // backUpAround does something in the middle of a backup, while the first upload of the orders waits.
@@ -122,4 +124,29 @@ func TestAPointWithoutTheSnapshotThatItNeedsIsRestoredOnlyByChoice(t *testing.T)
 	}
 	restored := must(Restore(o.ctx, o.emptyConfig(), RestoreOptions{At: time.Now()}))
 	equal(o.rig, "the dropped snapshots", len(restored.DroppedSnapshots), 2)
+}
+
+func TestAPointThatLacksAnUploadIsMarkedPartial(t *testing.T) {
+	o := newOriginal(t)
+	newest := func() manifest.Point {
+		points := must(manifest.List(o.ctx, o.store, o.leader().member.self.Cluster()))
+		return points[len(points)-1]
+	}
+	o.sendAs("gateway", "a")
+	o.backUp()
+	equal(o.rig, "a finished backup is partial", newest().Partial, false)
+
+	o.stallUploads()
+	o.sendAs("another", "b")
+	waiting, cancel := context.WithCancel(o.ctx)
+	var asking sync.WaitGroup
+	asking.Go(func() { _, _ = o.client.Backup(waiting, nil) })
+	o.await("a partial point", func() bool { return newest().Partial })
+	cancel()
+	asking.Wait()
+	equal(o.rig, "its restore is partial", must(Restore(o.ctx, o.emptyConfig(), RestoreOptions{})).Partial, true)
+
+	o.store.SetFault(nil)
+	o.backUp()
+	equal(o.rig, "the next backup is partial", newest().Partial, false)
 }

@@ -17,6 +17,7 @@ type manifests struct {
 	marker string           // of the store that has it
 	// catalog is what it has, once the cluster knows of it.
 	catalog *catalog.Catalog
+	partial bool
 }
 
 // writeManifest makes a catalog a restore point, unless nothing has changed since the last. covers is the time before
@@ -34,10 +35,15 @@ func (l *leader) writeManifest(ctx context.Context, c *catalog.Catalog, covers b
 		}
 		*last = manifests{writer: writer, marker: c.ColdStore.Marker}
 	}
-	if last.catalog != nil && restoresAlike(last.catalog, c) {
+	write, partial := last.writer.Write, covers == 0
+	if partial {
+		write = last.writer.WritePartial
+	}
+	becomesWhole := last.partial && !partial
+	if last.catalog != nil && restoresAlike(last.catalog, c) && !becomesWhole {
 		return nil
 	}
-	point, err := last.writer.Write(ctx, c, l.keeper.Clock.Now())
+	point, err := write(ctx, c, l.keeper.Clock.Now())
 	if err != nil {
 		last.writer = nil
 		return fault.New(fault.Unavailable, "%s cannot write a manifest to %s: %v",
@@ -49,7 +55,7 @@ func (l *leader) writeManifest(ctx context.Context, c *catalog.Catalog, covers b
 	if err := l.commit(change); err != nil {
 		return err
 	}
-	last.catalog = c
+	last.catalog, last.partial = c, partial
 	return nil
 }
 

@@ -58,10 +58,11 @@ func readRoot(ctx context.Context, b bucket.Bucket, p Point) (root, error) {
 
 func decodeRoot(text []byte, p Point) (r root, err error) {
 	err = json.Unmarshal(text, &r)
+	misplaced := r.Cluster != p.Cluster || r.Time != p.Time || r.Index != p.Index
 	switch {
 	case r.Version > version:
 		return root{}, fault.New(fault.NewerFormat, "a later release wrote the manifest %s; upgrade this program", p.Key())
-	case err != nil, r.Version == 0, len(r.Head) < len("{}"), p != Point{Cluster: r.Cluster, Time: r.Time, Index: r.Index}:
+	case err != nil, r.Version == 0, len(r.Head) < len("{}"), misplaced:
 		return root{}, errDamaged(p.Key())
 	}
 	return r, nil

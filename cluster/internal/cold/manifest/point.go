@@ -23,11 +23,30 @@ type Point struct {
 	Time    batch.Time
 	// Index is that entry's, or more if the store had later ones already. See Writer.Follow.
 	Index catalog.Index
+	// Partial means that some uploads were unfinished, so that the recordings do not all reach the same moment.
+	Partial bool
 }
 
-const pointName = "%020d-%020d"
+const (
+	pointName = "%020d-%020d"
+	// partialMark is in the key, so that a listing tells it without reading thousands of manifests.
+	partialMark = "-partial"
+)
 
-func (p Point) name() string { return fmt.Sprintf(pointName, p.Index, p.Time) }
+func (p Point) name() string {
+	name := fmt.Sprintf(pointName, p.Index, p.Time)
+	if p.Partial {
+		name += partialMark
+	}
+	return name
+}
+
+// pointOf undoes Point.Key, and reports whether the key is a manifest's.
+func pointOf(cluster catalog.ClusterID, key string) (p Point, ours bool) {
+	p = Point{Cluster: cluster, Partial: strings.HasSuffix(key, partialMark)}
+	_, err := fmt.Sscanf(strings.TrimPrefix(key, manifestsOf(cluster)), pointName, &p.Index, &p.Time)
+	return p, err == nil && p.Key() == key
+}
 
 // Key is the manifest's name in the store.
 func (p Point) Key() string { return manifestsOf(p.Cluster) + p.name() }
@@ -41,9 +60,7 @@ func List(ctx context.Context, b bucket.Bucket, cluster catalog.ClusterID) (poin
 		if err != nil {
 			return nil, err
 		}
-		p := Point{Cluster: cluster}
-		_, err = fmt.Sscanf(strings.TrimPrefix(entry.Key, manifestsOf(cluster)), pointName, &p.Index, &p.Time)
-		if ours := err == nil && p.Key() == entry.Key; ours {
+		if p, ours := pointOf(cluster, entry.Key); ours {
 			points = append(points, p)
 		}
 	}

@@ -53,8 +53,17 @@ func (w *Writer) Follow(points []Point) {
 
 // Write stores a catalog, all of whose objects must be in the store. It costs what has changed since the last call.
 func (w *Writer) Write(ctx context.Context, c *catalog.Catalog, now batch.Time) (Point, error) {
+	return w.write(ctx, c, now, false)
+}
+
+// WritePartial is Write for a catalog whose uploads are unfinished.
+func (w *Writer) WritePartial(ctx context.Context, c *catalog.Catalog, now batch.Time) (Point, error) {
+	return w.write(ctx, c, now, true)
+}
+
+func (w *Writer) write(ctx context.Context, c *catalog.Catalog, now batch.Time, partial bool) (Point, error) {
 	index := max(c.Index, w.least)
-	d := newDraft(w.bucket, Point{Cluster: w.cluster, Time: now, Index: index})
+	d := newDraft(w.bucket, Point{Cluster: w.cluster, Time: now, Index: index, Partial: partial})
 	head := (&catalog.Catalog{Head: c.Head}).Encode()
 	manifest := root{Version: version, Cluster: w.cluster, Time: now, Index: index, Format: c.Format(), Head: head[1:]}
 

@@ -47,6 +47,7 @@ type restorePoint struct {
 	Cluster      catalog.ClusterID   `json:"cluster"`
 	Time         time.Time           `json:"time"`
 	Manifest     string              `json:"manifest"`
+	Partial      bool                `json:"partial,omitempty"`
 	RestoredFrom []catalog.ClusterID `json:"restored_from,omitempty"`
 }
 
@@ -57,6 +58,7 @@ func backupListCommand(a *app) *cobra.Command {
 		Short: "Show the points that a cluster can be restored to",
 		Long: `Show the points that a cluster can be restored to, the newest last. Give a point's time to "restore --at".
 The table has the newest 20 of each cluster, unless you ask for all. JSON has all.
+A partial point was written while uploads were unfinished, so its recordings are not all of one moment.
 
 ` + ownStoreHelp,
 		Example: "  clusterctl backup list\n  clusterctl backup list --store s3://archive/orders --at 2d",
@@ -93,7 +95,7 @@ The table has the newest 20 of each cluster, unless you ask for all. JSON has al
 func pointsOf(history offline.History, upTo time.Time) (points []restorePoint) {
 	for _, p := range history.Points {
 		if upTo.IsZero() || p.Time <= wire.TimeOf(upTo) {
-			points = append(points, restorePoint{p.Cluster, p.Time.Std().UTC(), p.Key(), history.RestoredFrom})
+			points = append(points, restorePoint{p.Cluster, p.Time.Std().UTC(), p.Key(), p.Partial, history.RestoredFrom})
 		}
 	}
 	return points
@@ -101,7 +103,7 @@ func pointsOf(history offline.History, upTo time.Time) (points []restorePoint) {
 
 func pointTable(p page, points []restorePoint) {
 	anyRestored := slices.ContainsFunc(points, func(point restorePoint) bool { return point.RestoredFrom != nil })
-	header := []string{"CLUSTER", "TIME", "AGE"}
+	header := []string{"CLUSTER", "TIME", "AGE", "STATE"}
 	if anyRestored {
 		header = append(header, "RESTORED FROM")
 	}
@@ -109,6 +111,11 @@ func pointTable(p page, points []restorePoint) {
 	for _, point := range points {
 		// Every digit is there, so that the time chooses this very point.
 		row := []string{string(point.Cluster), point.Time.Format("2006-01-02T15:04:05.000000000Z"), age(time.Since(point.Time))}
+		state := "whole"
+		if point.Partial {
+			state = "partial"
+		}
+		row = append(row, state)
 		for _, source := range point.RestoredFrom {
 			row = append(row, string(source))
 		}

@@ -58,6 +58,10 @@ func describeRestored(p page, restored model.Restored) {
 	const shown = 20
 	p.linef("cluster %s is restored from the backup of cluster %s at %s, with %s", restored.Cluster, restored.From,
 		restored.Point.Format(time.RFC3339), plural(len(restored.Recordings), "recording"))
+	if restored.Partial {
+		p.linef("that point is partial: some recordings end at an earlier moment than others; " +
+			"--at chooses another of \"backup list\"")
+	}
 	// Every active recording is named, since those are what the backup has cut short.
 	stopped := 0
 	for _, r := range slices.Backward(restored.Recordings) {
