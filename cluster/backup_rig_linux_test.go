@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,13 +12,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/internal/cold/bucket"
 	"github.com/tapedeck/tapedeck/cluster/internal/cold/buckettest"
-	"github.com/tapedeck/tapedeck/cluster/internal/cold/manifest"
-	"github.com/tapedeck/tapedeck/cluster/internal/cold/object"
+	"github.com/tapedeck/tapedeck/cluster/internal/offline"
 )
 
 // backupRig is a rig whose members back up to a store in memory.
@@ -91,36 +88,25 @@ func (b *backupRig) named() (keys []string) {
 
 // stored reads a recording from the store alone, as the newest manifest has it.
 func (b *backupRig) stored(id catalog.RecordingID) (messages []string, err error) {
-	points, err := manifest.List(b.ctx, b.store, b.cluster())
-	if err != nil || len(points) == 0 {
-		return nil, cmp.Or(err, errors.New("there is no manifest"))
-	}
-	c, err := manifest.Read(b.ctx, b.store, points[len(points)-1])
+	backup, err := offline.Open(b.ctx, b.store, offline.Choice{Cluster: b.cluster()})
 	if err != nil {
 		return nil, err
 	}
-	r, err := c.Recording(id)
+	reader, err := backup.ReplayName(b.ctx, client.Name{Text: fmt.Sprint(id), ByID: true}, client.ReplayOptions{})
 	if err != nil {
 		return nil, err
 	}
-	for row := range c.Objects.From(id, r.Start) {
-		if row.First != r.Start+batch.Position(len(messages)) {
-			return nil, fmt.Errorf("there is a hole before position %d", row.First)
-		}
-		err := object.NewStore(b.store).Scan(b.ctx, row.Object, func(batches []byte) error {
-			for _, one := range batch.Split(nil, batches) {
-				for message, rest, more := one.Body().Next(); more; message, rest, more = rest.Next() {
-					messages = append(messages, string(message))
-				}
-			}
-			return nil
-		})
-		if err != nil {
+	defer reader.Close()
+	for {
+		message, err := reader.Next(b.ctx)
+		switch {
+		case errors.Is(err, io.EOF):
+			return messages, nil
+		case err != nil:
 			return nil, err
 		}
-		messages = messages[:row.End-r.Start]
+		messages = append(messages, string(message.Data))
 	}
-	return messages, nil
 }
 
 func (b *backupRig) expectStored(id catalog.RecordingID, want []string) {

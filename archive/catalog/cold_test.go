@@ -22,7 +22,7 @@ func uploading(c *Catalog, id RecordingID, first, end batch.Position) Mutation {
 }
 
 // coldFixture is fixture with a store, in which recording 2 has three objects.
-func coldFixture(t *testing.T) *Catalog {
+func coldFixture(t testing.TB) *Catalog {
 	c := advance(t, fixture(t), Mutation{EndChange: true}, Mutation{RaiseFormat: Format2},
 		Mutation{Cold: &ColdChange{Adopt: &ColdStore{Marker: "c/marker"}}})
 	return advance(t, c, uploading(c, 2, 0, 30), uploading(c, 2, 30, 60), uploading(c, 2, 60, 90))
@@ -146,13 +146,13 @@ func TestRetentionWaitsForTheUpload(t *testing.T) {
 	advance(t, c, uploading(c, 2, 90, 100), expire)
 }
 
-func TestObjectsAreFoundByPositionAndTime(t *testing.T) {
+func TestObjectsAreFoundByPosition(t *testing.T) {
 	c := coldFixture(t)
 	for at := range batch.Position(100) {
-		byPosition, byTime := c.Objects.At(2, at), c.Objects.Since(c.Recordings.Get(2), batch.Time(at))
+		byPosition := c.Objects.At(2, at)
 		found := byPosition != nil && byPosition.First == at/30*30
-		if byPosition != byTime || found != (at < 90) || c.Objects.At(3, at) != nil {
-			t.Fatalf("at %d there is %v by position, and %v by time", at, byPosition, byTime)
+		if found != (at < 90) || c.Objects.At(3, at) != nil {
+			t.Fatalf("at %d there is %v", at, byPosition)
 		}
 	}
 }

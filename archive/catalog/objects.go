@@ -105,21 +105,6 @@ func objectsOfRecording(id RecordingID, rows iter.Seq2[tree.Key, *ObjectRow]) it
 	}
 }
 
-// Since returns the first object from a recording's start on that has a message stamped at or after a time. It is
-// nil if all that is uploaded is older. It halves the range of positions, so it relies on time never going back.
-func (s *Objects) Since(r *Recording, t batch.Time) (found *ObjectRow) {
-	low, high := r.Start, r.Uploaded()
-	for low < high {
-		o := s.At(r.ID, low+(high-low)/2)
-		if o.Object.Newest >= t {
-			found, high = o, o.First
-		} else {
-			low = o.End
-		}
-	}
-	return found
-}
-
 // HasGap reports whether a recording has objects beyond a stretch that has none. An attach or a migration can
 // leave such a gap, until the stretch is uploaded.
 func (s *Objects) HasGap(r *Recording) bool {

@@ -65,6 +65,17 @@ func (c *Client) NewestDay(ctx context.Context, id RecordingID) (Recording, erro
 	return day, err
 }
 
+// DayAt returns the day of a chain that holds the message at a cursor, and that position. Without a cursor it is the
+// chain's first message.
+func (c *Client) DayAt(ctx context.Context, chain RecordingID, at *Cursor) (RecordingID, Position, error) {
+	nothing, err := c.Replay(ctx, chain, ReplayOptions{From: at, AllDays: true, Length: new(uint64(0))})
+	if err != nil {
+		return 0, 0, err
+	}
+	defer nothing.Close()
+	return nothing.Recording(), nothing.Cursor().Position, nil
+}
+
 // StopChain is Stop for the newest day of a recording's chain, however that rolls meanwhile.
 func (c *Client) StopChain(ctx context.Context, id RecordingID) (Recording, error) {
 	for {

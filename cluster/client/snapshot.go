@@ -17,8 +17,6 @@ import (
 
 const maxSnapshotName = 200
 
-func snapshotPrefix(id RecordingID) string { return fmt.Sprintf("%s%d/", api.SnapshotChannels, id) }
-
 // shelf is the snapshots of one name. Each is a recording, and is visible once that is stopped and
 // ends in a seal. The newest is found by comparing seals, so there is no pointer to race for.
 type shelf struct {
@@ -47,7 +45,7 @@ func (c *Client) chainOf(ctx context.Context, id RecordingID) (RecordingID, erro
 	return r.ChainID(), nil
 }
 
-func (s shelf) channel() string { return snapshotPrefix(s.recording) + s.name }
+func (s shelf) channel() string { return api.SnapshotChannel(s.recording, s.name) }
 
 func (s shelf) notFound() error {
 	return fault.New(fault.NotFound, "recording %d has no snapshot named %q; list its snapshots to see what there is",
@@ -102,19 +100,19 @@ func (s shelf) inspect(ctx context.Context, recordings []Recording) (found conte
 	return found, nil
 }
 
-func (s shelf) describe(r Recording, sealed seal) Snapshot {
+func (s shelf) describe(r Recording, sealed api.Seal) Snapshot {
 	return Snapshot{
 		Recording: s.recording,
 		Name:      s.name,
-		Cursor:    sealed.cursor,
-		Bytes:     sealed.size,
+		Cursor:    sealed.Cursor,
+		Bytes:     sealed.Size,
 		Saved:     r.Stopped,
 		StoredIn:  r.ID,
 	}
 }
 
 // sealOf returns nil for a stopped recording that was left half written.
-func (s shelf) sealOf(ctx context.Context, r Recording) (*seal, error) {
+func (s shelf) sealOf(ctx context.Context, r Recording) (*api.Seal, error) {
 	if r.End == r.Start {
 		return nil, nil
 	}
@@ -130,11 +128,11 @@ func (s shelf) sealOf(ctx context.Context, r Recording) (*seal, error) {
 	if err != nil {
 		return nil, err
 	}
-	_, sealed, err := parsePart(r.ID, last.Data)
-	if sealed != nil && sealed.recording != s.recording {
+	_, sealed, err := api.ParseSnapshotPart(r.ID, last.Data)
+	if sealed != nil && sealed.Recording != s.recording {
 		return nil, fault.New(fault.Damaged,
 			"recording %d is a snapshot of recording %d, not of %d; rename or purge it",
-			r.ID, sealed.recording, s.recording)
+			r.ID, sealed.Recording, s.recording)
 	}
 	return sealed, err
 }
@@ -145,13 +143,14 @@ func (c *Client) Snapshots(ctx context.Context, id RecordingID) ([]Snapshot, err
 	if err != nil {
 		return nil, err
 	}
-	recordings, err := c.List(ctx, Filter{Contains: snapshotPrefix(id)})
+	prefix := api.SnapshotChannel(id, "")
+	recordings, err := c.List(ctx, Filter{Contains: prefix})
 	if err != nil {
 		return nil, err
 	}
 	var names []string
 	for _, r := range recordings {
-		if name, ours := strings.CutPrefix(r.Channel, snapshotPrefix(id)); ours {
+		if name, ours := strings.CutPrefix(r.Channel, prefix); ours {
 			names = append(names, name)
 		}
 	}
@@ -229,12 +228,13 @@ func (r *SnapshotReader) next() ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	state, sealed, err := parsePart(r.StoredIn, message.Data)
-	switch {
-	case sealed == nil:
+	state, sealed, err := api.ParseSnapshotPart(r.StoredIn, message.Data)
+	if sealed == nil {
 		r.sum.Write(state)
 		return state, err
-	case *sealed != seal{r.Recording, r.Cursor, r.Bytes, [sha256.Size]byte(r.sum.Sum(nil))}:
+	}
+	read := api.Seal{Recording: r.Recording, Cursor: r.Cursor, Size: r.Bytes, Sum: [sha256.Size]byte(r.sum.Sum(nil))}
+	if *sealed != read {
 		return nil, r.damaged()
 	}
 	return nil, io.EOF

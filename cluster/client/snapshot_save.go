@@ -164,19 +164,20 @@ func (s shelf) overtaken() error {
 }
 
 // write stores the chunks and then the seal.
-func (s shelf) write(ctx context.Context, own RecordingID, at Cursor, state io.Reader) (sealed seal, err error) {
+func (s shelf) write(ctx context.Context, own RecordingID, at Cursor, state io.Reader) (sealed api.Seal, err error) {
 	publisher, err := s.client.Publisher(ctx, own, PublisherOptions{Expect: new(Position(0))})
 	if err != nil {
 		return sealed, notSaved(ctx, s.explain(err))
 	}
 	defer publisher.Close(ctx)
-	sealed = seal{recording: s.recording, cursor: at}
+	sealed = api.Seal{Recording: s.recording, Cursor: at}
 	sum := sha256.New()
-	chunk := append(partHeader(chunkKind),
-		make([]byte, max(1, min(snapshotChunkSize, publisher.MaxMessageSize()-partHeaderSize)))...)
+	chunk := api.ChunkHeader()
+	headerSize := len(chunk)
+	chunk = append(chunk, make([]byte, max(1, min(snapshotChunkSize, publisher.MaxMessageSize()-headerSize)))...)
 	for ended := false; !ended; {
 		// Not io.ReadFull, which would pass off a source's own ErrUnexpectedEOF as its end.
-		filled := partHeaderSize
+		filled := headerSize
 		for filled < len(chunk) && !ended {
 			n, err := state.Read(chunk[filled:])
 			filled += n
@@ -185,14 +186,14 @@ func (s shelf) write(ctx context.Context, own RecordingID, at Cursor, state io.R
 				return sealed, fmt.Errorf("reading the state: %w", err)
 			}
 		}
-		sum.Write(chunk[partHeaderSize:filled])
-		sealed.size += int64(filled - partHeaderSize)
+		sum.Write(chunk[headerSize:filled])
+		sealed.Size += int64(filled - headerSize)
 		if _, err := publisher.PublishAsync(ctx, chunk[:filled]); err != nil {
 			return sealed, notSaved(ctx, s.explain(err))
 		}
 	}
-	sum.Sum(sealed.sum[:0])
-	_, err = publisher.Publish(ctx, sealed.encode())
+	sum.Sum(sealed.Sum[:0])
+	_, err = publisher.Publish(ctx, sealed.Encode())
 	return sealed, s.explain(err)
 }
 
@@ -204,10 +205,7 @@ func (s shelf) explain(publishing error) error {
 	return publishing
 }
 
-// hold names a snapshot's hold. Each has its own, so a slow writer can never move another's.
-func (s shelf) hold(storedIn RecordingID) string {
-	return fmt.Sprintf("%s%s/%d", api.SnapshotHolds, s.name, storedIn)
-}
+func (s shelf) hold(storedIn RecordingID) string { return api.SnapshotHold(s.name, storedIn) }
 
 // holds lists the snapshots that have a hold.
 func (s shelf) holds(ctx context.Context) (held []RecordingID, err error) {

@@ -30,7 +30,7 @@ func (r *Reader) findDays(ctx context.Context) ([]client.Recording, error) {
 		return []client.Recording{newest}, err
 	}
 	filter := client.Filter{Channel: newest.Channel, Stream: &newest.Stream}
-	first, _, err := dayAt(ctx, r.client, newest, &client.Cursor{Position: r.from})
+	first, _, err := r.client.DayAt(ctx, newest.ChainID(), &client.Cursor{Position: r.from})
 	if err == nil {
 		filter.After = first - 1
 	} else if !errors.Is(err, client.ErrPurged) { // otherwise any day that is left may have some
@@ -52,18 +52,6 @@ func ChainStart(ctx context.Context, c *client.Client, day client.Recording) (cl
 	if day.Previous == 0 {
 		return day.Start, nil
 	}
-	_, start, err := dayAt(ctx, c, day, nil)
+	_, start, err := c.DayAt(ctx, day.ChainID(), nil)
 	return start, err
-}
-
-// dayAt finds where a replay of a day's chain would begin.
-func dayAt(
-	ctx context.Context, c *client.Client, day client.Recording, at *client.Cursor,
-) (client.RecordingID, client.Position, error) {
-	nothing, err := c.Replay(ctx, day.ChainID(), client.ReplayOptions{From: at, AllDays: true, Length: new(uint64(0))})
-	if err != nil {
-		return 0, 0, err
-	}
-	defer nothing.Close()
-	return nothing.Recording(), nothing.Cursor().Position, nil
 }

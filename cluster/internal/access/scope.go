@@ -2,7 +2,6 @@ package access
 
 import (
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
@@ -29,11 +28,9 @@ func (c Caller) RoleOn(in *catalog.Catalog, channel string) Role {
 	if !c.Scoped() {
 		return c.Role
 	}
-	if rest, ofSnapshots := strings.CutPrefix(channel, api.SnapshotChannels); ofSnapshots {
-		number, _, _ := strings.Cut(rest, "/")
-		subject, _ := strconv.ParseUint(number, 10, 64) // what is no number becomes 0, which no recording has
+	if subject, _, ofSnapshots := api.ParseSnapshotChannel(channel); ofSnapshots {
 		var known bool
-		channel, known = channelOf(in, catalog.RecordingID(subject))
+		channel, known = channelOf(in, subject)
 		if !known || strings.HasPrefix(channel, api.SnapshotChannels) {
 			return Anyone
 		}

@@ -11,8 +11,8 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/epoch"
 	"github.com/tapedeck/tapedeck/cluster/internal/peer"
+	"github.com/tapedeck/tapedeck/cluster/internal/plane"
 	"github.com/tapedeck/tapedeck/cluster/internal/rules"
-	"github.com/tapedeck/tapedeck/cluster/model"
 	"github.com/tapedeck/tapedeck/consensus/raftstate"
 )
 
@@ -44,7 +44,7 @@ func (l *leader) uploadNext(ctx context.Context, id catalog.RecordingID, goal ba
 	if l.moment.Load() != nil { // a full round takes nothing that was committed after its moment
 		end = min(end, max(goal, r.Uploaded()))
 	}
-	segments := committedSegments(files, end)
+	segments := plane.CommittedSegments(files, end)
 	next, due := rules.NextUpload(rules.Uploads{Recording: r, Objects: &c.Objects, Segments: segments, Goal: goal})
 	switch {
 	case !due && r.Uploaded() < min(goal, view.Commit):
@@ -67,19 +67,6 @@ func (l *leader) uploadNext(ctx context.Context, id catalog.RecordingID, goal ba
 		endByte = &at
 	}
 	return true, l.haveUploaded(ctx, order, endByte)
-}
-
-func committedSegments(files []store.Segment, commit batch.Position) (segments []model.Segment) {
-	for i, file := range files {
-		end := commit
-		if i+1 < len(files) {
-			end = min(files[i+1].First, commit)
-		}
-		if file.First < end {
-			segments = append(segments, model.Segment{First: file.First, End: end, Bytes: file.Size})
-		}
-	}
-	return segments
 }
 
 // errOvertaken is for work that a change of the catalog has made void. It is no failure of the backup.

@@ -7,7 +7,6 @@ import (
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
-	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/model"
 )
 
@@ -80,13 +79,11 @@ func (s *source) oldestDay(ctx context.Context, newest model.Recording) (model.R
 
 // dayAt returns the day of a chain that holds the message at a cursor, or else its first message.
 func (s *source) dayAt(ctx context.Context, newest model.Recording, at *catalog.Cursor) (model.Recording, error) {
-	nothing := client.ReplayOptions{From: at, AllDays: true, Length: new(uint64(0))}
-	reader, err := s.client.Replay(ctx, newest.ChainID(), nothing)
+	id, _, err := s.client.DayAt(ctx, newest.ChainID(), at)
 	if err != nil {
 		return model.Recording{}, err
 	}
-	defer reader.Close()
-	return s.client.Describe(ctx, reader.Recording())
+	return s.client.Describe(ctx, id)
 }
 
 // dayToGoOnFrom returns the day of a chain that a recording, which may be no copy of it yet, goes on in.

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
@@ -15,6 +14,7 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/cold/bucket"
 	"github.com/tapedeck/tapedeck/cluster/internal/cold/manifest"
 	"github.com/tapedeck/tapedeck/cluster/internal/cold/object"
+	"github.com/tapedeck/tapedeck/cluster/internal/rules"
 )
 
 // Choice selects one of a store's points. The zero value is the newest of its only cluster.
@@ -146,7 +146,7 @@ func onlyOne(all []History) (History, error) {
 }
 
 func (h History) String() string {
-	text := fmt.Sprintf("%s, last backed up at %s", h.Cluster, formatTime(h.Points[len(h.Points)-1].Time))
+	text := fmt.Sprintf("%s, last backed up at %s", h.Cluster, rules.FormatTime(h.Points[len(h.Points)-1].Time))
 	for _, source := range h.RestoredFrom {
 		text += fmt.Sprintf(", restored from %s", source)
 	}
@@ -160,7 +160,6 @@ func (h History) pointAt(at *batch.Time) (manifest.Point, error) {
 		}
 	}
 	return manifest.Point{}, fault.New(fault.NotFound,
-		"cluster %s has no backup as old as %s; its oldest is of %s", h.Cluster, formatTime(*at), formatTime(h.Points[0].Time))
+		"cluster %s has no backup as old as %s; its oldest is of %s",
+		h.Cluster, rules.FormatTime(*at), rules.FormatTime(h.Points[0].Time))
 }
-
-func formatTime(t batch.Time) string { return t.Std().UTC().Format(time.RFC3339Nano) }

@@ -12,7 +12,6 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/cold/object"
 	"github.com/tapedeck/tapedeck/cluster/internal/seek"
-	"github.com/tapedeck/tapedeck/cluster/internal/wire"
 	"github.com/tapedeck/tapedeck/cluster/model"
 )
 
@@ -35,27 +34,11 @@ type Reader struct {
 
 // ReplayName opens a reader, as the client's method does. It cannot follow. Close it after use.
 func (b *Backup) ReplayName(ctx context.Context, name client.Name, options client.ReplayOptions) (*Reader, error) {
-	id, err := name.ID()
+	query, err := client.QueryOf(name, options)
 	if err != nil {
 		return nil, err
 	}
-	query := api.ReplayQuery{
-		Recording: id, Stream: name.Stream, Unambiguous: id != 0 && !name.ByID, AllDays: options.AllDays,
-		From: options.From, Last: options.Last, Length: options.Length, AllowPurged: options.AllowPurged,
-	}
-	if id == 0 {
-		query.Channel = name.Text
-	}
-	if !options.Since.IsZero() {
-		query.Since = new(wire.TimeOf(options.Since))
-	}
-	if !options.Until.IsZero() {
-		query.Before = new(wire.TimeOf(options.Until))
-	}
-	if query.Since != nil && query.Before != nil && *query.Before < *query.Since {
-		return nil, fault.New(fault.Invalid, "the replay would end at %s, before it begins at %s; swap the two",
-			formatTime(*query.Before), formatTime(*query.Since))
-	}
+	query.Mode = api.Mode{}
 	return b.replay(ctx, query)
 }
 

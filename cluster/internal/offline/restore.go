@@ -23,6 +23,7 @@ func (b *Backup) Restore(ctx context.Context, f bootstrap.Founder, url string, n
 		return model.Restored{}, err
 	}
 	restored := model.Restored{From: b.Point.Cluster, Point: b.Point.Time.Std().UTC(), Recordings: []model.Recording{}}
+	restored.Partial = b.Point.Partial
 	var c *catalog.Catalog
 	err = f.Found(func(cluster catalog.ClusterID, self catalog.MemberID) (*catalog.Catalog, error) {
 		restored.Cluster = cluster
@@ -88,7 +89,7 @@ func (b *Backup) borrow(ctx context.Context, cluster catalog.ClusterID, c *catal
 	stillThere, err := manifest.Exists(ctx, b.bucket, b.Point.Key())
 	if err == nil && !stillThere {
 		err = fault.New(fault.Conflict, "the backup of %s has expired during the restore; choose a later one",
-			formatTime(b.Point.Time))
+			rules.FormatTime(b.Point.Time))
 	}
 	return err
 }

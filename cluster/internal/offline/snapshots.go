@@ -7,8 +7,6 @@ import (
 	"io"
 	"maps"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
@@ -27,9 +25,7 @@ type shelf struct {
 	stored  []*catalog.Recording
 }
 
-func (s shelf) hold(storedIn catalog.RecordingID) string {
-	return fmt.Sprintf("%s%s/%d", api.SnapshotHolds, s.name, storedIn)
-}
+func (s shelf) hold(storedIn catalog.RecordingID) string { return api.SnapshotHold(s.name, storedIn) }
 
 func (b *Backup) shelves() (shelves []shelf) {
 	byChannel := map[string][]*catalog.Recording{}
@@ -39,9 +35,8 @@ func (b *Backup) shelves() (shelves []shelf) {
 		}
 	}
 	for _, channel := range slices.Sorted(maps.Keys(byChannel)) {
-		number, name, _ := strings.Cut(strings.TrimPrefix(channel, api.SnapshotChannels), "/")
-		id, _ := strconv.ParseUint(number, 10, 64) // 0 is no recording
-		if subject, err := b.Catalog.CarriedOn(catalog.RecordingID(id), 0); err == nil {
+		id, name, _ := api.ParseSnapshotChannel(channel)
+		if subject, err := b.Catalog.CarriedOn(id, 0); err == nil {
 			shelves = append(shelves, shelf{subject: subject, name: name, stored: byChannel[channel]})
 		}
 	}
@@ -101,7 +96,7 @@ func (b *Backup) repairShelf(ctx context.Context, s shelf) (repairs []catalog.Mu
 		return nil, fault.New(fault.Conflict,
 			"the newest point was written while uploads were behind, so it has neither that snapshot nor the first "+
 				"messages of recording %d; give --at an earlier point of \"backup list\", or --at %s to do without",
-			s.subject.ID, formatTime(b.Point.Time))
+			s.subject.ID, rules.FormatTime(b.Point.Time))
 	}
 	return repairs, nil
 }
@@ -120,6 +115,9 @@ func (b *Backup) sealedAt(ctx context.Context, r *catalog.Recording) (at batch.P
 	if errors.Is(err, io.EOF) {
 		return 0, false, nil
 	}
-	at, sealed = api.SealedPosition(last.Data)
-	return at, sealed, err
+	_, seal, _ := api.ParseSnapshotPart(r.ID, last.Data) // what is no seal has no position
+	if err != nil || seal == nil {
+		return 0, false, err
+	}
+	return seal.Cursor.Position, true, nil
 }

@@ -58,7 +58,7 @@ func Chains(c *catalog.Catalog, query api.ReplayQuery, named *catalog.Recording)
 		if reached && !query.AllowPurged {
 			return nil, fault.New(fault.Purged,
 				"the time range reaches into purged recordings of channel %q, stream %d, which ended at %s; %s",
-				purged.Channel, purged.Stream, formatTime(purged.Newest), adviceOnPurged)
+				purged.Channel, purged.Stream, FormatTime(purged.Newest), adviceOnPurged)
 		}
 	}
 	var chains []*catalog.Recording
@@ -111,7 +111,7 @@ func CheckFront(r *catalog.Recording, query api.ReplayQuery, newestGone batch.Ti
 	}
 	return fault.New(fault.Purged,
 		"the time range reaches below position %d of recording %d, where messages up to %s were purged or detached; %s",
-		r.Start, r.ID, formatTime(newestGone), adviceOnPurged).At(r.Start)
+		r.Start, r.ID, FormatTime(newestGone), adviceOnPurged).At(r.Start)
 }
 
 // reaches reports whether a query's times take in any moment from oldest to newest.
@@ -166,7 +166,8 @@ func CheckTimeGoesOn(front, back catalog.RecordingID, frontEnds, backBegins batc
 	return fault.New(fault.Conflict,
 		"recording %d ends at %s and recording %d begins earlier, at %s, so time would go back; "+
 			"leave them apart, or replay the one into a new recording",
-		front, formatTime(frontEnds), back, formatTime(backBegins))
+		front, FormatTime(frontEnds), back, FormatTime(backBegins))
 }
 
-func formatTime(t batch.Time) string { return t.Std().UTC().Format(time.RFC3339Nano) }
+// FormatTime writes a time for a message, with every digit, so that it can be given back to a command.
+func FormatTime(t batch.Time) string { return t.Std().UTC().Format(time.RFC3339Nano) }

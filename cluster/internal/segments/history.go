@@ -8,6 +8,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/store"
 	"github.com/tapedeck/tapedeck/cluster/internal/epoch"
+	"github.com/tapedeck/tapedeck/cluster/internal/plane"
 	"github.com/tapedeck/tapedeck/cluster/model"
 )
 
@@ -36,14 +37,5 @@ func oldestCommitted(log *store.Log, commit batch.Position, mostCold int) (segme
 		}
 		segments = append(segments, model.Segment{First: s.First, End: s.End, Bytes: s.Bytes, Cold: true})
 	}
-	for i, file := range files {
-		if file.First >= commit {
-			break
-		}
-		if i > 0 {
-			segments[len(segments)-1].End = file.First
-		}
-		segments = append(segments, model.Segment{First: file.First, End: commit, Bytes: file.Size})
-	}
-	return segments, false
+	return append(segments, plane.CommittedSegments(files, commit)...), false
 }

@@ -27,7 +27,9 @@ func (k *keySource) RetrieveWithCredContext(within *credentials.CredContext) (cr
 
 func (k *keySource) Retrieve() (credentials.Value, error) { return k.RetrieveWithCredContext(nil) }
 
-func (k *keySource) IsExpired() bool { return !k.known || !k.renewAt.IsZero() && time.Now().After(k.renewAt) }
+func (k *keySource) IsExpired() bool {
+	return !k.known || !k.renewAt.IsZero() && time.Now().After(k.renewAt)
+}
 
 func (k *keySource) find(within *credentials.CredContext) (credentials.Value, error) {
 	if key, _ := new(credentials.EnvAWS).RetrieveWithCredContext(within); isBegun(key) { // it never fails

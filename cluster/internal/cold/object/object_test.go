@@ -154,10 +154,7 @@ func TestAnyRangeComesBackByteForByte(t *testing.T) {
 
 	for _, o := range h.objects {
 		var got []byte
-		must(t, h.Scan(t.Context(), o, func(batches []byte) error {
-			got = append(got, batches...)
-			return nil
-		}))
+		must(t, h.scan(t.Context(), o, func(_ entry, batches []byte) { got = append(got, batches...) }))
 		if !bytes.Equal(got, h.between(o.First, o.End)) || o.Bytes != int64(len(got)) || o.Oldest != timeOf(o.First) {
 			t.Errorf("%+v is not what was written", o)
 		}

@@ -32,12 +32,8 @@ type Store struct {
 // NewStore returns the objects of a bucket.
 func NewStore(b bucket.Bucket) *Store { return &Store{bucket: b} }
 
-// Scan gives each the object's batches, a frame at a time. They last until it returns.
-func (s *Store) Scan(ctx context.Context, o catalog.Object, each func(batches []byte) error) error {
-	return s.scan(ctx, o, func(_ entry, batches []byte) error { return each(batches) })
-}
-
-func (s *Store) scan(ctx context.Context, o catalog.Object, each func(entry, []byte) error) error {
+// scan gives each the object's batches, a frame at a time. They last until it returns.
+func (s *Store) scan(ctx context.Context, o catalog.Object, each func(entry, []byte)) error {
 	frames := s.frames(ctx, o, 0, o.IndexAt)
 	defer frames.close()
 	var batches []byte
@@ -53,9 +49,7 @@ func (s *Store) scan(ctx context.Context, o catalog.Object, each func(entry, []b
 		}
 		last := lastOf(batches)
 		found := entry{first: batch.Batch(batches).Header().First, newest: last.Time, offset: offset, checksum: f.checksum}
-		if err := each(found, batches); err != nil {
-			return err
-		}
+		each(found, batches)
 		position = last.End()
 		bytes += int64(len(batches))
 	}
@@ -76,10 +70,7 @@ func lastOf(batches []byte) (last batch.Header) {
 // Verify reads all of an object back, and checks every batch and the index.
 func (s *Store) Verify(ctx context.Context, o catalog.Object) error {
 	var found index
-	err := s.scan(ctx, o, func(e entry, _ []byte) error {
-		found = append(found, e)
-		return nil
-	})
+	err := s.scan(ctx, o, func(e entry, _ []byte) { found = append(found, e) })
 	if err != nil {
 		return err
 	}

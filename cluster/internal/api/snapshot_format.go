@@ -1,4 +1,4 @@
-package client
+package api
 
 import (
 	"bytes"
@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
+	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 )
 
@@ -24,26 +25,31 @@ const (
 	sealBodySize   = 4*8 + sha256.Size
 )
 
-type seal struct {
-	recording RecordingID
-	cursor    Cursor
-	size      int64
-	sum       [sha256.Size]byte
+// Seal ends a snapshot. It says what that is a snapshot of, and what its chunks add up to.
+type Seal struct {
+	Recording catalog.RecordingID
+	Cursor    catalog.Cursor
+	Size      int64
+	Sum       [sha256.Size]byte
 }
+
+// ChunkHeader returns the bytes that go before the state in each chunk.
+func ChunkHeader() []byte { return partHeader(chunkKind) }
 
 func partHeader(kind byte) []byte { return append([]byte(snapshotMagic), snapshotVersion, kind) }
 
-func (s seal) encode() []byte {
+// Encode returns the message.
+func (s Seal) Encode() []byte {
 	out := partHeader(sealKind)
-	fields := []uint64{uint64(s.recording), uint64(s.cursor.Position), uint64(s.cursor.Span), uint64(s.size)}
+	fields := []uint64{uint64(s.Recording), uint64(s.Cursor.Position), uint64(s.Cursor.Span), uint64(s.Size)}
 	for _, field := range fields {
 		out = binary.LittleEndian.AppendUint64(out, field)
 	}
-	return append(out, s.sum[:]...)
+	return append(out, s.Sum[:]...)
 }
 
-// parsePart returns the state in a chunk, or else the seal. in is the recording that holds it.
-func parsePart(in RecordingID, message []byte) ([]byte, *seal, error) {
+// ParseSnapshotPart returns the state in a chunk, or else the seal. in is the recording that holds it.
+func ParseSnapshotPart(in catalog.RecordingID, message []byte) ([]byte, *Seal, error) {
 	if len(message) >= partHeaderSize && bytes.HasPrefix(message, []byte(snapshotMagic)) {
 		version := message[len(snapshotMagic)]
 		kind := message[len(snapshotMagic)+1]
@@ -57,11 +63,11 @@ func parsePart(in RecordingID, message []byte) ([]byte, *seal, error) {
 			return body, nil, nil
 		case version == snapshotVersion && kind == sealKind && len(body) == sealBodySize:
 			field := func(i int) uint64 { return binary.LittleEndian.Uint64(body[8*i:]) }
-			return nil, &seal{
-				RecordingID(field(0)),
-				Cursor{Position: Position(field(1)), Span: batch.SpanID(field(2))},
-				int64(field(3)),
-				[sha256.Size]byte(body[4*8:]),
+			return nil, &Seal{
+				Recording: catalog.RecordingID(field(0)),
+				Cursor:    catalog.Cursor{Position: batch.Position(field(1)), Span: batch.SpanID(field(2))},
+				Size:      int64(field(3)),
+				Sum:       [sha256.Size]byte(body[4*8:]),
 			}, nil
 		}
 	}
