@@ -1,6 +1,7 @@
 package epoch
 
 import (
+	"path"
 	"time"
 	_ "time/tzdata" // for hosts without zone files
 
@@ -30,7 +31,7 @@ func Schedule(at, zone string, now batch.Time) (catalog.Daily, error) {
 	}
 	location, err := time.LoadLocation(zone)
 	// Members may differ in what these mean.
-	isTheHosts := zone == "" || zone == "Local" || zone == "localtime"
+	isTheHosts := zone == "" || zone == "Local" || zone == "localtime" || path.Clean(zone) != zone
 	if err != nil || isTheHosts {
 		return catalog.Daily{}, fault.New(fault.Invalid,
 			"%.64q is not a time zone; name one such as America/New_York, Europe/London or UTC", zone)

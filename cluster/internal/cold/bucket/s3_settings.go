@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/url"
 	"os"
+	"path"
 	"strings"
 	"time"
 
@@ -27,6 +28,10 @@ const (
 func openS3(address *url.URL, options Options) (Bucket, error) {
 	if err := s3utils.CheckValidBucketName(address.Host); err != nil {
 		return nil, fault.New(fault.Invalid, "the store's URL names no bucket (%v); %s", err, urlForms)
+	}
+	prefix := strings.Trim(address.Path, "/")
+	if prefix != "" && path.Clean("/"+prefix) != "/"+prefix {
+		return nil, fault.New(fault.Invalid, "the store's URL has an empty step, \".\" or \"..\" in its prefix; leave that out")
 	}
 	endpoint, region, err := destination()
 	if err != nil {
@@ -50,7 +55,7 @@ func openS3(address *url.URL, options Options) (Bucket, error) {
 	if err != nil {
 		return nil, fault.New(fault.Invalid, "the S3 endpoint cannot be used: %v", err)
 	}
-	root := strings.TrimPrefix(strings.Trim(address.Path, "/")+"/", "/")
+	root := strings.TrimPrefix(prefix+"/", "/")
 	return &s3{core: core, keys: keys, name: address.Host, root: root}, nil
 }
 

@@ -85,7 +85,8 @@ func parseNetworks(setting string, written []string) (networks, error) {
 		if single, notSingle := netip.ParseAddr(item); notSingle == nil {
 			network, err = plain(single).Prefix(plain(single).BitLen())
 		}
-		if err != nil {
+		// Addresses are compared in their plain form, so an IPv4 network in IPv6's spelling would hold none.
+		if err != nil || network.Addr().Is4In6() {
 			return nil, invalid("%s has %q; write a network such as 10.0.0.0/24, or an IP address", setting, item)
 		}
 		parsed = append(parsed, network)
