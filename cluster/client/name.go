@@ -93,12 +93,3 @@ func (n Name) query() (api.ReplayQuery, error) {
 	}
 	return query, err
 }
-
-// QueryOf returns what ReplayName would ask a member. It is for Tapedeck's own use.
-func QueryOf(name Name, options ReplayOptions) (api.ReplayQuery, error) {
-	query, err := name.query()
-	if err == nil {
-		err = options.fill(&query)
-	}
-	return query, err
-}

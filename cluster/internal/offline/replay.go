@@ -11,7 +11,9 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/cold/object"
+	"github.com/tapedeck/tapedeck/cluster/internal/rules"
 	"github.com/tapedeck/tapedeck/cluster/internal/seek"
+	"github.com/tapedeck/tapedeck/cluster/internal/wire"
 	"github.com/tapedeck/tapedeck/cluster/model"
 )
 
@@ -34,11 +36,27 @@ type Reader struct {
 
 // ReplayName opens a reader, as the client's method does. It cannot follow. Close it after use.
 func (b *Backup) ReplayName(ctx context.Context, name client.Name, options client.ReplayOptions) (*Reader, error) {
-	query, err := client.QueryOf(name, options)
+	id, err := name.ID()
 	if err != nil {
 		return nil, err
 	}
-	query.Mode = api.Mode{}
+	query := api.ReplayQuery{
+		Recording: id, Stream: name.Stream, Unambiguous: id != 0 && !name.ByID, AllDays: options.AllDays,
+		From: options.From, Last: options.Last, Length: options.Length, AllowPurged: options.AllowPurged,
+	}
+	if id == 0 {
+		query.Channel = name.Text
+	}
+	if !options.Since.IsZero() {
+		query.Since = new(wire.TimeOf(options.Since))
+	}
+	if !options.Until.IsZero() {
+		query.Before = new(wire.TimeOf(options.Until))
+	}
+	if query.Since != nil && query.Before != nil && *query.Before < *query.Since {
+		return nil, fault.New(fault.Invalid, "the replay would end at %s, before it begins at %s; swap the two",
+			rules.FormatTime(*query.Before), rules.FormatTime(*query.Since))
+	}
 	return b.replay(ctx, query)
 }
 
