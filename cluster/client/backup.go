@@ -23,6 +23,7 @@ type (
 // Timeout without progress. If progress is not nil, it is called about once a second.
 func (c *Client) Backup(ctx context.Context, progress func(BackupProgress)) (Backup, error) {
 	const turn = time.Second
+	ctx = atOneSite(ctx, inCharge)
 	request := api.BackUp{InTurns: true}
 	for began := time.Now(); ; {
 		answer, err := await[api.BackedUp](ctx, c, turn, http.MethodPost, api.BackupPath, request)
@@ -44,6 +45,6 @@ func (c *Client) Backup(ctx context.Context, progress func(BackupProgress)) (Bac
 // wanted. Members that have a store then upload everything to that. It deletes nothing, and fails with ErrConflict
 // while any message is only in the store.
 func (c *Client) ForgetColdStore(ctx context.Context) error {
-	_, err := post[api.None](ctx, c, api.ForgetBackupPath, api.NewOnce())
+	_, err := post[api.None](atOneSite(ctx, inCharge), c, api.ForgetBackupPath, api.NewOnce())
 	return err
 }

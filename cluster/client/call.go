@@ -6,22 +6,31 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"syscall"
 	"time"
 
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
-	"github.com/tapedeck/tapedeck/consensus/raftstate"
 	"github.com/tapedeck/tapedeck/transport"
 )
 
 // get reads from the leader.
 func get[Out any](ctx context.Context, c *Client, path string) (out Out, err error) {
 	err = c.withLeader(ctx, c.timeout, func(ctx context.Context, to leader) (err error) {
-		out, err = transport.Call[Out](ctx, c.dialer, to.Target, http.MethodGet, path, api.None{})
+		out, err = exchange[Out](ctx, c, to, http.MethodGet, path, api.None{})
 		return err
 	})
 	return out, err
+}
+
+// exchange makes one request. A site that takes a change has shown its right to, and one that answers a read has not.
+func exchange[Out, In any](ctx context.Context, c *Client, to leader, method, path string, in In) (Out, error) {
+	out, err := transport.Call[Out](ctx, c.dialer, to.Target, method, path, in)
+	if err == nil && method != http.MethodGet {
+		return out, nil
+	}
+	return out, c.directory.review(ctx, to.Target, to.stay, err)
 }
 
 // post asks the leader for a change. The body must make repeating it safe.
@@ -34,10 +43,10 @@ func post[Out, In any](ctx context.Context, c *Client, path string, in In) (Out,
 func postInTurn[Out, In any](
 	ctx context.Context, c *Client, turns chan struct{}, path string, in In,
 ) (out Out, err error) {
-	uncertain := false
+	var doubted []leader // those that may have made the change
 	var last error
-	var lastTerm, uncertainTerm raftstate.Term
-	err = c.whileProgressing(ctx, func(ctx context.Context, to leader) (err error) {
+	var lastAsked leader
+	err = c.whileProgressing(forChange(ctx), func(ctx context.Context, to leader) (err error) {
 		if turns != nil {
 			select {
 			case turns <- struct{}{}:
@@ -49,19 +58,24 @@ func postInTurn[Out, In any](
 		inTerm := fmt.Sprintf("%s?%s=%d", path, api.TermParameter, to.term)
 		out, err = transport.Call[Out](ctx, c.dialer, to.Target, http.MethodPost, inTerm, in)
 		if mayHaveTakenEffect(err) {
-			uncertain = true
-			uncertainTerm = to.term
+			doubted = append(doubted, to)
 		}
 		last = err
-		lastTerm = to.term
-		return err
+		lastAsked = to
+		if err == nil {
+			return nil
+		}
+		return c.directory.review(ctx, to.Target, to.stay, err)
 	})
-	if err == nil || !uncertain {
+	if err == nil || len(doubted) == 0 {
 		return out, err
 	}
 	// A later leader's refusal settles an earlier try. That leader would have known the request's id if
-	// the try had taken effect, and accepts nothing that was sent in an earlier term.
-	settled := lastTerm > uncertainTerm && !transient(last) && !refusedUnread(last)
+	// the try had taken effect, and accepts nothing that was sent in an earlier term. That holds only within
+	// a cluster, and not for one that refuses every write.
+	mayYetTakeEffect := func(try leader) bool { return try.Cluster != lastAsked.Cluster || try.term >= lastAsked.term }
+	judged := !transient(last) && !refusedUnread(last) && !errors.Is(last, ErrStandby)
+	settled := judged && !slices.ContainsFunc(doubted, mayYetTakeEffect)
 	if !settled {
 		return out, outcomeUnknown(err)
 	}
@@ -89,16 +103,19 @@ func refusedUnread(err error) bool {
 func await[Out, In any](
 	ctx context.Context, c *Client, held time.Duration, method, path string, in In,
 ) (out Out, err error) {
-	if to := c.directory.current(); to.Address != "" {
+	if method != http.MethodGet {
+		ctx = forChange(ctx)
+	}
+	if to := c.directory.current(); to.Address != "" && c.directory.checkNeed(ctx, to.stay) == nil {
 		patient, cancel := context.WithTimeout(ctx, held+roundLimit)
 		defer cancel()
-		out, err = transport.Call[Out](patient, c.dialer, to.Target, method, path, in)
+		out, err = exchange[Out](patient, c, to, method, path, in)
 		if err == nil || !transient(err) {
 			return out, err
 		}
 	}
 	err = c.withLeader(ctx, held+c.timeout, func(ctx context.Context, to leader) (err error) {
-		out, err = transport.Call[Out](ctx, c.dialer, to.Target, method, path, in)
+		out, err = exchange[Out](ctx, c, to, method, path, in)
 		return err
 	})
 	return out, err
@@ -115,9 +132,7 @@ func (c *Client) withLeader(
 	var cause error
 	for limited.Err() == nil {
 		if to.Address != "" {
-			watched, stop := c.directory.untilReplaced(limited, to, 0)
-			err := attempt(watched, to)
-			stop()
+			err := c.try(limited, to, attempt)
 			if err == nil || !transient(err) {
 				return err
 			}
@@ -143,6 +158,16 @@ func (c *Client) withLeader(
 		return context.Cause(ctx)
 	}
 	return timedOut(timeout, cause)
+}
+
+// try makes one attempt, if the leader's site will do for it.
+func (c *Client) try(ctx context.Context, to leader, attempt func(context.Context, leader) error) error {
+	if err := c.directory.checkNeed(ctx, to.stay); err != nil {
+		return err
+	}
+	watched, stop := c.directory.untilReplaced(ctx, to, 0)
+	defer stop()
+	return attempt(watched, to)
 }
 
 func timedOut(timeout time.Duration, cause error) error {

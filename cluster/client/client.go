@@ -44,6 +44,8 @@ type Options struct {
 	Token string
 	// Dialer, if set, makes every connection in place of the machine's network.
 	Dialer Dialer
+	// OneSite keeps the client to one cluster whatever its role, and refuses addresses that lead to a second.
+	OneSite bool
 }
 
 // Dialer makes a client's connections.
@@ -52,7 +54,7 @@ type Dialer interface {
 	Dial(ctx context.Context, address string) (net.Conn, error)
 }
 
-// Client is a handle on one cluster. It is safe for concurrent use.
+// Client is a handle on one cluster, or on a cluster and its standbys. It is safe for concurrent use.
 type Client struct {
 	timeout   time.Duration
 	dialer    *transport.Dialer
@@ -70,6 +72,10 @@ const mostStarts = 128
 // New returns a client for the cluster that any of the addresses belongs to. An address is
 // HOST:PORT, or unix:PATH for a member's socket. It may be a load balancer's or a port forward's, and the
 // only one that the client can reach. Nothing is dialled until the first call.
+//
+// The addresses may also be those of a cluster and its standbys, which must all accept the options' credentials. The
+// client then uses the primary, and follows a promotion. While no primary answers, a standby serves its reads and its
+// writes wait.
 func New(addresses []string, options Options) (*Client, error) {
 	if len(addresses) == 0 {
 		return nil, fault.New(fault.Invalid, "no member's address was given; name at least one, as HOST:PORT")
@@ -92,7 +98,7 @@ func New(addresses []string, options Options) (*Client, error) {
 		return nil, fault.New(fault.Invalid, "a token is one word of ASCII characters; give only the secret")
 	}
 	return &Client{
-		timeout: options.Timeout, dialer: dialer, directory: newDirectory(dialer, addresses),
+		timeout: options.Timeout, dialer: dialer, directory: newDirectory(dialer, addresses, options.OneSite),
 		starts: make(chan struct{}, mostStarts),
 	}, nil
 }

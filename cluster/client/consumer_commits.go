@@ -47,6 +47,10 @@ func (c *Client) commitConsumer(ctx context.Context, commit api.CommitConsumer) 
 		return api.OpenedConsumer{}, round.err
 	}
 	result := round.results[place]
+	if result.Error != nil && result.Error.Code == ErrStandby {
+		// Only a request that is refused as a whole is taken to another site.
+		return post[api.OpenedConsumer](ctx, c, api.CommitConsumerPath, commit)
+	}
 	if result.Error != nil {
 		return api.OpenedConsumer{}, result.Error
 	}

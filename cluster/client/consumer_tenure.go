@@ -122,7 +122,7 @@ func (t *tenure) close() {
 	t.end(errConsumerClosed)
 	t.watching.Wait()
 	to := t.client.directory.current()
-	if !wasOpen || to.Address == "" {
+	if !wasOpen || to.Address == "" || to.stay.duty != inCharge {
 		return
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(t.life), patience)

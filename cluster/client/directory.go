@@ -10,7 +10,6 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
-	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 	"github.com/tapedeck/tapedeck/consensus/raftstate"
 	"github.com/tapedeck/tapedeck/transport"
@@ -24,40 +23,46 @@ var (
 	errClientClosed = fault.New(fault.Invalid, "the client is closed")
 )
 
+// leader has no address while none is known.
 type leader struct {
 	transport.Target
 	term raftstate.Term
+	stay *stay // nil in the zero leader
 }
 
-// directory tracks who the members are and which one leads.
+// follows reports whether a leader is worth a try after another has failed.
+func (l leader) follows(failed leader) bool { return l.stay != failed.stay || l.term > failed.term }
+
+// directory tracks which site to use, who its members are, and which one leads.
 type directory struct {
-	dialer *transport.Dialer
-	seeds  []string // never changed
-	ctx    context.Context
-	cancel context.CancelFunc
-	asking sync.WaitGroup
+	dialer  *transport.Dialer
+	seeds   []string // never changed
+	oneSite bool
+	ctx     context.Context
+	cancel  context.CancelFunc
+	asking  sync.WaitGroup
 
 	learned wait.Broadcast // an address has answered
 
 	mu      sync.Mutex
-	cluster catalog.ClusterID
-	routes  routes
-	trying  map[string]bool                     // the unpromising addresses that have a question to answer
-	shunned map[catalog.MemberID]time.Time      // when each last failed a reader
-	terms   map[catalog.MemberID]raftstate.Term // that each member last gave with a leader
-	leader  leader                              // without an address, which current adds
+	family  family
+	here    *site // the one in use; it has no cluster before any has answered
+	stay    *stay
+	found   map[string]catalog.ClusterID   // that last answered at each address, strangers too
+	trying  map[string]bool                // the unpromising addresses that have a question to answer
+	shunned map[catalog.MemberID]time.Time // when each last failed a reader
 	round   *round
 	stale   *time.Timer // nil before the first round
 }
 
-func newDirectory(dialer *transport.Dialer, seeds []string) *directory {
+func newDirectory(dialer *transport.Dialer, seeds []string, oneSite bool) *directory {
 	ctx, cancel := context.WithCancel(context.Background())
 	seeds = slices.Clone(seeds)
+	nowhere := newSite("", seeds)
 	return &directory{
-		dialer: dialer, seeds: seeds, ctx: ctx, cancel: cancel,
-		routes:  routes{seeds: seeds, answers: map[string]catalog.MemberID{}},
-		trying:  map[string]bool{},
-		shunned: map[catalog.MemberID]time.Time{}, terms: map[catalog.MemberID]raftstate.Term{},
+		dialer: dialer, seeds: seeds, oneSite: oneSite, ctx: ctx, cancel: cancel,
+		here: nowhere, stay: newStay(nowhere, inCharge),
+		found: map[string]catalog.ClusterID{}, trying: map[string]bool{}, shunned: map[catalog.MemberID]time.Time{},
 	}
 }
 
@@ -74,20 +79,20 @@ func (d *directory) close() {
 func (d *directory) current() leader {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.leader.Member == "" {
-		return leader{}
+	if d.here.leader == "" {
+		return leader{stay: d.stay}
 	}
-	return leader{d.target(d.leader.Member), d.leader.term}
+	return leader{d.here.target(d.here.leader), d.here.term, d.stay}
 }
 
 // successor returns a leader later than failed as soon as any member knows one. After a moment it
 // returns the best there is, which may be the same one or none.
 func (d *directory) successor(ctx context.Context, failed leader) (leader, error) {
-	if known := d.current(); known.term > failed.term {
+	if known := d.current(); known.follows(failed) {
 		return known, nil
 	}
 	_, err := d.ask(ctx, failed.term)
-	if next := d.current(); next.term > failed.term {
+	if next := d.current(); next.follows(failed) && next.Member != "" {
 		d.awaitDirect(ctx, next.Member)
 	}
 	known := d.current()
@@ -107,6 +112,9 @@ func (d *directory) untilReplaced(ctx context.Context, watched leader, quiet tim
 			if errors.Is(err, errClientClosed) {
 				return
 			}
+			if next.stay != watched.stay && next.stay.cluster != watched.Cluster {
+				cancel(fmt.Errorf("cluster %s has taken over from %s", next.stay.cluster, watched.Cluster))
+			}
 			// A member may name the old leader with the new term for a moment, so the same term counts too.
 			if next.term >= watched.term && next.Member != watched.Member && next.Member != "" {
 				cancel(fmt.Errorf("%s has taken over from %s", next.Member.Name(), watched.Member.Name()))
@@ -115,6 +123,7 @@ func (d *directory) untilReplaced(ctx context.Context, watched leader, quiet tim
 				cancel(fmt.Errorf("%s has stopped answering", watched.Address))
 			}
 			watched.term = max(watched.term, next.term)
+			watched.stay = next.stay
 		}
 	})
 	return ctx, func() {
@@ -128,79 +137,99 @@ func (d *directory) untilReplaced(ctx context.Context, watched leader, quiet tim
 // outcome to learn.
 func (d *directory) toAsk(addresses []string) (targets []transport.Target) {
 	for _, address := range addresses {
-		if d.routes.unpromising(address) {
+		if d.unpromising(address) {
 			if d.trying[address] {
 				continue
 			}
 			d.trying[address] = true
 		}
-		targets = append(targets, transport.Target{Address: address, Identity: transport.Identity{Cluster: d.cluster}})
+		targets = append(targets, d.siteAt(address).anyoneAt(address))
 	}
 	return targets
 }
 
-// target says how to reach a member. The caller holds mu.
-func (d *directory) target(id catalog.MemberID) transport.Target {
-	address := d.routes.to(id)
-	return transport.Target{Address: address, Identity: transport.Identity{Cluster: d.cluster, Member: id}}
+// addresses lists the seeds, and then what the members of every site advertise. The caller holds mu.
+func (d *directory) addresses() []string {
+	addresses := d.here.routes.addresses()
+	for _, s := range d.family.sites {
+		addresses = append(addresses, without(s.routes.addresses(), addresses)...)
+	}
+	return addresses
 }
 
-// all lists the members that are known, with those that were named as seeds first.
-func (d *directory) all() []transport.Target {
+func without(addresses, known []string) []string {
+	return slices.DeleteFunc(addresses, func(address string) bool { return slices.Contains(known, address) })
+}
+
+// unpromising reports whether the client can do without an address for now. The caller holds mu.
+func (d *directory) unpromising(address string) bool {
+	routes := d.here.routes
+	perhapsElsewhere := d.mayListOthers() && d.isUnaccountedFor(address) && len(routes.working()) > 0
+	return routes.unpromising(address) || d.siteAt(address) != d.here || perhapsElsewhere
+}
+
+// all lists the members that are known, with those that were named as seeds first, and the stay that they belong to.
+func (d *directory) all() ([]transport.Target, *stay) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	targets := make([]transport.Target, len(d.routes.members))
-	for i, member := range d.routes.members {
-		targets[i] = d.target(member.ID)
+	routes := d.here.routes
+	targets := make([]transport.Target, len(routes.members))
+	for i, member := range routes.members {
+		targets[i] = d.here.target(member.ID)
 	}
 	rank := func(t transport.Target) int {
-		if at := slices.Index(d.seeds, t.Address); at >= 0 && d.routes.answers[t.Address] == t.Member {
+		if at := slices.Index(d.seeds, t.Address); at >= 0 && routes.answers[t.Address] == t.Member {
 			return at
 		}
 		return len(d.seeds)
 	}
 	slices.SortStableFunc(targets, func(a, b transport.Target) int { return rank(a) - rank(b) })
-	return targets
+	return targets, d.stay
 }
 
-func (d *directory) learn(address string, hello api.Hello, err error) {
+// learn takes in a greeting, and returns it with an error unless it is from the site in use.
+func (d *directory) learn(g greeting) greeting {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	delete(d.trying, address)
-	if err != nil || hello.Cluster == "" || hello.Cluster != d.cluster {
-		d.routes.fail(address)
-		return
-	}
-	d.routes.answers[address] = hello.Member
-	d.learned.Notify()
-	if hello.Leader != "" {
-		// A member's term goes back only when the whole cluster does, as to a backup. The leader that
-		// is known then belongs to the lost history, however high its term.
-		if hello.Term < d.terms[hello.Member] {
-			d.leader = leader{}
-			clear(d.terms)
-		}
-		d.terms[hello.Member] = hello.Term
-	}
-	newest := hello.Leader != "" && hello.Term >= d.leader.term
-	if len(hello.Members) > 0 && (newest || len(d.routes.members) == 0) {
-		d.setMembers(hello.Members)
-	}
-	if newest {
-		d.leader = leader{term: hello.Term}
-		d.leader.Member = hello.Leader
-	}
+	g = d.note(g)
+	d.settle()
+	return d.checkIsHere(g)
 }
 
-// setMembers tries each address that is new, since none is used before it has answered. The caller holds mu.
-func (d *directory) setMembers(members raftstate.Servers) {
-	known := d.routes.addresses()
-	d.routes.members = members
-	fresh := slices.DeleteFunc(d.routes.addresses(), func(a string) bool { return slices.Contains(known, a) })
-	for _, to := range d.toAsk(fresh) {
-		d.asking.Go(func() {
-			hello, err := d.greet(d.ctx, to, nil)
-			d.learn(to.Address, hello, err)
-		})
+// note is the part of learn that does not change sites. The caller holds mu.
+func (d *directory) note(g greeting) greeting {
+	delete(d.trying, g.address)
+	var answered *site
+	if g.err == nil && g.hello.Cluster != "" {
+		answered, g.err = d.admit(g.address, g.hello)
+		if starting := standingIn(g.hello).Family == ""; answered != nil || !starting {
+			d.found[g.address] = g.hello.Cluster
+		}
 	}
+	for _, s := range d.family.sites {
+		s.routes.fail(g.address)
+		if !errors.Is(g.err, ErrLimit) {
+			delete(s.alive, g.address)
+		}
+	}
+	if answered == nil {
+		return g
+	}
+	known := d.addresses()
+	answered.hear(g.address, g.hello)
+	d.learned.Notify()
+	// Each new address is tried, since none is used before it has answered.
+	for _, to := range d.toAsk(without(d.addresses(), known)) {
+		d.asking.Go(func() { d.learn(d.question(d.ctx, to, nil)) })
+	}
+	return g
+}
+
+// checkIsHere keeps another site's answer from counting as this one's. The caller holds mu.
+func (d *directory) checkIsHere(g greeting) greeting {
+	if g.err == nil && g.hello.Cluster != "" && g.hello.Cluster != d.here.cluster {
+		g.err = fault.New(fault.Unavailable, "%s is in cluster %s, which cannot stand in for cluster %s",
+			g.address, g.hello.Cluster, d.here.cluster)
+	}
+	return g
 }

@@ -9,26 +9,26 @@ import (
 	"github.com/tapedeck/tapedeck/transport"
 )
 
-// routeTo is target for a caller that does not hold mu.
+// routeTo says how to reach a member of the site in use.
 func (d *directory) routeTo(id catalog.MemberID) transport.Target {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.target(id)
+	return d.here.target(id)
 }
 
 // isDetour reports whether a target's address is not known to lead straight to its member.
 func (d *directory) isDetour(to transport.Target) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.routes.answers[to.Address] != to.Member
+	return d.here.routes.answers[to.Address] != to.Member
 }
 
 // unproven lists the members that would be reached through another, at the addresses that they advertise.
 func (d *directory) unproven() (targets []transport.Target) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for _, member := range d.routes.members {
-		if to := d.target(member.ID); d.routes.answers[to.Address] != member.ID && to.Address != member.Address {
+	for _, member := range d.here.routes.members {
+		if to := d.here.target(member.ID); d.here.routes.answers[to.Address] != member.ID && to.Address != member.Address {
 			to.Address = member.Address
 			targets = append(targets, to)
 		}
@@ -39,13 +39,13 @@ func (d *directory) unproven() (targets []transport.Target) {
 func (d *directory) isUnpromising(address string) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.routes.unpromising(address)
+	return d.unpromising(address)
 }
 
 func (d *directory) isAdvertised(address string) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.routes.advertises(address)
+	return d.here.routes.advertises(address)
 }
 
 // awaitDirect gives a member that was just heard of a moment to answer itself, which would spare a relay.
@@ -59,7 +59,7 @@ func (d *directory) awaitDirect(ctx context.Context, id catalog.MemberID) {
 func (d *directory) hasWayAround(used transport.Target) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.routes.answers[used.Address] == "" && len(d.routes.working()) > 0
+	return d.here.routes.answers[used.Address] == "" && len(d.here.routes.working()) > 0
 }
 
 // hasShortcut reports whether a member that is reached through another has since answered at an address of its own.

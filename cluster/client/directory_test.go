@@ -27,8 +27,8 @@ func TestReadersSpareTheLeader(t *testing.T) {
 // The bubble's clock moves only while every goroutine waits, so a watcher that spins holds up the sleep.
 func TestAClosedDirectoryStopsWatchingTheLeader(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		d := newDirectory(nil, nil)
-		watched, stop := d.untilReplaced(t.Context(), leader{term: 1}, 0)
+		d := newDirectory(nil, nil, false)
+		watched, stop := d.untilReplaced(t.Context(), leader{term: 1, stay: d.stay}, 0)
 		defer stop()
 		d.close()
 		time.Sleep(2 * silence)

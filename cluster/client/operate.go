@@ -16,6 +16,7 @@ import (
 // TransferLeader hands leadership to the named member, or to the best follower if name is empty.
 // It returns the new leader's name once that member takes appends.
 func (c *Client) TransferLeader(ctx context.Context, name string) (string, error) {
+	ctx = atOneSite(ctx, inCharge)
 	if name == "" {
 		// Choosing first makes the request safe to repeat: a retry finds the chosen member leading.
 		best, err := get[api.Named](ctx, c, api.SuccessorPath)
@@ -31,7 +32,7 @@ func (c *Client) TransferLeader(ctx context.Context, name string) (string, error
 // PreferLeader keeps leadership on the named member whenever that is well. It returns once the preference is
 // stored, and leadership moves later; TransferLeader moves it at once. At cluster format 1 it is ErrConflict.
 func (c *Client) PreferLeader(ctx context.Context, name string) (Preference, error) {
-	return post[Preference](ctx, c, api.PreferPath, api.Prefer{Once: api.NewOnce(), Name: name})
+	return post[Preference](atOneSite(ctx, inCharge), c, api.PreferPath, api.Prefer{Once: api.NewOnce(), Name: name})
 }
 
 // PreferredLeader says which member is preferred, if any.
@@ -41,7 +42,7 @@ func (c *Client) PreferredLeader(ctx context.Context) (Preference, error) {
 
 // ClearPreferredLeader ends the preference, if there is one, and leaves leadership where it is.
 func (c *Client) ClearPreferredLeader(ctx context.Context) error {
-	_, err := post[Preference](ctx, c, api.ClearPreferPath, api.NewOnce())
+	_, err := post[Preference](atOneSite(ctx, inCharge), c, api.ClearPreferPath, api.NewOnce())
 	return err
 }
 
@@ -59,6 +60,7 @@ func (c *Client) ReplaceMember(ctx context.Context, old, with string) error {
 
 func (c *Client) change(ctx context.Context, path string, request api.Named) error {
 	const pollEvery = 50 * time.Millisecond
+	ctx = atOneSite(ctx, inCharge)
 	leaving, err := post[raftstate.Server](ctx, c, path, request)
 	if err != nil {
 		return err
@@ -67,7 +69,8 @@ func (c *Client) change(ctx context.Context, path string, request api.Named) err
 	for progress := time.Now(); ; {
 		status, err := c.Status(ctx)
 		present := slices.ContainsFunc(status.Members, func(m Member) bool { return m.ID == leaving.ID })
-		settled := !status.Changing && status.Health != Unavailable
+		sameSite := status.ClusterID == needOf(ctx).tied.Load().cluster
+		settled := sameSite && !status.Changing && status.Health != Unavailable
 		if err == nil && !present && settled {
 			return nil
 		}
@@ -100,7 +103,7 @@ func totalLag(status Status) (total uint64) {
 // holds, and notes the possible loss. It also acknowledges the losses that members have found.
 // It returns the recordings of both kinds.
 func (c *Client) AcceptLoss(ctx context.Context) ([]Recording, error) {
-	return post[[]Recording](ctx, c, api.AcceptLossPath, api.NewOnce())
+	return post[[]Recording](atOneSite(ctx, inCharge), c, api.AcceptLossPath, api.NewOnce())
 }
 
 // RevokeCertificate makes every member refuse a certificate and its renewals for good, and ends its

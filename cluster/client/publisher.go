@@ -11,7 +11,6 @@ import (
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/wire"
-	"github.com/tapedeck/tapedeck/consensus/raftstate"
 	"github.com/tapedeck/tapedeck/transport"
 )
 
@@ -79,9 +78,9 @@ type flight struct {
 	count    int
 	// gatherUntil is set if the batch was begun in a crowd, and nobody is known to wait for it.
 	gatherUntil time.Time
-	// arrived is the most of its bytes that the leader of the term arrivedIn has had, short of all.
+	// arrived is the most of its bytes that the leader arrivedAt has had, short of all.
 	arrived   int
-	arrivedIn raftstate.Term
+	arrivedAt *leader
 
 	done     chan struct{}
 	position Position

@@ -30,6 +30,9 @@ func (p *Publisher) run(ctx context.Context, conn *transport.Conn, to leader) {
 		acked := p.open.Acked
 		err := p.receive(ctx, conn, to)
 		_ = conn.Close()
+		if errors.Is(err, ErrStandby) {
+			err = p.client.directory.review(ctx, to.Target, to.stay, err)
+		}
 		// A refusal in the stream follows every acknowledgement, so nothing after it was stored.
 		refused := (!transient(err) || errors.Is(err, ErrOutcomeUnknown)) && ctx.Err() == nil
 		left := p.disconnect(refused, err)
@@ -62,10 +65,13 @@ func (p *Publisher) run(ctx context.Context, conn *transport.Conn, to leader) {
 
 func (p *Publisher) connect(ctx context.Context, timeout time.Duration) (conn *transport.Conn, to leader, err error) {
 	var s stream[wire.PublishOpened]
-	err = p.client.withLeader(ctx, timeout, func(ctx context.Context, candidate leader) (err error) {
+	err = p.client.withLeader(PrimaryOnly(ctx), timeout, func(ctx context.Context, candidate leader) (err error) {
 		to = candidate
 		s, err = openStream[wire.PublishOpened](ctx, p.client.directory, to.Target, api.PublishPath, p.open)
-		return err
+		if err != nil {
+			return p.client.directory.review(ctx, to.Target, to.stay, err)
+		}
+		return nil
 	})
 	if err != nil {
 		return nil, to, err
@@ -75,6 +81,9 @@ func (p *Publisher) connect(ctx context.Context, timeout time.Duration) (conn *t
 	defer p.mu.Unlock()
 	if p.open.Acked.Span == 0 && p.open.ResendBelow == 0 {
 		p.open.Acked.Position = opened.Commit
+	} else if p.open.Acked.Span == 0 {
+		// After a loss the recording ends earlier, and a search for resent batches must begin there.
+		p.open.Acked.Position = min(p.open.Acked.Position, opened.Commit)
 	}
 	p.conn = conn
 	p.shortestTrip = 0
@@ -118,6 +127,8 @@ func (p *Publisher) timeLeft() time.Duration { return p.client.timeout - p.stall
 // receive takes in acknowledgements until the connection fails or its leader is replaced.
 func (p *Publisher) receive(ctx context.Context, conn *transport.Conn, to leader) error {
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	// A primary that has been replaced by force may not know, and would go on acknowledging.
+	defer context.AfterFunc(to.stay.life, func() { _ = conn.Close() })()
 	v, unwatch := newVitals(conn), func() {}
 	defer func() { unwatch() }()
 	watching := false

@@ -61,8 +61,8 @@ func (p *Publisher) noteArrived(bytes int, at leader) {
 	if len(p.queue) == 0 {
 		return
 	}
-	if oldest := p.queue[0]; bytes > oldest.arrived || at.term != oldest.arrivedIn {
-		oldest.arrived, oldest.arrivedIn = bytes, at.term
+	if oldest := p.queue[0]; oldest.arrivedAt == nil || bytes > oldest.arrived || at.follows(*oldest.arrivedAt) {
+		oldest.arrived, oldest.arrivedAt = bytes, &at
 		p.waiting = time.Now()
 	}
 }

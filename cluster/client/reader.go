@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -61,6 +62,11 @@ type Reader struct {
 	leftBehind RecordingID
 	merge      *replay.Merge
 	names      wire.ProducerNames
+
+	planned  *stay       // in which the ranges were worked out
+	valid    *stay       // in which bounds can be resumed
+	firstDay RecordingID // of bounds
+	cut      error       // why bounds ends early, if it does
 
 	cursor   Cursor       // of the next message to return
 	piece    replay.Piece // Data is the batches not yet begun
@@ -151,8 +157,8 @@ func (r *Reader) checkPlan(
 }
 
 func (r *Reader) adopt(plan api.ReplayPlan) {
-	r.bounds = plan.ReplayRange
-	r.cursor = plan.From
+	r.planned = cmp.Or(r.planned, r.client.directory.presentStay())
+	r.begin(plan.ReplayRange)
 	r.then = plan.Then
 	r.stale = plan.Unconfirmed
 	r.leftBehind = plan.LeftBehind
@@ -162,11 +168,18 @@ func (r *Reader) adopt(plan api.ReplayPlan) {
 	}
 }
 
+func (r *Reader) begin(bounds api.ReplayRange) {
+	r.bounds = bounds
+	r.cursor = bounds.From
+	r.firstDay = bounds.Recording
+	r.valid = r.planned
+}
+
 // nextRecording moves on to the next range of the plan.
 func (r *Reader) nextRecording() {
 	r.merge.Close()
-	r.bounds, r.then = r.then[0], r.then[1:]
-	r.cursor = r.bounds.From
+	r.begin(r.then[0])
+	r.then = r.then[1:]
 	r.piece = replay.Piece{}
 	r.body = nil
 	r.names = nil
@@ -185,6 +198,9 @@ func (r *Reader) Next(ctx context.Context) (Message, error) {
 	for {
 		if !r.Buffered() {
 			err := r.fetch(ctx)
+			if errors.Is(err, io.EOF) && r.cut != nil {
+				err = r.cut
+			}
 			if errors.Is(err, io.EOF) && len(r.then) > 0 {
 				r.nextRecording()
 			} else if err != nil {
@@ -286,6 +302,10 @@ func (r *Reader) Recordings() []RecordingID { return r.recordings }
 
 // Stale reports whether the range is one member's word, as ReplayOptions.Stale allows.
 func (r *Reader) Stale() bool { return r.stale }
+
+// FromStandby reports whether a standby chose the range, because no listed primary answered. It may then lack the
+// newest messages. It is never so for a client that lists one site.
+func (r *Reader) FromStandby() bool { return r.planned.duty == standIn }
 
 // LeftBehind is the last of some earlier days of the channel that a replay by name leaves out, or 0. They were
 // stopped, and the channel began anew. Read them by that id with AllDays, or by the name with Since.

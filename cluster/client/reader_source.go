@@ -19,25 +19,22 @@ import (
 
 type replayStream = stream[wire.ReplayOpened]
 
-// open puts the query to the members, best first. It is ErrLimit only if all that answer are full.
+// open begins the replay.
 func (r *Reader) open(ctx context.Context, query api.ReplayQuery, after raftstate.Term) error {
 	directory := r.client.directory
 	answered, err := directory.askAll(ctx, after)
 	if err != nil {
 		return err
 	}
-	targets, err := r.targets(ctx, answered)
+	all, during := directory.all()
+	if err := directory.checkNeed(ctx, during); err != nil {
+		return err
+	}
+	targets, err := r.targets(ctx, all, answered)
 	if err != nil {
 		return err
 	}
-	won := race[replayStream]{
-		tries: len(targets),
-		try: func(ctx context.Context, i int) (replayStream, error) {
-			return r.ask(ctx, targets[i].Member, query)
-		},
-		decisive: func(_ int, err error) bool { return !transient(err) && !errors.Is(err, ErrLimit) },
-		discard:  replayStream.close,
-	}.run(ctx)
+	won := r.askAny(ctx, targets, during, query)
 	if won.err != nil {
 		return won.err
 	}
@@ -45,12 +42,33 @@ func (r *Reader) open(ctx context.Context, query api.ReplayQuery, after raftstat
 		directory.shun(passedOver.Member)
 	}
 	from := targets[won.number].Member
+	r.planned = during
 	r.adopt(won.answer.opened.Range)
 	r.merge = replay.New(replay.Config{
 		From: r.cursor, Sources: r.sources, Timeout: r.client.timeout,
 		Feed: r.newFeed(won.answer, from), Name: from.Name(),
 	})
 	return nil
+}
+
+// askAny puts a query to the members, best first. It is ErrLimit only if all that answer are full.
+func (r *Reader) askAny(
+	ctx context.Context, targets []transport.Target, during *stay, query api.ReplayQuery,
+) finish[replayStream] {
+	directory := r.client.directory
+	return race[replayStream]{
+		tries: len(targets),
+		try: func(ctx context.Context, i int) (replayStream, error) {
+			s, err := r.ask(ctx, targets[i].Member, query)
+			verdict := directory.review(ctx, directory.routeTo(targets[i].Member), during, err)
+			if err == nil && verdict != nil {
+				s.close()
+			}
+			return s, verdict
+		},
+		decisive: func(_ int, err error) bool { return during.isOver() || !transient(err) && !errors.Is(err, ErrLimit) },
+		discard:  replayStream.close,
+	}.run(ctx)
 }
 
 // ask puts the query to one member.
@@ -78,9 +96,8 @@ func (r *Reader) ask(ctx context.Context, member catalog.MemberID, query api.Rep
 }
 
 // targets lists the members to read from, best first.
-func (r *Reader) targets(ctx context.Context, answered []transport.Target) ([]transport.Target, error) {
+func (r *Reader) targets(ctx context.Context, all, answered []transport.Target) ([]transport.Target, error) {
 	directory := r.client.directory
-	all := directory.all()
 	if len(all) == 0 {
 		return nil, fault.New(fault.Unavailable, "the members have not formed a cluster yet")
 	}
@@ -139,7 +156,17 @@ func (r *Reader) sources(ctx context.Context) ([]replay.Source, error) {
 	if err != nil && asking.Err() == nil {
 		return nil, err
 	}
-	targets, err := r.targets(ctx, answered)
+	all, during := r.client.directory.all()
+	if during.duty == outOfUse {
+		return nil, r.client.directory.explain(during)
+	}
+	if during != r.valid {
+		if err := r.carryOver(ctx, all, answered, during); err != nil {
+			return nil, err
+		}
+		r.valid = during
+	}
+	targets, err := r.targets(ctx, all, answered)
 	var fresh, failed []replay.Source
 	for _, to := range targets {
 		source := replay.Source{
@@ -162,12 +189,16 @@ func (r *Reader) resume(
 	ctx context.Context, member catalog.MemberID, from catalog.Cursor, verify bool,
 ) (replay.Feed, error) {
 	directory := r.client.directory
+	if r.valid.isOver() {
+		return nil, errMoved
+	}
 	rest := r.bounds
 	rest.From = from
-	s, err := openStream[wire.ReplayOpened](ctx, directory, directory.routeTo(member), api.ReplayPath,
+	to := directory.routeTo(member)
+	s, err := openStream[wire.ReplayOpened](ctx, directory, to, api.ReplayPath,
 		wire.ReplayOpen{Resume: &rest, Verify: verify, Trailers: true, Days: true})
 	if err != nil {
-		return nil, err
+		return nil, directory.review(ctx, to, r.valid, err)
 	}
 	return r.newFeed(s, member), nil
 }
@@ -177,18 +208,29 @@ type memberFeed struct {
 	replay.Feed
 	directory *directory
 	member    catalog.MemberID
+	stay      *stay
+	unwatch   func() bool
 }
 
 func (r *Reader) newFeed(s replayStream, from catalog.MemberID) replay.Feed {
 	feed := wire.NewFeed(s.conn, r.setNames)
 	feed.OnDay = r.enterDay
-	return memberFeed{Feed: feed, directory: r.client.directory, member: from}
+	unwatch := context.AfterFunc(r.valid.life, feed.Close)
+	return memberFeed{Feed: feed, directory: r.client.directory, member: from, stay: r.valid, unwatch: unwatch}
+}
+
+func (f memberFeed) Close() {
+	f.unwatch()
+	f.Feed.Close()
 }
 
 func (f memberFeed) Next(deadline time.Time) (replay.Piece, error) {
 	piece, err := f.Feed.Next(deadline)
 	if err == nil {
 		return piece, nil
+	}
+	if f.stay.isOver() {
+		return piece, errMoved
 	}
 	silent := errors.Is(err, os.ErrDeadlineExceeded)
 	if silent || errors.Is(err, ErrUnavailable) {

@@ -1,7 +1,6 @@
 package client
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -27,10 +26,14 @@ const (
 	roundFloor = 20 * time.Millisecond
 	// refreshAfter keeps a quiet client's list fresh, or it would be stranded once all on it are replaced.
 	refreshAfter = 10 * time.Second
+	// refreshSitesAfter is for a client that may list several sites. Nothing else tells it of a forced promotion
+	// while the old primary still answers.
+	refreshSitesAfter = time.Second
 )
 
 // round is one question to every member, shared by all who are waiting for the answer.
 type round struct {
+	stay       *stay // whose end is news enough to end the round
 	early, all answers
 	err        error // set before early is complete
 }
@@ -77,19 +80,35 @@ func (d *directory) begin(after raftstate.Term) *round {
 	if d.ctx.Err() != nil {
 		none := answers{complete: make(chan struct{})}
 		close(none.complete)
-		return &round{none, none, errClientClosed}
+		return &round{early: none, all: none, err: errClientClosed}
 	}
 	if d.stale == nil {
 		d.stale = time.AfterFunc(refreshAfter, d.refresh)
 	}
-	d.stale.Reset(refreshAfter)
+	d.postponeRefresh()
 	if d.round == nil {
 		r := &round{early: answers{complete: make(chan struct{})}, all: answers{complete: make(chan struct{})}}
-		targets := d.toAsk(d.routes.addresses())
+		r.stay = d.stay
+		targets := d.toAsk(d.addresses())
+		var first *firstRound
+		if d.family.id == "" {
+			first = newFirstRound(targets)
+		}
 		d.round = r
-		d.asking.Go(func() { d.run(r, targets, after) })
+		d.asking.Go(func() { d.run(r, first, targets, after) })
 	}
 	return d.round
+}
+
+// postponeRefresh needs mu.
+func (d *directory) postponeRefresh() {
+	switch {
+	case d.ctx.Err() != nil:
+	case d.mayListOthers():
+		d.stale.Reset(refreshSitesAfter)
+	default:
+		d.stale.Reset(refreshAfter)
+	}
 }
 
 type greeting struct {
@@ -105,35 +124,45 @@ func (g greeting) target() transport.Target {
 	}
 }
 
-func (d *directory) run(r *round, targets []transport.Target, after raftstate.Term) {
-	greetings := make(chan greeting, len(targets))
-	var first *firstRound
-	if targets[0].Cluster == "" {
-		first = newFirstRound(targets)
+// question greets an address. If a listed one turns out to be another cluster's, it asks which, since that may be
+// another site.
+func (d *directory) question(ctx context.Context, to transport.Target, after *raftstate.Term) greeting {
+	hello, err := d.greet(ctx, to, after)
+	if errors.Is(err, ErrWrongTarget) && !d.oneSite && slices.Contains(d.seeds, to.Address) {
+		if theirs, failure := d.greet(ctx, transport.Target{Address: to.Address}, nil); failure == nil {
+			hello, err = theirs, nil
+		}
 	}
+	return greeting{to.Address, hello, err}
+}
+
+// run asks the targets. first is nil once the client has chosen its family.
+func (d *directory) run(r *round, first *firstRound, targets []transport.Target, after raftstate.Term) {
+	greetings := make(chan greeting, len(targets))
 	for _, to := range targets {
+		var awaited *raftstate.Term
+		if to.Cluster == r.stay.cluster {
+			awaited = &after
+		}
 		d.asking.Go(func() {
-			hello, err := d.greet(d.ctx, to, &after)
-			g := greeting{to.Address, hello, err}
-			if first != nil && first.offer(g) {
-				return
+			if g := d.question(d.ctx, to, awaited); first == nil || !first.offer(g) {
+				greetings <- d.learn(g)
 			}
-			g.err = cmp.Or(g.err, d.checkOurs(g))
-			d.learn(g.address, g.hello, g.err)
-			greetings <- g
 		})
 	}
 	floor := time.After(roundFloor)
+	during := r.stay
 	if first != nil {
-		heard, err := d.chooseCluster(first)
+		heard, chosen, err := d.chooseFamily(first)
 		if err != nil {
 			r.err = err
+			<-floor
 			d.finishEarly(r)
 			close(r.all.complete)
 			return
 		}
+		during = chosen
 		for _, g := range heard {
-			d.learn(g.address, g.hello, g.err)
 			greetings <- g
 		}
 	}
@@ -143,6 +172,8 @@ func (d *directory) run(r *round, targets []transport.Target, after raftstate.Te
 	for ; waiting > 0 && !found; waiting-- {
 		select {
 		case <-grace:
+			waiting = 0
+		case <-during.life.Done():
 			waiting = 0
 		case g := <-greetings:
 			if g.err != nil {
@@ -155,6 +186,9 @@ func (d *directory) run(r *round, targets []transport.Target, after raftstate.Te
 				grace = time.After(roundGrace)
 			}
 		}
+	}
+	if during.isOver() {
+		r.early.members, waiting = d.answering(), 0
 	}
 	if len(r.early.members) == 0 {
 		r.err = d.nobodyAnswered(failures)
@@ -193,11 +227,21 @@ func (d *directory) askOthersNextTime(answered []transport.Target) {
 func (d *directory) finishEarly(r *round) {
 	d.mu.Lock()
 	d.round = nil
+	d.postponeRefresh() // the round may have found another site
 	d.mu.Unlock()
 	close(r.early.complete)
 }
 
+// answering lists the members of the site in use that answered their last question.
+func (d *directory) answering() []transport.Target {
+	members, _ := d.all()
+	return slices.DeleteFunc(members, d.isDetour)
+}
+
 func (d *directory) nobodyAnswered(failures []greeting) error {
+	if len(failures) == 0 {
+		return fault.New(fault.Unavailable, "no member answers at %s", strings.Join(d.seeds, ", "))
+	}
 	strangers := 0
 	for _, g := range failures {
 		// From here, an address that was only advertised may lead to some other host.

@@ -1,19 +1,20 @@
 package client
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
+	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
-	"github.com/tapedeck/tapedeck/consensus/raftstate"
 	"github.com/tapedeck/tapedeck/transport"
 )
 
-// strangerLimit is how long a new client waits for an address that the cluster does not list as a
-// member's. If two clusters are in the list, that is where the other one is.
+// strangerLimit is how long a new client waits for an address that no cluster lists as a member's. If
+// another cluster is in the list, that is where it is.
 const strangerLimit = 500 * time.Millisecond
 
-// firstRound holds the answers back until the client has chosen its cluster. Taking the quickest
+// firstRound holds the answers back until the client has chosen its site. Taking the quickest
 // would send one order to one cluster and the next to another.
 type firstRound struct {
 	silent  []string // the addresses that have not answered
@@ -39,16 +40,13 @@ func (f *firstRound) offer(g greeting) (taken bool) {
 	}
 }
 
-// chooseCluster ties the client to the cluster that its addresses lead to, and returns the answers
-// that it has waited for. It refuses addresses that lead to two.
-func (d *directory) chooseCluster(f *firstRound) (heard []greeting, err error) {
-	defer close(f.chosen)
-	var first greeting
+// gather returns the answers that are worth waiting for.
+func (f *firstRound) gather() (heard []greeting) {
+	var clusters []catalog.ClusterID
+	var advertised []string
 	var forMembers, forStrangers <-chan time.Time
 	graceOver := false
-	unlisted := func(address string) bool {
-		return !slices.ContainsFunc(first.hello.Members, func(m raftstate.Server) bool { return m.Address == address })
-	}
+	unlisted := func(address string) bool { return !slices.Contains(advertised, address) }
 	for len(f.silent) > 0 && (!graceOver || slices.ContainsFunc(f.silent, unlisted)) {
 		select {
 		case <-forMembers:
@@ -59,32 +57,85 @@ func (d *directory) chooseCluster(f *firstRound) (heard []greeting, err error) {
 			at := slices.Index(f.silent, g.address)
 			heard = append(heard, g)
 			f.silent = slices.Delete(f.silent, at, at+1)
-			switch {
-			case g.hello.Cluster == "":
-			case first.hello.Cluster == "":
-				first = g
-				forMembers = time.After(roundGrace)
+			if g.hello.Cluster == "" {
+				continue
+			}
+			for _, member := range g.hello.Members {
+				advertised = append(advertised, member.Address)
+			}
+			// Each site gets its own grace, since the quickest of its members may not have heard of a promotion.
+			if !slices.Contains(clusters, g.hello.Cluster) {
+				clusters = append(clusters, g.hello.Cluster)
+				forMembers, graceOver = time.After(roundGrace), false
+			}
+			if forStrangers == nil {
 				forStrangers = time.After(strangerLimit)
-			case g.hello.Cluster != first.hello.Cluster:
-				return nil, fault.New(fault.Invalid,
-					"the addresses lead to two clusters: %s is in %s, and %s is in %s; "+
-						"stop the one that should not run, or list the members of only one",
-					first.address, first.hello.Cluster, g.address, g.hello.Cluster)
 			}
 		}
 	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.cluster = first.hello.Cluster
-	return heard, nil
+	return heard
 }
 
-// checkOurs refuses an answer from another cluster that comes after the choice.
-func (d *directory) checkOurs(g greeting) error {
+// chooseFamily ties the client to the sites that its addresses lead to. It returns the answers that it has waited
+// for, as learn would, and the stay that they lead to.
+func (d *directory) chooseFamily(f *firstRound) ([]greeting, *stay, error) {
+	defer close(f.chosen)
+	heard := f.gather()
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if g.hello.Cluster != "" && g.hello.Cluster != d.cluster {
-		return fault.New(fault.WrongTarget, "%s is in cluster %s, not in %s", g.address, g.hello.Cluster, d.cluster)
+	clear(d.trying)
+	spokesmen, err := sitesAmong(heard, d.oneSite)
+	if err != nil {
+		return nil, nil, err
 	}
-	return nil
+	for _, g := range spokesmen {
+		if _, err := d.admit(g.address, g.hello); err != nil {
+			return nil, nil, err
+		}
+	}
+	for i := range heard {
+		heard[i] = d.note(heard[i])
+	}
+	d.settle()
+	for i := range heard {
+		heard[i] = d.checkIsHere(heard[i])
+	}
+	return heard, d.stay, nil
+}
+
+// sitesAmong returns the greeting with the latest standing from each cluster, highest generation first. It refuses
+// clusters that are not partners.
+func sitesAmong(heard []greeting, oneSite bool) ([]greeting, error) {
+	var sites []greeting
+	for _, g := range heard {
+		at := slices.IndexFunc(sites, func(s greeting) bool { return s.hello.Cluster == g.hello.Cluster })
+		switch {
+		case g.hello.Cluster == "":
+		case at < 0:
+			sites = append(sites, g)
+		case laterStanding(standingIn(sites[at].hello), standingIn(g.hello)) != standingIn(sites[at].hello):
+			sites[at] = g
+		}
+	}
+	// A cluster whose members are all starting cannot say whose partner it is. It counts as down until it can.
+	if len(sites) > 1 && !oneSite {
+		sites = slices.DeleteFunc(sites, func(g greeting) bool { return standingIn(g.hello).Family == "" })
+		if len(sites) == 0 {
+			return nil, fault.New(fault.Unavailable, "the members are starting")
+		}
+	}
+	for i, one := range sites {
+		for _, other := range sites[:i] {
+			if oneSite || !arePartners(standingIn(one.hello), standingIn(other.hello)) {
+				return nil, fault.New(fault.Invalid,
+					"the addresses lead to two clusters: %s is in %s, and %s is in %s; "+
+						"stop the one that should not run, or list the members of only one",
+					other.address, other.hello.Cluster, one.address, one.hello.Cluster)
+			}
+		}
+	}
+	slices.SortStableFunc(sites, func(a, b greeting) int {
+		return cmp.Compare(b.hello.Site.Generation, a.hello.Site.Generation)
+	})
+	return sites, nil
 }

@@ -62,39 +62,41 @@ type StandbyOptions struct {
 }
 
 // Site says whether the cluster takes writes, which standbys it has, or how far it is behind its source.
-func (c *Client) Site(ctx context.Context) (Site, error) { return get[Site](ctx, c, api.StandbyPath) }
+func (c *Client) Site(ctx context.Context) (Site, error) {
+	return get[Site](anyRole(ctx), c, api.StandbyPath)
+}
 
 // StartStandby makes the cluster follow all of another. It must be empty, or have been that one's source or
 // standby. On a standby it changes the source's addresses or the delay.
 func (c *Client) StartStandby(ctx context.Context, options StandbyOptions) (Site, error) {
 	request := api.StartStandby{Once: api.NewOnce(), Source: options.Source, Delay: options.Delay}
-	return post[Site](ctx, c, api.StartStandbyPath, request)
+	return post[Site](anyRole(ctx), c, api.StartStandbyPath, request)
 }
 
 // Promote is the planned switch: a standby fences its source, copies the last messages, takes over, and makes the
 // source its standby. Nothing is lost. Once it has begun, the clusters carry on if ctx ends.
 func (c *Client) Promote(ctx context.Context) (Promotion, error) {
-	return post[Promotion](ctx, c, api.PromotePath, api.Promote{Once: api.NewOnce()})
+	return post[Promotion](anyRole(ctx), c, api.PromotePath, api.Promote{Once: api.NewOnce()})
 }
 
 // ForcePromote makes a standby take over with what it has, from a source that is gone. Every recording gets a
 // possible loss noted at its end.
 func (c *Client) ForcePromote(ctx context.Context) (Promotion, error) {
-	return post[Promotion](ctx, c, api.PromotePath, api.Promote{Once: api.NewOnce(), Force: true})
+	return post[Promotion](anyRole(ctx), c, api.PromotePath, api.Promote{Once: api.NewOnce(), Force: true})
 }
 
 // StopStandby is ForcePromote that leaves the source alone. The two are strangers from then on.
 func (c *Client) StopStandby(ctx context.Context) (Promotion, error) {
-	return post[Promotion](ctx, c, api.StopStandbyPath, api.NewOnce())
+	return post[Promotion](anyRole(ctx), c, api.StopStandbyPath, api.NewOnce())
 }
 
 // CatchUpStandby has a standby follow now the purges and truncations that it is delaying.
 func (c *Client) CatchUpStandby(ctx context.Context) (Site, error) {
-	return post[Site](ctx, c, api.CatchUpStandbyPath, api.NewOnce())
+	return post[Site](anyRole(ctx), c, api.CatchUpStandbyPath, api.NewOnce())
 }
 
 // ForgetStandby makes a source's retention stop waiting for a standby that is gone for good, or makes a promoted
 // cluster stop trying to tell a former source that is.
 func (c *Client) ForgetStandby(ctx context.Context, cluster ClusterID) (Site, error) {
-	return post[Site](ctx, c, api.ForgetStandbyPath, api.ForgetStandby{Once: api.NewOnce(), Cluster: cluster})
+	return post[Site](anyRole(ctx), c, api.ForgetStandbyPath, api.ForgetStandby{Once: api.NewOnce(), Cluster: cluster})
 }

@@ -19,7 +19,8 @@ func (c *Client) Status(ctx context.Context) (Status, error) {
 		return Status{}, err
 	}
 	// A round ends at the first member that names a leader, and that one may be sick, or have stopped since.
-	rest := slices.DeleteFunc(c.directory.all(), func(to transport.Target) bool { return isAmong(answered, to) })
+	all, _ := c.directory.all()
+	rest := slices.DeleteFunc(all, func(to transport.Target) bool { return isAmong(answered, to) })
 	members := slices.Concat(answered, rest, c.directory.unproven())
 	first := race[Status]{
 		tries: len(members),

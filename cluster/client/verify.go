@@ -12,6 +12,7 @@ import (
 // Verify has every member check every checksum of a recording, and compares them. If progress is
 // not nil, it is called with the position reached.
 func (c *Client) Verify(ctx context.Context, id RecordingID, progress func(Position)) (Verification, error) {
+	ctx = atOneSite(ctx, standIn)
 	recording, err := c.Describe(ctx, id)
 	recording.ID = id
 	v := newVerifying(recording)
@@ -35,6 +36,7 @@ func (c *Client) Verify(ctx context.Context, id RecordingID, progress func(Posit
 func (c *Client) VerifyAll(
 	ctx context.Context, recordings []Recording, progress func(messages uint64),
 ) ([]Verification, error) {
+	ctx = atOneSite(ctx, standIn)
 	results := make([]Verification, 0, len(recordings))
 	var checked uint64
 	for page := range slices.Chunk(recordings, api.MaxStretches) {

@@ -64,8 +64,11 @@ type ReplayRange struct {
 	// A reader settles for that only if it was told to, and there is no leader anywhere.
 	Unconfirmed bool `json:"unconfirmed,omitempty"`
 	// AsOf is the catalog that the range was worked out in. A member waits until it has applied as much.
-	AsOf    catalog.Index `json:"as_of"`
-	Pending Pending       `json:"pending,omitzero"`
+	AsOf catalog.Index `json:"as_of"`
+	// Horizon is where the recording ended in that history, for a range that does not follow. AsOf means nothing at
+	// another site, and this lets the reader ask that one whether it has the same messages.
+	Horizon catalog.Cursor `json:"horizon,omitzero"`
+	Pending Pending        `json:"pending,omitzero"`
 	// Delivery and Taken name a replay to a subscription, and its receiver's turn at it.
 	Delivery catalog.Index `json:"delivery,omitempty"`
 	Taken    catalog.Index `json:"taken,omitempty"`

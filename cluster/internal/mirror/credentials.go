@@ -34,7 +34,7 @@ func (c Credentials) options(addresses []string) (client.Options, error) {
 			return client.Options{}, fault.New(fault.Invalid, "a source cannot be a Unix socket; name it as HOST:PORT")
 		}
 	}
-	options := client.Options{Timeout: sourceTimeout, Dialer: c.Network}
+	options := client.Options{Timeout: sourceTimeout, Dialer: c.Network, OneSite: true}
 	var tlsErr, tokenErr error
 	if c.TLS.CA != "" {
 		options.TLS, tlsErr = credfile.ClientConfig(c.TLS)

@@ -113,6 +113,9 @@ func (s subject) rangeOf(query api.ReplayQuery) (api.ReplayRange, error) {
 		return api.ReplayRange{}, err
 	}
 	want.AsOf = s.asOf
+	if !query.Follow {
+		want.Horizon = s.days.Begin(want, s.end).From
+	}
 	if query.Since != nil {
 		found, err := s.find(*query.Since)
 		if err != nil {
