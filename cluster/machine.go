@@ -46,7 +46,7 @@ func (m *machine) Apply(commands []consensus.Command) []consensus.Result {
 			continue
 		}
 		// A repeated request has the outcome of an earlier entry. In format 1 the leader logs the change.
-		if effect.Outcome.Index == entries[i].Index && effect.Format >= catalog.Format2 {
+		if !effect.Repeated && effect.Format >= catalog.Format2 {
 			epoch.LogChange(m.log, entries[i].Mutation, effect.Outcome)
 		}
 		results[i].Data, results[i].Err = json.Marshal(effect.Outcome)

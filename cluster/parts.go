@@ -21,6 +21,7 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/seek"
 	"github.com/tapedeck/tapedeck/cluster/internal/segments"
 	"github.com/tapedeck/tapedeck/cluster/internal/service"
+	"github.com/tapedeck/tapedeck/cluster/internal/supply"
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 	"github.com/tapedeck/tapedeck/consensus"
 	"github.com/tapedeck/tapedeck/consensus/raftstate"
@@ -101,7 +102,7 @@ func (m *member) openRaft(floor raftstate.Memory) (err error) {
 		Timeout:       m.config.ElectionTimeout,
 		SnapshotEvery: m.config.SnapshotEvery,
 		Floor:         floor,
-		Applied:       func() catalog.Index { return m.store.Applied().Index },
+		Applied:       func() catalog.Index { return m.store.Applied().LogIndex() },
 		Work:          m.plane.Written,
 		Reluctant:     m.isSick,
 		Log:           m.log,
@@ -149,11 +150,14 @@ func (m *member) buildLastParts(writeFailed wait.Bell) (httpapi.Parts, error) {
 		Self: m.self, Calls: m.calls, Raft: m.raft, Store: m.store, Plane: m.plane, Clock: m.clock, Log: m.log,
 	}
 	copies := &mirror.Mirror{
-		Self: m.self, Store: m.store, Plane: m.plane, Credentials: config.sourceCredentials(), IDs: ids, Log: m.log,
+		Self: m.self, Store: m.store, Plane: m.plane, Credentials: config.sourceCredentials(), Raft: m.raft,
+		Clock: m.clock, IDs: ids, Log: m.log, Files: files,
 
-		MaxRecordings:  config.MaxRecordings,
-		MaxChannelSize: config.MaxChannelSize,
+		MaxRecordings:    config.MaxRecordings,
+		MaxChannelSize:   config.MaxChannelSize,
+		ReplicationLease: config.ReplicationLease,
 	}
+	supplier := &supply.Supplier{Calls: m.calls, Leadership: m.leadership, Plane: m.plane, Clock: m.clock}
 	resolver := &seek.Resolver{Self: m.self, Calls: m.calls, Leadership: m.leadership, Store: m.store, Plane: m.plane}
 	m.buildBackup()
 	keeper := &cursors.Keeper{Plane: m.plane, Clock: m.clock}
@@ -172,7 +176,7 @@ func (m *member) buildLastParts(writeFailed wait.Bell) (httpapi.Parts, error) {
 		Self: m.self, Calls: m.calls, Raft: m.raft, Store: m.store, Plane: m.plane, Clock: m.clock, IDs: ids,
 		Leadership: m.leadership, Membership: m.membership, Files: files, Mirror: copies, Resolver: resolver,
 		Monitor: watcher, Cursors: keeper, Own: ownClient, Readers: readers, PeerReaders: admission.NewSlots(peerReplays),
-		Backup: m.backup,
+		Backup: m.backup, Supplier: supplier,
 
 		Settings: service.Settings{
 			SegmentSize:      config.SegmentSize,
@@ -186,11 +190,12 @@ func (m *member) buildLastParts(writeFailed wait.Bell) (httpapi.Parts, error) {
 	files.Cold = m.coldFiles()
 	m.leadership.BeforeServing = m.membership.RaiseFormatAtOnce
 	m.leadership.Duties = []func(*epoch.Epoch){
-		m.membership.Drive, m.membership.KeepRaisingFormat, files.EnforceRetention, copies.RunCopiers,
-		(*epoch.Epoch).ReturnToPreferred, (*epoch.Epoch).StopEndingRecordings, (*epoch.Epoch).RollDaily,
-		m.membership.PaceProducers, m.backup.Lead,
-		files.EnforceLocalLimits,
-		files.KeepMarking, offered.CheckAeronReceivers,
+		m.membership.Drive, m.membership.KeepRaisingFormat, m.membership.PaceProducers, copies.RunCopiers,
+		(*epoch.Epoch).ReturnToPreferred, (*epoch.Epoch).StopEndingRecordings, m.backup.Lead, files.EnforceLocalLimits,
+		epoch.WhilePrimary(
+			files.EnforceRetention, (*epoch.Epoch).RollDaily, files.KeepMarking, offered.CheckAeronReceivers,
+			supplier.ForgetLapsed,
+		),
 	}
 	m.service = offered
 	m.bindAnswers(offered)
@@ -224,6 +229,7 @@ func (m *member) bindAnswers(s *service.Service) {
 	calls.Resolve.Answer = epoch.AsLeader(l, s.Resolver.AnswerResolve)
 	calls.FindFrames.Answer = epoch.AsLeader(l, s.Resolver.AnswerFindFrames)
 	calls.Stored.Answer = epoch.AsLeader(l, s.AnswerStored)
+	calls.Moment.Answer = epoch.AsLeader(l, s.Supplier.AnswerMoment)
 	calls.Transfer.Answer = epoch.AsLeader(l, s.AnswerTransfer)
 
 	calls.AeronChange.Answer = s.AnswerAeronChange

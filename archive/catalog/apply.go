@@ -7,11 +7,11 @@ import (
 	"github.com/tapedeck/tapedeck/archive/fault"
 )
 
-// Apply returns the catalog after the mutation at index, which must be above c.Index. A refused
+// Apply returns the catalog after the mutation at an index of the log, which must be above c.LogIndex. A refused
 // mutation advances the index and changes nothing else. It costs what the mutation touches.
 func (c *Catalog) Apply(index Index, m Mutation) (*Catalog, Outcome, error) {
 	unchanged := *c
-	unchanged.Index = index
+	unchanged.Index = index + c.IndexOffset
 	if earlier, repeated, err := c.Repeated(m); repeated || err != nil {
 		return &unchanged, earlier, err
 	}
@@ -22,8 +22,10 @@ func (c *Catalog) Apply(index Index, m Mutation) (*Catalog, Outcome, error) {
 	}
 	next.fileDrafts()
 	next.settleObjects(c)
-	next.timeEventsAfter(c.LastEvent, m.Time)
-	outcome := Outcome{Request: m.Request, Index: index, Recording: subject, Digest: m.Digest, Count: next.counted}
+	if next.Site.Role != SiteStandby { // whose events have their source's times
+		next.timeEventsAfter(c.LastEvent, m.Time)
+	}
+	outcome := Outcome{Request: m.Request, Index: next.Index, Recording: subject, Digest: m.Digest, Count: next.counted}
 	next.counted = 0
 	if m.Request != "" {
 		next.Outcomes.remember(new(outcome))
@@ -32,6 +34,9 @@ func (c *Catalog) Apply(index Index, m Mutation) (*Catalog, Outcome, error) {
 }
 
 func (c *Catalog) mutate(m Mutation) (RecordingID, error) {
+	if err := c.checkRole(m); err != nil {
+		return 0, err
+	}
 	c.SpanOffset += m.SpanJump
 	switch {
 	case m.RaiseFormat == 0 && m.Format() > c.Format():
@@ -67,7 +72,10 @@ func (c *Catalog) mutate(m Mutation) (RecordingID, error) {
 		return 0, nil
 	case m.AcknowledgeLosses && m.Recording == 0:
 		c.LostEntriesOn = nil
+		c.Site.SetAside, c.Site.SetAsideCount = nil, 0
 		return 0, nil
+	case m.Site != nil:
+		return 0, c.changeSite(*m.Site, m.Time)
 	case m.Delivery != nil:
 		return 0, c.changeDelivery(*m.Delivery, m.Time)
 	case m.Consumer != nil:
@@ -134,7 +142,7 @@ func (c *Catalog) startSpans(starts []StartSpan, now batch.Time) error {
 		if r.Stopped || r.LastSpan().ID != start.After || start.First < floor {
 			return fault.New(fault.Unavailable, "recording %d has changed since its span was chosen; try again", r.ID)
 		}
-		if start.AcceptLoss {
+		if start.AcceptLoss && r.Relay == nil { // a standby gets those messages from its source again
 			c.noteCut(r, start.First, now, true)
 			c.announce(EventLost, r, start.First, "")
 		}
@@ -144,15 +152,21 @@ func (c *Catalog) startSpans(starts []StartSpan, now batch.Time) error {
 }
 
 func (c *Catalog) beginSpan(r *Recording, first batch.Position) {
+	next := Span{
+		ID: c.NewestSpan(), Tag: r.Tag, First: first,
+		Epoch: c.Epoch.Number, Leader: c.Epoch.Leader, Voters: c.Epoch.Voters,
+	}
+	if r.Relay != nil {
+		r.Relay = new(*r.Relay)
+		r.Relay.Span = next
+		return
+	}
 	spans := slices.DeleteFunc(slices.Clone(r.Spans), func(s Span) bool { return s.First >= first })
 	if len(spans) > 0 {
 		last := &spans[len(spans)-1]
 		last.Leader, last.Voters = "", nil
 	}
-	r.Spans = append(spans, Span{
-		ID: c.NewestSpan(), Tag: r.Tag, First: first,
-		Epoch: c.Epoch.Number, Leader: c.Epoch.Leader, Voters: c.Epoch.Voters,
-	})
+	r.Spans = append(spans, next)
 }
 
 func (c *Catalog) noteCut(r *Recording, at batch.Position, now batch.Time, lost bool) {

@@ -57,6 +57,19 @@ type Head struct {
 	// Undone has the ids that were skipped or dropped when the cluster was restored from a backup.
 	Undone []IDRange `json:"undone,omitempty"`
 	Site   Site      `json:"site,omitzero"`
+	// IndexOffset is how far Index is ahead of the log's. A standby raises it to stay above its source.
+	IndexOffset Index `json:"index_offset,omitempty"`
+}
+
+// LogIndex is the place in the log of the newest entry that the catalog reflects.
+func (h *Head) LogIndex() Index { return h.Index - h.IndexOffset }
+
+// raiseIndex gives the entry that is being applied an index of at least so much.
+func (h *Head) raiseIndex(least Index) {
+	if h.Index < least {
+		h.IndexOffset += least - h.Index
+		h.Index = least
+	}
 }
 
 // NewestSpan is the id that a span gets from the newest entry. No span in the catalog has a higher one.

@@ -33,7 +33,12 @@ func encode[T *Mutation | *Head](format Format, value T) []byte {
 	return append([]byte{byte(format)}, marshal(value)...)
 }
 
-func marshal[T *Mutation | *Head | *Recording | *Outcome | *Event | *Tombstone | *ObjectRow | *Consumer](value T) []byte {
+// document is what the catalog writes as JSON.
+type document interface {
+	*Mutation | *Head | *Update | *CopyStep | *Recording | *Outcome | *Event | *Tombstone | *ObjectRow | *Consumer
+}
+
+func marshal[T document](value T) []byte {
 	data, err := json.Marshal(value)
 	if err != nil {
 		panic(err) // these types hold nothing that JSON cannot
@@ -53,7 +58,7 @@ func checkFormat(what string, format Format) error {
 }
 
 // decodeStrictly takes valid JSON.
-func decodeStrictly[T *Mutation | *Head](what string, data []byte, into T) error {
+func decodeStrictly[T *Mutation | *Head | *Update](what string, data []byte, into T) error {
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	decoder.DisallowUnknownFields()
 	if err := decoder.Decode(into); err != nil {

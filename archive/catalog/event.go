@@ -44,6 +44,8 @@ const (
 	EventUnsubscribed EventKind = "aeron_unsubscribed"
 	EventAeronError   EventKind = "aeron_error" // Detail is what the Aeron client is told
 
+	EventPromoted EventKind = "promoted" // it is about no recording
+
 	// These two are about no recording. Detail is the member's name.
 	EventLeaderPreferred   EventKind = "leader_preferred"
 	EventPreferenceCleared EventKind = "leader_preference_cleared"
@@ -63,14 +65,11 @@ type Event struct {
 	Aeron *AeronNews `json:"aeron,omitempty"`
 }
 
-// announce adds an event, which the mutation may still change. Apply gives it its time.
+// announce adds an event, which the mutation may still change. Apply gives it its time. A standby adds none, so that
+// its events are the source's, with the same numbers.
 func (c *Catalog) announce(kind EventKind, r *Recording, position batch.Position, detail string) *Event {
-	c.LastEvent++
-	for c.Events.Len() >= rememberedEvents {
-		c.Events.remove(first(c.Events.All()))
-	}
 	event := &Event{
-		Number:    c.LastEvent,
+		Number:    c.LastEvent + 1,
 		Kind:      kind,
 		Recording: r.ID,
 		Channel:   r.Channel,
@@ -78,6 +77,13 @@ func (c *Catalog) announce(kind EventKind, r *Recording, position batch.Position
 		Position:  position,
 		Detail:    detail,
 		Aeron:     r.aeronNews(kind),
+	}
+	if c.Site.Role == SiteStandby {
+		return event
+	}
+	c.LastEvent++
+	for c.Events.Len() >= rememberedEvents {
+		c.Events.remove(first(c.Events.All()))
 	}
 	c.Events.put(event)
 	return event

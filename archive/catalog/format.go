@@ -25,7 +25,7 @@ func (h *Head) Format() Format { return cmp.Or(h.RaisedTo, Format1) }
 func (m Mutation) Format() Format {
 	newOperation := m.RaiseFormat != 0 || m.Enrol != nil || m.Revoke != nil || m.Lease != nil ||
 		m.NoteLoss != nil || m.AcknowledgeLosses || m.Prefer != nil || m.ReturnLeader != "" || m.Cold != nil ||
-		m.Consumer != nil
+		m.Consumer != nil || m.Site != nil || m.Copying
 	newDetail := m.Digest != "" || m.Caller != "" || m.SpanJump != 0 || m.Seated != nil || m.Authority != "" ||
 		m.Create != nil && m.Create.InChannel
 	newDetach := m.Detach != nil && (m.Detach.Expire || m.Detach.Newest != 0)

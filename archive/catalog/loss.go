@@ -29,9 +29,11 @@ type Loss struct {
 
 // HasLoss reports whether the same loss is noted already, from whichever member.
 func (r *Recording) HasLoss(loss Loss) bool {
-	return slices.ContainsFunc(r.Losses, func(l Loss) bool {
-		return l.Span == loss.Span && l.Position == loss.Position && l.Cause == loss.Cause
-	})
+	return slices.ContainsFunc(r.Losses, loss.isSame)
+}
+
+func (l Loss) isSame(other Loss) bool {
+	return l.Span == other.Span && l.Position == other.Position && l.Cause == other.Cause
 }
 
 // CutSince returns the deepest cut that was made after a span began, if there is one.
@@ -72,9 +74,13 @@ func acknowledgeLosses(r *Recording) {
 func (c *Catalog) Forced(now batch.Time) *Catalog {
 	next := *c
 	next.Index += forcedIndexGap
-	next.LastRecording += forcedRecordingGap
+	next.IndexOffset = 0 // it gets a new log
 	next.Change, next.Members = nil, nil
 	next.prefer("")
+	if c.Site.Role == SiteStandby {
+		return &next // its ids are its source's, from which it gets again what it has lost
+	}
+	next.LastRecording += forcedRecordingGap
 	for shared := range c.Recordings.All() {
 		cut, _ := shared.CutSince(shared.LastSpan().ID)
 		noted := cut.Lost && cut.Position == shared.Stop // by an earlier try that was interrupted

@@ -17,5 +17,5 @@ func (id MemberID) Name() string {
 	return string(id)
 }
 
-// Index is an entry's place in the log of catalog mutations: in a cluster, its Raft index.
+// Index is an entry's place in the log of catalog mutations: in a cluster, its Raft index plus Head.IndexOffset.
 type Index uint64

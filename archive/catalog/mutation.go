@@ -71,6 +71,10 @@ type Mutation struct {
 	Consumer *ConsumerChange `json:"consumer,omitempty"`
 	Cold     *ColdChange     `json:"cold,omitempty"`
 
+	Site *SiteChange `json:"site,omitempty"`
+	// Copying comes with an Attach that a standby makes because its source has.
+	Copying bool `json:"copying,omitempty"`
+
 	Roll  *Roll  `json:"roll,omitempty"`
 	Daily *Daily `json:"daily,omitempty"`
 	// Expired comes with retention's Purge of a day, which is refused if anything still needs the day.

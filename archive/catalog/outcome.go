@@ -31,10 +31,13 @@ func (o *Outcomes) remember(outcome *Outcome) {
 	o.put(outcome)
 	o.byRequest = o.byRequest.update(outcome.Key(), nil, []term{requestTerm(outcome.Request)})
 	for o.Len() > rememberedRequests {
-		oldest := first(o.All())
-		o.remove(oldest)
-		o.byRequest = o.byRequest.update(oldest.Key(), []term{requestTerm(oldest.Request)}, nil)
+		o.forget(first(o.All()))
 	}
+}
+
+func (o *Outcomes) forget(outcome *Outcome) {
+	o.remove(outcome)
+	o.byRequest = o.byRequest.update(outcome.Key(), []term{requestTerm(outcome.Request)}, nil)
 }
 
 // Repeated returns what a mutation's request did, if it has recently taken effect. An id that was

@@ -95,6 +95,10 @@ type Recording struct {
 	// CutsBefore has the latest cuts of the purged days. Only the oldest day has it.
 	CutsBefore []Cut `json:"cuts_before,omitempty"`
 	Daily      Daily `json:"daily,omitzero"`
+
+	// Only a standby has these.
+	Relay   *Relay  `json:"relay,omitempty"`
+	Delayed Delayed `json:"delayed,omitzero"`
 }
 
 // FirstEntry is the catalog entry that a member must have applied to know of the recording.
@@ -121,28 +125,44 @@ type Cut struct {
 	Position batch.Position `json:"position"`
 	Time     batch.Time     `json:"time"`
 	Lost     bool           `json:"lost,omitempty"` // given up after a power loss, rather than truncated
+	// Kept means that members set aside all that it drops, and never delete that.
+	Kept bool `json:"kept,omitempty"`
 	// SpanOffset is the catalog's at that entry, which places the cut among the spans.
 	SpanOffset batch.SpanID `json:"span_offset,omitempty"`
 }
 
 func (c Cut) follows(span batch.SpanID) bool { return batch.SpanID(c.Index)+c.SpanOffset > span }
 
-// LastSpan is the span being written, or the last one that was.
-func (r *Recording) LastSpan() Span { return r.Spans[len(r.Spans)-1] }
+// LastSpan is the span being written, or the last one that was. On a standby that is the Relay's.
+func (r *Recording) LastSpan() Span {
+	if r.Relay != nil {
+		return r.Relay.Span
+	}
+	return r.Spans[len(r.Spans)-1]
+}
+
+// bound is where the last of the spans ends, or Unbounded.
+func (r *Recording) bound() batch.Position {
+	switch {
+	case r.Stopped:
+		return r.Stop
+	case r.Relay != nil:
+		return r.Relay.Until
+	}
+	return Unbounded
+}
 
 // SpanAt returns the span that owns a position, and where it ends. The zero Span owns positions
 // that belong to none.
 func (r *Recording) SpanAt(position batch.Position) (span Span, end batch.Position) {
 	after := r.spansUpTo(position)
 	switch {
-	case after == 0, r.Stopped && position >= r.Stop:
+	case after == 0, position >= r.bound():
 		return Span{}, position
 	case after < len(r.Spans):
 		return r.Spans[after-1], r.Spans[after].First
-	case r.Stopped:
-		return r.Spans[after-1], r.Stop
 	}
-	return r.Spans[after-1], Unbounded
+	return r.Spans[after-1], r.bound()
 }
 
 // spansUpTo counts the spans that begin at or before a position.

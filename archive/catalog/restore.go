@@ -81,6 +81,7 @@ func (c *Catalog) endAtUploaded(whole *Catalog, id RecordingID) error {
 
 // cutShortAt takes from a recording all that speaks of messages from a position on.
 func (r *Recording) cutShortAt(end batch.Position) {
+	r.Relay = nil
 	r.Spans = slices.DeleteFunc(slices.Clone(r.Spans), func(s Span) bool { return s.First > end })
 	if r.Stopped {
 		r.Stop = end
@@ -110,11 +111,13 @@ func (c *Catalog) Restored(self MemberID, jump batch.SpanID, now batch.Time) *Ca
 	next.Index += forcedIndexGap
 	next.SpanOffset += jump
 	next.Epoch = Epoch{Number: next.Index, Leader: self, Voters: []MemberID{self}, Opened: now}
-	next.LastRecording += forcedRecordingGap
-	next.Undone = append(slices.Clip(c.Undone), IDRange{c.LastRecording + 1, next.LastRecording})
+	next.skipRecordingIDs()
+	next.Site, next.IndexOffset = Site{}, 0 // it is a primary in a family of its own, with a new log
 	next.Change, next.Members, next.Replacements, next.LostEntriesOn, next.Deliveries = nil, nil, nil, nil, nil
 	next.prefer("")
 
+	next.forgetDelays()
+	next.fileDrafts()
 	for shared := range c.Recordings.All() {
 		if shared.Rolled() {
 			continue // nothing can have been added to it

@@ -59,6 +59,9 @@ func (c *Catalog) NeededFrom(r *Recording) batch.Position {
 func (c *Catalog) KeptFrom(r *Recording) batch.Position {
 	needed := c.consumedFrom(r)
 	newest := c.NewestDay(r)
+	if c.awaitsStandby(newest) {
+		return c.OldestDay(r).Start
+	}
 	for _, held := range newest.Holds {
 		needed = min(needed, held)
 	}
@@ -144,7 +147,7 @@ func (c *Catalog) hold(r *Recording, h Hold, by Authority) error {
 // release removes a hold, or else a lease.
 func release(r *Recording, name string, by Authority) error {
 	_, held := r.Holds[name]
-	leased := slices.ContainsFunc(r.Leases, func(l Lease) bool { return l.Name == name })
+	leased := r.hasLease(name)
 	switch {
 	case !held && !leased:
 		return fault.New(fault.NotFound, "recording %d has no hold %q; describe it to see its holds", r.ID, name)
@@ -183,12 +186,18 @@ func (c *Catalog) lease(r *Recording, l Lease, now batch.Time) error {
 	return nil
 }
 
+func (r *Recording) hasLease(name string) bool {
+	return slices.ContainsFunc(r.Leases, func(l Lease) bool { return l.Name == name })
+}
+
 func (r *Recording) dropLease(name string) {
 	r.Leases = without(r.Leases, func(l Lease) bool { return l.Name == name })
 }
 
 // without returns a copy of a shared list, less the unwanted entries. It is nil if none is left.
-func without[T string | Lease | Move | Loss | Subscription | Mark](list []T, unwanted func(T) bool) (kept []T) {
+func without[T string | Lease | Move | Loss | Subscription | Mark | Standby | IDRange](
+	list []T, unwanted func(T) bool,
+) (kept []T) {
 	for _, entry := range list {
 		if !unwanted(entry) {
 			kept = append(kept, entry)

@@ -56,18 +56,26 @@ type Site struct {
 	Waived batch.Time    `json:"waived,omitempty"`
 	// Switching is set on both sites from the beginning of a planned switch.
 	Switching bool `json:"switching,omitempty"`
+	// Refusal says why a standby has given up the last one.
+	Refusal string `json:"refusal,omitempty"`
 	// Rejoining is set on a new standby that has a history of its own, until it has set aside what only it has.
-	Rejoining bool       `json:"rejoining,omitempty"`
-	SetAside  []SetAside `json:"set_aside,omitempty"`
+	Rejoining bool `json:"rejoining,omitempty"`
+	// SetAside has the most recent, and SetAsideCount counts all. An operator's acknowledgement clears both.
+	SetAside      []SetAside `json:"set_aside,omitempty"`
+	SetAsideCount int        `json:"set_aside_count,omitempty"`
 
 	Promoted Promoted  `json:"promoted,omitzero"`
 	Standbys []Standby `json:"standbys,omitempty"`
 }
 
-// Promoted says how a primary came to be one.
+// Promoted says how a primary came to be one. On a standby it is about the last planned switch that was asked for.
 type Promoted struct {
-	Time   batch.Time `json:"time"`
-	Forced bool       `json:"forced,omitempty"`
+	// Request and Asked say which request that was, and when it came.
+	Request RequestID  `json:"request,omitempty"`
+	Asked   batch.Time `json:"asked,omitempty"`
+	// Span is the one with which each active recording went on.
+	Span   batch.SpanID `json:"span,omitempty"`
+	Forced bool         `json:"forced,omitempty"`
 	// Delayed counts the changes of the source that the standby was still delaying.
 	Delayed int `json:"delayed,omitempty"`
 	// Lag is how many messages it lacked when it last heard from the source, if it had.
@@ -139,6 +147,9 @@ type Delayed struct {
 	Position batch.Position `json:"position"`
 	Since    batch.Time     `json:"since"`
 }
+
+// HoldsUp reports whether the recording can take nothing more from the source until the change is followed.
+func (d Delayed) HoldsUp() bool { return d.Kind == DelayedCut || d.Kind == DelayedOvertake }
 
 // Due returns when a standby follows a delayed change.
 func (s *Site) Due(d Delayed) batch.Time {

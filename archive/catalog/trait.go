@@ -24,6 +24,7 @@ const (
 	HasSchedule
 	LimitsEarlierDays
 	IsStoppedLastDay
+	IsDelayed
 	traitCount
 )
 
@@ -60,6 +61,8 @@ func (r *Recording) Has(trait Trait) bool {
 		return r.Uploaded() > r.LocalStart()
 	case HasCopier:
 		return r.Aeron != nil && r.Aeron.Copier != Copier{}
+	case IsDelayed:
+		return r.Delayed != Delayed{}
 	case HasSchedule:
 		return r.Daily != Daily{}
 	case LimitsEarlierDays:

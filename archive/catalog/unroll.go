@@ -7,14 +7,21 @@ import (
 )
 
 // Only a disaster undoes a roll: a restore that ends in an earlier day, or a forced cluster that lacks part of one.
+// A standby must be ready for one while it copies such a day.
 
-// Unrolled returns a copy of a day as it would be if it were its chain's newest, with all that belongs to the
-// channel. state is the producer state as of where the day is to end, and is returned with the names that the day
-// had let go because they did not write in it. It reads every later day.
+// AsNewestDay returns a copy of a day as it would be if it were its chain's newest, with all that belongs to the channel.
+func (c *Catalog) AsNewestDay(day *Recording) *Recording {
+	own, newest := *day, *c.NewestDay(day)
+	own.Next, own.Claims = 0, newest.Claims
+	own.takeChannelFrom(&newest)
+	return &own
+}
+
+// Unrolled is AsNewestDay with the producer state as of where the day is to end. That is returned with the names that
+// the day had let go because they did not write in it. It reads every later day.
 func (c *Catalog) Unrolled(day *Recording, state []byte) (*Recording, []byte, error) {
-	own := *day
 	if !day.Rolled() {
-		return &own, state, nil
+		return c.AsNewestDay(day), state, nil
 	}
 	table, err := producers.Decode(state)
 	if err != nil {
@@ -27,10 +34,7 @@ func (c *Catalog) Unrolled(day *Recording, state []byte) (*Recording, []byte, er
 		}
 		table.AddIdle(&atStart, day.Start)
 	}
-	newest := *c.NewestDay(day)
-	own.Next, own.Claims = 0, newest.Claims
-	own.takeChannelFrom(&newest)
-	return &own, table.Append(nil), nil
+	return c.AsNewestDay(day), table.Append(nil), nil
 }
 
 // breakChainAfter is for a day whose end is lost. It and the days before it become a chain of their own, and the

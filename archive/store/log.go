@@ -183,6 +183,33 @@ func (l *Log) Append(batches []batch.Batch) error {
 	return nil
 }
 
+// FitCopies is Stamp for batches from a standby's source, and returns the refusal that Append would give. They keep
+// their bytes, except that the first begins a segment if this log has ended its last one and the source's has not.
+func (l *Log) FitCopies(batches []batch.Batch) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if h := batches[0].Header(); !h.StartsSegment && (l.tail.Size == 0 || l.rollAt == l.tail.End) {
+		h.StartsSegment = true
+		batches[0].Stamp(h)
+	}
+	return checkContinues(l.recording, l.tail.End, l.tail.Size, batches)
+}
+
+// checkContinues is for a log that ends at a position, and at an offset in its last segment.
+func checkContinues(recording *catalog.Recording, end batch.Position, offset int64, batches []batch.Batch) error {
+	hasSegment := offset > 0 || batches[0].Header().StartsSegment
+	for _, b := range batches {
+		h := b.Header()
+		next, owned := recording.Owns(h)
+		if !owned || h.First != end || !hasSegment {
+			return fault.New(fault.Conflict, "the batch at position %d of span %d does not continue recording %d at %d",
+				h.First, h.Span, recording.ID, end)
+		}
+		end = next
+	}
+	return nil
+}
+
 func (l *Log) appendToSegment(batches []batch.Batch) error {
 	l.mu.Lock()
 	recording := l.recording
@@ -194,17 +221,12 @@ func (l *Log) appendToSegment(batches []batch.Batch) error {
 	if failure != nil {
 		return failure
 	}
+	if err := checkContinues(recording, end, offset, batches); err != nil {
+		return err
+	}
 	first := batches[0].Header()
-	hasSegment := offset > 0 || first.StartsSegment
 	l.parts = l.parts[:0]
 	for _, b := range batches {
-		h := b.Header()
-		next, owned := recording.Owns(h)
-		if !owned || h.First != end || !hasSegment {
-			return fault.New(fault.Conflict, "the batch at position %d of span %d does not continue recording %d at %d",
-				h.First, h.Span, recording.ID, end)
-		}
-		end = next
 		l.parts = append(l.parts, b)
 	}
 	defer clear(l.parts)

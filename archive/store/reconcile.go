@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"os"
@@ -25,7 +26,9 @@ func (l *Log) Reconcile(next *catalog.Recording, witness Witness) error {
 	clipped, owned := next.Owns(last)
 	emptyAtStart := last.Count == 0 && end == next.LocalStart()
 	lastBatchStands := owned && clipped == end && l.tail.Base >= next.LocalStart()
-	tailStands := emptyAtStart || lastBatchStands
+	// A standby may be given the producers' state as of a position that it has not reached, and then never reach it.
+	newCount := next.ProducersAt < previous.ProducersAt || emptyAtStart && !bytes.Equal(next.Producers, previous.Producers)
+	tailStands := (emptyAtStart || lastBatchStands) && !newCount
 	frontStands := next.LocalStart() == previous.LocalStart()
 	grown := gained(previous, next)
 	if tailStands && frontStands && !grown {

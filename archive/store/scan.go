@@ -74,7 +74,9 @@ func supersedes(recording *catalog.Recording, h batch.Header, position batch.Pos
 	known := h.Tag == recording.Tag || slices.ContainsFunc(recording.Spans, func(s catalog.Span) bool {
 		return s.Tag == h.Tag
 	})
-	endedSince := owner.ID == 0 || owner.ID > h.Span
+	// Another site's spans may have lower ids than those that they replace here, and then a cut says so.
+	cut, wasCut := recording.CutSince(h.Span)
+	endedSince := owner.ID == 0 || owner.ID > h.Span || wasCut && cut.Position <= position
 	return known && h.First >= position && endedSince
 }
 

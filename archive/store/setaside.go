@@ -25,11 +25,54 @@ const (
 	// those, so a recording keeps only the newest maxCutBytes of them.
 	cutSuffix   = ".cut"
 	maxCutBytes = 256 << 20
+	// keptSuffix names messages that only this site had. Nothing but an operator deletes them.
+	keptSuffix = ".kept"
 )
+
+// KeptFolder is where, within a data directory, the messages lie that a cut was to keep. It is outside the
+// recording's own folder, so that it outlasts a purge.
+func KeptFolder(id catalog.RecordingID) string {
+	return filepath.Join(setAsideDir, strconv.FormatUint(uint64(id), 10))
+}
+
+// keepsCut reports whether the catalog wants all that lies beyond the log's end kept.
+func (l *Log) keepsCut() bool {
+	return slices.ContainsFunc(l.recording.Cuts, func(c catalog.Cut) bool { return c.Kept && c.Position == l.tail.End })
+}
+
+// setAsideKept moves whole segments, of which there may be any number. It begins with the last, so that after a
+// crash the rest still follow the log.
+func (l *Log) setAsideKept(segments []Segment) error {
+	fsys := l.store.fs
+	dir := filepath.Join(l.store.dir, KeptFolder(l.recording.ID))
+	if err := errors.Join(vfs.MakeDir(fsys, filepath.Dir(dir)), vfs.MakeDir(fsys, dir)); err != nil {
+		return err
+	}
+	cut := l.recording.Cuts[len(l.recording.Cuts)-1].Index
+	for _, rest := range slices.Backward(l.beyondEnd(segments)) {
+		name := fmt.Sprintf("%020d+%d-%d%s", rest.First, rest.offset, cut, keptSuffix)
+		if rest.offset > 0 {
+			return l.setAsideIn(dir, rest, name) // it is the log's last segment, so no other comes after it here
+		}
+		if err := l.withSegment(rest.First, vfs.File.Sync); err != nil {
+			return err
+		}
+		if err := fsys.Rename(l.path(rest.First, segmentSuffix), filepath.Join(dir, name)); err != nil {
+			return err
+		}
+		if err := errors.Join(fsys.SyncDir(dir), fsys.SyncDir(l.dir)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
 
 // setAsideLost keeps what is about to be cut although it was acknowledged. If no peer has those
 // messages, an operator may still get some of them out.
 func (l *Log) setAsideLost(segments []Segment) error {
+	if l.keepsCut() {
+		return l.setAsideKept(segments)
+	}
 	for _, rest := range l.beyondEnd(segments) {
 		if err := l.setAside(rest, fmt.Sprintf("%020d+%d%s", rest.First, rest.offset, lostSuffix)); err != nil {
 			return err
@@ -41,6 +84,9 @@ func (l *Log) setAsideLost(segments []Segment) error {
 // setAsideCut keeps the front of a tail that is about to be cut, in case another disk has lied about
 // it. A member must start on a full disk, so there it keeps nothing.
 func (l *Log) setAsideCut(segments []Segment, span batch.SpanID) error {
+	if l.keepsCut() {
+		return l.setAsideKept(segments)
+	}
 	room := int64(maxCutBytes)
 	var kept []stretch
 	for _, rest := range l.beyondEnd(segments) {
@@ -108,8 +154,11 @@ func (l *Log) listSetAside() (names []string, err error) {
 }
 
 func (l *Log) setAside(rest stretch, name string) error {
+	return l.setAsideIn(filepath.Join(l.dir, setAsideDir), rest, name)
+}
+
+func (l *Log) setAsideIn(dir string, rest stretch, name string) error {
 	fsys := l.store.fs
-	dir := filepath.Join(l.dir, setAsideDir)
 	path := l.path(rest.First, segmentSuffix)
 	err := vfs.MakeDir(fsys, dir)
 	if err == nil {

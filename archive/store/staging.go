@@ -21,7 +21,7 @@ const stagingDir = "staging"
 
 // offerDirs are where a segment to attach may lie. The log's own folder is among them, since a segment
 // that was just detached stays there until the next sweep.
-var offerDirs = []string{".", detachedDir, stagingDir}
+var offerDirs = []string{".", detachedDir, stagingDir, fetchedDir}
 
 // Staging checks and syncs the segments below a recording's start, newest first, ready for a
 // catalog.Attach. What it has done lasts across restarts, and shows in the log only once the start

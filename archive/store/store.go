@@ -194,6 +194,8 @@ type Entry struct {
 type Effect struct {
 	Outcome catalog.Outcome
 	Refusal error
+	// Repeated means that the outcome is that of an earlier entry with the same request.
+	Repeated bool
 	// Format is the catalog's after the entry.
 	Format catalog.Format
 }
@@ -206,8 +208,9 @@ func (s *Store) ApplyAll(entries []Entry) ([]Effect, error) {
 	effects := make([]Effect, len(entries))
 	next := s.Applied()
 	for i, entry := range entries {
-		if entry.Index > next.Index {
+		if entry.Index > next.LogIndex() {
 			next, effects[i].Outcome, effects[i].Refusal = next.Apply(entry.Index, entry.Mutation)
+			effects[i].Repeated = effects[i].Outcome.Index != next.Index
 			effects[i].Format = next.Format()
 		}
 	}
@@ -303,7 +306,12 @@ func (s *Store) Dir() string { return s.dir }
 
 // RecordingDir returns the folder of a recording's files.
 func (s *Store) RecordingDir(id catalog.RecordingID) string {
-	return filepath.Join(s.dir, recordingsDir, strconv.FormatUint(uint64(id), 10))
+	return filepath.Join(s.dir, RecordingFolder(id))
+}
+
+// RecordingFolder is RecordingDir within any data directory.
+func RecordingFolder(id catalog.RecordingID) string {
+	return filepath.Join(recordingsDir, strconv.FormatUint(uint64(id), 10))
 }
 
 // Close releases the directory. Close its logs first.

@@ -60,8 +60,10 @@ type Site struct {
 	// Delayed has up to 100 of the changes that it has yet to follow, and DelayedCount counts them all.
 	Delayed      []DelayedChange `json:"delayed,omitempty"`
 	DelayedCount int             `json:"delayed_count,omitempty"`
-	// SetAside lists the messages that this cluster had and its source did not.
-	SetAside []SetAside `json:"set_aside,omitempty"`
+	// SetAside lists messages that this cluster had and its source did not: the newest 256 stretches, of
+	// SetAsideCount. AcceptLoss clears the list, and leaves the files.
+	SetAside      []SetAside `json:"set_aside,omitempty"`
+	SetAsideCount int        `json:"set_aside_count,omitempty"`
 
 	// Standbys are the clusters that copy this one.
 	Standbys []Standby `json:"standbys,omitempty"`

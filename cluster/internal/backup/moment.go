@@ -6,7 +6,6 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
-	"github.com/tapedeck/tapedeck/cluster/internal/plane"
 	"github.com/tapedeck/tapedeck/cluster/internal/rules"
 )
 
@@ -17,10 +16,8 @@ import (
 const (
 	// momentsTried bounds how often a round begins again, because something was deleted before it was uploaded.
 	momentsTried = 3
-	// These bound the search for a moment at which the recordings, and then their ends, stand still while they are
-	// read. A reading takes microseconds, so the first or second nearly always does.
+	// catalogReadings bounds the search for a moment at which the recordings stand still while their ends are read.
 	catalogReadings = 20
-	endReadings     = 1000
 )
 
 // moment is a catalog, and where its recordings ended then.
@@ -59,15 +56,8 @@ func sameRecordings(earlier, later *catalog.Catalog) bool {
 	return true
 }
 
-// readEnds returns where the tasks' recordings end. Commit positions only rise, so if two readings of them all agree,
-// they were all so at once, and no producer has had to wait for that.
+// readEnds returns where the tasks' recordings end, all at one moment.
 func (r *round) readEnds(c *catalog.Catalog) map[catalog.RecordingID]batch.Position {
-	type reading struct {
-		id      catalog.RecordingID
-		replica *plane.Replica
-		commit  batch.Position
-	}
-	var active []reading
 	ends := map[catalog.RecordingID]batch.Position{}
 	for id, t := range r.tasks {
 		recording := c.Recordings.Get(id)
@@ -77,20 +67,12 @@ func (r *round) readEnds(c *catalog.Catalog) map[catalog.RecordingID]batch.Posit
 		ends[id] = t.goal
 		if recording.Stopped {
 			ends[id] = recording.Stop
-		} else if replica := r.keeper.Plane.Opened(id); replica != nil {
-			active = append(active, reading{id, replica, t.goal})
 		}
 	}
-	for readings, moved := 0, true; moved && readings < endReadings; readings++ {
-		moved = readings == 0
-		for i := range active {
-			if commit := active[i].replica.View().Commit; commit > active[i].commit {
-				active[i].commit, moved = commit, true
-			}
+	for _, commit := range r.keeper.Plane.CommitsAtOnce(c) {
+		if goal, wanted := ends[commit.Recording]; wanted {
+			ends[commit.Recording] = max(goal, commit.At)
 		}
-	}
-	for _, read := range active {
-		ends[read.id] = read.commit
 	}
 	return ends
 }
@@ -104,7 +86,7 @@ func (m *moment) enter(upload catalog.Upload) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	mutation := catalog.Mutation{Epoch: m.catalog.Epoch.Number, Cold: &catalog.ColdChange{Upload: &upload}}
-	m.catalog, _, _ = m.catalog.Apply(m.catalog.Index+1, mutation)
+	m.catalog, _, _ = m.catalog.Apply(m.catalog.LogIndex()+1, mutation)
 }
 
 // noteEntry counts an upload that the cluster's catalog has taken.

@@ -91,7 +91,7 @@ func (s *Seat) awaitFloor(own api.Memory) (raftstate.Memory, error) {
 }
 
 func (s *Seat) checkRecall(recall rules.Recall) error {
-	if s.Store.Applied().Index > recall.Floor.Log.Index {
+	if s.Store.Applied().LogIndex() > recall.Floor.Log.Index {
 		return fault.New(fault.Conflict, "the catalog in %s is newer than any member's Raft log, as in a copy "+
 			"that was made while its member ran; run \"clusterctl recover --force-new-cluster\" on it", s.DataDir)
 	}

@@ -72,7 +72,7 @@ func (l *Leadership) AnswerCopyUpTo(ctx context.Context, request api.CopyUpTo) (
 
 // SyncOnMajority returns once this member and a majority have synced a recording up to end. It heeds InTurns.
 func (e *Epoch) SyncOnMajority(ctx context.Context, id catalog.RecordingID, end batch.Position) error {
-	return e.syncOnMajority(ctx, id, end, func(synced batch.Position) error {
+	return e.syncOnMajority(ctx, []catalog.End{{Recording: id, At: end}}, func(synced batch.Position) error {
 		if !IsInTurns(ctx) {
 			return nil
 		}
@@ -81,18 +81,29 @@ func (e *Epoch) SyncOnMajority(ctx context.Context, id catalog.RecordingID, end 
 	})
 }
 
-// syncOnMajority calls afterTurn, whose error ends it, whenever the members have used a whole turn.
+// SyncAllOnMajority is SyncOnMajority for many recordings at once, and without turns.
+func (e *Epoch) SyncAllOnMajority(ctx context.Context, ends []catalog.End) error {
+	return e.syncOnMajority(ctx, ends, func(batch.Position) error { return nil })
+}
+
+// syncOnMajority calls afterTurn, whose error ends it, whenever the members have used a whole turn. That is told how
+// far the first unfinished recording has got.
 func (e *Epoch) syncOnMajority(
-	ctx context.Context, id catalog.RecordingID, end batch.Position, afterTurn func(synced batch.Position) error,
+	ctx context.Context, ends []catalog.End, afterTurn func(synced batch.Position) error,
 ) error {
-	synced := wantedCopy{want: api.Want{Recording: id, End: end, Synced: true}, reached: rules.Reached{}}
+	open := make([]wantedCopy, len(ends))
+	for i, end := range ends {
+		open[i] = wantedCopy{want: api.Want{Recording: end.Recording, End: end.At, Synced: true}, reached: rules.Reached{}}
+	}
 	lastProgress := time.Now()
 	for {
 		began := time.Now()
-		progressed := e.copyForOneTurn(ctx, e.Voters, []wantedCopy{synced})
-		if e.isDone(synced) {
+		progressed := e.copyForOneTurn(ctx, e.Voters, open)
+		open = slices.DeleteFunc(open, e.isDone)
+		if len(open) == 0 {
 			return nil
 		}
+		synced := open[0]
 		if progressed {
 			lastProgress = time.Now()
 		}
@@ -100,7 +111,8 @@ func (e *Epoch) syncOnMajority(
 		busy := time.Since(began) >= CopyTurn && ctx.Err() == nil
 		worthWaiting := progressed || busy && time.Since(lastProgress) < syncPatience
 		if !worthWaiting {
-			return fault.New(fault.Unavailable, "a majority has not synced recording %d up to position %d", id, end)
+			return fault.New(fault.Unavailable, "a majority has not synced recording %d up to position %d",
+				synced.want.Recording, synced.want.End)
 		}
 		if busy {
 			if err := afterTurn(e.Quorum.HeldUpTo(synced.reached)); err != nil {

@@ -34,8 +34,8 @@ func (e *Epoch) beginEndings(begun map[stopKey]*stopping) map[stopKey]*stopping 
 	c := e.plane.Reconciled()
 	needed := map[stopKey]*stopping{}
 	for r := range c.Recordings.With(catalog.IsEnding) {
-		if !c.Running(r) {
-			continue // its takeover will change the catalog again
+		if !c.Running(r) || c.CheckMayStop(r.ID) != nil {
+			continue // its takeover, or a standby's copier, will change the catalog again
 		}
 		key := stopKey{r.ID, r.LastSpan().ID}
 		s := begun[key]

@@ -69,7 +69,8 @@ func isRoutine(m catalog.Mutation) bool {
 	aeronPadding := m.Aeron != nil && m.Aeron.Tail != nil
 	cursors := m.Consumer != nil && m.Consumer.Commits != nil
 	backingUp := m.Cold != nil && (m.Cold.Upload != nil || m.Cold.Backup != nil)
-	return aeronPadding || cursors || backingUp
+	copying := m.Site != nil && (m.Site.Lease != nil || m.Site.Copy != nil)
+	return aeronPadding || cursors || backingUp || copying
 }
 
 // LogChange says who has made a change to the catalog. An operation's value is left out if it is long.

@@ -80,6 +80,9 @@ func (e *Epoch) beginStop(key stopKey, mutation catalog.Mutation) *stopping {
 }
 
 func (e *Epoch) sealAndStop(s *stopping, mutation catalog.Mutation) error {
+	if err := e.store.Applied().CheckMayStop(mutation.Recording); err != nil {
+		return err // found only after the seal, this would cost the epoch
+	}
 	replica, err := e.plane.Replica(mutation.Recording)
 	if err != nil {
 		return err
@@ -113,7 +116,7 @@ func (e *Epoch) stopSealed(s *stopping, replica *plane.Replica, mutation catalog
 	_ = replica.AwaitCommit(acknowledging, stop.At)
 	cancel()
 	id, end := mutation.Recording, stop.At
-	err := e.syncOnMajority(e.ctx, id, end, func(synced batch.Position) error {
+	err := e.syncOnMajority(e.ctx, []catalog.End{{Recording: id, At: end}}, func(synced batch.Position) error {
 		e.stops.mu.Lock()
 		s.progress = fault.New(fault.OutcomeUnknown, "recording %d takes no more messages, and stops once a majority "+
 			"has synced it, which has got to position %d of %d; ask again to wait", id, synced, end).At(synced)

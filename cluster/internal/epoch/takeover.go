@@ -131,9 +131,10 @@ func (e *Epoch) startSpans(starts []rules.Start, survey rules.Survey) (progresse
 		e.log.Debug().Err(err).Msg("could not start spans")
 		return false
 	}
+	isStandby := e.store.Applied().Site.Role == catalog.SiteStandby
 	for _, span := range mutation.StartSpans {
 		e.unblock(span.Recording)
-		if span.AcceptLoss {
+		if span.AcceptLoss && !isStandby {
 			e.log.Warn().Uint64("recording", uint64(span.Recording)).Uint64("position", uint64(span.First)).
 				Msg("going on after a possible loss")
 		}

@@ -34,15 +34,14 @@ func CheckRequest(request api.Replicate) error {
 func (m *Mirror) Begin(
 	ctx context.Context, e *epoch.Epoch, mutation catalog.Mutation, request api.Replicate,
 ) (into catalog.RecordingID, until batch.Position, err error) {
-	s, err := m.dialSource(ctx, request.Source)
+	if err := m.Plane.Reconciled().Site.CheckTakesWrites(); err != nil {
+		return 0, 0, err
+	}
+	s, err := m.dialAnother(ctx, request.Source)
 	if err != nil {
 		return 0, 0, err
 	}
 	defer s.close()
-	if s.cluster == m.Self.Cluster() {
-		return 0, 0, fault.New(fault.Invalid,
-			"the source is this same cluster; send the request to the cluster that is to get the copy")
-	}
 	asked, err := s.findDays(ctx, request)
 	if err != nil {
 		return 0, 0, err

@@ -6,9 +6,6 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
-	"time"
-
-	"github.com/rs/zerolog"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
@@ -17,14 +14,8 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/epoch"
 	"github.com/tapedeck/tapedeck/cluster/internal/plane"
-	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 	"github.com/tapedeck/tapedeck/cluster/model"
 	"github.com/tapedeck/tapedeck/replay"
-)
-
-const (
-	firstCopierPause = 5 * time.Millisecond
-	maxCopierPause   = time.Second
 )
 
 // copier is the only writer of a recording that is being replicated into, and of the days that follow it.
@@ -39,24 +30,16 @@ type copier struct {
 	setback atomic.Pointer[string]
 }
 
-// startCopier returns a function that stops the copier and waits for it.
-func (m *Mirror) startCopier(e *epoch.Epoch, r *catalog.Recording) (stop func()) {
+// copyRecording is the job of a replication.
+func (m *Mirror) copyRecording(ctx context.Context, e *epoch.Epoch, r *catalog.Recording) {
 	k := &copier{mirror: m, epoch: e, id: r.ID, tag: r.Tag, terms: *r.Replication}
 	k.lease.name = m.leaseName(r.ChainID())
 	if r.Rolled() { // a day that was asked for by its id, beside whatever is copied into the newest
 		k.lease.name = fmt.Sprintf("%s-%d", k.lease.name, r.ID)
 	}
-	ctx, cancel := context.WithCancel(e.Context())
-	var running sync.WaitGroup
-	running.Go(func() {
-		k.run(ctx)
-		m.dropView(k.terms.ID)
-		k.endLease()
-	})
-	return func() {
-		cancel()
-		running.Wait()
-	}
+	k.run(ctx)
+	m.dropView(k.terms.ID)
+	k.endLease()
 }
 
 func (k *copier) see(update func(*api.SourceView)) { k.mirror.updateView(k.terms.ID, update) }
@@ -64,41 +47,27 @@ func (k *copier) see(update func(*api.SourceView)) { k.mirror.updateView(k.terms
 // run makes one attempt after another, until the replication is over or ctx ends.
 func (k *copier) run(ctx context.Context) {
 	log := k.mirror.Log.With().Uint64("recording", uint64(k.id)).Str("source", string(k.terms.Cluster)).Logger()
-	seldom := log.Sample(&zerolog.BurstSampler{Burst: 1, Period: time.Minute})
-	pause := firstCopierPause
-	for {
-		began := time.Now()
+	attempt := func() error {
 		err := k.attempt(ctx)
 		switch {
 		case ctx.Err() != nil:
-			return
+			return nil
 		case err == nil:
-			err = k.finish(ctx, catalog.ReplicationNote{End: catalog.ReplicationSynced})
+			return k.finish(ctx, catalog.ReplicationNote{End: catalog.ReplicationSynced})
 		case hopeless(err):
 			log.Error().Err(err).Msg("the replication has failed")
 			problem := fmt.Sprintf("%.1000s", err)
-			err = k.finish(ctx, catalog.ReplicationNote{End: catalog.ReplicationFailed, Problem: problem})
+			return k.finish(ctx, catalog.ReplicationNote{End: catalog.ReplicationFailed, Problem: problem})
 		}
-		if err == nil || ctx.Err() != nil {
-			return
-		}
-
-		if !errors.Is(err, errAskAgain) {
-			seldom.Warn().Err(err).Msg("the replication is held up")
-			k.setback.Store(new(err.Error()))
-			k.see(func(v *api.SourceView) {
-				v.Live = false
-				v.Problem = err.Error()
-			})
-		}
-		if time.Since(began) > maxCopierPause {
-			pause = firstCopierPause // it worked for a while, so this is a new failure
-		}
-		if !wait.Sleep(ctx, pause) {
-			return
-		}
-		pause = min(2*pause, maxCopierPause)
+		return err
 	}
+	keepTrying(ctx, log, "the replication is held up", attempt, func(err error) {
+		k.setback.Store(new(err.Error()))
+		k.see(func(v *api.SourceView) {
+			v.Live = false
+			v.Problem = err.Error()
+		})
+	})
 }
 
 // finish ends the replication, and stops the copy if it is active.
@@ -213,21 +182,9 @@ func (k *copier) copyDay(ctx context.Context, dial func() (*source, error)) erro
 }
 
 func (k *copier) dial(ctx context.Context) (*source, error) {
-	s, err := k.mirror.dialSource(ctx, k.terms.Addresses)
-	if errors.Is(err, fault.Invalid) && len(k.terms.Addresses) > 1 {
-		// From behind NAT, what the source advertises may lead to another cluster, even to this one. The
-		// first address is one that an operator gave.
-		s, err = k.mirror.dialSource(ctx, k.terms.Addresses[:1])
-	}
+	s, err := k.mirror.dialPartner(ctx, catalog.Partner{Cluster: k.terms.Cluster, Addresses: k.terms.Addresses})
 	if err != nil {
 		return nil, err
-	}
-	if s.cluster != k.terms.Cluster {
-		s.close()
-		// Only one address may have changed hands, so this is no reason to give up.
-		return nil, fault.New(fault.Unavailable,
-			"cluster %q answers at the addresses of the source, %s; stop the replication if that is gone",
-			s.cluster, k.terms.Cluster)
 	}
 	k.terms.Addresses = s.addresses
 	return s, nil

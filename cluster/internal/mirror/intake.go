@@ -13,9 +13,6 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/model"
 )
 
-// intakeWindow is half of the bytes that a copier may have written and not committed.
-const intakeWindow = 4 << 20
-
 // intake turns a source's messages into batches of the copy. The source's own batches will not do:
 // a cut or a bound may lie inside one, and its producers have other ids here.
 type intake struct {
@@ -38,10 +35,7 @@ type intake struct {
 	sealed []batch.Batch // not yet written
 	spare  [][]byte      // buffers of batches that have been written
 
-	allowance plane.Allowance
-
-	windowBytes int            // sealed since the present window began
-	windowStart batch.Position // where it began
+	window window
 }
 
 func newIntake(k *copier, replica *plane.Replica, theirs model.Recording, released *releases) *intake {
@@ -128,14 +122,8 @@ func (in *intake) seal() {
 	header.First = in.first.Position
 	header.Time = batch.Time(in.first.Time.UnixNano())
 	b.Stamp(header)
-	in.keep(b)
-	in.builder.Reset(nil)
-}
-
-// keep adds a finished batch to those that flush writes.
-func (in *intake) keep(b batch.Batch) {
 	in.sealed = append(in.sealed, b)
-	in.windowBytes += len(b)
+	in.builder.Reset(nil)
 }
 
 // producerID claims each name here too, so that a producer can resume on the copy. A producer without a
@@ -186,20 +174,15 @@ func (in *intake) flush(ctx context.Context) error {
 		}
 		in.releasesStale = false
 	}
-	if err := in.replica.Import(ctx, &in.allowance, in.sealed); err != nil {
+	if err := in.window.write(ctx, in.replica, in.sealed); err != nil {
 		return err
 	}
 	for _, b := range in.sealed {
 		in.spare = append(in.spare, b)
 	}
 	in.sealed = in.sealed[:0]
-	if in.windowBytes < intakeWindow {
-		return nil
+	if in.window.isFull() {
+		in.spare = nil // if they were kept for ever, each would grow to the size of the largest batch
 	}
-
-	endOfWindowBefore := in.windowStart
-	in.windowStart = in.replica.Log().End()
-	in.windowBytes = 0
-	in.spare = nil // if they were kept for ever, each would grow to the size of the largest batch
-	return in.replica.AwaitCommit(ctx, endOfWindowBefore)
+	return in.window.slide(ctx)
 }

@@ -59,6 +59,6 @@ func (in *intake) addFrames(
 	header := ours.Header()
 	header.Producer = in.producer
 	ours.Stamp(header)
-	in.keep(ours)
+	in.sealed = append(in.sealed, ours)
 	return nil
 }

@@ -60,9 +60,9 @@ func (k *copier) takeLease(ctx context.Context, s *source, theirs model.Recordin
 	return fromSource(s.client.EndLease(ctx, theirs.ChainID(), first))
 }
 
-func (l *sourceLease) due(theirs model.Recording, copied batch.Position) bool {
+func (l *sourceLease) due(limits catalog.Retention, copied batch.Position) bool {
 	every := renewOtherwise
-	if theirs.Retention != (catalog.Retention{}) {
+	if limits != (catalog.Retention{}) {
 		every = renewUnderLimits
 	}
 	age := time.Since(l.renewed)
@@ -73,13 +73,13 @@ func (l *sourceLease) due(theirs model.Recording, copied batch.Position) bool {
 
 // renew moves the lease up to what is committed here, if the time has come.
 func (l *sourceLease) renew(ctx context.Context, s *source, theirs model.Recording, copied batch.Position) error {
-	if !l.due(theirs, copied) {
+	if !l.due(theirs.Retention, copied) {
 		return nil
 	}
 	lasts, err := s.client.Lease(ctx, theirs.ChainID(), l.name, copied)
 	switch {
-	case errors.Is(err, fault.Invalid) || errors.Is(err, fault.Conflict):
-		l.lasts = renewOtherwise // the source is still at format 1, which has no leases
+	case errors.Is(err, fault.Invalid) || errors.Is(err, fault.Conflict) || errors.Is(err, fault.Standby):
+		l.lasts = renewOtherwise // the source gives no leases: it is still at format 1, or it is a standby
 	case err != nil:
 		return fromSource(err)
 	default:

@@ -1,12 +1,14 @@
-// Package mirror copies recordings from other clusters. A replication is an entry in the catalog, and
-// whichever member leads runs a copier for it.
+// Package mirror copies from other clusters: single recordings for replications, and all of its source for a standby.
+// Each is an entry in the catalog, and whichever member leads runs a job for it (jobs.go). The jobs reach their source
+// (source.go), hold its retention back (lease.go) and write (window.go) in the same way. They differ in what they
+// write: a replication makes batches of its own, under this cluster's ids, and a standby keeps the source's.
 package mirror
 
 import (
 	"context"
 	"maps"
-	"slices"
 	"sync"
+	"time"
 
 	"github.com/rs/zerolog"
 
@@ -14,10 +16,14 @@ import (
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/archive/store"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/cluster/internal/clock"
 	"github.com/tapedeck/tapedeck/cluster/internal/epoch"
 	"github.com/tapedeck/tapedeck/cluster/internal/ids"
 	"github.com/tapedeck/tapedeck/cluster/internal/peer"
 	"github.com/tapedeck/tapedeck/cluster/internal/plane"
+	"github.com/tapedeck/tapedeck/cluster/internal/segments"
+	"github.com/tapedeck/tapedeck/cluster/internal/wait"
+	"github.com/tapedeck/tapedeck/consensus"
 )
 
 // Mirror is this member's part in that work. Its exported fields are set before any method is called,
@@ -27,15 +33,22 @@ type Mirror struct {
 	Store       *store.Store
 	Plane       *plane.Plane
 	Credentials Credentials
+	Raft        *consensus.Node
+	Clock       *clock.Clock
+	Files       *segments.Files
 	IDs         ids.Source
 	Log         zerolog.Logger
 
-	// MaxRecordings and MaxChannelSize are the settings of those names.
-	MaxRecordings  int
-	MaxChannelSize int64
+	// These are the settings of the same names.
+	MaxRecordings    int
+	MaxChannelSize   int64
+	ReplicationLease time.Duration
 
-	mu    sync.Mutex // guards views, and is held over nothing else
+	mu    sync.Mutex // guards the views, and is held over nothing else
 	views api.SourceViews
+	site  siteView
+	// writing is held by a standby's copier while it changes a recording, and by a forced promotion throughout.
+	writing wait.Turn
 }
 
 // Views returns what each copier last heard from its source. It is empty unless this member leads.
@@ -74,39 +87,6 @@ func (m *Mirror) dropView(replication catalog.Index) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	delete(m.views, replication)
-}
-
-// RunCopiers is a leader's duty. It keeps one copier going for each running replication in the
-// catalog, which is all that it takes for them to resume after a restart or a failover.
-func (m *Mirror) RunCopiers(e *epoch.Epoch) {
-	// A replication keeps its id, and so its copier, from day to day. Each function returns once its copier has.
-	stops := map[catalog.Index]func(){}
-	for !e.Ended() {
-		changed := m.Plane.Changed.Next()
-		wanted := map[catalog.Index]bool{}
-		running := slices.Collect(m.Plane.Reconciled().Recordings.With(catalog.IsReplicating))
-		for _, r := range running {
-			wanted[r.Replication.ID] = true
-		}
-		for id, stop := range stops {
-			if !wanted[id] {
-				stop()
-				delete(stops, id)
-			}
-		}
-		for _, r := range running {
-			if stops[r.Replication.ID] == nil {
-				stops[r.Replication.ID] = m.startCopier(e, r)
-			}
-		}
-		select {
-		case <-changed:
-		case <-e.Context().Done():
-		}
-	}
-	for _, stop := range stops {
-		stop()
-	}
 }
 
 // Stop ends the replication into a recording, in whichever day it has got to, or clears one that has failed.

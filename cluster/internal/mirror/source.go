@@ -54,14 +54,46 @@ func (m *Mirror) dialSource(ctx context.Context, addresses []string) (*source, e
 		return nil, fromSource(err)
 	}
 
-	s := &source{client: c, cluster: status.ClusterID, addresses: slices.Clone(addresses)}
 	for _, member := range status.Members {
-		usable := !isSocket(member.Address) && !tooLong(member.Address)
-		if usable && !slices.Contains(s.addresses, member.Address) && len(s.addresses) < maxSourceAddresses {
-			s.addresses = append(s.addresses, member.Address)
-		}
+		addresses = withAddresses(addresses, []string{member.Address})
+	}
+	return &source{client: c, cluster: status.ClusterID, addresses: addresses}, nil
+}
+
+// dialPartner is dialSource for a cluster that is known.
+func (m *Mirror) dialPartner(ctx context.Context, partner catalog.Partner) (*source, error) {
+	s, err := m.dialSource(ctx, partner.Addresses)
+	if errors.Is(err, fault.Invalid) && len(partner.Addresses) > 1 {
+		// From behind NAT, what the source advertises may lead to another cluster, even to this one. The
+		// first address is one that an operator gave.
+		s, err = m.dialSource(ctx, partner.Addresses[:1])
+	}
+	if err != nil {
+		return nil, err
+	}
+	if s.cluster != partner.Cluster {
+		s.close()
+		// Only one address may have changed hands, so this is no reason to give up.
+		return nil, fault.New(fault.Unavailable,
+			"cluster %q answers at the addresses of the source, %s; stop copying from that if it is gone",
+			s.cluster, partner.Cluster)
 	}
 	return s, nil
+}
+
+// dialAnother is dialSource for addresses that a user has just given.
+func (m *Mirror) dialAnother(ctx context.Context, addresses []string) (*source, error) {
+	s, err := m.dialSource(ctx, addresses)
+	if err == nil && s.cluster == m.Self.Cluster() {
+		s.close()
+		return nil, fault.New(fault.Invalid,
+			"the source is this same cluster; send the request to the cluster that is to get the copy")
+	}
+	return s, err
+}
+
+func (s *source) partner() catalog.Partner {
+	return catalog.Partner{Cluster: s.cluster, Addresses: s.addresses}
 }
 
 func (s *source) close() { s.client.Close() }

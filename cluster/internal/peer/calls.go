@@ -57,6 +57,8 @@ type Calls struct {
 	AeronTrim      *Call[api.Passed[api.AeronTrim], catalog.Outcome]
 	AeronPositions *Call[catalog.RecordingID, api.AeronPositions]
 
+	Moment *Call[api.AskMoment, api.Moment]
+
 	// Transfer is the users' route, with which a leader that has handed over waits for its successor.
 	Transfer *Call[api.Named, api.Named]
 
@@ -121,6 +123,7 @@ func NewCalls(self *Self) *Calls {
 	declare(c, &c.AeronPurge, api.AeronPurgePath, TheLeader)
 	declare(c, &c.AeronTrim, api.AeronTrimPath, TheLeader)
 	declare(c, &c.AeronPositions, api.AeronPositionsPath, TheLeader)
+	declare(c, &c.Moment, api.MomentPath, TheLeader)
 
 	c.Transfer = &Call[api.Named, api.Named]{self: self, path: api.TransferPath}
 	c.AeronReceive.Answer = answerWithoutAeron

@@ -8,7 +8,7 @@ func onlyAsks(path string) bool {
 	switch path {
 	case api.PingPath, api.ReportPath, api.MemoryPath, api.SurveyPath, api.DetachedPath, api.ActivityPath,
 		api.SourceViewsPath, api.IndexPath, api.ResolvePath, api.FindFramesPath, api.StoredPath,
-		api.AeronPositionsPath, api.SeeStorePath, api.ObjectIndexPath:
+		api.AeronPositionsPath, api.SeeStorePath, api.ObjectIndexPath, api.MomentPath:
 		return true
 	}
 	return false

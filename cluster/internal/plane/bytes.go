@@ -201,7 +201,7 @@ func (s byteSearch) errUnread(position batch.Position, cause error) error {
 	if errors.Is(cause, fault.Damaged) && s.recording.IsCold(position) {
 		return cause // nothing will mend that
 	}
-	s.replica.noteIfDamaged(cause)
+	s.replica.NoteIfDamaged(cause)
 	return fault.New(fault.Unavailable, "%s cannot read position %d of recording %d: %v", s.replica.plane.self.Name(),
 		position, s.recording.ID, cmp.Or(cause, error(errNotHeld)))
 }

@@ -74,7 +74,11 @@ func (f *follower) offer(group []batch.Batch, fresh arrival, vouched bool) {
 		f.fallBehind()
 		return
 	}
-	f.sent = group[len(group)-1].Header().End()
+	last := group[len(group)-1].Header()
+	f.sent = last.End()
+	if recording := f.replica.recording; recording.Relay != nil {
+		f.sent, _ = recording.Owns(last) // a truncation in the source may have clipped it
+	}
 	switch {
 	case vouched && f.wantsVouching():
 		f.post(group, wire.Vouched, fresh.at)

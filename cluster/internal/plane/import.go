@@ -8,9 +8,9 @@ import (
 	"github.com/tapedeck/tapedeck/archive/fault"
 )
 
-// Import appends batches from another cluster, which keep their positions and times. It returns
-// before they are committed, and keeps to a pace like any producer. If it fails, the first of them may have
-// been appended.
+// Import appends batches from another cluster, which keep their positions and times, and on a standby all their
+// bytes. It returns before they are committed, and keeps to a pace like any producer. If it fails, the first of them
+// may have been appended.
 func (r *Replica) Import(ctx context.Context, allowance *Allowance, group []batch.Batch) error {
 	for len(group) > 0 {
 		count := r.plane.awaitTurn(ctx, nil, allowance, group)
@@ -26,22 +26,33 @@ func (r *Replica) Import(ctx context.Context, allowance *Allowance, group []batc
 func (r *Replica) importNow(group []batch.Batch) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.lead == nil || r.lead.sealed || !r.recording.Replicating() {
+	if r.lead == nil || r.lead.sealed || !r.recording.Replicating() && r.recording.Relay == nil {
 		return errNotLeading
 	}
 	first := group[0].Header().First
 	if end := r.log.End(); first != end {
 		return fault.New(fault.Unavailable, "recording %d ends at position %d, not at %d", r.id, end, first)
 	}
-	if err := r.checkLongest(group); err != nil {
+	if err := r.fitImported(group); err != nil {
 		return err
 	}
 	size := totalSize(group)
 	if err := r.plane.admit(size); err != nil {
 		return err
 	}
-	r.log.Restamp(group)
 	err := r.spread(group, arrival{at: time.Now(), bytes: size})
 	r.advance()
 	return err
+}
+
+// fitImported makes the batches ready to be appended, or refuses them. It needs r.mu.
+func (r *Replica) fitImported(group []batch.Batch) error {
+	if r.recording.Relay != nil {
+		return r.log.FitCopies(group)
+	}
+	if err := r.checkLongest(group); err != nil {
+		return err
+	}
+	r.log.Restamp(group)
+	return nil
 }

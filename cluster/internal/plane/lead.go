@@ -140,7 +140,8 @@ func (r *Replica) endLead() {
 // write side by side, unless the leader is to vouch for the batches. It needs r.mu, and a lead.
 func (r *Replica) spread(group []batch.Batch, fresh arrival) error {
 	first := group[0].Header()
-	if !r.running || first.Span != r.lead.span.ID {
+	inOwnSpan := first.Span == r.lead.span.ID || r.recording.Relay != nil
+	if !r.running || !inOwnSpan {
 		panic(fmt.Sprintf("plane: the leader of span %d of recording %d (running: %t) would append to span %d",
 			r.lead.span.ID, r.id, r.running, first.Span))
 	}

@@ -164,6 +164,10 @@ func (l *link) attach(ctx context.Context, frame wire.Link) error {
 	}
 
 	end := r.log.End()
+	if r.recording.Relay != nil {
+		// An earlier leader may have given it more. That is all the source's, so it skips what it gets again.
+		frame.Position = min(frame.Position, end)
+	}
 	if frame.Position > end {
 		return fault.New(fault.Conflict, "%s holds recording %d up to %d, beyond its leader's %d",
 			l.member.Name(), r.id, frame.Position, end)

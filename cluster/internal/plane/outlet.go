@@ -61,7 +61,7 @@ func (o *outlet) read(limit batch.Position) (chunk store.Chunk, err error) {
 		waiting := wire.PieceFields(replay.Piece{Behind: replay.Waiting})
 		return chunk, cmp.Or(o.conn.Send(wire.Piece, waiting[:]), err)
 	}
-	o.replica.noteIfDamaged(err)
+	o.replica.NoteIfDamaged(err)
 	if strip {
 		o.stripped = batch.AppendPlain(o.stripped[:0], chunk.Data)
 		chunk.Data = o.stripped
@@ -69,8 +69,8 @@ func (o *outlet) read(limit batch.Position) (chunk store.Chunk, err error) {
 	return chunk, err
 }
 
-// noteIfDamaged has the files repaired if a read's error says that they need it.
-func (r *Replica) noteIfDamaged(err error) {
+// NoteIfDamaged has the files repaired if a read's error says that they need it.
+func (r *Replica) NoteIfDamaged(err error) {
 	if errors.Is(err, fault.Damaged) {
 		r.plane.repairBell.Ring()
 	}

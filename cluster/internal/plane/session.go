@@ -86,6 +86,9 @@ func (s *session) checkOpen() error {
 	recording := r.recording
 	hasName := s.open.Name != ""
 	hasResends := s.open.ResendBelow != 0
+	if err := r.plane.store.Applied().Site.CheckTakesWrites(); err != nil {
+		return err
+	}
 	switch {
 	case r.retired || recording == nil:
 		return errRetired

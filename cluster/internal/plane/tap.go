@@ -41,7 +41,7 @@ func (t *Tap) Read(v *View) (store.Chunk, error) {
 	from := t.Cursor()
 	chunk, err := t.reader.Next(v.Readable())
 	if err != nil {
-		t.replica.noteIfDamaged(err)
+		t.replica.NoteIfDamaged(err)
 		return store.Chunk{}, t.replica.explainPurge(err)
 	}
 	if span, _ := v.Recording.SpanAt(chunk.From); !isEmpty(chunk) && span.ID != chunk.Span {

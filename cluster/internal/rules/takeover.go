@@ -91,7 +91,8 @@ func PlanTakeover(t Takeover) (plan TakeoverPlan, planned bool) {
 
 		operator, operatorAccepts := t.Accepted[r.ID]
 		// Accepting a loss helps a stalled copy only if the recording then starts at a lower position.
-		policyAccepts := unattended && (!certain || salvage < target)
+		// A standby loses nothing by that, since its source has the messages.
+		policyAccepts := (unattended || r.Relay != nil) && (!certain || salvage < target)
 
 		switch {
 		case certain && !stalled:

@@ -57,7 +57,8 @@ func locate(ctx context.Context, e *epoch.Epoch, id catalog.RecordingID, t batch
 		}
 	}
 	// A copy's messages keep the times of their source, so this clock says nothing of those to come.
-	timeHasPassed := t <= now && !view.Recording.Replicating()
+	isCopy := view.Recording.Replicating() || view.Recording.Relay != nil
+	timeHasPassed := t <= now && !isCopy
 	return api.Located{Position: position, Final: position < end || timeHasPassed}, nil
 }
 

@@ -63,7 +63,9 @@ func (f *Files) AttachTurn(
 // checkedAttach returns the attach of the staged segments from first on, unless they must be refused.
 func (f *Files) checkedAttach(r *catalog.Recording, first batch.Position) (*catalog.Attach, error) {
 	attach := &catalog.Attach{To: first, Checked: r.Extent()}
-	hasLimits, folded := r.Retention != catalog.Retention{}, r.IsFoldedFrom(first)
+	// A standby has its source's limits, and leaves it to the source to apply them.
+	hasLimits := r.Has(catalog.HasRetention) && f.Store.Applied().Site.TakesWrites()
+	folded := r.IsFoldedFrom(first)
 	if !hasLimits && !folded && !r.HasFrames() {
 		return attach, nil
 	}

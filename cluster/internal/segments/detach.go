@@ -110,6 +110,31 @@ func (f *Files) raiseStart(
 	return e.Commit(ctx, mutation)
 }
 
+// PurgeAsSourceDid returns the purge that takes a standby's recording as near as it can get to its source's start.
+// It is nil if no whole segment lies below that. The standby's copier calls it, so that nothing is being appended.
+func PurgeAsSourceDid(
+	ctx context.Context, e *epoch.Epoch, id catalog.RecordingID, start batch.Position,
+) (*catalog.Detach, error) {
+	replica, view, err := e.Whole(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	defer replica.Release()
+	r, log := view.Recording, replica.Log()
+	if end := log.End(); start < end {
+		start, err = rules.DetachUpTo(r, committed(log, end), start, end)
+	}
+	if err != nil || start == r.Start {
+		return nil, err
+	}
+	detach, err := detachTo(e, replica, r, start)
+	if err != nil {
+		return nil, err
+	}
+	detach.Delete = true
+	return detach, nil
+}
+
 // checkDetachable lets a full disk pass, since detaching is one way to make room on it.
 func (f *Files) checkDetachable(log *store.Log, id catalog.RecordingID) error {
 	err := log.CheckDetachable()

@@ -42,7 +42,7 @@ func (s *Service) acknowledgeLosses(ctx context.Context, e *epoch.Epoch, caller 
 	c := s.Plane.Reconciled()
 	// Without a recording, this acknowledges lost entries of the catalog itself.
 	mutation := catalog.Mutation{Caller: caller.Name, AcknowledgeLosses: true}
-	if len(c.LostEntriesOn) > 0 {
+	if len(c.LostEntriesOn) > 0 || c.Site.SetAsideCount > 0 {
 		if err := e.Commit(ctx, mutation); err != nil {
 			return nil, err
 		}

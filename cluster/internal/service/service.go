@@ -27,6 +27,7 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/plane"
 	"github.com/tapedeck/tapedeck/cluster/internal/seek"
 	"github.com/tapedeck/tapedeck/cluster/internal/segments"
+	"github.com/tapedeck/tapedeck/cluster/internal/supply"
 	"github.com/tapedeck/tapedeck/consensus"
 	"github.com/tapedeck/tapedeck/consensus/raftstate"
 )
@@ -45,6 +46,7 @@ type Service struct {
 	Membership *membership.Membership
 	Files      *segments.Files
 	Mirror     *mirror.Mirror
+	Supplier   *supply.Supplier
 	Resolver   *seek.Resolver
 	Monitor    *monitor.Monitor
 	Cursors    *cursors.Keeper

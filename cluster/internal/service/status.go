@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/cluster/internal/access"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/epoch"
@@ -24,7 +25,11 @@ func (s *Service) Hello(_ context.Context, caller Caller, after *raftstate.Term)
 	}
 	state := s.Raft.State()
 	hello := s.Self.Hello()
-	hello.Site = s.Store.Applied().Site.Of(hello.Cluster)
+	site := s.Store.Applied().Site
+	hello.Site = site.Of(hello.Cluster)
+	if site.Rejoining {
+		hello.Site.Role = catalog.SiteFenced // it still has messages that are not the history
+	}
 	hello.Term = state.Term
 	hello.Leader = state.Leader.ID
 	hello.Members = append(hello.Members, s.Raft.Servers()...)

@@ -18,7 +18,7 @@ const openTimeout = 10 * time.Second
 // Document is what a JSON frame can hold.
 type Document interface {
 	PublishOpen | PublishOpened | ReplayOpen | ReplayOpened | FollowOpen | FollowOpened |
-		ProducerNames | DayEntered | *fault.Error
+		ProducerNames | DayEntered | SupplyOpen | SupplyOpened | TurnEnded | *fault.Error
 }
 
 // Send queues a JSON frame, and never blocks.

@@ -36,6 +36,13 @@ const (
 	Working transport.FrameType = 15 // leader to a producer that has asked for it: a Pulse
 
 	Day transport.FrameType = 16 // member to a reader that has asked for it: a DayEntered, as JSON
+
+	// The frames of a standby's stream.
+	Update transport.FrameType = 17 // source: a catalog.Update
+	Wants  transport.FrameType = 18 // standby: where its copies end; one with none is the last
+	Copies transport.FrameType = 19 // source: batches, each after its recording's id
+	Turn   transport.FrameType = 20 // source: a TurnEnded, as JSON
+	Echo   transport.FrameType = 21 // standby: its clock
 )
 
 const (

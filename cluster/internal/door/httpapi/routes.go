@@ -119,6 +119,17 @@ func (d *Door) routes() []route {
 		{post, api.ReplicationsPath, admin, leader, withBody(on.Replicate)},
 		{post, api.StopReplicationPath, admin, leader, withBodyOnRecording(on.StopReplication)},
 
+		{get, api.StandbyPath, read, leader, plain(on.Site)},
+		{post, api.StartStandbyPath, admin, leader, withBody(on.StartStandby)},
+		{post, api.PromotePath, admin, leader, withBody(on.Promote)},
+		{post, api.StopStandbyPath, admin, leader, withBody(on.StopStandby)},
+		{post, api.CatchUpStandbyPath, admin, leader, withBody(on.CatchUpStandby)},
+		{post, api.ForgetStandbyPath, admin, leader, withBody(on.ForgetStandby)},
+		{get, api.StandingPath, admin, leader, plain(on.SiteStanding)},
+		{post, api.StandbyLeasePath, admin, leader, withBody(on.LeaseToStandby)},
+		{post, api.YieldPath, admin, leader, withBody(on.Yield)},
+		{get, api.SupplyPath, admin, anyOne, stream(on.SupplyStandby)},
+
 		{get, api.AeronSubscriptionsPath, read, leader, plain(on.DescribeAeronSubscriptions)},
 		{post, api.EndAeronSubscriptionPath, write, leader, withBody(on.EndAeronSubscription)},
 

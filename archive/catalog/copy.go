@@ -1,0 +1,380 @@
+package catalog
+
+import (
+	"bytes"
+	"cmp"
+	"slices"
+
+	"github.com/tapedeck/tapedeck/archive/batch"
+	"github.com/tapedeck/tapedeck/archive/fault"
+)
+
+// A standby's recording is its source's entry, with two differences. It is active until all of it has been copied,
+// and has a Relay meanwhile. And its front is its own, since it purges later and has its own cold store.
+
+// maxSetAside bounds the list in the catalog's head, which every mutation writes.
+const maxSetAside = 256
+
+// Relay is what a standby adds to a recording that it is copying into.
+type Relay struct {
+	// Span is the present leader's stretch of the copying. It fences as any span does, but no batch names it.
+	Span Span `json:"span"`
+	// Until is where the source's recording has stopped or rolled, or Unbounded.
+	Until batch.Position `json:"until"`
+	// Stopped means that no later day is active there either.
+	Stopped bool `json:"stopped,omitempty"`
+}
+
+// Copy brings a standby's catalog nearer to its source's.
+type Copy struct {
+	// Since is the Site.Since that the leader saw.
+	Since Index `json:"since"`
+	// Update has no recordings. Its LastRecording and LastEvent are as far as the standby has got.
+	Update Update     `json:"update"`
+	Steps  []CopyStep `json:"steps,omitempty"`
+	// Rejoined means that all which only the standby had is set aside.
+	Rejoined bool `json:"rejoined,omitempty"`
+}
+
+// CopyStep changes one recording of a standby. At most one of the fields after Delayed is set.
+type CopyStep struct {
+	Recording RecordingID `json:"recording"`
+	// At is the copy's end, which is committed. A majority has synced it, unless the recording stays active.
+	At batch.Position `json:"at"`
+	// Delayed replaces what the recording has.
+	Delayed Delayed `json:"delayed,omitzero"`
+
+	Adopt *Adopt `json:"adopt,omitempty"`
+	// Hold stops the recording, which can get no more for now.
+	Hold bool    `json:"hold,omitempty"`
+	Cut  *Cut    `json:"cut,omitempty"`
+	Trim *Detach `json:"trim,omitempty"`
+	Drop *Drop   `json:"drop,omitempty"`
+}
+
+// Adopt gives a recording its source's entry.
+type Adopt struct {
+	// Entry has a Relay unless it is stopped.
+	Entry *Recording `json:"entry"`
+	// Afresh takes the entry's front too, and with that gives up whatever the recording had.
+	Afresh bool `json:"afresh,omitempty"`
+}
+
+// Drop takes a recording out of the catalog.
+type Drop struct {
+	// Keep leaves its files where they are.
+	Keep bool `json:"keep,omitempty"`
+}
+
+// Size is the step's bytes in a mutation.
+func (s CopyStep) Size() int { return len(marshal(&s)) }
+
+// Changes reports whether a step would do anything to a recording, which is nil if the standby lacks it.
+func (s CopyStep) Changes(ours *Recording) bool {
+	switch {
+	case ours == nil || s.Cut != nil || s.Trim != nil || s.Drop != nil || s.Delayed != ours.Delayed:
+		return true
+	case s.Adopt == nil:
+		return s.Hold && !ours.Stopped
+	}
+	merged := s.merged(ours)
+	if merged.Relay != nil && ours.Relay != nil {
+		merged.Relay.Span = ours.Relay.Span
+	}
+	return !bytes.Equal(marshal(merged), marshal(ours))
+}
+
+func (c *Catalog) copy(change Copy, now batch.Time) error {
+	if change.Since != c.Site.Since {
+		return fault.New(fault.Unavailable, "the standby has another source by now")
+	}
+	c.followHead(change.Update.Head)
+	c.updateOtherTables(change.Update)
+	for _, step := range change.Steps {
+		if err := c.copyStep(step, now); err != nil {
+			return err
+		}
+	}
+	c.Site.Rejoining = c.Site.Rejoining && !change.Rejoined
+	return nil
+}
+
+// followHead keeps the standby's indexes and span ids above the source's. So an entry from there never names one
+// that is still to come, and nothing that is given out after a promotion has been given out before.
+func (c *Catalog) followHead(theirs SharedHead) {
+	c.raiseIndex(theirs.Index + 1)
+	c.SpanOffset = max(c.SpanOffset, theirs.SpanOffset)
+	c.LastRecording = max(c.LastRecording, theirs.LastRecording)
+	c.LastEvent = theirs.LastEvent
+	if theirs.Site.TakesWrites() {
+		c.Site.Generation = max(c.Site.Generation, theirs.Site.Generation)
+	}
+	for _, ids := range theirs.Undone {
+		if !slices.Contains(c.Undone, ids) {
+			c.Undone = append(slices.Clip(c.Undone), ids)
+		}
+	}
+	for _, revoked := range theirs.Revoked {
+		_ = c.revoke(revoked) // refused for a key that a member here uses, which the operators must settle
+	}
+}
+
+// Follows reports whether a standby has all that matters of its source's head. The index alone is not worth an entry.
+func (c *Catalog) Follows(theirs SharedHead) bool {
+	next := *c
+	next.followHead(theirs)
+	return next.LastRecording == c.LastRecording && next.LastEvent == c.LastEvent &&
+		next.Site.Generation == c.Site.Generation && len(next.Undone) == len(c.Undone) && len(next.Revoked) == len(c.Revoked)
+}
+
+func (c *Catalog) copyStep(step CopyStep, now batch.Time) error {
+	if step.Adopt != nil {
+		return c.adopt(step)
+	}
+	r, err := c.edit(step.Recording)
+	if err != nil {
+		return err
+	}
+	r.Delayed = step.Delayed
+	switch {
+	case step.Trim != nil:
+		return c.detach(r, *step.Trim)
+	case step.Drop != nil:
+		c.dropCopy(r, step, now)
+	case step.Cut != nil:
+		c.cutCopy(r, step, now)
+	case step.Hold && !r.Stopped:
+		r.stopCopyAt(step.At, now)
+	}
+	return nil
+}
+
+func (c *Catalog) adopt(step CopyStep) error {
+	ours := c.current(step.Recording)
+	if ours != nil && !ours.Stopped && !c.Running(ours) {
+		return changedMeanwhile(ours)
+	}
+	r := step.merged(ours)
+	for i, cut := range r.Cuts {
+		if ours == nil || !ours.hasCut(cut) {
+			r.Cuts[i] = cut.notedAt(c.Index)
+		}
+	}
+	if !r.Stopped {
+		// A follower must have the entry before the batches that it explains, and a new span makes it wait.
+		c.beginSpan(r, step.At)
+	}
+	if ours == nil {
+		c.enterChain(r)
+		c.Undone = without(c.Undone, func(ids IDRange) bool { return ids == IDRange{r.ID, r.ID} })
+	} else if ours.Next != r.Next {
+		c.setPrevious(ours.Next, 0)
+	}
+	c.setPrevious(r.Next, r.ID)
+	c.LastRecording = max(c.LastRecording, r.ID)
+	c.draft(r)
+	return nil
+}
+
+// merged returns what an adoption makes of a recording, but for the Relay's span. It shares nothing that may change.
+func (s CopyStep) merged(ours *Recording) *Recording {
+	r := *s.Adopt.Entry
+	r.Delayed = s.Delayed
+	r.Cuts = slices.Clone(r.Cuts)
+	if r.Relay != nil {
+		r.Relay = new(*r.Relay)
+	}
+	if r.Aeron != nil {
+		r.Aeron = new(*r.Aeron)
+	}
+	if ours != nil {
+		r.Previous = ours.Previous
+		r.keepOwnCutsAndLosses(ours, s.At)
+	}
+	if ours != nil && !s.Adopt.Afresh {
+		r.keepOwnFront(ours, s.At)
+		return &r
+	}
+	if r.Has(HasDetached) {
+		r.ColdBelow = r.Start // the source may attach them again, so their spans must stay exact
+	}
+	r.DeletedBelow, r.Expired = r.Start, nil
+	return &r
+}
+
+// keepOwnCutsAndLosses takes only those of the source's cuts that are news. One below the copy's end is not, or the
+// two would not share that end.
+func (r *Recording) keepOwnCutsAndLosses(ours *Recording, end batch.Position) {
+	old := func(cut Cut) bool { return cut.Position < end || ours.hasCut(cut) }
+	r.Cuts = slices.Concat(ours.Cuts, slices.DeleteFunc(r.Cuts, old))
+	r.Losses = slices.Clone(r.Losses)
+	for _, loss := range ours.Losses {
+		at := slices.IndexFunc(r.Losses, loss.isSame)
+		if at < 0 {
+			r.Losses = append(r.Losses, loss)
+		} else if loss.Acknowledged {
+			r.Losses[at].Acknowledged = true
+		}
+	}
+}
+
+// keepOwnFront is for the source's entry of a recording, of which ours has the same messages up to end.
+func (r *Recording) keepOwnFront(ours *Recording, end batch.Position) {
+	// The source may have folded spans whose messages are still here. If it begins earlier, it has them all.
+	if r.Start >= ours.Start {
+		own := ours.Spans[:ours.spansBefore(end)]
+		r.Spans = slices.Concat(own, r.Spans[r.spansBefore(end):])
+		r.FrontForgotten = ours.FrontForgotten
+	}
+	// A day that has rolled keeps fewer producers, and an empty copy has counted none by itself.
+	thinned := r.Stopped && r.ProducersAt == ours.ProducersAt
+	if takesTheirs := r.Start == ours.Start && (thinned || end == ours.Start); !takesTheirs {
+		r.Producers, r.ProducersAt = ours.Producers, ours.ProducersAt
+	}
+	r.Start, r.DeletedBelow, r.Expired, r.Gone = ours.Start, ours.DeletedBelow, ours.Expired, ours.Gone
+	r.ColdBelow, r.Moves, r.CutsBefore = ours.ColdBelow, ours.Moves, ours.CutsBefore
+	r.LocalFrom, r.ColdBytes, r.ColdNewest, r.Cold = ours.LocalFrom, ours.ColdBytes, ours.ColdNewest, ours.Cold
+	if r.Aeron != nil && ours.Aeron != nil {
+		r.Aeron.raiseFloor(ours.Aeron.Floor)
+		r.Aeron.Floor = ours.Aeron.Floor
+	}
+}
+
+// spansBefore counts the spans that begin before a position.
+func (r *Recording) spansBefore(position batch.Position) int {
+	if position == 0 {
+		return 0
+	}
+	return r.spansUpTo(position - 1)
+}
+
+func (r *Recording) hasCut(cut Cut) bool {
+	return slices.ContainsFunc(r.Cuts, func(own Cut) bool { return own.Position == cut.Position && own.Time == cut.Time })
+}
+
+// notedAt returns another cluster's cut as one that an entry here has made, which is what tells this cluster's
+// readers of it. It keeps its place among the spans, for which the offset may wrap around.
+func (c Cut) notedAt(index Index) Cut {
+	c.SpanOffset += batch.SpanID(c.Index) - batch.SpanID(index)
+	c.Index = index
+	return c
+}
+
+// enterChain links a new recording to the day before it. If the source purged days that were never copied, the
+// earlier ones become a chain of their own, so that no reader is led across the hole.
+func (c *Catalog) enterChain(r *Recording) {
+	if before := c.current(r.Previous); before != nil && before.Next == r.ID {
+		return
+	}
+	r.Previous = 0
+	last := first(c.Recordings.find(chainTerm(r.Chain), newestFirst))
+	if r.Chain == 0 || last == nil || last.ID > r.ID {
+		return
+	}
+	for id := last.ID; c.current(id) != nil; {
+		day, _ := c.edit(id)
+		day.Chain = last.ID
+		if day.ID == r.Chain && day.ID == last.ID {
+			day.Chain = 0
+		}
+		id = day.Previous
+	}
+}
+
+// setPrevious does nothing if the standby lacks the day.
+func (c *Catalog) setPrevious(day, previous RecordingID) {
+	if known := c.current(day); known != nil && known.Previous != previous {
+		r, _ := c.edit(day)
+		r.Previous = previous
+	}
+}
+
+// current is Recordings.Get that sees what the mutation under way has done.
+func (c *Catalog) current(id RecordingID) *Recording {
+	return cmp.Or(c.drafts[id], c.Recordings.Get(id))
+}
+
+func (r *Recording) stopCopyAt(end batch.Position, now batch.Time) {
+	if !r.Stopped {
+		r.Stopped, r.StoppedAt = true, now
+	}
+	r.cutShortAt(end)
+}
+
+func (c *Catalog) cutCopy(r *Recording, step CopyStep, now batch.Time) {
+	cut := *step.Cut
+	if cut.Kept {
+		c.noteSetAside(SetAside{Recording: r.ID, Channel: r.Channel, Range: Range{cut.Position, step.At}, Time: now})
+	}
+	if r.IsCold(cut.Position) { // which is the start then, so that no file has to begin in the middle of a segment
+		r.LocalFrom, r.ColdBytes, r.ColdNewest = 0, 0, 0
+	}
+	c.setPrevious(r.Next, 0)
+	r.Next = 0
+	r.stopCopyAt(cut.Position, now)
+	c.noteCut(r, cut.Position, cut.Time, cut.Lost)
+	r.Cuts[len(r.Cuts)-1].Kept = cut.Kept
+}
+
+func (c *Catalog) dropCopy(r *Recording, step CopyStep, now batch.Time) {
+	if c.current(r.Next) != nil {
+		c.unlinkOldest(r)
+	}
+	if before := c.current(r.Previous); before != nil {
+		before, _ = c.edit(before.ID)
+		before.Next = 0
+	}
+	delete(c.drafts, r.ID)
+	c.Recordings.remove(r.ID)
+	if !step.Drop.Keep {
+		return
+	}
+	// Members delete only the folders of recordings that were purged, which an undone one never was.
+	if !c.IsUndone(r.ID) {
+		c.Undone = append(slices.Clip(c.Undone), IDRange{r.ID, r.ID})
+	}
+	if kept := (Range{r.LocalStart(), step.At}); kept.First < kept.End {
+		c.noteSetAside(SetAside{Recording: r.ID, Channel: r.Channel, Range: kept, Whole: true, Time: now})
+	}
+}
+
+func (c *Catalog) noteSetAside(aside SetAside) {
+	known := c.Site.SetAside
+	c.Site.SetAside = append(slices.Clone(known[max(len(known)-maxSetAside+1, 0):]), aside)
+	c.Site.SetAsideCount++
+}
+
+// SharedWith returns how far, up to end, a standby's recording has the messages that its source's has or had.
+func (r *Recording) SharedWith(theirs *Recording, end batch.Position) batch.Position {
+	if r.Tag != theirs.Tag {
+		return r.Start
+	}
+	for end > r.Start {
+		span := r.spanBefore(end)
+		forgotten := end <= theirs.Spans[0].First && end <= theirs.Start
+		if forgotten || theirs.spanBefore(end).mayBeNamed(span.ID) {
+			return end
+		}
+		// The source may have ended this span earlier, or may not have it at all.
+		ends := span.First
+		for _, other := range theirs.Spans {
+			if _, otherEnd := theirs.SpanAt(other.First); other.ID == span.ID && otherEnd < end {
+				ends = max(ends, otherEnd)
+			}
+		}
+		end = ends
+	}
+	return r.Start
+}
+
+// EndAsOf returns a bound on what was committed when the newest span in the catalog had that id.
+func (r *Recording) EndAsOf(newest batch.SpanID) batch.Position {
+	end := r.bound()
+	for _, span := range slices.Backward(r.Spans) {
+		if span.ID <= newest {
+			break
+		}
+		end = min(end, span.First)
+	}
+	return end
+}
