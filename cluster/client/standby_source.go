@@ -45,7 +45,7 @@ func (s AsSource) OpenSupply(
 	if avoid != "" {
 		directory.shun(avoid)
 	}
-	targets := directory.all()
+	targets, _ := directory.all()
 	if len(targets) == 0 {
 		return nil, "", fault.New(fault.Unavailable, "the members have not formed a cluster yet")
 	}
