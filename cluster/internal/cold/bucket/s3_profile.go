@@ -13,7 +13,7 @@ import (
 	"gopkg.in/ini.v1"
 
 	"github.com/tapedeck/tapedeck/archive/fault"
-	"github.com/tapedeck/tapedeck/cluster/internal/textfile"
+	"github.com/tapedeck/tapedeck/cluster/internal/credfile"
 )
 
 // profile is the settings of the chosen profile in AWS's two files. No error about it quotes a line, which may hold
@@ -51,6 +51,10 @@ func profileIn(config, keys *ini.File, name string) (profile, error) {
 		return nil, fault.New(fault.Invalid, "AWS_PROFILE is %.64q, and neither of AWS's files has that profile; "+
 			"check it, AWS_CONFIG_FILE and AWS_SHARED_CREDENTIALS_FILE", name)
 	}
+	if endpoint, given := found["endpoint_url"]; given && endpoint == "" {
+		return nil, fault.New(fault.Invalid,
+			"the profile %.64q has an empty endpoint_url; fill it in, or take the line out to use Amazon", name)
+	}
 
 	// An endpoint for S3 alone stands under "s3 =", in the profile or in a section of services that it names.
 	for _, title := range []string{name, "profile " + name, "services " + found["services"]} {
@@ -81,7 +85,7 @@ func endpointOfS3(config *ini.File, title string) string {
 func readAWSFile(variable, usualName string) (*ini.File, error) {
 	home, _ := os.UserHomeDir() // a service may have none, and then has no such file
 	path := cmp.Or(os.Getenv(variable), filepath.Join("/", home, ".aws", usualName))
-	text, err := textfile.Read(path)
+	text, err := credfile.ReadText(path)
 	closed := errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.ENOTDIR)
 	switch {
 	case errors.Is(err, fs.ErrNotExist), closed && os.Getenv(variable) == "":
@@ -89,7 +93,7 @@ func readAWSFile(variable, usualName string) (*ini.File, error) {
 	case err != nil:
 		return nil, err
 	}
-	return parseAWSFile(path, text)
+	return parseAWSFile(path, []byte(text))
 }
 
 func parseAWSFile(path string, text []byte) (*ini.File, error) {

@@ -35,6 +35,8 @@ func TestEveryWayToNameAnEndpointIsHeededOrRefused(t *testing.T) {
 		{name: "beside the key", profile: "firm", keys: "[firm]\n" + own},
 		{name: "a misspelt profile", profile: "frim", config: "[profile firm]\n" + own, refused: true},
 		{name: "misspelt services", config: "[default]\nservices = y\n[services x]\ns3 =\n  " + own, refused: true},
+		{name: "carriage returns", config: strings.ReplaceAll("[default]\n"+own, "\n", "\r")},
+		{name: "left empty", config: "[default]\nendpoint_url =\n", refused: true},
 		{name: "no section", config: own, refused: true},
 	} {
 		t.Run(row.name, func(t *testing.T) {
