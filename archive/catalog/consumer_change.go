@@ -200,7 +200,7 @@ func (c *Catalog) commitAll(commits []Commit, now batch.Time) {
 		}
 		own := *k
 		own.Cursor, own.Saved = cursor, now
-		c.Consumers.put(&own) // none of its terms has changed
+		putRow(&c.Consumers.Table, &own) // none of its terms has changed
 	}
 }
 

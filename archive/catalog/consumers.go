@@ -109,14 +109,14 @@ func (s *Consumers) Put(k *Consumer) {
 		s.count(k.Owner, 1)
 	}
 	s.index = s.index.update(k.Key(), old.terms(), k.terms())
-	s.put(k)
+	putRow(&s.Table, k)
 }
 
 // Remove takes out a consumer that s has.
 func (s *Consumers) Remove(k *Consumer) {
 	s.count(k.Owner, -1)
 	s.index = s.index.update(k.Key(), k.terms(), nil)
-	s.remove(k)
+	removeRow(&s.Table, k)
 }
 
 func (s *Consumers) count(owner string, step int) {

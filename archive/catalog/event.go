@@ -83,9 +83,9 @@ func (c *Catalog) announce(kind EventKind, r *Recording, position batch.Position
 	}
 	c.LastEvent++
 	for c.Events.Len() >= rememberedEvents {
-		c.Events.remove(first(c.Events.All()))
+		removeRow(&c.Events, first(c.Events.All()))
 	}
-	c.Events.put(event)
+	putRow(&c.Events, event)
 	return event
 }
 

@@ -80,11 +80,11 @@ func (x index) update(row uint64, before, after []term) index {
 	kept := keysOf(row, after)
 	for _, key := range keysOf(row, before) {
 		if _, stays := slices.BinarySearchFunc(kept, key, tree.Key.Compare); !stays {
-			x.entries = x.entries.Delete(key)
+			x.entries = tree.Delete(x.entries, key)
 		}
 	}
 	for _, key := range kept {
-		x.entries = x.entries.Put(key, struct{}{})
+		x.entries = tree.Put(x.entries, key, struct{}{})
 	}
 	return x
 }

@@ -39,7 +39,7 @@ func lasting[R Row](name TableName, table, previous *Table[R]) LastingTable {
 	return LastingTable{
 		Name:    name,
 		From:    func(key uint64) iter.Seq2[uint64, []byte] { return encodeRows(table.from(key)) },
-		Changed: table.ChangedSince(previous),
+		Changed: ChangedRows(previous, table),
 	}
 }
 

@@ -113,13 +113,13 @@ func (s *Objects) HasGap(r *Recording) bool {
 }
 
 func (s *Objects) add(o *ObjectRow) {
-	s.put(o)
-	s.places = s.places.Put(o.place(), o)
+	putRow(&s.Table, o)
+	s.places = tree.Put(s.places, o.place(), o)
 }
 
 func (s *Objects) drop(o *ObjectRow) {
-	s.remove(o)
-	s.places = s.places.Delete(o.place())
+	removeRow(&s.Table, o)
+	s.places = tree.Delete(s.places, o.place())
 }
 
 // dropWithin drops a recording's objects that lie wholly within a range.

@@ -28,7 +28,7 @@ func requestTerm(request RequestID) term { return term{kind: byRequest, name: st
 
 // remember adds an outcome, and forgets the oldest if there are then too many.
 func (o *Outcomes) remember(outcome *Outcome) {
-	o.put(outcome)
+	putRow(&o.Table, outcome)
 	o.byRequest = o.byRequest.update(outcome.Key(), nil, []term{requestTerm(outcome.Request)})
 	for o.Len() > rememberedRequests {
 		o.forget(first(o.All()))
@@ -36,7 +36,7 @@ func (o *Outcomes) remember(outcome *Outcome) {
 }
 
 func (o *Outcomes) forget(outcome *Outcome) {
-	o.remove(outcome)
+	removeRow(&o.Table, outcome)
 	o.byRequest = o.byRequest.update(outcome.Key(), []term{requestTerm(outcome.Request)}, nil)
 }
 

@@ -142,13 +142,13 @@ func (s *Recordings) find(t term, o order) iter.Seq[*Recording] {
 // The recording must not change afterwards.
 func (s *Recordings) Put(r *Recording) {
 	old := s.Get(r.ID)
-	s.rows = s.rows.Put(rowKey(r.ID), shelve(r))
+	s.rows = tree.Put(s.rows, rowKey(r.ID), shelve(r))
 	s.reindex(r.ID, old, r)
 }
 
 func (s *Recordings) remove(id RecordingID) {
 	old := s.Get(id)
-	s.rows = s.rows.Delete(rowKey(id))
+	s.rows = tree.Delete(s.rows, rowKey(id))
 	s.reindex(id, old, nil)
 }
 

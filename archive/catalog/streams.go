@@ -40,7 +40,7 @@ func (s *Recordings) moveHeads(old, next *Recording) {
 		return
 	}
 	if old != nil {
-		s.heads = s.heads.Delete(rowKey(old.ID))
+		s.heads = tree.Delete(s.heads, rowKey(old.ID))
 		s.findHead(old.ownStream())
 	}
 	if next != nil {
@@ -53,10 +53,10 @@ func (s *Recordings) findHead(stream term) {
 	found := false
 	for r := range s.find(stream, newestFirst) {
 		if found {
-			s.heads = s.heads.Delete(rowKey(r.ID))
+			s.heads = tree.Delete(s.heads, rowKey(r.ID))
 			return
 		}
-		s.heads, found = s.heads.Put(rowKey(r.ID), struct{}{}), true
+		s.heads, found = tree.Put(s.heads, rowKey(r.ID), struct{}{}), true
 	}
 }
 

@@ -42,12 +42,6 @@ func (t *Table[R]) Get(key uint64) R {
 // All yields every row, in order of key.
 func (t *Table[R]) All() iter.Seq[R] { return t.from(0) }
 
-// ChangedSince yields the keys of the rows that were added, replaced or removed. It costs as
-// Catalog.ChangedSince does.
-func (t *Table[R]) ChangedSince(previous *Table[R]) iter.Seq[uint64] {
-	return differingNumbers[uint64](previous.rows, t.rows)
-}
-
 // MarshalJSON gives a list in order of key.
 func (t *Table[R]) MarshalJSON() ([]byte, error) { return json.Marshal(slices.Collect(t.All())) }
 
@@ -65,8 +59,17 @@ func (t *Table[R]) from(key uint64) iter.Seq[R] {
 	}
 }
 
-func (t *Table[R]) put(row R)    { t.rows = t.rows.Put(tree.Key{Number: row.Key()}, row) }
-func (t *Table[R]) remove(row R) { t.rows = t.rows.Delete(tree.Key{Number: row.Key()}) }
+// These are not methods, for the reason that package tree gives.
+
+func putRow[R Row](t *Table[R], row R) { t.rows = tree.Put(t.rows, tree.Key{Number: row.Key()}, row) }
+
+func removeRow[R Row](t *Table[R], row R) { t.rows = tree.Delete(t.rows, tree.Key{Number: row.Key()}) }
+
+// ChangedRows yields the keys of the rows that were added, replaced or removed. It costs as
+// Catalog.ChangedSince does.
+func ChangedRows[R Row](previous, next *Table[R]) iter.Seq[uint64] {
+	return differingNumbers[uint64](previous.rows, next.rows)
+}
 
 func differingNumbers[N ~uint64, V comparable](a, b tree.Map[V]) iter.Seq[N] {
 	return func(yield func(N) bool) {

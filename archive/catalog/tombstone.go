@@ -41,15 +41,15 @@ func placeOf(channel string, id RecordingID) tree.Key {
 }
 
 func (t *Tombstones) add(stone *Tombstone) {
-	t.put(stone)
-	t.places = t.places.Put(placeOf(stone.Channel, stone.First), stone)
-	t.maybeUnused.put(stone)
+	putRow(&t.Table, stone)
+	t.places = tree.Put(t.places, placeOf(stone.Channel, stone.First), stone)
+	putRow(&t.maybeUnused, stone)
 }
 
 func (t *Tombstones) drop(stone *Tombstone) {
-	t.remove(stone)
-	t.places = t.places.Delete(placeOf(stone.Channel, stone.First))
-	t.maybeUnused.remove(stone)
+	removeRow(&t.Table, stone)
+	t.places = tree.Delete(t.places, placeOf(stone.Channel, stone.First))
+	removeRow(&t.maybeUnused, stone)
 }
 
 // between yields a channel's tombstones whose First is from one id up to another.
@@ -144,7 +144,7 @@ func (c *Catalog) leaveChannel(r *Recording) {
 		}
 	}
 	for stone := range c.Tombstones.between(r.Channel, 0, math.MaxUint64) {
-		c.Tombstones.maybeUnused.put(stone)
+		putRow(&c.Tombstones.maybeUnused, stone)
 	}
 }
 
@@ -155,6 +155,6 @@ func (c *Catalog) dropOldestUnused() {
 			c.Tombstones.drop(stone)
 			return
 		}
-		c.Tombstones.maybeUnused.remove(stone)
+		removeRow(&c.Tombstones.maybeUnused, stone)
 	}
 }

@@ -101,13 +101,14 @@ func (c *Catalog) OtherTablesFor(standby, since *Catalog) iter.Seq[Update] {
 }
 
 func (c *Catalog) addOtherTables(u *updater, was, since *Catalog) {
-	addChanges(u, &u.next.Consumers, c.Consumers.ChangedSince(&since.Consumers.Table), was.Consumers.Get, c.Consumers.Get)
-	addChanges(u, &u.next.Tombstones, c.Tombstones.ChangedSince(&since.Tombstones.Table),
+	addChanges(u, &u.next.Consumers, ChangedRows(&since.Consumers.Table, &c.Consumers.Table),
+		was.Consumers.Get, c.Consumers.Get)
+	addChanges(u, &u.next.Tombstones, ChangedRows(&since.Tombstones.Table, &c.Tombstones.Table),
 		was.Tombstones.Get, c.Tombstones.Get)
 	// Each catalog forgets its oldest outcomes by itself, and a standby has some of its own.
 	outcome := func(key uint64) *Outcome { return cmp.Or(c.Outcomes.Get(key), was.Outcomes.Get(key)) }
-	addChanges(u, &u.next.Outcomes, c.Outcomes.ChangedSince(&since.Outcomes.Table), was.Outcomes.Get, outcome)
-	addChanges(u, &u.next.Events, c.Events.ChangedSince(&since.Events),
+	addChanges(u, &u.next.Outcomes, ChangedRows(&since.Outcomes.Table, &c.Outcomes.Table), was.Outcomes.Get, outcome)
+	addChanges(u, &u.next.Events, ChangedRows(&since.Events, &c.Events),
 		func(key uint64) *Event { return was.Events.Get(key).shared() },
 		func(key uint64) *Event { return c.Events.Get(key).shared() })
 }
@@ -174,7 +175,9 @@ func (c *Catalog) updateOtherTables(u Update) {
 	applyChanges(u.Consumers, c.Consumers.Get, c.Consumers.Remove, c.Consumers.Put)
 	applyChanges(u.Tombstones, c.Tombstones.Get, c.Tombstones.drop, c.Tombstones.add)
 	applyChanges(u.Outcomes, c.Outcomes.Get, c.Outcomes.forget, c.Outcomes.remember)
-	applyChanges(u.Events, c.Events.Get, c.Events.remove, c.Events.put)
+	applyChanges(u.Events, c.Events.Get,
+		func(e *Event) { removeRow(&c.Events, e) },
+		func(e *Event) { putRow(&c.Events, e) })
 }
 
 // applyChanges removes before it adds, since one row may take another's place in an index.

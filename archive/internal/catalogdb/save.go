@@ -39,12 +39,12 @@ func isSweeping(stored, next *catalog.Catalog) bool {
 			return true
 		}
 	}
-	for key := range next.Tombstones.ChangedSince(&stored.Tombstones.Table) {
+	for key := range catalog.ChangedRows(&stored.Tombstones.Table, &next.Tombstones.Table) {
 		if next.Tombstones.Get(key) != nil {
 			rows++
 		}
 	}
-	for range next.Objects.ChangedSince(&stored.Objects.Table) {
+	for range catalog.ChangedRows(&stored.Objects.Table, &next.Objects.Table) {
 		rows++
 	}
 	return rows > mostAtOnce
@@ -81,7 +81,7 @@ func saveHead(tx *bbolt.Tx, c *catalog.Catalog) error {
 }
 
 func saveTable[R catalog.Row](db *DB, tx *bbolt.Tx, name []byte, stored, next *catalog.Table[R]) error {
-	return saveRows(db, tx, name, next.ChangedSince(stored), next.Get)
+	return saveRows(db, tx, name, catalog.ChangedRows(stored, next), next.Get)
 }
 
 // saveRows writes the rows with the given keys, and deletes those for which get gives nil.

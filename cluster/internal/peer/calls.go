@@ -125,7 +125,7 @@ func NewCalls(self *Self) *Calls {
 	declare(c, &c.AeronPositions, api.AeronPositionsPath, TheLeader)
 	declare(c, &c.Moment, api.MomentPath, TheLeader)
 
-	c.Transfer = &Call[api.Named, api.Named]{self: self, path: api.TransferPath}
+	c.Transfer = &newRoute[api.Named, api.Named](self, api.TransferPath).call
 	c.AeronReceive.Answer = answerWithoutAeron
 	c.Ping.writeQuery = writePingQuery
 	c.Ping.readQuery = readPingQuery

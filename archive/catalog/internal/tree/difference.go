@@ -32,13 +32,13 @@ func Difference[V comparable](a, b Map[V]) iter.Seq[Key] {
 // unsharedLeaves goes down both trees a level at a time, and leaves behind the nodes that both have.
 func unsharedLeaves[V comparable](a, b Map[V]) (ours, theirs []*node[V]) {
 	for level := max(a.height, b.height); level >= 0; level-- {
-		ours, theirs = withoutShared(a.below(ours, level), b.below(theirs, level))
+		ours, theirs = withoutShared(below(a, ours, level), below(b, theirs, level))
 	}
 	return ours, theirs
 }
 
 // below returns the nodes of a level, given those of the level above that are of interest.
-func (m Map[V]) below(parents []*node[V], level int) (nodes []*node[V]) {
+func below[V comparable](m Map[V], parents []*node[V], level int) (nodes []*node[V]) {
 	if level == m.height && m.root != nil {
 		return []*node[V]{m.root}
 	}

@@ -1,5 +1,8 @@
 // Package tree is an ordered map that never changes. A change gives a new map, which shares with the old
 // one every node that the change did not touch. Two such maps are compared at the cost of what differs.
+//
+// Only what looks into one map is a method. Go compiles a generic type's methods again in every package that
+// can reach the type, and most packages can reach a catalog.
 package tree
 
 import (
@@ -57,7 +60,7 @@ func (m Map[V]) Get(key Key) (value V, found bool) {
 }
 
 // Put returns the map with a key set to a value.
-func (m Map[V]) Put(key Key, value V) Map[V] {
+func Put[V comparable](m Map[V], key Key, value V) Map[V] {
 	old, found := m.Get(key)
 	switch {
 	case m.root == nil:
@@ -67,7 +70,7 @@ func (m Map[V]) Put(key Key, value V) Map[V] {
 	case old == value:
 		return m
 	}
-	parts := m.root.put(key, value).split()
+	parts := split(put(m.root, key, value))
 	m.root = parts[0]
 	if len(parts) > 1 {
 		m.root = parentOf(parts)
@@ -77,7 +80,7 @@ func (m Map[V]) Put(key Key, value V) Map[V] {
 }
 
 // Delete returns the map without a key.
-func (m Map[V]) Delete(key Key) Map[V] {
+func Delete[V comparable](m Map[V], key Key) Map[V] {
 	if _, found := m.Get(key); !found {
 		return m
 	}
@@ -85,7 +88,7 @@ func (m Map[V]) Delete(key Key) Map[V] {
 		return Map[V]{}
 	}
 	m.size--
-	m.root = m.root.delete(key)
+	m.root = without(m.root, key)
 	for len(m.root.children) == 1 {
 		m.root = m.root.children[0]
 		m.height--
@@ -127,10 +130,10 @@ func (n *node[V]) countUpTo(key Key) int {
 func (n *node[V]) childFor(key Key) int { return max(n.countUpTo(key)-1, 0) }
 
 // put returns a copy of the node with the entry, which may make it one too wide.
-func (n *node[V]) put(key Key, value V) *node[V] {
+func put[V comparable](n *node[V], key Key, value V) *node[V] {
 	if n.children != nil {
 		at := n.childFor(key)
-		return n.withChild(at, n.children[at].put(key, value).split()...)
+		return withChild(n, at, split(put(n.children[at], key, value))...)
 	}
 	at, found := n.search(key)
 	if found {
@@ -139,21 +142,21 @@ func (n *node[V]) put(key Key, value V) *node[V] {
 	return &node[V]{keys: spliced(n.keys, at, at, key), values: spliced(n.values, at, at, value)}
 }
 
-// delete returns a copy of the node without a key that it has, which may leave it empty.
-func (n *node[V]) delete(key Key) *node[V] {
+// without returns a copy of the node less a key that it has, which may leave it empty.
+func without[V comparable](n *node[V], key Key) *node[V] {
 	at := n.childFor(key)
 	if n.children == nil {
 		return &node[V]{keys: spliced(n.keys, at, at+1), values: spliced(n.values, at, at+1)}
 	}
-	child := n.children[at].delete(key)
+	child := without(n.children[at], key)
 	if len(child.keys) == 0 {
-		return n.withChild(at)
+		return withChild(n, at)
 	}
-	return n.withChild(at, child)
+	return withChild(n, at, child)
 }
 
 // withChild returns a copy of the node in which any number of nodes take the place of one child.
-func (n *node[V]) withChild(at int, nodes ...*node[V]) *node[V] {
+func withChild[V comparable](n *node[V], at int, nodes ...*node[V]) *node[V] {
 	keys := n.keys
 	if len(nodes) != 1 || nodes[0].keys[0] != keys[at] {
 		keys = spliced(keys, at, at+1, lowestKeys(nodes)...)
@@ -162,7 +165,7 @@ func (n *node[V]) withChild(at int, nodes ...*node[V]) *node[V] {
 }
 
 // split returns the node itself, or its halves if it is too wide.
-func (n *node[V]) split() []*node[V] {
+func split[V comparable](n *node[V]) []*node[V] {
 	if len(n.keys) <= width {
 		return []*node[V]{n}
 	}

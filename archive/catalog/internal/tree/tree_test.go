@@ -55,11 +55,11 @@ func TestEveryVersionStaysLikeAPlainMap(t *testing.T) {
 		shrinking := round%30 >= 15
 		for range 1 << random.IntN(14) {
 			if key := anyKey(); shrinking {
-				next.tree = next.tree.Delete(key)
+				next.tree = Delete(next.tree, key)
 				delete(next.model, key)
 			} else {
 				next.model[key] = 1 + random.IntN(3)
-				next.tree = next.tree.Put(key, next.model[key])
+				next.tree = Put(next.tree, key, next.model[key])
 			}
 		}
 		versions = append(versions, next)
@@ -95,7 +95,7 @@ func TestBuilder(t *testing.T) {
 
 func TestDifferenceSkipsWhatIsShared(t *testing.T) {
 	before := built(50_000).tree
-	after := before.Put(Key{Number: 7}, 2).Delete(Key{Number: 30_000})
+	after := Delete(Put(before, Key{Number: 7}, 2), Key{Number: 30_000})
 	if ours, theirs := unsharedLeaves(before, after); len(ours) != 2 || len(theirs) != 2 {
 		t.Errorf("%d and %d leaves are read for two changes", len(ours), len(theirs))
 	}
