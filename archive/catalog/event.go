@@ -61,6 +61,10 @@ type Event struct {
 	Stream    StreamID       `json:"stream"`
 	Position  batch.Position `json:"position"`
 	Detail    string         `json:"detail,omitempty"`
+	// FormerChannel and OtherRecording are what Detail names after a renaming and a migration, for deciding who may
+	// read it. Format 2 adds them.
+	FormerChannel  string      `json:"former_channel,omitempty"`
+	OtherRecording RecordingID `json:"other_recording,omitempty"`
 	// Aeron is set if Aeron clients are to hear of the event.
 	Aeron *AeronNews `json:"aeron,omitempty"`
 }

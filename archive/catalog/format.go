@@ -46,7 +46,7 @@ func (m Mutation) readsDays() bool {
 		source = m.Create.Source
 	}
 	if m.Delivery != nil && m.Delivery.Add != nil {
-		return m.Delivery.Add.OneDay || m.Delivery.Add.Tag != 0
+		return m.Delivery.Add.OneDay || m.Delivery.Add.ByName || m.Delivery.Add.Tag != 0
 	}
 	return source != nil && (source.Chain != 0 || source.LastDay != 0)
 }

@@ -377,6 +377,9 @@ func (c *Catalog) rename(r *Recording, channel string) error {
 	was := r.Channel
 	r.Channel = channel
 	c.renameEarlierDays(r)
-	c.announce(EventRenamed, r, r.Start, "from "+was)
+	renamed := c.announce(EventRenamed, r, r.Start, "from "+was)
+	if c.Format() >= Format2 {
+		renamed.FormerChannel = was
+	}
 	return nil
 }

@@ -205,7 +205,10 @@ func (c *Catalog) migrate(r *Recording, m Migrate) error {
 	source.Producers = m.SourceProducers
 	source.ProducersAt = move.End
 	c.shedDeleted(source)
-	c.announce(EventMigrated, source, move.First, fmt.Sprintf("to recording %d", r.ID))
-	c.announce(EventMigrated, r, move.First, fmt.Sprintf("from recording %d", source.ID))
+	left := c.announce(EventMigrated, source, move.First, fmt.Sprintf("to recording %d", r.ID))
+	arrived := c.announce(EventMigrated, r, move.First, fmt.Sprintf("from recording %d", source.ID))
+	if c.Format() >= Format2 {
+		left.OtherRecording, arrived.OtherRecording = r.ID, source.ID
+	}
 	return nil
 }

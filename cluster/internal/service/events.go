@@ -3,8 +3,6 @@ package service
 import (
 	"context"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
@@ -106,17 +104,12 @@ func (c Caller) seesEvent(in *catalog.Catalog, event *catalog.Event) bool {
 	return !c.Scoped() || event.Channel != "" && c.Sees(in, event.Channel)
 }
 
-// detailOf leaves out a detail that names a channel or a recording which is hidden from the caller.
+// detailOf leaves out a detail that names a channel or a recording which is hidden from the caller. An event from
+// format 1 does not say which that is, and so has its detail only for those who see everything.
 func (c Caller) detailOf(in *catalog.Catalog, event *catalog.Event) string {
-	hidden := false
-	switch event.Kind {
-	case catalog.EventRenamed:
-		hidden = !c.Sees(in, strings.TrimPrefix(event.Detail, "from "))
-	case catalog.EventMigrated:
-		other, _ := strconv.ParseUint(event.Detail[strings.LastIndex(event.Detail, " ")+1:], 10, 64)
-		hidden = !c.SeesRecording(in, catalog.RecordingID(other))
-	}
-	if hidden {
+	formerIsHidden := event.Kind == catalog.EventRenamed && !c.Sees(in, event.FormerChannel)
+	otherIsHidden := event.Kind == catalog.EventMigrated && !c.SeesRecording(in, event.OtherRecording)
+	if formerIsHidden || otherIsHidden {
 		return ""
 	}
 	return event.Detail
