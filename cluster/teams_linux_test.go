@@ -158,7 +158,7 @@ func waysToCall(own place) []way {
 		})},
 
 		{"List Channels Consumers Producers Replays Replications AeronSubscriptions DescribeAeronSubscriptions " +
-			"Status Hello Preferred", severalChannels, read, nil},
+			"Status Hello Preferred Site", severalChannels, read, nil},
 		{"ListAeron", severalChannels, read, with(service.AeronListing{Limit: 1000})},
 		{"FindLastAeron", severalChannels, read, with(service.AeronSearch{Session: 1, Stream: stream})},
 		{"Events", severalChannels, read, with(service.EventQuery{After: new(catalog.EventNumber(0)), Progress: true})},
@@ -173,7 +173,8 @@ func waysToCall(own place) []way {
 		{"StopAeronReplays", severalChannels, admin, nil},
 
 		{"Activity AeronProgress AwaitCatalog JoinAeron ReportAeron BeginAeronCopy Replicate AcceptLoss Successor " +
-			"Transfer Prefer ClearPreference RemoveMember ReplaceMember Revoke Lead ReplayToMember BackUp ForgetColdStore",
+			"Transfer Prefer ClearPreference RemoveMember ReplaceMember Revoke Lead ReplayToMember BackUp ForgetColdStore " +
+			"StartStandby Promote StopStandby CatchUpStandby ForgetStandby SiteStanding LeaseToStandby Yield SupplyStandby",
 			wholeCluster, admin, nil},
 	}
 }

@@ -37,7 +37,7 @@ var expectedRoles = map[access.Role][]string{
 		"GET /v1/leader/prefer", "GET /v1/recordings/{id}/producers/released",
 		"GET /v1/recordings/{id}/producers/fingerprints", "GET /v1/aeron/subscriptions",
 		"GET /v1/consumers", "POST /v1/consumers/open", "POST /v1/consumers/commit", "POST /v1/consumers/set",
-		"POST /v1/consumers/delete", "POST /v1/consumers/commits",
+		"POST /v1/consumers/delete", "POST /v1/consumers/commits", "GET /v1/standby",
 	},
 	access.Write: {
 		"GET /v1/streams/publish", "POST /v1/recordings", "POST /v1/recordings/{id}/stop",
@@ -61,6 +61,9 @@ var expectedRoles = map[access.Role][]string{
 		"POST /v1/replays/stop", "POST /v1/replications", "POST /v1/recordings/{id}/replication/stop",
 		"POST /v1/certificates/revoke", "POST /v1/leader/prefer", "POST /v1/leader/prefer/clear",
 		"POST /v1/backup", "POST /v1/backup/forget",
+		"POST /v1/standby/start", "POST /v1/standby/promote", "POST /v1/standby/stop", "POST /v1/standby/catch-up",
+		"POST /v1/standby/forget", "GET /v1/standby/standing", "POST /v1/standby/lease", "POST /v1/standby/yield",
+		"GET /v1/streams/standby",
 	},
 	access.Member: {
 		"GET PEER/raft", "GET PEER/follow", "GET PEER/replay", "POST PEER/ping", "POST PEER/expect-leadership",
@@ -71,11 +74,13 @@ var expectedRoles = map[access.Role][]string{
 		"POST PEER/resolve", "POST PEER/join", "POST PEER/moved", "POST PEER/stored", "POST PEER/stage",
 		"GET PEER/staged/{id}", "POST PEER/prepare-move", "POST PEER/memory", "POST PEER/enrol", "POST PEER/loss",
 		"POST PEER/detached", "POST PEER/activity", "POST PEER/stop-readers", "POST PEER/source-views",
-		"POST PEER/digests", "POST PEER/upload", "POST PEER/see-store", "POST PEER/object-index",
+		"POST PEER/digests", "POST PEER/upload", "POST PEER/see-store", "POST PEER/object-index", "POST PEER/moment",
 	},
 }
 
-var streamPaths = []string{api.PublishPath, api.ReplayPath, api.RaftPath, api.FollowPath, api.PeerReplayPath}
+var streamPaths = []string{
+	api.PublishPath, api.ReplayPath, api.SupplyPath, api.RaftPath, api.FollowPath, api.PeerReplayPath,
+}
 
 // servedRoles gives the expected role of every route that a member has, and fails on one without.
 func servedRoles(t *testing.T) map[string]access.Role {
