@@ -35,6 +35,9 @@ func (m *Member) String() string { return m.Name() }
 // Address returns the member's HOST:PORT. While the member is down, connections to it are refused.
 func (m *Member) Address() string { return m.config.Listen }
 
+// DataDir is the member's data directory.
+func (m *Member) DataDir() string { return m.config.DataDir }
+
 // AeronAddress returns the HOST:PORT for an Aeron Archive client's requests, or "" without Options.Aeron.
 // Recording events are at the next port.
 func (m *Member) AeronAddress() string { return m.config.AeronListen }

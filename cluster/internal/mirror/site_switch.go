@@ -44,7 +44,7 @@ func (k *standby) goOnSwitching(ctx context.Context, final bool, held heldUp) er
 	if !final && (!site.Switching || !theirs.TakesWrites()) {
 		return nil
 	}
-	lacking := k.lackingFronts()
+	lacking := k.fronts.list()
 	switch {
 	case final && len(lacking) > 0:
 		return nil

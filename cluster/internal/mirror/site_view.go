@@ -79,7 +79,7 @@ func (v *siteView) noteTurn(turn wire.TurnEnded, born, arrived time.Time, held h
 	if v.levelAt.IsZero() || levelAt.After(v.levelAt) && held.messages == 0 {
 		v.levelAt = levelAt
 	}
-	v.heard, v.drained, v.heldUp, v.setback = time.Now(), turn.Drained, held, nil
+	v.heard, v.heldUp, v.setback = time.Now(), held, nil
 	v.lag = turn.Behind + held.messages
 }
 

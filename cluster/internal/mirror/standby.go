@@ -351,6 +351,7 @@ func (k *standby) takeTurn(ctx context.Context, payload []byte) error {
 	arrived := time.Now()
 	err = k.whileWriting(ctx, func() error {
 		k.noticeDue(turn.Final)
+		k.noticeFronts()
 		if err := k.settle(ctx, turn.Begun); err != nil || !turn.Drained {
 			return err
 		}
@@ -363,7 +364,11 @@ func (k *standby) takeTurn(ctx context.Context, payload []byte) error {
 	if err != nil {
 		return err
 	}
-	k.mirror.seeSite(func(v *siteView) { v.noteTurn(turn, k.born, arrived, heldUp) })
+	isWhole := turn.Drained && len(k.fronts.list()) == 0
+	k.mirror.seeSite(func(v *siteView) {
+		v.noteTurn(turn, k.born, arrived, heldUp)
+		v.drained = isWhole
+	})
 	if !turn.Drained {
 		return nil
 	}

@@ -35,22 +35,37 @@ func (w *frontWork) add(id catalog.RecordingID) {
 	w.lacking[id] = true
 }
 
-// list forgets those that are whole by now, and returns the others.
-func (w *frontWork) list(ours, theirs func() *catalog.Catalog) []catalog.RecordingID {
+func (w *frontWork) remove(id catalog.RecordingID) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	maps.DeleteFunc(w.lacking, func(id catalog.RecordingID, _ bool) bool {
-		return !rules.LacksFront(ours().Recordings.Get(id), theirs().Recordings.Get(id))
-	})
+	delete(w.lacking, id)
+}
+
+func (w *frontWork) list() []catalog.RecordingID {
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	return slices.Sorted(maps.Keys(w.lacking))
 }
 
-func (k *standby) lackingFronts() []catalog.RecordingID { return k.fronts.list(k.ours, k.theirs.Load) }
+// noticeFronts finds the recordings that no longer lack their front. The day before each can then join it.
+func (k *standby) noticeFronts() {
+	for _, id := range k.fronts.list() {
+		theirs := k.theirs.Load().Recordings.Get(id)
+		if rules.LacksFront(k.ours().Recordings.Get(id), theirs) {
+			continue
+		}
+		k.fronts.remove(id)
+		k.unsettled[id] = true
+		if theirs != nil && theirs.Previous != 0 {
+			k.unsettled[theirs.Previous] = true
+		}
+	}
+}
 
 func (k *standby) keepFetchingFronts(ctx context.Context) {
 	for pause := sourceAskedEvery; wait.Tick(ctx, pause); {
 		problem := ""
-		for _, id := range k.lackingFronts() {
+		for _, id := range k.fronts.list() {
 			if err := k.fetchFront(ctx, id); err != nil && ctx.Err() == nil {
 				problem = frontProblem(id, err)
 			}

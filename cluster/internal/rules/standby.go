@@ -143,7 +143,7 @@ func (c Copying) adopt(theirs *catalog.Recording, end batch.Position, afresh boo
 	complete := theirs.Stopped && end == theirs.Stop
 	next := c.Ours.Recordings.Get(theirs.Next)
 	nextIsToCome := theirs.Next > c.Ours.LastRecording
-	nextIsHere := next != nil && next.Chain == theirs.Chain
+	nextIsHere := next != nil && next.Chain == theirs.Chain && next.Start == theirs.Stop
 	unrolled := false
 	switch {
 	case !theirs.Rolled(), complete && (nextIsHere || c.SuccessorBegins):

@@ -14,7 +14,9 @@ import (
 )
 
 // auditedFields are the parts of a request's body that say what it acts on. Nothing else is logged.
-var auditedFields = []string{"name", "with", "position", "channel", "source", "recording", "id", "all"}
+var auditedFields = []string{
+	"name", "with", "position", "channel", "source", "recording", "id", "all", "force", "cluster_id", "stage",
+}
 
 // audit serves an admin's request, and logs who asked and what came of it.
 func audit(log zerolog.Logger, who, via string, next http.Handler, w http.ResponseWriter, r *http.Request) {

@@ -100,7 +100,8 @@ func (g *gate) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	r = asPassedOn(ctx, r, route, caller)
 	next := g.door.relayOr(route, g.guarded)
-	if route.role == access.Admin {
+	isRoutine := route.path == api.StandbyLeasePath // which a standby renews every few seconds
+	if route.role == access.Admin && !isRoutine {
 		audit(g.door.Log, caller.Name, via, next, w, r)
 	} else {
 		next.ServeHTTP(w, r)

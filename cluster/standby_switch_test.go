@@ -1,0 +1,199 @@
+package cluster_test
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/tapedeck/tapedeck/archive/batch"
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/cluster/clustertest"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/cluster/internal/wire"
+)
+
+func (s site) awaitRole(role client.SiteRole) {
+	s.t.Helper()
+	s.await(fmt.Sprint("the role ", role), func() bool { return s.part().Role == role })
+}
+
+func TestAPlannedSwitchTakesEveryAcknowledgedMessageAndEveryOtherStandbyAlong(t *testing.T) {
+	t.Parallel()
+	first, second := newPair(t, 3, time.Hour)
+	third := newSite(t, clustertest.Options{Members: 1})
+	third.follow(first, time.Hour)
+	first.write(3)
+
+	acknowledged := make(chan client.Position)
+	publisher, err := first.client.Publisher(first.ctx, first.today(), client.PublisherOptions{Name: "gateway"})
+	first.ok(err)
+	go func() {
+		end := first.end
+		for ; ; end++ {
+			if _, err := publisher.Publish(first.ctx, fmt.Append(nil, uint64(end))); err != nil {
+				break
+			}
+		}
+		acknowledged <- end
+	}()
+	promotion, err := second.client.Promote(second.ctx)
+	second.ok(err)
+	end := promotion.Ends[0].End
+	if last := <-acknowledged; end < last || end > last+1 || promotion.Forced {
+		t.Fatalf("messages were acknowledged up to %d, and the promotion is %+v", last, promotion)
+	}
+	second.days, second.end = first.days, end
+	second.want("the producer's next number", fmt.Sprint(second.nextNumberOf("gateway")), fmt.Sprint(end))
+	second.writeDays(2)
+	first.awaitRole(client.SiteStandby)
+	first.awaitEqual(second)
+	third.awaitEqual(second)
+	first.want("its delay", fmt.Sprint(first.part().DelaySeconds), "3600")
+	first.want("its losses", fmt.Sprint(first.change(first.client.Describe(first.ctx, 1)).PossibleLosses), "[]")
+
+	_, err = first.client.Promote(first.ctx)
+	first.ok(err)
+	first.takeOverFrom(second)
+	first.write(2)
+	first.want("all that was written", first.read("orders", client.ReplayOptions{}), fmt.Sprint("0-", end+4))
+	second.awaitEqual(first)
+	third.awaitEqual(first)
+	first.want("the generation", fmt.Sprint(third.part().Generation), "2")
+}
+
+func TestAForcedPromotionTellsEveryoneWhatIsLostAndTheOldSiteKeepsThat(t *testing.T) {
+	t.Parallel()
+	old, standby := newPair(t, 1, time.Hour)
+	ctx := old.ctx
+	old.write(5)
+	standby.awaitEqual(old)
+	standby.takeOverFrom(old)
+	standby.killAll()
+
+	old.write(3)
+	old.ok(old.fill(old.today(), 40))
+	reader := old.open("orders", client.ReplayOptions{})
+	old.take(reader, 5)
+	shared := reader.Cursor()
+	_, err := reader.Next(ctx)
+	old.ok(err)
+	further := reader.Cursor()
+	onlyThere := old.start("trades").ID
+	old.ok(old.fill(onlyThere, 2))
+	old.killAll()
+
+	standby.restartAll()
+	standby.awaitState(client.StandbySourceGone)
+	_, err = standby.client.Promote(ctx)
+	standby.refuses("a planned switch", err, client.ErrConflict, "--force")
+	promotion, err := standby.client.ForcePromote(ctx)
+	standby.ok(err)
+	standby.want("the ends", fmt.Sprint(promotion.Forced, promotion.Ends), "true [{1 orders 1 5}]")
+	standby.want("the loss", fmt.Sprint(standby.change(standby.client.Describe(ctx, 1)).PossibleLosses[0].Position), "5")
+	standby.want("the producer's next number", fmt.Sprint(standby.nextNumberOf("gateway")), "5")
+	standby.write(4)
+	standby.want("a reader that was not further", standby.read("orders", client.ReplayOptions{From: &shared}), "5-9")
+	_, err = standby.client.Replay(ctx, 1, client.ReplayOptions{From: &further})
+	standby.refuses("a reader that was", err, client.ErrLost, "position 5")
+	if fresh := standby.start("trades").ID; fresh <= onlyThere {
+		t.Fatalf("the promoted site gave out the id %d, and the old one had given out %d", fresh, onlyThere)
+	}
+
+	old.restartAll()
+	old.awaitRole(client.SiteFenced)
+	old.refuses("a write to the old site", old.fill(1, 1), client.ErrStandby, standby.cluster.Addresses()[0])
+	standby.await("the telling to end", func() bool { return standby.part().FormerSource == nil })
+	old.follow(standby, time.Hour)
+	old.awaitEqual(standby)
+
+	// Neither a restart nor a purge takes those files away.
+	standby.change(standby.client.Stop(ctx, 1))
+	standby.ok(standby.client.Purge(ctx, 1))
+	old.killAll()
+	old.restartAll()
+	old.follow(standby, 0)
+	old.awaitEqual(standby)
+	var kept []string
+	for _, aside := range old.part().SetAside {
+		messages := messagesIn(t, filepath.Join(old.cluster.Leader().DataDir(), aside.Folder))
+		kept = append(kept, fmt.Sprintf("%s %d-%d has %d", aside.Channel, aside.First, aside.End, messages))
+	}
+	old.want("what is set aside", fmt.Sprint(kept), "[orders 5-48 has 43 trades 0-2 has 2]")
+}
+
+// messagesIn counts the messages in a folder's files of batches.
+func messagesIn(t *testing.T, folder string) (count int) {
+	for _, pattern := range []string{"*.kept", "*.seg"} {
+		paths, _ := filepath.Glob(filepath.Join(folder, pattern))
+		for _, path := range paths {
+			data, err := os.ReadFile(path)
+			for err == nil && len(data) > 0 {
+				var b batch.Batch
+				if b, data, err = batch.Next(data); err == nil {
+					count += b.Header().Count
+				}
+			}
+			if err != nil {
+				t.Fatal(err)
+			}
+		}
+	}
+	return count
+}
+
+func TestAStoppedStandbyGoesItsOwnWay(t *testing.T) {
+	t.Parallel()
+	primary, standby := newPair(t, 1, time.Hour)
+	primary.write(2)
+	standby.awaitEqual(primary)
+	_, err := standby.client.StopStandby(standby.ctx)
+	standby.ok(err)
+	standby.takeOverFrom(primary)
+	standby.write(1)
+	primary.write(3)
+	standby.want("its own", standby.read("orders", client.ReplayOptions{}), "0-3")
+	_, err = standby.client.StartStandby(standby.ctx, client.StandbyOptions{Source: primary.cluster.Addresses()})
+	standby.refuses("following again", err, client.ErrConflict, "must begin empty")
+}
+
+// Wherever the stream breaks off, a standby has no answer without its question.
+func TestASourceSendsItsHistoryInTheOrderInWhichItHappened(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, clustertest.Options{Members: 1})
+	channels := []client.RecordingID{s.start("orders").ID, s.start("trades").ID}
+	const steps = 60
+	for step := range steps {
+		if step%17 == 16 {
+			channels[step%2] = s.change(s.client.Roll(s.ctx, channels[step%2])).ID
+		}
+		publisher, err := s.client.Publisher(s.ctx, channels[step%2], client.PublisherOptions{})
+		s.ok(err)
+		_, err = publisher.Publish(s.ctx, fmt.Append(nil, step))
+		s.ok(errors.Join(err, publisher.Close(s.ctx)))
+	}
+
+	conn, _, err := client.SourceOf(s.client).OpenSupply(s.ctx, wire.SupplyOpen{Standby: "test"}, "")
+	s.ok(err)
+	defer conn.Close()
+	conn.SetLimit(wire.MaxData)
+	echo := wire.EchoFields(0)
+	s.ok(errors.Join(conn.Send(wire.Wants, api.Ends{}.With(catalog.End{})), conn.Send(wire.Echo, echo[:])))
+	for step := 0; step < steps; {
+		frame, payload, err := wire.Read(conn)
+		s.ok(err)
+		if frame != wire.Copies {
+			continue
+		}
+		copies, err := wire.ParseCopies(nil, payload)
+		s.ok(err)
+		for _, c := range copies {
+			message, _, _ := c.Batch.Body().Next()
+			s.want("the next message", string(message), fmt.Sprint(step))
+			step++
+		}
+	}
+}
