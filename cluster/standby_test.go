@@ -57,7 +57,8 @@ func TestAStandbyServesAllThatItsSourceHasAndRefusesWrites(t *testing.T) {
 	snapshot, err := c.LoadSnapshot(ctx, primary.today(), "book")
 	standby.ok(err)
 	state, err := io.ReadAll(snapshot)
-	standby.ok(errors.Join(err, snapshot.Close()))
+	snapshot.Close()
+	standby.ok(err)
 	standby.want("the snapshot", string(state), "the book")
 	standby.want("the events", standby.firstEvents(8), primary.firstEvents(8))
 

@@ -109,14 +109,19 @@ func (c *Catalog) followHead(theirs SharedHead) {
 	if theirs.Site.TakesWrites() {
 		c.Site.Generation = max(c.Site.Generation, theirs.Site.Generation)
 	}
-	for _, ids := range theirs.Undone {
-		if !slices.Contains(c.Undone, ids) {
-			c.Undone = append(slices.Clip(c.Undone), ids)
-		}
-	}
-	for _, revoked := range theirs.Revoked {
+	c.Undone = append(slices.Clip(c.Undone), lacking(c.Undone, theirs.Undone)...)
+	for _, revoked := range lacking(c.Revoked, theirs.Revoked) {
 		_ = c.revoke(revoked) // refused for a key that a member here uses, which the operators must settle
 	}
+}
+
+// lacking returns those of theirs that are not among ours.
+func lacking[T IDRange | Revocation](ours, theirs []T) (others []T) {
+	known := make(map[T]bool, len(ours))
+	for _, entry := range ours {
+		known[entry] = true
+	}
+	return without(theirs, func(entry T) bool { return known[entry] })
 }
 
 // Follows reports whether a standby has all that matters of its source's head. The index alone is not worth an entry.

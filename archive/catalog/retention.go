@@ -195,7 +195,7 @@ func (r *Recording) dropLease(name string) {
 }
 
 // without returns a copy of a shared list, less the unwanted entries. It is nil if none is left.
-func without[T string | Lease | Move | Loss | Subscription | Mark | Standby | IDRange](
+func without[T string | Lease | Move | Loss | Subscription | Mark | Standby | IDRange | Revocation](
 	list []T, unwanted func(T) bool,
 ) (kept []T) {
 	for _, entry := range list {

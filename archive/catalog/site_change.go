@@ -155,8 +155,8 @@ func (s *Site) CheckIsStandby() error {
 }
 
 // CheckCanBeSource refuses a standby at format 1, whose catalog could neither wait for it nor be fenced.
-func (h *Head) CheckCanBeSource() error {
-	if h.Format() < Format2 {
+func (f Format) CheckCanBeSource() error {
+	if f < Format2 {
 		return fault.New(fault.Conflict,
 			"a standby needs its source at cluster format 2; upgrade every member, and leave max_format unset")
 	}

@@ -25,6 +25,9 @@ func (m *Mirror) Follow(ctx context.Context, e *epoch.Epoch, mutation catalog.Mu
 func (m *Mirror) follow(
 	ctx context.Context, e *epoch.Epoch, mutation catalog.Mutation, s *source, delay *time.Duration,
 ) error {
+	if err := s.format.CheckCanBeSource(); err != nil {
+		return err
+	}
 	theirs, err := client.SourceOf(s.client).Standing(ctx)
 	if err != nil {
 		return fromSource(err)

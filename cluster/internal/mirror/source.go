@@ -29,6 +29,7 @@ const (
 type source struct {
 	client  *client.Client
 	cluster catalog.ClusterID
+	format  catalog.Format
 	// addresses are those that were given, and then the other members'.
 	addresses []string
 }
@@ -57,7 +58,7 @@ func (m *Mirror) dialSource(ctx context.Context, addresses []string) (*source, e
 	for _, member := range status.Members {
 		addresses = withAddresses(addresses, []string{member.Address})
 	}
-	return &source{client: c, cluster: status.ClusterID, addresses: addresses}, nil
+	return &source{client: c, cluster: status.ClusterID, format: status.Format, addresses: addresses}, nil
 }
 
 // dialPartner is dialSource for a cluster that is known.

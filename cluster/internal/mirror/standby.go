@@ -68,9 +68,7 @@ func (m *Mirror) copySite(ctx context.Context, e *epoch.Epoch) {
 	m.seeSite(func(v *siteView) { *v = siteView{began: k.born} })
 	defer m.seeSite(func(v *siteView) { *v = siteView{} })
 	if site.Rejoining && e.Number < site.Since {
-		// Producers may still be at work in an epoch that began before the cluster was a standby.
-		e.End("the cluster has become a standby")
-		return
+		return // producers may still be at work, so this epoch is about to end
 	}
 	log := m.Log.With().Str("source", string(site.Partner.Cluster)).Logger()
 	attempt := func() error {

@@ -268,6 +268,9 @@ func (k *standby) noteTaken(was *catalog.Catalog, step catalog.CopyStep) {
 // settleOthers follows the consumers, events and the like. It comes when all messages have, which those speak of.
 func (k *standby) settleOthers(ctx context.Context, begun catalog.RecordingID) error {
 	theirs := k.theirs.Load()
+	if theirs == k.othersAsOf && begun <= k.ours().LastRecording {
+		return nil
+	}
 	for update := range theirs.OtherTablesFor(k.ours(), k.othersAsOf) {
 		change := catalog.Copy{Update: update}
 		change.Update.Head.LastRecording = begun

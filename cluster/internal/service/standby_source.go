@@ -39,7 +39,7 @@ func (s *Service) SiteStanding(ctx context.Context, caller Caller) (api.SiteStan
 	}
 	return leadConfirmed(ctx, s, caller,
 		func(_ context.Context, _ *epoch.Epoch, c *catalog.Catalog) (api.SiteStanding, error) {
-			return s.standingIn(c), c.CheckCanBeSource()
+			return s.standingIn(c), nil
 		})
 }
 

@@ -64,7 +64,7 @@ func checkMaySupply(c *catalog.Catalog, standby catalog.ClusterID) error {
 	if handsOverTo(c, standby) {
 		return nil
 	}
-	return cmp.Or(c.CheckCanBeSource(), c.Site.CheckTakesWrites())
+	return cmp.Or(c.Format().CheckCanBeSource(), c.Site.CheckTakesWrites())
 }
 
 func handsOverTo(c *catalog.Catalog, standby catalog.ClusterID) bool {
