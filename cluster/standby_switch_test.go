@@ -176,9 +176,10 @@ func TestASourceSendsItsHistoryInTheOrderInWhichItHappened(t *testing.T) {
 		s.ok(errors.Join(err, publisher.Close(s.ctx)))
 	}
 
-	conn, _, err := client.SourceOf(s.client).OpenSupply(s.ctx, wire.SupplyOpen{Standby: "test"}, "")
+	lanes, _, err := client.SourceOf(s.client).OpenSupply(s.ctx, "test", "")
 	s.ok(err)
-	defer conn.Close()
+	defer lanes.Close()
+	conn := lanes.Next() // which carries all of so short a history
 	conn.SetLimit(wire.MaxData)
 	echo := wire.EchoFields(0)
 	s.ok(errors.Join(conn.Send(wire.Wants, api.Ends{}.With(catalog.End{})), conn.Send(wire.Echo, echo[:])))

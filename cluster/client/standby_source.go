@@ -2,7 +2,10 @@ package client
 
 import (
 	"context"
+	"crypto/rand"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
@@ -35,8 +38,8 @@ func (s AsSource) Yield(ctx context.Context, yield catalog.Yield) (api.SiteStand
 
 // OpenSupply opens a standby's stream at the member that a reader would choose, but for one to avoid.
 func (s AsSource) OpenSupply(
-	ctx context.Context, open wire.SupplyOpen, avoid catalog.MemberID,
-) (*transport.Conn, catalog.MemberID, error) {
+	ctx context.Context, standby catalog.ClusterID, avoid catalog.MemberID,
+) (*wire.Lanes, catalog.MemberID, error) {
 	directory := s.client.directory
 	answered, err := directory.askAll(ctx, 0)
 	if err != nil {
@@ -52,11 +55,32 @@ func (s AsSource) OpenSupply(
 	sortForReading(targets, answered, directory.current().Member)
 	directory.putShunnedLast(targets)
 	for _, to := range targets {
-		var opened stream[wire.SupplyOpened]
-		opened, err = openStream[wire.SupplyOpened](ctx, directory, to, api.SupplyPath, open)
+		var lanes *wire.Lanes
+		lanes, err = s.openLanes(ctx, to, standby)
 		if err == nil || !transient(err) {
-			return opened.conn, to.Member, err
+			return lanes, to.Member, err
 		}
 	}
 	return nil, "", err
+}
+
+func (s AsSource) openLanes(ctx context.Context, to transport.Target, standby catalog.ClusterID) (*wire.Lanes, error) {
+	const limit = 3 * time.Second // which a frozen member costs
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	lanes := &wire.Lanes{Conns: make([]*transport.Conn, wire.LaneCount)}
+	stream := rand.Text()
+	opening, ctx := errgroup.WithContext(ctx)
+	for lane := range lanes.Conns {
+		opening.Go(func() (err error) {
+			open := wire.SupplyOpen{Standby: standby, Stream: stream, Lane: lane}
+			lanes.Conns[lane], _, err = wire.Dial[wire.SupplyOpened](ctx, s.client.dialer, to, api.SupplyPath, open)
+			return err
+		})
+	}
+	if err := opening.Wait(); err != nil {
+		lanes.Close()
+		return nil, err
+	}
+	return lanes, nil
 }

@@ -3,7 +3,7 @@
 // loopback. Linux only.
 //
 //	go run . [-rounds 5] [-only ROW,...] [-skip-jetstream] [-skip-released]
-//	go run . -suite growth|soak
+//	go run . -suite growth|soak|sites
 //	go run . -suite cold [-store s3://BUCKET/PREFIX]
 //
 // It exits 1 if a measurement or a check fails. A missed target is only reported. MB means 10^6
@@ -35,6 +35,7 @@ var suites = map[string]*suite{
 	"growth": &growthSuite,
 	"soak":   &soakSuite,
 	"cold":   &coldSuite,
+	"sites":  &sitesSuite,
 }
 
 // bench is one run: its options, and where its processes keep their files.
@@ -68,7 +69,7 @@ func main() {
 
 func run() (err error) {
 	b := &bench{}
-	name := flag.String("suite", "speed", "speed, growth, soak or cold")
+	name := flag.String("suite", "speed", "speed, growth, soak, cold or sites")
 	out := flag.String("out", "../../docs/bench", "folder for SUITE.json and the chart")
 	only := flag.String("only", "", "measure only these `rows`, with commas between them")
 	flag.IntVar(&b.rounds, "rounds", 0, "how often to measure each row (default: speed 5, others 3)")
@@ -82,7 +83,7 @@ func run() (err error) {
 	s := suites[*name]
 	switch {
 	case s == nil || flag.NArg() > 0:
-		return errors.New("choose a suite with -suite speed, growth, soak or cold")
+		return errors.New("choose a suite with -suite speed, growth, soak, cold or sites")
 	case b.rounds < 0 || !(b.scale > 0) || b.soakFor < time.Second:
 		return errors.New("-rounds and -scale must be above zero, and -duration at least 1s")
 	case b.rounds == 0:

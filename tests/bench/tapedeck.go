@@ -30,6 +30,7 @@ type tapedeck struct {
 	tally
 	settings  tapedeckSettings
 	flags     []string
+	network   *namespace // nil on loopback
 	client    *client.Client
 	recording client.RecordingID
 }
@@ -48,6 +49,12 @@ func (t *tapedeck) start(ctx context.Context) error {
 		host, _, _ := strings.Cut(addresses[0], ":")
 		if t.flags, options, err = t.settings.secure(ctx, t.group, host); err != nil {
 			return err
+		}
+	}
+	if t.network != nil {
+		options.Dialer = t.network
+		for i, address := range addresses {
+			addresses[i] = strings.Replace(address, "127.0.0.1", t.network.host, 1)
 		}
 	}
 	var peers []string
@@ -71,6 +78,9 @@ func (t *tapedeck) serve(address string, flags ...string) error {
 	name := fmt.Sprint("n", len(t.members)+1)
 	line := []string{t.binary, "serve", "--name", name, "--listen", address,
 		"--data", filepath.Join(t.data, name), "--run-dir", filepath.Join(t.marks, name)}
+	if t.network != nil {
+		line = slices.Concat([]string{"ip", "netns", "exec", t.network.name}, line, []string{"--insecure"})
+	}
 	return t.launch(&member{name: name, address: address, command: slices.Concat(line, t.flags, flags)})
 }
 

@@ -42,7 +42,8 @@ type standby struct {
 
 	// The rest belongs to one attempt.
 	source *source
-	conn   *transport.Conn
+	lanes  *wire.Lanes
+	conn   *transport.Conn // the first of those, on which the standby speaks
 	// theirs is the picture of the source's catalog. Any goroutine may read it.
 	theirs atomic.Pointer[catalog.Catalog]
 	// unsettled has the recordings whose entries here may have to change.
@@ -96,14 +97,14 @@ func (k *standby) attempt(ctx context.Context) error {
 	if err := k.enrol(ctx); err != nil {
 		return err
 	}
-	conn, member, err := client.SourceOf(k.source.client).OpenSupply(
-		ctx, wire.SupplyOpen{Standby: k.mirror.Self.Cluster()}, k.failed)
+	lanes, member, err := client.SourceOf(k.source.client).OpenSupply(ctx, k.mirror.Self.Cluster(), k.failed)
 	if err != nil {
 		return unheard(err)
 	}
-	defer conn.Close()
-	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	k.beginAttempt(conn)
+	defer lanes.Close()
+	stopWatching := context.AfterFunc(ctx, lanes.Close)
+	defer stopWatching()
+	k.beginAttempt(lanes)
 	k.mirror.seeSite(func(v *siteView) { v.member = member.Name() })
 
 	ctx, cancel := context.WithCancel(ctx)
@@ -135,10 +136,12 @@ func (k *standby) dial(ctx context.Context) (err error) {
 	return nil
 }
 
-func (k *standby) beginAttempt(conn *transport.Conn) {
-	k.conn = conn
-	conn.SetLimit(wire.MaxData)
-	conn.OnArrival(func() { _ = conn.SetReadDeadline(time.Now().Add(supplySilence)) })
+func (k *standby) beginAttempt(lanes *wire.Lanes) {
+	k.lanes, k.conn = lanes, lanes.Conns[0]
+	for _, conn := range lanes.Conns {
+		conn.SetLimit(wire.MaxData)
+		conn.OnArrival(func() { _ = conn.SetReadDeadline(time.Now().Add(supplySilence)) })
+	}
 	k.theirs.Store(&catalog.Catalog{})
 	k.unsettled = map[catalog.RecordingID]bool{}
 	k.othersAsOf = k.ours()
@@ -149,8 +152,8 @@ func (k *standby) beginAttempt(conn *transport.Conn) {
 
 // read returns the source's next frame.
 func (k *standby) read() (transport.FrameType, []byte, error) {
-	_ = k.conn.SetReadDeadline(time.Now().Add(supplySilence)) // a closed connection fails the read anyway
-	t, payload, err := wire.Read(k.conn)
+	_ = k.lanes.Next().SetReadDeadline(time.Now().Add(supplySilence)) // a closed connection fails the read anyway
+	t, payload, err := k.lanes.Read()
 	if errors.Is(err, fault.Standby) {
 		return 0, nil, errAskAgain // the source has changed its part, and the next attempt finds out how
 	}
@@ -345,6 +348,9 @@ func (k *standby) takeTurn(ctx context.Context, payload []byte) error {
 	turn, err := wire.Decode[wire.TurnEnded](payload)
 	if err != nil {
 		return err
+	}
+	if turn.Drained {
+		k.lanes.Rewind()
 	}
 	arrived := time.Now()
 	err = k.whileWriting(ctx, func() error {

@@ -21,7 +21,7 @@ func copied(changes ...func(*catalog.Recording)) *catalog.Recording {
 	return r
 }
 
-func stoppedAt(end batch.Position) func(*catalog.Recording) {
+func endedAt(end batch.Position) func(*catalog.Recording) {
 	return func(r *catalog.Recording) { r.Stopped, r.Stop = true, end }
 }
 
@@ -86,16 +86,16 @@ func TestPlanCopy(t *testing.T) {
 		want         string
 	}{
 		"new":                {nil, copied(startingAt(20)), nil, "adopt, afresh at 20"},
-		"new and stopped":    {nil, copied(stoppedAt(9)), nil, "adopt, afresh at 0, until 9"},
-		"new and empty":      {nil, copied(stoppedAt(0)), nil, "adopt, afresh at 0, stopped"},
-		"still to be copied": {copied(), copied(stoppedAt(60)), nil, "adopt, until 60"},
-		"all copied":         {copied(), copied(stoppedAt(50)), nil, "adopt, stopped"},
-		"rolled":             {copied(), copied(stoppedAt(50), rolled), nil, "adopt, unrolled, until 50"},
+		"new and stopped":    {nil, copied(endedAt(9)), nil, "adopt, afresh at 0, until 9"},
+		"new and empty":      {nil, copied(endedAt(0)), nil, "adopt, afresh at 0, stopped"},
+		"still to be copied": {copied(), copied(endedAt(60)), nil, "adopt, until 60"},
+		"all copied":         {copied(), copied(endedAt(50)), nil, "adopt, stopped"},
+		"rolled":             {copied(), copied(endedAt(50), rolled), nil, "adopt, unrolled, until 50"},
 		"rolling here": {
-			copied(), copied(stoppedAt(50), rolled), func(c *Copying) { c.SuccessorBegins = true }, "adopt, stopped, rolled",
+			copied(), copied(endedAt(50), rolled), func(c *Copying) { c.SuccessorBegins = true }, "adopt, stopped, rolled",
 		},
 		"before days that are missing": {
-			copied(), copied(stoppedAt(50), rolled), func(c *Copying) { c.Ours.LastRecording = 3 }, "adopt, stopped",
+			copied(), copied(endedAt(50), rolled), func(c *Copying) { c.Ours.LastRecording = 3 }, "adopt, stopped",
 		},
 
 		"purged":              {copied(), nil, nil, "hold, purge 50 waited 0s"},

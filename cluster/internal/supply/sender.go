@@ -12,7 +12,6 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/plane"
 	"github.com/tapedeck/tapedeck/cluster/internal/wire"
-	"github.com/tapedeck/tapedeck/transport"
 )
 
 const endOfTime batch.Time = math.MaxInt64
@@ -23,7 +22,7 @@ var errTurnOver = errors.New("the turn is over")
 // sender merges the recordings into one stream. It is for one goroutine.
 type sender struct {
 	plane *plane.Plane
-	conn  *transport.Conn
+	lanes *wire.Lanes
 
 	catalog *catalog.Catalog // as the standby has it
 	// begun is the newest recording that the standby has been told to begin. They begin in order of id, each when the
@@ -44,9 +43,9 @@ type sender struct {
 	sent  uint64 // batches
 }
 
-func newSender(p *plane.Plane, conn *transport.Conn) sender {
+func newSender(p *plane.Plane, lanes *wire.Lanes) sender {
 	return sender{
-		plane: p, conn: conn, catalog: &catalog.Catalog{},
+		plane: p, lanes: lanes, catalog: &catalog.Catalog{},
 		tracks:   map[catalog.RecordingID]*track{},
 		withheld: map[catalog.RecordingID]bool{},
 		commits:  map[catalog.RecordingID]batch.Position{},
@@ -83,7 +82,7 @@ func (s *sender) sendCatalog(c *catalog.Catalog) error {
 		return nil
 	}
 	for update := range c.UpdatesSince(was) {
-		if err := s.conn.Send(wire.Update, update.Encode()); err != nil {
+		if err := s.lanes.Send(wire.Update, update.Encode()); err != nil {
 			return err
 		}
 	}
@@ -256,7 +255,7 @@ func (s *sender) flush() error {
 	if len(s.frame) == 0 {
 		return nil
 	}
-	err := s.conn.Send(wire.Copies, s.frame)
+	err := s.lanes.Send(wire.Copies, s.frame)
 	s.frame = s.frame[:0]
 	if cap(s.frame) > 4*wire.BatchSize {
 		s.frame = nil // it was grown for one large batch

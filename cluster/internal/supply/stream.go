@@ -2,6 +2,7 @@ package supply
 
 import (
 	"context"
+	"encoding/json"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -27,10 +28,11 @@ const (
 	silenceLimit = 90 * time.Second
 )
 
-// stream is one standby's connection.
+// stream is one standby's stream.
 type stream struct {
 	supplier *Supplier
-	conn     *transport.Conn
+	lanes    *wire.Lanes
+	conn     *transport.Conn // the first of those, on which the standby speaks
 	standby  catalog.ClusterID
 	sender   sender
 	echo     atomic.Pointer[echo]
@@ -42,22 +44,25 @@ type echo struct {
 	arrived time.Time
 }
 
-// Serve supplies a standby until its connection fails, or this member cannot go on.
-func (s *Supplier) Serve(ctx context.Context, conn *transport.Conn, open wire.SupplyOpen) error {
-	st := &stream{supplier: s, conn: conn, standby: open.Standby, sender: newSender(s.Plane, conn)}
+// serve supplies a standby until a connection fails, or this member cannot go on.
+func (s *Supplier) serve(ctx context.Context, lanes *wire.Lanes, standby catalog.ClusterID) error {
+	conn := lanes.Conns[0]
+	st := &stream{supplier: s, lanes: lanes, conn: conn, standby: standby, sender: newSender(s.Plane, lanes)}
 	defer st.sender.close()
 	// A deposed leader could show the standby an older catalog than it has seen, as if the source had gone back.
 	_, c, err := st.lookAtLeader(ctx, api.AskMoment{Confirm: true})
 	if err != nil {
 		return err
 	}
-	if err := wire.Send(conn, wire.Opened, wire.SupplyOpened{}); err != nil {
-		return err
+	for _, lane := range lanes.Conns {
+		if err := wire.Send(lane, wire.Opened, wire.SupplyOpened{}); err != nil {
+			return err
+		}
 	}
 	if err := st.sender.sendCatalog(c); err != nil {
 		return err
 	}
-	if err := wire.Send(conn, wire.Turn, wire.TurnEnded{}); err != nil {
+	if err := st.endTurn(wire.TurnEnded{}); err != nil {
 		return err
 	}
 	if err := st.takeWants(); err != nil {
@@ -70,7 +75,7 @@ func (s *Supplier) Serve(ctx context.Context, conn *transport.Conn, open wire.Su
 		for st.takeEcho() == nil {
 		}
 		if ctx.Err() == nil {
-			_ = conn.Close() // which ends a send that the standby no longer reads
+			lanes.Close() // which ends a send that the standby no longer reads
 		}
 		cancel()
 	})
@@ -127,7 +132,7 @@ func (st *stream) takeWants() error {
 }
 
 func (st *stream) takeEcho() error {
-	silent := time.AfterFunc(silenceLimit, func() { _ = st.conn.Close() })
+	silent := time.AfterFunc(silenceLimit, st.lanes.Close)
 	defer silent.Stop()
 	t, payload, err := st.conn.Read()
 	if err != nil {
@@ -157,7 +162,7 @@ func (st *stream) takeTurns(ctx context.Context) error {
 		}
 		ended.Echo = heard.clock + began.Sub(heard.arrived)
 		ended.Final = ended.Drained && moment.Final && handsOverTo(c, st.standby)
-		if err := wire.Send(st.conn, wire.Turn, ended); err != nil {
+		if err := st.endTurn(ended); err != nil {
 			return err
 		}
 		if !ended.Drained {
@@ -172,6 +177,15 @@ func (st *stream) takeTurns(ctx context.Context) error {
 			return context.Cause(ctx)
 		}
 	}
+}
+
+func (st *stream) endTurn(ended wire.TurnEnded) error {
+	encoded, _ := json.Marshal(ended) // plain fields
+	err := st.lanes.Send(wire.Turn, encoded)
+	if ended.Drained {
+		st.lanes.Rewind()
+	}
+	return err
 }
 
 // ageAt returns how old something is at a moment.

@@ -19,13 +19,15 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 )
 
-// Supplier is this member's part in that work. Its fields are set before any method is called, and not changed
-// afterwards.
+// Supplier is this member's part in that work. Its exported fields are set before any method is called, and not
+// changed afterwards.
 type Supplier struct {
 	Calls      *peer.Calls
 	Leadership *epoch.Leadership
 	Plane      *plane.Plane
 	Clock      *clock.Clock
+
+	gatherings gatherings
 }
 
 // AnswerMoment is the leader's part of a turn.

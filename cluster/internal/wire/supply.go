@@ -9,9 +9,13 @@ import (
 	"github.com/tapedeck/tapedeck/archive/fault"
 )
 
-// SupplyOpen begins a standby's stream. The member then sends its whole catalog and a Turn, and waits for the Wants.
+// SupplyOpen begins each of the connections of a standby's stream. Once it has them all, the member sends its whole
+// catalog and a Turn, and waits for the Wants. The standby sends only on the first.
 type SupplyOpen struct {
 	Standby catalog.ClusterID `json:"standby"`
+	// Stream is random, and the same on each lane.
+	Stream string `json:"stream"`
+	Lane   int    `json:"lane"`
 }
 
 // SupplyOpened accepts it.
