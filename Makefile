@@ -8,7 +8,7 @@ VERSION := $(shell sed -n 's/^const Version = "\(.*\)"/\1/p' cluster/*.go)
 RELEASES := $(foreach arch,amd64 arm64,tapedeck-$(VERSION)-linux-$(arch))
 LIST_RELEASE_FILES := git ls-files README.md docs deploy/config deploy/systemd deploy/monitoring ':!*.go'
 
-.PHONY: build demo matching test test-long test-deploy test-s3 test-aeron bench-aeron chaos simulate fuzz lint bench image image-context release clean
+.PHONY: build demo matching test test-plain-part test-raced-part test-race test-long test-deploy test-s3 test-aeron bench-aeron chaos simulate fuzz lint bench image image-context release clean
 
 build:
 	CGO_ENABLED=0 go build -o bin/clusterctl ./cluster/cmd/clusterctl
@@ -20,10 +20,32 @@ demo: build
 matching: build
 	CGO_ENABLED=0 go run ./deploy/matching trial $(MATCHING)
 
-# The system tests take longest, so they start first. They wait on timers, so more run than there are cores.
+# What "make test" runs with the race detector: the packages whose own tests are about goroutines, and are quick.
+RACED = ./cluster/internal/door/... ./cluster/internal/aeron/udp ./cluster/internal/plane ./cluster/internal/cursors \
+	./cluster/client ./consensus ./transport ./replay ./archive
+# The rest. The system tests take longest, so they start first.
+PLAIN = $(filter-out $(shell go list $(RACED)),$(shell go list ./tests ./...))
+
+# The tests build programs too, the last release among them. With the same flags, all share what is compiled.
+test test-race: export GOFLAGS += -trimpath -gcflags=all=-dwarf=false -vet=off
+# The race detector would sleep for a second as each process ends.
+test test-race: export GORACE = atexit_sleep_ms=0
+
+# Much of the time goes to compiling, and one build alone leaves a core idle.
 test:
-	go test $(RACE) -timeout 30m -parallel 3 ./tests ./...
+	@$(MAKE) --no-print-directory --keep-going --jobs 2 test-plain-part test-raced-part
+
+# The system tests wait on timers, so more run than there are cores.
+test-plain-part:
+	@TAPEDECK_TEST_RACE=$(RACE) go test -timeout 30m -parallel 5 $(PLAIN)
+
+test-raced-part:
+	go test $(RACE) -timeout 30m -parallel 3 $(RACED)
 	cd tests/bench && go test ./...
+
+# The race detector on all that "make test" runs without it.
+test-race:
+	@go test -race -timeout 40m -parallel 3 $(PLAIN)
 
 # The system tests at full size: a freeze of a minute, and a replacement with 2 GB of history.
 test-long:

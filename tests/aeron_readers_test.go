@@ -2,23 +2,17 @@ package tests
 
 import (
 	"encoding/json"
-	"errors"
 	"strings"
 	"testing"
 
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/tests/internal/harness"
-	"github.com/tapedeck/tapedeck/tests/internal/released"
 )
 
 // The released client refuses a batch of version 2, so it must be sent none.
 func TestTheReleasedClientReadsAnAeronRecording(t *testing.T) {
 	t.Parallel()
-	binary, err := released.Build(t.Context(), t.TempDir())
-	if errors.Is(err, released.ErrNoHistory) {
-		t.Skip(err)
-	}
-	harness.Must(t, err)
+	binary := harness.ReleasedBinary(t)
 	c := harness.New(t, harness.Options{Members: 1})
 	dir, lines := writeAeronArchive(t)
 	c.MustRun("", "archive", "import-aeron", dir)

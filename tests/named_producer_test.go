@@ -12,6 +12,7 @@ import (
 )
 
 func TestANamedProducerKeepsItsNumbers(t *testing.T) {
+	t.Parallel()
 	c := harness.New(t, harness.Options{})
 	id, cl, ctx := c.Record("orders", client.StartOptions{SegmentSize: 64 << 10}), c.Client(), t.Context()
 	claim := func(name string, want client.Sequence, count int) *client.Publisher {
@@ -72,6 +73,7 @@ func TestANamedProducerKeepsItsNumbers(t *testing.T) {
 }
 
 func TestAppendAtGivesEachPositionToOneWriter(t *testing.T) {
+	t.Parallel()
 	const writers, each = 3, 20
 	c := harness.New(t, harness.Options{})
 	id, cl, ctx := c.Record("log", client.StartOptions{}), c.Client(), c.Context()

@@ -85,7 +85,8 @@ func TestWithAVoterToSpareNobodyIsSlowedAndStatusPromisesNoEnd(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t, harness.Options{})
 	heavy := startBulk(c)
-	newcomer := c.Join("n4", slowerThanBulk...)
+	// So slow that the load outruns it on a busy machine too, and yet fast enough that slowing the load would help.
+	newcomer := c.Join("n4", "--catch-up-rate", "2MiB")
 	c.WaitStatus("n4 not to gain", func(status client.Status) bool {
 		progress := seatOf(status, newcomer).CatchUp
 		return progress != nil && progress.NotGaining && progress.GrowthBytesPerSecond > 0

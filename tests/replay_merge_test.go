@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"os"
 	"testing"
 
 	"github.com/tapedeck/tapedeck/cluster/client"
@@ -52,6 +53,18 @@ func (r *mergingReader) passThrough(states ...replay.State) {
 	}
 }
 
+// mostInSockets is how many bytes the two ends of a connection may hold. The kernel grows their buffers that far
+// for a reader that has been fast.
+func mostInSockets(t *testing.T) (total int) {
+	for _, setting := range []string{"tcp_rmem", "tcp_wmem"} {
+		sizes := succeeds(os.ReadFile("/proc/sys/net/ipv4/" + setting))(t)
+		var least, initial, most int
+		succeeds(fmt.Sscan(string(sizes), &least, &initial, &most))(t)
+		total += most
+	}
+	return total
+}
+
 func TestReadersMergeIntoAnyLoadAndFallBackWhenSlow(t *testing.T) {
 	t.Parallel()
 	const size = 8 << 10 // of every message, since a member estimates the gap from the latest ones
@@ -82,7 +95,7 @@ func TestReadersMergeIntoAnyLoadAndFallBackWhenSlow(t *testing.T) {
 	}
 
 	// The readers now stand still, for more than the sockets hold and the gap that ends the live state.
-	end := bulk.Send(32 << 20 / size).End()
+	end := bulk.Send((mostInSockets(t) + 24<<20) / size).End()
 	for _, r := range readers {
 		r.passThrough(replay.Replaying, replay.CatchingUp)
 		r.readUntil("the end", func() bool { return r.position == end })

@@ -1,22 +1,16 @@
 package tests
 
 import (
-	"errors"
 	"io"
 	"testing"
 
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/tests/internal/harness"
-	"github.com/tapedeck/tapedeck/tests/internal/released"
 )
 
 func TestAProducerOfTheLastReleaseFollowsRolls(t *testing.T) {
 	t.Parallel()
-	binary, err := released.Build(t.Context(), t.TempDir())
-	if errors.Is(err, released.ErrNoHistory) {
-		t.Skip(err)
-	}
-	harness.Must(t, err)
+	binary := harness.ReleasedBinary(t)
 	c := harness.New(t, harness.Options{Members: 1})
 	day := c.Record("orders", client.StartOptions{})
 	input, feed := io.Pipe()

@@ -114,6 +114,7 @@ func (s snapshots) refused(err error, kind fault.Code) {
 }
 
 func TestSnapshots(t *testing.T) {
+	t.Parallel()
 	c := harness.New(t, harness.Options{Flags: []string{"--max-message-size", "100KiB"}})
 	random := make([]byte, 1<<20)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(random)

@@ -17,17 +17,12 @@ import (
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/tests/internal/harness"
-	"github.com/tapedeck/tapedeck/tests/internal/released"
 )
 
 // Each scenario begins with three released members under load, and ends with a check of all that they were given.
 func TestUpgradeFromTheLastRelease(t *testing.T) {
 	t.Parallel()
-	binary, err := released.Build(t.Context(), t.TempDir())
-	if errors.Is(err, released.ErrNoHistory) {
-		t.Skip(err)
-	}
-	harness.Must(t, err)
+	binary := harness.ReleasedBinary(t)
 	old := newRelease(t, "released", binary)
 	present := newRelease(t, "present", harness.Binary(t))
 

@@ -18,30 +18,27 @@ package harness
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"math/rand/v2"
 	"net"
 	"os"
-	"os/exec"
-	"path/filepath"
-	"strings"
-	"sync"
+	"os/signal"
+	"syscall"
 	"testing"
 	"time"
-
-	"github.com/tapedeck/tapedeck/tests/internal/process"
 )
 
 // Patience bounds every wait. It is generous because only a failing test uses it up.
 const Patience = 60 * time.Second
-
-var buildDir string
 
 // Main is the TestMain of a package that uses the harness.
 func Main(m *testing.M) {
 	var err error
 	if buildDir, err = os.MkdirTemp("", "tapedeck-tests-"); err != nil {
 		panic(err)
+	}
+	// Under nohup the members would inherit the ignoring of SIGHUP. A signal that is caught is not inherited.
+	if signal.Ignored(syscall.SIGHUP) {
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP)
 	}
 	code := m.Run()
 	_ = os.RemoveAll(buildDir)
@@ -50,36 +47,6 @@ func Main(m *testing.M) {
 
 // Long reports whether TAPEDECK_TEST_LONG=1 asks for faults of their full length.
 func Long() bool { return os.Getenv("TAPEDECK_TEST_LONG") == "1" }
-
-var build = sync.OnceValues(func() (string, error) {
-	if buildDir == "" {
-		return "", errors.New("TestMain must call harness.Main")
-	}
-	module, err := process.Output(exec.Command("go", "env", "GOMOD"))
-	if err != nil {
-		return "", err
-	}
-	root, binary := filepath.Dir(strings.TrimSpace(string(module))), filepath.Join(buildDir, "clusterctl")
-	// Listing the sources makes "go test" drop its cached result when one of them changes.
-	for _, dir := range []string{"archive", "cluster", "consensus", "replay", "transport"} {
-		_ = filepath.WalkDir(filepath.Join(root, dir), func(string, fs.DirEntry, error) error { return nil })
-	}
-	cmd := exec.Command("go", "build", fmt.Sprintf("-race=%t", Race), "-buildvcs=false", "-ldflags=-w",
-		"-o", binary, "./cluster/cmd/clusterctl")
-	cmd.Dir = root
-	if _, err := process.Output(cmd); err != nil {
-		return "", fmt.Errorf("build clusterctl: %w", err)
-	}
-	return binary, nil
-})
-
-// Binary is the path of clusterctl, which is built on first use.
-func Binary(t testing.TB) string {
-	t.Helper()
-	path, err := build()
-	Must(t, err)
-	return path
-}
 
 // Must ends the test if err is not nil.
 func Must(t testing.TB, err error) {
