@@ -8,7 +8,7 @@ VERSION := $(shell sed -n 's/^const Version = "\(.*\)"/\1/p' cluster/*.go)
 RELEASES := $(foreach arch,amd64 arm64,tapedeck-$(VERSION)-linux-$(arch))
 LIST_RELEASE_FILES := git ls-files README.md docs deploy/config deploy/systemd deploy/monitoring ':!*.go'
 
-.PHONY: build demo matching test test-plain-part test-raced-part test-race test-long test-deploy test-s3 test-aeron bench-aeron chaos simulate fuzz lint bench image image-context release clean
+.PHONY: build demo matching test test-plain-part test-raced-part test-race test-bench test-long test-deploy test-s3 test-aeron bench-aeron chaos simulate fuzz lint bench image image-context release clean
 
 build:
 	CGO_ENABLED=0 go build -o bin/clusterctl ./cluster/cmd/clusterctl
@@ -41,11 +41,14 @@ test-plain-part:
 
 test-raced-part:
 	go test $(RACE) -timeout 30m -parallel 3 $(RACED)
-	cd tests/bench && go test ./...
 
 # The race detector on all that "make test" runs without it.
 test-race:
 	@go test -race -timeout 40m -parallel 3 $(PLAIN)
+
+# The tests of the benchmark program. It is a module of its own, which compiles the servers that it compares.
+test-bench:
+	cd tests/bench && go test ./...
 
 # The system tests at full size: a freeze of a minute, and a replacement with 2 GB of history.
 test-long:
