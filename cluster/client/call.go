@@ -213,5 +213,9 @@ func outcomeUnknown(cause error) error {
 	if errors.Is(cause, ErrOutcomeUnknown) {
 		return cause
 	}
-	return fmt.Errorf("%w: %w", fault.New(fault.OutcomeUnknown, "the outcome is unknown"), cause)
+	unknown := fault.New(fault.OutcomeUnknown, "the outcome is unknown")
+	if refusal, is := errors.AsType[*Error](cause); is {
+		unknown.Position = refusal.Position // errors.As finds the outer error first
+	}
+	return fmt.Errorf("%w: %w", unknown, cause)
 }
