@@ -23,16 +23,24 @@ func archiveDumpCommand(a *app) *cobra.Command {
 		Long: `Print the catalog of a stopped member's data directory. With REC, print that recording's batches,
 or with --format its messages. The end of an active recording may never have been committed.
 
+--files prints messages that were set aside: one file, or all those in a folder. It needs no --data,
+so the member may be running. With --data and REC too, it gives producers' names in place of their ids.
+
 It goes on past damage, names what it left out on standard error, and then exits 1.`,
 		Example: `  clusterctl archive dump --data /var/lib/tapedeck --json
   clusterctl archive dump --data /var/lib/tapedeck orders
-  clusterctl archive dump --data /var/lib/tapedeck orders --format lines`,
+  clusterctl archive dump --data /var/lib/tapedeck orders --format lines
+  clusterctl archive dump --files /var/lib/tapedeck/set-aside/1 --format ndjson`,
 	}
 	var as format.Format
 	cmd.Flags().Var(&as, "format", "print messages, as lines, length-prefixed or ndjson")
 	selected := newSelector(cmd)
-	return onDirectory(cmd, func(ctx context.Context, dir string, args []string) error {
-		if as != "" && len(args) == 0 {
+	files := cmd.Flags().String("files", "", "print the file or folder at `PATH`, which was set aside")
+	onDirectory(cmd, func(ctx context.Context, dir string, args []string) error {
+		switch {
+		case *files != "" && len(args) == 0:
+			return usagef("with --files, --data needs REC, the recording whose producers' names to give")
+		case as != "" && len(args) == 0:
 			return usagef("--format needs REC, the recording whose messages to print")
 		}
 		directory, err := inspect(dir)
@@ -47,8 +55,21 @@ It goes on past damage, names what it left out on standard error, and then exits
 		if err != nil {
 			return err
 		}
-		return abandonable(ctx, func() error { return a.dumpRecording(ctx, directory, recording, as) })
+		return abandonable(ctx, func() error {
+			if *files != "" {
+				return a.dumpFiles(*files, recording.Claims, as)
+			}
+			return a.dumpRecording(ctx, directory, recording, as)
+		})
 	})
+	withDirectory := cmd.RunE
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if *files == "" || cmd.Flags().Changed("data") || len(args) > 0 {
+			return withDirectory(cmd, args)
+		}
+		return abandonable(cmd.Context(), func() error { return a.dumpFiles(*files, nil, as) })
+	}
+	return cmd
 }
 
 // findIn is find without a cluster.
@@ -91,20 +112,47 @@ type dumper interface {
 	finish() error
 }
 
-func (a *app) dumpRecording(ctx context.Context, directory *inspected, r *catalog.Recording, as format.Format) error {
+// dump prints the batches that read visits.
+func (a *app) dump(
+	claims map[string]catalog.Claim, as format.Format, read func(visit func(store.StoredBatch) error) error,
+) error {
 	var out dumper = &batchDumper{out: bufio.NewWriter(a.stdout), json: a.json}
 	if as != "" {
 		out = messageDumper{format.NewWriter(a.stdout, as)}
 	}
 	names := map[batch.ProducerID]string{}
-	for name, claim := range r.Claims {
+	for name, claim := range claims {
 		names[claim.Producer] = name
 	}
-	result, err := directory.scan(ctx, r, func(stored store.StoredBatch) error {
+	err := read(func(stored store.StoredBatch) error {
 		producer := stored.Batch.Header().Producer
 		return outputFailed(out.add(stored, cmp.Or(names[producer], fmt.Sprintf("%016x", producer))))
 	})
-	if err := cmp.Or(err, outputFailed(out.finish())); err != nil {
+	return cmp.Or(err, outputFailed(out.finish()))
+}
+
+func (a *app) dumpFiles(path string, claims map[string]catalog.Claim, as format.Format) error {
+	var skipped []store.Unreadable
+	err := a.dump(claims, as, func(visit func(store.StoredBatch) error) (err error) {
+		skipped, err = store.ReadLoose(path, visit)
+		return err
+	})
+	for _, stretch := range skipped {
+		a.notef("%s has no sound batch in %s at offset %d", stretch.File, plural(stretch.Size, "byte"), stretch.Offset)
+	}
+	if err == nil && len(skipped) > 0 {
+		return fmt.Errorf("%s is not intact, so only what could be read was printed", path)
+	}
+	return err
+}
+
+func (a *app) dumpRecording(ctx context.Context, directory *inspected, r *catalog.Recording, as format.Format) error {
+	var result scanned
+	err := a.dump(r.Claims, as, func(visit func(store.StoredBatch) error) (err error) {
+		result, err = directory.scan(ctx, r, visit)
+		return err
+	})
+	if err != nil {
 		return err
 	}
 	for _, finding := range result.Findings {
