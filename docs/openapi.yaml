@@ -1143,6 +1143,13 @@ paths:
                   leader: {type: string}
                   max_format: {type: integer, description: The newest cluster format that it agrees to.}
                   process: {type: string, description: Random for each start.}
+                  site:
+                    type: object
+                    description: Absent until the member has started. Of two primaries in a family, the higher generation counts.
+                    properties:
+                      family: {type: string, description: The same in all clusters that hold one history.}
+                      generation: {$ref: "#/components/schemas/Count"}
+                      role: {$ref: "#/components/schemas/SiteRole"}
                   members: {type: array, items: {$ref: "#/components/schemas/Seat"}}
         default: {$ref: "#/components/responses/Failure"}
 
@@ -1253,6 +1260,154 @@ paths:
               schema: {type: object}
         default: {$ref: "#/components/responses/Failure"}
 
+  /v1/standby:
+    get:
+      operationId: site
+      summary: Learn the cluster's role, and its standbys or its lag behind its source
+      x-role: read
+      responses:
+        "200": {$ref: "#/components/responses/Site"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/standby/start:
+    post:
+      operationId: startStandby
+      summary: Make this cluster follow all of another
+      description: >-
+        It must be empty, or share the source's history. On a standby it changes the source's addresses or the delay.
+      x-role: admin
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [source]
+              properties:
+                request: {$ref: "#/components/schemas/Request"}
+                source: {type: array, items: {type: string}, description: "Any members of the source, as HOST:PORT."}
+                delay_ns: {type: integer, minimum: 0, description: "How long purges and truncations wait. Without it, as before or else an hour."}
+      responses:
+        "200": {$ref: "#/components/responses/Site"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/standby/promote:
+    post:
+      operationId: promote
+      summary: Make this standby the primary
+      description: >-
+        Without force it fences the source, loses nothing, and makes the source its standby. A primary answers 409.
+      x-role: admin
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                request: {$ref: "#/components/schemas/Request"}
+                force: {type: boolean, description: "Take over with what it has, and note a possible loss. A fenced cluster may too."}
+      responses:
+        "200": {$ref: "#/components/responses/Promotion"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/standby/stop:
+    post:
+      operationId: stopStandby
+      summary: Make this standby a cluster of its own, and leave the source alone
+      x-role: admin
+      requestBody: {$ref: "#/components/requestBodies/Once"}
+      responses:
+        "200": {$ref: "#/components/responses/Promotion"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/standby/catch-up:
+    post:
+      operationId: catchUpStandby
+      summary: Follow the source's delayed purges and truncations now
+      x-role: admin
+      requestBody: {$ref: "#/components/requestBodies/Once"}
+      responses:
+        "200": {$ref: "#/components/responses/Site"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/standby/forget:
+    post:
+      operationId: forgetStandby
+      summary: Stop waiting for a standby, or trying to tell a former source
+      x-role: admin
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [cluster_id]
+              properties:
+                request: {$ref: "#/components/schemas/Request"}
+                cluster_id: {type: string}
+      responses:
+        "200": {$ref: "#/components/responses/Site"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/standby/standing:
+    get:
+      operationId: siteStanding
+      summary: For another site's leader, which asks where this cluster stands
+      x-role: admin
+      responses:
+        "200": {$ref: "#/components/responses/Standing"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/standby/lease:
+    post:
+      operationId: leaseToStandby
+      summary: For a standby's leader, which has retention wait for it
+      x-role: admin
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [standby]
+              properties:
+                standby: {$ref: "#/components/schemas/Partner"}
+                copied:
+                  type: array
+                  items:
+                    type: object
+                    required: [recording, at]
+                    properties:
+                      recording: {$ref: "#/components/schemas/Id"}
+                      at: {$ref: "#/components/schemas/Position"}
+      responses:
+        "200":
+          description: How long the lease lasts.
+          content: {application/json: {schema: {type: object, required: [lasts_ns], properties: {lasts_ns: {type: integer}}}}}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/standby/yield:
+    post:
+      operationId: yield
+      summary: For the leader of a site that is taking over, or has, which tells this cluster to take no more writes
+      x-role: admin
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [to, family, generation, stage]
+              properties:
+                to: {$ref: "#/components/schemas/Partner"}
+                family: {type: string}
+                generation: {type: integer}
+                stage: {type: string, enum: [switching, switched, forced]}
+                delay_ns: {type: integer}
+      responses:
+        "200": {$ref: "#/components/responses/Standing"}
+        default: {$ref: "#/components/responses/Failure"}
+
   /v1/members/remove:
     post:
       operationId: removeMember
@@ -1326,6 +1481,15 @@ paths:
       operationId: replayStream
       summary: Upgrade to the Go client's protocol for replaying
       x-role: read
+      responses:
+        "101": {$ref: "#/components/responses/Upgraded"}
+        default: {$ref: "#/components/responses/Failure"}
+
+  /v1/streams/standby:
+    get:
+      operationId: standbyStream
+      summary: Upgrade to the protocol by which a standby copies the cluster
+      x-role: admin
       responses:
         "101": {$ref: "#/components/responses/Upgraded"}
         default: {$ref: "#/components/responses/Failure"}
@@ -1448,6 +1612,23 @@ components:
     Leaving:
       description: The member that is leaving. The change has begun, and is over when the status has changing false.
       content: {application/json: {schema: {$ref: "#/components/schemas/Seat"}}}
+    Site:
+      description: The cluster's part as it now is.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Site"}}}
+    Standing:
+      description: The cluster's place among its sites.
+      content:
+        application/json:
+          schema:
+            type: object
+            properties:
+              family: {type: string}
+              generation: {type: integer}
+              role: {$ref: "#/components/schemas/SiteRole"}
+              partner: {$ref: "#/components/schemas/Partner"}
+    Promotion:
+      description: The cluster takes writes.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Promotion"}}}
     Done:
       description: Done.
       content: {application/json: {schema: {type: object}}}
@@ -1679,9 +1860,91 @@ components:
             age_s: {type: number, description: "The time since then, or else since the cluster began to use the store."}
             failure: {type: string, description: Why the last try has failed.}
             locked_objects: {type: integer, description: How many are due for deletion and protected by a lock.}
+        site: {$ref: "#/components/schemas/Site"}
         changing: {type: boolean, description: A membership change is under way.}
         problems: {type: array, items: {type: string}}
         next: {type: string, description: The command most likely to help.}
+    SiteRole: {type: string, enum: [primary, standby, fenced], description: Only a primary takes writes.}
+    Partner:
+      type: object
+      required: [cluster_id, addresses]
+      properties:
+        cluster_id: {type: string}
+        addresses: {type: array, items: {type: string}}
+    Site:
+      type: object
+      description: See operate/standby.md. A status has it if the cluster is or has a standby, or was fenced or promoted.
+      required: [cluster_id, role, generation]
+      properties:
+        cluster_id: {type: string}
+        role: {$ref: "#/components/schemas/SiteRole"}
+        generation: {type: integer, description: Each promotion raises it.}
+        source: {$ref: "#/components/schemas/Partner"}
+        switching: {type: boolean, description: A planned switch is under way.}
+        problem: {type: string, description: "Why a standby cannot go on, or why former_source has not been told."}
+        state: {type: string, enum: [copying, live, held_up, source_gone]}
+        lag: {type: integer, description: The messages that a standby lacked when it last heard from its source.}
+        lag_seconds: {type: number, description: How long ago the source had no more than the standby has now.}
+        member: {type: string, description: The source's member that it reads from.}
+        delay_seconds: {type: number}
+        delayed:
+          type: array
+          description: Up to 100 of the source's changes that it has yet to follow.
+          items:
+            type: object
+            required: [recording, channel, kind, position, due]
+            properties:
+              recording: {$ref: "#/components/schemas/Id"}
+              channel: {type: string}
+              kind: {type: string, enum: [purge, purge_segments, overtaken, truncation]}
+              position: {$ref: "#/components/schemas/Position"}
+              due: {$ref: "#/components/schemas/Time"}
+        delayed_count: {type: integer}
+        set_aside:
+          type: array
+          description: Messages that this cluster had and its source did not. It has the newest 256 stretches.
+          items:
+            type: object
+            required: [recording, channel, first, end, folder, time]
+            properties:
+              recording: {$ref: "#/components/schemas/Id"}
+              channel: {type: string}
+              first: {$ref: "#/components/schemas/Position"}
+              end: {$ref: "#/components/schemas/Position"}
+              folder: {type: string, description: Within the data directory of each member that held them.}
+              time: {$ref: "#/components/schemas/Time"}
+        set_aside_count: {type: integer}
+        standbys:
+          type: array
+          items:
+            type: object
+            required: [cluster_id, addresses, heard, lapses]
+            properties:
+              cluster_id: {type: string}
+              addresses: {type: array, items: {type: string}}
+              heard: {$ref: "#/components/schemas/Time"}
+              lapses: {type: string, format: date-time, description: Retention waits for it until then.}
+              silent: {type: boolean, description: It has not been heard from for 90 seconds.}
+        former_source: {$ref: "#/components/schemas/Partner"}
+    Promotion:
+      type: object
+      required: [generation, forced, ends, delayed]
+      properties:
+        generation: {type: integer}
+        forced: {type: boolean, description: Acknowledged messages may have been lost after the end of any recording.}
+        ends:
+          type: array
+          description: Where each recording that was active ended.
+          items:
+            type: object
+            required: [recording, channel, stream, end]
+            properties:
+              recording: {$ref: "#/components/schemas/Id"}
+              channel: {type: string}
+              stream: {$ref: "#/components/schemas/Stream"}
+              end: {$ref: "#/components/schemas/Position"}
+        lag: {type: integer, description: What a forced standby lacked when it last heard from its source. The loss may be more.}
+        delayed: {type: integer, description: "The changes that were still delayed. A planned switch follows them, and a forced one does not."}
     Commit:
       type: object
       required: [name, generation]

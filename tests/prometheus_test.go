@@ -77,7 +77,16 @@ func TestPrometheusScrapesACluster(t *testing.T) {
 		m.Flags = append(m.Flags, "--cold-store", store)
 	}
 	harness.Start(c.Members...)
-	targets, _ := json.Marshal(c.Addresses())
+	certs.run("token", "west", "--role", "admin")
+	standby := harness.New(t, harness.Options{
+		Members: 1, Unstarted: true, Client: client.Options{TLS: trusting(certs), Token: strings.TrimSpace(certs.read("west.token"))},
+		Flags: []string{"--source-tls-ca", certs.path("ca.crt"), "--source-token-file", certs.path("west.token")},
+	})
+	standby.Members[0].Name = "w1" // for a certificate of its own
+	certs.secure(standby.Members[0], standby.Host)
+	standby.Members[0].Start()
+	// One job for both clusters keeps the configuration as it is shipped.
+	targets, _ := json.Marshal(slices.Concat(c.Addresses(), standby.Addresses()))
 	config := regexp.MustCompile(`targets: .*`).ReplaceAllString(monitoringFile(t, "prometheus.yml"), "targets: "+string(targets))
 	harness.Must(t, errors.Join(
 		os.Symlink(certs.dir, dir+"/certs"),
@@ -93,6 +102,8 @@ func TestPrometheusScrapesACluster(t *testing.T) {
 	c.WaitHealthy()
 	c.Producer(c.Record("orders", client.StartOptions{SyncLevel: 1}), harness.Load{Rate: 50}).Start()
 	succeeds(c.Client().SetConsumer(t.Context(), client.Name{Text: "orders"}, "audit", 0))(t) // it has series of its own
+	standby.WaitHealthy()
+	succeeds(standby.Client().StartStandby(t.Context(), client.StandbyOptions{Source: c.Addresses()}))(t)
 	// await returns the labels of each series, once the expression has any.
 	await := func(expression string) (found []struct{ Metric map[string]string }) {
 		t.Helper()
@@ -108,7 +119,8 @@ func TestPrometheusScrapesACluster(t *testing.T) {
 		})
 		return found
 	}
-	await("sum(tapedeck_ready) == 3")
+	await("sum(tapedeck_ready) == 4")
+	await("tapedeck_standby_lag_seconds and tapedeck_standby_lag_messages")
 	await("count(tapedeck_peer_lag_messages) == 2")
 	await("rate(tapedeck_committed_messages_total[1m]) > 0")
 

@@ -81,6 +81,64 @@ groups:
           summary: 'A replication into {{ $labels.job }} has failed or is held up'
           description: '"clusterctl replication list" says why.'
 
+      - alert: TapedeckStandbySourceGone
+        expr: max by (job) (tapedeck_standby_state{state="source_gone"}) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: 'The standby {{ $labels.job }} gets no answer from its source'
+          description: Mend the link. If the source's site is lost, run "clusterctl standby promote --force".
+
+      - alert: TapedeckStandbyHeldUp
+        expr: max by (job) (tapedeck_standby_state{state="held_up"}) == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: 'There is something that the standby {{ $labels.job }} cannot copy'
+          description: '"clusterctl standby status" says what.'
+
+      - alert: TapedeckStandbyLagging
+        expr: |
+          max by (job) (tapedeck_standby_lag_seconds) > 10
+          unless on (job) tapedeck_standby_state{state=~"held_up|source_gone"} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: 'The standby {{ $labels.job }} is {{ $value | humanizeDuration }} behind its source'
+          description: The loss of the source would cost that much. Check the link, and the standby's disks.
+
+      - alert: TapedeckStandbySilent
+        expr: max by (job) (tapedeck_standbys{state="silent"}) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.job }} does not hear from one of its standbys'
+          description: Retention waits for it. Start it, or run "clusterctl standby forget" if it is gone for good.
+
+      - alert: TapedeckSwitchStuck
+        expr: max by (job) (tapedeck_site_switching) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: 'A planned switch of {{ $labels.job }} has not finished'
+          description: Perhaps neither site takes writes. Run "clusterctl standby status" on both.
+
+      - alert: TapedeckSiteFenced
+        expr: max by (job) (tapedeck_site_role{role="fenced"}) == 1 unless on (job) tapedeck_site_switching == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.job }} has given way to another site, and does not copy it'
+          description: Make it a standby with "clusterctl standby start".
+
+      - alert: TapedeckFormerSourceUntold
+        expr: max by (job) (tapedeck_site_former_source_untold) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: 'The former source of {{ $labels.job }} has not heard of the promotion, and may take writes'
+          description: Keep clients from it. If it is gone for good, run "clusterctl standby forget".
+
       # Raise the threshold if backup_every is more than five minutes.
       - alert: TapedeckBackupOld
         expr: max by (job) (tapedeck_backup_age_seconds) > 900

@@ -449,3 +449,78 @@ tests:
         eval_time: 4m
         exp_samples:
           - {labels: '{alertname="TapedeckDiskFull"}', value: 1}
+
+  - name: a standby that lags, is then held up, and then loses its source
+    interval: 1m
+    input_series:
+      - *up
+      - *led
+      - {series: 'tapedeck_standby_lag_seconds{job="tapedeck", instance="n1"}', values: 0x3 60x30}
+      - {series: 'tapedeck_standby_state{job="tapedeck", instance="n1", state="held_up"}', values: 0x11 1x7 0x10}
+      - {series: 'tapedeck_standby_state{job="tapedeck", instance="n1", state="source_gone"}', values: 0x19 1x10}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 6m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{alertname="TapedeckStandbyLagging"}', value: 1}
+      - expr: *firing
+        eval_time: 18m
+        exp_samples:
+          - {labels: '{alertname="TapedeckStandbyHeldUp"}', value: 1}
+      - expr: *firing
+        eval_time: 28m
+        exp_samples:
+          - {labels: '{alertname="TapedeckStandbySourceGone"}', value: 1}
+
+  - name: a source whose standby falls silent
+    interval: 1m
+    input_series:
+      - *up
+      - *led
+      - {series: 'tapedeck_standbys{job="tapedeck", instance="n1", state="silent"}', values: 0x3 1x10}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 3m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 6m
+        exp_samples:
+          - {labels: '{alertname="TapedeckStandbySilent"}', value: 1}
+
+  - name: a quick switch, a stuck one, and a site that stays fenced
+    interval: 1m
+    input_series:
+      - *up
+      - *led
+      - {series: 'tapedeck_site_switching{job="tapedeck", instance="n1"}', values: 0 1 0 0 1x5 0x10}
+      - {series: 'tapedeck_site_role{job="tapedeck", instance="n1", role="fenced"}', values: 0 1 0 0 1x16}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 2m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 8m
+        exp_samples:
+          - {labels: '{alertname="TapedeckSwitchStuck"}', value: 1}
+      - expr: *firing
+        eval_time: 14m
+        exp_samples:
+          - {labels: '{alertname="TapedeckSiteFenced"}', value: 1}
+
+  - name: a promoted site that cannot tell its former source
+    interval: 1m
+    input_series:
+      - *up
+      - *led
+      - {series: 'tapedeck_site_former_source_untold{job="tapedeck", instance="n1"}', values: 1x10}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 3m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 6m
+        exp_samples:
+          - {labels: '{alertname="TapedeckFormerSourceUntold"}', value: 1}

@@ -15,10 +15,10 @@ import (
 // mostConsumerSeries bounds the consumers that have series of their own, since users decide how many there are.
 const mostConsumerSeries = 1000
 
-// collectConsumers counts on the leader alone, which knows who is running.
+// collectConsumers counts on a primary's leader alone, which knows who is running.
 func (m *Monitor) collectConsumers(s scrape, viewer access.Caller) {
 	var consumers []model.Consumer
-	if c := m.Plane.Reconciled(); c != nil && m.Leadership.Current() != nil {
+	if c := m.Plane.Reconciled(); c != nil && m.Leadership.Current() != nil && c.Site.TakesWrites() {
 		ctx, cancel := context.WithTimeout(m.Self.Life.Context(), cursors.Glance)
 		defer cancel()
 		hidden := func(k *catalog.Consumer) bool { return viewer.Scoped() && !viewer.Sees(c, k.Channel) }

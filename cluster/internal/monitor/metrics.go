@@ -58,6 +58,7 @@ func (m *Monitor) collect(s scrape, viewer access.Caller) (ready bool) {
 	m.collectReplications(s)
 	m.collectAeron(s)
 	m.collectBackup(s)
+	m.collectSite(s)
 	if v != nil {
 		collectCatalog(s, v)
 		m.collectData(s, v)
@@ -112,11 +113,11 @@ func (m *Monitor) collectSickness(s scrape) {
 		float64(l.Depositions()))
 }
 
-// collectReplications counts on the leader alone, which runs them.
+// collectReplications counts on a primary's leader alone, which runs them.
 func (m *Monitor) collectReplications(s scrape) {
 	var running, heldUp, failed float64
-	if m.Leadership.Current() != nil {
-		recordings := &m.Store.Applied().Recordings
+	if c := m.Store.Applied(); m.Leadership.Current() != nil && c.Site.TakesWrites() {
+		recordings := &c.Recordings
 		for r := range recordings.With(catalog.IsReplicating) {
 			if rules.SourceTrouble(m.Mirror.View(r.Replication.ID)) != "" {
 				heldUp++

@@ -89,6 +89,7 @@ func (m *Monitor) AnswerReport(ctx context.Context, request api.AskReport) (api.
 		out.Blocked = e.Blocked()
 		out.ChangeWaiting = m.Membership.WaitingFor()
 		out.PaceReport = m.Membership.PaceReport()
+		out.Site = m.site(m.Store.Applied())
 	}
 	return out, nil
 }

@@ -30,6 +30,7 @@ func (m *Monitor) Status(ctx context.Context, viewer access.Caller) (model.Statu
 	if viewer.Scoped() {
 		in.Sees = func(channel string) bool { return viewer.Sees(in.Catalog, channel) }
 	}
+	in.Site = m.site(in.Catalog)
 	for _, r := range rules.ShownInStatus(in.Catalog, in.Reports) {
 		in.Recordings = append(in.Recordings, m.Describe(r, in.Reports[in.Leader.ID].Blocked[r.ID]))
 	}

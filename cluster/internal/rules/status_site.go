@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/cluster/model"
 )
 
@@ -36,6 +37,7 @@ func SiteAsSeen(site model.Site, now time.Time, sees Sight) model.Site {
 	site.SetAside = slices.DeleteFunc(slices.Clone(site.SetAside), func(aside model.SetAside) bool {
 		return !sees(aside.Channel)
 	})
+	site.SetAsideCount = len(site.SetAside)
 	return site
 }
 
@@ -82,7 +84,7 @@ func (s *statusMaker) describeStandby(site model.Site) {
 	switch {
 	case site.State == model.StandbySourceGone:
 		s.siteProblem(fmt.Sprintf("clusterctl status --cluster %s, and if that site is lost, %s",
-			addressesOf(site.Source), nextForce), "the source, %s, does not answer%s", source, why)
+			addressesOf(site.Source), nextForce), "%s", cmp.Or(site.Problem, "the source does not answer"))
 	case site.State == model.StandbyHeldUp && slices.ContainsFunc(site.Delayed, holdsUp):
 		s.siteProblem(nextStandbyStatus+", save what you need, and then clusterctl standby catch-up",
 			"the standby is held up%s", why)
@@ -95,7 +97,7 @@ func (s *statusMaker) describeStandby(site model.Site) {
 
 // holdsUp reports whether a delayed change is of a kind that can keep later messages from being copied.
 func holdsUp(change model.DelayedChange) bool {
-	return change.Kind == model.DelayedCut || change.Kind == model.DelayedOvertake
+	return catalog.Delayed{Kind: change.Kind}.HoldsUp()
 }
 
 func (s *statusMaker) describeFence(site model.Site) {

@@ -42,8 +42,8 @@ func TestStatusOfASite(t *testing.T) {
 	}{
 		{"a standby that catches up is well", standbyThatIs(model.StandbyCopying, ""), healthy},
 		{"and so is one that delays a purge", standbyThatIs(model.StandbyLive, "", purge), healthy},
-		{"a source that is gone may call for force", standbyThatIs(model.StandbySourceGone, "refused"),
-			degraded + "the source, cluster E at e1:1,e2:1, does not answer: refused => " +
+		{"a source that is gone may call for force", standbyThatIs(model.StandbySourceGone, ""),
+			degraded + "the source does not answer => " +
 				"clusterctl status --cluster e1:1,e2:1, ... promote --force"},
 		{"a delayed truncation can be followed now", standbyThatIs(model.StandbyHeldUp, "why", cut),
 			degraded + "the standby is held up: why => ... clusterctl standby catch-up"},
@@ -75,7 +75,7 @@ func TestStatusGivesTheRoleWithoutALeader(t *testing.T) {
 func TestStatusOfASiteHidesOtherTeamsChannels(t *testing.T) {
 	site := standbyThatIs(model.StandbyHeldUp, `"secret" was truncated`,
 		model.DelayedChange{Channel: "secret", Kind: model.DelayedCut}, model.DelayedChange{Channel: "ours"})
-	site.DelayedCount, site.Lag = 2, new(uint64(7))
+	site.DelayedCount, site.SetAsideCount, site.Lag = 2, 2, new(uint64(7))
 	site.SetAside = []model.SetAside{{Channel: "secret"}, {Channel: "ours"}}
 	status := statusOf(scene{up: allWell}, func(in *StatusInput) {
 		leaderSays(site)(in)
@@ -84,7 +84,7 @@ func TestStatusOfASiteHidesOtherTeamsChannels(t *testing.T) {
 	expectRow(t, "the health is everyone's", tellStatus(status), "degraded, can lose 1: the standby is held up => ...")
 	shown, _ := json.Marshal(status)
 	seen := status.Site
-	if strings.Contains(string(shown), "secret") || seen.DelayedCount != 1 || len(seen.SetAside) != 1 || seen.Lag != nil {
+	if strings.Contains(string(shown), "secret") || seen.DelayedCount != 1 || seen.SetAsideCount != 1 || seen.Lag != nil {
 		t.Errorf("got %s", shown)
 	}
 	if site.Delayed[0].Channel != "secret" || site.SetAside[0].Channel != "secret" {

@@ -58,7 +58,8 @@ func (s *Service) Status(ctx context.Context, caller Caller) (model.Status, erro
 		return model.Status{}, err
 	}
 	status, err := s.Monitor.Status(ctx, caller.Caller)
-	if err == nil {
+	// Consumers run at the primary, and only there can anything be done about them.
+	if err == nil && s.Store.Applied().Site.TakesWrites() {
 		s.warnOfConsumers(ctx, caller, &status)
 	}
 	return status, err

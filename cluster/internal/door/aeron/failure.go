@@ -14,9 +14,13 @@ import (
 const maxErrorText = 2000
 
 func failure(session control.SessionID, correlation control.CorrelationID, cause error) *control.Response {
+	text := cause.Error()
+	if errors.Is(cause, fault.Standby) {
+		text += `; "clusterctl status" there gives the addresses for Aeron clients`
+	}
 	return &control.Response{
 		Session: session, Correlation: correlation, Code: control.Failed, Version: control.ProtocolVersion,
-		Relevant: int64(codeOf(cause)), Text: printable(cause.Error()),
+		Relevant: int64(codeOf(cause)), Text: printable(text),
 	}
 }
 

@@ -161,10 +161,14 @@ func (m *member) setTokens(lines ...string) {
 
 func secretOf(name string) string { return "the-secret-word-of-" + name }
 
+// address is that of the member's main port.
+func (m *member) address() string {
+	return regexp.MustCompile(`"address":"([^"]+)"[^\n]*"message":"serving"`).FindStringSubmatch(m.logged())[1]
+}
+
 // get asks the member's main port.
 func (m *member) get(path, secret string) (status int, body string) {
-	address := regexp.MustCompile(`"address":"([^"]+)"[^\n]*"message":"serving"`).FindStringSubmatch(m.logged())[1]
-	request := must(http.NewRequestWithContext(m.t.Context(), http.MethodGet, "http://"+address+path, nil))
+	request := must(http.NewRequestWithContext(m.t.Context(), http.MethodGet, "http://"+m.address()+path, nil))
 	request.Close = true
 	if secret != "" {
 		request.Header.Set("Authorization", "Bearer "+secret)

@@ -9,11 +9,6 @@ const minute = time => time ? time.slice(0, 16).replace("T", " ") : "–";
 const range = ({start, end}) => element("td", `${whole(start)}\u00a0– ${whole(end)}`, "number folding extra");
 const query = parameters => "?" + new URLSearchParams(parameters);
 
-function age(seconds) {
-  const [unit, length] = [["d", 86400], ["h", 3600], ["min", 60]].find(([, length]) => seconds >= 2 * length) ?? ["s", 1];
-  return `${whole(Math.floor(seconds / length))} ${unit}`;
-}
-
 // visible spells out the characters that would hide or reorder text.
 const visible = text => text.replace(/[^\P{C}\n\t]/gu, character => `\\u{${character.codePointAt(0).toString(16)}}`);
 

@@ -91,16 +91,61 @@ function preference({preferred_leader: preferred}) {
   return preferred.wait_s ? ` (${preferred.name} is preferred, once well for ${whole(preferred.wait_s)} s)` : " (preferred)";
 }
 
+function age(seconds) {
+  const [unit, length] = [["d", 86400], ["h", 3600], ["min", 60]].find(([, length]) => seconds >= 2 * length) ?? ["s", 1];
+  return `${whole(Math.floor(seconds / length))} ${unit}`;
+}
+
+const counted = (n, noun) => `${whole(n)} ${noun}${n === 1 ? "" : "s"}`;
+
 function backedUp({backup}) {
   if (!backup) return "";
-  const seconds = Math.floor(backup.age_s);
-  const age = seconds < 120 ? `${seconds} s` : seconds < 7200 ? `${Math.floor(seconds / 60)} min` : `${Math.floor(seconds / 3600)} h`;
   const locked = backup.locked_objects ? `, locked objects: ${whole(backup.locked_objects)}` : "";
-  return backup.covers ? `, backed up ${age} ago${locked}` : ", not yet backed up";
+  return backup.covers ? `, backed up ${age(backup.age_s)} ago${locked}` : ", not yet backed up";
+}
+
+function siteLag({lag, lag_seconds: seconds}) {
+  const measures = [];
+  if (lag !== undefined) measures.push(counted(lag, "message"));
+  if (seconds !== undefined) measures.push(seconds < 10 ? duration(seconds) : age(seconds));
+  return measures.join(", ") || "–";
+}
+
+function siteNote(site) {
+  const notes = [];
+  if (site.role === "standby") {
+    notes.push(`Purges and truncations are followed after ${age(site.delay_seconds ?? 0)}.`);
+    if (site.delayed_count) notes.push(`It is delaying ${counted(site.delayed_count, "change")}.`);
+  }
+  if (site.set_aside) notes.push(`It has set aside messages that only it had, in ${counted(site.set_aside_count, "place")}.`);
+  if (site.delayed_count || site.set_aside) notes.push('"clusterctl standby status" lists them.');
+  return notes.join(" ");
+}
+
+function showSite({site}) {
+  byId("role").hidden = byId("sites").hidden = !site;
+  if (!site) return;
+  say("role", site.role);
+  byId("role").className = "badge " + site.role;
+  say("generation", `generation ${site.generation}`);
+  const row = (id, addresses, role, state, lag = "") => [
+    element("td", id, "name"), extra(element("td", addresses, "folding")), plain(role),
+    state ? badge(state.replace("_", " ")) : plain(""), element("td", lag, "number folding"),
+  ];
+  const other = (partner, role, state) => row(partner.cluster_id, partner.addresses.join(", "), role, state);
+  const isStandby = site.role === "standby";
+  fill("site-rows", [
+    row(site.cluster_id, "this cluster", site.role, site.switching ? "switching" : site.state, isStandby ? siteLag(site) : ""),
+    ...(site.source ? [other(site.source, isStandby ? "source" : "successor")] : []),
+    ...(site.former_source ? [other(site.former_source, "former source", "not told")] : []),
+    ...(site.standbys ?? []).map(standby => other(standby, "standby", standby.silent ? "silent" : "heard")),
+  ]);
+  say("sites-note", siteNote(site));
 }
 
 function showStatus(status) {
   showHealth(status.health);
+  showSite(status);
   const spare = status.health === "unavailable" ? "" : `, can lose ${status.can_lose} more ${status.can_lose === 1 ? "member" : "members"}`;
   say("summary", status.leader ? `leader ${status.leader}${preference(status)}, epoch ${status.epoch}${spare}${backedUp(status)}` : "no leader");
   say("cluster", `cluster ${status.cluster_id}`);
