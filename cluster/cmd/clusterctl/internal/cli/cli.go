@@ -161,7 +161,7 @@ type action func(cmd *cobra.Command, args []string) error
 // connected makes an action out of one that needs a client.
 func (a *app) connected(do func(ctx context.Context, c *client.Client, args []string) error) action {
 	return func(cmd *cobra.Command, args []string) error {
-		c, err := a.dial(a.cluster)
+		c, err := a.dial(credfile.SplitAddresses(a.cluster), client.Options{})
 		if err != nil {
 			return err
 		}
@@ -170,13 +170,14 @@ func (a *app) connected(do func(ctx context.Context, c *client.Client, args []st
 	}
 }
 
-// dial returns a client for addresses with commas between them.
-func (a *app) dial(addresses string) (*client.Client, error) {
-	options, err := a.credentials.addTo(client.Options{Timeout: a.timeout})
+// dial returns a client with the command's timeout and credentials.
+func (a *app) dial(addresses []string, options client.Options) (*client.Client, error) {
+	options.Timeout = a.timeout
+	options, err := a.credentials.addTo(options)
 	if err != nil {
 		return nil, err
 	}
-	c, err := client.New(credfile.SplitAddresses(addresses), options)
+	c, err := client.New(addresses, options)
 	if err != nil {
 		return nil, usageError{err}
 	}

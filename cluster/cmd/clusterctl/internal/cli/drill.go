@@ -22,7 +22,7 @@ and compare them with what was acknowledged. A drill exits 0 only if every round
 and no message was lost, duplicated, moved or altered.`,
 		}
 	})
-	register("drill", failoverDrillCommand, func(a *app) *cobra.Command {
+	register("drill", failoverDrillCommand, siteLossDrillCommand, func(a *app) *cobra.Command {
 		return a.drillCommand(&cobra.Command{
 			Use: "replace", Short: "Lose a scratch cluster's leader for good, and replace it",
 			Long: "Kill a scratch cluster's leader and delete its data. A new member then replays the history " +
@@ -62,6 +62,22 @@ With --local, inject a real fault into the leader of a scratch cluster instead.`
 		}
 		return drill.Handover, nil
 	})
+}
+
+func siteLossDrillCommand(a *app) *cobra.Command {
+	cmd := a.drillCommand(&cobra.Command{
+		Use: "site-loss", Short: "Switch between two scratch sites, as planned and then by force",
+		Long: `Start a scratch cluster and a standby, under a producer that lists both. Odd rounds are planned switches,
+which must lose nothing. In even rounds the link fails, the primary is killed, and the standby is
+promoted by force. Exactly what that reports must be lost, and the old site must set it aside when
+it returns.`,
+		Example: "  clusterctl drill site-loss --local",
+	}, func(bool) (drill.Fault, error) { return drill.SiteLoss, nil })
+	cmd.Flags().Lookup("local").Usage = "drill two scratch clusters of three processes each, and ignore --cluster"
+	rounds := cmd.Flags().Lookup("rounds")
+	rounds.Usage, rounds.DefValue = "switch `N` times", "2"
+	_ = rounds.Value.Set(rounds.DefValue) // a number
+	return cmd
 }
 
 func faultNames() (names []string) {
@@ -121,7 +137,7 @@ func (a *app) reportDrill(result drill.Report, err error) error {
 
 func renderDrill(p page, result drill.Report) {
 	for i, round := range result.Rounds {
-		p.linef("Round %d: the producer paused for %v", i+1, round.Pause)
+		p.linef("Round %d: the producer paused for %v%s", i+1, round.Pause, switchOutcome(round.Switch))
 		for _, event := range round.Timeline {
 			p.row(fmt.Sprintf("%10v", event.At), strings.ReplaceAll(string(event.Step), "_", " "), event.Detail)
 		}
@@ -140,6 +156,9 @@ func renderDrill(p page, result drill.Report) {
 	p.linef("%s: %s, %s acknowledged, %s lost, %s duplicated, longest pause %v", verdict,
 		plural(len(result.Rounds), string(result.Fault)+" round"), plural(result.Acknowledged, "message"),
 		commas(result.Lost), commas(result.Duplicated), result.Pause)
+	if result.ReportedLost > 0 {
+		p.linef("Besides, forced switches gave up %s, as they reported.", plural(result.ReportedLost, "acknowledged message"))
+	}
 	for _, problem := range result.Problems {
 		p.linef("! %s", problem)
 	}
@@ -149,4 +168,15 @@ func renderDrill(p page, result drill.Report) {
 	if result.Evidence != "" {
 		p.linef("The members' logs and data are kept in %s", result.Evidence)
 	}
+}
+
+func switchOutcome(s *drill.Switch) string {
+	if s == nil {
+		return ""
+	}
+	kind := "planned"
+	if s.Forced {
+		kind = "forced"
+	}
+	return fmt.Sprintf(" in a %s switch, which lost %s", kind, plural(s.Lost, "acknowledged message"))
 }

@@ -81,6 +81,25 @@ func TestLocalDrills(t *testing.T) {
 	})
 }
 
+func TestSiteLossDrill(t *testing.T) {
+	privateTemp(t)
+	out := ctl{t, "not an address"}.ok("drill", "site-loss", "--local", "--json")
+	result := decode[drill.Report](t, out)
+	if !result.Passed || result.Lost != 0 || len(result.Rounds) != 2 || len(result.Members) != 6 {
+		t.Fatalf("got %s", out)
+	}
+	planned, forced := result.Rounds[0].Switch, result.Rounds[1].Switch
+	if planned.Forced || planned.Lost != 0 || !forced.Forced || forced.Lost == 0 || forced.SetAside < forced.Lost ||
+		result.ReportedLost != forced.Lost || result.Rounds[0].Pause <= 0 {
+		t.Errorf("got %s", out)
+	}
+	for _, m := range result.Members {
+		if m.Messages != result.Acknowledged-forced.Lost {
+			t.Errorf("%s has %d messages, of %d less %d", m.Member, m.Messages, result.Acknowledged, forced.Lost)
+		}
+	}
+}
+
 // startDrill tries again if a busy machine has deposed the leader just as the drill looked.
 func (c ctl) startDrill(flags ...string) (j *job) {
 	eventually(c.T, "the drill to begin", func() bool {
@@ -144,6 +163,7 @@ func TestDrillMistakes(t *testing.T) {
 	for line, words := range map[string]string{
 		"drill":                               "power-loss",
 		"drill failover --fault kill":         "add --local",
+		"drill site-loss":                     "add --local",
 		"drill replace":                       "add --local",
 		"drill power-loss":                    "add --local",
 		"drill failover --local --fault fire": "freeze, partition",

@@ -70,7 +70,7 @@ func (a *app) exit(ctx context.Context, cmd *cobra.Command, err error) int {
 	} else if errors.Is(err, cluster.ErrCopy) {
 		code = exitCopy
 	}
-	if cmd.CommandPath() == "clusterctl status" {
+	if cmd.Name() == "status" {
 		code = exitUnknown // its lower codes all describe the cluster
 	}
 	a.notef("clusterctl: %s", message)

@@ -81,6 +81,7 @@ func (r *recorder) run(ctx context.Context, c *client.Client, args []string) err
 	if r.resume && r.producer == "" {
 		return usagef("--resume needs --producer, the name that the first try used")
 	}
+	ctx = client.PrimaryOnly(ctx) // a standby may lack some of what the input is to be compared with
 	input, release, err := r.input(args[1:])
 	if err != nil {
 		return err

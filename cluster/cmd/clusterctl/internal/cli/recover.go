@@ -83,6 +83,10 @@ func (a *app) acceptLoss(ctx context.Context, c *client.Client, confirm *confirm
 			strings.Join(view.LostEntriesOn, ", ")
 		blocked = append(blocked, "and acknowledge the loss of "+lostEntries)
 	}
+	listsSetAside := len(view.site().SetAside) > 0
+	if listsSetAside {
+		blocked = append(blocked, "and clear the list of what this site has set aside, whose files stay")
+	}
 	const question = "give up whatever acknowledged messages no running member holds, in every blocked recording: %s"
 	if err := confirm.ask(ctx, question, strings.Join(blocked, ", ")); err != nil {
 		return err
@@ -106,9 +110,12 @@ func (a *app) acceptLoss(ctx context.Context, c *client.Client, confirm *confirm
 			p.linef("%s goes on from position %s; messages acknowledged from there on may be lost",
 				title(r), commas(newest.Position))
 		}
+		if listsSetAside {
+			p.linef("cleared the list of what this site has set aside; the files stay")
+		}
 		if lostEntries != "" {
 			p.linef("acknowledged the loss of %s", lostEntries)
-		} else if len(restarted) == 0 {
+		} else if len(restarted) == 0 && !listsSetAside {
 			p.linef("no recording is blocked, so nothing was changed")
 		}
 	})

@@ -59,7 +59,7 @@ With --to, nothing is printed here: the replay waits in the cluster for "cluster
 	flags.BoolVar(&options.AllowPurged, "allow-purged", false,
 		"print what is left of a time range that was partly deleted")
 	flags.BoolVar(&options.Stale, "stale", false,
-		"without a leader, print what one member has, which may be out of date")
+		"without a leader or a primary, print what a member or a standby has, which may be out of date")
 	consumer := flags.String("consumer", "", "go on from the cursor of the consumer of this `NAME`, and save it")
 	to := flags.String("to", "", "send it to whoever receives the subscription of this `NAME`")
 	flags.Var(&bound, "bound", "with --to, wait at position `POS` until \"replays bound\" raises it")
@@ -112,12 +112,19 @@ With --to, nothing is printed here: the replay waits in the cluster for "cluster
 		} else if bound.value != nil {
 			return usagef("--bound needs --to; use --length for a replay of your own")
 		}
-		reader, err := selected.replay(ctx, c, args[0], options)
+		opening := ctx
+		if !options.Stale {
+			opening = client.PrimaryOnly(ctx) // a standby may lack some of what was acknowledged before the call
+		}
+		reader, err := selected.replay(opening, c, args[0], options)
 		if err != nil {
 			return err
 		}
 		if reader.Stale() {
 			a.notef("warning: there is no leader, so this is one member's copy, and may be out of date")
+		}
+		if reader.FromStandby() {
+			a.notef("warning: no primary answers, so this is a standby's copy, and may lack the newest messages")
 		}
 		if last := reader.LeftBehind(); last != 0 {
 			a.notef("warning: the channel began anew after recording %d was stopped, so this leaves out the days "+

@@ -57,6 +57,9 @@ func (v *statusView) recordingLines(l layout) []string {
 
 // copyLines shows the replications that need watching.
 func (v *statusView) copyLines(l layout) []string {
+	if v.site().Role != client.SitePrimary {
+		return nil // the replications run at the primary
+	}
 	var t table
 	t.add("COPY", "ID", "STATE", "LAG", "POSITIONS", "SOURCE")
 	for _, r := range v.Recordings {

@@ -50,7 +50,12 @@ func (v *statusView) lines(l layout) (lines []string) {
 func (v *statusView) headLines() (lines []string) {
 	linef := func(format string, args ...any) { lines = append(lines, escape(fmt.Sprintf(format, args...))) }
 	outlook := "writable, can lose " + plural(v.CanLose, "more member")
-	if v.Health == client.Unavailable || slices.Contains(v.Problems, api.AppendsRefused) {
+	switch readOnly := v.site().Role != client.SitePrimary; {
+	case readOnly && v.Health == client.Unavailable:
+		outlook = "read-only"
+	case readOnly:
+		outlook = "read-only, can lose " + plural(v.CanLose, "more member")
+	case v.Health == client.Unavailable || slices.Contains(v.Problems, api.AppendsRefused):
 		outlook = "not fully writable"
 	}
 	linef("%s  %s  %s", cmp.Or(string(v.ClusterID), "no cluster yet"), strings.ToUpper(string(v.Health)), outlook)
@@ -64,6 +69,9 @@ func (v *statusView) headLines() (lines []string) {
 	}
 	if v.PreferredLeader.Name != "" && v.Leader != "" {
 		linef("%s", preferenceLine(v.PreferredLeader))
+	}
+	if v.Site != nil {
+		linef("%s", siteLine(*v.Site))
 	}
 	if v.Backup != nil {
 		linef("%s", backupLine(*v.Backup))

@@ -1,5 +1,5 @@
-// Package drill takes the leader away from a cluster, round after round, under a probe stream. Then
-// it checks every member's files against what the probe had acknowledged.
+// Package drill takes the leader away from a cluster, or the primary from a pair of sites, round after round, under
+// a probe stream. Then it checks every member's files against what the probe had acknowledged.
 package drill
 
 import (
@@ -76,6 +76,9 @@ func Run(ctx context.Context, c *client.Client, options Options) (Report, error)
 // RunLocal drills any fault on a scratch cluster of clusterctl processes. It leaves nothing behind
 // but the Evidence of a round or a check that failed.
 func RunLocal(ctx context.Context, executable string, fault Fault, options Options) (report Report, err error) {
+	if fault == SiteLoss {
+		return runSiteLoss(ctx, executable, options)
+	}
 	d := &drill{Options: options, fault: fault}
 	d.local, err = scratch.Start(scratch.Config{
 		Executable:    executable,
@@ -105,7 +108,7 @@ func RunLocal(ctx context.Context, executable string, fault Fault, options Optio
 }
 
 func (d *drill) run(ctx context.Context, channel string) (Report, error) {
-	report := Report{Fault: d.fault, Rounds: []Round{}, Members: []probe.Copy{}, Problems: []string{}}
+	report := newReport(d.fault)
 	// If this were interrupted, the recording could appear after the clean-up had looked for it.
 	recording, err := d.client.Start(context.WithoutCancel(ctx), channel, 1, client.StartOptions{
 		SegmentSize: segmentSize,
@@ -231,33 +234,46 @@ func (d *drill) awaitHealth(ctx context.Context) error {
 }
 
 func (d *drill) awaitStatus(ctx context.Context, what string, condition func(client.Status) bool) error {
-	return d.await(ctx, what, func(ctx context.Context) error {
-		status, err := d.client.Status(ctx)
+	return d.await(ctx, what, statusCheck(d.client, &d.status, condition))
+}
+
+// statusCheck returns a check for poll, which keeps each status that it gets in latest.
+func statusCheck(
+	c *client.Client, latest *client.Status, condition func(client.Status) bool,
+) func(context.Context) error {
+	return func(ctx context.Context) error {
+		status, err := c.Status(ctx)
 		if err != nil {
 			return err
 		}
-		d.status = status
+		*latest = status
 		if !condition(status) {
 			return describe(status)
 		}
 		return nil
-	})
+	}
 }
 
-// await repeats check until it returns nil. It gives up at once if a scratch member has crashed.
 func (d *drill) await(ctx context.Context, what string, check func(context.Context) error) error {
-	for deadline := time.Now().Add(d.Timeout); ; {
+	crashed := func() error { return nil }
+	if d.local != nil {
+		crashed = d.local.Crashed
+	}
+	return d.poll(ctx, what, crashed, check)
+}
+
+// poll repeats check until it returns nil. It gives up at once if a scratch member has crashed.
+func (o Options) poll(ctx context.Context, what string, crashed func() error, check func(context.Context) error) error {
+	for deadline := time.Now().Add(o.Timeout); ; {
 		err := check(ctx)
-		if d.local != nil {
-			if crash := d.local.Crashed(); crash != nil {
-				return crash
-			}
+		if crash := crashed(); crash != nil {
+			return crash
 		}
 		switch {
 		case err == nil:
 			return nil
 		case time.Now().After(deadline):
-			return fmt.Errorf("waited %v for %s: %w", d.Timeout, what, err)
+			return fmt.Errorf("waited %v for %s: %w", o.Timeout, what, err)
 		case !wait.Sleep(ctx, 10*time.Millisecond):
 			return context.Cause(ctx)
 		}

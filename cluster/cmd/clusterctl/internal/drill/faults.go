@@ -28,6 +28,7 @@ const (
 	DeafPort  Fault = "deaf-port"
 	Replace   Fault = "replace"
 	PowerLoss Fault = "power-loss"
+	SiteLoss  Fault = "site-loss"
 )
 
 // Failovers lists the faults that a failover drill offers.

@@ -26,6 +26,8 @@ type Report struct {
 	Passed       bool `json:"passed"`
 	Acknowledged int  `json:"acknowledged"`
 	probe.Defects
+	// ReportedLost counts the acknowledged messages that forced switches gave up, and said so. They are no defect.
+	ReportedLost int `json:"reported_lost,omitempty"`
 	// Pause is the longest of any round.
 	Pause    Millis       `json:"pause_ms"`
 	Rounds   []Round      `json:"rounds"`
@@ -37,7 +39,11 @@ type Report struct {
 	Evidence string `json:"evidence,omitempty"`
 }
 
-// Round is one fault and the recovery from it.
+func newReport(fault Fault) Report {
+	return Report{Fault: fault, Rounds: []Round{}, Members: []probe.Copy{}, Problems: []string{}}
+}
+
+// Round is one fault and the recovery from it. If it has a Switch, its two leaders are sites.
 type Round struct {
 	Began     time.Time `json:"began"`
 	OldLeader string    `json:"old_leader"`
@@ -46,6 +52,18 @@ type Round struct {
 	Pause    Millis           `json:"pause_ms"`
 	Timeline []Event          `json:"timeline"`
 	Dropped  *scratch.Dropped `json:"dropped,omitempty"`
+	Switch   *Switch          `json:"switch,omitempty"`
+}
+
+// Switch is a standby's taking over.
+type Switch struct {
+	Forced bool `json:"forced"`
+	// End is where the promotion said that the recording ended.
+	End client.Position `json:"end"`
+	// Lost counts the messages that were acknowledged beyond End.
+	Lost int `json:"lost"`
+	// SetAside counts those that the old site kept on its return, acknowledged or not.
+	SetAside int `json:"set_aside"`
 }
 
 // Event is one line of a timeline.
@@ -67,6 +85,14 @@ const (
 	stepRepair    Step = "repair"
 	stepSuspect   Step = "suspect"
 	stepHealthy   Step = "healthy"
+)
+
+// A switch between sites has stepPromoted for stepNewLeader, and a forced one has the others too.
+const (
+	stepPromoted Step = "promoted"
+	stepLoss     Step = "loss"
+	stepFenced   Step = "fenced"
+	stepSetAside Step = "set_aside"
 )
 
 // note adds an event that has just happened.

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"regexp"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -23,6 +24,19 @@ type Partition struct {
 	// OnlyItsPort stalls just what is sent to the member's port. What it sends on those connections still
 	// arrives, and the connections that it makes work both ways.
 	OnlyItsPort bool
+	// FromOutside, in place of the above, cuts the whole cluster off from clients and from other clusters.
+	FromOutside bool
+}
+
+// Bypass is a client's dialer that reaches these members past their proxies, and so across any partition.
+type Bypass []*Member
+
+// Dial implements client.Dialer.
+func (b Bypass) Dial(ctx context.Context, address string) (net.Conn, error) {
+	if at := slices.IndexFunc(b, func(m *Member) bool { return m.Address == address }); at >= 0 {
+		address = b[at].listen
+	}
+	return new(net.Dialer).DialContext(ctx, "tcp", address)
 }
 
 const anyClient = ""
@@ -36,6 +50,9 @@ type flow struct {
 func (p *Partition) stalls(f flow) bool {
 	if p == nil {
 		return false
+	}
+	if p.FromOutside {
+		return f.caller == anyClient
 	}
 	toItsPort := f.callee == p.Member && f.toCallee
 	if p.OnlyItsPort && !toItsPort {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"iter"
+	"math"
 	"strconv"
 	"strings"
 
@@ -16,7 +17,12 @@ type History struct {
 	Sent int
 	// Acknowledged has the position of each order that was. The rest may be stored or not.
 	Acknowledged []client.Position
+	// GivenUp lists, in order, those that the producer was told were lost. They must not be stored.
+	GivenUp []int
 }
+
+// Unacknowledged stands in History.Acknowledged for an order that was given up before it had a position.
+const Unacknowledged = client.Position(math.MaxUint64)
 
 // Defects counts messages by what is wrong with them. One may count under several kinds.
 type Defects struct {
@@ -24,7 +30,7 @@ type Defects struct {
 	Lost int `json:"lost"`
 	// Duplicated are stored more than once.
 	Duplicated int `json:"duplicated"`
-	// Moved are not at the position that was acknowledged.
+	// Moved are not at the position that was acknowledged, or are there after they were reported lost.
 	Moved int `json:"moved"`
 	// Reordered come after one that was sent later.
 	Reordered int `json:"reordered"`
@@ -111,7 +117,10 @@ func (c *Checker) check(member string, messages iter.Seq2[client.Message, error]
 		if copies[number] > 1 {
 			continue
 		}
-		if number < len(acknowledged) && acknowledged[number] != message.Position {
+		if c.history.hasGivenUp(number) {
+			c.flaws.moved[number] = true
+			note(&found.Moved, "order %d was reported lost, but is at position %d", number, message.Position)
+		} else if number < len(acknowledged) && acknowledged[number] != message.Position {
 			c.flaws.moved[number] = true
 			note(&found.Moved, "order %d was acknowledged at position %d, but is at %d",
 				number, acknowledged[number], message.Position)
@@ -123,7 +132,7 @@ func (c *Checker) check(member string, messages iter.Seq2[client.Message, error]
 		highest = max(highest, number)
 	}
 	for number, position := range acknowledged {
-		if copies[number] == 0 {
+		if copies[number] == 0 && !c.history.hasGivenUp(number) {
 			c.flaws.lost[number] = true
 			note(&found.Lost, "order %d, acknowledged at position %d, is missing", number, position)
 		}

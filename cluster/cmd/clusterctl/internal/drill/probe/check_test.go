@@ -79,3 +79,24 @@ func TestUnreadableCopyFailsWithoutCountingAsLost(t *testing.T) {
 		t.Errorf("got %v and %+v", err, checker.Total())
 	}
 }
+
+func TestOnlyAReportedLossIsExcused(t *testing.T) {
+	// Orders 2 and 3 were given up, and order 4 took the place of the first.
+	history := History{Sent: 5, Acknowledged: []client.Position{0, 1, 2, Unacknowledged, 2}, GivenUp: []int{2, 3}}
+	for name, test := range map[string]struct {
+		stored []int
+		want   Defects
+	}{
+		"as reported":         {[]int{0, 1, 4}, Defects{}},
+		"more than reported":  {[]int{0, 4}, Defects{Lost: 1, Moved: 1}},
+		"the old site's tail": {[]int{0, 1, 2, 3}, Defects{Lost: 1, Moved: 2}},
+	} {
+		found, err := NewChecker(history).check("n1", stored(test.stored...))
+		if found.Defects != test.want || (err == nil) != (test.want == Defects{}) {
+			t.Errorf("%s: found %+v and %v, want %+v", name, found.Defects, err, test.want)
+		}
+	}
+	if got := history.CountAcknowledged(); got != 4 {
+		t.Errorf("%d were acknowledged", got)
+	}
+}

@@ -26,26 +26,45 @@ func appendOrder(line []byte, number int) []byte {
 
 // Probe is one producer. Finish it after use.
 type Probe struct {
-	publisher    *client.Publisher
-	stop, exited chan struct{}
-	err          error // may be read once exited is closed
+	client    *client.Client
+	recording client.RecordingID
+	burst     int
+	stop      chan struct{}
 
-	mu           sync.Mutex
-	acknowledged []client.Position
-	lastAck      time.Time
-	longestPause time.Duration
+	// These are the present publisher's. There is a new one after each loss.
+	publisher *client.Publisher
+	first     int // the number of its first order
+	exited    chan struct{}
+	err       error // may be read once exited is closed
+
+	mu            sync.Mutex
+	acknowledged  []client.Position
+	givenUp       []int
+	earlierLosses int // how many of those were given up before the latest loss
+	lastAck       time.Time
+	longestPause  time.Duration
 }
 
 // Start publishes a burst of orders every millisecond, until Finish or the end of ctx.
-func Start(ctx context.Context, c *client.Client, id client.RecordingID, burst int) (p *Probe, err error) {
-	p = &Probe{stop: make(chan struct{}), exited: make(chan struct{})}
-	p.publisher, err = c.Publisher(ctx, id, client.PublisherOptions{OnAck: p.onAck})
-	if err != nil {
+func Start(ctx context.Context, c *client.Client, id client.RecordingID, burst int) (*Probe, error) {
+	p := &Probe{client: c, recording: id, burst: burst, stop: make(chan struct{})}
+	if err := p.begin(ctx); err != nil {
 		return nil, err
 	}
+	return p, nil
+}
+
+// begin starts a publisher, once any earlier one has exited.
+func (p *Probe) begin(ctx context.Context) error {
+	publisher, err := p.client.Publisher(ctx, p.recording, client.PublisherOptions{OnAck: p.onAck})
+	if err != nil {
+		return err
+	}
+	p.first, _ = p.Acknowledged()
+	p.publisher, p.exited, p.err = publisher, make(chan struct{}), nil
 	go func() {
 		defer close(p.exited)
-		err := p.publish(ctx, burst)
+		err := p.publish(ctx)
 		if closing := p.publisher.Close(ctx); closing != nil {
 			err = closing
 		}
@@ -53,12 +72,14 @@ func Start(ctx context.Context, c *client.Client, id client.RecordingID, burst i
 			p.err = fmt.Errorf("the producer failed: %w", err)
 		}
 	}()
-	return p, nil
+	return nil
 }
 
-func (p *Probe) publish(ctx context.Context, burst int) error {
+func (p *Probe) sent() int { return p.first + int(p.publisher.Next()) }
+
+func (p *Probe) publish(ctx context.Context) error {
 	var line []byte
-	for number, tick := 0, time.Tick(time.Millisecond); ; {
+	for number, tick := p.first, time.Tick(time.Millisecond); ; {
 		select {
 		case <-p.stop:
 			return nil
@@ -66,7 +87,7 @@ func (p *Probe) publish(ctx context.Context, burst int) error {
 			return context.Cause(ctx)
 		case <-tick:
 		}
-		for range burst {
+		for range p.burst {
 			line = appendOrder(line[:0], number)
 			if _, err := p.publisher.PublishAsync(ctx, line); err != nil {
 				return err
@@ -89,7 +110,7 @@ func (p *Probe) onAck(first client.Position, count int) {
 	}
 }
 
-// Acknowledged returns how many orders are, and the position after the last.
+// Acknowledged returns how many orders are acknowledged or given up, and the position after the last.
 func (p *Probe) Acknowledged() (count int, end client.Position) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -108,7 +129,7 @@ func (p *Probe) AwaitAck(ctx context.Context) error {
 
 // Advance waits until so many orders that are published after the call are acknowledged.
 func (p *Probe) Advance(ctx context.Context, orders int) error {
-	return p.await(ctx, int(p.publisher.Next())+orders)
+	return p.await(ctx, p.sent()+orders)
 }
 
 // await needs no deadline, since the publisher fails when it makes no progress.
@@ -144,5 +165,5 @@ func (p *Probe) TakePause() (pause time.Duration) {
 func (p *Probe) Finish() (History, error) {
 	close(p.stop)
 	<-p.exited
-	return History{Sent: int(p.publisher.Next()), Acknowledged: p.acknowledged}, p.err
+	return History{Sent: p.sent(), Acknowledged: p.acknowledged, GivenUp: p.givenUp}, p.err
 }
