@@ -30,6 +30,7 @@ func TestThePageAndTheMetricsFollowASwitch(t *testing.T) {
 	tab.shows(textOf("role"), "^standby$")
 	tab.shows(textOf("site-rows"), `(?s)standby\s+live\s+0 messages, \d.*`+east.Members[0].Address+`\s+source`)
 	tab.shows(textOf("channels"), `(?s)orders.*100`)
+	tab.shows(`document.getElementById("charts").offsetHeight`, "^0$")
 	tab.save("standby")
 	awaitMetric(t, `site_role{role="standby"}`, 3, 3, west.Members...)
 	awaitMetric(t, `standby_state{state="live"}`, 1, 1, west.Members...)

@@ -84,7 +84,9 @@ func judgeSites(views []*statusView, mustBeLive bool) (verdict error) {
 	for _, view := range views {
 		site := view.site()
 		anySilent := slices.ContainsFunc(site.Standbys, func(s client.Standby) bool { return s.Silent })
-		notYetLive := mustBeLive && site.Role == client.SiteStandby && site.State != client.StandbyLive
+		hasNoStandby := site.Role == client.SitePrimary && len(site.Standbys) == 0
+		isBehind := site.Role == client.SiteStandby && site.State != client.StandbyLive
+		notYetLive := mustBeLive && (hasNoStandby || isBehind)
 		switch {
 		case view.Health == client.Unavailable:
 			return exitUnavailable

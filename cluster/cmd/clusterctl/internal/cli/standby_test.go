@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -68,6 +69,7 @@ func TestPlannedSwitchActsOnOneSite(t *testing.T) {
 	east, west := single(t), single(t)
 	both := ctl{t, east.cluster + "," + west.cluster}
 	expectMatch(t, east.ok("standby", "status"), "HEALTHY  primary, generation 0, with no standby")
+	east.run("standby", "status", "--wait", "1ms").expect(1, "")
 	east.feed("one\n", "record", "orders").expect(0, "")
 	west.follows(east, "--delay", "2h")
 	west.comesToShow(0, "^one\n$", "replay", "orders")
@@ -162,9 +164,14 @@ func TestStandbyShowsWhatItDelays(t *testing.T) {
 	east.ok("extend", "cut")
 	east.feed("other\n", "record", "cut").expect(0, "")
 	west.comesToShow(1, "(?s)held up.*next: .*standby catch-up", "standby", "status")
+	east.ok("stop", "cut")
+	for _, id := range []string{"1", "2"} { // as the runbook undoes a mistake
+		restored := decode[client.Recording](t, east.ok("replicate", id, "--source", west.cluster, "--new", "--json"))
+		east.prints("one\ntwo\n", "replay", fmt.Sprint(restored.ID))
+	}
 	west.run("standby", "catch-up").expect(1, "2 delayed changes")
 	west.ok("standby", "catch-up", "--yes")
-	west.comesToShow(0, "^one\nother\n$", "replay", "cut")
+	west.comesToShow(0, "^one\nother\n$", "replay", "2")
 	west.ok("standby", "status", "--wait", "30s")
 	west.comesToShow(1, "purged|no recording", "replay", "1")
 }

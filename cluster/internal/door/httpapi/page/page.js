@@ -124,6 +124,8 @@ function siteNote(site) {
 
 function showSite({site}) {
   byId("role").hidden = byId("sites").hidden = !site;
+  // The charts count what producers add, and would show a busy standby as idle.
+  document.body.classList.toggle("read-only", Boolean(site) && site.role !== "primary");
   if (!site) return;
   say("role", site.role);
   byId("role").className = "badge " + site.role;
