@@ -144,6 +144,7 @@ func TestOpenAPISchemasHaveTheClientsFields(t *testing.T) {
 		}
 	}
 	compare("Status", f.Components["schemas"]["Status"], reflect.TypeFor[client.Status]())
+	compare("Promotion", f.Components["schemas"]["Promotion"], reflect.TypeFor[client.Promotion]())
 	compare("Event", f.Components["schemas"]["Event"], reflect.TypeFor[client.Event]())
 	compare("Consumer", f.Components["schemas"]["Consumer"], reflect.TypeFor[client.ConsumerStatus]())
 	compare("Replay", f.Components["schemas"]["Replay"], reflect.TypeFor[client.Replay]())
@@ -368,6 +369,27 @@ func TestEveryOpenAPIOperationWorksAsDescribed(t *testing.T) {
 	ok("replaceMember", "", `"name":"n3","with":"n4"`)
 	c.WaitStatus("n3 to go", func(s client.Status) bool { return len(s.Members) == 3 && s.Health == client.Healthy })
 	ok("removeMember", "", `"name":"n4"`)
+
+	east, west := harness.New(t, harness.Options{Members: 1}), harness.New(t, harness.Options{Members: 1})
+	east.Producer(east.Record("orders", client.StartOptions{}), harness.Load{}).Send(1)
+	isLive := func(s client.Status) bool { return s.Site != nil && s.Site.State == client.StandbyLive }
+	via = west.Members[0]
+	ok("startStandby", "", fmt.Sprintf(`"source":[%q],"delay_ns":1000000000`, east.Members[0].Address))
+	west.WaitStatus("a live standby", isLive)
+	ok("site", "", "")
+	ok("catchUpStandby", "", "")
+	ok("promote", "", `"force":false`)
+	eastID := east.WaitStatus("a live standby", isLive).ClusterID
+	ok("site", "", "")
+	via = east.Members[0]
+	ok("stopStandby", "", "")
+	via = west.Members[0]
+	ok("forgetStandby", "", fmt.Sprintf(`"cluster_id":%q`, eastID))
+	var standing struct{ Family string }
+	harness.Must(t, json.Unmarshal([]byte(ok("siteStanding", "", "")), &standing))
+	partner := fmt.Sprintf(`{"cluster_id":%q,"addresses":[%q]}`, eastID, east.Members[0].Address)
+	ok("leaseToStandby", "", `"standby":`+partner+`,"copied":[{"recording":1,"at":1}]`)
+	ok("yield", "", fmt.Sprintf(`"to":%s,"family":%q,"generation":2,"stage":"forced","delay_ns":0`, partner, standing.Family))
 	if len(untried) > 0 {
 		t.Errorf("described but never tried: %v", slices.Sorted(maps.Keys(untried)))
 	}

@@ -50,7 +50,7 @@ func looseFiles(path string) (files []string, err error) {
 		}
 	}
 	if files == nil {
-		return nil, fmt.Errorf("%s has no segment and no file that was set aside; name the folder of one recording", path)
+		return nil, fmt.Errorf("%s has no segment and nothing set aside; name the folder of one recording", path)
 	}
 	return files, nil
 }
@@ -71,7 +71,8 @@ func readLooseFile(path string, visit func(StoredBatch) error) (skipped []Unread
 		case err != nil:
 			return skipped, fmt.Errorf("%s, at offset %d: %w", path, offset, err)
 		case found != nil:
-			if err := visit(StoredBatch{Batch: found, End: found.Header().End(), File: path, Offset: offset}); err != nil {
+			stored := StoredBatch{Batch: found, End: found.Header().End(), File: path, Offset: offset}
+			if err := visit(stored); err != nil {
 				return skipped, err
 			}
 		case last >= 0 && skipped[last].Offset+skipped[last].Size == offset:

@@ -19,7 +19,8 @@ func (m *Monitor) site(c *catalog.Catalog) *model.Site {
 func (m *Monitor) collectSite(s scrape) {
 	site := rules.SiteAsSeen(m.Mirror.Site(m.Store.Applied()), m.Clock.Now().Std(), nil)
 	for _, role := range []model.SiteRole{model.SitePrimary, model.SiteStandby, model.SiteFenced} {
-		s.gauge("site_role", "1 for the cluster's role among its sites.", oneIf(site.Role == role), "role", string(role))
+		s.gauge("site_role", "1 for the cluster's role among its sites.",
+			oneIf(site.Role == role), "role", string(role))
 	}
 	s.gauge("site_generation", "Promotions among the cluster and its standbys.", float64(site.Generation))
 	s.gauge("site_switching", "1 during a planned switch.", oneIf(site.Switching))
@@ -49,6 +50,7 @@ func (m *Monitor) collectSite(s scrape) {
 			float64(*site.Lag))
 	}
 	if site.LagSeconds != nil {
-		s.gauge("standby_lag_seconds", "How long ago the source had no more than the standby has now.", *site.LagSeconds)
+		s.gauge("standby_lag_seconds", "How long ago the source had no more than the standby has now.",
+			*site.LagSeconds)
 	}
 }

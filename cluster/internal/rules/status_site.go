@@ -71,7 +71,8 @@ func (s *statusMaker) describeSite() {
 		// This leaves the source healthy, or trouble at the other site would hold up a rolling restart here.
 		if standby.Silent {
 			s.problemForAll(
-				fmt.Sprintf("start that standby, or clusterctl standby forget %s if it is gone for good", standby.Cluster),
+				fmt.Sprintf("start that standby, or clusterctl standby forget %s if it is gone for good",
+					standby.Cluster),
 				"the standby, %s, has not been heard from for %v, and retention waits for it until %s",
 				partner(&standby.Partner), s.in.Now.Std().Sub(standby.Heard).Round(time.Second),
 				standby.Lapses.UTC().Format(time.RFC3339))
@@ -103,8 +104,8 @@ func holdsUp(change model.DelayedChange) bool {
 func (s *statusMaker) describeFence(site model.Site) {
 	successor, addresses := partner(site.Source), addressesOf(site.Source)
 	if site.Switching {
-		s.siteProblem(fmt.Sprintf("%s --cluster %s, and if that site is lost, %s", nextStandbyStatus, addresses, nextForce),
-			"this cluster takes no writes, and waits for %s to finish taking over", successor)
+		next := fmt.Sprintf("%s --cluster %s, and if that site is lost, %s", nextStandbyStatus, addresses, nextForce)
+		s.siteProblem(next, "this cluster takes no writes, and waits for %s to finish taking over", successor)
 		return
 	}
 	s.siteProblem("clusterctl standby start --source "+addresses,

@@ -157,7 +157,8 @@ func renderDrill(p page, result drill.Report) {
 		plural(len(result.Rounds), string(result.Fault)+" round"), plural(result.Acknowledged, "message"),
 		commas(result.Lost), commas(result.Duplicated), result.Pause)
 	if result.ReportedLost > 0 {
-		p.linef("Besides, forced switches gave up %s, as they reported.", plural(result.ReportedLost, "acknowledged message"))
+		p.linef("Besides, forced switches gave up %s, as they reported.",
+			plural(result.ReportedLost, "acknowledged message"))
 	}
 	for _, problem := range result.Problems {
 		p.linef("! %s", problem)

@@ -100,7 +100,7 @@ func (a *app) awaitSites(ctx context.Context, anywhere *client.Client) ([]listed
 			return nil, err
 		}
 		if time.Now().After(deadline) {
-			return nil, fmt.Errorf("no member at %s says in time which cluster it is in; nothing was changed", a.cluster)
+			return nil, fmt.Errorf("no member at %s names its cluster in time; nothing was changed", a.cluster)
 		}
 		wait.Sleep(ctx, 50*time.Millisecond)
 	}

@@ -172,7 +172,8 @@ longer be undone from it. "standby status" lists them.`,
 
 func standbyForgetCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "forget CLUSTER", Args: arguments, Short: "Stop waiting for a standby or a former source that is gone for good",
+		Use: "forget CLUSTER", Args: arguments,
+		Short: "Stop waiting for a standby or a former source that is gone for good",
 		Long: `On a source, stop retention from waiting for the standby with the id CLUSTER.
 
 On a promoted cluster, stop trying to tell the former source with that id. If that one does come
@@ -188,7 +189,8 @@ back, nothing keeps it from taking writes. "standby status" gives the ids.`,
 		}
 		other := client.ClusterID(args[0])
 		if former := site.FormerSource; former != nil && former.Cluster == other {
-			if err := confirm.ask(ctx, "leave cluster %s free to take writes if it ever comes back", other); err != nil {
+			const deed = "leave cluster %s free to take writes if it ever comes back"
+			if err := confirm.ask(ctx, deed, other); err != nil {
 				return err
 			}
 		}

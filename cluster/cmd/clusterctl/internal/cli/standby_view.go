@@ -98,7 +98,11 @@ func renderDelayed(p page, site client.Site) {
 	p.row()
 	p.row("ID", "CHANNEL", "DELAYED CHANGE", "DUE")
 	for _, change := range site.Delayed {
-		p.row(fmt.Sprint(change.Recording), change.Channel, describeDelayed(change), change.Due.UTC().Format(time.RFC3339))
+		due := change.Due.UTC().Format(time.RFC3339)
+		if change.Due.IsZero() {
+			due = "waits for catch-up"
+		}
+		p.row(fmt.Sprint(change.Recording), change.Channel, describeDelayed(change), due)
 	}
 	if more := site.DelayedCount - len(site.Delayed); more > 0 {
 		p.linef("(and %s more)", commas(more))
@@ -126,8 +130,8 @@ func renderSetAside(p page, site client.Site) {
 	p.row()
 	p.row("ID", "CHANNEL", "SET ASIDE", "MESSAGES", "FOLDER IN THE DATA DIRECTORIES")
 	for _, aside := range site.SetAside {
-		p.row(fmt.Sprint(aside.Recording), aside.Channel, positions(aside.First, aside.End), commas(aside.End-aside.First),
-			aside.Folder)
+		p.row(fmt.Sprint(aside.Recording), aside.Channel, positions(aside.First, aside.End),
+			commas(aside.End-aside.First), aside.Folder)
 	}
 	if more := site.SetAsideCount - len(site.SetAside); more > 0 {
 		p.linef("(and %s earlier)", commas(more))
@@ -180,6 +184,7 @@ func renderEnds(p page, promotion client.Promotion) {
 
 func renderUnfollowed(p page, promotion client.Promotion) {
 	if promotion.Delayed > 0 {
-		p.linef("! It keeps what the source had purged or truncated in %s.", plural(promotion.Delayed, "delayed change"))
+		p.linef("! It keeps what the source had purged or truncated in %s.",
+			plural(promotion.Delayed, "delayed change"))
 	}
 }

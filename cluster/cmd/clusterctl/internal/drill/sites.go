@@ -184,7 +184,8 @@ func (d *siteDrill) losePrimary(ctx context.Context, round *Round) error {
 	if err := d.probe.Advance(ctx, stretch); err != nil {
 		return err
 	}
-	round.begin("killed all of %s, whose link to %s had failed %d messages earlier", doomed.name, d.standby.name, stretch)
+	round.begin("killed all of %s, whose link to %s had failed %d messages earlier",
+		doomed.name, d.standby.name, stretch)
 	for _, member := range doomed.cluster.Members() {
 		member.Kill()
 	}
