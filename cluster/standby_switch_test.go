@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -143,6 +144,94 @@ func messagesIn(t *testing.T, folder string) (count int) {
 		}
 	}
 	return count
+}
+
+// The old site rolls before it hears of anything, and the new one truncates where they had parted.
+func TestAnOldSiteKeepsItsTailAndItsIdleProducersWhateverBothHaveDoneSince(t *testing.T) {
+	t.Parallel()
+	old, standby := newPair(t, 1, 0)
+	ctx := old.ctx
+	old.ok(old.fill(old.today(), 2))
+	old.end = 2
+	old.writeDays(0)
+	old.write(3)
+	standby.awaitEqual(old)
+	standby.takeOverFrom(old)
+	standby.killAll()
+	old.writeDays(2)
+	old.killAll()
+
+	standby.restartAll()
+	_, err := standby.client.ForcePromote(ctx)
+	standby.ok(err)
+	standby.write(1)
+	standby.change(standby.client.Stop(ctx, standby.today()))
+	standby.change(standby.client.Truncate(ctx, standby.today(), 5))
+	standby.change(standby.client.Extend(ctx, standby.today()))
+	old.restartAll()
+	old.follow(standby, 0)
+	old.awaitEqual(standby)
+	aside := old.part().SetAside[0]
+	kept := messagesIn(t, filepath.Join(old.cluster.Leader().DataDir(), aside.Folder))
+	old.want("what is set aside", fmt.Sprint(aside.First, aside.End, kept), "5 7 2")
+
+	_, err = old.client.Promote(ctx)
+	old.ok(err)
+	old.takeOverFrom(standby)
+	old.want("the idle producer's next number", fmt.Sprint(old.nextNumberOf("filler")), "2")
+}
+
+func TestTwoStandbysThatAreBothForcedShareNoNewMessage(t *testing.T) {
+	t.Parallel()
+	old, first := newPair(t, 1, time.Hour)
+	second := newSite(t, clustertest.Options{Members: 1})
+	second.follow(old, time.Hour)
+	old.write(2)
+	first.awaitEqual(old)
+	second.awaitEqual(old)
+	old.killAll()
+	for _, s := range []site{first, second} {
+		_, err := s.client.ForcePromote(s.ctx)
+		s.ok(err)
+		s.takeOverFrom(old)
+		s.write(1)
+	}
+	old.restartAll()
+	const clash = "was promoted too"
+	old.await("one to hear of the other", func() bool { return strings.Contains(first.part().Problem+second.part().Problem, clash) })
+	first.follow(second, time.Hour)
+	first.awaitEqual(second)
+	aside := first.part().SetAside[0]
+	first.want("what is set aside", fmt.Sprint(aside.First, aside.End), "2 3")
+}
+
+func TestAStandbyThatIsBehindCallsNoHistoryLostAndNoRecordingComplete(t *testing.T) {
+	t.Parallel()
+	primary, standby := newPair(t, 1, time.Hour)
+	ctx, orders := primary.ctx, primary.today()
+	primary.write(3)
+	standby.awaitEqual(primary)
+	standby.killAll()
+	primary.change(primary.client.Stop(ctx, orders))
+	primary.change(primary.client.Truncate(ctx, orders, 2))
+	primary.change(primary.client.Extend(ctx, orders))
+	primary.end = 2
+	primary.write(3)
+	reader := primary.open("orders", client.ReplayOptions{})
+	primary.take(reader, 5)
+	standby.restartAll()
+	standby.awaitState(client.StandbyHeldUp)
+
+	impatient := standby.cluster.NewClient(client.Options{Timeout: time.Second})
+	_, err := impatient.Replay(ctx, orders, client.ReplayOptions{From: new(reader.Cursor())})
+	standby.refuses("the source's cursor", err, client.ErrUnavailable, "not yet")
+	follower, err := impatient.Replay(ctx, orders, client.ReplayOptions{From: cursorAt(3), Follow: true})
+	standby.ok(err)
+	defer follower.Close()
+	_, err = follower.Next(ctx)
+	standby.refuses("a follower", err, client.ErrUnavailable, "can copy no more")
+	_, err = impatient.Stop(ctx, orders)
+	standby.refuses("a stop", err, client.ErrStandby, "standby")
 }
 
 func TestAStoppedStandbyGoesItsOwnWay(t *testing.T) {

@@ -106,8 +106,11 @@ func (c *Catalog) followHead(theirs SharedHead) {
 	c.SpanOffset = max(c.SpanOffset, theirs.SpanOffset)
 	c.LastRecording = max(c.LastRecording, theirs.LastRecording)
 	c.LastEvent = theirs.LastEvent
-	if theirs.Site.TakesWrites() {
-		c.Site.Generation = max(c.Site.Generation, theirs.Site.Generation)
+	if theirs.Site.TakesWrites() && theirs.Site.Generation > c.Site.Generation {
+		c.Site.Generation = theirs.Site.Generation
+		if c.Site.Switching { // an operator has called it off, by promoting the fenced source
+			c.Site.Switching, c.Site.Refusal = false, refusalOvertaken
+		}
 	}
 	c.Undone = append(slices.Clip(c.Undone), lacking(c.Undone, theirs.Undone)...)
 	for _, revoked := range lacking(c.Revoked, theirs.Revoked) {
@@ -158,6 +161,10 @@ func (c *Catalog) adopt(step CopyStep) error {
 	ours := c.current(step.Recording)
 	if ours != nil && !ours.Stopped && !c.Running(ours) {
 		return changedMeanwhile(ours)
+	}
+	if ours != nil && c.Site.Rejoining && !step.Adopt.Entry.Rolled() {
+		ours = new(*ours)
+		c.recallIdleProducers(ours)
 	}
 	r := step.merged(ours)
 	for i, cut := range r.Cuts {
@@ -232,7 +239,7 @@ func (r *Recording) keepOwnFront(ours *Recording, end batch.Position) {
 		r.FrontForgotten = ours.FrontForgotten
 	}
 	// A day that has rolled keeps fewer producers, and an empty copy has counted none by itself.
-	thinned := r.Stopped && r.ProducersAt == ours.ProducersAt
+	thinned := r.Rolled() && r.ProducersAt == ours.ProducersAt
 	if takesTheirs := r.Start == ours.Start && (thinned || end == ours.Start); !takesTheirs {
 		r.Producers, r.ProducersAt = ours.Producers, ours.ProducersAt
 	}
@@ -242,6 +249,13 @@ func (r *Recording) keepOwnFront(ours *Recording, end batch.Position) {
 	if r.Aeron != nil && ours.Aeron != nil {
 		r.Aeron.raiseFloor(ours.Aeron.Floor)
 		r.Aeron.Floor = ours.Aeron.Floor
+	}
+}
+
+// recallIdleProducers is for a day that may have rolled only here, and so has let go of the names that did not write in it.
+func (c *Catalog) recallIdleProducers(r *Recording) {
+	if _, whole, err := c.Unrolled(r, r.Producers); err == nil {
+		r.Producers = whole
 	}
 }
 
@@ -308,17 +322,22 @@ func (r *Recording) stopCopyAt(end batch.Position, now batch.Time) {
 
 func (c *Catalog) cutCopy(r *Recording, step CopyStep, now batch.Time) {
 	cut := *step.Cut
-	if cut.Kept {
-		c.noteSetAside(SetAside{Recording: r.ID, Channel: r.Channel, Range: Range{cut.Position, step.At}, Time: now})
+	if kept := (Range{max(cut.Position, r.LocalStart()), step.At}); cut.Kept && kept.First < kept.End {
+		c.noteSetAside(SetAside{Recording: r.ID, Channel: r.Channel, Range: kept, Time: now})
 	}
-	if r.IsCold(cut.Position) { // which is the start then, so that no file has to begin in the middle of a segment
+	if r.IsCold(cut.Position) { // all of it goes then, so that no file has to begin in the middle of a segment
+		cut.Position = r.Start
 		r.LocalFrom, r.ColdBytes, r.ColdNewest = 0, 0, 0
 	}
+	// It comes just after the spans that it drops, and so before those that the source has in their place.
+	dropped := Cut{Index: Index(r.spanBefore(step.At).ID) + 1}
+	c.recallIdleProducers(r)
 	c.setPrevious(r.Next, 0)
 	r.Next = 0
 	r.stopCopyAt(cut.Position, now)
 	c.noteCut(r, cut.Position, cut.Time, cut.Lost)
-	r.Cuts[len(r.Cuts)-1].Kept = cut.Kept
+	noted := &r.Cuts[len(r.Cuts)-1]
+	noted.Kept, noted.SpanOffset = cut.Kept, dropped.notedAt(c.Index).SpanOffset
 }
 
 func (c *Catalog) dropCopy(r *Recording, step CopyStep, now batch.Time) {
@@ -327,6 +346,7 @@ func (c *Catalog) dropCopy(r *Recording, step CopyStep, now batch.Time) {
 	}
 	if before := c.current(r.Previous); before != nil {
 		before, _ = c.edit(before.ID)
+		c.recallIdleProducers(before)
 		before.Next = 0
 	}
 	delete(c.drafts, r.ID)
@@ -358,7 +378,7 @@ func (r *Recording) SharedWith(theirs *Recording, end batch.Position) batch.Posi
 		span := r.spanBefore(end)
 		forgotten := end <= theirs.Spans[0].First && end <= theirs.Start
 		if forgotten || theirs.spanBefore(end).mayBeNamed(span.ID) {
-			return end
+			break
 		}
 		// The source may have ended this span earlier, or may not have it at all.
 		ends := span.First
@@ -369,7 +389,12 @@ func (r *Recording) SharedWith(theirs *Recording, end batch.Position) batch.Posi
 		}
 		end = ends
 	}
-	return r.Start
+	// The source may have purged its front, and migrated other messages into its place.
+	front := max(r.Start, theirs.Start)
+	if front < end && r.spanBefore(front+1).ID != theirs.spanBefore(front+1).ID {
+		return r.Start
+	}
+	return max(end, r.Start)
 }
 
 // EndAsOf returns a bound on what was committed when the newest span in the catalog had that id.

@@ -12,6 +12,9 @@ type Cursor struct {
 	Span     batch.SpanID   `json:"span,omitempty"`
 }
 
+// ReasonUnheardOf marks a fault.Lost that no cut explains. On a standby, the history may only be still to come.
+const ReasonUnheardOf fault.Reason = "unheard_of"
+
 // spanBefore returns the span of the message before a position, or the zero Span.
 func (r *Recording) spanBefore(position batch.Position) Span {
 	if position == 0 {
@@ -66,7 +69,7 @@ func (r *Recording) CheckAcknowledged(c Cursor) error {
 	return fault.New(fault.Lost,
 		"position %d of span %d is not in the history of recording %d, as after a return to a backup; "+
 			"start again from %d",
-		c.Position, c.Span, r.ID, shared).At(shared)
+		c.Position, c.Span, r.ID, shared).At(shared).Because(ReasonUnheardOf)
 }
 
 func (r *Recording) errCannotTell(c Cursor) error {

@@ -16,6 +16,8 @@ type Promote struct {
 	Lag     *uint64   `json:"lag,omitempty"`
 	// Source is the source's last head, unless the promotion is forced.
 	Source *SharedHead `json:"source,omitempty"`
+	// SpanJump is random, since two standbys of one source would otherwise begin spans with the same id.
+	SpanJump batch.SpanID `json:"span_jump"`
 	// Since is the Site.Since that the leader saw.
 	Since Index `json:"since"`
 	// Ends has the committed end of every active recording. A majority has synced those that StopsAtPromotion.
@@ -37,14 +39,19 @@ func (c *Catalog) StopsAtPromotion(r *Recording) bool {
 func (c *Catalog) promote(p Promote, now batch.Time) error {
 	was := c.Site
 	mayTakeOver := was.Role == SiteStandby || was.Role == SiteFenced && p.Forced
-	if !mayTakeOver || was.Since != p.Since || len(p.Ends) != c.Recordings.Count(IsActive) {
+	if !mayTakeOver || p.Forced != (p.Source == nil) || was.Since != p.Since || len(p.Ends) != c.Recordings.Count(IsActive) {
 		return fault.New(fault.Unavailable, "the standby has changed meanwhile; try again")
 	}
-	if p.Source != nil {
-		c.followHead(*p.Source)
-	} else {
-		c.skipWhatTheSourceMayHaveUsed()
+	var sharedUntil batch.Time
+	if last := c.Events.Get(uint64(c.LastEvent)); last != nil && was.Role == SiteStandby && !was.Rejoining {
+		sharedUntil = last.Time // a standby takes events only once it has all the messages
 	}
+	if p.Forced {
+		c.skipWhatTheSourceMayHaveUsed()
+	} else {
+		c.followHead(*p.Source)
+	}
+	c.SpanOffset += p.SpanJump
 	c.enterRole(Standing{was.Family, was.Generation + 1, SitePrimary}, was.Partner)
 	c.Site.Promoted = was.Promoted
 	if p.Forced {
@@ -52,12 +59,13 @@ func (c *Catalog) promote(p Promote, now batch.Time) error {
 			Request: p.Request, Asked: now, Forced: true, Delayed: c.Recordings.Count(IsDelayed), Lag: p.Lag,
 		}
 	}
+	c.Site.Promoted.Former, c.Site.Promoted.SharedUntil = was.Partner.Cluster, sharedUntil
 	c.Site.Promoted.Span = c.NewestSpan()
 	switch {
 	case p.Family != "":
 		c.Site.Standing, c.Site.Partner = Standing{Family: p.Family, Role: SitePrimary}, Partner{}
 	case !p.Forced:
-		c.Site.Standbys = []Standby{{Partner: was.Partner, Heard: now, Lapses: p.Lapses}}
+		c.Site.Standbys = append(slices.Clip(p.Source.Standbys), Standby{Partner: was.Partner, Heard: now, Lapses: p.Lapses})
 	}
 	c.announce(EventPromoted, &Recording{}, 0, fmt.Sprintf("in place of cluster %s", was.Partner.Cluster))
 
@@ -67,7 +75,7 @@ func (c *Catalog) promote(p Promote, now batch.Time) error {
 		}
 	}
 	for shared := range c.Recordings.With(IsDelayed) {
-		if shared.Delayed.HoldsUp() && !shared.Rolled() {
+		if (shared.Delayed.HoldsUp() || shared.Delayed.Interrupted) && !shared.Rolled() {
 			r, _ := c.edit(shared.ID)
 			c.beginSpan(r, r.Stop) // so that it is among the PromotedEnds
 		}
@@ -94,7 +102,9 @@ func (c *Catalog) forgetDelays() {
 
 // skipWhatTheSourceMayHaveUsed keeps the two histories that grow from here from sharing any new id or number.
 func (c *Catalog) skipWhatTheSourceMayHaveUsed() {
+	const spanGap = 1 << 40 // which is more than the jumps of 256 epochs
 	c.raiseIndex(c.Index + forcedIndexGap)
+	c.SpanOffset += spanGap
 	c.skipRecordingIDs()
 	c.LastEvent += forcedRecordingGap
 	c.Events = Table[*Event]{} // so that every subscriber is told that it has missed some

@@ -207,5 +207,6 @@ func (r *Recording) CheckTag(tag batch.Tag) error {
 // ErrUndone is for a reader or producer from a history of which the cluster has no memory.
 func ErrUndone(id RecordingID) error {
 	return fault.New(fault.Lost,
-		"the cluster has gone back, as to a backup, and has lost what recording %d was; start again", id).At(0)
+		"the cluster has gone back, as to a backup, and has lost what recording %d was; start again",
+		id).At(0).Because(ReasonUnheardOf)
 }

@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -60,6 +61,8 @@ type Site struct {
 	Refusal string `json:"refusal,omitempty"`
 	// Rejoining is set on a new standby that has a history of its own, until it has set aside what only it has.
 	Rejoining bool `json:"rejoining,omitempty"`
+	// SharedUntil comes with Rejoining. The source has had all of each recording that was stopped by then.
+	SharedUntil batch.Time `json:"shared_until,omitempty"`
 	// SetAside has the most recent, and SetAsideCount counts all. An operator's acknowledgement clears both.
 	SetAside      []SetAside `json:"set_aside,omitempty"`
 	SetAsideCount int        `json:"set_aside_count,omitempty"`
@@ -73,6 +76,9 @@ type Promoted struct {
 	// Request and Asked say which request that was, and when it came.
 	Request RequestID  `json:"request,omitempty"`
 	Asked   batch.Time `json:"asked,omitempty"`
+	// Former is the site that it has replaced, and SharedUntil the time of that one's last event that it had.
+	Former      ClusterID  `json:"former,omitempty"`
+	SharedUntil batch.Time `json:"shared_until,omitempty"`
 	// Span is the one with which each active recording went on.
 	Span   batch.SpanID `json:"span,omitempty"`
 	Forced bool         `json:"forced,omitempty"`
@@ -146,7 +152,15 @@ type Delayed struct {
 	Kind     DelayKind      `json:"kind"`
 	Position batch.Position `json:"position"`
 	Since    batch.Time     `json:"since"`
+	// Interrupted means that the standby has stopped its copy, where the source's recording had not stopped.
+	Interrupted bool `json:"interrupted,omitempty"`
+	// InColdStore means that some of what is to be set aside has no files. It then waits for an operator, who can
+	// save those messages first.
+	InColdStore bool `json:"in_cold_store,omitempty"`
 }
+
+// Never is when a change is due that waits for an operator.
+const Never batch.Time = math.MaxInt64
 
 // HoldsUp reports whether the recording can take nothing more from the source until the change is followed.
 func (d Delayed) HoldsUp() bool { return d.Kind == DelayedCut || d.Kind == DelayedOvertake }
@@ -156,5 +170,8 @@ func (s *Site) Due(d Delayed) batch.Time {
 	if d.Since <= s.Waived {
 		return d.Since
 	}
-	return d.Since + batch.Time(s.Delay)
+	if d.InColdStore {
+		return Never
+	}
+	return d.Since + min(batch.Time(s.Delay), Never-1-d.Since)
 }

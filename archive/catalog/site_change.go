@@ -8,7 +8,10 @@ import (
 	"github.com/tapedeck/tapedeck/archive/fault"
 )
 
-const maxStandbys = 16
+const (
+	maxStandbys      = 16
+	refusalOvertaken = "another site was promoted meanwhile"
+)
 
 // SiteChange is a change to a cluster's part in its family. One of its fields is set.
 type SiteChange struct {
@@ -33,6 +36,10 @@ type Follow struct {
 	Theirs Standing      `json:"theirs"`
 	Ours   Standing      `json:"ours"`
 	Delay  time.Duration `json:"delay_ns"`
+	// Promoted is the source's.
+	Promoted Promoted `json:"promoted,omitzero"`
+	// Self is this cluster.
+	Self ClusterID `json:"self"`
 }
 
 // Switch begins a planned switch on a standby, or with a Refusal gives it up.
@@ -198,10 +205,25 @@ func (c *Catalog) follow(f Follow) error {
 	if f.Ours.Family != f.Theirs.Family {
 		c.LastRecording, c.Undone = 0, nil // the ids are the source's from here on
 	}
+	was := c.Site
 	c.Subscriptions = nil
 	c.enterRole(Standing{f.Theirs.Family, f.Theirs.Generation, SiteStandby}, f.Source)
 	c.Site.Delay = f.Delay
-	c.Site.Rejoining = c.Recordings.Len() > 0
+	if was.Switching && was.Role == SiteStandby {
+		c.Site.Promoted.Request, c.Site.Refusal = was.Promoted.Request, refusalOvertaken
+	}
+
+	// What this cluster has, it had from a site. If the source replaced that very one, it says how much they share.
+	hadItFrom := f.Self
+	if was.Role == SiteStandby {
+		hadItFrom = was.Partner.Cluster
+	}
+	replacedIt := f.Promoted.Former == hadItFrom && f.Theirs.Generation <= was.Generation+1 && !was.Rejoining
+	tookAll := replacedIt && !f.Promoted.Forced && !was.TakesWrites()
+	c.Site.Rejoining = c.Recordings.Len() > 0 && !tookAll
+	if replacedIt {
+		c.Site.SharedUntil = f.Promoted.SharedUntil
+	}
 	return nil
 }
 
@@ -232,7 +254,11 @@ func (c *Catalog) yield(y Yield) error {
 			c.endSubscription(s) // an Aeron publisher cannot follow to another site
 		}
 		c.enterRole(Standing{y.Family, y.Generation, SiteFenced}, y.To)
-		c.Site.Switching = y.Stage == YieldSwitching
+		if y.Stage == YieldSwitching {
+			// The successor's retention is to wait for the others.
+			c.Site.Switching, c.Site.Standbys = true, site.Standbys
+			c.dropStandby(y.To.Cluster)
+		}
 	}
 	return nil
 }

@@ -34,6 +34,7 @@ type SharedHead struct {
 	Undone        []IDRange    `json:"undone,omitempty"`
 	Revoked       []Revocation `json:"revoked,omitempty"`
 	Site          Standing     `json:"site,omitzero"`
+	Standbys      []Standby    `json:"standbys,omitempty"`
 }
 
 // Changes is the rows of one kind that are new or changed, and the keys of those that are gone.
@@ -44,7 +45,10 @@ type Changes[R Row] struct {
 
 // SharedHead returns the part of the head that standbys get.
 func (h *Head) SharedHead() SharedHead {
-	return SharedHead{h.Index, h.SpanOffset, h.LastRecording, h.LastEvent, h.Undone, h.Revoked, h.Site.Standing}
+	return SharedHead{
+		Index: h.Index, SpanOffset: h.SpanOffset, LastRecording: h.LastRecording, LastEvent: h.LastEvent,
+		Undone: h.Undone, Revoked: h.Revoked, Site: h.Site.Standing, Standbys: h.Site.Standbys,
+	}
 }
 
 // shared returns a recording without what concerns only this cluster's members and clients. A nil one stays nil.
@@ -157,7 +161,7 @@ func (c *Catalog) Updated(u Update) *Catalog {
 	next.Head = Head{
 		Index: u.Head.Index, SpanOffset: u.Head.SpanOffset, LastRecording: u.Head.LastRecording,
 		LastEvent: u.Head.LastEvent, Undone: u.Head.Undone, Revoked: u.Head.Revoked,
-		Site: Site{Standing: u.Head.Site}, RaisedTo: Format2,
+		Site: Site{Standing: u.Head.Site, Standbys: u.Head.Standbys}, RaisedTo: Format2,
 	}
 	for _, key := range u.Recordings.Gone {
 		if next.Recordings.Contains(RecordingID(key)) {

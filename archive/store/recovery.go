@@ -104,6 +104,9 @@ func (l *Log) recoverFrom(
 	if err := found.accountForCut(segments, expectation{vouched, acknowledged, l.End()}, witness); err != nil {
 		return err
 	}
+	if err := found.setAsideKept(segments); err != nil {
+		return err
+	}
 	found.findMissingSegments(indexes)
 
 	l.mu.Lock()

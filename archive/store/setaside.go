@@ -40,17 +40,21 @@ func (l *Log) keepsCut() bool {
 	return slices.ContainsFunc(l.recording.Cuts, func(c catalog.Cut) bool { return c.Kept && c.Position == l.tail.End })
 }
 
-// setAsideKept moves whole segments, of which there may be any number. It begins with the last, so that after a
-// crash the rest still follow the log.
+// setAsideKept does that, whatever else explains the cut. It moves whole segments, of which there may be any number. It
+// begins with the last, so that after a crash the rest still follow the log.
 func (l *Log) setAsideKept(segments []Segment) error {
+	beyond := l.beyondEnd(segments)
+	if len(beyond) == 0 || !l.keepsCut() {
+		return nil
+	}
 	fsys := l.store.fs
 	dir := filepath.Join(l.store.dir, KeptFolder(l.recording.ID))
 	if err := errors.Join(vfs.MakeDir(fsys, filepath.Dir(dir)), vfs.MakeDir(fsys, dir)); err != nil {
 		return err
 	}
-	cut := l.recording.Cuts[len(l.recording.Cuts)-1].Index
-	for _, rest := range slices.Backward(l.beyondEnd(segments)) {
-		name := fmt.Sprintf("%020d+%d-%d%s", rest.First, rest.offset, cut, keptSuffix)
+	for _, rest := range slices.Backward(beyond) {
+		// The span keeps a later history's tail from taking this one's name.
+		name := fmt.Sprintf("%020d+%d-%d%s", rest.First, rest.offset, l.spanAt(rest), keptSuffix)
 		if rest.offset > 0 {
 			return l.setAsideIn(dir, rest, name) // it is the log's last segment, so no other comes after it here
 		}
@@ -67,11 +71,22 @@ func (l *Log) setAsideKept(segments []Segment) error {
 	return nil
 }
 
+// spanAt returns the span that a stretch's first batch names, or 0 if that cannot be read.
+func (l *Log) spanAt(rest stretch) batch.SpanID {
+	header := make([]byte, batch.HeaderSize)
+	if file, err := l.store.fs.OpenFile(l.path(rest.First, segmentSuffix), os.O_RDONLY); err == nil {
+		_, _ = file.ReadAt(header, rest.offset)
+		_ = file.Close() // read-only
+	}
+	h, _ := batch.ReadHeader(header)
+	return h.Span
+}
+
 // setAsideLost keeps what is about to be cut although it was acknowledged. If no peer has those
 // messages, an operator may still get some of them out.
 func (l *Log) setAsideLost(segments []Segment) error {
 	if l.keepsCut() {
-		return l.setAsideKept(segments)
+		return nil // setAsideKept will
 	}
 	for _, rest := range l.beyondEnd(segments) {
 		if err := l.setAside(rest, fmt.Sprintf("%020d+%d%s", rest.First, rest.offset, lostSuffix)); err != nil {
@@ -85,7 +100,7 @@ func (l *Log) setAsideLost(segments []Segment) error {
 // it. A member must start on a full disk, so there it keeps nothing.
 func (l *Log) setAsideCut(segments []Segment, span batch.SpanID) error {
 	if l.keepsCut() {
-		return l.setAsideKept(segments)
+		return nil // setAsideKept will keep all of it
 	}
 	room := int64(maxCutBytes)
 	var kept []stretch

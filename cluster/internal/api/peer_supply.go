@@ -28,7 +28,8 @@ type StandbyLease struct {
 // SiteStanding is the answer at StandingPath, and to a catalog.Yield.
 type SiteStanding struct {
 	catalog.Standing
-	Partner catalog.Partner `json:"partner,omitzero"`
+	Partner  catalog.Partner  `json:"partner,omitzero"`
+	Promoted catalog.Promoted `json:"promoted,omitzero"`
 }
 
 // AskMoment is the call at MomentPath.

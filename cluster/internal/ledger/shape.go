@@ -16,8 +16,11 @@ func ShapeOf(r *catalog.Recording) Shape {
 	if r.Stopped {
 		stopped = 1
 	}
-	if len(r.Cuts) > 0 {
-		lastCut = uint64(r.Cuts[len(r.Cuts)-1].Index)
+	for _, cut := range r.Cuts {
+		// A forced promotion notes such a loss on every recording. One that took messages has moved the stop.
+		if onlyPossible := cut.Lost && cut.Position == r.Stop; !onlyPossible {
+			lastCut = uint64(cut.Index)
+		}
 	}
 	if len(r.Moves) > 0 {
 		lastMove = uint64(r.Moves[len(r.Moves)-1].Index)

@@ -35,6 +35,7 @@ func (m *Mirror) follow(
 	c := m.Store.Applied()
 	follow := catalog.Follow{
 		Source: s.partner(), Theirs: theirs.Standing, Ours: c.Site.Of(m.Self.Cluster()), Delay: api.DefaultStandbyDelay,
+		Promoted: theirs.Promoted, Self: m.Self.Cluster(),
 	}
 	if hasHadDelay := c.Site.Since != 0 && follow.Ours.Family == theirs.Family; hasHadDelay {
 		follow.Delay = c.Site.Delay

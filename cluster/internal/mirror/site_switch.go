@@ -28,10 +28,10 @@ const fenceWithin = time.Minute
 func (m *Mirror) CheckReadyToSwitch(c *catalog.Catalog) error {
 	site := m.Site(c)
 	switch {
-	case site.Switching || site.State == model.StandbyLive:
-		return nil
 	case site.State == model.StandbySourceGone:
 		return fault.New(fault.Conflict, "%s; if it is gone for good, promote with --force", site.Problem)
+	case site.Switching || site.State == model.StandbyLive:
+		return nil
 	case site.State == model.StandbyHeldUp:
 		return fault.New(fault.Conflict, "the standby is held up: %s", site.Problem)
 	}
@@ -46,7 +46,7 @@ func (k *standby) goOnSwitching(ctx context.Context, final bool, held heldUp) er
 	}
 	lacking := k.fronts.list()
 	switch {
-	case final && len(lacking) > 0:
+	case final && (len(lacking) > 0 || k.awaited != 0):
 		return nil
 	case final:
 		return k.whileWriting(ctx, func() error { return k.takeOver(ctx) })
@@ -79,7 +79,34 @@ func (k *standby) giveUpSwitch(ctx context.Context, why string) error {
 	return k.epoch.Commit(ctx, catalog.Mutation{Site: &catalog.SiteChange{Switch: refusal}})
 }
 
+// checkHasAll compares the copies with the ends that a fenced source's catalog gives. The stream has said that all is
+// here, and nothing would tell later if that were wrong.
+func (k *standby) checkHasAll() error {
+	ours, theirs := k.ours(), k.theirs.Load()
+	lacks := func(id catalog.RecordingID) error {
+		return fault.New(fault.Conflict, "recording %d differs from the source's, although all was sent", id)
+	}
+	for their := range theirs.Recordings.Active() {
+		if r := ours.Recordings.Get(their.ID); r == nil || r.Stopped || k.endOf(r) != their.Settled() {
+			return lacks(their.ID)
+		}
+	}
+	for r := range ours.Recordings.Active() {
+		if their := theirs.Recordings.Get(r.ID); their == nil || their.Stopped {
+			return lacks(r.ID)
+		}
+	}
+	if ours.Recordings.Len() != theirs.Recordings.Len() {
+		return fault.New(fault.Conflict, "the standby has %d recordings and the source %d, although all was sent",
+			ours.Recordings.Len(), theirs.Recordings.Len())
+	}
+	return nil
+}
+
 func (k *standby) takeOver(ctx context.Context) error {
+	if err := k.checkHasAll(); err != nil {
+		return err
+	}
 	lapses := k.mirror.Clock.Now() + batch.Time(k.mirror.ReplicationLease)
 	promote := catalog.Promote{Source: new(k.theirs.Load().SharedHead()), Lapses: lapses}
 	if err := k.mirror.promote(ctx, k.epoch, catalog.Mutation{}, promote); err != nil {
@@ -90,8 +117,8 @@ func (k *standby) takeOver(ctx context.Context) error {
 
 // PromoteByForce makes the cluster a primary with what it has. If it is to be alone, it leaves its family.
 func (m *Mirror) PromoteByForce(ctx context.Context, e *epoch.Epoch, mutation catalog.Mutation, alone bool) error {
-	if err := e.AwaitAllStarted(ctx); err != nil {
-		return epoch.ErrEnded
+	if err := awaitTakeover(ctx, e); err != nil {
+		return err
 	}
 	if !m.writing.Take(ctx) {
 		return m.Self.CutShort(ctx)
@@ -111,7 +138,7 @@ func (m *Mirror) PromoteByForce(ctx context.Context, e *epoch.Epoch, mutation ca
 // promote needs m.writing.
 func (m *Mirror) promote(ctx context.Context, e *epoch.Epoch, mutation catalog.Mutation, promote catalog.Promote) error {
 	c := m.Plane.Reconciled()
-	promote.Since = c.Site.Since
+	promote.Since, promote.SpanJump = c.Site.Since, m.IDs.SpanJump()
 	var toSync []catalog.End
 	for r := range c.Recordings.Active() {
 		replica := m.Plane.Opened(r.ID)
@@ -152,8 +179,8 @@ func (m *Mirror) Yield(ctx context.Context, e *epoch.Epoch, mutation catalog.Mut
 
 // checkCouldFollow refuses a planned switch that would get stuck, or would leave the new primary without a standby.
 func (m *Mirror) checkCouldFollow(ctx context.Context, e *epoch.Epoch, successor catalog.Partner) error {
-	for id, why := range e.Blocked() {
-		return fault.New(fault.Conflict, "recording %d is blocked: %s", id, why)
+	if err := awaitTakeover(ctx, e); errors.Is(err, fault.Blocked) {
+		return fault.New(fault.Conflict, "%v", err)
 	}
 	// This is shorter than the standby's patience, so that it hears why.
 	ctx, cancel := context.WithTimeout(ctx, sourceTimeout/2)
@@ -208,9 +235,9 @@ func (m *Mirror) tell(ctx context.Context, e *epoch.Epoch, site catalog.Site) er
 		change = catalog.SiteChange{Yield: &catalog.Yield{
 			To: successor, Family: site.Family, Generation: theirs.Generation, Stage: catalog.YieldForced,
 		}}
-	case theirs.TakesWrites():
-		return fault.New(fault.Conflict, "both clusters were promoted, and both take writes; "+
-			"make one the other's standby with \"clusterctl standby start\"")
+	case theirs.Generation == site.Generation && successor.Cluster != m.Self.Cluster():
+		return fault.New(fault.Conflict, "cluster %s was promoted too, and both take writes; "+
+			"make one the other's standby with \"clusterctl standby start\"", successor.Cluster)
 	}
 	return e.Commit(ctx, catalog.Mutation{Site: &change})
 }

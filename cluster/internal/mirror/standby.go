@@ -3,6 +3,9 @@ package mirror
 import (
 	"context"
 	"errors"
+	"fmt"
+	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -53,6 +56,8 @@ type standby struct {
 	// delays is the terms under which the delayed changes were last looked at, and dueAt is when the next one is due.
 	delays delayTerms
 	dueAt  batch.Time
+	// awaited is a recording whose delayed change waits for an operator, or 0.
+	awaited catalog.RecordingID
 	// misplaced is set when a copy's end has moved by other means than the stream.
 	misplaced bool
 	fenced    bool // the source has said that it is
@@ -87,7 +92,7 @@ func (k *standby) ours() *catalog.Catalog { return k.mirror.Plane.Reconciled() }
 
 // attempt copies from one member of the source until something fails.
 func (k *standby) attempt(ctx context.Context) error {
-	if err := k.epoch.AwaitAllStarted(ctx); err != nil {
+	if err := awaitTakeover(ctx, k.epoch); err != nil {
 		return err
 	}
 	if err := k.dial(ctx); err != nil {
@@ -123,6 +128,20 @@ func (k *standby) attempt(ctx context.Context) error {
 		k.failed = member
 	}
 	return err
+}
+
+// awaitTakeover returns once every recording has started in an epoch, or says why one cannot.
+func awaitTakeover(ctx context.Context, e *epoch.Epoch) error {
+	ctx, cancel := context.WithTimeout(ctx, epoch.LeaderWait)
+	defer cancel()
+	if e.AwaitAllStarted(ctx) == nil {
+		return nil
+	}
+	if blocked := e.Blocked(); len(blocked) > 0 {
+		id := slices.Min(slices.Collect(maps.Keys(blocked)))
+		return fault.New(fault.Blocked, "recording %d is blocked: %s", id, blocked[id])
+	}
+	return fault.New(fault.Unavailable, "the leader is still taking over")
 }
 
 func (k *standby) dial(ctx context.Context) (err error) {
@@ -367,6 +386,10 @@ func (k *standby) takeTurn(ctx context.Context, payload []byte) error {
 	heldUp, err := k.judgeWithheld(turn.Withheld)
 	if err != nil {
 		return err
+	}
+	if k.awaited != 0 {
+		heldUp.problem = fmt.Sprintf("recording %d has messages that the source lacks and that are only in the cold store; "+
+			"save them with \"clusterctl replay\", and then give them up with \"clusterctl standby catch-up\"", k.awaited)
 	}
 	isWhole := turn.Drained && len(k.fronts.list()) == 0
 	k.mirror.seeSite(func(v *siteView) {

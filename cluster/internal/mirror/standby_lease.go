@@ -25,6 +25,7 @@ const (
 
 // standbyLeases is what the source has been told of how far the standby has got.
 type standbyLeases struct {
+	// renewed is when the standby was last renewed with a look at all recordings.
 	renewed time.Time
 	lasts   time.Duration
 	chains  map[catalog.RecordingID]sourceLease
@@ -46,7 +47,7 @@ func (k *standby) renew(ctx context.Context, copied []catalog.End) error {
 	if err != nil {
 		return unheard(err)
 	}
-	k.leases.renewed, k.leases.lasts = time.Now(), lasts
+	k.leases.lasts = lasts
 	for _, end := range copied {
 		k.leases.chains[end.Recording] = sourceLease{position: end.At, renewed: time.Now(), lasts: lasts}
 	}
@@ -59,13 +60,17 @@ func (k *standby) keepLeased(ctx context.Context) {
 	for wait.Tick(ctx, sourceAskedEvery) {
 		isDue := time.Since(k.leases.renewed) > min(renewStandby, k.leases.lasts/4)
 		moved := k.leasesDue(isDue)
+		var err error
 		if isDue && len(moved) == 0 {
-			_ = k.renew(ctx, nil)
+			err = k.renew(ctx, nil)
 		}
 		for some := range slices.Chunk(moved, leasesInRequest) {
-			if k.renew(ctx, some) != nil {
+			if err = k.renew(ctx, some); err != nil {
 				break
 			}
+		}
+		if isDue && err == nil {
+			k.leases.renewed = time.Now()
 		}
 	}
 }

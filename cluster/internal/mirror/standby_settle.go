@@ -3,7 +3,6 @@ package mirror
 import (
 	"context"
 	"maps"
-	"math"
 	"slices"
 	"time"
 
@@ -14,8 +13,6 @@ import (
 )
 
 // This file keeps a standby's catalog in step with its picture of the source's. rules.PlanCopy decides each step.
-
-const never batch.Time = math.MaxInt64
 
 // delayTerms is what decides when a delayed change is due.
 type delayTerms struct {
@@ -41,7 +38,7 @@ func (s *steps) isFull() bool { return s.size >= catalog.UpdateBytes }
 // settleAtFirst is settle for all that the standby has, before any message comes.
 func (k *standby) settleAtFirst(ctx context.Context) error {
 	site := k.ours().Site
-	k.delays, k.dueAt = delayTerms{delay: site.Delay, waived: site.Waived}, never
+	k.delays, k.dueAt, k.awaited = delayTerms{delay: site.Delay, waived: site.Waived}, catalog.Never, 0
 	if err := k.settleKnown(ctx); err != nil || !site.Rejoining {
 		return err
 	}
@@ -57,7 +54,7 @@ func (k *standby) noticeDue(hurried bool) {
 	if terms == k.delays && k.mirror.Clock.ForAges() < k.dueAt {
 		return
 	}
-	k.delays, k.dueAt = terms, never
+	k.delays, k.dueAt, k.awaited = terms, catalog.Never, 0
 	for r := range ours.Recordings.With(catalog.IsDelayed) {
 		k.unsettled[r.ID] = true
 	}
@@ -164,6 +161,9 @@ func (k *standby) plan(
 		}
 		// That is inside a segment here. It goes with whatever the source purges next.
 		plan.Delayed = catalog.Delayed{}
+	}
+	if plan.Delayed.InColdStore {
+		k.awaited = id
 	}
 	if plan.Delayed != (catalog.Delayed{}) {
 		// One that is overdue waits for something else, and is looked at again soon.

@@ -77,6 +77,9 @@ func (r *Replica) Replay(
 			p.idle = false
 		case p.goesOnInNextDay(v):
 			return true, nil
+		case p.isInterrupted(v):
+			return false, fault.New(fault.Unavailable, "this standby can copy no more of recording %d for now; "+
+				"\"clusterctl standby status\" says why", r.id)
 		case p.complete(v):
 			return false, conn.Send(wire.End)
 		default:
@@ -145,6 +148,12 @@ func (p *playback) goesOnInNextDay(v *View) bool {
 	reached := p.out.position()
 	atRoll := v.Recording.Rolled() && reached >= v.Recording.Stop
 	return atRoll && reached < p.want.Until && !p.want.OneDay
+}
+
+// isInterrupted reports whether the reader wants more than a standby had when it stopped its copy. That is no end.
+func (p *playback) isInterrupted(v *View) bool {
+	reached := p.out.position()
+	return v.Recording.Delayed.Interrupted && reached >= v.Recording.Stop && reached < p.want.Until
 }
 
 // complete reports whether the reader has all that it asked for.

@@ -46,13 +46,17 @@ func PlanCopy(c Copying) (plan CopyPlan, planned bool) {
 	isEmpty := c.End == ours.Start
 	sameBeginning := ours.Tag == theirs.Tag && ours.Start == theirs.Start &&
 		ours.CursorAt(ours.Start) == theirs.CursorAt(theirs.Start)
-	if isEmpty && !sameBeginning {
+	leavesHole := ours.Previous != 0 && theirs.Start > c.End
+	if isEmpty && !sameBeginning && !leavesHole {
 		return c.adopt(theirs, theirs.Start, true), true
+	}
+	if theirs.Start < ours.Start && ours.HasColdPart() {
+		return c.planRecopy(ours), true
 	}
 	if theirs.Start > c.End {
 		delayed, due := c.delay(ours, catalog.DelayedOvertake, theirs.Start)
 		if !due {
-			return c.hold(delayed), true
+			return c.hold(ours, delayed), true
 		}
 		return c.adopt(theirs, theirs.Start, true), true
 	}
@@ -65,37 +69,58 @@ func (c Copying) delay(ours *catalog.Recording, kind catalog.DelayKind, at batch
 	delayed := ours.Delayed
 	cutsDeeper := kind == catalog.DelayedCut && at < delayed.Position
 	if delayed.Kind != kind || cutsDeeper {
-		delayed = catalog.Delayed{Kind: kind, Position: at, Since: c.Now}
+		delayed = catalog.Delayed{Kind: kind, Position: at, Since: c.Now, Interrupted: delayed.Interrupted}
 	}
 	return delayed, c.Hurried || c.Ours.Site.Due(delayed) <= c.Now
 }
 
 func (c Copying) step() catalog.CopyStep { return catalog.CopyStep{Recording: c.Recording, At: c.End} }
 
-func (c Copying) hold(delayed catalog.Delayed) CopyPlan {
+func (c Copying) hold(ours *catalog.Recording, delayed catalog.Delayed) CopyPlan {
 	step := c.step()
 	step.Hold, step.Delayed = true, delayed
+	step.Delayed.Interrupted = delayed.Interrupted || !ours.Stopped
 	return CopyPlan{CopyStep: step}
 }
 
+// isOnlyOurs reports whether a difference may come of this site having gone on alone. One that it was delaying before it
+// rejoined does not.
+func (c Copying) isOnlyOurs(ours *catalog.Recording, kind catalog.DelayKind, at batch.Position) bool {
+	wasDelaying := ours.Delayed.Kind == kind && ours.Delayed.Position == at
+	if wasDelaying {
+		return ours.Delayed.InColdStore
+	}
+	sharedWhole := ours.Stopped && ours.StoppedAt <= c.Ours.Site.SharedUntil
+	return c.Ours.Site.Rejoining && !sharedWhole
+}
+
+// delayDropping is delay for a change that drops all from a position on. If those messages are to be kept, it need not
+// wait, unless some of them have no files to keep.
+func (c Copying) delayDropping(
+	ours *catalog.Recording, kind catalog.DelayKind, at, from batch.Position, onlyOurs, keep bool,
+) (catalog.Delayed, bool) {
+	delayed, due := c.delay(ours, kind, at)
+	if keep && ours.IsCold(from) {
+		delayed.InColdStore = true
+		return delayed, c.Ours.Site.Due(delayed) <= c.Now
+	}
+	return delayed, due || onlyOurs
+}
+
 func (c Copying) planDrop(ours *catalog.Recording) CopyPlan {
-	rejoining := c.Ours.Site.Rejoining
-	delayed, due := c.delay(ours, catalog.DelayedPurge, c.End)
-	if !due && !rejoining {
-		return c.hold(delayed)
+	// A site that rejoins may have added to a recording that the other has purged since.
+	onlyOurs := c.isOnlyOurs(ours, catalog.DelayedPurge, c.End)
+	keep := onlyOurs || !c.Theirs.Deleted(c.Recording)
+	delayed, due := c.delayDropping(ours, catalog.DelayedPurge, c.End, ours.Start, onlyOurs, keep)
+	if !due {
+		return c.hold(ours, delayed)
 	}
 	step := c.step()
-	// A site that rejoins may have added to a recording that the other has purged since.
-	step.Drop = &catalog.Drop{Keep: rejoining || !c.Theirs.Deleted(c.Recording)}
+	step.Drop = &catalog.Drop{Keep: keep}
 	return CopyPlan{CopyStep: step}
 }
 
 func (c Copying) planCut(ours, theirs *catalog.Recording, shared batch.Position) CopyPlan {
-	rejoining := c.Ours.Site.Rejoining
-	delayed, due := c.delay(ours, catalog.DelayedCut, shared)
-	if !due && !rejoining {
-		return c.hold(delayed)
-	}
 	cut := catalog.Cut{Position: shared, Time: c.Now, Lost: true}
 	for _, theirCut := range theirs.Cuts {
 		if theirCut.Position == shared {
@@ -106,12 +131,25 @@ func (c Copying) planCut(ours, theirs *catalog.Recording, shared batch.Position)
 	if theirCut, found := theirs.CutSince(ours.CursorAt(c.End).Span); found && theirCut.Position < shared {
 		cut.Lost = theirCut.Lost
 	}
-	cut.Kept = cut.Lost || rejoining
-	if ours.IsCold(shared) {
-		cut.Position = ours.Start // the cold part cannot be cut, so all of it is copied again
+	onlyOurs := c.isOnlyOurs(ours, catalog.DelayedCut, shared)
+	cut.Kept = cut.Lost || onlyOurs
+	delayed, due := c.delayDropping(ours, catalog.DelayedCut, shared, shared, onlyOurs, cut.Kept)
+	if !due {
+		return c.hold(ours, delayed)
 	}
 	step := c.step()
 	step.Cut = &cut
+	return CopyPlan{CopyStep: step}
+}
+
+// planRecopy is for a copy that lacks its front and has a cold part, to which nothing can be attached.
+func (c Copying) planRecopy(ours *catalog.Recording) CopyPlan {
+	delayed, due := c.delay(ours, catalog.DelayedCut, ours.Start)
+	if !due {
+		return c.hold(ours, delayed)
+	}
+	step := c.step()
+	step.Cut = &catalog.Cut{Position: ours.Start, Time: c.Now}
 	return CopyPlan{CopyStep: step}
 }
 
@@ -123,6 +161,7 @@ func (c Copying) planFront(ours, theirs *catalog.Recording) CopyPlan {
 		return plan
 	}
 	delayed, due := c.delay(ours, catalog.DelayedSegments, theirs.Start)
+	delayed.Interrupted = false
 	to := min(delayed.Position, theirs.Start)
 	if to <= ours.Start {
 		delayed, to = catalog.Delayed{Kind: catalog.DelayedSegments, Position: theirs.Start, Since: c.Now}, theirs.Start

@@ -79,6 +79,8 @@ func TestPlanCopy(t *testing.T) {
 	const purge, front, cut = catalog.DelayedPurge, catalog.DelayedSegments, catalog.DelayedCut
 	const soon, due = time.Minute, time.Hour
 	rejoining := func(c *Copying) { c.Ours.Site.Rejoining = true }
+	waived := func(c *Copying) { c.Ours.Site.Waived = copyNow }
+	coldUpTo45 := func(r *catalog.Recording) { r.LocalFrom = 45 }
 	rolled := func(r *catalog.Recording) { r.Chain, r.Next = 1, 2 }
 	for name, test := range map[string]struct {
 		ours, theirs *catalog.Recording
@@ -101,7 +103,7 @@ func TestPlanCopy(t *testing.T) {
 		"purged":              {copied(), nil, nil, "hold, purge 50 waited 0s"},
 		"purged a while ago":  {copied(noticed(purge, 50, soon)), nil, nil, "hold, purge 50 waited 1m0s"},
 		"purged an hour ago":  {copied(noticed(purge, 50, due)), nil, nil, "drop"},
-		"purged, but waived":  {copied(noticed(purge, 50, soon)), nil, func(c *Copying) { c.Ours.Site.Waived = copyNow }, "drop"},
+		"purged, but waived":  {copied(noticed(purge, 50, soon)), nil, waived, "drop"},
 		"purged, in a switch": {copied(), nil, func(c *Copying) { c.Hurried = true }, "drop"},
 		"purged after a trim": {copied(noticed(front, 10, due)), nil, nil, "hold, purge 50 waited 0s"},
 		"unknown there":       {copied(noticed(purge, 50, due)), nil, func(c *Copying) { c.Theirs.LastRecording = 0 }, "drop, keep"},
@@ -115,14 +117,27 @@ func TestPlanCopy(t *testing.T) {
 			copied(noticed(catalog.DelayedOvertake, 70, due)), copied(startingAt(70)), nil, "adopt, afresh at 70",
 		},
 
-		"truncated further on":   {copied(), copied(rewrittenFrom(50, false)), nil, "adopt"},
-		"truncated":              {copied(), copied(rewrittenFrom(40, false)), nil, "hold, truncation 40 waited 0s"},
-		"truncated an hour ago":  {copied(noticed(cut, 40, due)), copied(rewrittenFrom(40, false)), nil, "cut at 40"},
-		"truncated deeper since": {copied(noticed(cut, 40, due)), copied(rewrittenFrom(9, false)), nil, "hold, truncation 9 waited 0s"},
-		"lost an hour ago":       {copied(noticed(cut, 40, due)), copied(rewrittenFrom(40, true)), nil, "cut at 40, keep"},
-		"lost to the old site":   {copied(), copied(rewrittenFrom(40, true)), rejoining, "cut at 40, keep"},
-		"cut in the cold part": {
-			copied(func(r *catalog.Recording) { r.LocalFrom = 45 }), copied(rewrittenFrom(40, true)), rejoining, "cut at 0, keep",
+		"truncated further on":     {copied(), copied(rewrittenFrom(50, false)), nil, "adopt"},
+		"truncated":                {copied(), copied(rewrittenFrom(40, false)), nil, "hold, truncation 40 waited 0s"},
+		"truncated an hour ago":    {copied(noticed(cut, 40, due)), copied(rewrittenFrom(40, false)), nil, "cut at 40"},
+		"truncated deeper since":   {copied(noticed(cut, 40, due)), copied(rewrittenFrom(9, false)), nil, "hold, truncation 9 waited 0s"},
+		"lost an hour ago":         {copied(noticed(cut, 40, due)), copied(rewrittenFrom(40, true)), nil, "cut at 40, keep"},
+		"lost to the old site":     {copied(), copied(rewrittenFrom(40, true)), rejoining, "cut at 40, keep"},
+		"lost, and then truncated": {copied(), copied(rewrittenFrom(40, false)), rejoining, "cut at 40, keep"},
+		"delayed before a rejoin": {
+			copied(noticed(cut, 40, soon)), copied(rewrittenFrom(40, false)), rejoining, "hold, truncation 40 waited 1m0s",
+		},
+		"purged, and shared before a rejoin": {copied(endedAt(50)), nil, rejoining, "hold, purge 50 waited 0s"},
+		"lost in the cold part": {
+			copied(coldUpTo45, noticed(cut, 40, 9*due)), copied(rewrittenFrom(40, true)), nil, "hold, truncation 40 waited 9h0m0s",
+		},
+		"lost in the cold part, and waived": {
+			copied(coldUpTo45, noticed(cut, 40, soon)), copied(rewrittenFrom(40, true)), waived, "cut at 40, keep",
+		},
+		"attached to a cold part": {copied(startingAt(10), coldUpTo45), copied(), nil, "hold, truncation 10 waited 0s"},
+		"with another front": {
+			copied(), copied(func(r *catalog.Recording) { r.Spans = []catalog.Span{{ID: 9}, {ID: 5, First: 30}} }), nil,
+			"hold, truncation 0 waited 0s",
 		},
 		"another with its id": {copied(), copied(func(r *catalog.Recording) { r.Tag = 8 }), rejoining, "cut at 0, keep"},
 	} {

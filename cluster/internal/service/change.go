@@ -47,6 +47,10 @@ func (s *Service) change(
 			if done {
 				return s.describeAfterChange(ctx, e, c.SubjectOf(mutation))
 			}
+			// The catalog would refuse too, but an operation that finds nothing to do never asks it.
+			if err := c.Site.CheckTakesWrites(); err != nil {
+				return model.Recording{}, err
+			}
 			r, err := e.Usable(ctx, c.SubjectOf(mutation))
 			if err != nil {
 				return model.Recording{}, err

@@ -154,9 +154,14 @@ func (s *Service) Publish(ctx context.Context, caller Caller, conn *transport.Co
 		return fault.New(fault.Unavailable, "%s does not lead; %s does", s.Self.Name, leader.ID.Name())
 	}
 	err = s.serveOnNewestDay(ctx, e, caller, conn, open)
-	// A producer with a tag has written to the recording, so the cluster has gone back to before it.
-	if open.Tag != 0 && open.Recording > s.Store.Applied().LastRecording {
-		err = catalog.ErrUndone(open.Recording)
+	if c := s.Store.Applied(); errors.Is(err, fault.NotFound) {
+		// A producer with a tag has written to the recording, so the cluster has gone back to before it.
+		if open.Tag != 0 && (open.Recording > c.LastRecording || c.IsUndone(open.Recording)) {
+			err = catalog.ErrUndone(open.Recording)
+		}
+		if !c.Site.TakesWrites() {
+			err = c.Site.CheckTakesWrites() // it may not have heard of the recording yet
+		}
 	}
 	// A deposed leader's catalog is stale, and must not turn a producer away for good.
 	refusal, refused := errors.AsType[*fault.Error](err)

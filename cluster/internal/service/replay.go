@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/internal/access"
@@ -105,11 +106,11 @@ func (s *Service) serveReplay(
 	send func(context.Context, api.ReplayRange) error,
 ) error {
 	plan, err := s.planOf(ctx, open)
-	if err != nil {
-		return err
+	if err == nil {
+		err = s.checkCanServe(ctx, plan.ReplayRange)
 	}
-	if err := s.checkCanServe(ctx, plan.ReplayRange); err != nil {
-		return err
+	if err != nil {
+		return s.explainLag(open, err)
 	}
 	if err := wire.Send(conn, wire.Opened, wire.ReplayOpened{Range: plan}); err != nil {
 		return err
@@ -127,6 +128,23 @@ func (s *Service) serveReplay(
 	_ = conn.SetReadDeadline(time.Now())
 	reading.Wait()
 	return err
+}
+
+// explainLag keeps a standby from telling a reader who comes from the source that its history is gone, when it has only
+// yet to be copied.
+func (s *Service) explainLag(open wire.ReplayOpen, err error) error {
+	refusal, refused := errors.AsType[*fault.Error](err)
+	if !refused || s.Store.Applied().Site.Role != catalog.SiteStandby {
+		return err
+	}
+	hasReadThere := open.Query != nil && open.Query.From != nil && open.Query.From.Span != 0
+	isAhead := hasReadThere && refusal.Code == fault.OutOfRange && refusal.Position != nil &&
+		*refusal.Position < open.Query.From.Position
+	if !isAhead && refusal.Reason != catalog.ReasonUnheardOf {
+		return err
+	}
+	return fault.New(fault.Unavailable,
+		"this standby does not have the messages before the reader's cursor, or not yet; wait, or read from its source")
 }
 
 // checkCanServe refuses a replay before it is accepted, while the reader can still try another member at once.

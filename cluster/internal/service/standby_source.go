@@ -44,7 +44,7 @@ func (s *Service) SiteStanding(ctx context.Context, caller Caller) (api.SiteStan
 }
 
 func (s *Service) standingIn(c *catalog.Catalog) api.SiteStanding {
-	return api.SiteStanding{Standing: c.Site.Of(s.Self.Cluster()), Partner: c.Site.Partner}
+	return api.SiteStanding{Standing: c.Site.Of(s.Self.Cluster()), Partner: c.Site.Partner, Promoted: c.Site.Promoted}
 }
 
 // LeaseToStandby makes retention wait for a standby.

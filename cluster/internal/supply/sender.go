@@ -34,6 +34,9 @@ type sender struct {
 	withheld map[catalog.RecordingID]bool
 	queue    queue
 
+	unbegun    uint64 // see countUnbegun
+	countAgain time.Time
+
 	// These are the present turn's.
 	moment   api.Moment
 	commits  map[catalog.RecordingID]batch.Position
@@ -177,6 +180,7 @@ func (s *sender) sendInOrder(ctx context.Context) error {
 			}
 		}
 		s.begun = r.ID
+		s.unbegun -= min(s.unbegun, s.lengthOf(r))
 		s.follow(r.ID, r.Start)
 		if err := s.enqueue(ctx, s.tracks[r.ID]); err != nil {
 			return err
@@ -282,9 +286,27 @@ func (s *sender) account(drained bool) wire.TurnEnded {
 		}
 	}
 	for r := range s.catalog.Recordings.After(s.begun) {
-		ended.Behind += uint64(max(s.endOf(r), r.Start) - r.Start)
 		oldest = min(oldest, r.Created)
+		ended.Behind += s.countUnbegun()
+		break
 	}
 	ended.Age = ageAt(s.moment, oldest)
 	return ended
+}
+
+// countUnbegun returns about how many messages the recordings have that are not begun. There may be very many of those,
+// so the count takes at most a twentieth of the stream's time.
+func (s *sender) countUnbegun() uint64 {
+	if began := time.Now(); !began.Before(s.countAgain) {
+		s.unbegun = 0
+		for r := range s.catalog.Recordings.After(s.begun) {
+			s.unbegun += s.lengthOf(r)
+		}
+		s.countAgain = began.Add(20 * time.Since(began))
+	}
+	return s.unbegun
+}
+
+func (s *sender) lengthOf(r *catalog.Recording) uint64 {
+	return uint64(max(s.endOf(r), r.Start) - r.Start)
 }

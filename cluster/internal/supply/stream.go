@@ -121,6 +121,7 @@ func (st *stream) takeWants() error {
 		for _, want := range wants {
 			if want.Recording == 0 {
 				st.sender.begun = catalog.RecordingID(want.At)
+				_ = st.conn.SetReadDeadline(time.Time{})
 				return st.takeEcho()
 			}
 			if !st.sender.catalog.Recordings.Contains(want.Recording) {
