@@ -181,6 +181,67 @@ func TestAnOldSiteKeepsItsTailAndItsIdleProducersWhateverBothHaveDoneSince(t *te
 	old.want("the idle producer's next number", fmt.Sprint(old.nextNumberOf("filler")), "2")
 }
 
+func TestAnOldSiteWaitsForAnOperatorIfItsOwnMessagesHaveNoFiles(t *testing.T) {
+	t.Parallel()
+	old := newSite(t, clustertest.Options{Members: 1, ColdStore: "file://" + t.TempDir()})
+	standby, ctx := newSite(t, clustertest.Options{Members: 1}), old.ctx
+	old.days = []client.RecordingID{old.start("orders").ID}
+	standby.follow(old, 0)
+	old.write(5)
+	standby.awaitEqual(old)
+	standby.killAll()
+	old.ok(old.fill(1, 40))
+	old.change(old.client.SetRetention(ctx, 1, client.Retention{LocalAge: time.Millisecond}))
+	_, err := old.client.Backup(ctx, nil)
+	old.ok(err)
+	old.await("the files to go", func() bool { return old.change(old.client.Describe(ctx, 1)).LocalFrom == 45 })
+	old.change(old.client.SetRetention(ctx, 1, client.Retention{}))
+	old.ok(old.fill(1, 10))
+	whole, err := old.digest(1, "")
+	old.ok(err)
+	old.killAll()
+
+	standby.restartAll()
+	_, err = standby.client.ForcePromote(ctx)
+	standby.ok(err)
+	old.restartAll()
+	old.follow(standby, 0)
+	old.await("it to wait", func() bool { return strings.Contains(old.part().Problem, "only in the cold store") })
+	readable, err := old.digest(1, "")
+	old.ok(err)
+	old.want("what can be saved", readable, whole)
+
+	_, err = old.client.CatchUpStandby(ctx)
+	old.ok(err)
+	old.awaitEqual(standby)
+	aside := old.part().SetAside[0]
+	kept := messagesIn(t, filepath.Join(old.cluster.Leader().DataDir(), aside.Folder))
+	old.want("what is set aside", fmt.Sprint(aside.First, aside.End, kept), "45 55 10")
+}
+
+func TestAStandbyKeepsItsDelayWhenAnotherTakesOver(t *testing.T) {
+	t.Parallel()
+	primary, successor := newPair(t, 1, time.Hour)
+	other := newSite(t, clustertest.Options{Members: 1})
+	other.follow(primary, time.Hour)
+	primary.write(2)
+	primary.change(primary.client.Stop(primary.ctx, 1))
+	other.awaitEqual(primary)
+	primary.ok(primary.client.Purge(primary.ctx, 1))
+	other.await("the delay", func() bool { return other.part().DelayedCount == 1 })
+	other.killAll()
+	promotion, err := successor.client.Promote(successor.ctx)
+	successor.ok(err)
+	successor.want("the standbys that retention waits for", fmt.Sprint(len(successor.part().Standbys)), "2")
+
+	other.restartAll()
+	other.await("its move", func() bool {
+		part := other.part()
+		return part.Generation == promotion.Generation && part.State == client.StandbyLive
+	})
+	other.want("what it delays and has set aside", fmt.Sprint(other.part().DelayedCount, other.part().SetAsideCount), "1 0")
+}
+
 func TestTwoStandbysThatAreBothForcedShareNoNewMessage(t *testing.T) {
 	t.Parallel()
 	old, first := newPair(t, 1, time.Hour)

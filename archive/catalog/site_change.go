@@ -238,29 +238,43 @@ func (c *Catalog) enterRole(standing Standing, partner Partner) {
 
 func (c *Catalog) yield(y Yield) error {
 	site := c.Site
-	awaited := site.Role == SiteFenced && site.Partner.Cluster == y.To.Cluster && site.Generation == y.Generation
-	isNext := site.TakesWrites() && y.Generation == site.Generation+1
+	isHandingOver := site.HandsOverTo(y.To.Cluster) && site.Generation == y.Generation
 	switch {
-	case y.Stage == YieldSwitching && awaited && site.Switching:
-	case y.Stage == YieldSwitching && !isNext:
-		return fault.New(fault.Conflict, "it is not the primary of generation %d any more; "+
-			"\"clusterctl standby status\" there says which cluster is", y.Generation-1)
-	case y.Stage == YieldSwitched && awaited && site.Switching:
+	case y.Stage == YieldSwitching && !isHandingOver:
+		return c.beginHandover(y)
+	case y.Stage == YieldSwitched && isHandingOver:
 		c.enterRole(Standing{y.Family, y.Generation, SiteStandby}, y.To)
 		c.Site.Delay = y.Delay
-	case site.Role == SiteStandby: // it takes no writes anyway, and finds the new primary through its source
-	case awaited || y.Generation > site.Generation:
-		for _, s := range c.Subscriptions {
-			c.endSubscription(s) // an Aeron publisher cannot follow to another site
-		}
-		c.enterRole(Standing{y.Family, y.Generation, SiteFenced}, y.To)
-		if y.Stage == YieldSwitching {
-			// The successor's retention is to wait for the others.
-			c.Site.Switching, c.Site.Standbys = true, site.Standbys
-			c.dropStandby(y.To.Cluster)
-		}
+	case y.Stage == YieldForced && isHandingOver:
+		c.fence(y) // the successor may lack something after all, so an operator decides what comes next
+	case y.Generation > site.Generation && site.Role != SiteStandby: // which finds the new primary through its source
+		c.fence(y)
 	}
 	return nil
+}
+
+// HandsOverTo reports whether the site is fenced for a planned switch to that cluster.
+func (s *Site) HandsOverTo(successor ClusterID) bool {
+	return s.Role == SiteFenced && s.Switching && s.Partner.Cluster == successor
+}
+
+func (c *Catalog) beginHandover(y Yield) error {
+	if isNext := c.Site.TakesWrites() && y.Generation == c.Site.Generation+1; !isNext {
+		return fault.New(fault.Conflict, "it is not the primary of generation %d any more; "+
+			"\"clusterctl standby status\" there says which cluster is", y.Generation-1)
+	}
+	c.dropStandby(y.To.Cluster)
+	others := c.Site.Standbys // for which the successor's retention is to wait
+	c.fence(y)
+	c.Site.Switching, c.Site.Standbys = true, others
+	return nil
+}
+
+func (c *Catalog) fence(y Yield) {
+	for _, s := range c.Subscriptions {
+		c.endSubscription(s) // an Aeron publisher cannot follow to another site
+	}
+	c.enterRole(Standing{y.Family, y.Generation, SiteFenced}, y.To)
 }
 
 func (c *Catalog) leaseToStandby(l StandbyLease, now batch.Time) error {

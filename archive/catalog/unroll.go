@@ -47,9 +47,13 @@ func (c *Catalog) breakChainAfter(r *Recording, lost Cut) {
 
 	// The channel keeps its chain's id, which may be that of one of these days. They get one that is no recording's.
 	c.LastRecording++
-	r.Chain = c.LastRecording
-	for day := r; day.Previous != 0; {
-		day, _ = c.edit(day.Previous)
-		day.Chain = r.Chain
+	c.renameChain(r.ID, c.LastRecording)
+}
+
+// renameChain gives a day, and those before it, another chain's id.
+func (c *Catalog) renameChain(last, chain RecordingID) {
+	for id := last; c.current(id) != nil; {
+		day, _ := c.edit(id)
+		day.Chain, id = chain, day.Previous
 	}
 }

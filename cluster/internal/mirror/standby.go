@@ -78,10 +78,15 @@ func (m *Mirror) copySite(ctx context.Context, e *epoch.Epoch) {
 	}
 	log := m.Log.With().Str("source", string(site.Partner.Cluster)).Logger()
 	attempt := func() error {
-		if err := k.attempt(ctx); !errors.Is(err, errJobOver) {
-			return err
+		err := k.attempt(ctx)
+		if errors.Is(err, errJobOver) {
+			return nil
 		}
-		return nil
+		if errors.Is(err, errAskAgain) {
+			// That is routine, and shows only if no turn ends for a while.
+			m.seeSite(func(v *siteView) { v.noteRestart() })
+		}
+		return err
 	}
 	keepTrying(ctx, log, "the standby is held up", attempt, func(err error) {
 		m.seeSite(func(v *siteView) { v.noteSetback(err) })
@@ -400,4 +405,12 @@ func (k *standby) takeTurn(ctx context.Context, payload []byte) error {
 		return nil
 	}
 	return k.goOnSwitching(ctx, turn.Final, heldUp)
+}
+
+var errRestarting = errors.New("the stream from the source has to begin again and again")
+
+func (v *siteView) noteRestart() {
+	if !v.heard.IsZero() || time.Since(v.began) > setbackGrace {
+		v.noteSetback(errRestarting)
+	}
 }

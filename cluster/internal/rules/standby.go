@@ -78,7 +78,7 @@ func (c Copying) step() catalog.CopyStep { return catalog.CopyStep{Recording: c.
 
 func (c Copying) hold(ours *catalog.Recording, delayed catalog.Delayed) CopyPlan {
 	step := c.step()
-	step.Hold, step.Delayed = true, delayed
+	step.Stop, step.Delayed = true, delayed
 	step.Delayed.Interrupted = delayed.Interrupted || !ours.Stopped
 	return CopyPlan{CopyStep: step}
 }
@@ -183,12 +183,12 @@ func (c Copying) adopt(theirs *catalog.Recording, end batch.Position, afresh boo
 	next := c.Ours.Recordings.Get(theirs.Next)
 	nextIsToCome := theirs.Next > c.Ours.LastRecording
 	nextIsHere := next != nil && next.Chain == theirs.Chain && next.Start == theirs.Stop
-	unrolled := false
-	switch {
-	case !theirs.Rolled(), complete && (nextIsHere || c.SuccessorBegins):
-	case nextIsToCome:
-		entry, unrolled = *c.Theirs.AsNewestDay(theirs), true
-	default:
+	rollsHere := complete && (nextIsHere || c.SuccessorBegins)
+	awaitsRoll := theirs.Rolled() && !rollsHere
+	unrolled := awaitsRoll && nextIsToCome
+	if unrolled {
+		entry = *c.Theirs.AsNewestDay(theirs)
+	} else if awaitsRoll {
 		// Later days are here, or on their way. This one stands apart until it reaches them, so that no chain has a hole.
 		entry.Chain, entry.Previous, entry.Next = 0, 0, 0
 	}

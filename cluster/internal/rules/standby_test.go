@@ -67,7 +67,7 @@ func tellCopyPlan(plan CopyPlan) string {
 		add(true, "drop")
 		add(plan.Drop.Keep, "keep")
 	}
-	add(plan.Hold, "hold")
+	add(plan.Stop, "hold")
 	add(plan.TrimTo != 0, "trim to %d", plan.TrimTo)
 	waited := time.Duration(copyNow - plan.Delayed.Since)
 	add(plan.Delayed.Kind != "" && plan.TrimTo == 0, "%s %d waited %v", plan.Delayed.Kind, plan.Delayed.Position, waited)

@@ -113,7 +113,8 @@ func (s *Service) CommitConsumer(
 			}
 		}
 		k, err := openedBy(caller, c, request)
-		if err != nil {
+		// A standby may not have heard of the generation yet, and must not call it fenced.
+		if err := cmp.Or(c.Site.CheckTakesWrites(), err); err != nil {
 			return api.OpenedConsumer{}, err
 		}
 		s.Cursors.Hear(k, caller.Address)

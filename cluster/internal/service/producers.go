@@ -35,6 +35,10 @@ func (s *Service) Claim(
 		return api.Claimed{}, err
 	}
 	return lead(ctx, s, caller, func(ctx context.Context, e *epoch.Epoch) (api.Claimed, error) {
+		// A standby knows the source's outcomes, and would answer a retry with a number from its own copy.
+		if err := s.Store.Applied().Site.CheckTakesWrites(); err != nil {
+			return api.Claimed{}, err
+		}
 		r, err := e.NewestDay(ctx, id, 0)
 		if err != nil {
 			return api.Claimed{}, err

@@ -162,7 +162,7 @@ func (st *stream) takeTurns(ctx context.Context) error {
 			return err
 		}
 		ended.Echo = heard.clock + began.Sub(heard.arrived)
-		ended.Final = ended.Drained && moment.Final && handsOverTo(c, st.standby)
+		ended.Final = ended.Drained && moment.Final && c.Site.HandsOverTo(st.standby)
 		if err := st.endTurn(ended); err != nil {
 			return err
 		}

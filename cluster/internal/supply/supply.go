@@ -63,14 +63,10 @@ func (s *Supplier) askMoment(ctx context.Context, ask api.AskMoment) (api.Moment
 
 // checkMaySupply refuses a standby unless this cluster is the primary, or is handing over to it.
 func checkMaySupply(c *catalog.Catalog, standby catalog.ClusterID) error {
-	if handsOverTo(c, standby) {
+	if c.Site.HandsOverTo(standby) {
 		return nil
 	}
 	return cmp.Or(c.Format().CheckCanBeSource(), c.Site.CheckTakesWrites())
-}
-
-func handsOverTo(c *catalog.Catalog, standby catalog.ClusterID) bool {
-	return c.Site.Role == catalog.SiteFenced && c.Site.Switching && c.Site.Partner.Cluster == standby
 }
 
 // ForgetLapsed is a leader's duty. It ends retention's wait for the standbys that have been away too long.
