@@ -79,6 +79,13 @@ func (d *directory) greet(ctx context.Context, to transport.Target, after *rafts
 	}, nil)
 }
 
+// greetAgain asks a member that has just answered. If it is slow now it is busy, and more connections would not help.
+func (d *directory) greetAgain(ctx context.Context, member transport.Target) (api.Hello, error) {
+	ctx, cancel := context.WithTimeout(ctx, 3*roundLimit)
+	defer cancel()
+	return transport.Call[api.Hello](ctx, d.dialer, member, http.MethodGet, api.HelloPath, api.None{})
+}
+
 // stream is a connection, and the answer to its first frame.
 type stream[Answer wire.Document] struct {
 	conn   *transport.Conn

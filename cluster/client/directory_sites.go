@@ -149,7 +149,7 @@ func (d *directory) confirm(ctx context.Context, member transport.Target, during
 	if during.duty == standIn {
 		d.lookForPrimary(ctx)
 	}
-	hello, err := d.greet(ctx, member, nil)
+	hello, err := d.greetAgain(ctx, member)
 	if err != nil {
 		return fmt.Errorf("asking %s whether it is the primary: %w", member.Member.Name(), err)
 	}

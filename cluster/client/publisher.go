@@ -29,6 +29,9 @@ type PublisherOptions struct {
 	// OnAck is called, in order and from one goroutine, as messages are acknowledged. Until it
 	// returns, no later acknowledgement is taken in.
 	OnAck func(first Position, count int)
+	// UntilPromotion ends the publisher with ErrFenced once a standby has taken over. It is for messages that are
+	// made from others, which a forced promotion may have lost: check those, and then connect a new publisher.
+	UntilPromotion bool
 	// AeronFrames is for Tapedeck's own Aeron recorder and importer, which use PublishBatch.
 	AeronFrames bool
 }
@@ -45,6 +48,9 @@ type Publisher struct {
 	exited chan struct{}
 	loan   loan
 	since  Position
+
+	untilPromotion bool
+	generation     *Generation // of the first connection's site, if untilPromotion
 
 	mu     sync.Mutex
 	open   wire.PublishOpen // what the next connection will say
@@ -117,6 +123,7 @@ func (c *Client) Publisher(ctx context.Context, id RecordingID, options Publishe
 	p := &Publisher{client: c, onAck: options.OnAck, exited: make(chan struct{}), loan: newLoan()}
 	p.open = wire.PublishOpen{Recording: id, Producer: batch.ProducerID(rand.Uint64() | 1<<63), Name: options.Name}
 	p.open.Pulses = true
+	p.untilPromotion = options.UntilPromotion
 	if options.Expect != nil {
 		p.open.Exact, p.expected = true, *options.Expect
 	}

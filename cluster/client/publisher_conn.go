@@ -71,7 +71,10 @@ func (p *Publisher) connect(ctx context.Context, timeout time.Duration) (conn *t
 		if err != nil {
 			return p.client.directory.review(ctx, to.Target, to.stay, err)
 		}
-		return nil
+		if err = p.checkGeneration(ctx, to); err != nil {
+			s.close()
+		}
+		return err
 	})
 	if err != nil {
 		return nil, to, err
@@ -91,6 +94,24 @@ func (p *Publisher) connect(ctx context.Context, timeout time.Duration) (conn *t
 	p.open.Tag = opened.Tag
 	p.pump()
 	return conn, to, nil
+}
+
+// checkGeneration comes before anything is sent on a connection. It asks the leader itself, since the directory may
+// not have heard of a promotion yet.
+func (p *Publisher) checkGeneration(ctx context.Context, to leader) error {
+	if !p.untilPromotion {
+		return nil
+	}
+	hello, err := p.client.directory.greetAgain(ctx, to.Target)
+	switch {
+	case err != nil:
+		return err
+	case p.generation == nil:
+		p.generation = &hello.Site.Generation
+	case *p.generation != hello.Site.Generation:
+		return fault.New(fault.Fenced, "cluster %s has taken over since this publisher began; connect a new one", to.Cluster)
+	}
+	return nil
 }
 
 // disconnect notes which batches may have been stored unacknowledged, and returns how much longer

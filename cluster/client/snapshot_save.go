@@ -35,6 +35,7 @@ const (
 func (c *Client) SaveSnapshot(
 	ctx context.Context, id RecordingID, name string, at Cursor, state io.Reader,
 ) (Snapshot, error) {
+	ctx = PrimaryOnly(ctx) // what it sweeps away must not rest on a standby's listing
 	s, err := c.shelf(ctx, id, name)
 	if err != nil {
 		return Snapshot{}, err
@@ -294,6 +295,7 @@ func unlessGone(err error) error {
 // DeleteSnapshot removes every snapshot of that name, and their hold on the recording. It is
 // ErrNotFound if there is nothing to remove. After any other error, call it again to finish.
 func (c *Client) DeleteSnapshot(ctx context.Context, id RecordingID, name string) error {
+	ctx = PrimaryOnly(ctx)
 	s, err := c.shelf(ctx, id, name)
 	if err != nil {
 		return err
