@@ -11,6 +11,8 @@
 //	leader.Restart()
 //	c.WaitHealthy()
 //
+// StartPair starts a cluster with a standby, for a program that lists both sites.
+//
 // Everything ends with the test, and every file is under t.TempDir. Tests may run in parallel, each
 // with its own cluster. The members' logs are shown only if the test fails.
 //
@@ -158,12 +160,34 @@ func (c *Cluster) Client() *client.Client { return c.client }
 // NewClient returns another client, with options of its own. It is closed when the test ends.
 func (c *Cluster) NewClient(options client.Options) *client.Client {
 	c.t.Helper()
-	made, err := client.New(c.Addresses(), options)
+	return newClient(c.t, c.Addresses(), options)
+}
+
+func newClient(t testing.TB, addresses []string, options client.Options) *client.Client {
+	t.Helper()
+	made, err := client.New(addresses, options)
 	if err != nil {
-		c.t.Fatalf("clustertest: make a client: %v", err)
+		t.Fatalf("clustertest: make a client: %v", err)
 	}
-	c.t.Cleanup(made.Close)
+	t.Cleanup(made.Close)
 	return made
+}
+
+// Kill kills every member, as in the loss of a site.
+func (c *Cluster) Kill() {
+	c.t.Helper()
+	for _, m := range c.members {
+		m.Kill()
+	}
+}
+
+// Restart starts every member that was killed or stopped.
+func (c *Cluster) Restart() {
+	c.t.Helper()
+	_, down := c.census()
+	for _, m := range down {
+		m.Restart()
+	}
 }
 
 // Addresses returns each member's HOST:PORT, for a program that makes its own client or uses HTTP.
