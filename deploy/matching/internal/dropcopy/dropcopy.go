@@ -1,7 +1,7 @@
 // Package dropcopy keeps a file with each of a market's trades exactly once, however often it is killed.
 //
 // It is a consumer, and commits only what it has synced. So after a crash the cluster sends some trades again,
-// and it knows those by their numbers.
+// and it compares those with the lines that it has.
 package dropcopy
 
 import (
@@ -34,36 +34,61 @@ type Config struct {
 }
 
 // Run returns nil once the trades are stopped and the file has them all. It waits out an outage of any length.
+// Trades that the cluster loses are moved from the file to one whose name ends in LostSuffix.
 func Run(ctx context.Context, c *client.Client, config Config) error {
-	file, copied, err := open(config.File)
+	opened, copied, err := open(config.File)
 	if err != nil {
 		return err
 	}
-	defer file.Close()
+	defer opened.Close()
+	file := &tradeFile{file: opened, out: bufio.NewWriter(opened), report: config.Report, copied: copied}
 	if _, err := config.Market.Trades(ctx, c); err != nil {
 		return err
 	}
+	for {
+		err := consume(ctx, c, config, file)
+		from, lost := market.LostFrom(err)
+		if !lost {
+			return err
+		}
+		from = min(from, file.copied)
+		if err := file.expect(from); err != nil {
+			return err
+		}
+		if err := errors.Join(file.setAsideRest(), file.sync()); err != nil {
+			return err
+		}
+		if _, err := c.SetConsumer(ctx, config.Market.TradesChannel(), config.Name, from); err != nil {
+			return err
+		}
+	}
+}
+
+// consume copies trades from the consumer's cursor on.
+func consume(ctx context.Context, c *client.Client, config Config, file *tradeFile) error {
 	trades, err := c.Consume(ctx, config.Market.TradesChannel(), config.Name, client.ConsumeOptions{Follow: true})
 	if err != nil {
 		return err
 	}
 	defer trades.Close()
 	committed := trades.Cursor().Position
-	if committed > copied {
+	if committed > file.copied {
 		return fmt.Errorf("%s has %d trades, but %q has committed %d; give it its own file, or move it back with "+
-			"\"clusterctl consumer set\"", config.File, copied, config.Name, committed)
+			"\"clusterctl consumer set\"", config.File, file.copied, config.Name, committed)
+	}
+	if err := file.expect(committed); err != nil {
+		return err
 	}
 	config.Report(market.Event{What: market.Started, At: uint64(committed)})
 
-	out := bufio.NewWriter(file)
 	for {
-		copied, err = copyFor(ctx, trades, out, copied)
+		err := copyFor(ctx, trades, file)
 		closed := errors.Is(err, io.EOF)
 		if err != nil && !closed && !market.Outage(err) {
 			return err
 		}
-		if trades.Cursor().Position > committed {
-			if err := errors.Join(out.Flush(), file.Sync()); err != nil {
+		for trades.Cursor().Position > committed {
+			if err := file.sync(); err != nil {
 				return err
 			}
 			if err := trades.Commit(ctx); market.Outage(err) {
@@ -75,31 +100,37 @@ func Run(ctx context.Context, c *client.Client, config Config) error {
 			committed = trades.Cursor().Position
 		}
 		if closed {
-			config.Report(market.Event{What: market.Finished, At: uint64(copied)})
+			if err := errors.Join(file.setAsideRest(), file.sync()); err != nil {
+				return err
+			}
+			config.Report(market.Event{What: market.Finished, At: uint64(file.copied)})
 			return nil
 		}
 	}
 }
 
-// copyFor writes trades until the next commit is due, and returns how many have been copied in all.
-func copyFor(
-	ctx context.Context, trades *client.Consumer, out *bufio.Writer, copied client.Position,
-) (client.Position, error) {
+// copyFor writes trades until the next commit is due. It waits for the first one without a limit, since ending that
+// wait would also end a slow move to another member or site.
+func copyFor(ctx context.Context, trades *client.Consumer, file *tradeFile) error {
+	first, err := trades.Next(ctx)
+	if err != nil {
+		return err
+	}
+	if err := file.add(first.Data); err != nil {
+		return err
+	}
 	due, cancel := context.WithTimeout(ctx, commitEvery)
 	defer cancel()
 	for due.Err() == nil {
 		trade, err := trades.Next(due)
-		switch {
-		case errors.Is(err, context.DeadlineExceeded):
-		case err != nil:
-			return copied, err
-		case trade.Position == copied: // a trade's position is its number, so an earlier one is a repeat
-			_, _ = out.Write(trade.Data) // out keeps its first error for Flush
-			_ = out.WriteByte('\n')
-			copied++
+		if err == nil {
+			err = file.add(trade.Data)
+		}
+		if err != nil && !errors.Is(err, context.DeadlineExceeded) {
+			return err
 		}
 	}
-	return copied, ctx.Err()
+	return ctx.Err()
 }
 
 // open locks the file, cuts off a line that a crash has left unfinished, and says how many trades are left.

@@ -39,8 +39,11 @@ type engine struct {
 	client *client.Client
 	// lease is never rolled. The orders and trades may be, so their ids are looked up at each use.
 	lease client.RecordingID
+	// knownLoss is the newest one from before the book was begun.
+	knownLoss time.Time
 	// matched is rung when there are new trades.
 	matched chan struct{}
+	started bool
 
 	mu     sync.Mutex
 	book   *book.Book
@@ -54,14 +57,26 @@ type engine struct {
 var errClosed = errors.New("the market is closed")
 
 // Run returns nil once the orders recording is stopped and every trade is stored. It waits out an
-// outage of any length.
+// outage of any length, and builds its book anew after a loss.
 func Run(ctx context.Context, c *client.Client, config Config) error {
-	e := &engine{Config: config, client: c, matched: make(chan struct{}, 1)}
-	lease, err := e.Market.Lease(ctx, c)
+	ctx = client.PrimaryOnly(ctx) // a standby's lease would look abandoned
+	for {
+		e := &engine{Config: config, client: c, matched: make(chan struct{}, 1)}
+		err := e.run(ctx)
+		// A loss that stops it from starting, such as that of a snapshot's orders, would only come again.
+		if !errors.Is(err, client.ErrLost) || !e.started || ctx.Err() != nil {
+			return err
+		}
+		e.Report(market.Event{What: market.Lost, Had: uint64(e.cursor.Position), Detail: err.Error()})
+	}
+}
+
+func (e *engine) run(ctx context.Context) error {
+	lease, err := e.Market.Lease(ctx, e.client)
 	if err != nil {
 		return err
 	}
-	e.lease = lease.ID
+	e.lease, e.knownLoss = lease.ID, newestLoss(lease)
 	if lease.Retention == (client.Retention{}) {
 		e.warn(fmt.Errorf("heartbeats are kept for ever; have an admin run \"clusterctl retain %s --size 1MiB\"",
 			lease.Channel))
@@ -71,6 +86,7 @@ func Run(ctx context.Context, c *client.Client, config Config) error {
 		return err
 	}
 	defer orders.Close()
+	e.started = true
 	e.Report(market.Event{What: market.Started, At: uint64(e.cursor.Position)})
 
 	group, ctx := errgroup.WithContext(ctx)

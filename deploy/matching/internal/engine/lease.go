@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -52,11 +53,11 @@ func (e *engine) standBy(ctx context.Context) (client.Position, error) {
 		if err != nil {
 			return 0, err
 		}
-		e.noteStored(book.TradeNumber(trades.End))
-		lease, err := e.client.Describe(ctx, e.lease)
+		lease, err := e.describeLease(ctx)
 		if err != nil {
 			return 0, err
 		}
+		e.noteStored(book.TradeNumber(trades.End))
 		if lease.End != end {
 			end, missed = lease.End, 0
 		}
@@ -91,6 +92,7 @@ func (e *engine) lead(ctx context.Context, next client.Position) error {
 	group.Go(func() error {
 		for {
 			// A predecessor that was slow to claim the name may fence this engine, though it has no lease.
+			// So does a switch of sites.
 			if err := e.publish(ctx, renew); !errors.Is(err, client.ErrFenced) {
 				return err
 			}
@@ -107,7 +109,7 @@ func (e *engine) lead(ctx context.Context, next client.Position) error {
 			}
 			// Trading can go on without a snapshot, but a missing right will not mend itself.
 			err := e.snapshot(ctx, &saved)
-			if errors.Is(err, client.ErrForbidden) {
+			if errors.Is(err, client.ErrForbidden) || errors.Is(err, client.ErrLost) {
 				return err
 			}
 			if err != nil && ctx.Err() == nil {
@@ -136,10 +138,12 @@ func (e *engine) publish(ctx context.Context, renew func() error) error {
 		return err
 	}
 	var acknowledged book.TradeNumber
-	publisher, err := e.client.Publisher(ctx, trades.ID, client.PublisherOptions{Name: producerName, OnAck: func(_ client.Position, count int) {
+	onAck := func(_ client.Position, count int) {
 		acknowledged += book.TradeNumber(count)
 		e.noteStored(acknowledged)
-	}})
+	}
+	options := client.PublisherOptions{Name: producerName, UntilPromotion: true, OnAck: onAck}
+	publisher, err := e.client.Publisher(ctx, trades.ID, options)
 	if err != nil {
 		return err
 	}
@@ -148,6 +152,10 @@ func (e *engine) publish(ctx context.Context, renew func() error) error {
 	acknowledged = next
 	// The lease may have passed on between winning it and the claim.
 	if err := renew(); err != nil {
+		return err
+	}
+	// The publisher ends at any later promotion, so no loss can come unnoticed between this and a trade.
+	if _, err := e.describeLease(ctx); err != nil {
 		return err
 	}
 	if known := e.noteStored(next); known > next {
@@ -193,7 +201,8 @@ func (e *engine) snapshot(ctx context.Context, saved *client.Cursor) error {
 	if err != nil {
 		return err
 	}
-	if _, err := e.client.SaveSnapshot(ctx, orders.ID, snapshotName, cursor, bytes.NewReader(state.Encode())); err != nil {
+	encoded := io.MultiReader(bytes.NewReader(state.Encode()), lossCheck{ctx, e})
+	if _, err := e.client.SaveSnapshot(ctx, orders.ID, snapshotName, cursor, encoded); err != nil {
 		return fmt.Errorf("saving a snapshot: %w", err)
 	}
 	*saved = cursor

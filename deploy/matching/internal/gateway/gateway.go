@@ -28,27 +28,54 @@ type Config struct {
 }
 
 // Run records the feed from the first order that the name has not stored. It returns nil once all
-// that it sent is acknowledged, whether the feed ended or ctx did.
+// that it sent is acknowledged, whether the feed ended or ctx did. If the cluster loses acknowledged
+// orders, it says which, and sends them again.
 func Run(ctx context.Context, c *client.Client, config Config) error {
-	orders, err := config.Market.Orders(ctx, c)
+	g := &gateway{Config: config, client: c}
+	for {
+		// A standby may lack orders that the input is to be compared with.
+		err := g.record(client.PrimaryOnly(ctx))
+		if !errors.Is(err, client.ErrLost) || ctx.Err() != nil {
+			return err
+		}
+		g.loss = err
+	}
+}
+
+type gateway struct {
+	Config
+	client       *client.Client
+	acknowledged client.Sequence // how many of its orders
+	loss         error           // that ended the last publisher
+}
+
+// record sends the feed through one publisher.
+func (g *gateway) record(ctx context.Context) error {
+	orders, err := g.Market.Orders(ctx, g.client)
 	if err != nil {
 		return err
 	}
-	publisher, err := c.Publisher(ctx, orders.ID, client.PublisherOptions{Name: config.Name})
+	onAck := func(_ client.Position, count int) { g.acknowledged += client.Sequence(count) }
+	publisher, err := g.client.Publisher(ctx, orders.ID, client.PublisherOptions{Name: g.Name, OnAck: onAck})
 	if err != nil {
 		return err
 	}
-	config.Report(market.Event{What: market.Started, At: uint64(publisher.Next())})
-	earlier := storedOrders{reader: resume.NewReader(c, orders.ID, config.Name, 0)}
+	stored := publisher.Next()
+	if stored < g.acknowledged {
+		g.Report(market.Event{What: market.Lost, At: uint64(stored), Had: uint64(g.acknowledged), Detail: g.loss.Error()})
+	}
+	g.acknowledged = stored
+	g.Report(market.Event{What: market.Started, At: uint64(stored)})
+	earlier := storedOrders{reader: resume.NewReader(g.client, orders.ID, g.Name, 0)}
 	defer earlier.reader.Close()
-	failure := send(ctx, publisher, &earlier, config)
+	failure := send(ctx, publisher, &earlier, g.Config)
 	if err := publisher.Close(context.WithoutCancel(ctx)); err != nil {
 		return err
 	}
 	if failure != nil && ctx.Err() == nil {
 		return failure
 	}
-	config.Report(market.Event{What: market.Finished, At: uint64(publisher.Next())})
+	g.Report(market.Event{What: market.Finished, At: uint64(publisher.Next())})
 	return nil
 }
 

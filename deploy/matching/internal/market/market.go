@@ -49,8 +49,20 @@ func open(ctx context.Context, c *client.Client, channel client.Name, segmentSiz
 
 // Outage reports whether the cluster may yet come back.
 func Outage(err error) bool {
+	if errors.Is(err, client.ErrLost) {
+		return false // a publisher's error may be both that and an unknown outcome
+	}
 	return errors.Is(err, client.ErrUnavailable) || errors.Is(err, client.ErrBlocked) ||
 		errors.Is(err, client.ErrOutcomeUnknown)
+}
+
+// LostFrom returns the position from which an error says that messages were lost, if it says so.
+func LostFrom(err error) (_ client.Position, lost bool) {
+	refusal, refused := errors.AsType[*client.Error](err)
+	if !refused || refusal.Position == nil || !errors.Is(err, client.ErrLost) {
+		return 0, false
+	}
+	return *refusal.Position, true
 }
 
 // What is a kind of event.
@@ -62,6 +74,9 @@ const (
 	Active   What = "active"   // it publishes trades, from number At
 	Standby  What = "standby"  // it has found that another engine took over
 	Snapshot What = "snapshot" // it has saved its book as of At orders
+	// Lost follows a loss in the cluster. A gateway sends its orders from At up to Had again, and a drop copy has set
+	// those trades aside. An engine drops its book of Had orders, and starts again.
+	Lost     What = "lost"
 	Warning  What = "warning"
 	Finished What = "finished" // after At orders
 )
@@ -70,6 +85,7 @@ const (
 type Event struct {
 	What   What          `json:"event"`
 	At     uint64        `json:"at"`
+	Had    uint64        `json:"had,omitempty"`
 	Detail string        `json:"detail,omitempty"`
 	Book   *book.Summary `json:"book,omitempty"`
 }

@@ -51,6 +51,11 @@ func (t *trial) check() error {
 		}
 		fmt.Fprintln(t.Out, "        the drop copy has each of them once")
 	}
+	if t.loss != nil {
+		if err := t.checkLoss(); err != nil {
+			return err
+		}
+	}
 	fmt.Fprintf(t.Out, "book    %s, with %s orders resting\n", want.Hash, commas(uint64(want.Resting)))
 	for _, engine := range alive(t.engines) {
 		got := engine.last(market.Finished).Book

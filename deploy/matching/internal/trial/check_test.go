@@ -9,6 +9,7 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/deploy/matching/internal/book"
 	"github.com/tapedeck/tapedeck/deploy/matching/internal/feed"
+	"github.com/tapedeck/tapedeck/deploy/matching/internal/market"
 )
 
 func recordingOf(data [][]byte) messages {
@@ -61,6 +62,25 @@ func TestTheAuditOfTheDropCopyTakesOnlyEachTradeOnce(t *testing.T) {
 	} {
 		if err := auditCopy(recordingOf(trades), strings.NewReader(copied)); right != (err == nil) {
 			t.Errorf("%q: %v", copied, err)
+		}
+	}
+}
+
+func TestTheAuditOfALossTakesOnlyTheReportedOne(t *testing.T) {
+	old := []mark{{"g1", 0, 10, 0}, {"g2", 0, 11, 0}, {"g1", 1, 12, 0}, {"g1", 2, 13, 0}}
+	now := []mark{old[0], old[1], {"g1", 1, 20, 0}}
+	for end := range client.Position(6) {
+		if err := (channelLoss{end, old, 4 - uint64(end)}).audit("order", now); (err == nil) != (end == 2) {
+			t.Errorf("with the end at %d: %v", end, err)
+		}
+	}
+	if err := (channelLoss{2, old, 1}).audit("order", now); err == nil {
+		t.Error("the old site may set aside too little")
+	}
+	for said, right := range map[[2]uint64]bool{{1, 2}: true, {1, 3}: true, {0, 3}: false, {2, 3}: false, {1, 4}: false} {
+		_, err := channelLoss{2, old, 2}.auditGateway("g1", market.Event{What: market.Lost, At: said[0], Had: said[1]})
+		if right != (err == nil) {
+			t.Errorf("a gateway that says %v: %v", said, err)
 		}
 	}
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/deploy/matching/internal/book"
+	"github.com/tapedeck/tapedeck/deploy/matching/internal/market"
 )
 
 // meter follows the trades as any consumer would, and times each from when its order was sent.
@@ -35,8 +36,7 @@ func startMeter(ctx context.Context, c *client.Client) (*meter, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	failure := make(chan error, 1)
 	go func() {
-		defer reader.Close()
-		err := m.follow(ctx, reader)
+		err := m.followThroughLosses(ctx, c, reader)
 		if ctx.Err() != nil {
 			err = nil
 		}
@@ -47,6 +47,22 @@ func startMeter(ctx context.Context, c *client.Client) (*meter, error) {
 		return <-failure
 	})
 	return m, nil
+}
+
+// followThroughLosses closes the reader.
+func (m *meter) followThroughLosses(ctx context.Context, c *client.Client, reader *client.Reader) error {
+	for {
+		err := m.follow(ctx, reader)
+		reader.Close()
+		from, lost := market.LostFrom(err)
+		if !lost {
+			return err
+		}
+		rest := client.ReplayOptions{From: &client.Cursor{Position: from}, Follow: true}
+		if reader, err = c.ReplayName(ctx, marketName.TradesChannel(), rest); err != nil {
+			return err
+		}
+	}
 }
 
 func (m *meter) follow(ctx context.Context, reader *client.Reader) error {

@@ -24,6 +24,7 @@ type process struct {
 	cmd    *exec.Cmd
 	log    string
 	exited chan struct{}
+	again  func() (*process, error) // starts another like it
 	// killed also marks one that is expected to fail.
 	killed, frozen bool
 
@@ -37,6 +38,7 @@ func (t *trial) spawn(name, program string, variables []string, args ...string) 
 		name: name, cmd: exec.Command(program, append(args, "--tethered")...), exited: make(chan struct{}),
 		log: filepath.Join(t.dir, fmt.Sprintf("%d-%s.log", len(t.processes), name)),
 	}
+	p.again = func() (*process, error) { return t.spawn(name, program, variables, args...) }
 	log, err := os.Create(p.log)
 	if err != nil {
 		return nil, err
@@ -93,7 +95,9 @@ func (p *process) last(kinds ...market.What) market.Event {
 
 func (p *process) said(what market.What) bool { return p.last(what).What == what }
 
-func (p *process) active() bool { return p.last(market.Active, market.Standby).What == market.Active }
+func (p *process) active() bool {
+	return p.last(market.Active, market.Standby, market.Lost).What == market.Active
+}
 
 // signal does nothing to a process that has ended, which the next wait reports.
 func (p *process) signal(signal syscall.Signal) { _ = p.cmd.Process.Signal(signal) }

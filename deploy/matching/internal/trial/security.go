@@ -31,7 +31,7 @@ func (t *trial) makeCredentials() (client.Options, error) {
 		{"token", trading, "--role", "write", "--channels", string(marketName) + "/*"},
 		{"token", auditing, "--role", "read", "--channels", marketName.TradesChannel().Text},
 	}
-	for _, member := range []string{"n1", "n2", "n3", "n4"} {
+	for _, member := range []string{"n1", "n2", "n3", "n4", "n5", "n6"} {
 		commands = append(commands, []string{"member", member, "127.0.0.1"})
 	}
 	for _, command := range commands {
@@ -52,7 +52,12 @@ func (t *trial) makeCredentials() (client.Options, error) {
 
 // asMember and asClient return the variables that give a process its credentials.
 func (t *trial) asMember(name string) []string {
-	return t.variables(map[string]string{"TLS_CERT": name + ".crt", "TLS_KEY": name + ".key", "TOKENS": "tokens"})
+	files := map[string]string{"TLS_CERT": name + ".crt", "TLS_KEY": name + ".key", "TOKENS": "tokens"}
+	if t.Sites {
+		files["SOURCE_TLS_CA"] = "ca.crt"
+		files["SOURCE_TOKEN_FILE"] = operator + ".token"
+	}
+	return t.variables(files)
 }
 
 func (t *trial) asClient(holder string) []string {

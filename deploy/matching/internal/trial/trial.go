@@ -26,6 +26,7 @@ const (
 	marketName market.Name = "market"
 	// patience bounds each wait. Only a failing trial uses it up.
 	patience = time.Minute
+	siteSize = 3
 )
 
 // Config describes a trial.
@@ -39,7 +40,11 @@ type Config struct {
 	Duration time.Duration
 	// Secure gives the cluster TLS and tokens, and each process the least that it needs.
 	Secure bool
-	Out    io.Writer
+	// ElectionTimeout is the members' election_timeout. Zero means its default.
+	ElectionTimeout time.Duration
+	// Sites adds a standby, and makes the faults switches between the two sites.
+	Sites bool
+	Out   io.Writer
 }
 
 type trial struct {
@@ -58,6 +63,15 @@ type trial struct {
 	feeds                      map[string]feed.Feed
 	deadMember                 string
 	meter                      *meter
+
+	primary, standby *site // if there are two
+	loss             *loss // once a switch has been forced
+}
+
+// phase is a stretch of the trial that begins with a fault.
+type phase struct {
+	name  string
+	begin func() error
 }
 
 // Run returns nil if every check passed. It leaves no process or file behind.
@@ -77,10 +91,7 @@ func Run(ctx context.Context, config Config) (err error) {
 		return err
 	}
 	defer func() { _ = t.meter.stop() }() // for when the trial has failed already
-	phases := []struct {
-		name  string
-		begin func() error
-	}{
+	phases := []phase{
 		{"calm", func() error { return nil }},
 		{"day rolled", t.rollDay},
 		{"leader killed", t.killLeader},
@@ -89,6 +100,9 @@ func Run(ctx context.Context, config Config) (err error) {
 		{"gateway killed", t.killGateway},
 		{"drop copy killed", t.killDropCopy},
 		{"member replaced", t.replaceMember},
+	}
+	if t.Sites {
+		phases = t.sitePhases()
 	}
 	for _, phase := range phases {
 		over := time.Now().Add(t.Duration / time.Duration(len(phases)))
@@ -120,6 +134,9 @@ func (t *trial) planOrders() error {
 		t.feeds, t.Rate = map[string]feed.Feed{"g1": feed.Generate("g1"), "g2": feed.Generate("g2")}, (t.Rate+1)/2
 		return nil
 	}
+	if t.Sites {
+		return errors.New("--sites needs orders that do not run out before the last switch; leave out --orders")
+	}
 	t.feeds = map[string]feed.Feed{"g1": feed.CSV(t.Orders)}
 	count, err := feed.Count(t.feeds["g1"])
 	if err == nil && count == 0 {
@@ -132,6 +149,11 @@ func (t *trial) planOrders() error {
 func (t *trial) cleanUp() error {
 	if t.client != nil {
 		t.client.Close()
+	}
+	for _, s := range []*site{t.primary, t.standby} {
+		if s != nil && s.client != nil {
+			s.client.Close()
+		}
 	}
 	for _, p := range t.processes {
 		p.kill()
@@ -165,10 +187,14 @@ func (t *trial) await(what string, condition func() bool, expected time.Duration
 	return nil
 }
 
-func (t *trial) awaitHealthy(without string) (status client.Status, err error) {
+func (t *trial) awaitHealthy(without string) (client.Status, error) {
+	return t.awaitHealthyAt(t.client, without)
+}
+
+func (t *trial) awaitHealthyAt(c *client.Client, without string) (status client.Status, err error) {
 	err = t.await("a healthy cluster", func() bool {
-		status, err = t.client.Status(t.ctx)
-		return err == nil && status.Health == client.Healthy && len(status.Members) == 3 &&
+		status, err = c.Status(t.ctx)
+		return err == nil && status.Health == client.Healthy && len(status.Members) == siteSize &&
 			!slices.ContainsFunc(status.Members, func(m client.Member) bool { return m.Name == without })
 	}, 0)
 	return status, err
@@ -189,26 +215,39 @@ func (t *trial) startCluster() (err error) {
 	if err != nil {
 		return err
 	}
-	var peers []string
-	for i := range 3 {
-		address, err := t.freeAddress()
-		if err != nil {
-			return err
-		}
-		peers = append(peers, fmt.Sprintf("n%d=%s", i+1, address))
+	addresses, err := t.startMembers()
+	if err != nil {
+		return err
 	}
-	for range peers {
-		if err := t.startMember("--peers", strings.Join(peers, ",")); err != nil {
-			return err
-		}
-	}
-	if t.client, err = client.New(t.addresses, options); err != nil {
+	if t.client, err = client.New(addresses, options); err != nil {
 		return err
 	}
 	if _, err := t.awaitHealthy(""); err != nil {
 		return err
 	}
-	return t.makeChannels()
+	if err := t.makeChannels(); err != nil || !t.Sites {
+		return err
+	}
+	return t.startStandby(options)
+}
+
+// startMembers founds a cluster.
+func (t *trial) startMembers() (addresses []string, err error) {
+	var peers []string
+	for range siteSize {
+		address, err := t.freeAddress()
+		if err != nil {
+			return nil, err
+		}
+		addresses = append(addresses, address)
+		peers = append(peers, fmt.Sprintf("n%d=%s", len(t.addresses), address))
+	}
+	for range peers {
+		if err := t.startMember("--peers", strings.Join(peers, ",")); err != nil {
+			return nil, err
+		}
+	}
+	return addresses, nil
 }
 
 func (t *trial) makeChannels() error {
@@ -225,6 +264,9 @@ func (t *trial) makeChannels() error {
 
 func (t *trial) startMember(flags ...string) error {
 	name, address := fmt.Sprintf("n%d", len(t.members)+1), t.addresses[len(t.members)]
+	if t.ElectionTimeout != 0 {
+		flags = append(flags, "--election-timeout", t.ElectionTimeout.String())
+	}
 	if t.coldStore != "" {
 		flags = append(flags, "--cold-store", t.coldStore, "--backup-every", "1h")
 	}
@@ -286,7 +328,7 @@ func (t *trial) awaitActive() (active *process, err error) {
 }
 
 func (t *trial) openMarket() error {
-	for range t.members {
+	for range siteSize {
 		if _, err := t.startEngine(); err != nil {
 			return err
 		}
@@ -295,7 +337,7 @@ func (t *trial) openMarket() error {
 	if err != nil {
 		return err
 	}
-	t.sayf("three members and three engines are up; %s publishes trades", active.name)
+	t.sayf("%d members and %d engines are up; %s publishes trades", len(t.members), len(t.engines), active.name)
 	for i := range len(t.feeds) {
 		if _, err := t.startGateway(fmt.Sprintf("g%d", i+1)); err != nil {
 			return err

@@ -65,6 +65,13 @@ func TestAShortTrialPasses(t *testing.T) {
 	must(t, Run(t.Context(), config))
 }
 
+func TestTheMarketRunsThroughPlannedAndForcedSwitchesOfSites(t *testing.T) {
+	config := shortConfig(t)
+	config.Sites, config.Rate = true, 100
+	config.ElectionTimeout = 1500 * time.Millisecond // twelve processes may share two cores with other tests
+	must(t, Run(t.Context(), config))
+}
+
 func TestABadRowIsNamedBeforeAnythingStarts(t *testing.T) {
 	config := shortConfig(t)
 	config.Orders = filepath.Join(t.TempDir(), "orders.csv")
