@@ -28,7 +28,8 @@ func (d *directory) unproven() (targets []transport.Target) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, member := range d.here.routes.members {
-		if to := d.here.target(member.ID); d.here.routes.answers[to.Address] != member.ID && to.Address != member.Address {
+		to := d.here.target(member.ID)
+		if d.here.routes.answers[to.Address] != member.ID && to.Address != member.Address {
 			to.Address = member.Address
 			targets = append(targets, to)
 		}

@@ -104,7 +104,8 @@ func (d *directory) admit(address string, hello api.Hello) (*site, error) {
 		s = newSite(hello.Cluster, d.seeds)
 	}
 	if s == nil || !d.family.accept(s, standing) {
-		return nil, fault.New(fault.WrongTarget, "%s is in cluster %s, not in %s", address, hello.Cluster, d.here.cluster)
+		return nil, fault.New(fault.WrongTarget, "%s is in cluster %s, not in %s",
+			address, hello.Cluster, d.here.cluster)
 	}
 	return s, nil
 }

@@ -39,7 +39,7 @@ func forChange(ctx context.Context) context.Context {
 	return PrimaryOnly(ctx)
 }
 
-// atOneSite is for a call that is about one cluster. Its retry must not, say, remove another site's member of that name.
+// atOneSite is for a call that is about one cluster. A retry must not remove another site's member, say.
 func atOneSite(ctx context.Context, least duty) context.Context {
 	return context.WithValue(ctx, needKey{}, need{least: least, tied: new(atomic.Pointer[stay])})
 }
@@ -58,8 +58,8 @@ func (d *directory) checkNeed(ctx context.Context, s *stay) error {
 	}
 	n.tied.CompareAndSwap(nil, s)
 	if began := n.tied.Load(); began.cluster != s.cluster {
-		return fault.New(fault.Conflict, "this request is about cluster %s, and the client has since moved to cluster %s; "+
-			"list only the site that it is meant for", began.cluster, s.cluster)
+		return fault.New(fault.Conflict, "this request is about cluster %s, and the client has since moved to "+
+			"cluster %s; list only the site that it is meant for", began.cluster, s.cluster)
 	}
 	return nil
 }

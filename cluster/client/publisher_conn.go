@@ -109,7 +109,8 @@ func (p *Publisher) checkGeneration(ctx context.Context, to leader) error {
 	case p.generation == nil:
 		p.generation = &hello.Site.Generation
 	case *p.generation != hello.Site.Generation:
-		return fault.New(fault.Fenced, "cluster %s has taken over since this publisher began; connect a new one", to.Cluster)
+		return fault.New(fault.Fenced,
+			"cluster %s has taken over since this publisher began; connect a new one", to.Cluster)
 	}
 	return nil
 }

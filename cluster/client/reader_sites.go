@@ -71,8 +71,9 @@ func (r *Reader) probe(ctx context.Context, members []transport.Target, in *stay
 		}
 	}
 	if refusal, refused := errors.AsType[*Error](won.err); refused && isBeyondTheEnd(refusal, at) {
-		return api.ReplayRange{}, fault.New(fault.Lost, "recording %d ends at position %d in cluster %s, which has taken "+
-			"over; go on from there", r.bounds.Recording, *refusal.Position, in.cluster).At(*refusal.Position)
+		return api.ReplayRange{}, fault.New(fault.Lost,
+			"recording %d ends at position %d in cluster %s, which has taken over; go on from there",
+			r.bounds.Recording, *refusal.Position, in.cluster).At(*refusal.Position)
 	}
 	if won.err != nil {
 		return api.ReplayRange{}, won.err

@@ -66,8 +66,10 @@ func (r *Reader) askAny(
 			}
 			return s, verdict
 		},
-		decisive: func(_ int, err error) bool { return during.isOver() || !transient(err) && !errors.Is(err, ErrLimit) },
-		discard:  replayStream.close,
+		decisive: func(_ int, err error) bool {
+			return during.isOver() || !transient(err) && !errors.Is(err, ErrLimit)
+		},
+		discard: replayStream.close,
 	}.run(ctx)
 }
 

@@ -270,7 +270,8 @@ func TestAClientOfOneSiteGetsItsRefusalAtOnce(t *testing.T) {
 	gone.down.Store(true)
 	for _, role := range []client.SiteRole{client.SiteStandby, client.SiteFenced} {
 		s := siteAs(t, "b", role, 0)
-		for _, c := range []*client.Client{listing(t, client.Options{}, s), listing(t, client.Options{OneSite: true}, s, gone)} {
+		alone, kept := listing(t, client.Options{}, s), listing(t, client.Options{OneSite: true}, s, gone)
+		for _, c := range []*client.Client{alone, kept} {
 			wantRefusal(t, errorOf(c.Stop(t.Context(), 1)), client.ErrStandby)
 			wantReadFrom(t, c, s)
 		}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/tapedeck/tapedeck/cluster/client"
@@ -59,7 +58,8 @@ func (p *Pair) Switch() client.Promotion {
 }
 
 // ForceSwitch has the standby take over with what it has, as "clusterctl standby promote --force" does. Kill the
-// primary first. To be sure of a loss, kill the standby before the last writes, and restart it once the primary is dead.
+// primary first. To be sure of a loss, kill the standby before the last writes, and restart it
+// once the primary is dead.
 func (p *Pair) ForceSwitch() client.Promotion {
 	p.t.Helper()
 	return p.promote(p.standby.observer.ForcePromote)
@@ -95,7 +95,7 @@ func (p *Pair) waitLive() (site client.Site) {
 	p.await("the standby to be live", func(ctx context.Context) (err error) {
 		site, err = p.standby.observer.Site(ctx)
 		if err == nil && site.State != client.StandbyLive {
-			return fmt.Errorf("it is %s", strings.Join([]string{string(site.Role), string(site.State), site.Problem}, " "))
+			return fmt.Errorf("its role is %s, its state %q and its problem %q", site.Role, site.State, site.Problem)
 		}
 		return err
 	})

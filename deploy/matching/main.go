@@ -64,8 +64,10 @@ func trialCommand() *cobra.Command {
 	cmd.Flags().StringVar(&config.Orders, "orders", "", "a CSV `FILE` of orders, in place of generated ones")
 	cmd.Flags().UintVar(&config.Rate, "rate", 50_000, "generated orders a second, in all")
 	cmd.Flags().DurationVar(&config.Duration, "duration", 20*time.Second, "about how long orders flow")
-	cmd.Flags().DurationVar(&config.ElectionTimeout, "election-timeout", 0, "the members' setting; raise it on a busy machine")
-	cmd.Flags().BoolVar(&config.Sites, "sites", false, "run a standby too, and switch between the sites, as planned and by force")
+	cmd.Flags().DurationVar(&config.ElectionTimeout, "election-timeout", 0,
+		"the members' setting; raise it on a busy machine")
+	cmd.Flags().BoolVar(&config.Sites, "sites", false,
+		"run a standby too, and switch between the sites, as planned and by force")
 	cmd.Flags().BoolVar(&config.Secure, "secure", false, "use TLS, and give each process only the rights that it needs")
 	return cmd
 }
@@ -123,7 +125,8 @@ func dropCopyCommand() *cobra.Command {
 func service(use, short string, run func(context.Context, *client.Client, market.Name, string) error) *cobra.Command {
 	cmd := &cobra.Command{Use: use + " NAME", Short: short, Args: cobra.ExactArgs(1)}
 	cmd.Long = short + ".\nCredentials come from TAPEDECK_TLS_CA, _TLS_CERT, _TLS_KEY, _TOKEN_FILE and _TOKEN, as for clusterctl."
-	addresses := cmd.Flags().StringSlice("cluster", nil, "any members of each site, as `ADDR,...`; unix:PATH names the socket of one on this host")
+	addresses := cmd.Flags().StringSlice("cluster", nil,
+		"any members of each site, as `ADDR,...`; unix:PATH names the socket of one on this host")
 	name := cmd.Flags().String("market", "market", "what the channels' names begin with")
 	tethered := cmd.Flags().Bool("tethered", false, "end when standard input closes")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {

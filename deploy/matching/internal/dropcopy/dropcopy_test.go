@@ -63,7 +63,8 @@ func TestTradesThatWereLostWhileTheCopyWasDownAreSetAside(t *testing.T) {
 			t.Fatal(err)
 		}
 		var said market.Event
-		file := &tradeFile{file: opened, out: bufio.NewWriter(opened), copied: 300, report: func(e market.Event) { said = e }}
+		report := func(e market.Event) { said = e }
+		file := &tradeFile{file: opened, out: bufio.NewWriter(opened), copied: 300, report: report}
 		err = file.expect(client.Position(committed))
 		for trade := range strings.Lines(lines(committed, 150, "buy") + lines(150, 160, "sell")) {
 			err = errors.Join(err, file.add([]byte(strings.TrimSuffix(trade, "\n"))))

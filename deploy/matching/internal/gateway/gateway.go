@@ -62,7 +62,9 @@ func (g *gateway) record(ctx context.Context) error {
 	}
 	stored := publisher.Next()
 	if stored < g.acknowledged {
-		g.Report(market.Event{What: market.Lost, At: uint64(stored), Had: uint64(g.acknowledged), Detail: g.loss.Error()})
+		g.Report(market.Event{
+			What: market.Lost, At: uint64(stored), Had: uint64(g.acknowledged), Detail: g.loss.Error(),
+		})
 	}
 	g.acknowledged = stored
 	g.Report(market.Event{What: market.Started, At: uint64(stored)})

@@ -74,7 +74,8 @@ func (t *trial) checkLoss() error {
 	if err != nil {
 		return err
 	}
-	fmt.Fprintf(t.Out, "lost    %s acknowledged orders, exactly those from position %s on; the gateways sent them again\n",
+	fmt.Fprintf(t.Out,
+		"lost    %s acknowledged orders, exactly those from position %s on; the gateways sent them again\n",
 		commas(acknowledged), commas(t.loss.orders.end))
 	fmt.Fprintf(t.Out, "        %s trades from number %s on; the drop copy had %s of them, and has set those aside\n",
 		commas(t.loss.trades.setAside), commas(t.loss.trades.end), commas(copied))
@@ -89,7 +90,8 @@ func (l channelLoss) audit(what string, now []mark) error {
 	for position, old := range l.old {
 		kept := position < len(now) && now[position] == old
 		if kept != (position < int(l.end)) {
-			return fmt.Errorf("the loss was reported from %s %d on, but for number %d, kept is %t", what, l.end, position, kept)
+			return fmt.Errorf("the loss was reported from %s %d on, but for number %d, kept is %t",
+				what, l.end, position, kept)
 		}
 	}
 	if only := uint64(len(l.old)) - uint64(l.end); l.setAside != only {

@@ -77,7 +77,8 @@ func TestTheAuditOfALossTakesOnlyTheReportedOne(t *testing.T) {
 	if err := (channelLoss{2, old, 1}).audit("order", now); err == nil {
 		t.Error("the old site may set aside too little")
 	}
-	for said, right := range map[[2]uint64]bool{{1, 2}: true, {1, 3}: true, {0, 3}: false, {2, 3}: false, {1, 4}: false} {
+	reports := map[[2]uint64]bool{{1, 2}: true, {1, 3}: true, {0, 3}: false, {2, 3}: false, {1, 4}: false}
+	for said, right := range reports {
 		_, err := channelLoss{2, old, 2}.auditGateway("g1", market.Event{What: market.Lost, At: said[0], Had: said[1]})
 		if right != (err == nil) {
 			t.Errorf("a gateway that says %v: %v", said, err)
