@@ -52,6 +52,11 @@ func must(t *testing.T, err error) {
 
 func shortConfig(t *testing.T) Config {
 	t.Parallel()
+	return soleConfig(t)
+}
+
+// soleConfig is for a test that runs before the parallel ones, since its processes would starve theirs.
+func soleConfig(t *testing.T) Config {
 	must(t, build())
 	return Config{
 		Clusterctl: filepath.Join(programs, "clusterctl"), Matching: filepath.Join(programs, "matching"),
@@ -66,7 +71,7 @@ func TestAShortTrialPasses(t *testing.T) {
 }
 
 func TestTheMarketRunsThroughPlannedAndForcedSwitchesOfSites(t *testing.T) {
-	config := shortConfig(t)
+	config := soleConfig(t)
 	config.Sites, config.Rate = true, 100
 	config.ElectionTimeout = 1500 * time.Millisecond // twelve processes may share two cores with other tests
 	must(t, Run(t.Context(), config))
