@@ -219,6 +219,34 @@ func TestAnOldSiteWaitsForAnOperatorIfItsOwnMessagesHaveNoFiles(t *testing.T) {
 	old.want("what is set aside", fmt.Sprint(aside.First, aside.End, kept), "45 55 10")
 }
 
+func TestAnOldSiteGetsBackWhatItAloneHadMigrated(t *testing.T) {
+	t.Parallel()
+	old, standby := newPair(t, 1, 0)
+	ctx := old.ctx
+	old.write(2)
+	old.change(old.client.Stop(ctx, 1))
+	later := old.change(old.client.Start(ctx, "later", 1, client.StartOptions{Start: 2})).ID
+	old.ok(old.fill(later, 5))
+	old.change(old.client.Stop(ctx, later))
+	standby.awaitEqual(old)
+	standby.killAll()
+	old.change(old.client.MigrateSegments(ctx, later, 1))
+	old.killAll()
+
+	standby.restartAll()
+	_, err := standby.client.ForcePromote(ctx)
+	standby.ok(err)
+	old.restartAll()
+	old.follow(standby, 0)
+	old.awaitEqual(standby)
+	// A start is where a member looks for the files of moves that it may have missed.
+	old.killAll()
+	old.restartAll()
+	_, err = old.digest(1, "")
+	old.ok(err)
+	old.awaitEqual(standby)
+}
+
 func TestAStandbyKeepsItsDelayWhenAnotherTakesOver(t *testing.T) {
 	t.Parallel()
 	primary, successor := newPair(t, 1, time.Hour)

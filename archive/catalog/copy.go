@@ -155,6 +155,9 @@ func (c *Catalog) copyStep(step CopyStep, now batch.Time) error {
 }
 
 func (c *Catalog) adopt(step CopyStep) error {
+	if step.Adopt.Afresh {
+		c.voidMovesFrom(step.Recording) // as a primary, this site may have migrated the same positions away
+	}
 	ours := c.current(step.Recording)
 	if ours != nil && !ours.Stopped && !c.Running(ours) {
 		return changedMeanwhile(ours)

@@ -99,10 +99,10 @@ func (r *Recording) lowerStart(to batch.Position) {
 // to get other files that may have the same names.
 func (c *Catalog) voidMovesFrom(id RecordingID) {
 	for shared := range c.Recordings.MovedFrom(id) {
-		for i, move := range shared.Moves {
-			if move.From == id {
-				r, _ := c.edit(shared.ID)
-				r.Moves = slices.Clone(r.Moves)
+		r, _ := c.edit(shared.ID)
+		r.Moves = slices.Clone(r.Moves)
+		for i := range r.Moves {
+			if r.Moves[i].From == id {
 				r.Moves[i].From = 0
 			}
 		}
