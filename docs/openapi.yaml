@@ -1892,7 +1892,7 @@ components:
           description: Up to 100 of the source's changes that it has yet to follow.
           items:
             type: object
-            required: [recording, channel, kind, position, due]
+            required: [recording, channel, kind, position]
             properties:
               recording: {$ref: "#/components/schemas/Id"}
               channel: {type: string}

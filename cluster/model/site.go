@@ -77,7 +77,8 @@ type DelayedChange struct {
 	Channel   string      `json:"channel"`
 	Kind      DelayKind   `json:"kind"`
 	Position  Position    `json:"position"`
-	Due       time.Time   `json:"due"`
+	// Due is zero for a change that waits for CatchUpStandby.
+	Due time.Time `json:"due,omitzero"`
 }
 
 // SetAside is messages from First up to End that are no longer part of a recording's history.

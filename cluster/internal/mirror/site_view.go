@@ -68,6 +68,14 @@ func (m *Mirror) seeSite(update func(*siteView)) {
 
 func (v *siteView) noteSetback(err error) { v.setback, v.drained = err, false }
 
+var errRestarting = errors.New("the stream from the source has to begin again and again")
+
+func (v *siteView) noteRestart() {
+	if !v.heard.IsZero() || time.Since(v.began) > setbackGrace {
+		v.noteSetback(errRestarting)
+	}
+}
+
 // noteTurn places the turn's moment on this member's clock. The echo makes that independent of the source's clock,
 // and counts the time that the stream has spent in queues.
 func (v *siteView) noteTurn(turn wire.TurnEnded, born, arrived time.Time, held heldUp) {
@@ -177,10 +185,11 @@ func describeDelays(site *model.Site, c *catalog.Catalog) {
 		if len(site.Delayed) == listedDelayed {
 			break
 		}
-		site.Delayed = append(site.Delayed, model.DelayedChange{
-			Recording: r.ID, Channel: r.Channel, Kind: r.Delayed.Kind, Position: r.Delayed.Position,
-			Due: c.Site.Due(r.Delayed).Std(),
-		})
+		change := model.DelayedChange{Recording: r.ID, Channel: r.Channel, Kind: r.Delayed.Kind, Position: r.Delayed.Position}
+		if due := c.Site.Due(r.Delayed); due != catalog.Never {
+			change.Due = due.Std()
+		}
+		site.Delayed = append(site.Delayed, change)
 	}
 }
 

@@ -406,11 +406,3 @@ func (k *standby) takeTurn(ctx context.Context, payload []byte) error {
 	}
 	return k.goOnSwitching(ctx, turn.Final, heldUp)
 }
-
-var errRestarting = errors.New("the stream from the source has to begin again and again")
-
-func (v *siteView) noteRestart() {
-	if !v.heard.IsZero() || time.Since(v.began) > setbackGrace {
-		v.noteSetback(errRestarting)
-	}
-}

@@ -87,7 +87,7 @@ func (t realListings) RoundTrip(request *http.Request) (*http.Response, error) {
 	}
 	body := bufio.NewReaderSize(answer.Body, frontSize)
 	front, err := body.Peek(frontSize)
-	if err == nil || err == io.EOF {
+	if err == nil || errors.Is(err, io.EOF) {
 		err = errNotS3
 		if listingElement.Match(front) {
 			answer.Body = section{body, answer.Body}
