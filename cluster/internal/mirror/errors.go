@@ -3,6 +3,7 @@ package mirror
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
@@ -23,12 +24,14 @@ func hopeless(err error) bool {
 	return neverFits || errors.Is(err, fault.Conflict) || errors.Is(err, fault.Purged) || errors.Is(err, fault.NotFound)
 }
 
+const sourcePrefix = "the source: "
+
 // fromSource keeps the source's errors from passing for this cluster's.
 func fromSource(err error) error {
 	if err == nil {
 		return nil
 	}
-	out := fault.From(fmt.Errorf("the source: %w", err), fault.Unavailable)
+	out := fault.From(fmt.Errorf("%s%w", sourcePrefix, err), fault.Unavailable)
 	switch {
 	case access.Mismatch(err):
 		out.Code = fault.Invalid
@@ -37,6 +40,31 @@ func fromSource(err error) error {
 		out.Code = fault.Invalid
 	}
 	return out
+}
+
+// unheardError is a failure to hear from a standby's source, as against a refusal or a failure on this side.
+type unheardError struct{ cause error }
+
+func (e unheardError) Error() string {
+	return "the source does not answer: " + strings.TrimPrefix(e.cause.Error(), sourcePrefix)
+}
+
+func (e unheardError) Unwrap() error { return e.cause }
+
+func isUnheard(err error) bool {
+	_, is := errors.AsType[unheardError](err)
+	return is
+}
+
+// unheard is fromSource for a standby.
+func unheard(err error) error { return markUnheard(fromSource(err)) }
+
+// markUnheard is for an error that has been through fromSource.
+func markUnheard(err error) error {
+	if errors.Is(err, fault.Unavailable) || errors.Is(err, fault.OutcomeUnknown) {
+		return unheardError{err}
+	}
+	return err
 }
 
 func historyChanged(format string, args ...any) *fault.Error {

@@ -66,7 +66,7 @@ func (k *standby) followSuccessor(ctx context.Context) error {
 	}
 	successor, err := k.mirror.dialPartner(ctx, theirs.Partner)
 	if err != nil {
-		return unheard(err)
+		return markUnheard(err)
 	}
 	defer successor.close()
 	if err := k.mirror.follow(ctx, k.epoch, catalog.Mutation{}, successor, nil); err != nil {

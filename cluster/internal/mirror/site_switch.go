@@ -68,7 +68,7 @@ func (k *standby) fenceSource(ctx context.Context, site catalog.Site) error {
 		To: k.mirror.asPartner(), Family: site.Family, Generation: site.Generation + 1, Stage: catalog.YieldSwitching,
 	})
 	k.fenced = err == nil
-	if err = unheard(err); err == nil || errors.Is(err, errUnheard) {
+	if err = unheard(err); err == nil || isUnheard(err) {
 		return nil // the next turn tries again
 	}
 	return k.giveUpSwitch(ctx, err.Error())
@@ -210,7 +210,7 @@ func (m *Mirror) tellFormerSource(ctx context.Context, e *epoch.Epoch) {
 func (m *Mirror) tell(ctx context.Context, e *epoch.Epoch, site catalog.Site) error {
 	s, err := m.dialPartner(ctx, site.Partner)
 	if err != nil {
-		return unheard(err)
+		return markUnheard(err)
 	}
 	defer s.close()
 	yield := catalog.Yield{

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
-	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/archive/store"
 	"github.com/tapedeck/tapedeck/cluster/internal/wire"
 	"github.com/tapedeck/tapedeck/cluster/model"
@@ -39,21 +38,6 @@ type siteView struct {
 type heldUp struct {
 	messages uint64
 	problem  string
-}
-
-// errUnheard marks a failure to hear from the source, as against a refusal or a failure on this side.
-var errUnheard = errors.New("the source does not answer")
-
-// unheard is fromSource for a standby.
-func unheard(err error) error {
-	refusal, answered := errors.AsType[*fault.Error](err)
-	switch {
-	case err == nil:
-		return nil
-	case answered && refusal.Code != fault.Unavailable && refusal.Code != fault.OutcomeUnknown:
-		return fromSource(err)
-	}
-	return fmt.Errorf("%w: %w", errUnheard, fault.From(err, fault.Unavailable))
 }
 
 func frontProblem(id catalog.RecordingID, err error) string {
@@ -100,7 +84,7 @@ func (v *siteView) state() (model.StandbyState, string) {
 	stuck := time.Since(quietSince) > setbackGrace
 	problem := cmp.Or(v.heldUp.problem, v.frontProblem)
 	switch {
-	case v.setback != nil && !errors.Is(v.setback, errUnheard) && (stuck || v.heard.IsZero()):
+	case v.setback != nil && !isUnheard(v.setback) && (stuck || v.heard.IsZero()):
 		return model.StandbyHeldUp, v.setback.Error()
 	case v.setback != nil && stuck:
 		return model.StandbySourceGone, v.setback.Error()
@@ -125,6 +109,9 @@ func (k *standby) judgeWithheld(withheld []catalog.End) (held heldUp, err error)
 			continue
 		}
 		held.messages += uint64(end.At - from)
+		if r.Delayed.InColdStore {
+			continue // which has a problem of its own
+		}
 		held.problem = fmt.Sprintf("the source has dropped messages of recording %d and added others, which cannot be "+
 			"copied until the standby follows that, at %s; \"clusterctl standby catch-up\" follows it now",
 			r.ID, ours.Site.Due(r.Delayed).Std().UTC().Format(time.RFC3339))

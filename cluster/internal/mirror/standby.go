@@ -154,7 +154,7 @@ func (k *standby) dial(ctx context.Context) (err error) {
 	partner.Addresses = withAddresses(partner.Addresses, k.addresses)
 	k.source, err = k.mirror.dialPartner(ctx, partner)
 	if err != nil {
-		return unheard(err)
+		return markUnheard(err)
 	}
 	k.addresses = k.source.addresses
 	return nil
