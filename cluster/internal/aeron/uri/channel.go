@@ -150,6 +150,28 @@ func (c Channel) String() string { return c.text }
 // the flow control waits for, since a LOCAL recording names the publisher's own channel.
 func (c Channel) ReceiverTag() *int64 { return cmp.Or(c.GroupTag, c.FlowControl.Tag) }
 
+// IsDialled reports whether a sender dials the endpoint. A stock one does so beside a control address too, and sends
+// from there, unless a control-mode says otherwise. Only a receiver takes such a channel for a dynamic one.
+func (c Channel) IsDialled() bool {
+	_, hasMode := c.Get("control-mode")
+	return !hasMode && !c.Endpoint.IsZero() && (c.Control.IsZero() || c.Endpoint.Port != 0)
+}
+
+// CheckReceivable refuses a channel that asks its receiver to write the time into each message.
+func (c Channel) CheckReceivable() error {
+	return cmp.Or(c.checkUnstamped("channel-rcv-ts-offset"), c.checkUnstamped("media-rcv-ts-offset"))
+}
+
+// CheckSendable refuses a channel that asks that of its sender.
+func (c Channel) CheckSendable() error { return c.checkUnstamped("channel-snd-ts-offset") }
+
+func (c Channel) checkUnstamped(key string) error {
+	if _, asks := c.Get(key); asks {
+		return invalid(c.text, "has %s, but this archive never writes a time into a message; leave that out", key)
+	}
+	return nil
+}
+
 // Get returns a parameter as it was written.
 func (c Channel) Get(key string) (string, bool) {
 	for _, p := range c.parameters {

@@ -83,3 +83,32 @@ func TestAStalledReplayKeepsItsPlaceUntilItIsStopped(t *testing.T) {
 	only.finish(p, end)
 	s.ask(control.Purge, about(id))
 }
+
+func TestAReplayDialsAnEndpointFromTheControlAddressBesideIt(t *testing.T) {
+	t.Parallel()
+	r := start(t, 1, nil)
+	s, p := connect(t, r.members[0]), publish(t, small, 7)
+	id := s.record(p.channel())
+	end := p.offer(10)
+	p.awaitTold(end)
+
+	from := freeAddress()
+	dialled := s.replay(id, -1, -2, "|control="+from.String())
+	if source := dialled.image.Source(); source != from {
+		t.Errorf("the replay comes from %v, and not from %v", source, from)
+	}
+	dialled.finish(p, end)
+}
+
+func TestAChannelThatAsksForTimestampsIsRefused(t *testing.T) {
+	t.Parallel()
+	r := start(t, 1, nil)
+	s, p := connect(t, r.members[0]), publish(t, small, 7)
+	for _, key := range []string{"channel-rcv-ts-offset", "media-rcv-ts-offset"} {
+		_, err := s.try(control.StartRecording, toRecord(p.channel()+"|"+key+"=reserved"))
+		isRefusal(t, err, control.Generic, "has "+key)
+	}
+	id := s.record(p.channel() + "|channel-snd-ts-offset=0") // the publisher's own driver writes those
+	_, err := s.try(control.Replay, s.toReplay(id, -1, -1, "|channel-snd-ts-offset=0"))
+	isRefusal(t, err, control.Generic, "has channel-snd-ts-offset")
+}

@@ -69,6 +69,7 @@ func TestACopyHasItsSourcesFramesOverEveryKindOfChannel(t *testing.T) {
 		{"", ""},
 		{endpoint(freeAddress(t)) + "|eos=false", "aeron:udp?endpoint=localhost:0"},
 		{fmt.Sprintf("aeron:udp?control=%v|control-mode=dynamic", freeAddress(t)), ""},
+		{fmt.Sprintf("aeron:udp?endpoint=0.0.0.0:%d|control=%v", freeAddress(t).Port(), freeAddress(t)), ""},
 		{responses, responses},
 	} {
 		p.replicate(tape.recording, func(r *control.Request) {

@@ -43,6 +43,10 @@ func (r *Recorder) Subscribe(
 	if err != nil {
 		return 0, err
 	}
+	// A stock archive's spy writes no times either.
+	if err := channel.CheckReceivable(); err != nil && !request.Local {
+		return 0, err
+	}
 	control, err := r.checkChannel(ctx, channel, requester)
 	if err != nil {
 		return 0, err

@@ -235,6 +235,9 @@ func (c *copying) openReplay(ctx context.Context, request *control.Request) (_ *
 	if err == nil && channel.Mode == uri.Unicast {
 		channel, err = channel.With("endpoint", c.lease.Socket.Address().String())
 	}
+	if err == nil && channel.Mode == uri.Dynamic {
+		channel, err = channel.With("control-mode", "dynamic") // a sender does not infer it, as a receiver does
+	}
 	if err != nil {
 		return nil, nil, err
 	}

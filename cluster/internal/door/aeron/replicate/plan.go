@@ -96,7 +96,10 @@ func (r *Replicator) responseControlOf(ctx context.Context, asker Asker, text st
 
 func (r *Replicator) planReplay(ctx context.Context, asker Asker, text string, p *plan) (err error) {
 	policy := r.config.Sockets.Policy
-	if p.channel, err = uri.Parse(text); err != nil {
+	if p.channel, err = uri.Parse(text); err == nil {
+		err = p.channel.CheckReceivable()
+	}
+	if err != nil {
 		return fmt.Errorf("the replication channel: %w", err)
 	}
 	switch p.channel.Mode {

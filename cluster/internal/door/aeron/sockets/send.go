@@ -15,6 +15,9 @@ import (
 func (p *Pool) Send(
 	ctx context.Context, channel uri.Channel, requester netip.Addr, config udp.SenderConfig,
 ) (*udp.Sender, error) {
+	if err := channel.CheckSendable(); err != nil {
+		return nil, err
+	}
 	config.Linger = channel.Linger
 	config.NoEndOfStream = !channel.EndOfStream
 	port, err := p.aim(ctx, channel, requester, &config)
@@ -43,6 +46,14 @@ func (p *Pool) aim(
 ) (port uint16, err error) {
 	waitsForReceivers := channel.Mode == uri.Dynamic || channel.Mode == uri.Response
 	switch {
+	case channel.IsDialled():
+		config.Mode = udp.Unicast
+		config.Destination, err = p.Policy.Destination(ctx, channel.Endpoint.String(), requester)
+		if err != nil || channel.Control.IsZero() {
+			return 0, err
+		}
+		from, err := p.Policy.Binding(ctx, channel.Control.String())
+		return from.Port(), err
 	case waitsForReceivers && channel.Control.Port != 0:
 		config.Mode = udp.Dynamic
 		if channel.Mode == uri.Response {
@@ -51,10 +62,6 @@ func (p *Pool) aim(
 		config.Admit = func(to netip.AddrPort) bool { return p.Policy.MaySend(to.Addr(), requester) }
 		at, err := p.Policy.Binding(ctx, channel.Control.String())
 		return at.Port(), err
-	case channel.Mode == uri.Unicast && !channel.Endpoint.IsZero():
-		config.Mode = udp.Unicast
-		config.Destination, err = p.Policy.Destination(ctx, channel.Endpoint.String(), requester)
-		return 0, err
 	}
 	return 0, fault.New(fault.Invalid, "the channel %.200q does not say where to send; give endpoint=HOST:PORT, "+
 		"or control=HOST:PORT with control-mode=dynamic or response", channel)
