@@ -41,11 +41,13 @@ type Channels struct {
 // Ending says that a recording is to stop. The decision is an entry of its own, since a writer may have lost its
 // claim, and the leader cannot go back once it has begun to stop a recording.
 type Ending struct {
-	// Problem is empty unless the publisher has sent something that cannot be recorded.
+	// Problem is empty unless the publisher has sent something that cannot be recorded, or may have.
 	Problem string    `json:"problem,omitempty"`
 	Code    AeronCode `json:"code,omitempty"`
 	// Silent means that the publisher did not end its stream, and so may come back.
 	Silent bool `json:"silent,omitempty"`
+	// Unheard means that it was silent ever since a takeover, so that it may have sent more or nothing.
+	Unheard bool `json:"unheard,omitempty"`
 }
 
 // AeronNews is what an event means to Aeron clients.
@@ -456,7 +458,7 @@ func (c *Catalog) leaveSubscription(r *Recording) {
 	case !found:
 	case ending == nil || s.Closing: // without an Ending, it was a native client that stopped it
 		c.closeSubscription(s, r.ID)
-	case ending.Problem != "":
+	case ending.Problem != "" && !ending.Unheard:
 		// The publisher goes on, but not from the stop position. So the rest of its stream needs a new recording.
 		s.Extends = 0
 		c.replaceSubscription(s)

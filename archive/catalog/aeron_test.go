@@ -104,6 +104,7 @@ func TestAeronRefusalsChangeNothing(t *testing.T) {
 
 func TestHowASubscriptionEnds(t *testing.T) {
 	autoStop := func(s *Subscribe) { s.AutoStop = true }
+	unheard := &Ending{Problem: "unheard", Silent: true, Unheard: true}
 	for what, c := range map[string]struct {
 		change func(*Subscribe)
 		cause  AeronChange // of the stop of recording 1
@@ -113,6 +114,7 @@ func TestHowASubscriptionEnds(t *testing.T) {
 		"the stream's end":  {cause: AeronChange{End: &Ending{}}, subscribed: true},
 		"an auto-stop":      {change: autoStop, cause: AeronChange{End: &Ending{}}, otherEnds: true},
 		"a loss":            {change: autoStop, cause: AeronChange{End: &Ending{Problem: "gap"}}, subscribed: true},
+		"a doubt":           {change: autoStop, cause: AeronChange{End: unheard}, otherEnds: true},
 		"a stop by id":      {cause: AeronChange{Dismiss: true}, subscribed: true, closing: true},
 		"a client's ending": {cause: AeronChange{Unsubscribe: &Unsubscribe{Key: "a"}}, otherEnds: true},
 	} {

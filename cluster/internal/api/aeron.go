@@ -88,11 +88,13 @@ type AeronTail struct {
 // AeronEnd is the end of a publisher's stream, from the writer whose claim is of that generation.
 type AeronEnd struct {
 	Generation catalog.Index
-	// Problem is set if the publisher has sent more, which cannot be had or stored. Its client gets Code.
+	// Problem is set if the publisher has or may have sent more, which cannot be had or stored. Its client gets Code.
 	Problem string
 	Code    catalog.AeronCode
 	// Silent is set if the publisher has only fallen silent.
 	Silent bool
+	// Unheard is set if it has been silent ever since a takeover.
+	Unheard bool
 }
 
 // AeronReport is an error for the client that made a subscription.

@@ -66,8 +66,8 @@ func (s *statusMaker) describeLosses() {
 				continue
 			}
 			if loss.Cause != "" {
-				s.damageTo(out.Channel, next, "recording %d stopped at position %d, short of what its Aeron "+
-					"publisher sent: %s", out.ID, loss.Position, loss.Cause)
+				s.damageTo(out.Channel, next, "recording %d stopped at position %d, before the end of its Aeron "+
+					"publisher's stream: %s", out.ID, loss.Position, loss.Cause)
 				continue
 			}
 			s.damageTo(out.Channel, next, "recording %d has lost at least %s from position %d on, after they were "+

@@ -200,7 +200,9 @@ func (s *Service) EndAeron(ctx context.Context, caller Caller, id catalog.Record
 	if err := s.permit(ctx, caller, access.Write, onRecording(id)); err != nil {
 		return err
 	}
-	ending := catalog.Ending{Problem: clipProblem(request.Problem), Code: request.Code, Silent: request.Silent}
+	ending := catalog.Ending{
+		Problem: clipProblem(request.Problem), Code: request.Code, Silent: request.Silent, Unheard: request.Unheard,
+	}
 	_, err := s.stopAeron(ctx, caller, id, catalog.AeronChange{End: &ending, Generation: request.Generation})
 	return err
 }

@@ -1,6 +1,7 @@
 package datatest
 
 import (
+	"fmt"
 	"net"
 	"slices"
 	"strings"
@@ -194,7 +195,7 @@ func TestALocalPublicationIsJoinedBeforeTheAnswer(t *testing.T) {
 }
 
 // This waits out Aeron's ten seconds, beside the other tests.
-func TestSilenceStopsARecordingAndIsALossIfMoreWasSent(t *testing.T) {
+func TestSilenceStopsARecordingAndIsALossIfMoreMayHaveBeenSent(t *testing.T) {
 	t.Parallel()
 	r := start(t, 3, nil)
 	_, followers := r.roles()
@@ -221,14 +222,19 @@ func TestSilenceStopsARecordingAndIsALossIfMoreWasSent(t *testing.T) {
 		ahead.muted = true
 	})
 
+	quietID := quiet.ask(control.FindLast, func(request *control.Request) {
+		request.Recording, request.StreamSession, request.Stream = 0, 7, streamID
+	})
 	quiet.awaitStop(end)
 	unsure.awaitStop(goneAt)
 	isRefusal(t, unsure.lateError(), control.Generic, "not been heard after a takeover")
 	lossy.awaitStop(committed)
 	isRefusal(t, lossy.lateError(), control.Generic, "fell silent")
 	r.awaitProblem("fell silent")
+	r.awaitProblem("not been heard after a takeover")
+	ofTheQuietOne := fmt.Sprintf("recording %d ", quietID)
 	for _, problem := range r.status().Problems {
-		if strings.Contains(problem, "recording") && !strings.Contains(problem, "fell silent") {
+		if strings.Contains(problem, ofTheQuietOne) {
 			t.Errorf("status has the problem %q", problem)
 		}
 	}

@@ -43,9 +43,10 @@ func (st *stream) conclude(ctx context.Context, writer *framed.Writer, cause err
 		request.Problem = fmt.Sprintf("bytes from position %d to %d were lost, since the publisher fell silent "+
 			"before it had sent them again; give its channel a longer linger", end, sent)
 	case isSilent && st.image.Seeking():
-		// Nothing shows a loss, so this is no problem for an operator. Only the application can know.
-		st.report(ctx, catalog.AeronGeneric, fmt.Sprintf("recording %d stops at byte position %d, since its publisher "+
-			"has not been heard after a takeover; anything that it sent beyond that is not recorded", st.recording, end))
+		// It may have sent more while nobody received, or be sending still where this member cannot hear it.
+		request.Unheard = true
+		request.Problem = fmt.Sprintf("any bytes from position %d were lost, since the publisher has not been heard "+
+			"after a takeover; check that it can reach every member, and give its channel a longer linger", end)
 	}
 	st.failed = request.Problem != ""
 	if st.failed {
