@@ -50,22 +50,28 @@ func (e *Epoch) Whole(ctx context.Context, id catalog.RecordingID) (*plane.Repli
 	return replica, view, nil
 }
 
-// Extend makes a stopped recording active again, once a majority of today's voters has all of it.
-// replication is the id of the one that will write to it, or 0. The mutation's Extend may name an Aeron publisher.
-func (e *Epoch) Extend(
-	ctx context.Context, r *catalog.Recording, mutation catalog.Mutation, replication catalog.Index,
-) error {
+// Successor says who goes on with a stopped recording. The zero value stands for native producers.
+type Successor struct {
+	// Replication is the id of one from another cluster.
+	Replication catalog.Index
+	// Aeron is a publisher of frames. With Adopt, a recording that has never had a message takes its entry whole.
+	Aeron *catalog.Aeron
+	Adopt bool
+}
+
+// Extend makes a stopped recording active again, once a majority of today's voters has all of it. It gives the
+// mutation its operation.
+func (e *Epoch) Extend(ctx context.Context, r *catalog.Recording, mutation catalog.Mutation, next Successor) error {
 	if err := e.SyncOnMajority(ctx, r.ID, r.Stop); err != nil {
 		return err
 	}
-	var extend catalog.Extend
-	if mutation.Extend != nil {
-		extend = *mutation.Extend
+	mutation.Extend = &catalog.Extend{
+		From:        r.Stop,
+		After:       r.LastSpan().ID,
+		MaxActive:   e.owner.MaxRecordings,
+		Replication: next.Replication,
+		Aeron:       next.Aeron,
+		Adopt:       next.Adopt,
 	}
-	extend.From = r.Stop
-	extend.After = r.LastSpan().ID
-	extend.MaxActive = e.owner.MaxRecordings
-	extend.Replication = replication
-	mutation.Extend = &extend
 	return e.Commit(ctx, mutation)
 }

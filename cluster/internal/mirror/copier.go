@@ -167,7 +167,8 @@ func (k *copier) copyDay(ctx context.Context, dial func() (*source, error)) erro
 		return k.finishAeron(ctx, ours)
 	}
 	if view.Recording.Stopped {
-		if err := k.epoch.Extend(ctx, view.Recording, catalog.Mutation{Recording: k.id}, k.terms.ID); err != nil {
+		next := epoch.Successor{Replication: k.terms.ID}
+		if err := k.epoch.Extend(ctx, view.Recording, catalog.Mutation{Recording: k.id}, next); err != nil {
 			return err
 		}
 	}

@@ -27,7 +27,6 @@ func (s *Service) ExtendAeron(
 		return model.Recording{}, err
 	}
 	mutation := mutationFor(caller, "extend aeron", id, request)
-	mutation.Extend = &catalog.Extend{Aeron: entry}
 	return s.change(ctx, caller, mutation, func(ctx context.Context, e *epoch.Epoch, r *catalog.Recording) error {
 		r, stop, err := extensible(ctx, e, id, r.Stream)
 		if err != nil {
@@ -43,7 +42,7 @@ func (s *Service) ExtendAeron(
 		if err := r.CheckContinues(entry.Geometry, request.From, stop); err != nil {
 			return err
 		}
-		return e.Extend(ctx, r, mutation, 0)
+		return e.Extend(ctx, r, mutation, epoch.Successor{Aeron: entry})
 	})
 }
 

@@ -61,7 +61,7 @@ func (s *Service) AnswerAeronJoin(ctx context.Context, request api.Passed[api.Ae
 			if err := r.CheckContinues(join.Geometry, join.At, stop); err != nil {
 				return catalog.Outcome{}, err
 			}
-			return s.extendAeron(ctx, e, m, r, catalog.Extend{Aeron: publisher})
+			return s.extendAeron(ctx, e, m, r, epoch.Successor{Aeron: publisher})
 		})
 }
 
@@ -88,13 +88,13 @@ func extensible(
 }
 
 func (s *Service) extendAeron(
-	ctx context.Context, e *epoch.Epoch, m catalog.Mutation, r *catalog.Recording, extend catalog.Extend,
+	ctx context.Context, e *epoch.Epoch, m catalog.Mutation, r *catalog.Recording, next epoch.Successor,
 ) (catalog.Outcome, error) {
 	if err := s.Plane.CheckRoom(ctx); err != nil {
 		return catalog.Outcome{}, err
 	}
-	m.Recording, m.Extend = r.ID, &extend
-	if err := e.Extend(ctx, r, m, 0); err != nil {
+	m.Recording = r.ID
+	if err := e.Extend(ctx, r, m, next); err != nil {
 		return catalog.Outcome{}, err
 	}
 	return s.outcomeOf(m)
@@ -150,7 +150,7 @@ func (s *Service) AnswerAeronCopy(ctx context.Context, request api.Passed[api.Ae
 			if !r.IsUnwritten() {
 				entry.Joined = stop
 			}
-			return s.extendAeron(ctx, e, m, r, catalog.Extend{Aeron: entry, Adopt: true})
+			return s.extendAeron(ctx, e, m, r, epoch.Successor{Aeron: entry, Adopt: true})
 		})
 }
 

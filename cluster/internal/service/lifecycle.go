@@ -120,7 +120,7 @@ func (s *Service) Extend(
 		if !r.Stopped {
 			return fault.New(fault.Conflict, "recording %d is already active", id)
 		}
-		return e.Extend(ctx, r, mutation, 0)
+		return e.Extend(ctx, r, mutation, epoch.Successor{})
 	})
 }
 
