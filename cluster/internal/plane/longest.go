@@ -4,7 +4,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
-	"github.com/tapedeck/tapedeck/cluster/internal/aeron/layout"
+	"github.com/tapedeck/tapedeck/cluster/internal/aeron/frame"
 )
 
 // BindProducers refuses messages that are too long for a geometry until release is called, as an exposed
@@ -24,9 +24,9 @@ func (r *Replica) BindProducers(g catalog.Geometry) (end batch.Position, release
 func (r *Replica) longestMessage() int {
 	switch a := r.recording.Aeron; {
 	case a != nil && (a.Exposed || a.Native):
-		return layout.LongestMessage(a.Geometry)
+		return frame.MaxMessage(a.Geometry)
 	case r.boundTo != nil:
-		return layout.LongestMessage(*r.boundTo)
+		return frame.MaxMessage(*r.boundTo)
 	}
 	return batch.MaxMessageSize
 }

@@ -13,7 +13,8 @@ type (
 	Geometry = catalog.Geometry
 )
 
-const longestMessage = 16 << 20
+// LongestMessage is the limit on one message, however long the terms are.
+const LongestMessage = 16 << 20
 
 // Align rounds a length up to where the next frame may begin.
 func Align[N ~int | ~int32 | ~int64](n N) N {
@@ -38,7 +39,7 @@ func TermEnd(g Geometry, p Position) Position {
 }
 
 // MaxMessage returns the length of the longest message that a stream can carry.
-func MaxMessage(g Geometry) int { return min(int(g.TermLength)/8, longestMessage) }
+func MaxMessage(g Geometry) int { return min(int(g.TermLength)/8, LongestMessage) }
 
 // FramedLength returns how far a message advances the position, with the headers of all its fragments.
 func FramedLength(g Geometry, messageLength int) int {

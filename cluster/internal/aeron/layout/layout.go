@@ -14,17 +14,18 @@ import (
 	"math"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/cluster/internal/aeron/frame"
 )
 
 // A frame's header:
 //
 //	0 length, 4 version, 5 flags, 6 type, 8 term offset, 12 session id, 16 stream id, 20 term id, 24 reserved value
 const (
-	headerSize = 32
+	headerSize = frame.HeaderLength
 	alignment  = catalog.FrameAlignment
 
 	// MaxMessageSize is the longest message of any Aeron stream.
-	MaxMessageSize = 16 << 20
+	MaxMessageSize = frame.LongestMessage
 	// Endless is a byte position that no stream reaches.
 	Endless catalog.BytePosition = math.MaxInt64
 )
@@ -62,7 +63,4 @@ func fragmentKind(first, last bool) kind {
 var le = binary.LittleEndian
 
 // frameSize is how far a data frame with so long a payload advances the position.
-func frameSize(payload int) int { return (headerSize + payload + alignment - 1) &^ (alignment - 1) }
-
-// LongestMessage is the limit that a geometry sets on one message.
-func LongestMessage(g catalog.Geometry) int { return min(int(g.TermLength)/8, MaxMessageSize) }
+func frameSize(payload int) int { return frame.Align(headerSize + payload) }

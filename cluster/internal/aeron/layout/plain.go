@@ -6,7 +6,7 @@ import (
 )
 
 // WithTrailer returns a copy of a plain batch, whose messages lie where a stock publisher would have sent them from
-// a position on, and the position after them. None may be longer than LongestMessage.
+// a position on, and the position after them. None may be longer than frame.MaxMessage.
 func WithTrailer(g catalog.Geometry, plain batch.Batch, at catalog.BytePosition) (batch.Batch, catalog.BytePosition) {
 	const usualTrailer = 64
 	t, h, body := termsOf(g), plain.Header(), plain.Body()

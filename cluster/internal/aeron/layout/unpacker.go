@@ -6,6 +6,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/cluster/internal/aeron/frame"
 )
 
 // UnpackerConfig describes an Unpacker.
@@ -99,7 +100,7 @@ func (u *Unpacker) putPadding(dst []byte) int {
 	}
 	// Several frames may have made this padding, so one of them may have ended at the limit.
 	extent := min(u.padTo, u.limit) - u.at
-	length := min(int(extent+alignment-1)&^(alignment-1), u.stream.left(u.at), u.stream.length/8)
+	length := min(int(frame.Align(extent)), u.stream.left(u.at), u.stream.length/8)
 	u.stream.putHeader(dst, u.at, length, padding, 0)
 	u.at += catalog.BytePosition(length)
 	return headerSize
