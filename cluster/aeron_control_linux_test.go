@@ -12,6 +12,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/internal/access"
+	"github.com/tapedeck/tapedeck/cluster/internal/aeron/control"
 	"github.com/tapedeck/tapedeck/cluster/internal/aeron/frame"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/service"
@@ -29,7 +30,7 @@ func TestAFollowerServesAeronsRequestsThroughAnElection(t *testing.T) {
 	long += strings.Repeat("x", catalog.MaxAeronChannel-len(long))
 	subscription := r.subscribe(1, func(s *api.AeronSubscribe) { s.Channel = long })
 	again := api.AeronSubscribe{Channel: "aeron:udp?endpoint=127.0.0.1:1", Stream: stream}
-	r.refused("a second start", errOf(s.SubscribeAeron(ctx, admin, again)), catalog.AeronActiveSubscription)
+	r.refused("a second start", errOf(s.SubscribeAeron(ctx, admin, again)), control.ActiveSubscription)
 
 	a, b := r.join(subscription, 1, 4096).send(100_000).pad(), r.join(subscription, 2, 0)
 	equal(r, "a second join", must(s.JoinAeron(ctx, admin, joining(subscription, 1, a.end))), a.id)
@@ -48,7 +49,7 @@ func TestAFollowerServesAeronsRequestsThroughAnElection(t *testing.T) {
 	equal(r, "the last", must(s.FindLastAeron(ctx, admin, service.AeronSearch{Session: 2, Stream: stream})), b.id)
 	r.replays(s, a.id, a, 4096, a.end)
 	r.refused("a second stop", s.UnsubscribeAeron(ctx, admin, api.AeronUnsubscribe{ID: subscription}),
-		catalog.AeronUnknownSubscription)
+		control.UnknownSubscription)
 
 	signal := catalog.AeronNews{
 		Subscription: subscription, Asker: catalog.Asker{ControlSession: 5, Correlation: 1},
@@ -86,9 +87,9 @@ func TestAeronRequestsCheckRolesAndIDs(t *testing.T) {
 		}},
 	} {
 		caller := service.Caller{Caller: access.Caller{Name: "test", Role: c.role}}
-		r.refused(what, c.call(caller), catalog.AeronUnknownRecording)
+		r.refused(what, c.call(caller), control.UnknownRecording)
 		caller.Role--
-		r.refused(what, c.call(caller), catalog.AeronUnauthorisedAction)
+		r.refused(what, c.call(caller), control.UnauthorisedAction)
 	}
 	equal(r, "the number listed", len(must(s.ListAeron(ctx, admin, service.AeronListing{Limit: 9}))), 0)
 }
@@ -108,14 +109,14 @@ func TestAnExtensionMustGoOnFromTheStop(t *testing.T) {
 	s, ctx := r.service(), r.ctx
 	a := r.join(r.subscribe(1, nil), 1, 0).send(50_000)
 	request := api.AeronSubscribe{Channel: "aeron:udp?endpoint=127.0.0.1:2", Stream: stream, Extends: a.id}
-	r.refused("extending while active", errOf(s.SubscribeAeron(ctx, admin, request)), catalog.AeronActiveRecording)
-	r.refused("truncating while active", errOf(s.TruncateAeron(ctx, admin, a.id, 0)), catalog.AeronActiveRecording)
+	r.refused("extending while active", errOf(s.SubscribeAeron(ctx, admin, request)), control.ActiveRecording)
+	r.refused("truncating while active", errOf(s.TruncateAeron(ctx, admin, a.id, 0)), control.ActiveRecording)
 	stop := a.stop().end
 
 	lastFragment := func(f dataFrame) bool { return f.at > 9000 && f.flags == frame.Last }
 	inMessage := a.frames[slices.IndexFunc(a.frames, lastFragment)]
 	for _, at := range []catalog.BytePosition{stop + 32, inMessage.at + 8, a.frames[0].at + 32, -32} {
-		r.refused("a bad truncation", errOf(s.TruncateAeron(ctx, admin, a.id, at)), catalog.AeronInvalidPosition)
+		r.refused("a bad truncation", errOf(s.TruncateAeron(ctx, admin, a.id, at)), control.InvalidPosition)
 	}
 	must(s.TruncateAeron(ctx, admin, a.id, inMessage.at))
 	a.frames = a.between(0, inMessage.at)
@@ -126,7 +127,7 @@ func TestAnExtensionMustGoOnFromTheStop(t *testing.T) {
 
 	subscription := r.subscribe(2, extending(a.id))
 	r.refused("a join elsewhere", errOf(s.JoinAeron(ctx, admin, joining(subscription, 2, stop))),
-		catalog.AeronInvalidExtension)
+		control.InvalidExtension)
 	late := r.events(catalog.EventAeronError)[0].Aeron
 	equal(r, "the late error", [2]int64{int64(late.Code), late.Asker.Correlation}, [2]int64{9, 2})
 
@@ -170,7 +171,7 @@ func TestAeronsSegmentsAreVirtual(t *testing.T) {
 	const origin = 64 << 10 // segments count from the term in which the recording starts
 	a := r.join(r.subscribe(1, nil), 1, origin+4096).send(origin + 4*segment + 1000)
 	for _, start := range []catalog.BytePosition{origin, 2 * segment, origin + 5*segment} {
-		r.refused("a bad start", s.DetachAeronSegments(ctx, admin, a.id, start), catalog.AeronGeneric)
+		r.refused("a bad start", s.DetachAeronSegments(ctx, admin, a.id, start), control.Generic)
 	}
 	r.ok(s.DetachAeronSegments(ctx, admin, a.id, origin+3*segment))
 	r.replays(s, a.id, a, origin+3*segment, a.end)
@@ -180,7 +181,7 @@ func TestAeronsSegmentsAreVirtual(t *testing.T) {
 
 	must(r.client.Hold(ctx, a.id, "audit", 0))
 	r.refused("a purge past a hold", errOf(s.PurgeAeronSegments(ctx, admin, a.id, origin+2*segment)),
-		catalog.AeronGeneric)
+		control.Generic)
 	must(r.client.Release(ctx, a.id, "audit"))
 	equal(r, "the segments purged", must(s.PurgeAeronSegments(ctx, admin, a.id, origin+2*segment)), 2)
 	equal(r, "that files went too", must(r.client.Describe(ctx, a.id)).Start > 0, true)
@@ -189,16 +190,16 @@ func TestAeronsSegmentsAreVirtual(t *testing.T) {
 	equal(r, "the segments attached then", must(s.AttachAeronSegments(ctx, admin, a.id)), 0)
 	r.replays(s, a.id, a, origin+3*segment, a.end)
 
-	r.refused("purging while active", errOf(s.PurgeAeron(ctx, admin, a.id)), catalog.AeronActiveRecording)
+	r.refused("purging while active", errOf(s.PurgeAeron(ctx, admin, a.id)), control.ActiveRecording)
 	a.stop()
 	reader := must(s.OpenFrameReader(ctx, admin, service.FrameRequest{Recording: a.id, Position: -1, Length: -1}))
 	other := r.leader().member.service
-	r.refused("purging during a replay", errOf(other.PurgeAeron(ctx, admin, a.id)), catalog.AeronActiveRecording)
+	r.refused("purging during a replay", errOf(other.PurgeAeron(ctx, admin, a.id)), control.ActiveRecording)
 	equal(r, "the segments truncated", must(other.TruncateAeron(ctx, admin, a.id, origin+4*segment)), 1)
 	<-reader.Done()
 	reader.Close()
 	equal(r, "the segments purged at last", must(s.PurgeAeron(ctx, admin, a.id)), 1)
-	r.refused("the purged recording", errOf(s.AeronPositions(ctx, admin, a.id)), catalog.AeronUnknownRecording)
+	r.refused("the purged recording", errOf(s.AeronPositions(ctx, admin, a.id)), control.UnknownRecording)
 }
 
 func TestACopyFromAnotherArchiveGoesOnFromItsStop(t *testing.T) {
@@ -218,7 +219,7 @@ func TestACopyFromAnotherArchiveGoesOnFromItsStop(t *testing.T) {
 	_, _, err := s.BeginAeronCopy(ctx, admin, api.AeronCopy{
 		Into: a.id, Stream: stream, Geometry: catalog.Geometry{TermLength: 1 << 20, MTU: 1408},
 	})
-	r.refused("another geometry", err, catalog.AeronInvalidExtension)
+	r.refused("another geometry", err, control.InvalidExtension)
 }
 
 func TestAStrangerAtTheLeadersAddressTurnsNoPublisherAway(t *testing.T) {

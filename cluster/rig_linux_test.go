@@ -17,6 +17,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/internal/access"
+	"github.com/tapedeck/tapedeck/cluster/internal/aeron/control"
 	"github.com/tapedeck/tapedeck/cluster/internal/aeron/frame"
 	"github.com/tapedeck/tapedeck/cluster/internal/aeron/layout"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
@@ -176,9 +177,9 @@ func equal[T comparable](r *rig, what string, got, want T) {
 
 func errOf[T any](_ T, err error) error { return err }
 
-func (r *rig) refused(what string, err error, want catalog.AeronCode) {
+func (r *rig) refused(what string, err error, want control.ErrorCode) {
 	r.Helper()
-	if code := catalog.AeronCodeOf(err); err == nil || code != want {
+	if code := control.CodeOf(err); err == nil || code != want {
 		r.Fatalf("%s gave %v, with code %d; want code %d", what, err, code, want)
 	}
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/internal/access"
+	"github.com/tapedeck/tapedeck/cluster/internal/aeron/control"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/service"
 	"github.com/tapedeck/tapedeck/cluster/internal/wire"
@@ -243,7 +244,7 @@ func (r *teams) call(name string, w way, caller service.Caller, p place) (string
 	}
 	results := method.Call(args)
 	if err, failed := results[len(results)-1].Interface().(error); failed {
-		return fmt.Sprintf("%s %d %v", fault.From(err, "").Code, catalog.AeronCodeOf(err), err), err
+		return fmt.Sprintf("%s %d %v", fault.From(err, "").Code, control.CodeOf(err), err), err
 	}
 	answer := results[0].Interface()
 	switch opened := answer.(type) {

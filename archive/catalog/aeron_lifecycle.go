@@ -290,7 +290,7 @@ func (r *Recording) CheckContinues(g Geometry, joined, stop BytePosition) error 
 			at, g.InitialTermID, g.TermLength, g.MTU)
 	}
 	return fault.New(fault.Conflict, "recording %d goes on at %s, but the publisher is at %s; make them equal",
-		r.ID, describe(own, stop), describe(g, joined)).Because(reasonInvalidExtension)
+		r.ID, describe(own, stop), describe(g, joined)).Because(ReasonInvalidExtension)
 }
 
 // IsUnwritten reports whether a stopped recording has no message, and none that could be attached again.

@@ -142,7 +142,7 @@ func (c *Catalog) subscribe(s Subscribe) error {
 	}
 	if other, taken := c.subscriptionWhere(func(other Subscription) bool { return other.Key == s.Key }); taken {
 		return fault.New(fault.Conflict, "subscription %d already records %q, stream %d; stop it first",
-			other.ID, other.Stripped, other.Stream).Because(reasonSubscribed)
+			other.ID, other.Stripped, other.Stream).Because(ReasonSubscribed)
 	}
 	if active := c.Active(name, s.Stream); active != nil && !active.TakesFrames() {
 		return errNameTaken(active)
@@ -153,7 +153,7 @@ func (c *Catalog) subscribe(s Subscribe) error {
 	added := s.Subscription
 	added.ID = SubscriptionID(c.Index)
 	c.Subscriptions = append(slices.Clip(c.Subscriptions), added)
-	c.announceOfSubscription(EventSubscribed, added, added.title(), AeronGeneric)
+	c.announceOfSubscription(EventSubscribed, added, added.title())
 	return nil
 }
 
@@ -201,7 +201,7 @@ func (c *Catalog) endSubscription(s Subscription) {
 			r.Aeron.Ending = &Ending{}
 		}
 	}
-	c.announceOfSubscription(EventUnsubscribed, s, s.title(), AeronGeneric)
+	c.announceOfSubscription(EventUnsubscribed, s, s.title())
 }
 
 func (c *Catalog) replaceSubscription(s Subscription) {
@@ -227,7 +227,7 @@ func (c *Catalog) report(report Report) error {
 	if !found {
 		return ErrNoSubscription(report.Subscription)
 	}
-	c.announceOfSubscription(EventAeronError, s, report.Text, report.Code)
+	c.announceOfSubscription(EventAeronError, s, report.Text).Aeron.Code = report.Code
 	secondPublisher := first(c.Recordings.Received(s.ID)) != nil
 	if report.Refused && s.AutoStop && s.Extends != 0 && !secondPublisher {
 		c.endSubscription(s)
@@ -235,7 +235,8 @@ func (c *Catalog) report(report Report) error {
 	return nil
 }
 
-func (c *Catalog) announceOfSubscription(kind EventKind, s Subscription, detail string, code AeronCode) {
+func (c *Catalog) announceOfSubscription(kind EventKind, s Subscription, detail string) *Event {
 	event := c.announce(kind, &Recording{ID: s.Extends, Channel: s.Name, Stream: s.Stream}, 0, detail)
-	event.Aeron = &AeronNews{Subscription: s.ID, Asker: s.Asker, Code: code}
+	event.Aeron = &AeronNews{Subscription: s.ID, Asker: s.Asker}
+	return event
 }

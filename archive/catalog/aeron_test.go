@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"reflect"
@@ -63,35 +64,36 @@ func TestAeronRefusalsChangeNothing(t *testing.T) {
 	crowded.Create.MaxActive = 2
 	for what, want := range map[string]struct {
 		m    Mutation
-		code AeronCode
+		kind string // the refusal's reason, or else its code
 	}{
-		"the same key":        {subscription("a", nil), AeronActiveSubscription},
-		"too many":            {subscription("c", func(s *Subscribe) { s.MaxActive = 2 }), AeronMaxRecordings},
-		"too much text":       {subscription(strings.Repeat("c", maxSubscribedText), nil), AeronMaxRecordings},
-		"a native one's name": {subscription("c", func(s *Subscribe) { s.Name = "native" }), AeronGeneric},
-		"extend an active":    {subscription("c", func(s *Subscribe) { s.Extends = 1 }), AeronActiveRecording},
+		"the same key":        {subscription("a", nil), "active_subscription"},
+		"too many":            {subscription("c", func(s *Subscribe) { s.MaxActive = 2 }), "limit"},
+		"too much text":       {subscription(strings.Repeat("c", maxSubscribedText), nil), "limit"},
+		"a native one's name": {subscription("c", func(s *Subscribe) { s.Name = "native" }), "conflict"},
+		"extend an active":    {subscription("c", func(s *Subscribe) { s.Extends = 1 }), "active_recording"},
 		"another stream": {subscription("c", func(s *Subscribe) {
 			s.Extends, s.Stream = 2, 9
-		}), AeronUnknownRecording},
-		"unknown id":          {about(0, AeronChange{Unsubscribe: &Unsubscribe{ID: 99}}), AeronUnknownSubscription},
-		"unknown key":         {about(0, AeronChange{Unsubscribe: &Unsubscribe{Key: "z"}}), AeronUnknownSubscription},
-		"join a closing one":  {publisher(subscribed, 3), AeronUnknownSubscription},
-		"join over the limit": {crowded, AeronMaxRecordings},
-		"join elsewhere":      {extension(someGeometry, 8224), AeronInvalidExtension},
-		"another geometry":    {extension(Geometry{TermLength: MinTermLength, MTU: 64}, 8192), AeronInvalidExtension},
-		"no geometry":         {extension(Geometry{}, 8192), AeronGeneric},
-		"a native start":      {creation("feed", nil), AeronGeneric},
-		"a native producer":   {Mutation{Recording: 1, Claim: "mine"}, AeronGeneric},
-		"a fenced tail":       {about(1, AeronChange{Tail: &Mark{Byte: 8192}, Generation: 9}), AeronGeneric},
-		"a fenced end":        {about(1, AeronChange{End: &Ending{}, Generation: 9}), AeronGeneric},
-		"trim past the stop":  {about(2, AeronChange{Trim: &Trim{From: 4096, To: MinTermLength}}), AeronGeneric},
-		"a native recording":  {about(3, AeronChange{Dismiss: true}), AeronUnknownRecording},
+		}), "not_found"},
+		"unknown id":          {about(0, AeronChange{Unsubscribe: &Unsubscribe{ID: 99}}), "unknown_subscription"},
+		"unknown key":         {about(0, AeronChange{Unsubscribe: &Unsubscribe{Key: "z"}}), "unknown_subscription"},
+		"join a closing one":  {publisher(subscribed, 3), "unknown_subscription"},
+		"join over the limit": {crowded, "limit"},
+		"join elsewhere":      {extension(someGeometry, 8224), "invalid_extension"},
+		"another geometry":    {extension(Geometry{TermLength: MinTermLength, MTU: 64}, 8192), "invalid_extension"},
+		"no geometry":         {extension(Geometry{}, 8192), "invalid"},
+		"a native start":      {creation("feed", nil), "conflict"},
+		"a native producer":   {Mutation{Recording: 1, Claim: "mine"}, "conflict"},
+		"a fenced tail":       {about(1, AeronChange{Tail: &Mark{Byte: 8192}, Generation: 9}), "fenced"},
+		"a fenced end":        {about(1, AeronChange{End: &Ending{}, Generation: 9}), "fenced"},
+		"trim past the stop":  {about(2, AeronChange{Trim: &Trim{From: 4096, To: MinTermLength}}), "unavailable"},
+		"a native recording":  {about(3, AeronChange{Dismiss: true}), "not_found"},
 	} {
 		before := c.Encode()
 		after, _, err := try(c, want.m)
 		after.Index = c.Index
-		if err == nil || AeronCodeOf(err) != want.code {
-			t.Errorf("%s gave %v with code %d, want %d", what, err, AeronCodeOf(err), want.code)
+		refusal, refused := errors.AsType[*fault.Error](err)
+		if !refused || cmp.Or(string(refusal.Reason), string(refusal.Code)) != want.kind {
+			t.Errorf("%s gave %#v, want %s", what, err, want.kind)
 		}
 		if !bytes.Equal(before, c.Encode()) || !bytes.Equal(before, after.Encode()) {
 			t.Errorf("%s has changed the catalog", what)

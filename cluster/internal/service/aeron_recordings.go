@@ -9,6 +9,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/access"
+	"github.com/tapedeck/tapedeck/cluster/internal/aeron/control"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/epoch"
 	"github.com/tapedeck/tapedeck/cluster/internal/rules"
@@ -21,8 +22,8 @@ func (s *Service) JoinAeron(ctx context.Context, caller Caller, request api.Aero
 		return 0, err
 	}
 	outcome, refusal := pass(ctx, s, caller, s.Calls.AeronJoin, 0, request)
-	code := catalog.AeronCodeOf(refusal)
-	if refusal == nil || isWorthRepeating(refusal) || code == catalog.AeronUnknownSubscription {
+	code := control.CodeOf(refusal)
+	if refusal == nil || isWorthRepeating(refusal) || code == control.UnknownSubscription {
 		return outcome.Recording, refusal
 	}
 	report := catalog.Report{

@@ -8,6 +8,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/access"
+	"github.com/tapedeck/tapedeck/cluster/internal/aeron/control"
 	"github.com/tapedeck/tapedeck/cluster/internal/aeron/uri"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/epoch"
@@ -132,7 +133,7 @@ func (s *Service) EndAeronSubscription(
 		return api.None{}, fault.New(fault.Invalid, "give the id of a subscription")
 	}
 	err := s.UnsubscribeAeron(ctx, caller, api.AeronUnsubscribe{ID: request.ID})
-	if catalog.AeronCodeOf(err) == catalog.AeronUnknownSubscription {
+	if control.CodeOf(err) == control.UnknownSubscription {
 		return api.None{}, nil
 	}
 	return api.None{}, err

@@ -1,9 +1,15 @@
 package control
 
-import "fmt"
+import (
+	"errors"
+	"fmt"
+
+	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/fault"
+)
 
 // ErrorCode is the kind of a failure, which a client's code may act on.
-type ErrorCode int64
+type ErrorCode = catalog.AeronCode
 
 // The error codes.
 const (
@@ -25,6 +31,39 @@ const (
 	EmptyRecording
 	InvalidPosition
 )
+
+var (
+	codeOfReason = map[fault.Reason]ErrorCode{
+		catalog.ReasonActive:              ActiveRecording,
+		catalog.ReasonSubscribed:          ActiveSubscription,
+		catalog.ReasonUnknownSubscription: UnknownSubscription,
+		catalog.ReasonInvalidExtension:    InvalidExtension,
+	}
+	codeOfFault = map[fault.Code]ErrorCode{
+		fault.NotFound:     UnknownRecording,
+		fault.Limit:        MaxRecordings,
+		fault.DiskFull:     StorageSpace,
+		fault.Unauthorized: AuthenticationRejected,
+		fault.Forbidden:    UnauthorisedAction,
+		fault.OutOfRange:   InvalidPosition,
+		fault.Purged:       InvalidPosition,
+	}
+)
+
+// CodeOf returns the code under which a client is told of an error.
+func CodeOf(err error) ErrorCode {
+	if coded, is := errors.AsType[*Error](err); is {
+		return coded.Code
+	}
+	refusal, isFault := errors.AsType[*fault.Error](err)
+	if !isFault {
+		return Generic
+	}
+	if code, known := codeOfReason[refusal.Reason]; known {
+		return code
+	}
+	return codeOfFault[refusal.Code]
+}
 
 // Error is a failure as the protocol carries it.
 type Error struct {

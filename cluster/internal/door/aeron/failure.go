@@ -5,7 +5,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/aeron/control"
 )
@@ -20,21 +19,8 @@ func failure(session control.SessionID, correlation control.CorrelationID, cause
 	}
 	return &control.Response{
 		Session: session, Correlation: correlation, Code: control.Failed, Version: control.ProtocolVersion,
-		Relevant: int64(codeOf(cause)), Text: printable(text),
+		Relevant: int64(control.CodeOf(cause)), Text: printable(text),
 	}
-}
-
-func codeOf(cause error) control.ErrorCode {
-	if coded, is := errors.AsType[*control.Error](cause); is {
-		return coded.Code
-	}
-	switch {
-	case errors.Is(cause, fault.Unauthorized):
-		return control.AuthenticationRejected
-	case errors.Is(cause, fault.Forbidden):
-		return control.UnauthorisedAction
-	}
-	return control.ErrorCode(catalog.AeronCodeOf(cause))
 }
 
 // printable escapes all but the ASCII that the protocol carries, since an error may quote another user's text.

@@ -47,7 +47,7 @@ func (d *Door) relaySignal(event *catalog.Event) {
 			Recording: int64(event.Recording), Subscription: int64(news.Subscription), Position: news.Position,
 		})
 	} else if event.Kind == catalog.EventAeronError {
-		s.postFailure(correlation, &control.Error{Code: control.ErrorCode(news.Code), Text: event.Detail})
+		s.postFailure(correlation, &control.Error{Code: news.Code, Text: event.Detail})
 	}
 }
 

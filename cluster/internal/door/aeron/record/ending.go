@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/cluster/internal/aeron/control"
 	"github.com/tapedeck/tapedeck/cluster/internal/aeron/udp"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/framed"
@@ -28,7 +28,7 @@ func (st *stream) conclude(ctx context.Context, writer *framed.Writer, cause err
 		return err
 	}
 
-	request := api.AeronEnd{Generation: st.claim, Code: catalog.AeronGeneric, Silent: isSilent}
+	request := api.AeronEnd{Generation: st.claim, Code: control.Generic, Silent: isSilent}
 	received, sent := st.image.Missing()
 	sent = max(sent, st.sent)
 	switch {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/cluster/internal/aeron/control"
 	"github.com/tapedeck/tapedeck/cluster/internal/aeron/udp"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/service"
@@ -91,7 +92,7 @@ func (st *stream) run(ctx context.Context) {
 func (st *stream) join(ctx context.Context, shortage error) (joined bool) {
 	if shortage != nil {
 		st.image.Refuse(shortage.Error()) // first, since until then it keeps what arrives
-		st.report(ctx, catalog.AeronMaxRecordings, shortage.Error())
+		st.report(ctx, control.MaxRecordings, shortage.Error())
 		return false
 	}
 	request := api.AeronJoin{
@@ -109,7 +110,7 @@ func (st *stream) join(ctx context.Context, shortage error) (joined bool) {
 		case isTransient(err):
 			wait.Sleep(ctx, retryEvery)
 			continue
-		case catalog.AeronCodeOf(err) == catalog.AeronUnknownSubscription:
+		case control.CodeOf(err) == control.UnknownSubscription:
 			st.image.Refuse("")
 		default: // the service has told the client
 			st.log.Warn().Err(err).Msg("refused an Aeron publisher")
@@ -214,11 +215,11 @@ func (st *stream) reportFullDisk(ctx context.Context, at catalog.BytePosition, c
 	}
 	st.fullAt = &at
 	text := fault.New(fault.DiskFull, "recording %d holds its publisher back until there is room: %v", st.recording, cause)
-	st.report(ctx, catalog.AeronStorageSpace, text.Error())
+	st.report(ctx, control.StorageSpace, text.Error())
 }
 
 // report sends the subscription's client a late error.
-func (st *stream) report(ctx context.Context, code catalog.AeronCode, text string) {
+func (st *stream) report(ctx context.Context, code control.ErrorCode, text string) {
 	st.log.Warn().Str("error", text).Msg("cannot record an Aeron stream")
 	request := api.AeronReport{Subscription: st.inlet.subscription.entry.ID, Code: code, Text: text}
 	if err := st.service.ReportAeron(ctx, st.recorder.self(), request); err != nil {
