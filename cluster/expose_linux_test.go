@@ -3,11 +3,13 @@ package cluster
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
@@ -174,5 +176,8 @@ func TestTheTermOfAnExposedRecordingBoundsItsMessages(t *testing.T) {
 	later := r.publish(id, make([]byte, 4<<20+1))
 	if !errors.Is(err, fault.TooLarge) || !errors.Is(later, fault.TooLarge) {
 		t.Errorf("a message over an eighth of a term: %v, and %v", err, later)
+	}
+	if advice := fmt.Sprint(later); !strings.Contains(advice, "Aeron terms") {
+		t.Errorf("the advice names another limit: %s", advice)
 	}
 }

@@ -40,7 +40,7 @@ func TestAeronExposeGivesANativeRecordingBytePositions(t *testing.T) {
 		t.Errorf("Aeron clients see %+v", a)
 	}
 	refused := c.Run(strings.Repeat("x", 8193)+"\n", "record", "orders")
-	if refused.Code == 0 || !strings.Contains(refused.Stderr, "8192") {
+	if refused.Code == 0 || !strings.Contains(refused.Stderr, "8192 bytes; split it or start another recording") {
 		t.Errorf("a message over an eighth of a term: %+v", refused)
 	}
 }

@@ -170,6 +170,13 @@ func (p *Publisher) MaxMessageSize() int {
 	return p.limits.MaxMessageSize
 }
 
+// SizeAdvice tells a person what to do about a message over MaxMessageSize, which depends on what sets that limit.
+func (p *Publisher) SizeAdvice() string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.limits.SizeAdvice()
+}
+
 // Publish appends one message and returns its position once a majority holds it.
 func (p *Publisher) Publish(ctx context.Context, message []byte) (Position, error) {
 	p.mu.Lock()
@@ -208,8 +215,8 @@ func (p *Publisher) PublishAsync(ctx context.Context, message []byte) (Receipt, 
 func (p *Publisher) add(ctx context.Context, message []byte) (Receipt, error) {
 	if len(message) > p.limits.MaxMessageSize {
 		return Receipt{}, fault.New(fault.TooLarge,
-			"a message of %d bytes is over the limit of %d; split it or raise max_message_size",
-			len(message), p.limits.MaxMessageSize)
+			"a message of %d bytes is over the limit of %d; %s",
+			len(message), p.limits.MaxMessageSize, p.limits.SizeAdvice())
 	}
 	for p.building == nil || !p.builder.Fits(message, p.limits.BatchSize) {
 		if p.building != nil {

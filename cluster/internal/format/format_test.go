@@ -16,7 +16,7 @@ import (
 )
 
 func readAll(in io.Reader, format Format, limit int) (messages []string, err error) {
-	for r := NewReader(in, format, limit); ; {
+	for r := NewReader(in, format, Limit{Bytes: limit}); ; {
 		message, err := r.Next()
 		if errors.Is(err, io.EOF) {
 			return messages, nil
@@ -138,7 +138,7 @@ func TestAnyBytesRoundTrip(t *testing.T) {
 
 func TestNoAllocationPerMessage(t *testing.T) {
 	for format, pattern := range map[Format]string{Lines: "order\n", LengthPrefixed: "\x05\x00\x00\x00order"} {
-		r, w := NewReader(&endless{pattern: []byte(pattern)}, format, 99), NewWriter(io.Discard, format)
+		r, w := NewReader(&endless{pattern: []byte(pattern)}, format, Limit{Bytes: 99}), NewWriter(io.Discard, format)
 		allocations := testing.AllocsPerRun(1000, func() {
 			message, err := r.Next()
 			if err != nil || w.Write(model.Message{Data: message}) != nil {

@@ -22,10 +22,11 @@ type Metered struct {
 
 // NewMetered returns a reader that calls ask once for each large message, with the most input that
 // the message can take up. Next fails if ask does.
-func NewMetered(in io.Reader, format Format, limit int, ask func(bytes int64) error) *Metered {
-	m := &Metered{in: in, limit: limit, ask: ask}
+func NewMetered(in io.Reader, format Format, limit Limit, ask func(bytes int64) error) *Metered {
+	m := &Metered{in: in, limit: limit.Bytes, ask: ask}
 	if format == LengthPrefixed {
-		m.reader = NewReader(in, format, min(limit, largeMessage))
+		limit.Bytes = min(limit.Bytes, largeMessage)
+		m.reader = NewReader(in, format, limit)
 	} else {
 		m.reader = NewReader(lineSource{m}, format, limit)
 	}

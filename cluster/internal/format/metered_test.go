@@ -24,7 +24,7 @@ func TestMeteredAsksOnceForEachLargeMessage(t *testing.T) {
 		_ = w.Flush()
 
 		var asked []int64
-		r := NewMetered(bytes.NewReader(input.Bytes()), format, limit, func(n int64) error {
+		r := NewMetered(bytes.NewReader(input.Bytes()), format, Limit{Bytes: limit}, func(n int64) error {
 			asked = append(asked, n)
 			return nil
 		})
@@ -41,7 +41,8 @@ func TestMeteredAsksOnceForEachLargeMessage(t *testing.T) {
 			t.Errorf("%s: a message over the limit got %v", format, err)
 		}
 
-		r = NewMetered(&input, format, limit, func(int64) error { return fault.New(fault.Unavailable, "no room") })
+		refuse := func(int64) error { return fault.New(fault.Unavailable, "no room") }
+		r = NewMetered(&input, format, Limit{Bytes: limit}, refuse)
 		_, _ = r.Next()
 		if _, err := r.Next(); !errors.Is(err, fault.Unavailable) || cap(r.reader.long) >= limit {
 			t.Errorf("%s: without room it got %v, and took %d bytes", format, err, cap(r.reader.long))

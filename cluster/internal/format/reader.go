@@ -15,12 +15,19 @@ import (
 	"github.com/tapedeck/tapedeck/archive/fault"
 )
 
+// Limit is the longest message to read, and what an error says to do about a longer one.
+type Limit struct {
+	Bytes  int
+	Advice string
+}
+
 // Reader splits input into messages. It returns each as soon as it is complete, and never waits for
 // the next.
 type Reader struct {
 	in     *bufio.Reader
 	format Format
 	limit  int
+	advice string
 	ended  bool
 	long   []byte // holds a message that does not fit in the buffer
 
@@ -29,9 +36,9 @@ type Reader struct {
 	offset   int64 // of the next length prefix
 }
 
-// NewReader returns a reader that refuses a message of more than limit bytes.
-func NewReader(in io.Reader, format Format, limit int) *Reader {
-	return &Reader{in: bufio.NewReaderSize(in, bufferSize), format: format, limit: limit}
+// NewReader returns a reader that refuses a message over the limit.
+func NewReader(in io.Reader, format Format, limit Limit) *Reader {
+	return &Reader{in: bufio.NewReaderSize(in, bufferSize), format: format, limit: limit.Bytes, advice: limit.Advice}
 }
 
 // Next returns a message, which lasts until the next call, or io.EOF after the last. Bad input is
@@ -94,8 +101,8 @@ func (r *Reader) prefixed() ([]byte, error) {
 	if int64(size) > int64(r.limit) {
 		return nil, fault.New(fault.TooLarge,
 			"message %d, at byte %d, has a length of %d, over the limit of %d bytes; "+
-				"check that the input has 4-byte little-endian lengths, or raise max_message_size",
-			r.messages+1, r.offset, size, r.limit)
+				"check that the input has 4-byte little-endian lengths, or %s",
+			r.messages+1, r.offset, size, r.limit, r.advice)
 	}
 	_, _ = r.in.Discard(prefixSize) // they are buffered
 	r.long = slices.Grow(r.long[:0], int(size))[:size]
@@ -163,8 +170,7 @@ func inventedReplacement(line []byte, decoded string) bool {
 }
 
 func (r *Reader) tooLarge() error {
-	return fault.New(fault.TooLarge, "message %d is over the limit of %d bytes; split it or raise max_message_size",
-		r.messages+1, r.limit)
+	return fault.New(fault.TooLarge, "message %d is over the limit of %d bytes; %s", r.messages+1, r.limit, r.advice)
 }
 
 func (r *Reader) cutShort(part string, got, want int) error {

@@ -57,9 +57,11 @@ func (s *session) begin() (wire.PublishOpened, error) {
 		s.warnEarlierSessions()
 		s.lead.sessions[s] = struct{}{}
 	}
+	longest := r.longestMessage()
 	return wire.PublishOpened{
 		Commit:         r.commit,
-		MaxMessageSize: min(r.plane.maxMessageSize, r.longestMessage()),
+		MaxMessageSize: min(r.plane.maxMessageSize, longest),
+		TermLimited:    longest < batch.MaxMessageSize && longest <= r.plane.maxMessageSize,
 		// Small batches keep small segments near their size.
 		BatchSize: int(min(wire.BatchSize, r.recording.SegmentSize/4)),
 		Tag:       r.recording.Tag,

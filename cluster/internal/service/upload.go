@@ -14,6 +14,7 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/access"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/epoch"
+	"github.com/tapedeck/tapedeck/cluster/internal/format"
 	"github.com/tapedeck/tapedeck/cluster/internal/peer"
 	"github.com/tapedeck/tapedeck/cluster/model"
 )
@@ -119,8 +120,10 @@ func (s *Service) findOverlap(ctx context.Context, u *Upload) (err error) {
 	return nil
 }
 
-// MaxMessageSize is the longest message that the cluster takes.
-func (u *Upload) MaxMessageSize() int { return u.publisher.MaxMessageSize() }
+// Limit is that on one message of the recording.
+func (u *Upload) Limit() format.Limit {
+	return format.Limit{Bytes: u.publisher.MaxMessageSize(), Advice: u.publisher.SizeAdvice()}
+}
 
 // Flush waits until all that was sent so far is acknowledged. An input may call it to bound its memory.
 func (u *Upload) Flush(ctx context.Context) error { return u.publisher.Flush(ctx) }

@@ -35,6 +35,16 @@ type PublishOpened struct {
 	Tag            batch.Tag      `json:"tag,omitempty"`
 	// Pulses says that the producer will get those that it asked for.
 	Pulses bool `json:"pulses,omitempty"`
+	// TermLimited says that MaxMessageSize comes from the recording's Aeron terms, and not from the member's setting.
+	TermLimited bool `json:"term_limited,omitempty"`
+}
+
+// SizeAdvice says what to do about a message that is over MaxMessageSize.
+func (o PublishOpened) SizeAdvice() string {
+	if o.TermLimited {
+		return "split it or start another recording, since this one's messages must fit its Aeron terms"
+	}
+	return "split it or raise max_message_size"
 }
 
 // Ack says that Count messages, numbered from Sequence, are committed from Position on. The last

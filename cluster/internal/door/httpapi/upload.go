@@ -63,7 +63,7 @@ func (d *Door) serveUpload(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	body.flush = func() error { return upload.Flush(ctx) }
-	reader := format.NewMetered(body, bodyFormat, upload.MaxMessageSize(), body.hold)
+	reader := format.NewMetered(body, bodyFormat, upload.Limit(), body.hold)
 	messages := bodyMessages{body: body, reader: reader}
 	result, err := upload.Send(ctx, messages)
 	if err != nil {

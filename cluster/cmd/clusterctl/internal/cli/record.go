@@ -87,12 +87,12 @@ func (r *recorder) run(ctx context.Context, c *client.Client, args []string) err
 		return err
 	}
 	defer release()
-	open := func(maxMessageSize int) (resume.Input, func()) {
+	open := func(limit format.Limit) (resume.Input, func()) {
 		finish := func() {}
 		if !r.printAcks { // which may go to the same screen
 			input, finish = r.inputProgress("recording", input)
 		}
-		return format.NewReader(input, r.format, maxMessageSize), finish
+		return format.NewReader(input, r.format, limit), finish
 	}
 	if r.resume {
 		earlier, err := r.findStoppedTry(ctx, c, args[0])
@@ -100,21 +100,22 @@ func (r *recorder) run(ctx context.Context, c *client.Client, args []string) err
 			return err
 		}
 		if earlier.ID != 0 {
-			rest, err := r.compareWithStopped(ctx, c, earlier, format.NewReader(input, r.format, batch.MaxMessageSize))
+			ofAnyCluster := format.Limit{Bytes: batch.MaxMessageSize, Advice: "split it"}
+			rest, err := r.compareWithStopped(ctx, c, earlier, format.NewReader(input, r.format, ofAnyCluster))
 			if err != nil {
 				return err
 			}
 			if rest == nil {
 				return r.summarize(earlier)
 			}
-			open = func(int) (resume.Input, func()) { return rest, func() {} }
+			open = func(format.Limit) (resume.Input, func()) { return rest, func() {} }
 		}
 	}
 	return r.record(ctx, c, args[0], open)
 }
 
 // opener begins reading the input, once the cluster's limit is known. Call finish afterwards.
-type opener func(maxMessageSize int) (_ resume.Input, finish func())
+type opener func(limit format.Limit) (_ resume.Input, finish func())
 
 func (r *recorder) record(ctx context.Context, c *client.Client, channel string, open opener) error {
 	options := client.StartOptions{
@@ -174,7 +175,7 @@ func (r *recorder) publish(ctx context.Context, c *client.Client, open opener) e
 			}
 		}
 	}()
-	messages, finish := open(publisher.MaxMessageSize())
+	messages, finish := open(format.Limit{Bytes: publisher.MaxMessageSize(), Advice: publisher.SizeAdvice()})
 	defer finish()
 	earlier := resume.NewReader(c, r.result.Recording, r.producer, publisher.Since())
 	skip := r.result.Skipped
