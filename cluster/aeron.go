@@ -15,7 +15,7 @@ func (m *member) listenForAeron(ctx context.Context) (err error) {
 		return nil
 	}
 	m.aeron, err = aeron.Listen(ctx, aeron.Config{
-		Credentials: m.credentials, Descriptors: m.descriptors, Log: m.log,
+		Credentials: m.credentials, Descriptors: m.descriptors, Log: m.log, Bind: config.Env.Datagrams,
 
 		Addresses: policy.Settings{
 			Listen: config.AeronListen, Allow: config.AeronAllow, SendTo: config.AeronSendTo, Ports: config.AeronPorts,

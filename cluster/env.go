@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/tapedeck/tapedeck/archive/vfs"
+	"github.com/tapedeck/tapedeck/cluster/internal/aeron/udp"
 	"github.com/tapedeck/tapedeck/cluster/internal/cold/bucket"
 	"github.com/tapedeck/tapedeck/cluster/internal/ids"
 	"github.com/tapedeck/tapedeck/transport"
@@ -17,6 +18,8 @@ type Env struct {
 	// Network carries every connection to and from the member. If a listener's Accept fails, the
 	// member stops at once, without handing over or syncing.
 	Network transport.Network
+	// Datagrams binds the sockets of the Aeron door.
+	Datagrams udp.Binder
 	// FS holds the data directory and the run directory, and gives the boot and mount ids.
 	FS vfs.FS
 	// WallClock returns what the machine's clock shows at a moment that time.Now has returned.

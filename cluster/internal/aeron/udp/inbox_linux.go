@@ -43,7 +43,7 @@ func (in *inbox) reset(i int) {
 }
 
 // serve passes on what arrives, until the port is closed.
-func (p *port) serve(s *Socket) {
+func (p *batchPort) serve(s *Socket) {
 	onDatagram := s.onDatagram
 	var drained bool
 	readBatch := func(fd uintptr) {

@@ -39,7 +39,7 @@ var outboxes = sync.Pool{New: func() any {
 
 // send returns how many of at most datagramsPerSend datagrams the kernel had room for. One that it refuses for any
 // other reason counts as lost on the way, which the protocol repairs.
-func (p *port) send(to route, datagrams [][]byte) (sent int) {
+func (p *batchPort) send(to route, datagrams [][]byte) (sent int) {
 	out := outboxes.Get().(*outbox)
 	defer outboxes.Put(out)
 	for sent < len(datagrams) {
@@ -65,7 +65,7 @@ func (p *port) send(to route, datagrams [][]byte) (sent int) {
 	return sent
 }
 
-func (out *outbox) fill(p *port, to route, datagrams [][]byte) {
+func (out *outbox) fill(p *batchPort, to route, datagrams [][]byte) {
 	addressLength := out.address.set(to.remote, p.v6)
 	unsegmented := int(p.unsegmented.Load())
 	vectors := out.vectors[:0]

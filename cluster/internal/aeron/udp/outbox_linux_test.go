@@ -16,7 +16,7 @@ func TestDatagramsGoOneByOneIfTheKernelWillNotSegment(t *testing.T) {
 	socket := listen(t)
 	// Linux refuses to segment for a socket that sends no checksums.
 	var err error
-	check(t, socket.port.raw.Control(func(fd uintptr) {
+	check(t, socket.port.(*batchPort).raw.Control(func(fd uintptr) {
 		err = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_NO_CHECK, 1)
 	}))
 	check(t, err)
@@ -30,7 +30,7 @@ func TestDatagramsGoOneByOneIfTheKernelWillNotSegment(t *testing.T) {
 			t.Fatalf("datagram %d is %x", i, got)
 		}
 	}
-	if limit := socket.port.unsegmented.Load(); limit > size {
+	if limit := socket.port.(*batchPort).unsegmented.Load(); limit > size {
 		t.Errorf("datagrams below %d bytes are still segmented", limit)
 	}
 }

@@ -14,8 +14,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// port moves many datagrams in each system call.
-type port struct {
+// batchPort moves many datagrams in each system call.
+type batchPort struct {
 	// socket is kept out of Go's poller, which would wake a thread for each datagram that comes or goes, even while
 	// no goroutine waits. In its place the poller has bell: an epoll instance that watches the socket unless muted.
 	socket, bell *os.File
@@ -28,12 +28,12 @@ type port struct {
 }
 
 // newPort takes the socket over from conn, and closes that unless it fails.
-func newPort(conn *net.UDPConn, bound netip.Addr) (*port, error) {
+func newPort(conn *net.UDPConn, bound netip.Addr) (port, error) {
 	raw, err := conn.SyscallConn()
 	if err != nil {
 		return nil, err
 	}
-	p := &port{v6: bound.Is6()}
+	p := &batchPort{v6: bound.Is6()}
 	var optionErr error
 	err = raw.Control(func(fd uintptr) {
 		// An older kernel lacks these two, and then moves datagrams one by one.
@@ -60,7 +60,7 @@ func newPort(conn *net.UDPConn, bound netip.Addr) (*port, error) {
 	return p, nil
 }
 
-func (p *port) adopt(original syscall.RawConn) error {
+func (p *batchPort) adopt(original syscall.RawConn) error {
 	var socket int
 	var dupErr error
 	err := original.Control(func(fd uintptr) { socket, dupErr = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) })
@@ -90,7 +90,7 @@ func openFile(fd int, nonblocking bool) (*os.File, syscall.RawConn, error) {
 }
 
 // muteBell stops datagrams from waking anyone, or undoes that. One that came meanwhile then rings at once.
-func (p *port) muteBell(muted bool) {
+func (p *batchPort) muteBell(muted bool) {
 	if muted == p.muted {
 		return
 	}
@@ -106,7 +106,7 @@ func (p *port) muteBell(muted bool) {
 }
 
 // close returns once the reading goroutine has let go of the socket.
-func (p *port) close() error { return errors.Join(p.bell.Close(), p.socket.Close()) }
+func (p *batchPort) close() error { return errors.Join(p.bell.Close(), p.socket.Close()) }
 
 // message is the kernel's struct mmsghdr.
 type message struct {

@@ -30,6 +30,8 @@ type SocketConfig struct {
 	Allow func(netip.Addr) bool
 	// Counters may be nil.
 	Counters *Counters
+	// Bind is nil for the machine's own network.
+	Bind Binder
 }
 
 // route is a peer, and the address of ours that it dialled if the socket has several.
@@ -46,7 +48,7 @@ type senderKey struct {
 
 // Socket is a UDP port, which passes each datagram to the stream that it belongs to.
 type Socket struct {
-	port     *port
+	port     port
 	address  netip.AddrPort
 	allow    func(netip.Addr) bool
 	counters *Counters
@@ -84,17 +86,7 @@ func Listen(config SocketConfig) (*Socket, error) {
 
 // bind returns a socket that nothing reads yet.
 func bind(config SocketConfig) (*Socket, error) {
-	address := unmapped(config.Address)
-	network := "udp"
-	if address.Addr().Is4() {
-		network = "udp4"
-	}
-	conn, err := net.ListenUDP(network, net.UDPAddrFromAddrPort(address))
-	if err != nil {
-		return nil, err
-	}
 	s := &Socket{
-		address:   unmapped(conn.LocalAddr().(*net.UDPAddr).AddrPort()),
 		allow:     config.Allow,
 		counters:  cmp.Or(config.Counters, new(Counters)),
 		served:    make(chan struct{}),
@@ -105,14 +97,39 @@ func bind(config SocketConfig) (*Socket, error) {
 	if s.allow == nil {
 		s.allow = netip.Addr.IsLoopback
 	}
+	address := unmapped(config.Address)
+	if config.Bind == nil {
+		return s, s.bindOwn(address)
+	}
+	conn, err := config.Bind(address)
+	if err != nil {
+		return nil, err
+	}
+	s.port, s.address, s.window = plainPort{conn}, addressOf(conn), socketBuffer/4
+	return s, nil
+}
+
+// bindOwn takes a port on the machine's own network.
+func (s *Socket) bindOwn(address netip.AddrPort) error {
+	network := "udp"
+	if address.Addr().Is4() {
+		network = "udp4"
+	}
+	conn, err := net.ListenUDP(network, net.UDPAddrFromAddrPort(address))
+	if err != nil {
+		return err
+	}
+	s.address = addressOf(conn)
 	if s.window, err = growBuffers(conn); err == nil {
 		s.port, err = newPort(conn, s.address.Addr())
 	}
 	if err != nil {
-		return nil, errors.Join(err, conn.Close())
+		return errors.Join(err, conn.Close())
 	}
-	return s, nil
+	return nil
 }
+
+func addressOf(conn Conn) netip.AddrPort { return unmapped(conn.LocalAddr().(*net.UDPAddr).AddrPort()) }
 
 // growBuffers returns the window that fits the buffer which the kernel granted.
 func growBuffers(conn *net.UDPConn) (window int, err error) {

@@ -35,6 +35,8 @@ type Config struct {
 	Credentials *access.Credentials
 	Descriptors *admission.Descriptors
 	Log         zerolog.Logger
+	// Bind is nil for the machine's own network.
+	Bind udp.Binder
 
 	// These are the member's settings.
 	Addresses policy.Settings
@@ -83,7 +85,9 @@ func Listen(ctx context.Context, config Config) (*Door, error) {
 		refusals: config.Log.Sample(&zerolog.BurstSampler{Burst: 10, Period: time.Minute}),
 		life:     wait.NewLife(ctx),
 		policy:   rules,
-		sockets:  &sockets.Pool{Policy: rules, Counters: &udp.Counters{}, Descriptors: config.Descriptors},
+		sockets: &sockets.Pool{
+			Policy: rules, Counters: &udp.Counters{}, Descriptors: config.Descriptors, Bind: config.Bind,
+		},
 	}
 	d.streamSeats, d.sessionSeats, d.refusalSeats = seatsFor(config.Limits)
 	if d.control, err = d.sockets.Open(rules.Control().Port()); err == nil {

@@ -18,6 +18,7 @@ type Pool struct {
 	Policy      *policy.Policy
 	Counters    *udp.Counters
 	Descriptors *admission.Descriptors
+	Bind        udp.Binder
 
 	mu   sync.Mutex
 	open map[uint16]*shared
@@ -93,7 +94,7 @@ func (p *Pool) listen(at netip.AddrPort) (*shared, error) {
 	}
 	s := &shared{giveBack: giveBack}
 	err = p.Descriptors.Retry(func() (err error) {
-		s.socket, err = udp.Listen(udp.SocketConfig{Address: at, Allow: p.Policy.Allows, Counters: p.Counters})
+		s.socket, err = udp.Listen(udp.SocketConfig{Address: at, Allow: p.Policy.Allows, Counters: p.Counters, Bind: p.Bind})
 		return err
 	})
 	if err != nil {
