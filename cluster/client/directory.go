@@ -50,7 +50,7 @@ type directory struct {
 	stay    *stay
 	found   map[string]catalog.ClusterID   // that last answered at each address, strangers too
 	trying  map[string]bool                // the unpromising addresses that have a question to answer
-	shunned map[catalog.MemberID]time.Time // when each last failed a reader
+	shunned map[catalog.MemberID]time.Time // when each last failed a reader, or ceased to lead
 	round   *round
 	stale   *time.Timer // nil before the first round
 }
@@ -216,7 +216,12 @@ func (d *directory) note(g greeting) greeting {
 		return g
 	}
 	known := d.addresses()
+	former := answered.leader
 	answered.hear(g.address, g.hello)
+	if former != "" && answered.leader != former {
+		// It may have been deposed as sick. It would rank first, as a follower, just when readers are looking for one.
+		d.shunned[former] = time.Now()
+	}
 	d.learned.Notify()
 	// Each new address is tried, since none is used before it has answered.
 	for _, to := range d.toAsk(without(d.addresses(), known)) {

@@ -9,7 +9,7 @@ import (
 	"github.com/tapedeck/tapedeck/transport"
 )
 
-// shunFor is how long a member that has failed a reader is every reader's last choice.
+// shunFor is how long a member that has failed a reader, or has ceased to lead, is every reader's last choice.
 const shunFor = 10 * time.Second
 
 func (d *directory) shun(member catalog.MemberID) {
