@@ -17,12 +17,13 @@ import (
 // or from under its own folder. "…/" stands for cluster/internal/, and "/*" for all under a folder.
 var layers = [][]string{
 	{"tests/*", "deploy/*"},
-	{"cluster/cmd/*", "cluster/clustertest", "cluster/coldtest"},
+	{"cluster/cmd/*", "cluster/clustertest", "cluster/coldtest", "cluster/certtest", "cluster/aerontest"},
 	{"cluster"},
 	{"…/door/*"},
 	{"…/service"},
 	{"…/monitor", "…/offline"},
-	{"…/membership", "…/segments", "…/mirror", "…/seek", "…/cursors", "…/framed", "…/backup"},
+	{"…/mirror"},
+	{"…/membership", "…/segments", "…/supply", "…/seek", "…/cursors", "…/framed", "…/backup"},
 	{"…/epoch", "…/bootstrap"},
 	{"…/peer", "…/plane"},
 	{"…/clock", "…/ledger", "…/space", "…/access", "…/admission"},
@@ -118,7 +119,7 @@ func TestRulesImportNoNetworkFileLockOrLog(t *testing.T) {
 func TestOnlyDoorsAndPeerCallsKnowOfHTTP(t *testing.T) {
 	t.Parallel()
 	imports := productImports(t)
-	for _, name := range strings.Fields("service epoch membership segments mirror seek monitor bootstrap plane") {
+	for _, name := range strings.Fields("service epoch membership segments mirror supply seek monitor bootstrap plane") {
 		imported, exists := imports["cluster/internal/"+name]
 		if !exists || slices.Contains(imported, "net/http") {
 			t.Errorf("package %s is missing, or imports net/http", name)

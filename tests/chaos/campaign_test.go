@@ -18,6 +18,7 @@ import (
 var (
 	seedFlag = flag.Uint64("seed", 0, "the first round's seed; each later round takes the next number (default: random, or 1 in a short run)")
 	duration = flag.Duration("duration", 0, "begin rounds for this long (default: one short round)")
+	election = flag.String("election-timeout", "250ms", "the members' setting; a busy machine needs a longer one")
 	only     = flag.String("faults", "", "inject only the kinds of fault that match this regular expression")
 )
 

@@ -3,63 +3,16 @@
 package chaos
 
 import (
-	"fmt"
-	"go/parser"
-	"go/token"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/tests/internal/harness"
-	"github.com/tapedeck/tapedeck/tests/internal/overlay"
 )
 
-// clockVariable names a file that holds how far a member's wall clock is off.
-const clockVariable = "CHAOS_CLOCK"
-
-var wallClock = regexp.MustCompile(`\b(time\.Now\(\)|now)\.UnixNano\(\)`)
-
-const skewSource = `package %s
-
-import (
-	"os"
-	"time"
-)
-
-func skewed(now time.Time) time.Time {
-	text, _ := os.ReadFile(os.Getenv(%q))
-	skew, _ := time.ParseDuration(string(text))
-	return now.Add(skew)
-}
-`
-
-// clockOverlay writes a "go build -overlay" file into dir. With it, a member skews each reading of
-// the wall clock, while its timers stay monotonic as in a real jump. No other build has this seam.
-func clockOverlay(dir string) (path string, err error) {
-	sources, err := overlay.Sources("../../cluster")
-	if err != nil {
-		return "", err
-	}
-	changed := overlay.Files{}
-	for path, source := range sources {
-		if !wallClock.Match(source) {
-			continue
-		}
-		file, err := parser.ParseFile(token.NewFileSet(), path, source, parser.PackageClauseOnly)
-		if err != nil {
-			return "", err
-		}
-		changed[path] = wallClock.ReplaceAll(source, []byte("skewed($1).UnixNano()"))
-		changed[filepath.Join(filepath.Dir(path), "skewed.go")] = fmt.Appendf(nil, skewSource, file.Name, clockVariable)
-	}
-	return changed.Write(dir)
-}
-
-// The overlay goes by the source's spelling, so this notices if it no longer takes hold.
 func TestClockJumpsReachTheStamps(t *testing.T) {
 	clock := filepath.Join(t.TempDir(), "clock")
 	harness.Must(t, os.WriteFile(clock, []byte("48h"), 0o600))

@@ -72,10 +72,18 @@ var kinds = []kind{
 	{name: "store-flaky", weight: 2, inject: troublingStore(3, coldtest.Busy, coldtest.Cut, coldtest.Cut)},
 	{name: "store-slow", weight: 1, inject: troublingStore(1, coldtest.Slow)},
 	{name: "store-key", weight: 1, inject: expireKey},
+	{name: "cut-sites", weight: 3, inject: cutSites},
+	{name: "slow-sites", weight: 2, inject: slowSites},
+	{name: "break-sites", weight: 2, inject: breakSites},
+	{name: "switch", weight: 10, inject: switchSites},
 	{name: "prefer", weight: 2, inject: prefer},
 	{name: "handover", weight: 4, inject: handover},
 	{name: "wipe", weight: 2, harm: check.LosesAll, inject: changing(wipe)},
 	{name: "replace", weight: 2, harm: check.LosesAll, inject: changing(replace)},
+}
+
+func kindNamed(name string) kind {
+	return kinds[slices.IndexFunc(kinds, func(k kind) bool { return k.name == name })]
 }
 
 // on makes a fault that takes one suitable member.
@@ -127,13 +135,16 @@ func freeze(_ *injection, n *node) func() {
 
 func partition(in *injection) func() {
 	var side []*harness.Member
-	for range 1 + in.random.IntN(in.History().Members/2) {
+	for range 1 + in.random.IntN(max(in.size/2, 1)) {
 		side = append(side, in.choose(anyNode).Member)
 	}
 	return in.cluster.Isolate(side...)
 }
 
 func cutLink(in *injection) func() {
+	if in.size == 1 {
+		return nil
+	}
 	return in.cluster.Cut(in.choose(anyNode).Member, in.choose(anyNode).Member)
 }
 
@@ -312,7 +323,7 @@ func (n *node) limit(resource int, most uint64) (lift func()) {
 // round, since two wrong clocks of three are a majority.
 func clockJump(in *injection) func() {
 	n := in.choose(func(n *node) bool { return in.wrongClock == nil || in.wrongClock == n })
-	if n == nil {
+	if n == nil || in.size == 1 {
 		return nil
 	}
 	in.wrongClock = n
@@ -325,7 +336,11 @@ func clockJump(in *injection) func() {
 }
 
 func handover(in *injection) func() {
-	name, c := in.choose(func(n *node) bool { return n.Name != in.status.Load().Leader }).Name, in.client()
+	n := in.choose(func(n *node) bool { return n.Name != in.status.Load().Leader })
+	if n == nil {
+		return nil
+	}
+	name, c := n.Name, in.operator
 	return in.background(func(ctx context.Context) { _, _ = c.TransferLeader(ctx, name) }) // other faults may defeat it
 }
 
@@ -352,33 +367,33 @@ func replace(in *injection, old *node) func() {
 	if old.leaving, old.expendable = true, false; in.random.IntN(2) == 0 {
 		c.Forget(old.Member)
 	}
-	heir := in.adopt(c.Add(fmt.Sprint("n", len(in.nodes)+1), "--join", strings.Join(c.Addresses(), ","), "--replace", old.Name))
+	heir := in.adopt(in.site, c.Add(fmt.Sprint("n", len(in.nodes)+1), "--join", strings.Join(c.Addresses(), ","), "--replace", old.Name))
 	heir.expendable = true
 	heir.Spawn()
 	return func() {}
 }
 
 // finishChange notes that the membership change is over, once the voters are the members that stay.
-func (r *round) finishChange() {
-	status := r.status.Load()
-	if r.change == nil || slices.Contains(r.active, r.change) || status.call < r.change.until {
+func (s *site) finishChange(active []*injection) {
+	status := s.status.Load()
+	if s.change == nil || slices.Contains(active, s.change) || status.call < s.change.until {
 		return
 	}
-	if status.Changing || status.Leader == "" || len(status.Members) != r.History().Members {
+	if status.Changing || status.Leader == "" || len(status.Members) != s.size {
 		return
 	}
-	for _, n := range r.present() {
+	for _, n := range s.present() {
 		if n.leaving && n.taken || !n.leaving && !slices.ContainsFunc(status.Members, func(m client.Member) bool {
-			return m.ID == n.ID() && m.Role != client.RoleLearner && (m.State != client.MemberDown || !slices.Contains(r.change.held, n))
+			return m.ID == n.ID() && m.Role != client.RoleLearner && (m.State != client.MemberDown || !slices.Contains(s.change.held, n))
 		}) {
 			return
 		}
 	}
-	for _, n := range r.present() {
+	for _, n := range s.present() {
 		if n.leaving {
-			r.cluster.Forget(n.Member)
+			s.cluster.Forget(n.Member)
 		}
 	}
-	r.change.ended()
-	r.change = nil
+	s.change.ended()
+	s.change = nil
 }

@@ -12,33 +12,50 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/tests/internal/check"
 	"github.com/tapedeck/tapedeck/tests/internal/harness"
+	"github.com/tapedeck/tapedeck/tests/internal/workload"
 )
 
-// heal undoes every fault and demands a healthy cluster. The only help that it gives is to accept a
-// loss that the faults can explain.
+// heal undoes every fault and demands a healthy pair of sites. The only help that it gives is to accept a loss that
+// the faults can explain.
 func (r *round) heal() {
-	const blockedFor = 2 * time.Second
 	r.undoDue(check.Never)
-	healed, unblocked, operator := r.Now(), r.Now(), r.client()
-	r.eventually("a healthy cluster after the healing", func() error {
-		status := r.status.Load()
-		if status.call > healed && status.Health == client.Healthy && r.change == nil {
-			return nil
+	healed, waitingSince := r.Now(), map[*site]time.Duration{}
+	r.eventually("healthy sites after the healing", func() error {
+		swapped, unpaired := workload.Paired(r.ctx, r.operator, r.other.operator)
+		if swapped {
+			r.site = r.other
 		}
-		if !r.rightlyBlocked(status) && !hasOnlyFoundLosses(status) {
-			unblocked = r.Now()
-		} else if status.call > unblocked+blockedFor {
-			r.acceptLoss(operator)
-			unblocked = r.Now()
+		if unpaired != nil {
+			healed = r.Now()
 		}
-		return fmt.Errorf("it is %s, led by %q: %q", status.Health, status.Leader, status.Problems)
+		return errors.Join(unpaired, r.tend(r.site, healed, waitingSince), r.tend(r.other, healed, waitingSince))
 	})
+	r.NoteHealthy(healed)
+}
+
+// tend returns nil if a site was found healthy after a time. It accepts a loss that has waited for that for a while.
+func (r *round) tend(s *site, after time.Duration, waitingSince map[*site]time.Duration) error {
+	const waitsFor = 2 * time.Second
+	status := s.status.Load()
+	if status.call > after && status.Health == client.Healthy && s.change == nil {
+		return nil
+	}
+	switch since, waits := waitingSince[s]; {
+	case !r.rightlyBlocked(s, status) && !workload.OnlyNotedLosses(status.Status):
+		delete(waitingSince, s)
+	case !waits:
+		waitingSince[s] = r.Now()
+	case status.call > since+waitsFor:
+		r.acceptLoss(s.operator)
+		delete(waitingSince, s)
+	}
+	return fmt.Errorf("site %s is %s, led by %q: %q", s.name, status.Health, status.Leader, status.Problems)
 }
 
 // rightlyBlocked reports whether some recordings are blocked, each with a cause, and waiting for
 // a member would not help.
-func (r *round) rightlyBlocked(status *sighting) (rightly bool) {
-	for _, n := range r.present() {
+func (r *round) rightlyBlocked(s *site, status *sighting) (rightly bool) {
+	for _, n := range s.present() {
 		if !n.leaving && slices.ContainsFunc(status.Members, func(m client.Member) bool { return m.ID == n.ID() && m.State == client.MemberDown }) {
 			return false
 		}
@@ -52,17 +69,6 @@ func (r *round) rightlyBlocked(status *sighting) (rightly bool) {
 		}
 	}
 	return rightly
-}
-
-// hasOnlyFoundLosses reports whether a found loss waits for an operator, and no recording is blocked.
-func hasOnlyFoundLosses(status *sighting) (found bool) {
-	for _, recording := range status.Recordings {
-		if recording.State == client.RecordingBlocked {
-			return false
-		}
-		found = found || slices.ContainsFunc(recording.PossibleLosses, func(l client.PossibleLoss) bool { return l.Unacknowledged })
-	}
-	return found
 }
 
 func (r *round) acceptLoss(operator *client.Client) {
@@ -89,33 +95,17 @@ func (r *round) await(what string, wait func()) {
 	})
 }
 
-// audit demands that every channel takes a message, and reads every member's copy of everything, and a restored one.
-func (r *round) audit() {
-	c, lanes := r.cluster.Client(), slices.Concat(r.lanes, r.pulseLanes)
-	var members []string
-	for _, n := range r.present() {
-		members = append(members, n.Name)
+func (r *round) checks() workload.Checks {
+	return workload.Checks{Verify: true, Must: r.must, Eventually: r.eventually}
+}
+
+func (r *round) audit(lanes []*workload.Lane, feed *workload.Feed, restore func() *client.Client) {
+	c := r.cluster.Client()
+	audit := workload.Audit{
+		Lanes: lanes, Feed: feed, Random: r.fork(), Client: c, Members: r.names(), Restore: restore, Checks: r.checks(),
 	}
-	for _, l := range lanes {
-		r.eventually("a message on "+l.Channel, func() error { return l.PublishOne(c) })
-		all, err := l.List(c)
-		r.must(err)
-		r.NoteLosses(all)
-		for _, recording := range all {
-			r.eventually(fmt.Sprint("intact copies of recording ", recording.ID), func() error {
-				verified, err := c.Verify(r.ctx, recording.ID, nil)
-				if err == nil && len(verified.Problems) > 0 {
-					err = fmt.Errorf("%q", verified.Problems)
-				}
-				return err
-			})
-		}
-		r.must(l.ReadCopies(c, all, members))
-	}
-	restored := r.restoreBackup(c)
-	for _, l := range lanes {
-		r.must(l.ReadRestored(c, restored))
-		r.must(l.Change(c, check.Stop, l.Recording(), 0))
-	}
+	audit.Run(r.ctx)
 	r.await("the following readers to reach the stop", r.followers.Wait)
+	sites := workload.Sites{Primary: c, Standby: r.other.cluster.Client(), Members: r.other.names(), Checks: r.checks()}
+	sites.Compare(r.ctx)
 }

@@ -66,7 +66,7 @@ func clone(in *injection) func() {
 		return nil
 	}
 	args := []string{"serve", "--name", n.Name, "--data", in.copyDirectory(n), "--run-dir", in.t.TempDir(), "--listen", "127.0.0.1:0"}
-	if got := harness.Spawn(in.t, harness.Command{Args: args}).Wait(); got.Code != exitCopy {
+	if got := harness.Spawn(in.t, harness.Command{Args: append(args, n.credentials...)}).Wait(); got.Code != exitCopy {
 		in.t.Errorf("a copy of %s gave %+v", n.Name, got)
 	}
 	return func() {}

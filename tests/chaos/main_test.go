@@ -42,14 +42,14 @@ func supervise() error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	overlay, err := clockOverlay(dir)
+	changes, err := productOverlay(dir)
 	if err != nil {
 		return err
 	}
 	start := func(stage string, unshare uintptr) (*exec.Cmd, error) {
 		cmd := exec.Command("/proc/self/exe", os.Args[1:]...)
 		cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
-		cmd.Env = append(os.Environ(), stageVariable+"="+stage, "TMPDIR="+dir, keepVariable+"="+os.TempDir(), "GOFLAGS="+os.Getenv("GOFLAGS")+" -overlay="+overlay)
+		cmd.Env = append(os.Environ(), stageVariable+"="+stage, "TMPDIR="+dir, keepVariable+"="+os.TempDir(), "GOFLAGS="+os.Getenv("GOFLAGS")+" -overlay="+changes)
 		cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGTERM, Unshareflags: unshare}
 		return cmd, cmd.Start()
 	}

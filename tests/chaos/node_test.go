@@ -3,6 +3,7 @@
 package chaos
 
 import (
+	"context"
 	"io"
 	"net/http"
 	"os"
@@ -12,8 +13,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/tests/internal/harness"
 	"github.com/tapedeck/tapedeck/tests/internal/workload"
+	"github.com/tapedeck/tapedeck/transport"
 )
 
 var crashed = regexp.MustCompile(`(?m)^(panic: |fatal error: |WARNING: DATA RACE).*`)
@@ -21,7 +24,10 @@ var crashed = regexp.MustCompile(`(?m)^(panic: |fatal error: |WARNING: DATA RACE
 // node is a member and the state of the faults on it.
 type node struct {
 	*harness.Member
+	site *site
 	disk *harness.Disk // nil without the right to mount
+	// credentials are the flags that secure it.
+	credentials []string
 	// expendable members, a minority, are the only ones whose synced data is ever damaged or lost.
 	expendable bool
 	// taken is set while a fault has the process or its disk, and answers for its exits.
@@ -35,16 +41,30 @@ type node struct {
 	freeDisk func()
 }
 
-func (r *round) adopt(m *harness.Member) *node {
-	n := &node{Member: m, freeDisk: func() {}}
+func (r *round) adopt(s *site, m *harness.Member) *node {
+	n := &node{Member: m, site: s, freeDisk: func() {}}
 	if mayMount() {
 		n.disk = m.MountDisk()
 	}
 	m.Env = append(m.Env, clockVariable+"="+n.clockFile())
-	m.Env = append(m.Env, r.store.Env()...)
-	r.nodes = append(r.nodes, n)
+	m.Env = append(m.Env, s.store.Env()...)
+	source := harness.Host(r.t)
+	m.Env = append(m.Env, sourceVariable+"="+source)
+	s.cluster.NameSource(source, m.Name)
+	s.other.cluster.NameSource(source, otherSite)
+	if authority := r.keys.Authority; authority != nil {
+		files := authority.Member(n.String(), s.cluster.Host)
+		n.credentials = []string{
+			"--tls-ca", files.CA, "--tls-cert", files.Cert, "--tls-key", files.Key, "--tokens", authority.TokensFile(),
+			"--source-tls-ca", files.CA, "--source-token-file", r.keys.SourceTokenFile,
+		}
+		m.Flags = append(m.Flags, n.credentials...)
+	}
+	s.nodes = append(s.nodes, n)
 	return n
 }
+
+func (n *node) String() string { return n.site.name + "-" + n.Name }
 
 func (n *node) clockFile() string { return n.RunDir + ".clock" }
 
@@ -61,11 +81,6 @@ func (n *node) syncDisk() {
 	}
 }
 
-// present lists the nodes that belong to the cluster.
-func (r *round) present() []*node {
-	return slices.DeleteFunc(slices.Clone(r.nodes), func(n *node) bool { return !slices.Contains(r.cluster.Members, n.Member) })
-}
-
 // revive starts a member if it is down, and does not wait for it.
 func (n *node) revive() {
 	if !n.Running() {
@@ -76,17 +91,19 @@ func (n *node) revive() {
 
 // supervise fails the round if a member has exited with no fault to account for it.
 func (r *round) supervise() {
-	for _, n := range r.present() {
+	for _, n := range slices.Concat(r.present(), r.other.present()) {
 		switch {
 		case n.taken || n.Running():
 		case n.mayExit == n.Process():
 			n.revive()
 		case !n.leaving:
 			lines := strings.Split(strings.TrimSpace(n.Process().Stderr()), "\n")
-			r.t.Fatalf("%s exited by itself: %s", n.Name, lines[len(lines)-1])
+			r.t.Fatalf("%s exited by itself: %s", n, lines[len(lines)-1])
 		}
 	}
-	r.finishChange()
+	for _, s := range r.sites() {
+		s.finishChange(r.active)
+	}
 }
 
 // losePower ends with the member down, and its disk as the power loss left it.
@@ -108,11 +125,16 @@ func (n *node) hasCatalog() bool {
 }
 
 // goroutines returns the member's stacks, if it answers.
-func (n *node) goroutines() []byte {
+func (n *node) goroutines(root client.Options) []byte {
 	if !n.Running() {
 		return nil
 	}
-	response, err := (&http.Client{Timeout: 2 * time.Second}).Get("http://" + n.Listen + "/debug/pprof/goroutine?debug=2")
+	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
+	defer cancel()
+	request, _ := http.NewRequestWithContext(ctx, http.MethodGet, "/debug/pprof/goroutine?debug=2", nil) // it is sound
+	dialer := &transport.Dialer{TLS: root.TLS, Token: root.Token}
+	defer dialer.CloseIdle()
+	response, err := dialer.Do(transport.Target{Address: n.Listen}, request)
 	if err != nil {
 		return nil
 	}

@@ -17,6 +17,8 @@ const mostAtOnce = 3
 // injection is one fault while it lasts.
 type injection struct {
 	*round
+	// site is the one that it strikes, and hides the round's.
+	*site
 	// random is the fault's own, so that what it draws leaves the schedule alone.
 	random *rand.Rand
 	// among says which members it may choose.
@@ -54,13 +56,14 @@ func (r *round) injectFor(length time.Duration) {
 			r.undoDue(r.Now())
 			r.supervise()
 		}
-		r.inject(workload.Pick(r.random, deck), anyNode)
+		r.inject(workload.Pick(r.random, deck), workload.Pick(r.random, []*site{r.site, r.site, r.other}), anyNode)
 	}
 }
 
-func (r *round) inject(k kind, among func(*node) bool) {
-	in := &injection{round: r, among: among, random: rand.New(rand.NewPCG(r.random.Uint64(), 0))}
+func (r *round) inject(k kind, s *site, among func(*node) bool) {
+	in := &injection{round: r, site: s, among: among, random: rand.New(rand.NewPCG(r.random.Uint64(), 0))}
 	in.fault = check.Fault{Interval: check.Interval{Call: r.Now(), Return: check.Never}, Kind: k.name, Harm: k.harm}
+	in.fault.Site, in.fault.Voters, in.fault.OnStandby = s.name, s.size, s != r.site
 	if k.mounts && !mayMount() {
 		r.total.skipped[k.name]++
 		return
@@ -81,7 +84,7 @@ func (r *round) undoDue(by time.Duration) {
 			return false
 		}
 		in.undo()
-		if in.release(); in != r.change {
+		if in.release(); in != in.change {
 			in.ended()
 		}
 		return true

@@ -63,7 +63,7 @@ func noDescriptors(_ *injection, n *node) func() { return n.limit(unix.RLIMIT_NO
 
 // prefer sets or clears the preferred leader. The choice outlasts the fault.
 func prefer(in *injection) func() {
-	name, c := in.choose(anyNode).Name, in.client()
+	name, c := in.choose(anyNode).Name, in.operator
 	// Other faults may defeat either call.
 	if in.random.IntN(3) == 0 {
 		in.fault.Kind += " no longer"

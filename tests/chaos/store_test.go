@@ -37,8 +37,8 @@ func expireKey(in *injection) func() {
 }
 
 // restoreBackup has the cluster back up, and returns a client of a cluster that is made from the store alone.
-func (r *round) restoreBackup(c *client.Client) *client.Client {
-	_, err := c.Backup(r.ctx, nil)
+func (r *round) restoreBackup() *client.Client {
+	_, err := r.operator.Backup(r.ctx, nil)
 	r.must(err)
 
 	restored := harness.New(r.t, harness.Options{Members: 1, Unstarted: true, Flags: []string{"--cold-store", r.store.URL}})

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/tests/internal/check"
 	"github.com/tapedeck/tapedeck/tests/internal/harness"
 	"github.com/tapedeck/tapedeck/tests/internal/workload"
@@ -29,7 +28,7 @@ func (r *round) try(calls context.Context) {
 	k, pulses := workload.Pick(r.random, sicknesses), r.startPulses(calls)
 	r.awaitTrips("the first messages", pulses, 1)
 	r.status.Store(&sighting{r.cluster.WaitHealthy(), r.Now()})
-	r.inject(k, func(n *node) bool { return k.tried(n.Name == r.status.Load().Leader) })
+	r.inject(k, r.site, func(n *node) bool { return k.tried(n.Name == r.status.Load().Leader) })
 	sickness := r.active[0].fault
 	what := fmt.Sprintf("progress in spite of %s %v, which began under %s", sickness.Kind, sickness.Members, r.status.Load().Leader)
 	r.awaitTrips(what, pulses, tripsInTrial)
@@ -52,14 +51,16 @@ func onAnyMember(bool) bool       { return true }
 func onAFollower(leads bool) bool { return !leads }
 
 func (r *round) startPulses(calls context.Context) (pulses []*workload.Pulse) {
-	readers, err := workload.Readers(r.cluster.Addresses(), client.Options{Timeout: 3 * harness.Patience})
+	options := r.keys.Reader
+	options.Timeout = outwait
+	readers, err := workload.Readers(r.cluster.Addresses(), options)
 	r.must(err)
 	for _, reader := range readers {
 		r.t.Cleanup(reader.Close)
 	}
 	r.pulseLanes = workload.PulseLanes(calls, r.Journal)
 	for _, l := range r.pulseLanes {
-		pulse, err := l.StartPulse(r.client(), readers)
+		pulse, err := l.StartPulse(r.dial(r.keys.Keeper, outwait), readers)
 		r.must(err)
 		r.followers.Go(pulse.Wait)
 		pulses = append(pulses, pulse)

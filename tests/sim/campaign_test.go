@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -19,7 +20,8 @@ import (
 )
 
 var (
-	faultsFlag     = flag.Int("faults", 0, "how many faults to inject (default: two short rounds)")
+	faultsFlag     = flag.Int("faults", 0, "how many faults to inject (default: one short round)")
+	roundFlag      = flag.Int("round", 120, "how many faults a round has; more pile up, but take longer to check")
 	seedFlag       = flag.Uint64("seed", 0, "the first round's seed; each later round takes the next (default: random)")
 	repeatFlag     = flag.Bool("repeat", false, "give every round the same seed")
 	kindsFlag      = flag.String("kinds", "", "inject only the kinds of fault that match this regular expression")
@@ -29,9 +31,6 @@ var (
 	standstillFlag = flag.Duration("standstill", 5*time.Minute, "how much real time one round may take")
 	workerFlag     = flag.Bool("worker", false, "run the rounds that another process names")
 )
-
-// faultsInRound is enough for faults to pile up, and leaves a history that is quick to check.
-const faultsInRound = 120
 
 func logLevel() zerolog.Level {
 	if *debugFlag {
@@ -45,17 +44,35 @@ func TestCampaign(t *testing.T) {
 	case *workerFlag:
 		serveRounds(t)
 	case *faultsFlag == 0:
-		total := newTally()
-		for _, seed := range []uint64{3, 4} { // three members, and five
-			total.add(runRound(t, seed, 25))
-		}
-		if c := total.Coverage; c.Rolls == 0 || c.Commits == 0 || c.Crossings == 0 {
-			t.Errorf("the load has left something out: %v", c)
-		}
-		t.Log(total.Coverage)
+		runShortRound(t)
 	default:
 		runCampaign(t)
 	}
+}
+
+// runShortRound has one episode, and a switch there and back. The trials have tests of their own.
+func runShortRound(t *testing.T) {
+	r := newRound(cmp.Or(*seedFlag, 3))
+	r.full = true
+	r.play(t, func() {
+		r.dealFaults()
+		r.episode()
+		r.heal()
+		for range 2 {
+			primary := r.site
+			r.world.must(r.Promote(r.calls, r.standby.operator))
+			r.heal()
+			if r.site == primary {
+				r.t.Fatalf("site %s is still the primary", r.name)
+			}
+			r.pass(time.Second)
+		}
+	})
+	c := r.tally.Coverage
+	if slices.Contains([]int{c.Rolls, c.Commits, c.Crossings, c.Refusals, c.Played, c.SetAside}, 0) {
+		t.Errorf("the load has left something out: %v", c)
+	}
+	t.Log(c)
 }
 
 // campaign hands out seeds, and adds up what their rounds did.
@@ -71,7 +88,7 @@ func runCampaign(t *testing.T) {
 	began := time.Now()
 	if *processesFlag == 0 {
 		for seed, more := c.next(); more; seed, more = c.next() {
-			c.add(runRound(t, seed, faultsInRound))
+			c.add(runRound(t, seed, *roundFlag))
 		}
 	}
 	var workers sync.WaitGroup
@@ -155,7 +172,7 @@ func serveRounds(t *testing.T) {
 			return
 		}
 		if err == nil {
-			err = results.Encode(runRound(t, seed, faultsInRound))
+			err = results.Encode(runRound(t, seed, *roundFlag))
 		}
 		if err != nil {
 			t.Fatal(err)

@@ -7,8 +7,10 @@
 // a power loss. The two bbolt files are real files, and every commit to them survives. So that a disk can
 // take time, TestMain builds the members with the locks of package durable.
 //
-// A round is the life of one cluster of three or five, under the load of package workload: producers
-// at each sync level, readers, and operators who stop, extend, truncate and purge. Its seed picks
+// A round is the life of a cluster of three or five and its standby, under TLS and the load of package
+// workload: producers at each sync level, readers, consumers, an Aeron application, callers without
+// rights, and operators who stop, extend, roll, truncate and purge. It ends with the loss of the
+// primary site. Its seed picks
 // some kinds of fault, and then the faults, their timing and the load. It does not fix the order in
 // which goroutines run, and so neither who leads: a failure may take several runs to come back.
 //
@@ -26,6 +28,7 @@
 //   - the cluster is healthy after each healing, helped only by accepting a loss that the faults explain;
 //   - package check finds no broken promise in all that the clients were told, or in each member's
 //     final copy;
+//   - each member of the standby ends up equal to its source;
 //   - nothing is left running at the end.
 //
 // A pause of a process, a failing disk and a disk that lies are left to the campaign in tests/chaos.

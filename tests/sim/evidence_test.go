@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/tests/internal/check"
 )
 
@@ -25,7 +26,7 @@ func rerun(seed uint64) string {
 // keepEvidence writes the round's files, and returns what its reader needs first.
 func (r *round) keepEvidence() string {
 	var text strings.Builder
-	fmt.Fprintf(&text, "seed %d, %d members; the faults, from and until in simulated seconds:\n", r.seed, r.size)
+	fmt.Fprintf(&text, "seed %d, %d members; the faults, from and until in simulated seconds:\n", r.seed, r.founders)
 	for _, f := range r.History().Faults {
 		until := "  the end"
 		if f.Return != check.Never {
@@ -34,8 +35,12 @@ func (r *round) keepEvidence() string {
 		fmt.Fprintf(&text, "%9.4f %s  %s %v\n", f.Call.Seconds(), until, f.Kind, f.Members)
 	}
 
+	statuses := map[string]client.Status{}
+	for _, s := range r.sites() {
+		statuses[s.name] = s.status
+	}
 	history, _ := json.Marshal(r.History())             // plain fields
-	status, _ := json.MarshalIndent(r.status, "", "  ") // likewise
+	status, _ := json.MarshalIndent(statuses, "", "  ") // likewise
 	dir, err := os.MkdirTemp("", fmt.Sprintf("tapedeck-sim-seed-%d-", r.seed))
 	if err == nil {
 		keep := func(name string, data []byte) error { return os.WriteFile(filepath.Join(dir, name), data, 0o600) }

@@ -27,13 +27,9 @@ func fullDisk(in *injection, s *seat) func() {
 
 // replace joins a newcomer for the seat of a member that is alive, or dead for good.
 func replace(in *injection, old *seat) func() {
-	r := in.round
-	heir := &seat{node: r.world.addNode(), expendable: true}
-	heir.config.Replace = old.name
-	for _, s := range r.seats {
-		heir.config.Join = append(heir.config.Join, s.address())
-	}
-	r.seats = append(r.seats, heir)
+	heir := &seat{node: in.round.world.addNode(in.site), expendable: true}
+	heir.config.Replace, heir.config.Join = old.name, in.site.addresses()
+	in.site.seats = append(in.site.seats, heir)
 	old.leaving, old.expendable = true, false
 	in.detail = " with " + heir.name
 	if in.random.IntN(2) == 0 {

@@ -23,7 +23,7 @@ func isolate(in *injection, s *seat) func() { return in.hold(touching(s.node)) }
 // partition parts a minority from the other members. Clients still reach both sides.
 func partition(in *injection) func() {
 	var side []memnet.Host
-	for range 1 + in.random.IntN(in.round.size/2) {
+	for range 1 + in.random.IntN(max(in.site.size/2, 1)) {
 		if s := in.choose(anySeat); s != nil {
 			side = append(side, s.host)
 		}
@@ -45,6 +45,9 @@ func oneWay(in *injection, s *seat) func() {
 
 // cutLink parts two members, which both still reach the others.
 func cutLink(in *injection) func() {
+	if len(in.site.seats) < 2 {
+		return nil
+	}
 	a, b := touching(in.choose(anySeat).node), touching(in.choose(anySeat).node)
 	return in.hold(func(f memnet.Flow) bool { return a(f) && b(f) })
 }
@@ -57,10 +60,9 @@ func cutClients(in *injection, s *seat) func() {
 
 // stalling holds only those of a member's connections that were upgraded on one path.
 func stalling(path string) func(*injection, *seat) func() {
-	request := "GET " + path
 	return func(in *injection, s *seat) func() {
 		own := touching(s.node)
-		return in.hold(func(f memnet.Flow) bool { return own(f) && strings.HasPrefix(f.Opening, request) })
+		return in.hold(func(f memnet.Flow) bool { return own(f) && strings.HasPrefix(f.Purpose, path) })
 	}
 }
 

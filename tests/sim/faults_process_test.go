@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"context"
 	"runtime"
 	"sync"
@@ -24,7 +25,7 @@ func killAtCall(in *injection, s *seat) func() {
 }
 
 func killAll(in *injection) func() {
-	if !in.takeUpTo(len(in.round.seats), 2) {
+	if !in.takeUpTo(len(in.site.seats), 2) {
 		return nil
 	}
 	kill(nodesOf(in.held)...)
@@ -53,7 +54,7 @@ func powerLossAtCall(in *injection, s *seat) func() {
 }
 
 func powerLossMajority(in *injection) func() {
-	majority := in.round.size/2 + 1
+	majority := in.site.size/2 + 1
 	if !in.takeUpTo(majority, majority) {
 		return nil
 	}
@@ -63,8 +64,8 @@ func powerLossMajority(in *injection) func() {
 
 // powerLossAll needs every member, so it first ends the faults that have one.
 func powerLossAll(in *injection) func() {
-	in.round.endWhere(func(other *injection) bool { return len(other.held) > 0 })
-	if !in.takeUpTo(len(in.round.seats), in.round.size) {
+	in.round.endWhere(func(other *injection) bool { return other.site == in.site && len(other.held) > 0 })
+	if !in.takeUpTo(len(in.site.seats), in.site.size) {
 		return nil
 	}
 	losePower(in.random, nodesOf(in.held)...)
@@ -121,7 +122,7 @@ func handover(in *injection) func() {
 	}
 	in.targets, in.detail = nil, " to "+s.name
 	return in.ask(func(ctx context.Context) error {
-		_, err := in.round.operator.TransferLeader(ctx, s.name)
+		_, err := in.site.operator.TransferLeader(ctx, s.name)
 		return err
 	})
 }
@@ -140,12 +141,12 @@ func (in *injection) ask(call func(context.Context) error) (undo func()) {
 // clockJump sets a member's wall clock off, and back again. It is the same member all through a
 // round, since two wrong clocks of three are a majority.
 func clockJump(in *injection) func() {
-	r := in.round
-	s := in.choose(func(s *seat) bool { return (r.wrongClock == nil || r.wrongClock == s) && s.skew.Load() == 0 })
-	if s == nil {
+	site := in.site
+	s := in.choose(func(s *seat) bool { return cmp.Or(site.wrongClock, s) == s && s.skew.Load() == 0 })
+	if s == nil || site.size == 1 {
 		return nil
 	}
-	r.wrongClock = s
+	site.wrongClock = s
 	skew := workload.Pick(in.random, []time.Duration{time.Second, time.Hour, 400 * 24 * time.Hour})
 	if in.random.IntN(2) == 0 {
 		skew = -skew

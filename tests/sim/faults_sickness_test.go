@@ -19,7 +19,7 @@ func deafPort(in *injection, s *seat) func() {
 		in.detail = ", and mute"
 	}
 	return in.hold(func(f memnet.Flow) bool {
-		return f.ToPort && f.To == s.host || mute && !f.ToPort && f.From == s.host
+		return !f.Datagram && (f.ToPort && f.To == s.host || mute && !f.ToPort && f.From == s.host)
 	})
 }
 
@@ -100,7 +100,7 @@ func noInodes(_ *injection, s *seat) func() { return s.disk.UseUpInodes() }
 // prefer sets or clears the preferred leader. The choice outlasts the fault, so leadership moves by itself
 // at some later time. It impairs no member.
 func prefer(in *injection) func() {
-	s, operator := in.choose(anySeat), in.round.operator
+	s, operator := in.choose(anySeat), in.site.operator
 	in.targets = nil
 	if in.random.IntN(3) == 0 {
 		in.detail = " nobody"

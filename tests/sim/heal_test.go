@@ -2,53 +2,74 @@ package sim
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
 
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/tests/internal/check"
+	"github.com/tapedeck/tapedeck/tests/internal/workload"
 	"github.com/tapedeck/tapedeck/tests/sim/durable"
 )
 
 const lookEvery = 100 * time.Millisecond
 
-// heal undoes every fault and demands a healthy cluster. The only help that it gives is to accept a
-// loss that the faults can explain.
+// heal undoes every fault and demands healthy sites. The only help that it gives is to accept a loss that the faults
+// can explain.
 func (r *round) heal() {
-	const blockedFor = 500 * time.Millisecond
 	r.undoDue(check.Never)
 	r.world.logf("all is healed")
-	unblocked := r.Now()
+	var asked time.Duration
+	waitingSince := map[*site]time.Duration{}
 	r.world.eventually("a healthy cluster after the healing", lookEvery, func() (err error) {
 		r.supervise()
-		call := r.Now()
-		r.status, err = r.operator.Status(r.t.Context())
-		if err != nil {
+		asked = r.Now()
+		for _, s := range r.sites() {
+			err = errors.Join(err, r.tend(s, waitingSince))
+		}
+		if r.standby == nil {
 			return err
 		}
-		if r.status.Health == client.Healthy && r.membershipSettled() {
-			r.With(func(h *check.History) { h.Healthy = append(h.Healthy, r.Since(call)) })
-			return nil
+		swapped, unpaired := workload.Paired(r.calls, r.operator, r.standby.operator)
+		if swapped {
+			r.site, r.standby = r.standby, r.site
 		}
-		if !r.rightlyBlocked(call) {
-			unblocked = r.Now()
-		} else if call > unblocked+blockedFor {
-			r.acceptLoss()
-			unblocked = r.Now()
-		}
-		return fmt.Errorf("it is %s, led by %q: %q", r.status.Health, r.status.Leader, r.status.Problems)
+		return errors.Join(err, unpaired)
 	})
+	r.NoteHealthy(asked)
 	r.world.logf("the cluster is healthy")
 
 	r.checkLocks()
-	r.changing = false
-	for _, s := range slices.Clone(r.seats) {
-		s.harmed = false
+	r.switching = false
+	for _, s := range r.allSeats() {
+		s.harmed, s.site.changing = false, false
 		if s.leaving {
 			r.dismiss(s)
 		}
 	}
+}
+
+// tend returns nil if a site is healthy. It accepts a loss that has waited for that for a while.
+func (r *round) tend(s *site, waitingSince map[*site]time.Duration) (err error) {
+	const waitsFor = 500 * time.Millisecond
+	call := r.Now()
+	if s.status, err = s.operator.Status(r.t.Context()); err != nil {
+		return err
+	}
+	if s.status.Health == client.Healthy && s.membershipSettled() {
+		return nil
+	}
+	switch since, waits := waitingSince[s]; {
+	case !r.rightlyBlocked(s, call) && !workload.OnlyNotedLosses(s.status):
+		delete(waitingSince, s)
+	case !waits:
+		waitingSince[s] = call
+	case call > since+waitsFor:
+		r.acceptLoss(s)
+		delete(waitingSince, s)
+	}
+	return fmt.Errorf("site %s is %s, led by %q: %q", s.name, s.status.Health, s.status.Leader, s.status.Problems)
 }
 
 // checkLocks fails the round if a lock was held while time went by, and no slow disk explains that.
@@ -60,29 +81,29 @@ func (r *round) checkLocks() {
 }
 
 // membershipSettled reports whether the status lists the members that stay, and no others.
-func (r *round) membershipSettled() bool {
-	for _, s := range r.seats {
-		if listed := slices.ContainsFunc(r.status.Members, s.is); listed == s.leaving {
+func (s *site) membershipSettled() bool {
+	for _, member := range s.seats {
+		if listed := slices.ContainsFunc(s.status.Members, member.is); listed == member.leaving {
 			return false
 		}
 	}
-	return !r.status.Changing && len(r.status.Members) == r.size
+	return !s.status.Changing && len(s.status.Members) == s.size
 }
 
 func (s *seat) is(m client.Member) bool { return m.Name == s.name }
 
 // rightlyBlocked reports whether some recordings are blocked, each with a cause, and waiting for
 // a member would not help.
-func (r *round) rightlyBlocked(asked time.Duration) (rightly bool) {
-	for _, s := range r.seats {
-		up := slices.ContainsFunc(r.status.Members, func(m client.Member) bool {
+func (r *round) rightlyBlocked(site *site, asked time.Duration) (rightly bool) {
+	for _, s := range site.seats {
+		up := slices.ContainsFunc(site.status.Members, func(m client.Member) bool {
 			return s.is(m) && m.State != client.MemberDown
 		})
 		if !up && !s.leaving {
 			return false
 		}
 	}
-	for _, recording := range r.status.Recordings {
+	for _, recording := range site.status.Recordings {
 		if recording.State != client.RecordingBlocked {
 			continue
 		}
@@ -94,9 +115,9 @@ func (r *round) rightlyBlocked(asked time.Duration) (rightly bool) {
 	return rightly
 }
 
-func (r *round) acceptLoss() {
-	r.world.logf("accepting the loss: %q", r.status.Problems)
+func (r *round) acceptLoss(site *site) {
+	r.world.logf("accepting the loss: %q", site.status.Problems)
 	ctx, cancel := context.WithTimeout(r.t.Context(), patience)
 	defer cancel()
-	r.world.must(r.AcceptLoss(ctx, r.operator))
+	r.world.must(r.AcceptLoss(ctx, site.operator))
 }

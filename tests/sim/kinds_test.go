@@ -16,6 +16,8 @@ type kind struct {
 	grey bool
 	// changes means that it may cost a member its seat. An episode has at most one such fault.
 	changes bool
+	// twoSites means that it needs a standby.
+	twoSites bool
 	// instant faults have nothing to undo.
 	instant bool
 	// onLeader and onFollower, unless zero, give the kind a trial on such a member. They are the longest
@@ -68,6 +70,11 @@ var kinds = []kind{
 	{name: "store-hung", weight: 1, grey: true, onLeader: goal, inject: troublingStore(storeHung)},
 	{name: "store-slow", weight: 2, inject: troublingStore(storeSlow)},
 	{name: "store-flaky", weight: 2, grey: true, inject: troublingStore(storeFlaky)},
+
+	{name: "cut-sites", weight: 3, twoSites: true, inject: cutSites},
+	{name: "slow-sites", weight: 2, twoSites: true, inject: slowSites},
+	{name: "break-sites", weight: 2, twoSites: true, inject: breakSites},
+	{name: "switch", weight: 4, twoSites: true, inject: switchSites},
 
 	{name: "replace", weight: 2, harm: check.LosesAll, changes: true, inject: taking(expendable, replace)},
 	{name: "wipe", weight: 2, harm: check.LosesAll, changes: true, inject: taking(expendable, wipe)},

@@ -1,9 +1,7 @@
 package sim
 
 import (
-	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -22,7 +20,7 @@ import (
 // rebuiltVariable is set for the test binary in which disks can take time.
 const rebuiltVariable = "SIM_REBUILT"
 
-// TestMain builds the tests again with the two changes that slowDiskOverlay makes, and runs those.
+// TestMain builds the tests again with the changes that productOverlay makes, and runs those.
 func TestMain(m *testing.M) {
 	if os.Getenv(rebuiltVariable) != "" {
 		os.Exit(m.Run())
@@ -41,7 +39,7 @@ func rebuildAndRun() error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	changes, err := slowDiskOverlay(dir)
+	changes, err := productOverlay(dir)
 	if err != nil {
 		return err
 	}
@@ -65,30 +63,34 @@ func rebuildAndRun() error {
 	return tests.Run()
 }
 
-var (
-	syncImport = regexp.MustCompile(`(?m)^(\t|import )"sync"$`)
-	// raftWrite is the place in consensus/store.go that every write of Raft's goes through.
-	raftWrite = []byte("err := do()\n")
-)
+var syncImport = regexp.MustCompile(`(?m)^(\t|import )"sync"$`)
 
-// slowDiskOverlay gives the product the locks of package durable. It also has Raft's writes, which bbolt
-// makes to a real file, wait for the simulated disk. Every line keeps its number.
-func slowDiskOverlay(dir string) (path string, err error) {
+const importSeam = `import ("github.com/tapedeck/tapedeck/tests/sim/seam";`
+
+// seams are the lines that the simulation's build changes.
+var seams = []overlay.Seam{
+	// Every write of Raft's, which bbolt makes to a real file, waits for the simulated disk.
+	{File: "consensus/store.go", Old: "err := do()\n", New: "_ = s.fs.Allocate(s.dir, 0); err := do()\n"},
+	{File: "transport/inprocess.go", Old: "import (", New: importSeam},
+	{File: "transport/inprocess.go", Old: "\t*net.UnixConn", New: "\tseam.UnixConn"},
+	{File: "transport/inprocess.go", Old: "descriptors, err := socketPair()", New: "a, b := seam.Pair(); " +
+		"return inProcess{a, ownAddress(address)}, inProcess{b, ownAddress(address)}, nil; var descriptors [2]int"},
+	{File: "transport/dialer.go", Old: "import (", New: importSeam},
+	{File: "transport/dialer.go", Old: "route.dial(ctx)", New: "route.dial(seam.ForStream(ctx, path))"},
+	{File: "transport/dialer.go", Old: "r.RequestURI = ", New: "seam.Request(d.From, r.URL.Path); r.RequestURI = "},
+}
+
+// productOverlay gives the product the locks of package durable, and the seams. Every line keeps its number.
+func productOverlay(dir string) (path string, err error) {
 	files, err := overlay.Sources("../../archive", "../../cluster", "../../consensus", "../../replay", "../../transport")
 	if err != nil {
 		return "", err
 	}
-	raftWaits := false
 	for path, source := range files {
-		source = syncImport.ReplaceAll(source, []byte(`${1}sync "github.com/tapedeck/tapedeck/tests/sim/durable"`))
-		if filepath.Base(filepath.Dir(path)) == "consensus" && bytes.Contains(source, raftWrite) {
-			waiting := append([]byte("_ = s.fs.Allocate(s.dir, 0); "), raftWrite...)
-			source, raftWaits = bytes.Replace(source, raftWrite, waiting, 1), true
-		}
-		files[path] = source
+		files[path] = syncImport.ReplaceAll(source, []byte(`${1}sync "github.com/tapedeck/tapedeck/tests/sim/durable"`))
 	}
-	if !raftWaits {
-		return "", errors.New("package consensus has changed how it writes; adjust raftWrite in main_test.go")
+	if err := files.Cut("../..", seams...); err != nil {
+		return "", err
 	}
 	return files.Write(dir)
 }

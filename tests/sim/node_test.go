@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"net/netip"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/vfs/crashfs"
 	"github.com/tapedeck/tapedeck/cluster"
+	"github.com/tapedeck/tapedeck/cluster/aerontest"
 	"github.com/tapedeck/tapedeck/tests/sim/internal/memnet"
 )
 
@@ -23,6 +25,7 @@ const (
 // node is one machine, and the member that runs on it.
 type node struct {
 	world   *world
+	site    *site
 	name    string
 	host    memnet.Host
 	disk    *crashfs.Disk
@@ -83,15 +86,20 @@ func (n *node) start() {
 			(*watch)(op)
 		}
 	})
+	n.secure()
 	config := n.config
+	if n.world.aeron {
+		config.AeronListen = string(n.host) + ":8010"
+	}
 	config.Log = zerolog.New(n.world.log).Level(logLevel())
 	config.Env = cluster.Env{
 		Network:   p.sockets,
+		Datagrams: binder(p.sockets),
 		FS:        memberFS{p.files, awaitDisk},
 		WallClock: func(now time.Time) time.Time { return now.Add(time.Duration(n.skew.Load())) },
 		Random:    n.world.ids,
 	}
-	if store := n.world.store; store != nil {
+	if store := n.site.store; store != nil {
 		config.Env.Bucket = store.Through(func(ctx context.Context) error { return n.reachStore(ctx, p) })
 	}
 	ctx, stop := context.WithCancel(context.Background())
@@ -102,6 +110,22 @@ func (n *node) start() {
 		p.sockets.Kill()
 		n.world.logf("%s has exited: %v", n.name, p.err)
 	}()
+}
+
+// secure gives the member a certificate, if the world has keys and it has none yet.
+func (n *node) secure() {
+	authority, c := n.world.keys.Authority, &n.config
+	if authority == nil || c.TLSCert != "" {
+		return
+	}
+	files := authority.Member(n.name, string(n.host))
+	c.TLSCert, c.TLSKey, c.TLSCA, c.Tokens = files.Cert, files.Key, files.CA, authority.TokensFile()
+	c.SourceTLSCA, c.SourceTokenFile = files.CA, n.world.keys.SourceTokenFile
+	c.Insecure = false
+}
+
+func binder(sockets *memnet.Process) func(netip.AddrPort) (aerontest.Conn, error) {
+	return func(at netip.AddrPort) (aerontest.Conn, error) { return sockets.Bind(at) }
 }
 
 // halt takes the network and the disk from the process in one instant. Its goroutines then fail and

@@ -50,6 +50,9 @@ func (r *round) readLast(recording client.Recording) error {
 func (r *round) majorityIsSound() bool {
 	impaired := map[*seat]bool{}
 	for _, in := range r.active {
+		if in.site == r.standby {
+			continue // it must not touch the primary
+		}
 		if in.kind.grey {
 			return false
 		}
@@ -62,5 +65,5 @@ func (r *round) majorityIsSound() bool {
 			impaired[s] = true
 		}
 	}
-	return len(r.active) > 0 && len(impaired) <= r.size/2
+	return len(r.active) > 0 && !r.switching && len(impaired) <= r.size/2
 }

@@ -4,46 +4,44 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"path/filepath"
 	"slices"
 	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 
-	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/coldtest"
-	"github.com/tapedeck/tapedeck/tests/internal/check"
 	"github.com/tapedeck/tapedeck/tests/internal/workload"
 )
 
-// round is one cluster's life: load, faults, healing and the verdict. All but the clients runs on
-// the test's goroutine.
+// round is the life of one cluster, or of a pair of sites: load, faults, healing and the verdict. All but the clients
+// runs on the test's goroutine.
 type round struct {
 	*workload.Journal
-	world  *world
-	t      *testing.T
-	seed   uint64
-	random *rand.Rand
-	size   int
-	tally  tally
-	// full adds a cold store, frequent rolls, consumers and a restore. That doubles the cost, so the tests of one
-	// sickness do without.
-	full bool
+	// site was the primary at the last healing.
+	*site
+	standby *site // nil unless the round is full
+	// switching is set from when a planned switch is asked for until the next healing.
+	switching bool
 
-	seats      []*seat // the members that belong to the cluster, or are joining or leaving it
+	world    *world
+	t        *testing.T
+	seed     uint64
+	random   *rand.Rand
+	founders int
+	tally    tally
+	// full adds TLS and rights, a cold store, frequent rolls, consumers, an Aeron application, a standby and a restore.
+	// That multiplies the cost, so the tests of one sickness do without.
+	full         bool
+	unevenTimers bool // the first site is to have a member with slow timers
+
 	lanes      []*workload.Lane
 	pulseLanes []*workload.Lane // none until the first trial
-	operator   *client.Client
-	status     client.Status // the last that was seen
+	feed       *workload.Feed
 
 	deck   []kind
 	active []*injection
-	// changing is set from a fault that may change the membership until the next healing.
-	changing   bool
-	wrongClock *seat
-	// slowTimers, if set, goes on leading for a while after the others have replaced it, as after a pause.
-	slowTimers   *seat
-	unevenTimers bool // there is to be such a member
 
 	calls              context.Context // ends with the round
 	workers, followers sync.WaitGroup
@@ -51,7 +49,22 @@ type round struct {
 }
 
 func newRound(seed uint64) *round {
-	return &round{seed: seed, random: rand.New(rand.NewPCG(seed, 0)), size: []int{5, 3, 3, 3}[seed%4], tally: newTally()}
+	return &round{seed: seed, random: rand.New(rand.NewPCG(seed, 0)), founders: []int{5, 3, 3, 3}[seed%4], tally: newTally()}
+}
+
+// sites returns the primary first.
+func (r *round) sites() []*site {
+	if r.standby == nil {
+		return []*site{r.site}
+	}
+	return []*site{r.site, r.standby}
+}
+
+func (r *round) allSeats() (all []*seat) {
+	for _, s := range r.sites() {
+		all = append(all, s.seats...)
+	}
+	return all
 }
 
 // runRound returns what it did, whether or not the test fails.
@@ -80,19 +93,16 @@ func (r *round) play(t *testing.T, injectFaults func()) {
 }
 
 func (r *round) run(t *testing.T, injectFaults func()) {
-	r.t, r.Journal, r.world = t, workload.NewJournal(r.size), newWorld(t, r.seed, r.size)
-	for i, at := range r.random.Perm(r.size) {
-		r.seats = append(r.seats, &seat{node: r.world.nodes[at], expendable: i < r.size/2})
+	r.t, r.Journal, r.world = t, workload.NewJournal(r.founders), newWorld(t, r.seed, r.founders)
+	if r.full {
+		r.world.aeron, r.world.keys = true, workload.NewKeys(t, filepath.Join(r.world.realDir, "keys"))
 	}
+	r.site = r.found(r.world.nodes[0].site)
 	if r.unevenTimers {
 		r.slowTimers = workload.Pick(r.random, r.seats)
 		r.slowTimers.config.ElectionTimeout = 700 * time.Millisecond
 	}
-	if r.full {
-		r.world.store = coldtest.NewMemory()
-	}
 	r.world.startAll()
-	r.operator = r.world.client(patience)
 
 	calls, hangUp := context.WithCancel(context.Background())
 	r.calls = calls
@@ -109,58 +119,32 @@ func (r *round) run(t *testing.T, injectFaults func()) {
 	}()
 
 	r.heal()
+	if r.full {
+		r.addStandby()
+	}
 	r.startLoad(load)
 	injectFaults()
 	quit()
 	r.await("the clients' calls to end", r.workers.Wait)
-	r.audit()
+	r.audit(slices.Concat(r.lanes, r.pulseLanes), r.feed, r.full)
+	if r.full {
+		r.audit(r.loseSite(), nil, false)
+	}
+}
+
+// found gives a site's founders their seats.
+func (r *round) found(s *site) *site {
+	for i, at := range r.random.Perm(s.size) {
+		s.seats = append(s.seats, &seat{node: s.machines[at], expendable: i < s.size/2})
+	}
+	if r.full {
+		s.store = coldtest.NewMemory()
+	}
+	s.operator = r.world.clientOf(s.machines, patience)
+	return s
 }
 
 func (r *round) fork() *rand.Rand { return rand.New(rand.NewPCG(r.random.Uint64(), 0)) }
-
-// longestDays has one lane roll often, and leaves another its recordings of many segments.
-var longestDays = []time.Duration{2 * time.Second, 6 * time.Second, 30 * time.Second}
-
-func (r *round) startLoad(load context.Context) {
-	// This client outwaits every fault, so that few outcomes stay unknown.
-	patient, impatient := r.world.client(4*patience), r.world.client(300*time.Millisecond)
-	spawn := func(group *sync.WaitGroup, work func(*rand.Rand)) {
-		random := r.fork()
-		group.Go(func() { work(random) })
-	}
-	contended := r.random.IntN(6) // in half of the rounds, a level
-	limits, days := r.random.Perm(3), r.random.Perm(3)
-	for level := range 3 {
-		l := &workload.Lane{
-			Journal: r.Journal, Channel: fmt.Sprint("level", level), Level: client.SyncLevel(level),
-			Gap: 200 * time.Millisecond, Calls: r.calls,
-		}
-		if r.full {
-			l.Local = workload.LocalLimits[limits[level]]
-		}
-		r.lanes = append(r.lanes, l)
-		r.world.must(l.Open(patient))
-		const rest = 3 * time.Second
-		spawn(&r.workers, func(random *rand.Rand) { l.Produce(load, random, patient, "") })
-		spawn(&r.workers, func(random *rand.Rand) { l.Produce(load, random, patient, workload.Gateway) })
-		spawn(&r.workers, func(random *rand.Rand) { l.Operate(load, random, patient, rest) })
-		spawn(&r.workers, func(random *rand.Rand) { l.Replay(load, random, patient, false) })
-		spawn(&r.followers, func(random *rand.Rand) { l.Replay(load, random, patient, true) })
-		if r.full {
-			spawn(&r.workers, func(random *rand.Rand) { l.Roll(load, random, patient, longestDays[days[level]]) })
-			spawn(&r.workers, func(random *rand.Rand) { l.Consume(load, random, patient) })
-		}
-		if r.full && level == contended%3 {
-			// This process and the first keep fencing each other.
-			spawn(&r.workers, func(random *rand.Rand) { l.Consume(load, random, impatient) })
-		}
-		if level == contended {
-			// A second operator and a second holder of the name race with the first, and give up early.
-			spawn(&r.workers, func(random *rand.Rand) { l.Operate(load, random, impatient, 900*time.Millisecond) })
-			spawn(&r.workers, func(random *rand.Rand) { l.Produce(load, random, impatient, workload.Gateway) })
-		}
-	}
-}
 
 // await is the bound on calls that would otherwise try for longer.
 func (r *round) await(what string, wait func()) {
@@ -177,47 +161,28 @@ func (r *round) await(what string, wait func()) {
 	}
 }
 
-// audit demands that every channel takes a message, and reads every member's copy of everything, and a restored one.
-func (r *round) audit() {
-	c, lanes := r.operator, slices.Concat(r.lanes, r.pulseLanes)
-	var members []string
-	for _, s := range r.seats {
-		members = append(members, s.name)
+func (r *round) checks() workload.Checks {
+	return workload.Checks{
+		Verify:     slices.ContainsFunc(r.allSeats(), func(s *seat) bool { return s.rotten }),
+		Must:       r.world.must,
+		Eventually: func(what string, attempt func() error) { r.world.eventually(what, lookEvery, attempt) },
 	}
-	for _, l := range lanes {
-		r.world.eventually("a message on "+l.Channel, lookEvery, func() error { return l.PublishOne(c) })
-		all, err := l.List(c)
-		r.world.must(err)
-		r.NoteLosses(all)
-		for _, recording := range all {
-			if slices.ContainsFunc(r.seats, func(s *seat) bool { return s.rotten }) {
-				r.repair(recording.ID)
-			}
-		}
-		r.world.must(l.ReadCopies(c, all, members))
-	}
-	if r.full {
-		restored := r.restoreBackup()
-		for _, l := range lanes {
-			r.world.must(l.ReadRestored(c, restored))
-		}
-	}
-	for _, l := range lanes {
-		r.world.must(l.Change(c, check.Stop, l.Recording(), 0))
-	}
-	r.await("the following readers to reach the stop", r.followers.Wait)
-	r.supervise()
 }
 
-// repair has the members find their damage, and demands that they mend it.
-func (r *round) repair(id client.RecordingID) {
-	r.world.eventually(fmt.Sprint("intact copies of recording ", id), lookEvery, func() error {
-		verified, err := r.operator.Verify(r.t.Context(), id, nil)
-		if err == nil && len(verified.Problems) > 0 {
-			return fmt.Errorf("%q", verified.Problems)
-		}
-		return err
-	})
+func (r *round) audit(lanes []*workload.Lane, feed *workload.Feed, restore bool) {
+	audit := workload.Audit{
+		Lanes: lanes, Feed: feed, Random: r.fork(), Client: r.operator, Members: r.names(), Checks: r.checks(),
+	}
+	if restore {
+		audit.Restore = r.restoreBackup
+	}
+	audit.Run(r.calls)
+	r.await("the following readers to reach the stop", r.followers.Wait)
+	if r.standby != nil {
+		sites := workload.Sites{Primary: r.operator, Standby: r.standby.operator, Members: r.standby.names(), Checks: r.checks()}
+		sites.Compare(r.calls)
+	}
+	r.supervise()
 }
 
 func (r *round) judge(t *testing.T) {

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"math/rand/v2"
 	"regexp"
 	"slices"
@@ -19,6 +20,8 @@ const (
 type injection struct {
 	round *round
 	kind  kind
+	// site is the one that it strikes. If that is not given, it is the one of among, or else the primary.
+	site *site
 	// random is the fault's own, so that what it draws leaves the schedule alone.
 	random *rand.Rand
 	// among, unless nil, is the only members that it may choose.
@@ -68,13 +71,18 @@ func (r *round) episode() {
 		k, random := workload.Pick(r.random, r.deck), r.fork()
 		gap, aim, demand := upTo(r.random, 5*ms, 30*ms, 100*ms, 400*ms), r.random.IntN(2) == 0, r.random.IntN(2) == 0
 
+		struck := r.site
+		if r.random.IntN(4) == 0 {
+			struck = cmp.Or(r.standby, r.site)
+		}
+
 		r.makeRoom()
 		aimed := aim && hitLeader && r.awaitTakeover()
 		if aimed {
 			gap %= 8 * ms // about as long as the survey, the copy and the start take
 		}
 		r.pass(gap)
-		in := r.inject(&injection{kind: k, random: random, aimed: aimed})
+		in := r.inject(&injection{kind: k, random: random, aimed: aimed, site: struck})
 		if in == nil {
 			continue
 		}
@@ -124,8 +132,12 @@ func (r *round) awaitTakeover() bool {
 func (r *round) inject(in *injection) *injection {
 	k := in.kind
 	in.round = r
+	if len(in.among) > 0 {
+		in.site = in.among[0].site
+	}
+	in.site = cmp.Or(in.site, r.site)
 	call, lasts := r.Now(), upTo(in.random, 20*ms, 300*ms, 1000*ms, 2000*ms)
-	if k.changes && r.changing {
+	if k.changes && in.site.changing || k.twoSites && r.standby == nil {
 		return nil
 	}
 	in.undo = k.inject(in)
@@ -137,6 +149,7 @@ func (r *round) inject(in *injection) *injection {
 	fault := check.Fault{
 		Interval: check.Interval{Call: call, Return: check.Never},
 		Kind:     k.name + in.detail, Harm: k.harm,
+		Site: in.site.name, Voters: in.site.size, OnStandby: in.site == r.standby,
 	}
 	for _, s := range in.targets {
 		fault.Members = append(fault.Members, s.name)
@@ -145,7 +158,7 @@ func (r *round) inject(in *injection) *injection {
 	}
 	r.With(func(h *check.History) { in.entry, h.Faults = len(h.Faults), append(h.Faults, fault) })
 	r.world.logf("%s %v", fault.Kind, fault.Members)
-	r.changing = r.changing || k.changes
+	in.site.changing = in.site.changing || k.changes
 	in.until = r.Now() + lasts
 	r.active = append(r.active, in)
 	if k.instant {
@@ -191,7 +204,7 @@ func (in *injection) release() {
 // It returns nil if there is none.
 func (in *injection) choose(suitable func(*seat) bool) *seat {
 	var candidates []*seat
-	for _, s := range in.round.seats {
+	for _, s := range in.site.seats {
 		allowed := in.among == nil || slices.Contains(in.among, s)
 		if allowed && suitable(s) && !slices.Contains(in.targets, s) {
 			candidates = append(candidates, s)

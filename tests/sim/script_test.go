@@ -21,6 +21,7 @@ var scripts = []func(script){
 	script.interruptAChange, script.interruptAChange, script.interruptAChange,
 	script.outliveTheLeader,
 	script.replaceAHolder,
+	script.switchUnderFire, script.switchUnderFire,
 }
 
 // away lists the faults that take a member out and harm none of its data.
@@ -34,7 +35,7 @@ func (s script) strike(seats []*seat, names ...string) (begun []*injection) {
 	return begun
 }
 
-// begin injects one of the named faults among some members, or among all if that is nil.
+// begin injects one of the named faults among some members of one site, or among all of the primary if that is nil.
 func (s script) begin(among []*seat, names ...string) []*injection {
 	random := rand.New(rand.NewPCG(s.random.Uint64(), 0))
 	in := s.inject(&injection{kind: kindNamed(workload.Pick(s.random, names)), random: random, among: among})

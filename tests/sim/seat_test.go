@@ -41,7 +41,7 @@ func nodesOf(seats []*seat) (nodes []*node) {
 
 // supervise fails the round if a member has exited with no fault to account for it.
 func (r *round) supervise() {
-	for _, s := range r.seats {
+	for _, s := range r.allSeats() {
 		switch {
 		case s.taken || s.running():
 		case s.starved == s.process, s.lackedRoomForLostBytes():
@@ -63,5 +63,5 @@ func (s *seat) lackedRoomForLostBytes() bool {
 // dismiss switches a member's machine off for good.
 func (r *round) dismiss(s *seat) {
 	kill(s.node)
-	r.seats = slices.DeleteFunc(r.seats, func(other *seat) bool { return other == s })
+	s.site.seats = slices.DeleteFunc(s.site.seats, func(other *seat) bool { return other == s })
 }

@@ -59,7 +59,7 @@ type memberFS struct {
 	awaitDisk func(crashfs.Op, string)
 }
 
-// Allocate takes as long as a sync if it is asked for no bytes. slowDiskOverlay puts such a call before
+// Allocate takes as long as a sync if it is asked for no bytes. productOverlay puts such a call before
 // each write of Raft's, since it changes nothing and passes through whatever wraps the filesystem.
 func (f memberFS) Allocate(name string, bytes int64) error {
 	if bytes == 0 {

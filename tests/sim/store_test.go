@@ -57,7 +57,7 @@ func (t *storeTrouble) draw() (time.Duration, error) {
 // troublingStore makes a fault in the store itself, or on one member's way to it. It impairs no member.
 func troublingStore(fault storeFault) func(*injection) func() {
 	return func(in *injection) func() {
-		troubled := in.round.world.nodes
+		troubled := in.site.machines
 		if in.among == nil && in.random.IntN(2) == 0 {
 			s := in.choose(anySeat)
 			troubled, in.targets, in.detail = []*node{s.node}, nil, " for "+s.name
@@ -99,9 +99,10 @@ func (r *round) restoreBackup() *client.Client {
 	_, err := r.operator.Backup(r.calls, nil)
 	w.must(err)
 
-	n := w.addNode()
+	n := w.addNode(&site{name: "restored", store: r.store})
+	n.secure()
 	files, config := n.disk.Start(func(crashfs.Op, string) {}), n.config
-	config.Env = cluster.Env{FS: files, Random: w.ids, Bucket: w.store}
+	config.Env = cluster.Env{FS: files, Random: w.ids, Bucket: r.store}
 	_, err = cluster.Restore(r.calls, config, cluster.RestoreOptions{})
 	files.Kill()
 	w.must(err)

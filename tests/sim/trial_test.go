@@ -4,7 +4,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/tests/internal/check"
 	"github.com/tapedeck/tapedeck/tests/internal/workload"
 )
@@ -56,7 +55,7 @@ func (t trial) mostPause() time.Duration {
 // drawTrial runs a trial before some of the episodes, unless the cluster has a lasting weakness.
 func (r *round) drawTrial() {
 	random, trials := r.fork(), trialsOf(r.deck)
-	weak := r.slowTimers != nil || slices.ContainsFunc(r.seats, func(s *seat) bool { return s.rotten })
+	weak := r.size == 1 || r.slowTimers != nil || slices.ContainsFunc(r.seats, func(s *seat) bool { return s.rotten })
 	if weak || len(trials) == 0 || random.IntN(3) > 0 && *kindsFlag == "" {
 		return
 	}
@@ -112,15 +111,12 @@ func (r *round) roles() (leader *seat, followers []*seat) {
 // startPulses returns once a pulse at each sync level has reached its readers. Stopping them fails the
 // round if one of their clients has failed.
 func (r *round) startPulses() (pulses []*workload.Pulse, stop func()) {
-	var addresses []string
-	for _, s := range r.seats {
-		addresses = append(addresses, s.address())
-	}
-	options := client.Options{Timeout: 4 * patience, Dialer: r.world.network.Start(clientHost)}
-	readers, err := workload.Readers(addresses, options)
+	options := r.world.keys.Reader
+	options.Timeout, options.Dialer = 4*patience, r.world.network.Start(clientHost)
+	readers, err := workload.Readers(r.addresses(), options)
 	r.world.must(err)
 	r.world.clients = append(r.world.clients, readers...)
-	writer := r.world.client(options.Timeout)
+	writer := r.world.dial(r.world.keys.Keeper, options.Timeout)
 
 	r.pulseLanes = workload.PulseLanes(r.calls, r.Journal)
 	for _, l := range r.pulseLanes {

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"slices"
 	"context"
 	"strings"
 	"testing"
@@ -62,7 +63,7 @@ func (d *desk) publishesInASecond(when string) {
 // holdStreams stalls a member's connections to one of the peers' routes, whichever end has made them.
 func (d *desk) holdStreams(n *node, route string) (release func()) {
 	return d.world.network.Hold(func(f memnet.Flow) bool {
-		return touching(n)(f) && strings.Contains(f.Opening, "/v1/peer/"+route)
+		return touching(n)(f) && strings.Contains(f.Purpose, "/v1/peer/"+route)
 	})
 }
 
@@ -125,6 +126,36 @@ func TestAReaderLeavesAFollowerWhoseCatalogIsStuck(t *testing.T) {
 	})
 }
 
+// A leader's sickness puts its followers out of touch, so they may send their readers away just as it is deposed.
+func TestAReaderDoesNotTurnToTheLeaderThatWasJustDeposed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := openDesk(t, 3)
+		w, ctx, serving := d.world, t.Context(), d.followers[0]
+		c := w.clientOf(slices.Concat([]*node{serving, d.leader}, d.followers[1:]), patience)
+		reader, err := c.Replay(ctx, d.recording, client.ReplayOptions{Follow: true})
+		w.must(err)
+		defer reader.Close()
+		_, err = reader.Next(ctx)
+		w.must(err)
+
+		defer d.leader.slowDown(true, always(time.Hour))()
+		_, err = d.client.Start(ctx, "trades", 1, client.StartOptions{}) // this needs a sync, and so another leader
+		w.must(err)
+		d.publishesInASecond("under the next leader")
+		_, err = reader.Next(ctx)
+		w.must(err)
+
+		w.network.Reset(func(f memnet.Flow) bool { return f.To == serving.host && f.Purpose == "/v1/streams/replay" })
+		d.publishesInASecond("once the reader has lost its member")
+		began := time.Now()
+		_, err = reader.Next(ctx)
+		w.must(err)
+		if took := time.Since(began); took > 100*ms {
+			t.Errorf("the reader took %v of simulated time to go on", took)
+		}
+	})
+}
+
 func TestALeaderThatFallsSickJustAfterItsTakeoverGetsNoExtraTime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := openDesk(t, 3)
@@ -142,7 +173,7 @@ func TestALeaderWhoseLinkCannotCarryItsHeartbeatsIsDeposed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := openDesk(t, 3)
 		live := func(f memnet.Flow) bool {
-			return f.To == d.leader.host && strings.Contains(f.Opening, "/v1/peer/follow")
+			return f.To == d.leader.host && strings.Contains(f.Purpose, "/v1/peer/follow")
 		}
 		defer d.world.network.Throttle(live, 20_000)()
 		time.Sleep(3 * time.Second)

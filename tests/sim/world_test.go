@@ -1,12 +1,10 @@
 package sim
 
 import (
-	"bytes"
 	"fmt"
 	"os"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -14,9 +12,10 @@ import (
 	"github.com/tapedeck/tapedeck/archive/vfs/crashfs"
 	"github.com/tapedeck/tapedeck/cluster"
 	"github.com/tapedeck/tapedeck/cluster/client"
-	"github.com/tapedeck/tapedeck/cluster/coldtest"
+	"github.com/tapedeck/tapedeck/tests/internal/workload"
 	"github.com/tapedeck/tapedeck/tests/sim/durable"
 	"github.com/tapedeck/tapedeck/tests/sim/internal/memnet"
+	"github.com/tapedeck/tapedeck/tests/sim/seam"
 )
 
 // patience bounds every wait for the cluster, in simulated time.
@@ -25,13 +24,15 @@ const patience = 30 * time.Second
 // clientHost is where all clients run. No address here is ever given to the real network.
 const clientHost memnet.Host = "127.1.0.250"
 
-// world is the machines of one cluster. It must be made in a synctest bubble, and used from the
+// world is the machines of a cluster, and of any that is added. It must be made in a synctest bubble, and used from the
 // test's goroutine.
 type world struct {
 	t       *testing.T
 	network *memnet.Network
-	// store is the cold store of every member that starts while it is set.
-	store   *coldtest.Memory
+	// aeron gives every member that starts while it is set an Aeron door.
+	aeron bool
+	// keys secure every member that first starts while they are set.
+	keys    workload.Keys
 	ids     *seededBytes
 	log     *timedLog
 	realDir string
@@ -42,8 +43,8 @@ type world struct {
 	// lastSlowDisk is when a slow disk was last mended.
 	lastSlowDisk time.Time
 
-	// surveyor is the host that last began a takeover, and surveyed is rung when one does.
-	surveyor atomic.Pointer[memnet.Host]
+	sites sync.Map // by the addresses of their members
+	// surveyed is rung when a member begins a takeover.
 	surveyed chan struct{}
 }
 
@@ -60,17 +61,23 @@ func newWorld(t *testing.T, seed uint64, members int) *world {
 	}
 	t.Cleanup(w.close)
 	durable.LongWait() // any so far was in another world
-	w.network.Tap = w.noticeSurvey
+	seam.Listener.Store(new(w.noticeSurvey))
+	w.addSite("A", members)
+	return w
+}
 
+// addSite makes the machines of another cluster's founders.
+func (w *world) addSite(name string, members int) *site {
+	s := &site{name: name, size: members}
 	var peers []cluster.Peer
 	for range members {
-		n := w.addNode()
+		n := w.addNode(s)
 		peers = append(peers, cluster.Peer{Name: n.name, Address: n.address()})
 	}
-	for _, n := range w.nodes {
+	for _, n := range s.machines {
 		n.config.Peers = peers
 	}
-	return w
+	return s
 }
 
 func (w *world) startAll() {
@@ -80,9 +87,9 @@ func (w *world) startAll() {
 }
 
 // addNode makes a machine with an empty disk.
-func (w *world) addNode() *node {
+func (w *world) addNode(s *site) *node {
 	number := len(w.nodes) + 1
-	n := &node{world: w, name: fmt.Sprint("n", number), host: memnet.Host(fmt.Sprint("127.1.0.", number))}
+	n := &node{world: w, site: s, name: fmt.Sprint("n", number), host: memnet.Host(fmt.Sprint("127.1.0.", number))}
 	dir, err := os.MkdirTemp(w.realDir, n.name)
 	w.must(err)
 	n.disk = crashfs.NewDisk(dir)
@@ -93,32 +100,45 @@ func (w *world) addNode() *node {
 	n.config.SnapshotEvery = 64
 	n.config.DiskReserve = diskReserve
 	n.config.BackupEvery, n.config.BackupGrace = backupEvery, backupGrace
-	w.nodes = append(w.nodes, n)
+	w.nodes, s.machines = append(w.nodes, n), append(s.machines, n)
+	w.sites.Store(n.address(), s)
 	return n
 }
 
 // client returns a client that knows every address so far.
 func (w *world) client(timeout time.Duration) *client.Client {
-	return w.clientOf(w.nodes, timeout)
+	return w.dial(w.keys.Root, timeout)
+}
+
+// dial is client with other credentials.
+func (w *world) dial(credentials client.Options, timeout time.Duration) *client.Client {
+	return w.clientWith(credentials, w.nodes, timeout)
 }
 
 func (w *world) clientOf(nodes []*node, timeout time.Duration) *client.Client {
+	return w.clientWith(w.keys.Root, nodes, timeout)
+}
+
+func (w *world) clientWith(options client.Options, nodes []*node, timeout time.Duration) *client.Client {
 	var addresses []string
 	for _, n := range nodes {
 		addresses = append(addresses, n.address())
 	}
-	c, err := client.New(addresses, client.Options{Timeout: timeout, Dialer: w.network.Start(clientHost)})
+	options.Timeout, options.Dialer = timeout, w.network.Start(clientHost)
+	c, err := client.New(addresses, options)
 	w.must(err)
 	w.clients = append(w.clients, c)
 	return c
 }
 
 // noticeSurvey watches the wire, where a takeover shows sooner than in any status.
-func (w *world) noticeSurvey(flow memnet.Flow, data []byte) {
-	if !bytes.HasPrefix(data, []byte("POST /v1/peer/survey")) {
+func (w *world) noticeSurvey(from, path string) {
+	if path != "/v1/peer/survey" {
 		return
 	}
-	w.surveyor.Store(new(flow.From))
+	if s, known := w.sites.Load(from); known {
+		s.(*site).surveyor.Store(&from)
+	}
 	select {
 	case w.surveyed <- struct{}{}:
 	default:
@@ -127,8 +147,8 @@ func (w *world) noticeSurvey(flow memnet.Flow, data []byte) {
 
 // leads reports whether the member is the last that has begun a takeover.
 func (n *node) leads() bool {
-	host := n.world.surveyor.Load()
-	return host != nil && *host == n.host
+	address := n.site.surveyor.Load()
+	return address != nil && *address == n.address()
 }
 
 // eventually fails the test unless attempt succeeds within patience.

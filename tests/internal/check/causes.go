@@ -1,36 +1,40 @@
 package check
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 )
 
-// harmed counts the members that may have lacked some of a channel's acknowledged messages at some
-// time in the interval. A healthy cluster has made good all but rot.
-func (h *History) harmed(channel string, during Interval) int {
-	members, onlyTorn := map[string]bool{}, true
+// harmed reports whether some members, and whether a majority of one site, may have lacked some of a channel's
+// acknowledged messages at some time in the interval. A healthy cluster has made good all but rot.
+func (h *History) harmed(channel string, during Interval) (some, most bool) {
+	members, onlyTorn := map[string]map[string]bool{}, true
 	for _, f := range h.Faults {
 		if !h.mayShow(f, during) {
 			continue
 		}
 		onlyTorn = onlyTorn && f.Harm == LosesUnsynced && h.Levels[channel] > 0
-		for _, member := range f.Members {
-			members[member] = true
+		if members[f.Site] == nil {
+			members[f.Site] = map[string]bool{}
 		}
+		for _, member := range f.Members {
+			members[f.Site][member], some = true, true
+		}
+		most = most || len(members[f.Site]) > cmp.Or(f.Voters, h.Members)/2
 	}
 	// A power loss takes nothing that was synced, but its torn tail is no proof of that beside other harm.
-	if onlyTorn {
-		return 0
-	}
-	return len(members)
+	return some && !onlyTorn, most && !onlyTorn
 }
 
-// mayShow reports whether a fault's harm may have been there at some time in the interval.
+// mayShow reports whether a fault's harm may have been there at some time in the interval. What befalls a standby
+// excuses nothing until that is promoted.
 func (h *History) mayShow(f Fault, during Interval) bool {
 	madeGood := f.Harm != Rots && slices.ContainsFunc(h.Healthy, func(status Interval) bool {
 		return f.Return < status.Call && status.Return < during.Call
 	})
-	return f.Harm != "" && f.Call <= during.Return && !madeGood
+	tookWrites := !f.OnStandby || h.switchedIn(Interval{f.Call, during.Return})
+	return f.Harm != "" && f.Call <= during.Return && !madeGood && tookWrites
 }
 
 // awaitsVoterAfterTear reports whether a block only waits for a silent voter, while a member may
@@ -45,12 +49,13 @@ func (h *History) awaitsVoterAfterTear(block Block) bool {
 // MayHaveLost reports whether the faults could have taken an acknowledged message of the channel
 // from a majority. Nothing less may keep a recording blocked once all members are back.
 func (h *History) MayHaveLost(channel string, during Interval) bool {
-	return h.harmed(channel, during) > h.Members/2
+	_, most := h.harmed(channel, during)
+	return most
 }
 
 func (h *History) checkCauses(v *verdict) {
 	for _, block := range h.Blocks {
-		if h.harmed(block.Channel, block.Interval) == 0 && !h.awaitsVoterAfterTear(block) {
+		if some, _ := h.harmed(block.Channel, block.Interval); !some && !h.awaitsVoterAfterTear(block) {
 			v.add(Causeless, "%s was blocked after %v, when no member had lost anything: %s",
 				block.Channel, block.Call, block.Reason)
 		}
@@ -65,27 +70,31 @@ func (h *History) checkCauses(v *verdict) {
 				loss.Recording, loss.Position)
 		}
 	}
-	expect := func(who string, outcome Outcome, text string, others ...Outcome) {
+	expect := func(who string, during Interval, outcome Outcome, text string, others ...Outcome) {
+		if h.switchedIn(during) {
+			others = append(others, Standby)
+		}
 		if !slices.Contains(append(others, OK, Unavailable, Blocked, NotFound), outcome) {
 			v.add(Causeless, "%s got the error %q: %s", who, outcome, text)
 		}
 	}
 	for _, send := range h.Sends {
-		expect("a publisher", send.Outcome, send.Error, Unknown, Conflict, Stopped, DiskFull, Fenced, Truncated, Lost)
+		expect("a publisher", send.Interval, send.Outcome, send.Error,
+			Unknown, Conflict, Stopped, DiskFull, Fenced, Truncated, Lost)
 	}
 	for _, read := range h.Reads {
 		rotten := slices.ContainsFunc(h.Faults, func(f Fault) bool { return f.Harm == Rots && f.Call <= read.Return })
 		fenced := read.Outcome == Fenced && read.Consumer != ""
 		if !fenced && (read.Outcome != Damaged || !rotten) {
-			expect("a reader", read.Outcome, read.Error, Abandoned, Purged, Truncated, Lost)
+			expect("a reader", read.Interval, read.Outcome, read.Error, Abandoned, Purged, Truncated, Lost)
 		}
 	}
 	for _, o := range h.Operations {
-		expect(string(o.Verb), o.Outcome, o.Error, Unknown, Abandoned, Conflict, Stopped, OutOfRange, DiskFull, Fenced,
-			Truncated, Lost, Cold)
+		expect(string(o.Verb), o.Interval, o.Outcome, o.Error,
+			Unknown, Abandoned, Conflict, Stopped, OutOfRange, DiskFull, Fenced, Truncated, Lost, Cold)
 	}
 	for _, step := range h.Steps {
-		expect("a consumer's "+string(step.Verb), step.Outcome, step.Error, Unknown, Abandoned, OutOfRange, DiskFull,
-			Fenced, Purged, Truncated, Lost)
+		expect("a consumer's "+string(step.Verb), step.Interval, step.Outcome, step.Error,
+			Unknown, Abandoned, OutOfRange, DiskFull, Fenced, Purged, Truncated, Lost)
 	}
 }

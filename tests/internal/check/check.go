@@ -23,6 +23,8 @@ const (
 	CursorWentBack  Rule = "a cursor went back"
 	CursorSkipped   Rule = "a cursor skipped messages"
 	Unfenced        Rule = "a fenced owner moved a cursor"
+	Admitted        Rule = "a caller without the right was not refused"
+	Disclosed       Rule = "a caller learnt of a channel that is hidden from it"
 	Causeless       Rule = "a block, loss or error had no cause"
 	NotLinearizable Rule = "the catalog is not linearizable"
 	// Undecided is no verdict on the product, but must not pass for one either.
@@ -55,6 +57,7 @@ func (v *verdict) add(rule Rule, format string, args ...any) {
 
 // Check returns the violations in a history.
 func (h *History) Check() []Violation {
+	h = h.withoutLostDays().withDailyRolls()
 	var v verdict
 	days := h.days()
 	var chains []Recording
@@ -71,6 +74,8 @@ func (h *History) Check() []Violation {
 	for _, id := range slices.Compact(chains) {
 		h.tape(id, days, &v).check()
 	}
+	h.checkStreams(&v)
+	h.checkTrespasses(&v)
 	h.checkCauses(&v)
 	h.checkCatalog(&v)
 	return v

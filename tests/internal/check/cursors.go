@@ -63,7 +63,7 @@ func (c cursor) checkStep(s Step) {
 		c.report(Unfenced, "%v was accepted", s)
 	case s.Verb == Commit && s.Outcome == Fenced && !c.mayBeFenced(s):
 		c.report(Causeless, "%v was fenced by nobody", s)
-	case s.Verb == Show && s.Outcome == NotFound && len(c.openings) > 0:
+	case s.Verb == Show && s.Outcome == NotFound && c.mustExist(s):
 		c.report(CursorWentBack, "the consumer %q is gone", s.Consumer)
 	case (s.Verb == Open || s.Verb == Show) && s.Outcome == OK:
 		c.checkNotBack(s)
@@ -71,11 +71,21 @@ func (c cursor) checkStep(s Step) {
 	}
 }
 
+// mustExist reports whether the consumer was opened, and no forced promotion can have undone that.
+func (c cursor) mustExist(at Step) bool {
+	for _, opening := range c.openings {
+		if !c.fork.between(opening.Call, at.Return) {
+			return true
+		}
+	}
+	return false
+}
+
 // wasFenced reports whether a commit's owner was certainly replaced before it made the call.
 func (c cursor) wasFenced(commit Step) bool {
 	return slices.ContainsFunc(c.steps, func(s Step) bool {
 		later := s.Generation > commit.Generation || s.Call > c.openings[commit.Generation].Return
-		return s.fences() && s.Outcome == OK && later && s.Return < commit.Call
+		return s.fences() && s.Outcome == OK && later && s.Return < commit.Call && !c.fork.between(s.Call, commit.Return)
 	})
 }
 
@@ -85,7 +95,7 @@ func (c cursor) mayBeFenced(commit Step) bool {
 	replaced := slices.ContainsFunc(c.steps, func(s Step) bool {
 		return s.fences() && s != own && s.Call <= commit.Return && own.Call <= s.effective().Return
 	})
-	return replaced || slices.ContainsFunc(c.operations, func(o Operation) bool {
+	return replaced || c.fork.between(own.Call, commit.Return) || slices.ContainsFunc(c.operations, func(o Operation) bool {
 		return o.mayHaveDone(Purge) && o.Call <= commit.Return
 	})
 }
@@ -102,7 +112,7 @@ func (c cursor) checkNotBack(seen Step) {
 			inBetween := before.Call <= s.effective().Return && s.Call <= seen.Return
 			return s.Verb == Set && inBetween && s.Position <= seen.Position
 		})
-		if !setBack {
+		if !setBack && !c.fork.between(before.Call, seen.Return) {
 			c.report(CursorWentBack, "%v follows %v", seen, before)
 			return
 		}

@@ -118,3 +118,27 @@ func TestRollsAreJudged(t *testing.T) {
 		"a claim that it stops":  {NotLinearizable, func(h *History) { h.do(30, Claim, 0, Stopped) }},
 	})
 }
+
+func TestDailyRollsAreJudged(t *testing.T) {
+	// The second day is listed after 10 s, and nobody has rolled by hand.
+	unasked := func() *History {
+		h := rolled()
+		h.Operations = h.Operations[:1]
+		h.do(10*time.Second, List, 0, OK, firstDay, secondDay)
+		return h
+	}
+	due := func(chain Recording, at time.Duration) func(*History) {
+		return func(h *History) { h.Schedules = []Schedule{{Channel: "orders", Chain: chain, Due: at}} }
+	}
+	judgeEach(t, unasked, map[string]spoiling{
+		"a roll that was due":     {"", due(1, time.Second)},
+		"a roll with no schedule": {NotLinearizable, due(9, time.Second)},
+		"a roll before its time":  {NotLinearizable, due(1, time.Minute)},
+		"two rolls for one date": {NotLinearizable, func(h *History) {
+			due(1, time.Second)(h)
+			ended := secondDay
+			ended.Next, ended.Stopped = 3, true
+			h.do(11*time.Second, List, 0, OK, firstDay, ended, Description{ID: 3, Chain: 1, Previous: 2, Start: 3, End: 3})
+		}},
+	})
+}

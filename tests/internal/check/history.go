@@ -18,22 +18,25 @@ type (
 
 // The outcomes that the checker tells apart.
 const (
-	OK          Outcome = "ok"
-	Unknown     Outcome = "outcome_unknown"
-	Abandoned   Outcome = "abandoned" // the caller lost interest in a call that changes nothing
-	Unavailable Outcome = "unavailable"
-	Blocked     Outcome = "blocked"
-	NotFound    Outcome = "not_found"
-	Conflict    Outcome = "conflict"
-	Stopped     Outcome = "stopped"
-	OutOfRange  Outcome = "out_of_range"
-	DiskFull    Outcome = "disk_full"
-	Fenced      Outcome = "fenced"
-	Purged      Outcome = "purged"
-	Truncated   Outcome = "truncated"
-	Lost        Outcome = "lost"
-	Damaged     Outcome = "damaged"
-	Cold        Outcome = "cold" // a truncation was refused, since only the cold store has that part
+	OK           Outcome = "ok"
+	Unknown      Outcome = "outcome_unknown"
+	Abandoned    Outcome = "abandoned" // the caller lost interest in a call that changes nothing
+	Unavailable  Outcome = "unavailable"
+	Blocked      Outcome = "blocked"
+	NotFound     Outcome = "not_found"
+	Conflict     Outcome = "conflict"
+	Stopped      Outcome = "stopped"
+	OutOfRange   Outcome = "out_of_range"
+	DiskFull     Outcome = "disk_full"
+	Fenced       Outcome = "fenced"
+	Purged       Outcome = "purged"
+	Truncated    Outcome = "truncated"
+	Lost         Outcome = "lost"
+	Damaged      Outcome = "damaged"
+	Forbidden    Outcome = "forbidden"
+	Standby      Outcome = "standby"
+	Unauthorized Outcome = "unauthorized"
+	Cold         Outcome = "cold" // a truncation was refused, since only the cold store has that part
 )
 
 // Never is the end of what has not ended.
@@ -44,6 +47,7 @@ type Interval struct{ Call, Return time.Duration }
 
 // History is all that happened to one cluster.
 type History struct {
+	// Members is the size of the cluster, or of the site that was the primary at first.
 	Members int
 	// Began is the true time, in Unix nanoseconds, from which all intervals count.
 	Began int64
@@ -53,11 +57,21 @@ type History struct {
 	Reads      []Read
 	Operations []Operation
 	Steps      []Step
-	Faults     []Fault
+	Schedules  []Schedule
+	Trespasses []Trespass
+	// Streams, Takes and Playbacks are the Aeron application's.
+	Streams   []Stream
+	Takes     []Take
+	Playbacks []Playback
+	Faults    []Fault
 	// Healthy lists the status calls that found every member trusted and live.
 	Healthy []Interval
-	Blocks  []Block
-	Losses  []Loss
+	// Switches are the planned ones, each until both sites were healthy again.
+	Switches []Interval
+	// Fork is the forced promotion, if there was one.
+	Fork   *Fork `json:",omitempty"`
+	Blocks []Block
+	Losses []Loss
 }
 
 // Message identifies a payload: the publisher that sent it, and its number there from 0.
@@ -96,6 +110,8 @@ type Read struct {
 	Member    string `json:",omitempty"`
 	// Consumer is the name of the one whose cursor it began at, if any.
 	Consumer string `json:",omitempty"`
+	// FromStandby means that the client has said that no primary answered, so that the end may be an old one.
+	FromStandby bool `json:",omitempty"`
 	// Final marks the reads of each member's copy and of the restored one, once all is healed and nothing changes.
 	Final   bool `json:",omitempty"`
 	From    Position
@@ -193,6 +209,11 @@ type Fault struct {
 	Kind    string
 	Members []string
 	Harm    Harm `json:",omitempty"`
+	// Site names the members' cluster, which has so many Voters. Both are zero if there is only one.
+	Site   string `json:",omitempty"`
+	Voters int    `json:",omitempty"`
+	// OnStandby means that the site was the standby when both were last healthy.
+	OnStandby bool `json:",omitempty"`
 }
 
 // Block is a sighting of a recording that was blocked for a possible loss.

@@ -12,6 +12,7 @@ type tape struct {
 	id         Recording
 	days       days
 	began      int64
+	fork       *Fork
 	sends      map[Message]Send
 	acked      []Send
 	reads      []Read
@@ -54,7 +55,7 @@ func (f fact) broken() Rule {
 }
 
 func (h *History) tape(id Recording, days days, v *verdict) *tape {
-	t := &tape{verdict: v, id: id, days: days, began: h.Began, sends: map[Message]Send{}}
+	t := &tape{verdict: v, id: id, days: days, began: h.Began, fork: h.Fork, sends: map[Message]Send{}}
 	for _, send := range filter(h.Sends, func(s Send) bool { return t.has(s.Recording) }) {
 		t.sends[send.Message] = send
 		if send.Outcome == OK {
@@ -73,6 +74,9 @@ func (h *History) tape(id Recording, days days, v *verdict) *tape {
 	}
 	for _, loss := range filter(h.Losses, func(l Loss) bool { return t.has(l.Recording) }) {
 		t.cuts = append(t.cuts, cut{Interval: loss.Interval, at: loss.Position})
+	}
+	if end, unfinished := h.Fork.endOf(id, days); unfinished {
+		t.cuts = append(t.cuts, cut{Interval: h.Fork.Interval, at: end})
 	}
 	return t
 }
@@ -109,6 +113,7 @@ func (t *tape) check() {
 	t.checkCursors()
 	t.checkFinalCopies()
 	t.checkErrors()
+	t.checkFork()
 	for _, read := range t.reads {
 		t.checkOrder(read)
 		t.checkStamps(read)
@@ -212,12 +217,14 @@ func (t *tape) checkOrder(read Read) {
 	}
 }
 
-// checkStamps insists that no wrong clock shows. Clocks within two seconds of each other agree.
+// clockTolerance is how wrong the cluster's time may be. Clocks within two seconds of each other agree.
+const clockTolerance = 2500 * time.Millisecond
+
+// checkStamps insists that no wrong clock shows.
 func (t *tape) checkStamps(read Read) {
-	const tolerance = 2500 * time.Millisecond
 	for _, seen := range read.Seen {
 		stamped, sent := time.Duration(seen.Stamp-t.began), t.sends[seen.Message].Call
-		if stamped < sent-tolerance || stamped > seen.At+tolerance {
+		if stamped < sent-clockTolerance || stamped > seen.At+clockTolerance {
 			t.report(Misdated, "position %d was sent after %v and read after %v, and is stamped %v",
 				seen.Position, sent, seen.At, stamped)
 		}
@@ -234,7 +241,7 @@ func (t *tape) checkEnds() {
 		}
 	}
 	for _, read := range t.reads {
-		if read.Outcome == OK && !t.mayEndAtRoll(read) {
+		if read.Outcome == OK && !read.FromStandby && !t.mayEndAtRoll(read) {
 			t.checkCovers("a replay", read.Interval, read.end())
 		}
 	}

@@ -23,7 +23,8 @@ type Options struct {
 	Members int
 	// Flags are added to every member's serve line.
 	Flags []string
-	// Proxied puts a proxy in front of each member, which the network faults need. It rules out TLS.
+	// Proxied puts a proxy in front of each member, which the network faults need. With TLS, those know a caller
+	// only if it is named by NameSource.
 	Proxied bool
 	// Aeron has every member serve Aeron clients, at Member.Aeron.
 	Aeron bool

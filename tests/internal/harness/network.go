@@ -58,6 +58,9 @@ func (c *Cluster) DropReplies(m *Member) (release func()) {
 	return c.Drop(func(f Flow) bool { return f.From == m.Name && f.To == Clients })
 }
 
+// NameSource has the proxies take the connections that come from an IP address for a member's.
+func (c *Cluster) NameSource(host, member string) { c.network.sources.Store(host, member) }
+
 // Heal ends every network fault.
 func (c *Cluster) Heal() { c.network.change(func() { c.network.rules = nil }) }
 
@@ -90,6 +93,7 @@ type rule struct {
 type network struct {
 	running     sync.WaitGroup
 	connections atomic.Int64 // how many there have been
+	sources     sync.Map     // callers' names by their IP address
 
 	mu      sync.Mutex
 	changed *sync.Cond
@@ -189,11 +193,14 @@ func (n *network) relay(caller net.Conn, name, backend string) {
 	defer n.own(caller)()
 	var head bytes.Buffer
 	in := Flow{From: Clients, To: name, Port: name, serial: n.connections.Add(1)}
-	if request, err := http.ReadRequest(bufio.NewReader(io.TeeReader(caller, &head))); err == nil {
+	if request := firstRequest(&head, caller); request != nil {
 		in.Path = request.URL.Path
 		if agent := memberAgent.FindStringSubmatch(request.UserAgent()); agent != nil {
 			in.From = agent[1]
 		}
+	}
+	if source, named := n.sources.Load(caller.RemoteAddr().(*net.TCPAddr).IP.String()); named {
+		in.From = source.(string)
 	}
 	time.Sleep(n.delayOf(in, 0))
 	n.admit(in, caller, 0)
@@ -208,6 +215,17 @@ func (n *network) relay(caller net.Conn, name, backend string) {
 	out.From, out.To = in.To, in.From
 	n.forward(out, caller, member)
 	requests.Wait()
+}
+
+// firstRequest returns nil for TLS. It keeps what it has read in head.
+func firstRequest(head *bytes.Buffer, caller net.Conn) *http.Request {
+	const tlsHandshake = 22
+	opening := bufio.NewReader(io.TeeReader(caller, head))
+	if first, err := opening.Peek(1); err != nil || first[0] == tlsHandshake {
+		return nil
+	}
+	request, _ := http.ReadRequest(opening)
+	return request
 }
 
 // forward copies one direction. The end of the stream is held up like its bytes.

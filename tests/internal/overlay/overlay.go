@@ -35,6 +35,28 @@ func Sources(folders ...string) (Files, error) {
 	return files, nil
 }
 
+// Seam is one change to one file.
+type Seam struct{ File, Old, New string }
+
+// Cut makes the changes, to files under root. It fails if the source no longer has exactly one place for each.
+func (f Files) Cut(root string, seams ...Seam) error {
+	for _, seam := range seams {
+		path, err := filepath.Abs(filepath.Join(root, seam.File))
+		if err == nil && f[path] == nil {
+			f[path], err = os.ReadFile(path)
+		}
+		if err != nil {
+			return err
+		}
+		source := string(f[path])
+		if count := strings.Count(source, seam.Old); count != 1 {
+			return fmt.Errorf("%s has %q %d times; adjust the test's seam to it", seam.File, seam.Old, count)
+		}
+		f[path] = []byte(strings.Replace(source, seam.Old, seam.New, 1))
+	}
+	return nil
+}
+
 // Write puts the files into dir, and returns the value for the -overlay flag.
 func (f Files) Write(dir string) (string, error) {
 	replace := map[string]string{}

@@ -1,100 +1,95 @@
 package workload
 
 import (
-	"cmp"
-	"errors"
+	"context"
 	"fmt"
-	"slices"
-	"time"
+	"math/rand/v2"
 
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/tests/internal/check"
 )
 
-// Gateway is the name that a lane's named producers share.
-const Gateway = "gateway"
-
-// LocalLimits are for the lanes of a round. One leaves nearly all to the cold store, one its older segments, and one
-// keeps its files for the faults of disks to strike.
-var LocalLimits = []client.Retention{{LocalAge: time.Second}, {LocalBytes: SegmentSize}, {}}
-
-// PublishOne has the gateway store a message, in a new recording if none is active.
-func (l *Lane) PublishOne(c *client.Client) error {
-	sent := 0
-	justOne := func() bool {
-		sent++
-		return sent == 1
-	}
-	return errors.Join(l.Change(c, check.Start, 0, 0), l.Publish(c, Gateway, justOne))
+// Audit is the end of a round, once all is healed and the load has ended.
+type Audit struct {
+	Lanes []*Lane
+	// Feed may be nil.
+	Feed   *Feed
+	Random *rand.Rand
+	// Client may do anything, and Members names those of its cluster.
+	Client  *client.Client
+	Members []string
+	// Restore, if set, backs the cluster up, and returns a client of one that is made from the backup.
+	Restore func() *client.Client
+	Checks
 }
 
-// ReadCopies reads each member's copy of the chains that a listing has, each of their days alone, and their cursors.
-// Nothing may be changing.
-func (l *Lane) ReadCopies(c *client.Client, all []client.Recording, members []string) error {
-	chains := chainsOf(all)
-	for _, chain := range chains {
-		for _, member := range members {
-			l.readCopy(c, chain, client.ReplayOptions{AllDays: true, Member: member}, member)
+// Checks is how a round demands things.
+type Checks struct {
+	// Verify has the members look for damage before their copies are read.
+	Verify bool
+	// Must ends the round on an error, and Eventually on one that lasts.
+	Must       func(error)
+	Eventually func(what string, attempt func() error)
+}
+
+// Run demands that every channel takes a message, and reads every member's copy of everything, and a restored one. It
+// leaves the recordings stopped.
+func (a Audit) Run(ctx context.Context) {
+	c := a.Client
+	for _, l := range a.Lanes {
+		a.Eventually("a message on "+l.Channel, func() error { return l.PublishOne(c) })
+		all, err := l.List(c)
+		a.Must(err)
+		l.NoteLosses(all)
+		a.repair(ctx, c, all)
+		a.Must(l.ReadCopies(c, all, a.Members))
+	}
+	fed := a.readFeed(ctx)
+	if a.Restore != nil {
+		restored := a.Restore()
+		for _, l := range a.Lanes {
+			a.Must(l.ReadRestored(c, restored))
 		}
+		a.Feed.ReadCopy(restored, fed, "", "the restored cluster")
 	}
-	for _, day := range all {
-		if day.Chain != 0 {
-			l.readCopy(c, day.ID, client.ReplayOptions{}, "the cluster")
-		}
+	for _, l := range a.Lanes {
+		a.Must(l.Change(c, check.Stop, l.Recording(), 0))
 	}
-	return l.showCursors(c, chains)
 }
 
-func (l *Lane) readCopy(c *client.Client, id client.RecordingID, options client.ReplayOptions, copyOf string) {
-	_ = l.read(c, id, options, copyOf, func() {}) // the history has the outcome
+func (a Audit) readFeed(ctx context.Context) (all []client.Recording) {
+	if a.Feed == nil {
+		return nil
+	}
+	a.Eventually("the end of the feed's recordings", func() (err error) {
+		all, err = a.Feed.Stopped(a.Client)
+		return err
+	})
+	// A recording may have stopped short since the healing, and a restored cluster would be degraded by that.
+	if OnlyNotedLosses(client.Status{Recordings: all}) {
+		a.Must(a.Feed.AcceptLoss(ctx, a.Client))
+	}
+	a.Feed.NoteLosses(all)
+	a.repair(ctx, a.Client, all)
+	a.Must(a.Feed.NoteFinal(a.Random, all))
+	for _, member := range a.Members {
+		a.Feed.ReadCopy(a.Client, all, member, member)
+	}
+	return all
 }
 
-// chainsOf returns the ids of the chains that some days belong to.
-func chainsOf(days []client.Recording) (chains []client.RecordingID) {
-	for _, day := range days {
-		chains = append(chains, day.ChainID())
+// repair has the members find their damage, and demands that they mend it.
+func (a Checks) repair(ctx context.Context, c *client.Client, all []client.Recording) {
+	if !a.Verify {
+		return
 	}
-	slices.Sort(chains)
-	return slices.Compact(chains)
-}
-
-// ReadRestored enters the answers of a restored cluster as if the original had given them, so that the checker holds
-// it to every promise of the original's. That may not have changed since its backup.
-func (l *Lane) ReadRestored(original, restored *client.Client) error {
-	all, err := l.List(restored)
-	if err != nil {
-		return err
+	for _, r := range all {
+		a.Eventually(fmt.Sprint("intact copies of recording ", r.ID), func() error {
+			verified, err := c.Verify(ctx, r.ID, nil)
+			if err == nil && len(verified.Problems) > 0 {
+				return fmt.Errorf("%q", verified.Problems)
+			}
+			return err
+		})
 	}
-	chains := chainsOf(all)
-	for _, chain := range chains {
-		l.readCopy(restored, chain, client.ReplayOptions{AllDays: true}, "the restored cluster")
-	}
-	return cmp.Or(l.showCursors(restored, chains), l.checkGatewayGoesOn(original, restored))
-}
-
-// checkGatewayGoesOn publishes in the restored cluster. That stays out of the history, since the two part there.
-func (l *Lane) checkGatewayGoesOn(original, restored *client.Client) error {
-	day, err := original.Describe(l.Calls, l.Recording())
-	if err != nil {
-		return err
-	}
-	options := client.PublisherOptions{Name: Gateway}
-	before, err := original.Publisher(l.Calls, day.ID, options)
-	if err != nil {
-		return err
-	}
-	defer before.Close(l.Calls)
-	after, err := restored.Publisher(l.Calls, day.ID, options)
-	if err != nil {
-		return err
-	}
-	defer after.Close(l.Calls)
-
-	number := after.Next()
-	position, err := after.Publish(l.Calls, []byte("after the restore"))
-	if err == nil && (number != before.Next() || position != day.End) {
-		return fmt.Errorf("the restored %s goes on with number %d at position %d, and not with %d at %d",
-			l.Channel, number, position, before.Next(), day.End)
-	}
-	return err
 }

@@ -26,13 +26,18 @@ type Journal struct {
 	// accepting is when a loss was last accepted.
 	accepting check.Interval
 	losses    map[lossKey]bool // those in the history
+	// era ends with each planned switch.
+	era    context.Context
+	endEra context.CancelFunc
 }
 
 // NewJournal begins the history of a cluster of so many members.
 func NewJournal(members int) *Journal {
 	began := time.Now()
 	history := check.History{Members: members, Began: began.UnixNano(), Levels: map[string]int{}}
-	return &Journal{began: began, history: history, losses: map[lossKey]bool{}}
+	j := &Journal{began: began, history: history, losses: map[lossKey]bool{}}
+	j.era, j.endEra = context.WithCancel(context.Background())
+	return j
 }
 
 // Now is the time since the beginning. It never gives the same twice, so events keep their order on

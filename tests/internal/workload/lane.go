@@ -170,6 +170,7 @@ func (l *Lane) read(
 				arrived()
 			}
 		}
+		read.FromStandby = reader.FromStandby()
 	}
 	l.noteRead(read, call, err)
 	return err

@@ -2,6 +2,7 @@ package workload
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/tapedeck/tapedeck/cluster/client"
@@ -13,6 +14,10 @@ type lossKey struct {
 	recording client.RecordingID
 	position  client.Position
 	accepted  int64
+}
+
+func keyOf(r client.Recording, loss client.PossibleLoss) lossKey {
+	return lossKey{r.ID, loss.Position, loss.Accepted.UnixNano()}
 }
 
 // AcceptLoss learns the positions from the answer, since an operator may purge the recording next.
@@ -33,8 +38,8 @@ func (j *Journal) NoteLosses(recordings []client.Recording) {
 	defer j.mu.Unlock()
 	for _, recording := range recordings {
 		for _, possible := range recording.PossibleLosses {
-			key := lossKey{recording.ID, possible.Position, possible.Accepted.UnixNano()}
-			if j.losses[key] {
+			key := keyOf(recording, possible)
+			if j.losses[key] || possible.Cause != "" { // what an Aeron recording never took was never promised
 				continue
 			}
 			loss := check.Loss{
@@ -48,4 +53,17 @@ func (j *Journal) NoteLosses(recordings []client.Recording) {
 			j.history.Losses = append(j.history.Losses, loss)
 		}
 	}
+}
+
+// OnlyNotedLosses reports whether a loss that a recording has gone on after waits for an operator, and no recording is
+// blocked.
+func OnlyNotedLosses(status client.Status) (noted bool) {
+	waits := func(l client.PossibleLoss) bool { return l.Unacknowledged }
+	for _, recording := range status.Recordings {
+		if recording.State == client.RecordingBlocked {
+			return false
+		}
+		noted = noted || slices.ContainsFunc(recording.PossibleLosses, waits)
+	}
+	return noted
 }

@@ -78,6 +78,20 @@ func (l *Lane) Roll(ctx context.Context, random *rand.Rand, c *client.Client, re
 	}
 }
 
+// RollDaily keeps giving the current chain a schedule that is due within a few seconds, and ending it soon afterwards.
+func (l *Lane) RollDaily(ctx context.Context, random *rand.Rand, c *client.Client, rest time.Duration) {
+	for Pause(ctx, random, rest) {
+		chain, due := client.RecordingID(l.chain.Load()), time.Now().Add(2*time.Second).Truncate(time.Second)
+		schedule := check.Schedule{Channel: l.Channel, Chain: check.Recording(chain), Due: due.Sub(l.began)}
+		l.With(func(h *check.History) { h.Schedules = append(h.Schedules, schedule) })
+		// Whatever the outcomes are, the checker allows one roll.
+		_, _ = c.RollDaily(l.Calls, chain, client.Daily{At: due.UTC().Format(time.TimeOnly), Zone: "UTC"})
+		Pause(ctx, random, 5*time.Second)
+		_, _ = c.EndDailyRolls(l.Calls, chain)
+		_, _ = l.List(c)
+	}
+}
+
 // Pick returns one of a list.
 func Pick[T any](random *rand.Rand, from []T) T { return from[random.IntN(len(from))] }
 
@@ -86,7 +100,7 @@ func isActive(r client.Recording) bool { return r.State != client.RecordingStopp
 // List returns the channel's recordings.
 func (l *Lane) List(c *client.Client) ([]client.Recording, error) {
 	call := l.Now()
-	all, err := c.List(l.Calls, client.Filter{Channel: l.Channel})
+	all, err := c.List(client.PrimaryOnly(l.Calls), client.Filter{Channel: l.Channel})
 	l.note(check.Operation{Verb: check.List}, call, err, all...)
 	return all, err
 }

@@ -52,7 +52,8 @@ func (l Lag) orLonger(from, until time.Duration) Lag {
 // PulseLanes returns a lane at each sync level, for pulses alone.
 func PulseLanes(calls context.Context, j *Journal) (lanes []*Lane) {
 	for level := range client.SyncLevel(3) {
-		lanes = append(lanes, &Lane{Journal: j, Channel: fmt.Sprintf("pulse%d", level), Level: level, Calls: calls})
+		channel := Channel(fmt.Sprint("pulse", int(level)))
+		lanes = append(lanes, &Lane{Journal: j, Channel: channel, Level: level, Calls: calls})
 	}
 	return lanes
 }

@@ -9,9 +9,6 @@ import (
 	"time"
 )
 
-// openingSize is enough for the path of an HTTP request.
-const openingSize = 64
-
 // conn is one end of a connection. One goroutine at a time may read it.
 type conn struct {
 	process       *Process
@@ -52,13 +49,6 @@ func (c *conn) Read(buffer []byte) (int, error) {
 func (c *conn) Write(data []byte) (written int, err error) {
 	c.lock()
 	defer c.unlock()
-	if c.dialled && c.out.flow.Opening == "" {
-		opening := string(data[:min(len(data), openingSize)])
-		c.out.flow.Opening, c.in.flow.Opening = opening, opening
-	}
-	if tap := c.process.network.Tap; tap != nil && !c.in.deaf {
-		tap(c.out.flow, data)
-	}
 	for written < len(data) {
 		room := bufferSize - c.out.buffered
 		switch {
@@ -171,4 +161,17 @@ func (c *conn) SetWriteDeadline(t time.Time) error {
 	defer c.unlock()
 	c.writeDeadline = t
 	return nil
+}
+
+// Conn is a connection that can be half-closed.
+type Conn interface {
+	net.Conn
+	CloseWrite() error
+}
+
+// Pair returns the ends of a connection that no fault reaches.
+func Pair() (near, far Conn) {
+	p := New(0).Start("")
+	out, back := newPipe(p.network, Flow{}), newPipe(p.network, Flow{})
+	return &conn{process: p, in: back, out: out}, &conn{process: p, in: out, out: back}
 }

@@ -1,11 +1,12 @@
 // Package memnet is a network in memory that behaves like TCP, for use under testing/synctest. It
 // has latency, bounded buffers, deadlines, half-closes, refusals and resets, and can hold or delay
-// the traffic from any host to any other.
+// the traffic from any host to any other. It carries datagrams too.
 package memnet
 
 import (
 	"math"
 	"math/rand/v2"
+	"net/netip"
 	"sync"
 	"time"
 )
@@ -16,8 +17,10 @@ type Host string
 // Flow is one direction of a connection.
 type Flow struct {
 	From, To Host
-	// Opening is the beginning of what the dialling end has sent, which tells what the connection is for.
-	Opening string
+	// Purpose is what the dial's context has said of the connection. See WithPurpose.
+	Purpose string
+	// Datagram means that there is no connection.
+	Datagram bool
 	// ToPort means that From has dialled, so that this is the direction towards a listener's port.
 	ToPort bool
 
@@ -26,12 +29,10 @@ type Flow struct {
 
 // Network connects any number of processes. It is safe for concurrent use.
 type Network struct {
-	// Tap, if set before the first use, sees every write. It must not block or use the network.
-	Tap func(Flow, []byte)
-
 	mu        sync.Mutex // guards all of the network, its processes and their connections
 	random    *rand.Rand
 	listeners map[string]*listener
+	sockets   map[netip.AddrPort]*Socket
 	conns     map[*conn]struct{} // the ends that are open
 	faults    map[*fault]struct{}
 	released  chan struct{} // closed when a hold ends
@@ -64,6 +65,7 @@ func New(seed uint64) *Network {
 	return &Network{
 		random: rand.New(rand.NewPCG(seed, 0)), released: make(chan struct{}),
 		listeners: map[string]*listener{}, conns: map[*conn]struct{}{}, faults: map[*fault]struct{}{},
+		sockets: map[netip.AddrPort]*Socket{},
 	}
 }
 
@@ -78,14 +80,18 @@ func (n *Network) Delay(matches func(Flow) bool, most time.Duration) (undo func(
 	return n.add(&fault{matches: matches, latency: func(int) time.Duration { return n.upTo(most) }})
 }
 
-func (n *Network) add(f *fault) (undo func()) {
+func (n *Network) add(faults ...*fault) (undo func()) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.faults[f] = struct{}{}
+	for _, f := range faults {
+		n.faults[f] = struct{}{}
+	}
 	return func() {
 		n.mu.Lock()
 		defer n.mu.Unlock()
-		delete(n.faults, f)
+		for _, f := range faults {
+			delete(n.faults, f)
+		}
 		for c := range n.conns {
 			c.in.resend()
 		}

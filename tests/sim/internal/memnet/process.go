@@ -48,6 +48,11 @@ func (p *Process) end(drop func(*conn)) {
 			l.close()
 		}
 	}
+	for _, s := range n.sockets {
+		if s.process == p {
+			s.close()
+		}
+	}
 }
 
 func (p *Process) isDead() bool {
@@ -80,6 +85,13 @@ func (p *Process) Listen(address string) (net.Listener, error) {
 	return l, nil
 }
 
+type purposeKey struct{}
+
+// WithPurpose returns a context whose dials give their flows a purpose, which faults can go by.
+func WithPurpose(ctx context.Context, purpose string) context.Context {
+	return context.WithValue(ctx, purposeKey{}, purpose)
+}
+
 // Dial connects to an IP address and port. It waits for as long as either direction is held.
 func (p *Process) Dial(ctx context.Context, address string) (net.Conn, error) {
 	to, err := netip.ParseAddrPort(address)
@@ -108,6 +120,7 @@ func (p *Process) Dial(ctx context.Context, address string) (net.Conn, error) {
 	}
 	n.connections++
 	flow.connection = n.connections
+	flow.Purpose, _ = ctx.Value(purposeKey{}).(string)
 	from := &net.TCPAddr{IP: net.ParseIP(string(p.host)), Port: 1024 + n.connections%60000}
 	out, back := newPipe(n, flow), newPipe(n, flow.reverse())
 	near := &conn{process: p, dialled: true, in: back, out: out, local: from, remote: l.address}

@@ -31,7 +31,7 @@ func (n *Network) Forget(matches func(Flow) bool) (release func()) {
 
 // Lose does to the matching flows what the loss of a share of their packets, below 1, does to TCP. A
 // lost packet stalls its flow for 200 ms, and one of a dial for a second. Each further loss of the
-// same packet doubles that.
+// same packet doubles that. A lost datagram is gone.
 func (n *Network) Lose(matches func(Flow) bool, share float64) (undo func()) {
 	stall := func(timeout time.Duration) (total time.Duration) {
 		for ; n.random.Float64() < share; timeout *= 2 {
@@ -39,7 +39,15 @@ func (n *Network) Lose(matches func(Flow) bool, share float64) (undo func()) {
 		}
 		return total
 	}
-	return n.add(&fault{matches: matches, latency: func(size int) (longest time.Duration) {
+	ofDatagrams := func(f Flow) bool { return f.Datagram && matches(f) }
+	ofConnections := func(f Flow) bool { return !f.Datagram && matches(f) }
+	dropping := &fault{matches: ofDatagrams, latency: func(int) time.Duration {
+		if n.random.Float64() < share {
+			return forever
+		}
+		return 0
+	}}
+	return n.add(dropping, &fault{matches: ofConnections, latency: func(size int) (longest time.Duration) {
 		if size == handshake {
 			return stall(time.Second)
 		}

@@ -1,0 +1,47 @@
+package check
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+)
+
+// Schedule is a daily roll that was asked for. It was ended long before its next day.
+type Schedule struct {
+	Channel string
+	Chain   Recording
+	Due     time.Duration
+}
+
+// withDailyRolls returns the history with an operation for each roll that a schedule may have made, so that every rule
+// for rolls holds for those too. A roll that no schedule is left for stays unexplained.
+func (h *History) withDailyRolls() *History {
+	whole := *h
+	whole.Operations = slices.Concat(h.Operations, h.dailyRolls())
+	return &whole
+}
+
+func (h *History) dailyRolls() (rolls []Operation) {
+	days := h.days()
+	unused := slices.SortedFunc(slices.Values(h.Schedules), func(a, b Schedule) int { return cmp.Compare(a.Due, b.Due) })
+	for _, day := range slices.Sorted(maps.Keys(days.ends)) {
+		byHand := func(outcome Outcome) bool {
+			return slices.ContainsFunc(h.Operations, func(o Operation) bool {
+				return o.Verb == Roll && o.Recording == day && o.Outcome == outcome
+			})
+		}
+		at := slices.IndexFunc(unused, func(s Schedule) bool { return s.Chain == days.chainOf(day) })
+		if at < 0 || byHand(OK) {
+			continue
+		}
+		rolls = append(rolls, Operation{
+			Interval: Interval{unused[at].Due - clockTolerance, Never},
+			Channel:  unused[at].Channel, Verb: Roll, Recording: day, Outcome: Unknown,
+		})
+		if !byHand(Unknown) {
+			unused = slices.Delete(unused, at, at+1)
+		}
+	}
+	return rolls
+}
