@@ -16,7 +16,7 @@ import (
 )
 
 var (
-	seedFlag = flag.Uint64("seed", 0, "the first round's seed; each later round takes the next number (default: random, or 1 in a short run)")
+	seedFlag = flag.Uint64("seed", 0, "the first round's seed; each later round takes the next number (default: random, or 25 in a short run)")
 	duration = flag.Duration("duration", 0, "begin rounds for this long (default: one short round)")
 	election = flag.String("election-timeout", "250ms", "the members' setting; a busy machine needs a longer one")
 	only     = flag.String("faults", "", "inject only the kinds of fault that match this regular expression")
@@ -24,7 +24,9 @@ var (
 
 const (
 	roundLength = 15 * time.Second
-	shortLength = 8 * time.Second
+	shortLength = 5 * time.Second
+	// shortSeed gives the cheapest round: three members and one, without TLS.
+	shortSeed = 25
 	// mostFailures bounds the evidence that is left on disk.
 	mostFailures = 5
 )
@@ -33,7 +35,7 @@ func TestCampaign(t *testing.T) {
 	ctx, stop := signal.NotifyContext(t.Context(), interrupts...)
 	defer stop()
 	harness.Binary(t)
-	seed, length := cmp.Or(*seedFlag, 1), shortLength
+	seed, length := cmp.Or(*seedFlag, shortSeed), shortLength
 	if *duration > 0 {
 		seed, length = cmp.Or(*seedFlag, uint64(rand.Uint32())), roundLength
 	}

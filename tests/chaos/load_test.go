@@ -44,13 +44,13 @@ func (r *round) spawn(group *sync.WaitGroup, work func(*rand.Rand)) {
 func (r *round) startLoad(load, calls context.Context) {
 	work := func(work func(*rand.Rand)) { r.spawn(&r.workers, work) }
 	keeper, limits := r.dial(r.keys.Keeper, outwait), r.random.Perm(3)
+	writer, reader := r.dial(r.keys.Writer, outwait), r.dial(r.keys.Reader, outwait)
 	open := func(name string, level int, rest time.Duration, producers ...string) *workload.Lane {
 		l := &workload.Lane{
 			Journal: r.Journal, Channel: workload.Channel(name), Level: client.SyncLevel(level), Gap: producersGap,
 			Calls: calls, Local: workload.LocalLimits[limits[level]],
 		}
 		r.lanes = append(r.lanes, l)
-		writer, reader := r.dial(r.keys.Writer, outwait), r.dial(r.keys.Reader, outwait)
 		r.must(l.Open(keeper))
 		for _, name := range producers {
 			work(func(random *rand.Rand) { l.Produce(load, random, writer, name) })
@@ -80,7 +80,7 @@ func (r *round) startLoad(load, calls context.Context) {
 	}
 	feed := &workload.Feed{
 		Journal: r.Journal, Host: aerontest.Host{Address: netip.MustParseAddr(r.cluster.Host)}, Keys: r.keys,
-		Reader: r.dial(r.keys.Reader, outwait), Gap: producersGap, Calls: calls,
+		Reader: reader, Gap: producersGap, Calls: calls,
 	}
 	r.feed = feed
 	r.must(feed.Open())

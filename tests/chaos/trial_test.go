@@ -59,8 +59,9 @@ func (r *round) startPulses(calls context.Context) (pulses []*workload.Pulse) {
 		r.t.Cleanup(reader.Close)
 	}
 	r.pulseLanes = workload.PulseLanes(calls, r.Journal)
+	writer := r.dial(r.keys.Keeper, outwait)
 	for _, l := range r.pulseLanes {
-		pulse, err := l.StartPulse(r.dial(r.keys.Keeper, outwait), readers)
+		pulse, err := l.StartPulse(writer, readers)
 		r.must(err)
 		r.followers.Go(pulse.Wait)
 		pulses = append(pulses, pulse)
