@@ -49,8 +49,8 @@ type directory struct {
 	here    *site // the one in use; it has no cluster before any has answered
 	stay    *stay
 	found   map[string]catalog.ClusterID   // that last answered at each address, strangers too
-	trying  map[string]bool                // the unpromising addresses that have a question to answer
 	shunned map[catalog.MemberID]time.Time // when each last failed a reader, or ceased to lead
+	trying  map[string]questions           // the addresses that have any to answer
 	round   *round
 	stale   *time.Timer // nil before the first round
 }
@@ -62,7 +62,7 @@ func newDirectory(dialer *transport.Dialer, seeds []string, oneSite bool) *direc
 	return &directory{
 		dialer: dialer, seeds: seeds, oneSite: oneSite, ctx: ctx, cancel: cancel,
 		here: nowhere, stay: newStay(nowhere, inCharge),
-		found: map[string]catalog.ClusterID{}, trying: map[string]bool{}, shunned: map[catalog.MemberID]time.Time{},
+		found: map[string]catalog.ClusterID{}, trying: map[string]questions{}, shunned: map[catalog.MemberID]time.Time{},
 	}
 }
 
@@ -132,17 +132,30 @@ func (d *directory) untilReplaced(ctx context.Context, watched leader, quiet tim
 	}
 }
 
+// An address that has left so many questions unanswered gets further ones only this often. Each needs a connection, and
+// a member that is short of CPU would spend what it has on their handshakes.
+const (
+	manyQuestions = 3
+	slowQuestions = 200 * time.Millisecond
+)
+
+// questions is those that an address has yet to answer, and when it was last asked.
+type questions struct {
+	open int
+	last time.Time
+}
+
 // toAsk lists the addresses worth asking now. One that is unpromising gets one question at a time: if its
 // packets vanish, a run of rounds would otherwise pile up sockets. The caller holds mu, and passes each
 // outcome to learn.
 func (d *directory) toAsk(addresses []string) (targets []transport.Target) {
 	for _, address := range addresses {
-		if d.unpromising(address) {
-			if d.trying[address] {
-				continue
-			}
-			d.trying[address] = true
+		asked := d.trying[address]
+		isSlow := asked.open >= manyQuestions && time.Since(asked.last) < slowQuestions
+		if isSlow || asked.open > 0 && d.unpromising(address) {
+			continue
 		}
+		d.trying[address] = questions{open: asked.open + 1, last: time.Now()}
 		targets = append(targets, d.siteAt(address).anyoneAt(address))
 	}
 	return targets
@@ -198,7 +211,11 @@ func (d *directory) learn(g greeting) greeting {
 
 // note is the part of learn that does not change sites. The caller holds mu.
 func (d *directory) note(g greeting) greeting {
-	delete(d.trying, g.address)
+	if asked := d.trying[g.address]; asked.open > 1 {
+		d.trying[g.address] = questions{open: asked.open - 1, last: asked.last}
+	} else {
+		delete(d.trying, g.address)
+	}
 	var answered *site
 	if g.err == nil && g.hello.Cluster != "" {
 		answered, g.err = d.admit(g.address, g.hello)
