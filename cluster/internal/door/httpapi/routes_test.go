@@ -55,7 +55,7 @@ func TestRouteWithoutRoleIsRefused(t *testing.T) {
 func TestTheServiceRefusesALesserRoleWithoutTheGate(t *testing.T) {
 	d := unstartedDoor(t)
 	d.Open(Parts{Service: &service.Service{}})
-	streams := []string{api.PublishPath, api.ReplayPath}
+	streams := []string{api.PublishPath, api.ReplayPath, api.SupplyPath}
 	for _, route := range d.routes() {
 		if !strings.HasPrefix(route.path, "/v1/") || route.betweenMembers() || slices.Contains(streams, route.path) {
 			continue
@@ -87,6 +87,7 @@ func TestTheServiceRefusesALesserRoleWithoutTheGate(t *testing.T) {
 		"replay":             s.Replay(ctx, as(access.Anyone), nil, wire.ReplayOpen{}),
 		"follow":             s.Lead(ctx, as(access.Admin), nil, wire.FollowOpen{}),
 		"replay to a member": s.ReplayToMember(ctx, as(access.Admin), nil, wire.ReplayOpen{}),
+		"supply a standby":   s.SupplyStandby(ctx, as(access.Write), nil, wire.SupplyOpen{}),
 	} {
 		if !errors.Is(err, fault.Forbidden) {
 			t.Errorf("a stream to %s: got %v", name, err)
