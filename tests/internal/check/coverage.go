@@ -34,9 +34,10 @@ func (c *Coverage) Add(other Coverage) {
 }
 
 func (c Coverage) String() string {
-	return fmt.Sprintf("%d rolls, %d of them daily, %d cursors committed and %d fenced, %d replays from cold into local\n"+
-		"%d callers refused, %d Aeron sessions, %d of their messages replayed, %d of their recordings stopped short\n"+
-		"%d planned switches asked for, %d forced promotions, %d messages set aside",
+	return fmt.Sprintf(
+		"%d rolls, %d of them daily, %d cursors committed and %d fenced, %d replays from cold into local\n"+
+			"%d callers refused, %d Aeron sessions, %d of their messages replayed, %d of their recordings stopped short\n"+
+			"%d planned switches asked for, %d forced promotions, %d messages set aside",
 		c.Rolls, c.DailyRolls, c.Commits, c.FencedCommits, c.Crossings, c.Refusals, c.Streams, c.Played, c.Short,
 		c.Switches, c.Forks, c.SetAside)
 }

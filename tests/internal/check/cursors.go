@@ -85,7 +85,8 @@ func (c cursor) mustExist(at Step) bool {
 func (c cursor) wasFenced(commit Step) bool {
 	return slices.ContainsFunc(c.steps, func(s Step) bool {
 		later := s.Generation > commit.Generation || s.Call > c.openings[commit.Generation].Return
-		return s.fences() && s.Outcome == OK && later && s.Return < commit.Call && !c.fork.between(s.Call, commit.Return)
+		stands := s.Outcome == OK && !c.fork.between(s.Call, commit.Return)
+		return s.fences() && stands && later && s.Return < commit.Call
 	})
 }
 
@@ -95,7 +96,8 @@ func (c cursor) mayBeFenced(commit Step) bool {
 	replaced := slices.ContainsFunc(c.steps, func(s Step) bool {
 		return s.fences() && s != own && s.Call <= commit.Return && own.Call <= s.effective().Return
 	})
-	return replaced || c.fork.between(own.Call, commit.Return) || slices.ContainsFunc(c.operations, func(o Operation) bool {
+	undone := c.fork.between(own.Call, commit.Return)
+	return replaced || undone || slices.ContainsFunc(c.operations, func(o Operation) bool {
 		return o.mayHaveDone(Purge) && o.Call <= commit.Return
 	})
 }

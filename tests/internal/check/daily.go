@@ -24,7 +24,8 @@ func (h *History) withDailyRolls() *History {
 
 func (h *History) dailyRolls() (rolls []Operation) {
 	days := h.days()
-	unused := slices.SortedFunc(slices.Values(h.Schedules), func(a, b Schedule) int { return cmp.Compare(a.Due, b.Due) })
+	unused := slices.Clone(h.Schedules)
+	slices.SortFunc(unused, func(a, b Schedule) int { return cmp.Compare(a.Due, b.Due) })
 	for _, day := range slices.Sorted(maps.Keys(days.ends)) {
 		byHand := func(outcome Outcome) bool {
 			return slices.ContainsFunc(h.Operations, func(o Operation) bool {

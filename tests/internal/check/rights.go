@@ -22,11 +22,13 @@ func (h *History) checkTrespasses(v *verdict) {
 	for _, t := range h.Trespasses {
 		outage := t.Outcome == Standby && h.switchedIn(t.Interval)
 		if !outage && !slices.Contains([]Outcome{t.Due, Unavailable, Unknown, Abandoned}, t.Outcome) {
-			v.add(Admitted, "after %v, %s got %q and not %q for %s: %.300s", t.Call, t.Caller, t.Outcome, t.Due, t.What, t.Told)
+			v.add(Admitted, "after %v, %s got %q and not %q for %s: %.300s",
+				t.Call, t.Caller, t.Outcome, t.Due, t.What, t.Told)
 		}
 		for channel := range h.Levels {
 			if strings.Contains(t.Told, channel) {
-				v.add(Disclosed, "after %v, %s was told of %s for %s: %.2000s", t.Call, t.Caller, channel, t.What, t.Told)
+				v.add(Disclosed, "after %v, %s was told of %s for %s: %.2000s",
+					t.Call, t.Caller, channel, t.What, t.Told)
 			}
 		}
 	}

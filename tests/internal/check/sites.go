@@ -56,9 +56,10 @@ func (h *History) withoutLostDays() *History {
 			}
 		}
 	}
+	isLost := func(d Description) bool { return lost[d.ID] || lost[d.Next] }
 	rest := *h
 	rest.Operations = filter(h.Operations, func(o Operation) bool {
-		return !lost[o.Recording] && !slices.ContainsFunc(o.Answer, func(d Description) bool { return lost[d.ID] || lost[d.Next] })
+		return !lost[o.Recording] && !slices.ContainsFunc(o.Answer, isLost)
 	})
 	rest.Sends, rest.Reads = slices.Clone(h.Sends), slices.Clone(h.Reads)
 	for i, send := range rest.Sends {
@@ -110,10 +111,13 @@ func (t *tape) checkFork() {
 		}
 	}
 	for _, read := range t.reads {
-		wasFurther := slices.ContainsFunc(read.Seen, func(s Seen) bool { return s.Position >= end && s.At < t.fork.Call })
+		wasFurther := slices.ContainsFunc(read.Seen, func(s Seen) bool {
+			return s.Position >= end && s.At < t.fork.Call
+		})
 		wentOn := slices.ContainsFunc(read.Seen, func(s Seen) bool { return t.sends[s.Message].Call > t.fork.Return })
 		if wasFurther && wentOn {
-			t.report(Reordered, "a reader that began after %v was beyond %d at the promotion, and has gone on", read.Call, end)
+			t.report(Reordered, "a reader that began after %v was beyond %d at the promotion, and has gone on",
+				read.Call, end)
 		}
 	}
 }

@@ -131,7 +131,8 @@ func (h *History) checkNoSilentGap(stream Stream, v *verdict) {
 	for _, r := range recordings {
 		switch {
 		case r.Start < reached:
-			v.add(Repeated, "Aeron recording %d begins at %d, and an earlier one ends at %d", r.Recording, r.Start, reached)
+			v.add(Repeated, "Aeron recording %d begins at %d, and an earlier one ends at %d",
+				r.Recording, r.Start, reached)
 		case r.Start > reached && !reported:
 			v.add(LostMessage, "no Aeron recording has %d..%d of session %d, and no loss is noted",
 				reached, r.Start, stream.Session)

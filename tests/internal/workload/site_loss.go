@@ -73,7 +73,8 @@ func (s SiteLoss) Run(followers *sync.WaitGroup) (lanes []*Lane) {
 }
 
 func (s SiteLoss) startLane(load context.Context, level client.SyncLevel, workers, followers *sync.WaitGroup) *Lane {
-	l := &Lane{Journal: s.Journal, Channel: Channel(fmt.Sprint("site", int(level))), Level: level, Gap: s.Gap, Calls: s.Calls}
+	channel := Channel(fmt.Sprint("site", int(level)))
+	l := &Lane{Journal: s.Journal, Channel: channel, Level: level, Gap: s.Gap, Calls: s.Calls}
 	s.Must(l.Open(s.Both))
 	spawn := func(group *sync.WaitGroup, work func(*rand.Rand)) {
 		random := rand.New(rand.NewPCG(s.Random.Uint64(), 0))
@@ -126,7 +127,8 @@ func (s SiteLoss) promote(unheard client.RecordingID) {
 			return r.ID == end.Recording && slices.ContainsFunc(r.PossibleLosses, isAtEnd)
 		}
 		if !slices.ContainsFunc(kept, notesIt) {
-			s.Must(fmt.Errorf("recording %d notes no loss at %d, where the promotion has ended it", end.Recording, end.End))
+			s.Must(fmt.Errorf("recording %d notes no loss at %d, where the promotion has ended it",
+				end.Recording, end.End))
 		}
 	}
 	s.With(func(h *check.History) {
@@ -148,22 +150,25 @@ func (s SiteLoss) rejoin(unheard client.RecordingID) {
 		}
 		return err
 	})
-	if _, err := s.Old.Start(s.Calls, Channel("too-late"), 1, client.StartOptions{}); !errors.Is(err, client.ErrStandby) {
+	_, err := s.Old.Start(s.Calls, Channel("too-late"), 1, client.StartOptions{})
+	if !errors.Is(err, client.ErrStandby) {
 		s.Must(fmt.Errorf("a start on the fenced site gave: %w", err))
 	}
-	_, err := s.Old.StartStandby(s.Calls, client.StandbyOptions{Source: s.NewAddresses})
+	_, err = s.Old.StartStandby(s.Calls, client.StandbyOptions{Source: s.NewAddresses})
 	s.Must(err)
 	s.Heal()
 
 	site, err := s.Old.Site(s.Calls)
 	s.Must(err)
-	if !slices.ContainsFunc(site.SetAside, func(a client.SetAside) bool { return a.Recording == unheard && a.End == 1 }) {
+	isUnheard := func(a client.SetAside) bool { return a.Recording == unheard && a.End == 1 }
+	if !slices.ContainsFunc(site.SetAside, isUnheard) {
 		s.Must(fmt.Errorf("the old site has not set aside recording %d: %s", unheard, asText(site)))
 	}
 	s.With(func(h *check.History) {
 		for _, aside := range site.SetAside {
 			h.Fork.SetAside = append(h.Fork.SetAside, check.SetAside{
-				Recording: check.Recording(aside.Recording), First: check.Position(aside.First), End: check.Position(aside.End),
+				Recording: check.Recording(aside.Recording),
+				First:     check.Position(aside.First), End: check.Position(aside.End),
 			})
 		}
 	})

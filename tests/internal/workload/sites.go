@@ -144,8 +144,9 @@ func sameIn[T any](s Sites, what string, list func(*client.Client) ([]T, error))
 }
 
 func firstDifference[T any](what string, original, copied []T) error {
+	at := func(all []T, i int) []T { return all[min(i, len(all)):min(i+1, len(all))] } // empty past the end
 	for i := range max(len(original), len(copied)) {
-		there, here := original[min(i, len(original)):min(i+1, len(original))], copied[min(i, len(copied)):min(i+1, len(copied))]
+		there, here := at(original, i), at(copied, i)
 		if !reflect.DeepEqual(there, here) {
 			return fmt.Errorf("%s number %d differs: the source has %.1500s, and the standby %.1500s",
 				what, i, asText(there), asText(here))

@@ -30,18 +30,29 @@ var attempts = []attempt{
 	lists("consumers", func(ctx context.Context, c *client.Client) (any, error) { return c.Consumers(ctx, "") }),
 	lists("producers", func(ctx context.Context, c *client.Client) (any, error) { return c.Producers(ctx) }),
 	lists("replays", func(ctx context.Context, c *client.Client) (any, error) { return c.Replays(ctx) }),
-	lists("subscriptions", func(ctx context.Context, c *client.Client) (any, error) { return c.AeronSubscriptions(ctx) }),
+	lists("subscriptions", func(ctx context.Context, c *client.Client) (any, error) {
+		return c.AeronSubscriptions(ctx)
+	}),
 	lists("status", func(ctx context.Context, c *client.Client) (any, error) { return c.Status(ctx) }),
-	{what: "describe", outsider: check.NotFound, call: func(ctx context.Context, c *client.Client, l *Lane) (any, error) {
-		return c.Describe(ctx, l.Recording())
-	}},
-	{what: "replay", outsider: check.NotFound, call: func(ctx context.Context, c *client.Client, l *Lane) (any, error) {
-		return closing(c.Replay(ctx, l.Recording(), client.ReplayOptions{AllDays: true}))
-	}},
-	{what: "consume", outsider: check.NotFound, call: func(ctx context.Context, c *client.Client, l *Lane) (any, error) {
-		chain := client.RecordingID(l.chain.Load())
-		return closing(c.Consume(ctx, nameOf(chain), consumerOn(chain).Consumer, client.ConsumeOptions{}))
-	}},
+	{
+		what: "describe", outsider: check.NotFound,
+		call: func(ctx context.Context, c *client.Client, l *Lane) (any, error) {
+			return c.Describe(ctx, l.Recording())
+		},
+	},
+	{
+		what: "replay", outsider: check.NotFound,
+		call: func(ctx context.Context, c *client.Client, l *Lane) (any, error) {
+			return closing(c.Replay(ctx, l.Recording(), client.ReplayOptions{AllDays: true}))
+		},
+	},
+	{
+		what: "consume", outsider: check.NotFound,
+		call: func(ctx context.Context, c *client.Client, l *Lane) (any, error) {
+			chain := client.RecordingID(l.chain.Load())
+			return closing(c.Consume(ctx, nameOf(chain), consumerOn(chain).Consumer, client.ConsumeOptions{}))
+		},
+	},
 	changes("publish", func(ctx context.Context, c *client.Client, l *Lane) (any, error) {
 		publisher, err := c.Publisher(ctx, l.Recording(), client.PublisherOptions{Name: Gateway})
 		if err == nil {
@@ -49,8 +60,12 @@ var attempts = []attempt{
 		}
 		return nil, err
 	}),
-	changes("stop", func(ctx context.Context, c *client.Client, l *Lane) (any, error) { return c.Stop(ctx, l.Recording()) }),
-	changes("roll", func(ctx context.Context, c *client.Client, l *Lane) (any, error) { return c.Roll(ctx, l.Recording()) }),
+	changes("stop", func(ctx context.Context, c *client.Client, l *Lane) (any, error) {
+		return c.Stop(ctx, l.Recording())
+	}),
+	changes("roll", func(ctx context.Context, c *client.Client, l *Lane) (any, error) {
+		return c.Roll(ctx, l.Recording())
+	}),
 	changes("purge", func(ctx context.Context, c *client.Client, l *Lane) (any, error) {
 		return nil, c.Purge(ctx, l.Recording())
 	}),
