@@ -142,7 +142,7 @@ func (c *Catalog) startSpans(starts []StartSpan, now batch.Time) error {
 		if r.Stopped || r.LastSpan().ID != start.After || start.First < floor {
 			return fault.New(fault.Unavailable, "recording %d has changed since its span was chosen; try again", r.ID)
 		}
-		if start.AcceptLoss && r.Relay == nil { // a standby gets those messages from its source again
+		if start.AcceptLoss && !c.Site.CanCopyAgain(r) {
 			c.noteCut(r, start.First, now, true)
 			c.announce(EventLost, r, start.First, "")
 		}

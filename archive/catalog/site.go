@@ -127,6 +127,13 @@ func (s *Site) CheckTakesWrites() error {
 		addresses)
 }
 
+// CanCopyAgain reports whether the site's source has all that the site has of a recording, so that what its members
+// lose of it is no loss. That is so from the end of a planned switch, before the recording has a Relay.
+func (s *Site) CanCopyAgain(r *Recording) bool {
+	hasNothingOfItsOwn := s.Role == SiteStandby && !s.Rejoining
+	return hasNothingOfItsOwn || r.Relay != nil
+}
+
 // Standby returns the entry of a site that copies this one, if it has one.
 func (s *Site) Standby(cluster ClusterID) (Standby, bool) {
 	at := slices.IndexFunc(s.Standbys, func(other Standby) bool { return other.Cluster == cluster })

@@ -84,3 +84,15 @@ func TestEachFieldOfARecordingIsKnownToBeTheSourcesOrAStandbysOwn(t *testing.T) 
 		}
 	}
 }
+
+func TestAStandbyNotesALossOnlyOfWhatItsSourceMayLack(t *testing.T) {
+	for _, rejoining := range []bool{false, true} {
+		c := fixture(t)
+		c.Site = Site{Standing: Standing{Role: SiteStandby}, Rejoining: rejoining}
+		start := StartSpan{Recording: 1, First: 30, After: 9, AcceptLoss: true}
+		c = advance(t, c, Mutation{StartSpans: []StartSpan{start}})
+		if noted := len(c.Recordings.Get(1).Cuts) > 0; noted != rejoining {
+			t.Errorf("with rejoining %v, a loss is noted: %v", rejoining, noted)
+		}
+	}
+}

@@ -33,12 +33,14 @@ func (e *Epoch) takeOver() {
 			return
 		}
 		survey := e.survey(fenced)
-		isStandby := e.store.Applied().Site.Role == catalog.SiteStandby
+		site := e.store.Applied().Site
+		isStandby := site.Role == catalog.SiteStandby
 		plan, planned := rules.PlanTakeover(rules.Takeover{
 			Fenced:         fenced,
 			Quorum:         e.Quorum,
 			Seats:          e.raft.Servers(),
 			Survey:         survey,
+			Site:           site,
 			Accepted:       e.acceptedLosses(),
 			ContinueOnLoss: e.owner.ContinueOnLoss || isStandby, // whose history is its source's to decide
 			WasHandedOver:  e.owner.wasHandedOver(),

@@ -25,6 +25,7 @@ type Takeover struct {
 	Quorum Quorum
 	Seats  raftstate.Servers // learners too
 	Survey Survey
+	Site   catalog.Site
 
 	// Accepted names who has accepted the loss in each blocked recording.
 	Accepted map[catalog.RecordingID]string
@@ -91,8 +92,7 @@ func PlanTakeover(t Takeover) (plan TakeoverPlan, planned bool) {
 
 		operator, operatorAccepts := t.Accepted[r.ID]
 		// Accepting a loss helps a stalled copy only if the recording then starts at a lower position.
-		// A standby loses nothing by that, since its source has the messages.
-		policyAccepts := (unattended || r.Relay != nil) && (!certain || salvage < target)
+		policyAccepts := (unattended || t.Site.CanCopyAgain(r)) && (!certain || salvage < target)
 
 		switch {
 		case certain && !stalled:

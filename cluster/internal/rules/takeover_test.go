@@ -43,10 +43,12 @@ func tellPlan(plan TakeoverPlan, planned bool) string {
 
 func TestPlanTakeover(t *testing.T) {
 	const allSuspect = "a:suspect,held=130 b:suspect,held=110 c:suspect,held=120"
+	standby := catalog.Standing{Role: catalog.SiteStandby}
 	for _, row := range []struct {
 		sentence, seats, survey string
 		// stalled plans again after the stall time, with the same answers.
 		stalled, operator, policy, handedOver bool
+		site                                  catalog.Site
 		want                                  string
 	}{
 		{sentence: "there is no plan without a majority", survey: "b", want: "no plan"},
@@ -79,6 +81,10 @@ func TestPlanTakeover(t *testing.T) {
 			seats: "(a) b c", survey: "b:suspect c", want: "1 is blocked: ..."},
 		{sentence: "but not for one that did not", policy: true,
 			seats: "a b c (d)", survey: allSuspect, want: "1 starts at 130, with a loss accepted by the policy"},
+		{sentence: "a standby waits for nobody, even before it has copied anything", site: catalog.Site{Standing: standby},
+			survey: "b:suspect c:held=120", want: "1 starts at 120, with a loss accepted by the policy"},
+		{sentence: "unless it may have messages that its source lacks",
+			site: catalog.Site{Standing: standby, Rejoining: true}, survey: "b:suspect c", want: "1 is blocked: ..."},
 
 		{sentence: "a stalled copy is blocked, and is still tried", stalled: true, survey: "b c:held=150",
 			want: "1 starts at 150; 1 is blocked: messages up to position 150 ... cannot be copied to a majority..."},
@@ -102,6 +108,7 @@ func TestPlanTakeover(t *testing.T) {
 	} {
 		takeover := takeoverOf(cmp.Or(row.seats, "a b c"), row.survey)
 		takeover.ContinueOnLoss = row.policy
+		takeover.Site = row.site
 		takeover.WasHandedOver = row.handedOver
 		if row.operator {
 			takeover.Accepted = map[catalog.RecordingID]string{1: "olga"}
