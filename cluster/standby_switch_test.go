@@ -354,7 +354,7 @@ func TestASourceSendsItsHistoryInTheOrderInWhichItHappened(t *testing.T) {
 		s.ok(errors.Join(err, publisher.Close(s.ctx)))
 	}
 
-	lanes, _, err := client.SourceOf(s.client).OpenSupply(s.ctx, "test", "")
+	lanes, _, err := wire.SourceOf(s.client).OpenSupply(s.ctx, "test", "")
 	s.ok(err)
 	defer lanes.Close()
 	conn := lanes.Next() // which carries all of so short a history

@@ -1626,6 +1626,18 @@ components:
               generation: {type: integer}
               role: {$ref: "#/components/schemas/SiteRole"}
               partner: {$ref: "#/components/schemas/Partner"}
+              promoted:
+                type: object
+                description: How it came to be the primary. Times are in Unix nanoseconds.
+                properties:
+                  request: {type: string}
+                  asked: {type: integer, format: int64}
+                  former: {type: string}
+                  shared_until: {type: integer, format: int64}
+                  span: {type: integer, format: int64}
+                  forced: {type: boolean}
+                  delayed: {$ref: "#/components/schemas/Count"}
+                  lag: {$ref: "#/components/schemas/Count"}
     Promotion:
       description: The cluster takes writes.
       content: {application/json: {schema: {$ref: "#/components/schemas/Promotion"}}}

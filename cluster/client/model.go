@@ -196,6 +196,7 @@ const (
 	EventAeronError        = catalog.EventAeronError      // Detail is what the Aeron client is told
 	EventLeaderPreferred   = catalog.EventLeaderPreferred // none, as for the next; Detail names the member
 	EventPreferenceCleared = catalog.EventPreferenceCleared
+	EventPromoted          = catalog.EventPromoted // none; Detail names the former source
 )
 
 // ReaderState says how close a Reader is to the live stream.

@@ -14,30 +14,27 @@ import (
 	"github.com/tapedeck/tapedeck/transport"
 )
 
-// AsSource is what a standby's leader asks of its source. It is for Tapedeck's own use.
-type AsSource struct{ client *Client }
+// asSource is a wire.Source.
+type asSource struct{ client *Client }
 
-// SourceOf returns the calls of a standby that reaches its source through a client. It is for Tapedeck's own use.
-func SourceOf(c *Client) AsSource { return AsSource{c} }
+func init() {
+	wire.SourceOf = func(c interface{ Close() }) wire.Source { return asSource{c.(*Client)} }
+}
 
-// Lease enters or renews a standby, and returns how long that lasts.
-func (s AsSource) Lease(ctx context.Context, lease api.StandbyLease) (time.Duration, error) {
+func (s asSource) Lease(ctx context.Context, lease api.StandbyLease) (time.Duration, error) {
 	leased, err := post[api.Leased](ctx, s.client, api.StandbyLeasePath, lease)
 	return leased.Lasts, err
 }
 
-// Standing asks where the cluster stands among its sites.
-func (s AsSource) Standing(ctx context.Context) (api.SiteStanding, error) {
+func (s asSource) Standing(ctx context.Context) (api.SiteStanding, error) {
 	return get[api.SiteStanding](ctx, s.client, api.StandingPath)
 }
 
-// Yield tells the cluster that another is taking over, or has.
-func (s AsSource) Yield(ctx context.Context, yield catalog.Yield) (api.SiteStanding, error) {
+func (s asSource) Yield(ctx context.Context, yield catalog.Yield) (api.SiteStanding, error) {
 	return post[api.SiteStanding](ctx, s.client, api.YieldPath, yield)
 }
 
-// OpenSupply opens a standby's stream at the member that a reader would choose, but for one to avoid.
-func (s AsSource) OpenSupply(
+func (s asSource) OpenSupply(
 	ctx context.Context, standby catalog.ClusterID, avoid catalog.MemberID,
 ) (*wire.Lanes, catalog.MemberID, error) {
 	directory := s.client.directory
@@ -64,7 +61,7 @@ func (s AsSource) OpenSupply(
 	return nil, "", err
 }
 
-func (s AsSource) openLanes(ctx context.Context, to transport.Target, standby catalog.ClusterID) (*wire.Lanes, error) {
+func (s asSource) openLanes(ctx context.Context, to transport.Target, standby catalog.ClusterID) (*wire.Lanes, error) {
 	const limit = 3 * time.Second // which a frozen member costs
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()

@@ -7,9 +7,9 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
-	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/epoch"
+	"github.com/tapedeck/tapedeck/cluster/internal/wire"
 )
 
 // Follow makes this cluster the standby of the one at some addresses, or changes its terms. A job does the rest.
@@ -28,7 +28,7 @@ func (m *Mirror) follow(
 	if err := s.format.CheckCanBeSource(); err != nil {
 		return err
 	}
-	theirs, err := client.SourceOf(s.client).Standing(ctx)
+	theirs, err := wire.SourceOf(s.client).Standing(ctx)
 	if err != nil {
 		return fromSource(err)
 	}
@@ -53,7 +53,7 @@ func (m *Mirror) follow(
 // followSuccessor is for a standby whose source takes no more writes. Unless that is because this standby is to take
 // over, it moves to the site that the source has given way to.
 func (k *standby) followSuccessor(ctx context.Context) error {
-	theirs, err := client.SourceOf(k.source.client).Standing(ctx)
+	theirs, err := wire.SourceOf(k.source.client).Standing(ctx)
 	switch {
 	case err != nil:
 		return unheard(err)

@@ -9,8 +9,8 @@ import (
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
-	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/internal/epoch"
+	"github.com/tapedeck/tapedeck/cluster/internal/wire"
 	"github.com/tapedeck/tapedeck/cluster/model"
 )
 
@@ -64,7 +64,7 @@ func (k *standby) fenceSource(ctx context.Context, site catalog.Site) error {
 	if k.fenced {
 		return nil // the stream has yet to show it
 	}
-	_, err := client.SourceOf(k.source.client).Yield(ctx, catalog.Yield{
+	_, err := wire.SourceOf(k.source.client).Yield(ctx, catalog.Yield{
 		To: k.mirror.asPartner(), Family: site.Family, Generation: site.Generation + 1, Stage: catalog.YieldSwitching,
 	})
 	k.fenced = err == nil
@@ -188,7 +188,7 @@ func (m *Mirror) checkCouldFollow(ctx context.Context, e *epoch.Epoch, successor
 	s, err := m.dialPartner(ctx, successor)
 	if err == nil {
 		defer s.close()
-		_, err = client.SourceOf(s.client).Standing(ctx)
+		_, err = wire.SourceOf(s.client).Standing(ctx)
 	}
 	if err != nil {
 		return fault.New(fault.Conflict, "it could not follow the standby after the switch (%v); its members must reach "+
@@ -219,7 +219,7 @@ func (m *Mirror) tell(ctx context.Context, e *epoch.Epoch, site catalog.Site) er
 	if site.Promoted.Forced {
 		yield.Stage = catalog.YieldForced
 	}
-	theirs, err := client.SourceOf(s.client).Yield(ctx, yield)
+	theirs, err := wire.SourceOf(s.client).Yield(ctx, yield)
 	if err != nil {
 		return unheard(err)
 	}

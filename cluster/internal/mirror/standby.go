@@ -13,7 +13,6 @@ import (
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
-	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/epoch"
 	"github.com/tapedeck/tapedeck/cluster/internal/wire"
@@ -107,7 +106,7 @@ func (k *standby) attempt(ctx context.Context) error {
 	if err := k.enrol(ctx); err != nil {
 		return err
 	}
-	lanes, member, err := client.SourceOf(k.source.client).OpenSupply(ctx, k.mirror.Self.Cluster(), k.failed)
+	lanes, member, err := wire.SourceOf(k.source.client).OpenSupply(ctx, k.mirror.Self.Cluster(), k.failed)
 	if err != nil {
 		return unheard(err)
 	}

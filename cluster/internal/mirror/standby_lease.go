@@ -9,9 +9,9 @@ import (
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
-	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
+	"github.com/tapedeck/tapedeck/cluster/internal/wire"
 )
 
 const (
@@ -43,7 +43,7 @@ func (k *standby) enrol(ctx context.Context) error {
 
 func (k *standby) renew(ctx context.Context, copied []catalog.End) error {
 	lease := api.StandbyLease{Standby: k.mirror.asPartner(), Copied: copied}
-	lasts, err := client.SourceOf(k.source.client).Lease(ctx, lease)
+	lasts, err := wire.SourceOf(k.source.client).Lease(ctx, lease)
 	if err != nil {
 		return unheard(err)
 	}
