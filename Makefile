@@ -1,14 +1,12 @@
 LINT_VERSION := v2.15.0
 LINT := $(CURDIR)/bin/golangci-lint-$(LINT_VERSION)
-# The race detector needs a C compiler. Go turns cgo off where there is none.
-RACE := $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 FUZZTIME ?= 5m
 IMAGE ?= tapedeck
 VERSION := $(shell sed -n 's/^const Version = "\(.*\)"/\1/p' cluster/*.go)
 RELEASES := $(foreach arch,amd64 arm64,tapedeck-$(VERSION)-linux-$(arch))
 LIST_RELEASE_FILES := git ls-files README.md docs deploy/config deploy/systemd deploy/monitoring ':!*.go'
 
-.PHONY: build demo matching test test-plain-part test-raced-part test-race test-bench test-long test-deploy test-s3 test-aeron bench-aeron chaos simulate fuzz lint bench image image-context release clean
+.PHONY: build demo matching test test-race test-bench test-long test-deploy test-s3 test-aeron bench-aeron chaos simulate fuzz lint bench image image-context release clean
 
 build:
 	CGO_ENABLED=0 go build -o bin/clusterctl ./cluster/cmd/clusterctl
@@ -20,31 +18,17 @@ demo: build
 matching: build
 	CGO_ENABLED=0 go run ./deploy/matching trial $(MATCHING)
 
-# What "make test" runs with the race detector: the packages whose own tests are about goroutines, and are quick.
-RACED = ./cluster/internal/door/... ./cluster/internal/aeron/udp ./cluster/internal/plane ./cluster/internal/cursors \
-	./cluster/client ./consensus ./transport ./replay ./archive
-# The rest. The system tests take longest, so they start first.
-PLAIN = $(filter-out $(shell go list $(RACED)),$(shell go list ./tests ./...))
-
 # The tests build programs too, the last release among them. With the same flags, all share what is compiled.
 test test-race: export GOFLAGS += -trimpath -gcflags=all=-dwarf=false -vet=off
 # The race detector would sleep for a second as each process ends.
-test test-race: export GORACE = atexit_sleep_ms=0
+test-race: export GORACE = atexit_sleep_ms=0
 
-# Much of the time goes to compiling, and one build alone leaves a core idle.
+# The system tests take longest, so they start first. With more at once, members on two cores miss their heartbeats.
 test:
-	@$(MAKE) --no-print-directory --keep-going --jobs 2 test-plain-part test-raced-part
+	go test -timeout 30m -parallel 3 ./tests ./...
 
-# The system tests wait on timers, so more run than there are cores.
-test-plain-part:
-	@TAPEDECK_TEST_RACE=$(RACE) go test -timeout 30m -parallel 5 $(PLAIN)
-
-test-raced-part:
-	go test $(RACE) -timeout 30m -parallel 3 $(RACED)
-
-# The race detector on all that "make test" runs without it.
 test-race:
-	@go test -race -timeout 40m -parallel 3 $(PLAIN)
+	go test -race -timeout 40m -parallel 3 ./tests ./...
 
 # The tests of the benchmark program. It is a module of its own, which compiles the servers that it compares.
 test-bench:

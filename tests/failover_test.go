@@ -11,7 +11,6 @@ import (
 
 func TestTwentyLeadersAreKilledOrFrozenUnderAProducerAndAReader(t *testing.T) {
 	t.Parallel()
-	harness.DetectRaces(t)
 	c := harness.New(t, harness.Options{})
 	id := c.Record("orders", client.StartOptions{SegmentSize: 64 << 10})
 	follow := c.Spawn(harness.Command{Args: []string{"replay", "orders", "--follow"}})

@@ -14,7 +14,6 @@ import (
 
 func TestAClusterGrowsAndShrinksUnderLoad(t *testing.T) {
 	t.Parallel()
-	harness.DetectRaces(t)
 	c := harness.New(t, harness.Options{Members: 1})
 	stopped := []*harness.Producer{stoppedHistory(t, c, "of one", 512<<10)}
 	load := c.Producer(c.Record("orders", client.StartOptions{SegmentSize: 64 << 10}), harness.Load{Rate: 500}).Start()

@@ -153,7 +153,6 @@ func TestOpenAPISchemasHaveTheClientsFields(t *testing.T) {
 
 func TestEveryOpenAPIOperationWorksAsDescribed(t *testing.T) {
 	t.Parallel()
-	harness.DetectRaces(t)
 	f := readOpenAPI(t)
 	c := harness.New(t, harness.Options{Flags: []string{"--cold-store", "file://" + t.TempDir()}})
 	type operation struct {

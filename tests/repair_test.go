@@ -107,7 +107,6 @@ func TestDamageThatAReaderMeetsIsRepaired(t *testing.T) {
 
 func TestVerifyRepairsAndCompares(t *testing.T) {
 	t.Parallel()
-	harness.DetectRaces(t)
 	c := harness.New(t, harness.Options{Flags: []string{"--scrub-rate", "0"}})
 	p := settledHistory(c, 1<<20)
 	if out := c.MustRun("", "verify"); out != "recording 1, positions 0..256: all members agree\n" {

@@ -49,7 +49,6 @@ func kindsAfter(t *testing.T, c *client.Client, after client.EventNumber, last c
 
 func TestFollowingCopyStaysExactWhileBothLeadersAreKilled(t *testing.T) {
 	t.Parallel()
-	harness.DetectRaces(t)
 	source, backup, ctx := harness.New(t, harness.Options{}), harness.New(t, harness.Options{}), t.Context()
 	original := source.Record("orders", client.StartOptions{SegmentSize: smallSegment})
 	p := source.Producer(original, harness.Load{Size: 300}).Send(500)

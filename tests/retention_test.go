@@ -54,7 +54,6 @@ func bytesOnDisk(m *harness.Member, id client.RecordingID) (total int64) {
 
 func TestRetentionBoundsEveryDiskAndSparesWhatIsHeld(t *testing.T) {
 	t.Parallel()
-	harness.DetectRaces(t)
 	const limit, size = 8 * smallSegment, 1024
 	c := harness.New(t, harness.Options{})
 	operator, ctx := c.Client(), t.Context()

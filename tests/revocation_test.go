@@ -44,7 +44,6 @@ func (f certsFolder) followAs(c *harness.Cluster, name string) *harness.Process 
 
 func TestARevokedCertificateEndsEverywhere(t *testing.T) {
 	t.Parallel()
-	harness.DetectRaces(t)
 	c, f := securedCluster(t, 3)
 	harness.Start(c.Members...)
 	c.WaitHealthy()

@@ -44,7 +44,6 @@ func eachDayPrinted(t *testing.T, c *harness.Cluster, channel string) (all strin
 
 func TestProducersGoOnThroughRollsAndFailovers(t *testing.T) {
 	t.Parallel()
-	harness.DetectRaces(t)
 	c := harness.New(t, harness.Options{})
 	id, cl := c.Record("orders", client.StartOptions{SegmentSize: 64 << 10}), c.Client()
 	idle := c.Producer(id, harness.Load{}).Send(1)

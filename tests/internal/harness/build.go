@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -23,8 +22,7 @@ var errNoMain = errors.New("TestMain must call harness.Main")
 
 // Each program is built on first use, and once for all the tests of a package.
 var (
-	plainBinary    = sync.OnceValues(func() (string, error) { return build(false) })
-	racedBinary    = sync.OnceValues(func() (string, error) { return build(true) })
+	presentBinary  = sync.OnceValues(build)
 	releasedBinary = sync.OnceValues(func() (string, error) {
 		if buildDir == "" {
 			return "", errNoMain
@@ -33,28 +31,10 @@ var (
 	})
 )
 
-// racedTests has the names of the running tests that called DetectRaces.
-var racedTests sync.Map
-
-// DetectRaces gives a top-level test and its subtests a clusterctl that is built with the race detector, if
-// TAPEDECK_TEST_RACE asks for that, as "make test" does. Such members take more CPU, so only a few broad tests
-// call it. Tests that are themselves built with the detector all get such members.
-func DetectRaces(t *testing.T) {
-	if os.Getenv("TAPEDECK_TEST_RACE") != "" {
-		racedTests.Store(t.Name(), true)
-		t.Cleanup(func() { racedTests.Delete(t.Name()) })
-	}
-}
-
-// Binary is the path of the present tree's clusterctl.
+// Binary is the path of the present tree's clusterctl. It has the race detector if the test has.
 func Binary(t testing.TB) string {
 	t.Helper()
-	topLevel, _, _ := strings.Cut(t.Name(), "/")
-	binary := plainBinary
-	if _, asked := racedTests.Load(topLevel); asked || Race {
-		binary = racedBinary
-	}
-	path, err := binary()
+	path, err := presentBinary()
 	Must(t, err)
 	return path
 }
@@ -70,7 +50,7 @@ func ReleasedBinary(t testing.TB) string {
 	return path
 }
 
-func build(race bool) (string, error) {
+func build() (string, error) {
 	if buildDir == "" {
 		return "", errNoMain
 	}
@@ -79,14 +59,11 @@ func build(race bool) (string, error) {
 		return "", err
 	}
 	root, binary := filepath.Dir(strings.TrimSpace(string(module))), filepath.Join(buildDir, "clusterctl")
-	if race {
-		binary = filepath.Join(buildDir, "race", "clusterctl")
-	}
 	// Listing the sources makes "go test" drop its cached result when one of them changes.
 	for _, dir := range []string{"archive", "cluster", "consensus", "replay", "transport"} {
 		_ = filepath.WalkDir(filepath.Join(root, dir), func(string, fs.DirEntry, error) error { return nil })
 	}
-	cmd := exec.Command("go", "build", fmt.Sprintf("-race=%t", race), "-buildvcs=false", "-ldflags=-w",
+	cmd := exec.Command("go", "build", fmt.Sprintf("-race=%t", Race), "-buildvcs=false", "-ldflags=-w",
 		"-o", binary, "./cluster/cmd/clusterctl")
 	cmd.Dir = root
 	if _, err := process.Output(cmd); err != nil {
