@@ -118,15 +118,12 @@ func (s shelf) sealOf(ctx context.Context, r Recording) (*api.Seal, error) {
 	}
 	reader, err := s.client.Replay(ctx, r.ID, ReplayOptions{From: &Cursor{Position: r.End - 1}})
 	if err != nil {
-		return nil, err
+		return nil, goneIfPurged(r.ID, err)
 	}
 	defer reader.Close()
 	last, err := reader.Next(ctx)
-	if errors.Is(err, ErrPurged) {
-		err = fault.New(fault.NotFound, "recording %d is gone", r.ID)
-	}
 	if err != nil {
-		return nil, err
+		return nil, goneIfPurged(r.ID, err)
 	}
 	_, sealed, err := api.ParseSnapshotPart(r.ID, last.Data)
 	if sealed != nil && sealed.Recording != s.recording {
@@ -135,6 +132,14 @@ func (s shelf) sealOf(ctx context.Context, r Recording) (*api.Seal, error) {
 			r.ID, sealed.Recording, s.recording)
 	}
 	return sealed, err
+}
+
+// goneIfPurged is for a snapshot that another save may sweep away at any moment, even while its replay opens.
+func goneIfPurged(storedIn RecordingID, err error) error {
+	if errors.Is(err, ErrPurged) {
+		return fault.New(fault.NotFound, "recording %d is gone", storedIn)
+	}
+	return err
 }
 
 // Snapshots lists a recording's newest snapshot of each name, in order of name. All days of a chain share them.
@@ -200,7 +205,7 @@ func (c *Client) LoadSnapshot(ctx context.Context, id RecordingID, name string) 
 		if err == nil {
 			return &SnapshotReader{Snapshot: found.whole[0], ctx: ctx, parts: parts, sum: sha256.New()}, nil
 		}
-		if !errors.Is(err, ErrNotFound) {
+		if !errors.Is(goneIfPurged(found.whole[0].StoredIn, err), ErrNotFound) {
 			return nil, err
 		}
 	}
