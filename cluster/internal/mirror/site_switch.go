@@ -190,6 +190,9 @@ func (m *Mirror) checkCouldFollow(ctx context.Context, e *epoch.Epoch, successor
 		defer s.close()
 		_, err = wire.SourceOf(s.client).Standing(ctx)
 	}
+	if err != nil && e.Ended() {
+		return epoch.ErrEnded // which says nothing about the standby, so it asks the next leader
+	}
 	if err != nil {
 		return fault.New(fault.Conflict, "it could not follow the standby after the switch (%v); its members must reach "+
 			"the standby's, with the role admin in their source_ settings", err)
