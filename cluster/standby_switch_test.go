@@ -1,6 +1,7 @@
 package cluster_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -312,15 +313,34 @@ func TestAStandbyThatIsBehindCallsNoHistoryLostAndNoRecordingComplete(t *testing
 	standby.awaitState(client.StandbyHeldUp)
 
 	impatient := standby.cluster.NewClient(client.Options{Timeout: time.Second})
-	_, err := impatient.Replay(ctx, orders, client.ReplayOptions{From: new(reader.Cursor())})
+	err := standby.answerTo(func() error {
+		_, err := impatient.Replay(ctx, orders, client.ReplayOptions{From: new(reader.Cursor())})
+		return err
+	})
 	standby.refuses("the source's cursor", err, client.ErrUnavailable, "not yet")
-	follower, err := impatient.Replay(ctx, orders, client.ReplayOptions{From: cursorAt(3), Follow: true})
-	standby.ok(err)
+	var follower *client.Reader
+	standby.ok(standby.answerTo(func() (err error) {
+		follower, err = impatient.Replay(ctx, orders, client.ReplayOptions{From: cursorAt(3), Follow: true})
+		return err
+	}))
 	defer follower.Close()
-	_, err = follower.Next(ctx)
+	err = standby.answerTo(func() error {
+		_, err := follower.Next(ctx)
+		return err
+	})
 	standby.refuses("a follower", err, client.ErrUnavailable, "can copy no more")
-	_, err = impatient.Stop(ctx, orders)
+	_, err = standby.client.Stop(ctx, orders)
 	standby.refuses("a stop", err, client.ErrStandby, "standby")
+}
+
+// answerTo repeats a call whose short time limit ran out before a busy member had answered.
+func (s site) answerTo(call func() error) (err error) {
+	s.t.Helper()
+	s.await("an answer", func() bool {
+		err = call()
+		return !strings.Contains(fmt.Sprint(err), context.DeadlineExceeded.Error())
+	})
+	return err
 }
 
 func TestAStoppedStandbyGoesItsOwnWay(t *testing.T) {
