@@ -27,8 +27,9 @@ test-race: export GORACE = atexit_sleep_ms=0
 test:
 	go test -timeout 30m -parallel 3 ./tests ./...
 
+# The detector slows a cluster several times over, so each package has the machine to itself.
 test-race:
-	go test -race -timeout 40m -parallel 3 ./tests ./...
+	go test -race -p 1 -timeout 40m -parallel 3 ./tests ./...
 
 # The tests of the benchmark program. It is a module of its own, which compiles the servers that it compares.
 test-bench:
