@@ -1,8 +1,8 @@
 package sim
 
 import (
-	"slices"
 	"context"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
