@@ -71,6 +71,7 @@ func TestReadersMergeIntoAnyLoadAndFallBackWhenSlow(t *testing.T) {
 	c := harness.New(t, harness.Options{})
 	id := c.Record("orders", client.StartOptions{})
 	bulk := c.Producer(id, harness.Load{Size: size}).Send(6 << 20 / size)
+	c.Intact(bulk) // a member that still lacked part of it would put its reader near the end from the start
 	var readers []*mergingReader
 	var producers []*harness.Producer
 	for _, load := range []struct {
