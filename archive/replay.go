@@ -68,8 +68,7 @@ func (a *Archive) Replay(id catalog.RecordingID, options ReplayOptions) (*Replay
 	}
 	switch {
 	case from < recording.Start:
-		return nil, fault.New(fault.Purged, "recording %d now starts at position %d, after %d; go on from there",
-			id, recording.Start, from).At(recording.Start)
+		return nil, recording.ErrStartsLater(from)
 	case from > until:
 		return nil, fault.New(fault.OutOfRange, "position %d is past the end of recording %d; use one up to %d",
 			from, id, until).At(until)

@@ -204,6 +204,12 @@ func (r *Recording) CheckTag(tag batch.Tag) error {
 	return nil
 }
 
+// ErrStartsLater is for a reader at a position that has been purged.
+func (r *Recording) ErrStartsLater(position batch.Position) error {
+	return fault.New(fault.Purged, "position %d is out of range: recording %d now starts at %d; go on from there",
+		position, r.ID, r.Start).At(r.Start)
+}
+
 // ErrUndone is for a reader or producer from a history of which the cluster has no memory.
 func ErrUndone(id RecordingID) error {
 	return fault.New(fault.Lost,

@@ -154,7 +154,7 @@ func errIfPurged(c *catalog.Catalog, id catalog.RecordingID, position batch.Posi
 	case r == nil:
 		return fault.New(fault.Purged, "recording %d was purged during the replay", id)
 	case position < r.Start:
-		return errStartsLater(r, position)
+		return r.ErrStartsLater(position)
 	}
 	return nil
 }

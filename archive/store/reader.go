@@ -104,7 +104,7 @@ func (r *Reader) look() (v view, logEnd batch.Position, err error) {
 		return v, 0, err
 	}
 	if position < l.recording.Start {
-		return v, 0, errStartsLater(l.recording, position)
+		return v, 0, l.recording.ErrStartsLater(position)
 	}
 	if local := l.recording.LocalStart(); position < local && r.reach == onlyFiles {
 		return v, 0, fault.New(fault.Purged, "the files of recording %d now begin at position %d, after %d",
@@ -120,11 +120,6 @@ func (r *Reader) look() (v view, logEnd batch.Position, err error) {
 		v.index = l.tail.Index
 	}
 	return v, l.tail.End, nil
-}
-
-func errStartsLater(recording *catalog.Recording, position batch.Position) error {
-	return fault.New(fault.Purged, "recording %d now starts at position %d, after %d; go on from there",
-		recording.ID, recording.Start, position).At(recording.Start)
 }
 
 func (r *Reader) read(limit batch.Position, unchecked bool) (Chunk, error) {

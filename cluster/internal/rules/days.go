@@ -85,7 +85,7 @@ func (d Days) checkFrom(from catalog.Cursor, end batch.Position) error {
 	}
 	switch {
 	case from.Position < first.Start:
-		return errStartsLater(first, from.Position)
+		return first.ErrStartsLater(from.Position)
 	case from.Position > end && d.Several():
 		return fault.New(fault.OutOfRange, "position %d is out of range for channel %q; use one from %d to %d",
 			from.Position, last.Channel, first.Start, end).At(end)
@@ -100,11 +100,6 @@ func (d Days) checkCursor(cursor catalog.Cursor) error {
 		return d.catalog.CheckChainCursor(d.First, cursor)
 	}
 	return d.Last.CheckCursor(cursor)
-}
-
-func errStartsLater(oldest *catalog.Recording, position batch.Position) error {
-	return fault.New(fault.Purged, "position %d is out of range: recording %d now starts at %d; go on from there",
-		position, oldest.ID, oldest.Start).At(oldest.Start)
 }
 
 // DayToRead returns the day in which a range goes on, or nil if the catalog has nothing of its chain. The reader may
@@ -134,7 +129,7 @@ func oldestLeft(c *catalog.Catalog, want api.ReplayRange) (*catalog.Recording, e
 	}
 	oldest := c.OldestDay(newest)
 	if want.From.Position < oldest.Start {
-		return nil, errStartsLater(oldest, want.From.Position)
+		return nil, oldest.ErrStartsLater(want.From.Position)
 	}
 	if _, err := IntactUntil(want, want.Recording, oldest.CutsBefore); err != nil {
 		return nil, err
