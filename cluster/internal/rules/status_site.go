@@ -57,7 +57,7 @@ func (s *statusMaker) describeSite() {
 	s.out.Site = &site
 	switch {
 	case site.Role == model.SiteStandby:
-		s.describeStandby(site)
+		s.describeStandby(site, described.Lag != nil)
 	case site.Role == model.SiteFenced:
 		s.describeFence(site)
 	case site.FormerSource != nil:
@@ -80,7 +80,8 @@ func (s *statusMaker) describeSite() {
 	}
 }
 
-func (s *statusMaker) describeStandby(site model.Site) {
+// describeStandby is told whether the leader knows its lag, which some viewers are not shown.
+func (s *statusMaker) describeStandby(site model.Site, knowsLag bool) {
 	source, why := partner(site.Source), prefixed(": ", site.Problem)
 	switch {
 	case site.State == model.StandbySourceGone:
@@ -93,6 +94,8 @@ func (s *statusMaker) describeStandby(site model.Site) {
 		s.siteProblem(nextStandbyStatus, "the standby is held up%s", why)
 	case site.Switching:
 		s.siteProblem(nextWait, "this standby is taking over from %s%s", source, why)
+	case !knowsLag && s.leaderReport.Site != nil:
+		s.siteProblem(nextWait, "this standby has yet to hear from its source, %s", source)
 	}
 }
 

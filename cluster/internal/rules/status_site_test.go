@@ -25,7 +25,9 @@ func leaderSays(site model.Site) func(*StatusInput) {
 }
 
 func standbyThatIs(state model.StandbyState, problem string, delayed ...model.DelayedChange) model.Site {
-	return model.Site{Role: model.SiteStandby, Source: east, State: state, Problem: problem, Delayed: delayed}
+	return model.Site{
+		Role: model.SiteStandby, Source: east, State: state, Problem: problem, Delayed: delayed, Lag: new(uint64(7)),
+	}
 }
 
 func TestStatusOfASite(t *testing.T) {
@@ -42,6 +44,9 @@ func TestStatusOfASite(t *testing.T) {
 	}{
 		{"a standby that catches up is well", standbyThatIs(model.StandbyCopying, ""), healthy},
 		{"and so is one that delays a purge", standbyThatIs(model.StandbyLive, "", purge), healthy},
+		{"one that has not reached its source cannot know",
+			model.Site{Role: model.SiteStandby, Source: east, State: model.StandbyCopying},
+			degraded + "this standby has yet to hear from its source, cluster E ..." + thenWait},
 		{"a source that is gone may call for force", standbyThatIs(model.StandbySourceGone, ""),
 			degraded + "the source does not answer => " +
 				"clusterctl status --cluster e1:1,e2:1, ... promote --force"},
