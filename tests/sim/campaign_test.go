@@ -21,6 +21,7 @@ import (
 
 var (
 	faultsFlag     = flag.Int("faults", 0, "how many faults to inject (default: one short round)")
+	durationFlag   = flag.Duration("duration", 0, "begin rounds for so much real time, however many faults that makes")
 	roundFlag      = flag.Int("round", 120, "how many faults a round has; more pile up, but take longer to check")
 	seedFlag       = flag.Uint64("seed", 0, "the first round's seed; each later round takes the next (default: random)")
 	repeatFlag     = flag.Bool("repeat", false, "give every round the same seed")
@@ -43,7 +44,7 @@ func TestCampaign(t *testing.T) {
 	switch {
 	case *workerFlag:
 		serveRounds(t)
-	case *faultsFlag == 0:
+	case *faultsFlag == 0 && *durationFlag == 0:
 		runShortRound(t)
 	default:
 		runCampaign(t)
@@ -77,15 +78,15 @@ func runShortRound(t *testing.T) {
 
 // campaign hands out seeds, and adds up what their rounds did.
 type campaign struct {
+	began    time.Time
 	mu       sync.Mutex
 	nextSeed uint64
 	total    tally
 }
 
 func runCampaign(t *testing.T) {
-	c := &campaign{nextSeed: cmp.Or(*seedFlag, uint64(rand.Uint32())), total: newTally()}
-	fmt.Printf("%d faults, from seed %d\n", *faultsFlag, c.nextSeed)
-	began := time.Now()
+	c := &campaign{began: time.Now(), nextSeed: cmp.Or(*seedFlag, uint64(rand.Uint32())), total: newTally()}
+	fmt.Printf("from seed %d\n", c.nextSeed)
 	if *processesFlag == 0 {
 		for seed, more := c.next(); more; seed, more = c.next() {
 			c.add(runRound(t, seed, *roundFlag))
@@ -100,7 +101,7 @@ func runCampaign(t *testing.T) {
 		})
 	}
 	workers.Wait()
-	c.total.print(time.Since(began))
+	c.total.print(time.Since(c.began))
 	if len(c.total.Failed) > 0 {
 		t.Fail()
 	}
@@ -113,7 +114,11 @@ func (c *campaign) next() (seed uint64, more bool) {
 	if !*repeatFlag {
 		c.nextSeed++
 	}
-	return seed, c.total.faults() < *faultsFlag && len(c.total.Failed) < *failuresFlag
+	isOver := c.total.faults() >= *faultsFlag
+	if *durationFlag != 0 {
+		isOver = time.Since(c.began) >= *durationFlag
+	}
+	return seed, !isOver && len(c.total.Failed) < *failuresFlag
 }
 
 func (c *campaign) add(round tally) {
