@@ -67,6 +67,22 @@ func ErrFencedConsumer(name string) error {
 		"since this one opened it; run one process under each name", name)
 }
 
+// ReasonBeforePromotion marks a fault.Fenced for a generation that began before a forced promotion. Its process may
+// have read messages that were lost too.
+const ReasonBeforePromotion fault.Reason = "before_promotion"
+
+// ErrGenerationOver is ErrFencedConsumer, unless a forced promotion may have lost that opening. The catalog cannot
+// tell that for sure, since it keeps only each consumer's last generation.
+func (c *Catalog) ErrGenerationOver(name string, generation Index) error {
+	mayBeLost := c.Site.Promoted.Forced && generation < c.Site.Since
+	if !mayBeLost {
+		return ErrFencedConsumer(name)
+	}
+	return fault.New(fault.Fenced, "the consumer %q was opened before a forced promotion, and that opening was lost "+
+		"with the old site or has been replaced since; open it again, unless another process now runs under that name",
+		name).Because(ReasonBeforePromotion)
+}
+
 func (c *Catalog) changeConsumer(m Mutation) (RecordingID, error) {
 	change := m.Consumer
 	switch {
@@ -120,7 +136,7 @@ func (c *Catalog) openConsumer(k *Consumer, named *Recording, open OpenConsumer)
 	isNew := k.Chain == 0
 	switch {
 	case open.After != 0 && open.After != k.Generation:
-		return ErrFencedConsumer(k.Name)
+		return c.ErrGenerationOver(k.Name, open.After)
 	case isNew && open.From != nil:
 		return c.setConsumer(k, named, *open.From)
 	case isNew:

@@ -8,6 +8,7 @@ import (
 	"iter"
 	"time"
 
+	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
 )
@@ -130,7 +131,8 @@ func (k *Consumer) byName() bool {
 	return id == 0
 }
 
-// Next is Reader.Next. It is ErrFenced within two seconds of another process opening the consumer.
+// Next is Reader.Next. It is ErrFenced within two seconds of another process opening the consumer. So it is
+// after a forced promotion that has lost the opening, and then ErrLost too if messages that it has returned are lost.
 //
 // A channel that was stopped and started anew, rather than rolled, has several recordings, which are read in turn.
 // Next is ErrConflict at the end of one if that has not been committed. Commit, and call it again.
@@ -145,11 +147,13 @@ func (k *Consumer) Next(ctx context.Context) (Message, error) {
 			err = k.readFrom(ctx, k.Cursor()) // this reader ends at the stop
 		case errors.Is(err, io.EOF):
 			err = k.moveOn(ctx)
+		case err == nil:
+			return message, nil
 		default:
-			return message, k.explain(err)
+			err = k.explain(err)
 		}
 		if err != nil {
-			return Message{}, err
+			return Message{}, k.addLoss(ctx, k.Cursor(), err)
 		}
 	}
 }
@@ -218,6 +222,26 @@ func (k *Consumer) explain(err error) error {
 	return fmt.Errorf("%w (\"consumer set\" moves the consumer %q)", err, k.name)
 }
 
+// addLoss checks the messages before a cursor, if a forced promotion has ended the tenure. The next opening begins at
+// the cluster's older cursor, so nothing else would tell the application that it has handled lost messages.
+func (k *Consumer) addLoss(ctx context.Context, at Cursor, ended error) error {
+	refusal, refused := errors.AsType[*Error](ended)
+	if !refused || refusal.Reason != catalog.ReasonBeforePromotion {
+		return ended
+	}
+	chain := k.tenure.present().Chain
+	nothingFromThere := ReplayOptions{AllDays: true, From: &at, Length: new(uint64(0))}
+	probe, err := k.client.Replay(PrimaryOnly(ctx), chain, nothingFromThere)
+	if err == nil {
+		probe.Close()
+		return ended
+	}
+	if errors.Is(err, ErrNotFound) {
+		err = catalog.ErrUndone(chain)
+	}
+	return fmt.Errorf("%w; also, %w", err, ended)
+}
+
 // Messages is Reader.Messages.
 func (k *Consumer) Messages(ctx context.Context) iter.Seq2[Message, error] {
 	return func(yield func(Message, error) bool) {
@@ -234,13 +258,15 @@ func (k *Consumer) Messages(ctx context.Context) iter.Seq2[Message, error] {
 // when the work on those messages is done. It takes some milliseconds, and up to a third of a second among many
 // consumers, so commit when Buffered is false rather than after each message.
 //
-// After ErrFenced, stop: another process has the consumer. It begins at this commit or at the one before.
+// After ErrFenced, stop: another process has the consumer. It begins at this commit or at the one before. A forced
+// promotion gives the same errors as in Next.
 func (k *Consumer) Commit(ctx context.Context) error { return k.CommitAt(ctx, k.Cursor()) }
 
 // CommitAt is Commit for a cursor that Cursor returned earlier. Any goroutine may call it. One that is not beyond the
 // last commit does nothing.
 func (k *Consumer) CommitAt(ctx context.Context, cursor Cursor) error {
-	return k.tenure.commit(ctx, cursor)
+	err := k.tenure.commit(ctx, cursor)
+	return k.addLoss(ctx, cursor, err)
 }
 
 // Cursor is the place after the last message that Next has returned.

@@ -132,7 +132,7 @@ func (s *Service) CommitConsumer(
 func openedBy(caller Caller, c *catalog.Catalog, request api.CommitConsumer) (*catalog.Consumer, error) {
 	k := c.Consumers.Opened(request.Generation)
 	if k == nil || k.Name != request.Name || !caller.Sees(c, k.Channel) {
-		return nil, catalog.ErrFencedConsumer(request.Name)
+		return nil, c.ErrGenerationOver(request.Name, request.Generation)
 	}
 	return k, nil
 }
