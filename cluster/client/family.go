@@ -44,7 +44,7 @@ func (f *family) site(cluster catalog.ClusterID) *site {
 
 // accept notes a site's standing, unless that makes it a stranger or the rival of another.
 func (f *family) accept(s *site, told catalog.Standing) bool {
-	standing := laterStanding(s.standing, told)
+	standing := laterStanding(s.cluster, s.standing, told)
 	others := slices.DeleteFunc(slices.Clone(f.sites), func(other *site) bool { return other == s })
 	if len(others) == 0 {
 		// A cluster changes its family as it becomes a standby or stops being one, and its own clients go with it.

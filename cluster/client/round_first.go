@@ -7,6 +7,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
+	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/transport"
 )
 
@@ -113,7 +114,7 @@ func sitesAmong(heard []greeting, oneSite bool) ([]greeting, error) {
 		case g.hello.Cluster == "":
 		case at < 0:
 			sites = append(sites, g)
-		case laterStanding(standingIn(sites[at].hello), standingIn(g.hello)) != standingIn(sites[at].hello):
+		case tellsNews(g.hello, standingIn(sites[at].hello)):
 			sites[at] = g
 		}
 	}
@@ -138,4 +139,9 @@ func sitesAmong(heard []greeting, oneSite bool) ([]greeting, error) {
 		return cmp.Compare(b.hello.Site.Generation, a.hello.Site.Generation)
 	})
 	return sites, nil
+}
+
+// tellsNews reports whether a hello has a later standing than the known one of its site.
+func tellsNews(hello api.Hello, known catalog.Standing) bool {
+	return laterStanding(hello.Cluster, known, standingIn(hello)) != known
 }

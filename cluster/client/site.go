@@ -74,7 +74,13 @@ func standingIn(hello api.Hello) catalog.Standing {
 }
 
 // laterStanding picks the newer of two that one site has had. A follower may still tell the older one.
-func laterStanding(a, b catalog.Standing) catalog.Standing {
+func laterStanding(cluster catalog.ClusterID, a, b catalog.Standing) catalog.Standing {
+	if a.Family != b.Family { // generations count only within one
+		if familyRank(cluster, a) > familyRank(cluster, b) {
+			return a
+		}
+		return b
+	}
 	// A site becomes the primary only as a generation begins, and within one it can only step back.
 	inOrder := []SiteRole{"", SitePrimary, SiteFenced, SiteStandby}
 	byRole := cmp.Compare(slices.Index(inOrder, a.Role), slices.Index(inOrder, b.Role))
@@ -82,4 +88,19 @@ func laterStanding(a, b catalog.Standing) catalog.Standing {
 		return a
 	}
 	return b
+}
+
+// familyRank orders the families that a cluster passes through: none while it starts, the one named after it, its
+// source's, and the one that it founds when it is stopped as a standby.
+func familyRank(cluster catalog.ClusterID, s catalog.Standing) int {
+	isFounder := s.Role == SitePrimary && s.Generation == 0
+	switch {
+	case s.Family == "":
+		return 0
+	case s.Family == cluster:
+		return 1
+	case !isFounder:
+		return 2
+	}
+	return 3
 }

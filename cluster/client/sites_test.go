@@ -181,6 +181,36 @@ func TestAClientStaysAwayFromAClusterThatTurnsOutNoPartner(t *testing.T) {
 	}
 }
 
+// stop is what StopStandby does to a standing.
+func (s *scriptedSite) stop() {
+	s.standing.Store(&catalog.Standing{Family: "a new one", Role: client.SitePrimary})
+}
+
+func TestAStoppedStandbyNeverStandsInAgain(t *testing.T) {
+	t.Parallel()
+	primary, standby := siteAs(t, "a", client.SitePrimary, 1), siteAs(t, "b", client.SiteStandby, 1)
+	c := listing(t, client.Options{}, primary, standby)
+	wantReadFrom(t, c, primary)
+	primary.down.Store(true)
+	wantReadFrom(t, c, standby)
+	standby.stop()
+	wantRefusal(t, errorOf(c.Describe(briefly(t), 1)), context.DeadlineExceeded)
+	standby.become(client.SiteStandby, 1) // as a follower that lags would say
+	wantRefusal(t, errorOf(c.Describe(briefly(t), 1)), context.DeadlineExceeded)
+	primary.down.Store(false)
+	wantReadFrom(t, c, primary)
+}
+
+func TestAClientThatKnowsOnlyAStandbyGoesWithItWhenItIsStopped(t *testing.T) {
+	t.Parallel()
+	gone, standby := siteAs(t, "a", client.SitePrimary, 1), siteAs(t, "b", client.SiteStandby, 1)
+	gone.down.Store(true)
+	c := listing(t, client.Options{Timeout: 5 * time.Second}, gone, standby)
+	wantReadFrom(t, c, standby)
+	standby.stop()
+	wantWriteTo(t, c, standby)
+}
+
 func TestANewClientWaitsForThePrimaryOfTheHigherGeneration(t *testing.T) {
 	t.Parallel()
 	old, promoted := siteAs(t, "a", client.SitePrimary, 1), siteAs(t, "b", client.SitePrimary, 2)
