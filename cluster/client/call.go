@@ -154,15 +154,28 @@ func (c *Client) withLeader(
 			cause = err
 		}
 	}
-	if ctx.Err() != nil {
-		return context.Cause(ctx)
+	return gaveUp(ctx, timeout, cause)
+}
+
+// gaveUp is the error of a call whose ctx has ended, or else whose time has run out. cause is its last failure.
+func gaveUp(ctx context.Context, timeout time.Duration, cause error) error {
+	if ctx.Err() == nil {
+		return timedOut(timeout, cause)
 	}
-	return timedOut(timeout, cause)
+	// Its addresses may be wrong, and a bare deadline would not lead anyone to look at those.
+	waitedForPrimary := errors.Is(ctx.Err(), context.DeadlineExceeded) && errors.Is(cause, ErrStandby)
+	if waitedForPrimary {
+		return fmt.Errorf("%w: %w", context.Cause(ctx), cause)
+	}
+	return context.Cause(ctx)
 }
 
 // try makes one attempt, if the leader's site will do for it.
 func (c *Client) try(ctx context.Context, to leader, attempt func(context.Context, leader) error) error {
 	if err := c.directory.checkNeed(ctx, to.stay); err != nil {
+		if errors.Is(err, ErrStandby) {
+			c.directory.askForSource(to)
+		}
 		return err
 	}
 	watched, stop := c.directory.untilReplaced(ctx, to, 0)
@@ -178,8 +191,12 @@ func timedOut(timeout time.Duration, cause error) error {
 	if errors.Is(cause, fault.Blocked) {
 		code = fault.Blocked
 	}
-	return fault.New(code, "no progress for %v: %v; \"clusterctl status\" shows the cluster's state",
+	err := fault.New(code, "no progress for %v: %v; \"clusterctl status\" shows the cluster's state",
 		timeout.Round(time.Millisecond), cause)
+	if errors.Is(cause, ErrStandby) {
+		return atStandby{err}
+	}
+	return err
 }
 
 // isRefusal tells a member's answer from a failure of the network.

@@ -44,15 +44,16 @@ type directory struct {
 
 	learned wait.Broadcast // an address has answered
 
-	mu      sync.Mutex
-	family  family
-	here    *site // the one in use; it has no cluster before any has answered
-	stay    *stay
-	found   map[string]catalog.ClusterID   // that last answered at each address, strangers too
-	shunned map[catalog.MemberID]time.Time // when each last failed a reader, or ceased to lead
-	trying  map[string]questions           // the addresses that have any to answer
-	round   *round
-	stale   *time.Timer // nil before the first round
+	mu       sync.Mutex
+	family   family
+	here     *site // the one in use; it has no cluster before any has answered
+	stay     *stay
+	found    map[string]catalog.ClusterID   // that last answered at each address, strangers too
+	responds map[string]bool                // whether each address answered its last question, if only with a refusal
+	shunned  map[catalog.MemberID]time.Time // when each last failed a reader, or ceased to lead
+	trying   map[string]questions           // the addresses that have any to answer
+	round    *round
+	stale    *time.Timer // nil before the first round
 }
 
 func newDirectory(dialer *transport.Dialer, seeds []string, oneSite bool) *directory {
@@ -63,6 +64,7 @@ func newDirectory(dialer *transport.Dialer, seeds []string, oneSite bool) *direc
 		dialer: dialer, seeds: seeds, oneSite: oneSite, ctx: ctx, cancel: cancel,
 		here: nowhere, stay: newStay(nowhere, inCharge),
 		found: map[string]catalog.ClusterID{}, trying: map[string]questions{}, shunned: map[catalog.MemberID]time.Time{},
+		responds: map[string]bool{},
 	}
 }
 
@@ -216,6 +218,7 @@ func (d *directory) note(g greeting) greeting {
 	} else {
 		delete(d.trying, g.address)
 	}
+	d.responds[g.address] = g.err == nil || isRefusal(g.err)
 	var answered *site
 	if g.err == nil && g.hello.Cluster != "" {
 		answered, g.err = d.admit(g.address, g.hello)

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
@@ -108,18 +107,6 @@ func (d *directory) admit(address string, hello api.Hello) (*site, error) {
 			address, hello.Cluster, d.here.cluster)
 	}
 	return s, nil
-}
-
-// explain says why a site will not do for a call.
-func (d *directory) explain(s *stay) error {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	state := "has given way to another"
-	if s.duty == standIn {
-		state = "is a standby"
-	}
-	return fault.New(fault.Unavailable, "cluster %s %s, and no primary of generation %d answers at %s",
-		s.cluster, state, d.family.newestGeneration(), strings.Join(d.seeds, ", "))
 }
 
 // review returns what to make of an answer or a refusal, for a client that may have a choice of sites. It is

@@ -134,10 +134,7 @@ func (c *Client) replay(ctx context.Context, query api.ReplayQuery, options Repl
 			cause = err
 		}
 	}
-	if ctx.Err() != nil {
-		return nil, context.Cause(ctx)
-	}
-	return nil, timedOut(c.timeout, cause)
+	return nil, gaveUp(ctx, c.timeout, cause)
 }
 
 func (r *Reader) checkPlan(

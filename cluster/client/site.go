@@ -21,6 +21,9 @@ type site struct {
 	term     raftstate.Term
 	// alive has the addresses that answered their last question, if only to say that the member is too busy.
 	alive map[string]bool
+	// source is the addresses of the cluster that it copies or has given way to. It is only for error messages.
+	source        []string
+	sourceAskedIn *stay
 }
 
 func newSite(cluster catalog.ClusterID, seeds []string) *site {

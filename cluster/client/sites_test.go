@@ -34,6 +34,9 @@ type scriptedSite struct {
 	changes  atomic.Int32 // that have reached it
 }
 
+// scriptedSource is what a scriptedSite gives as its source's address. Nothing dials it.
+const scriptedSource = "source.invalid:7101"
+
 func siteAs(t *testing.T, cluster catalog.ClusterID, role client.SiteRole, generation client.Generation) *scriptedSite {
 	s := &scriptedSite{cluster: cluster}
 	s.become(role, generation)
@@ -64,6 +67,10 @@ func (s *scriptedSite) member() raftstate.Server {
 func (s *scriptedSite) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if r.URL.Path == api.HelloPath {
 		s.greet(w, r)
+		return
+	}
+	if r.URL.Path == api.StandbyPath {
+		_ = json.NewEncoder(w).Encode(client.Site{Source: &client.Partner{Addresses: []string{scriptedSource}}})
 		return
 	}
 	if r.Method == http.MethodPost {
@@ -304,6 +311,29 @@ func TestAClientOfOneSiteGetsItsRefusalAtOnce(t *testing.T) {
 		for _, c := range []*client.Client{alone, kept} {
 			wantRefusal(t, errorOf(c.Stop(t.Context(), 1)), client.ErrStandby)
 			wantReadFrom(t, c, s)
+		}
+	}
+}
+
+func TestAWriteThatWaitsInVainNamesTheStandbyAndTheSilentAddress(t *testing.T) {
+	t.Parallel()
+	standby, silent := siteAs(t, "b", client.SiteStandby, 0), siteAs(t, "a", client.SitePrimary, 0)
+	silent.slowness.Store(int64(time.Hour))
+	const patience = 2 * time.Second
+	limited, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	_, pastDeadline := listing(t, client.Options{}, standby, silent).Stop(limited, 1)
+	wantRefusal(t, pastDeadline, context.DeadlineExceeded)
+	impatient := listing(t, client.Options{Timeout: patience}, standby, silent)
+	_, pastTimeout := impatient.Publisher(t.Context(), 1, client.PublisherOptions{})
+
+	for _, err := range []error{pastDeadline, pastTimeout} {
+		wantRefusal(t, err, client.ErrUnavailable)
+		wantRefusal(t, err, client.ErrStandby)
+		for _, want := range []string{"is a standby", scriptedSource, "(" + silent.address + " did not answer)"} {
+			if !strings.Contains(err.Error(), want) {
+				t.Errorf("%q lacks %q", err, want)
+			}
 		}
 	}
 }
