@@ -73,6 +73,10 @@ func (s *scriptedSite) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		_ = json.NewEncoder(w).Encode(client.Site{Source: &client.Partner{Addresses: []string{scriptedSource}}})
 		return
 	}
+	if r.URL.Path == api.DeliverPath { // which a site takes in any role
+		_ = json.NewEncoder(w).Encode(client.Replay{ID: client.ReplayID(s.cluster)})
+		return
+	}
 	if r.Method == http.MethodPost {
 		s.changes.Add(1)
 		refusal := (&catalog.Site{Standing: *s.standing.Load()}).CheckTakesWrites()
@@ -261,6 +265,21 @@ func TestTheVeryNextReadAfterASwitchIsFromTheNewPrimary(t *testing.T) {
 	c := listing(t, client.Options{}, a, b)
 	for generation := range client.Generation(4) {
 		wantReadFrom(t, c, a)
+		a.become(client.SiteStandby, generation+1)
+		b.become(client.SitePrimary, generation+1)
+		a, b = b, a
+	}
+}
+
+func TestTheVeryNextReplayToASubscriptionAfterASwitchWaitsAtTheNewPrimary(t *testing.T) {
+	t.Parallel()
+	a, b := siteAs(t, "a", client.SitePrimary, 0), siteAs(t, "b", client.SiteStandby, 0)
+	c := listing(t, client.Options{}, a, b)
+	for generation := range client.Generation(4) {
+		sent, err := c.Send(t.Context(), 1, "audit", client.SendOptions{})
+		if err != nil || string(sent.ID) != string(a.cluster) {
+			t.Fatalf("the replay waits at %q, %v; want it at %s", sent.ID, err, a.cluster)
+		}
 		a.become(client.SiteStandby, generation+1)
 		b.become(client.SitePrimary, generation+1)
 		a, b = b, a

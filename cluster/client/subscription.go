@@ -47,7 +47,18 @@ func (c *Client) send(
 	if err := errors.Join(checkText("subscription", subscription), options.fill(&request.Query)); err != nil {
 		return Replay{}, err
 	}
+	if err := c.confirmPrimary(ctx); err != nil {
+		return Replay{}, err
+	}
 	return post[Replay](ctx, c, api.DeliverPath, request)
+}
+
+// confirmPrimary comes before a change that a standby would take too. No refusal would then tell the client of a
+// switch, and a replay would wait at a site that its receiver has left.
+func (c *Client) confirmPrimary(ctx context.Context) error {
+	return c.withLeader(PrimaryOnly(ctx), c.timeout, func(ctx context.Context, to leader) error {
+		return c.directory.review(ctx, to.Target, to.stay, nil)
+	})
 }
 
 // RaiseBound lets a bounded replay go on up to a position.
