@@ -3,6 +3,9 @@ package cluster_test
 import (
 	"errors"
 	"fmt"
+	"io"
+	"net/http/httptrace"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -63,4 +66,37 @@ func TestAConsumerWhoseOpeningWasLostIsToldThatAndWhatElseIs(t *testing.T) {
 	again := standby.consumeThrough(both, "orders", "within", 1)
 	standby.consumeThrough(both, "orders", "within", 0)
 	standby.refuses("a later opening", again.Commit(ctx), client.ErrFenced, "opened by another process")
+}
+
+// emptyState calls a function when it is read.
+type emptyState func()
+
+func (read emptyState) Read([]byte) (int, error) {
+	read()
+	return 0, io.EOF
+}
+
+func TestASaveFailsIfAForcedPromotionLosesItsSeal(t *testing.T) {
+	t.Parallel()
+	old, standby := newPair(t, 1, time.Hour)
+	both := clientOfBoth(t, old, standby)
+	old.write(2)
+	var written atomic.Bool
+	state := emptyState(func() {
+		standby.awaitEqual(old)
+		standby.killAll()
+		written.Store(true)
+	})
+	// The first request after the state is the stop, by when the old site has acknowledged the seal.
+	ctx := httptrace.WithClientTrace(old.ctx, &httptrace.ClientTrace{GetConn: func(string) {
+		if !written.Swap(false) {
+			return
+		}
+		old.killAll()
+		standby.restartAll()
+		_, err := standby.client.ForcePromote(standby.ctx)
+		standby.ok(err)
+	}})
+	_, err := both.SaveSnapshot(ctx, old.today(), "book", client.Cursor{Position: 2}, state)
+	standby.refuses("the save", err, client.ErrLost, "save it again")
 }

@@ -141,7 +141,7 @@ func notSaved(ctx context.Context, err error) error {
 
 func (s shelf) save(ctx context.Context, own RecordingID, at Cursor, state io.Reader) (Snapshot, error) {
 	var stopped Recording
-	sealed, err := s.write(ctx, own, at, state)
+	sealed, sealAt, err := s.write(ctx, own, at, state)
 	if err == nil {
 		// With the seal stored, the next save would make this one visible if this stop did not.
 		stopped, err = s.client.Stop(ctx, own)
@@ -149,6 +149,9 @@ func (s shelf) save(ctx context.Context, own RecordingID, at Cursor, state io.Re
 			err = s.overtaken()
 		} else if err != nil {
 			err = outcomeUnknown(err)
+		} else if stopped.End <= sealAt {
+			err = fault.New(fault.Lost, "the end of the snapshot %q was lost while it was being saved, "+
+				"as by a forced promotion; save it again", s.name)
 		}
 	}
 	if err != nil {
@@ -165,10 +168,12 @@ func (s shelf) overtaken() error {
 }
 
 // write stores the chunks and then the seal.
-func (s shelf) write(ctx context.Context, own RecordingID, at Cursor, state io.Reader) (sealed api.Seal, err error) {
+func (s shelf) write(
+	ctx context.Context, own RecordingID, at Cursor, state io.Reader,
+) (sealed api.Seal, sealAt Position, err error) {
 	publisher, err := s.client.Publisher(ctx, own, PublisherOptions{Expect: new(Position(0))})
 	if err != nil {
-		return sealed, notSaved(ctx, s.explain(err))
+		return sealed, 0, notSaved(ctx, s.explain(err))
 	}
 	defer publisher.Close(ctx)
 	sealed = api.Seal{Recording: s.recording, Cursor: at}
@@ -184,18 +189,18 @@ func (s shelf) write(ctx context.Context, own RecordingID, at Cursor, state io.R
 			filled += n
 			ended = err == io.EOF
 			if err != nil && !ended { // a wrapped EOF is a failure
-				return sealed, fmt.Errorf("reading the state: %w", err)
+				return sealed, 0, fmt.Errorf("reading the state: %w", err)
 			}
 		}
 		sum.Write(chunk[headerSize:filled])
 		sealed.Size += int64(filled - headerSize)
 		if _, err := publisher.PublishAsync(ctx, chunk[:filled]); err != nil {
-			return sealed, notSaved(ctx, s.explain(err))
+			return sealed, 0, notSaved(ctx, s.explain(err))
 		}
 	}
 	sum.Sum(sealed.Sum[:0])
-	_, err = publisher.Publish(ctx, sealed.Encode())
-	return sealed, s.explain(err)
+	sealAt, err = publisher.Publish(ctx, sealed.Encode())
+	return sealed, sealAt, s.explain(err)
 }
 
 func (s shelf) explain(publishing error) error {
