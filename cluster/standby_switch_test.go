@@ -377,7 +377,7 @@ func TestASourceSendsItsHistoryInTheOrderInWhichItHappened(t *testing.T) {
 	lanes, _, err := wire.SourceOf(s.client).OpenSupply(s.ctx, "test", "")
 	s.ok(err)
 	defer lanes.Close()
-	conn := lanes.Next() // which carries all of so short a history
+	conn := lanes.Conns[0] // which carries all of so short a history
 	conn.SetLimit(wire.MaxData)
 	echo := wire.EchoFields(0)
 	s.ok(errors.Join(conn.Send(wire.Wants, api.Ends{}.With(catalog.End{})), conn.Send(wire.Echo, echo[:])))

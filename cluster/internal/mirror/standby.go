@@ -46,6 +46,7 @@ type standby struct {
 	source *source
 	lanes  *wire.Lanes
 	conn   *transport.Conn // the first of those, on which the standby speaks
+	frames *wire.LaneReader
 	// theirs is the picture of the source's catalog. Any goroutine may read it.
 	theirs atomic.Pointer[catalog.Catalog]
 	// unsettled has the recordings whose entries here may have to change.
@@ -110,7 +111,8 @@ func (k *standby) attempt(ctx context.Context) error {
 	if err != nil {
 		return unheard(err)
 	}
-	defer lanes.Close()
+	k.frames = wire.NewLaneReader(ctx, lanes, supplySilence)
+	defer k.frames.Close()
 	stopWatching := context.AfterFunc(ctx, lanes.Close)
 	defer stopWatching()
 	k.beginAttempt(lanes)
@@ -161,10 +163,6 @@ func (k *standby) dial(ctx context.Context) (err error) {
 
 func (k *standby) beginAttempt(lanes *wire.Lanes) {
 	k.lanes, k.conn = lanes, lanes.Conns[0]
-	for _, conn := range lanes.Conns {
-		conn.SetLimit(wire.MaxData)
-		conn.OnArrival(func() { _ = conn.SetReadDeadline(time.Now().Add(supplySilence)) })
-	}
 	k.theirs.Store(&catalog.Catalog{})
 	k.unsettled = map[catalog.RecordingID]bool{}
 	k.othersAsOf = k.ours()
@@ -175,8 +173,7 @@ func (k *standby) beginAttempt(lanes *wire.Lanes) {
 
 // read returns the source's next frame.
 func (k *standby) read() (transport.FrameType, []byte, error) {
-	_ = k.lanes.Next().SetReadDeadline(time.Now().Add(supplySilence)) // a closed connection fails the read anyway
-	t, payload, err := k.lanes.Read()
+	t, payload, err := k.frames.Read()
 	if errors.Is(err, fault.Standby) {
 		return 0, nil, errAskAgain // the source has changed its part, and the next attempt finds out how
 	}

@@ -25,16 +25,6 @@ func (l *Lanes) Send(t transport.FrameType, payload []byte) error {
 	return conn.Send(t, payload)
 }
 
-// Next is the lane on which the next frame comes.
-func (l *Lanes) Next() *transport.Conn { return l.Conns[l.at] }
-
-// Read is the package's Read on that lane.
-func (l *Lanes) Read() (transport.FrameType, []byte, error) {
-	t, payload, err := Read(l.Next())
-	l.count(payload)
-	return t, payload, err
-}
-
 func (l *Lanes) count(payload []byte) {
 	l.bytes += len(payload)
 	if l.bytes >= laneBytes {
