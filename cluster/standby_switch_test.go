@@ -109,7 +109,9 @@ func TestAForcedPromotionTellsEveryoneWhatIsLostAndTheOldSiteKeepsThat(t *testin
 	old.awaitRole(client.SiteFenced)
 	old.refuses("a write to the old site", old.fill(1, 1), client.ErrStandby, standby.cluster.Addresses()[0])
 	standby.await("the telling to end", func() bool { return standby.part().FormerSource == nil })
-	old.follow(standby, time.Hour)
+	rejoined, err := old.client.StartStandby(ctx, client.StandbyOptions{Source: standby.cluster.Addresses()})
+	old.ok(err)
+	old.want("the delay of a site that has never had one", fmt.Sprint(rejoined.DelaySeconds), "3600")
 	old.awaitEqual(standby)
 
 	// Neither a restart nor a purge takes those files away.

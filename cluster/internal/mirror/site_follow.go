@@ -37,7 +37,9 @@ func (m *Mirror) follow(
 		Source: s.partner(), Theirs: theirs.Standing, Ours: c.Site.Of(m.Self.Cluster()), Delay: api.DefaultStandbyDelay,
 		Promoted: theirs.Promoted, Self: m.Self.Cluster(),
 	}
-	if hasHadDelay := c.Site.Since != 0 && follow.Ours.Family == theirs.Family; hasHadDelay {
+	// On a site that is no standby, a delay of zero may only mean that it has never been one.
+	hasDelay := c.Site.Role == catalog.SiteStandby || c.Site.Delay > 0
+	if hasDelay && follow.Ours.Family == theirs.Family {
 		follow.Delay = c.Site.Delay
 	}
 	if delay != nil {
