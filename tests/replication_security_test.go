@@ -21,6 +21,8 @@ func TestReplicationFromASecuredSourceUsesTheMembersOwnCredentials(t *testing.T)
 
 	here, options := backup.Client(), client.ReplicateOptions{Source: source.Addresses(), Channel: "orders", Follow: true}
 	isRefused(here.Replicate(t.Context(), options))(t, client.ErrInvalid, "source_ settings")
+	withoutCA := harness.New(t, harness.Options{Members: 1}).Client()
+	isRefused(withoutCA.Replicate(t.Context(), options))(t, client.ErrInvalid, "source_ settings")
 	secret := strings.TrimSpace(certs.read("backup.token"))
 	certs.write("shown.token", secret)
 	awaitCopy(t, here, succeeds(here.Replicate(t.Context(), options))(t).ID, "the copy", func(r client.Recording) bool { return r.End == 10 })

@@ -78,6 +78,9 @@ func statusOf(code fault.Code) int {
 	}
 }
 
+// ReasonNeedsTLS marks the fault.WrongTarget of a plain connection to a secured member.
+const ReasonNeedsTLS fault.Reason = "needs_tls"
+
 // refusal turns an answer that is not the wanted one into a *fault.Error.
 func refusal(to Target, response *http.Response) error {
 	if !marked(response.Header) {
@@ -85,7 +88,8 @@ func refusal(to Target, response *http.Response) error {
 		if response.StatusCode == http.StatusBadRequest {
 			text, _ := io.ReadAll(io.LimitReader(response.Body, int64(len(plainToTLS))))
 			if string(text) == plainToTLS {
-				return fault.New(fault.WrongTarget, "%s needs TLS: name the cluster's CA (--tls-ca)", to.Address)
+				return fault.New(fault.WrongTarget, "%s needs TLS: name the cluster's CA (--tls-ca)", to.Address).
+					Because(ReasonNeedsTLS)
 			}
 			hint += ", and whether it needs TLS"
 		}

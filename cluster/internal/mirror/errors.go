@@ -8,6 +8,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/access"
+	"github.com/tapedeck/tapedeck/transport"
 )
 
 var (
@@ -33,9 +34,10 @@ func fromSource(err error) error {
 	}
 	out := fault.From(fmt.Errorf("%s%w", sourcePrefix, err), fault.Unavailable)
 	switch {
-	case access.Mismatch(err):
+	case access.Mismatch(err) || out.Reason == transport.ReasonNeedsTLS:
 		out.Code = fault.Invalid
-		out.Message += " (a member shows a source the credentials in its own source_ settings, not the caller's)"
+		out.Message += " (a member reaches a source with the CA and credentials in its own source_ settings, " +
+			"not the caller's)"
 	case out.Code == fault.WrongTarget:
 		out.Code = fault.Invalid
 	}
