@@ -75,6 +75,9 @@ func (a *app) askSites(ctx context.Context, anywhere *client.Client) (views []*s
 		if err != nil {
 			return nil, err
 		}
+		if len(sites) > 1 {
+			view.clusterFlag = strings.Join(site.addresses, ",")
+		}
 		views = append(views, view)
 	}
 	return views, nil

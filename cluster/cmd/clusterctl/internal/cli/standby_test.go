@@ -130,7 +130,8 @@ func TestForcedSwitchAndTheOldSitesReturn(t *testing.T) {
 	if err := eastNode.Start(); err != nil {
 		t.Fatal(err)
 	}
-	east.comesToShow(1, "(?s)read-only.*fenced.*next: clusterctl standby start --source "+west.cluster, "status")
+	rejoin := "clusterctl --cluster " + east.cluster + " standby start --source " + west.cluster
+	east.comesToShow(1, "(?s)read-only.*fenced.*next: "+rejoin, "status")
 	east.feed("late\n", "record", channel).expect(1, "has given way")
 	east.follows(west)
 	expectMatch(t, east.ok("standby", "status"), `orders\\u202e +2\.\.3 +1 `)

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/cluster/internal/credfile"
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 )
 
@@ -101,6 +102,9 @@ func (a *app) askStatus(ctx context.Context, c *client.Client, view *statusView)
 	status, err := c.Status(limited)
 	if err == nil {
 		*view = statusView{Status: status, taken: time.Now()}
+		if a.cluster != credfile.FromEnvironment().Cluster {
+			view.clusterFlag = a.cluster
+		}
 	} else if limited.Err() != nil && ctx.Err() == nil {
 		return fmt.Errorf("no member answered within %v", a.timeout)
 	}

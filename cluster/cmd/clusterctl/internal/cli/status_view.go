@@ -19,6 +19,8 @@ import (
 type statusView struct {
 	client.Status
 	taken time.Time
+	// clusterFlag is empty if a command without --cluster would reach the same cluster.
+	clusterFlag string
 	// channels are the busiest. They are nil unless a leader has given them.
 	channels     []client.Channel
 	moreChannels bool
@@ -88,9 +90,19 @@ func (v *statusView) problemLines(l layout) (lines []string) {
 		lines = append(lines, fmt.Sprintf(`! and %s more; "clusterctl status | less" has all`, commas(hidden)))
 	}
 	if v.Next != "" {
-		lines = append(lines, "  next: "+escape(v.Next))
+		lines = append(lines, "  next: "+escape(v.nextStep()))
 	}
 	return lines
+}
+
+// nextStep keeps a pasted command from going to the default addresses, where the other site may be.
+func (v *statusView) nextStep() string {
+	if v.clusterFlag == "" {
+		return v.Next
+	}
+	const startsMember, asksAnother = "clusterctl serve", "clusterctl status --cluster"
+	aimed := "clusterctl --cluster " + v.clusterFlag + " "
+	return strings.NewReplacer(startsMember, startsMember, asksAnother, asksAnother, "clusterctl ", aimed).Replace(v.Next)
 }
 
 // format also names the members that keep the cluster from the newest one.
