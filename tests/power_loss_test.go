@@ -101,7 +101,9 @@ func TestAPowerLossOnAllMembersBlocksOnlyLevelZero(t *testing.T) {
 
 	waitBlocked(c, fmt.Sprintf("possible loss of acknowledged messages from position %d on, since n1, n2 and n3 lost power", kept))
 	harness.Eventually(t, "status to say what to do", func() error {
-		if shown := c.Run("", "status"); shown.Code != 2 || !strings.Contains(shown.Stdout, "next: clusterctl recover --accept-loss") {
+		shown := c.Run("", "status")
+		saysWhatToDo := strings.Contains(shown.Stdout, "next: clusterctl recover --accept-loss")
+		if shown.Code != 2 || !saysWhatToDo || !strings.Contains(shown.Stdout, " 0..? ") {
 			return errors.New(shown.Stdout)
 		}
 		return nil

@@ -49,7 +49,7 @@ func channelTable(channels []client.Channel) (t table) {
 	t.add("CHANNEL", "STREAM", "STATE", "MSG/S", "PRODUCERS", "DAYS", "SINCE", "POSITIONS", "SIZE", "ID", "ROLLS")
 	for _, c := range channels {
 		t.add(c.Name, fmt.Sprint(c.Stream), string(c.State), rate(c.Rate), commas(c.Producers), commas(c.Days),
-			c.Since.UTC().Format("2006-01-02"), positions(c.Start, c.End), size(c.Bytes), fmt.Sprint(c.Recording),
+			c.Since.UTC().Format("2006-01-02"), extent(c.State, c.Start, c.End), size(c.Bytes), fmt.Sprint(c.Recording),
 			schedule(c.Daily))
 	}
 	return t

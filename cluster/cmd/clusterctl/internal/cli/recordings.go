@@ -87,7 +87,7 @@ func recordingTable(p page, recordings []client.Recording) {
 	t.add("ID", "CHANNEL", "STREAM", "STATE", "SYNC", "POSITIONS", "SIZE", "BEGAN", "ENDED")
 	for _, r := range recordings {
 		t.add(fmt.Sprint(r.ID), r.Channel, fmt.Sprint(r.Stream), string(r.State), fmt.Sprint(r.SyncLevel),
-			positions(r.Start, r.End), size(r.Bytes+r.ColdBytes), minute(r.Created), minute(r.Stopped))
+			extent(r.State, r.Start, r.End), size(r.Bytes+r.ColdBytes), minute(r.Created), minute(r.Stopped))
 	}
 	p.lines(t.lines(math.MaxInt))
 }
@@ -121,7 +121,11 @@ func describe(p page, r client.Recording) {
 	p.row("channel", r.Channel)
 	p.row("stream", fmt.Sprint(r.Stream))
 	p.row("state", string(r.State))
-	p.row("positions", fmt.Sprintf("%s (%s)", positions(r.Start, r.End), plural(r.End-r.Start, "message")))
+	count := plural(r.End-r.Start, "message")
+	if r.State == client.RecordingBlocked {
+		count = "at least " + count
+	}
+	p.row("positions", fmt.Sprintf("%s (%s)", extent(r.State, r.Start, r.End), count))
 	p.row("size", size(r.Bytes))
 	p.row("sync level", fmt.Sprint(r.SyncLevel))
 	p.row("segment size", settings.FormatSize(r.SegmentSize))

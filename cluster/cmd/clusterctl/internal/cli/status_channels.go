@@ -29,7 +29,7 @@ func (v *statusView) channelLines(l layout) []string {
 	var t table
 	t.add("CHANNEL", "STREAM", "STATE", "MSG/S", "POSITIONS", "SIZE", "DAYS", "PRODUCERS")
 	for _, c := range v.channels {
-		t.add(c.Name, fmt.Sprint(c.Stream), string(c.State), rate(c.Rate), positions(c.Start, c.End), size(c.Bytes),
+		t.add(c.Name, fmt.Sprint(c.Stream), string(c.State), rate(c.Rate), extent(c.State, c.Start, c.End), size(c.Bytes),
 			commas(c.Days), commas(c.Producers))
 	}
 	if !slices.ContainsFunc(v.channels, func(c client.Channel) bool { return c.Stream != client.DefaultStream }) {
@@ -50,7 +50,7 @@ func (v *statusView) recordingLines(l layout) []string {
 	var t table
 	t.add("CHANNEL", "ID", "STATE", "POSITIONS", "SIZE")
 	for _, r := range recordings[:min(len(recordings), l.channels+1)] {
-		t.add(r.Channel, fmt.Sprint(r.ID), string(r.State), positions(r.Start, r.End), size(r.Bytes))
+		t.add(r.Channel, fmt.Sprint(r.ID), string(r.State), extent(r.State, r.Start, r.End), size(r.Bytes))
 	}
 	return firstRows(t, l.channels, l.width, v.UnlistedRecordings > 0, "list")
 }

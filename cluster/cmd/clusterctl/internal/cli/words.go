@@ -48,3 +48,11 @@ func title(recording client.Recording) string {
 }
 
 func positions(start, end client.Position) string { return commas(start) + ".." + commas(end) }
+
+// extent leaves out the end of a blocked recording, which is only a lower bound and would look like a loss.
+func extent(state client.RecordingState, start, end client.Position) string {
+	if state == client.RecordingBlocked {
+		return commas(start) + "..?"
+	}
+	return positions(start, end)
+}
