@@ -34,6 +34,10 @@ type Cold struct {
 // errStoreNotShared marks a failure that any other recording would meet too.
 var errStoreNotShared = errors.New("the members cannot rely on the cold store")
 
+func errChangedMeanwhile(id catalog.RecordingID) error {
+	return fault.New(fault.Unavailable, "recording %d has changed meanwhile", id)
+}
+
 // offload has every member delete a recording's files below a position, or as many of them as one step allows. It
 // first reads their objects back, however long ago those were uploaded, since they are about to be the only copy.
 func (f *Files) offload(e *epoch.Epoch, id catalog.RecordingID, below batch.Position) (freed bool, err error) {
@@ -50,7 +54,7 @@ func (f *Files) offload(e *epoch.Epoch, id catalog.RecordingID, below batch.Posi
 	}
 	last := c.Objects.At(id, to-1)
 	if last == nil {
-		return false, fault.New(fault.Unavailable, "recording %d has changed meanwhile", id)
+		return false, errChangedMeanwhile(id)
 	}
 	// The store comes first. In a wrong one, every object would pass for missing.
 	if err := f.Cold.CheckShared(ctx, e); err != nil {
@@ -111,6 +115,9 @@ func (f *Files) checkObjects(e *epoch.Epoch, c *catalog.Catalog, id catalog.Reco
 		ctx, cancel := context.WithTimeout(e.Context(), objectCheckLimit)
 		err := f.Cold.Check(ctx, row.Object)
 		cancel()
+		if purged := f.Store.Applied().Objects.Get(row.Key()) == nil; purged {
+			return errChangedMeanwhile(id) // the store may rightly have deleted it by now
+		}
 		if errors.Is(err, fault.Damaged) {
 			f.Log.Warn().Err(err).Uint64("recording", uint64(id)).Msg("an object is not intact; uploading it again")
 			missing := catalog.Mutation{Cold: &catalog.ColdChange{Missing: row.Number}}
