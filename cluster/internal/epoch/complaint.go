@@ -93,10 +93,11 @@ func (l *Leadership) lookAtLeader(w *leaderWatch) {
 		w.grievance.Silence += rules.Beat
 	}
 	w.signs = service.Signs
-	w.grievance.LeaderDisk = 0
+	var leaderDisk time.Duration
 	if w.grievance.Served {
-		w.grievance.LeaderDisk = l.Plane.PeerDiskDelay()
+		leaderDisk = l.Plane.PeerDiskDelay()
 	}
+	w.grievance.HearOfDisk(leaderDisk)
 
 	if rules.Complain(w.grievance, l.Disk(), 0, l.Patience) == rules.NoComplaint {
 		l.charge.Store(nil)

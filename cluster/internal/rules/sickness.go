@@ -102,6 +102,18 @@ type Grievance struct {
 	FailedLeaders int
 	// LeaderDisk is the delay that the leader last gave for its disk.
 	LeaderDisk time.Duration
+	// diskCalm is how long that has not grown.
+	diskCalm time.Duration
+}
+
+// HearOfDisk takes the delay that the leader gives for its disk, once each Beat.
+func (g *Grievance) HearOfDisk(delay time.Duration) {
+	const noise = 100 * time.Microsecond // a sound disk's syncs move the mean too
+	g.diskCalm += Beat
+	if delay > g.LeaderDisk+noise {
+		g.diskCalm = 0
+	}
+	g.LeaderDisk = delay
 }
 
 // allowance is how long the leader may be silent. Opening an epoch is work, which on a slow cluster
@@ -139,6 +151,8 @@ func Complain(g Grievance, own Disk, trial time.Duration, p Patience) Complaint 
 		return LeaderSilent
 	case leaderStalled && g.LeaderDisk/2 <= ownWorst:
 		return NoComplaint // this disk has lately stalled for about as long
+	case g.diskCalm >= p.Recovery():
+		return NoComplaint // the trouble is over, and this member may only have forgotten its share of it sooner
 	case muchWorse(g.LeaderDisk, ownDelay, p):
 		return LeaderSlow
 	}

@@ -81,6 +81,12 @@ func TestComplain(t *testing.T) {
 	with := func(leaders Disk) Grievance { return Grievance{Served: true, LeaderDisk: leaders.Delay(usual)} }
 	stalling, sluggish := diskAfter(500*ms), diskAfter(repeated(30, 330*ms)...)
 	stalledLately := diskAfter(500*ms, -5*time.Second)
+	fading := Grievance{Served: true}
+	for delay := 1500 * ms; delay > 300*ms; delay -= 15 * ms {
+		fading.HearOfDisk(delay)
+	}
+	relapsing := fading
+	relapsing.HearOfDisk(time.Second)
 	for _, row := range []struct {
 		sentence  string
 		grievance Grievance
@@ -106,6 +112,8 @@ func TestComplain(t *testing.T) {
 		{"or fails its trial", with(stalling), Disk{}, 150 * ms, NoComplaint},
 		{"a leader that is slow all the time gives way", with(sluggish), Disk{}, ms, LeaderSlow},
 		{"but not to one that is as slow", with(sluggish), sluggish, ms, NoComplaint},
+		{"nor for stalls that are over", fading, Disk{}, ms, NoComplaint},
+		{"unless they come back", relapsing, Disk{}, ms, LeaderSlow},
 		{"a hung sync in the background counts", with(Disk{Hung: 5 * time.Second}), sluggish, ms, LeaderSlow},
 	} {
 		if got := Complain(row.grievance, row.own, row.trial, usual); got != row.want {
