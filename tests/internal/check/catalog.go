@@ -14,6 +14,9 @@ import (
 // later changes too.
 const observe Verb = "observe"
 
+// conclude comes after every operation that was answered.
+const conclude Verb = "conclude"
+
 // bounds is what is known of a position that the cluster chose.
 type bounds struct{ least, most Position }
 
@@ -35,19 +38,29 @@ type entry struct {
 type channel struct {
 	entries []entry
 	newest  Recording
+	// concluded lets the unanswered operations that are left have had no effect.
+	concluded bool
+}
+
+func (c channel) equals(other channel) bool {
+	return c.newest == other.newest && c.concluded == other.concluded && slices.Equal(c.entries, other.entries)
 }
 
 var model = porcupine.Model{
 	Init: func() any { return channel{} },
 	Step: func(state, input, _ any) (bool, any) {
-		c := state.(channel)
+		before, o := state.(channel), input.(Operation)
+		if before.concluded || o.Verb == conclude {
+			return true, channel{concluded: true}
+		}
+		c := before
 		c.entries = slices.Clone(c.entries)
-		legal := c.step(input.(Operation))
-		return legal, c
+		legal := c.step(o)
+		// Each place at which an unanswered operation could do nothing would double the search.
+		inVain := o.Outcome == Unknown && c.equals(before)
+		return legal && !inVain, c
 	},
-	Equal: func(a, b any) bool {
-		return a.(channel).newest == b.(channel).newest && slices.Equal(a.(channel).entries, b.(channel).entries)
-	},
+	Equal: func(a, b any) bool { return a.(channel).equals(b.(channel)) },
 }
 
 func (h *History) checkCatalog(v *verdict) {
@@ -70,6 +83,7 @@ func (h *History) checkCatalog(v *verdict) {
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(byChannel)) {
+		add(Operation{Channel: name, Verb: conclude, Outcome: OK, Interval: Interval{Never - 1, Never - 1}})
 		switch result, info := porcupine.CheckOperationsVerbose(model, byChannel[name], limit); result {
 		case porcupine.Illegal:
 			v.add(NotLinearizable, "no order of the operations on %s explains %+v",
