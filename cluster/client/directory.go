@@ -218,7 +218,8 @@ func (d *directory) note(g greeting) greeting {
 	} else {
 		delete(d.trying, g.address)
 	}
-	d.responds[g.address] = g.err == nil || isRefusal(g.err)
+	// Whoever says only that it is somebody else has yet to say who it is.
+	d.responds[g.address] = g.err == nil || isRefusal(g.err) && !errors.Is(g.err, ErrWrongTarget)
 	var answered *site
 	if g.err == nil && g.hello.Cluster != "" {
 		answered, g.err = d.admit(g.address, g.hello)
