@@ -78,8 +78,8 @@ func statusOf(code fault.Code) int {
 	}
 }
 
-// ReasonNeedsTLS marks the fault.WrongTarget of a plain connection to a secured member.
-const ReasonNeedsTLS fault.Reason = "needs_tls"
+// ErrNoCA comes with the fault.WrongTarget of a plain connection to a secured member.
+var ErrNoCA = errors.New("name the cluster's CA (--tls-ca)")
 
 // refusal turns an answer that is not the wanted one into a *fault.Error.
 func refusal(to Target, response *http.Response) error {
@@ -88,8 +88,7 @@ func refusal(to Target, response *http.Response) error {
 		if response.StatusCode == http.StatusBadRequest {
 			text, _ := io.ReadAll(io.LimitReader(response.Body, int64(len(plainToTLS))))
 			if string(text) == plainToTLS {
-				return fault.New(fault.WrongTarget, "%s needs TLS: name the cluster's CA (--tls-ca)", to.Address).
-					Because(ReasonNeedsTLS)
+				return fmt.Errorf("%w: %w", fault.New(fault.WrongTarget, "%s needs TLS", to.Address), ErrNoCA)
 			}
 			hint += ", and whether it needs TLS"
 		}

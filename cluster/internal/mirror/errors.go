@@ -34,7 +34,7 @@ func fromSource(err error) error {
 	}
 	out := fault.From(fmt.Errorf("%s%w", sourcePrefix, err), fault.Unavailable)
 	switch {
-	case access.Mismatch(err) || out.Reason == transport.ReasonNeedsTLS:
+	case access.Mismatch(err) || errors.Is(err, transport.ErrNoCA):
 		out.Code = fault.Invalid
 		out.Message += " (a member reaches a source with the CA and credentials in its own source_ settings, " +
 			"not the caller's)"
