@@ -178,7 +178,7 @@ func (r *route) probe(ctx context.Context, within time.Duration) {
 	defer cancel()
 	limit := time.AfterFunc(within, cancel)
 	defer limit.Stop()
-	conn, err := r.dialPooled(ctx, "", "")
+	conn, err := hedgeDial(ctx, redialPauses, r.dialPooledOnce)
 	if err != nil {
 		return
 	}

@@ -13,13 +13,21 @@ import (
 // redialPauses has the waits before a dial that gets no answer is joined by another.
 var redialPauses = []time.Duration{200 * time.Millisecond, 300 * time.Millisecond}
 
+// maxOrphans is how many dials to one address may outlive their requests. Some must, or a path that is slower than its
+// callers' patience would never get a connection. Without a bound, a member that hangs would get hundreds.
+const maxOrphans = 8
+
+// requestKey leads from a pooled dial to the context of its request, whose end net/http hides from it.
+type requestKey struct{}
+
 // route is all that a Dialer has open to one address.
 type route struct {
 	dialer    *Dialer
 	address   string
 	pool      *http.Transport
 	roundTrip RoundTrip
-	pulses    atomic.Bool // the latest answer came from a member that sends them
+	pulses    atomic.Bool  // the latest answer came from a member that sends them
+	orphans   atomic.Int32 // dials whose requests have ended
 
 	mu        sync.Mutex
 	streams   map[*Conn]time.Time // with the time at which each was opened
@@ -53,19 +61,40 @@ func (d *Dialer) routeTo(address string) *route {
 }
 
 // dial makes a bare connection.
-func (r *route) dial(ctx context.Context) (net.Conn, error) { return hedgeDial(ctx, r.dialOnce) }
+func (r *route) dial(ctx context.Context) (net.Conn, error) {
+	return hedgeDial(ctx, redialPauses, r.dialOnce)
+}
 
 // dialPooled makes a connection for requests, with TLS where that is due. The handshake is hedged too, since
 // a load balancer takes the connection even for a member that hangs.
 func (r *route) dialPooled(ctx context.Context, _, _ string) (net.Conn, error) {
-	return hedgeDial(ctx, r.dialPooledOnce)
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	request, _ := ctx.Value(requestKey{}).(context.Context) // which send has put there
+	stopWatching := context.AfterFunc(request, func() {
+		if r.orphans.Add(1) > maxOrphans {
+			cancel()
+		}
+	})
+	defer func() {
+		if wasOrphan := !stopWatching(); wasOrphan {
+			r.orphans.Add(-1)
+		}
+	}()
+	pauses := redialPauses
+	if r.orphans.Load() >= maxOrphans {
+		pauses = nil // it hangs or is swamped, and more handshakes would help with neither
+	}
+	return hedgeDial(ctx, pauses, r.dialPooledOnce)
 }
 
-func hedgeDial(ctx context.Context, dial func(context.Context) (net.Conn, error)) (net.Conn, error) {
+func hedgeDial(
+	ctx context.Context, pauses []time.Duration, dial func(context.Context) (net.Conn, error),
+) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	return Hedge[net.Conn]{
-		Pauses: redialPauses,
+		Pauses: pauses,
 		Try:    func(int) (net.Conn, error) { return dial(ctx) },
 		Spare:  func(conn net.Conn) { _ = belowTLS(conn).Close() },
 		Go:     func(try func()) { go try() },

@@ -48,7 +48,7 @@ func Repeatable(ctx context.Context) context.Context {
 
 // send is RoundTrip under a vigil. It modifies the request's header.
 func (r *route) send(request *http.Request) (*http.Response, error) {
-	ctx := request.Context()
+	ctx := context.WithValue(request.Context(), requestKey{}, request.Context())
 	// net/http repeats a request that has either of these, which one that is passed on may have brought along.
 	request.Header.Del("Idempotency-Key")
 	request.Header.Del("X-Idempotency-Key")
@@ -57,7 +57,7 @@ func (r *route) send(request *http.Request) (*http.Response, error) {
 	}
 	askForPulses(request.Header)
 	if !wantsPulses(request.Header) {
-		return r.pool.RoundTrip(request)
+		return r.pool.RoundTrip(request.WithContext(ctx))
 	}
 	v := &vigil{route: r}
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: v.begin, Got1xxResponse: v.notePulse})
