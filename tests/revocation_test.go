@@ -42,6 +42,23 @@ func (f certsFolder) followAs(c *harness.Cluster, name string) *harness.Process 
 	return following
 }
 
+// statusAsMember posts as a member does that passes a client's request on.
+func (f certsFolder) statusAsMember(address, name, path string) int {
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM([]byte(f.read("ca.crt")))
+	own := succeeds(tls.LoadX509KeyPair(f.path(name+".crt"), f.path(name+".key")))(f.t)
+	secured := &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots, Certificates: []tls.Certificate{own}}}
+	defer secured.CloseIdleConnections()
+	request := succeeds(http.NewRequestWithContext(f.t.Context(), http.MethodPost, "https://"+address+path, nil))(f.t)
+	request.Header.Set("Tapedeck-Caller", "ops")
+	answer, err := secured.RoundTrip(request)
+	if err != nil {
+		f.t.Fatal(err)
+	}
+	defer answer.Body.Close()
+	return answer.StatusCode
+}
+
 func TestARevokedCertificateEndsEverywhere(t *testing.T) {
 	t.Parallel()
 	c, f := securedCluster(t, 3)
@@ -72,6 +89,12 @@ func TestARevokedCertificateEndsEverywhere(t *testing.T) {
 	f.mustAs(c, "ops", "member", "remove", "n3")
 	c.Forget(removed)
 	wantRefusal(t, f.as(c, "n3", "replay", "orders").Wait(), "revoked when that member was removed")
+	// Until it has found out, it goes on serving clients, whose own credentials are fine.
+	for _, path := range []string{"/v1/recordings/1/stop", "/v1/peer/resolve"} {
+		if got := f.statusAsMember(c.Members[0].Address, "n3", path); got != http.StatusServiceUnavailable {
+			t.Errorf("%s for a client of the removed member gave HTTP %d", path, got)
+		}
+	}
 	if got := removed.Spawn().Wait(); got.Code != 78 {
 		t.Errorf("the removed member exited %d", got.Code)
 	}

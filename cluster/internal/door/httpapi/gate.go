@@ -119,17 +119,32 @@ func (g *gate) admit(
 	if route.path == api.PurgePath && errors.Is(err, fault.Forbidden) && caller.Role == access.Write {
 		caller, err = credentials.Authorize(ctx, cancel, proof, access.Write)
 	}
-	revoked, isRevoked := errors.AsType[access.RevokedError](err)
-	if isRevoked && revoked.Revocation.Removed && route.betweenMembers() {
-		return caller, fault.New(fault.NotFound, "%v", err) // this is how a removed member finds out
+	if err != nil {
+		return caller, asMembersRefusal(err, route, r)
 	}
-	if err != nil || proof.Socket || proof.Own != "" {
-		return caller, err
+	if proof.Socket || proof.Own != "" {
+		return caller, nil
 	}
 	if err := g.checkBrowser(r, route.role); err != nil {
 		return caller, err
 	}
 	return caller, g.checkUser(r, route)
+}
+
+// asMembersRefusal keeps the refusal of a member's certificate from reaching that member's client as a verdict on the
+// client. Another member may well serve it.
+func asMembersRefusal(err error, route route, r *http.Request) error {
+	revoked, isRevoked := errors.AsType[access.RevokedError](err)
+	isRemoved := isRevoked && revoked.Revocation.Removed
+	asksAfterSeat := route.path == api.JoinPath || route.path == api.MemoryPath || route.path == api.ReportPath
+	_, isPassedOn := peer.NamedCaller(r.Header)
+	switch {
+	case isRemoved && asksAfterSeat:
+		return fault.New(fault.NotFound, "%v", err) // this is how a removed member finds out
+	case isRemoved && route.betweenMembers(), isPassedOn && errors.Is(err, fault.Unauthorized):
+		return fault.New(fault.Unavailable, "the member that was asked is refused by the others: %v", err)
+	}
+	return err
 }
 
 func (g *gate) proofOf(r *http.Request) (proof access.Proof) {
