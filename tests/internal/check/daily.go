@@ -36,13 +36,28 @@ func (h *History) dailyRolls() (rolls []Operation) {
 		if at < 0 || byHand(OK) {
 			continue
 		}
-		rolls = append(rolls, Operation{
-			Interval: Interval{unused[at].Due - clockTolerance, Never},
-			Channel:  unused[at].Channel, Verb: Roll, Recording: day, Outcome: Unknown,
-		})
+		rolls = append(rolls, unused[at].rollOf(day))
 		if !byHand(Unknown) {
 			unused = slices.Delete(unused, at, at+1)
 		}
 	}
+	return append(rolls, h.unseenRolls(days, unused)...)
+}
+
+// unseenRolls is for the days that may have rolled and been purged before any answer could tell of that.
+func (h *History) unseenRolls(days days, unused []Schedule) (rolls []Operation) {
+	for _, o := range h.Operations {
+		_, seen := days.ends[o.Recording]
+		at := slices.IndexFunc(unused, func(s Schedule) bool { return s.Chain == days.chainOf(o.Recording) })
+		if o.mayHaveDone(Purge) && !seen && at >= 0 {
+			rolls = append(rolls, unused[at].rollOf(o.Recording))
+		}
+	}
 	return rolls
+}
+
+func (s Schedule) rollOf(day Recording) Operation {
+	return Operation{
+		Interval: Interval{s.Due - clockTolerance, Never}, Channel: s.Channel, Verb: Roll, Recording: day, Outcome: Unknown,
+	}
 }

@@ -134,6 +134,14 @@ func TestDailyRollsAreJudged(t *testing.T) {
 		"a roll that was due":     {"", due(1, time.Second)},
 		"a roll with no schedule": {NotLinearizable, due(9, time.Second)},
 		"a roll before its time":  {NotLinearizable, due(1, time.Minute)},
+		"a day that was purged before any answer showed its roll": {"", func(h *History) {
+			due(1, time.Second)(h)
+			alone := secondDay
+			alone.Previous = 0
+			h.Operations = h.Operations[:1]
+			h.do(9*time.Second, Purge, 1, OK)
+			h.do(10*time.Second, List, 0, OK, alone)
+		}},
 		"two rolls for one date": {NotLinearizable, func(h *History) {
 			due(1, time.Second)(h)
 			ended := secondDay

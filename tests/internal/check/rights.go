@@ -20,7 +20,9 @@ type Trespass struct {
 // to find, since none of them knows of it.
 func (h *History) checkTrespasses(v *verdict) {
 	for _, t := range h.Trespasses {
-		outage := t.Outcome == Standby && h.switchedIn(t.Interval)
+		// A call about one site's members is not even sent to the other.
+		withheld := t.Outcome == Conflict && strings.Contains(t.Told, "the client has since moved")
+		outage := (t.Outcome == Standby || withheld) && h.switchedIn(t.Interval)
 		if !outage && !slices.Contains([]Outcome{t.Due, Unavailable, Unknown, Abandoned}, t.Outcome) {
 			v.add(Admitted, "after %v, %s got %q and not %q for %s: %.300s",
 				t.Call, t.Caller, t.Outcome, t.Due, t.What, t.Told)

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"reflect"
+	"strings"
 	"time"
 
 	"github.com/tapedeck/tapedeck/cluster/client"
@@ -79,7 +80,8 @@ func Paired(ctx context.Context, a, b *client.Client) (swapped bool, err error) 
 	if primary.Role != client.SitePrimary || standby.Role != client.SiteStandby || !settled {
 		return false, fmt.Errorf("the sites are %s and %s", asText(primary), asText(standby))
 	}
-	if standby.State == client.StandbyHeldUp && standby.DelaySeconds > time.Minute.Seconds() {
+	awaitsOperator := strings.Contains(standby.Problem, "only in the cold store")
+	if standby.State == client.StandbyHeldUp && (awaitsOperator || standby.DelaySeconds > time.Minute.Seconds()) {
 		_, err = b.CatchUpStandby(ctx)
 	}
 	if err == nil && standby.State != client.StandbyLive {
@@ -114,10 +116,7 @@ func (s Sites) Compare(ctx context.Context) {
 		}); err != nil {
 			return err
 		}
-		_, err = sameIn(s, "consumer", func(c *client.Client) ([]client.ConsumerStatus, error) {
-			return sharedConsumers(c.Consumers(ctx, ""))
-		})
-		return err
+		return s.sameConsumers(ctx)
 	})
 	s.repair(ctx, s.Standby, all)
 	for _, r := range all {
@@ -129,6 +128,25 @@ func (s Sites) Compare(ctx context.Context) {
 			s.Must(firstDifference(fmt.Sprintf("on %s, in recording %d, message", member, r.ID), original, copied))
 		}
 	}
+}
+
+// sameConsumers lets the standby send one that a cut has stopped further back, but never less far. It has cut deeper
+// itself, if the cut was in its cold part.
+func (s Sites) sameConsumers(ctx context.Context) error {
+	original, err := sharedConsumers(s.Primary.Consumers(ctx, ""))
+	if err != nil {
+		return err
+	}
+	copied, err := sharedConsumers(s.Standby.Consumers(ctx, ""))
+	if err != nil {
+		return err
+	}
+	for i := range min(len(original), len(copied)) {
+		if copied[i].State == client.ConsumerCut && copied[i].Lag > original[i].Lag {
+			copied[i].Lag, copied[i].Problem = original[i].Lag, original[i].Problem
+		}
+	}
+	return firstDifference("consumer", original, copied)
 }
 
 func sameIn[T any](s Sites, what string, list func(*client.Client) ([]T, error)) ([]T, error) {
