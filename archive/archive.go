@@ -104,7 +104,7 @@ func (a *Archive) Describe(id catalog.RecordingID) (Recording, error) {
 		SyncLevel: r.SyncLevel, SegmentSize: r.SegmentSize, Created: r.Created.Std(),
 	}
 	for _, cut := range r.Cuts {
-		if cut.Lost {
+		if cut.IsLoss() {
 			described.PossibleLosses = append(described.PossibleLosses, cut.Position)
 		}
 	}

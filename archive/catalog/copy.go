@@ -205,19 +205,35 @@ func (c *Catalog) cutCopy(r *Recording, step CopyStep, now batch.Time) {
 	if kept := (Range{max(cut.Position, r.LocalStart()), step.At}); cut.Kept && kept.First < kept.End {
 		c.noteSetAside(SetAside{Recording: r.ID, Channel: r.Channel, Range: kept, Time: now})
 	}
+	placed := Cut{Index: Index(r.placeOfCut(cut, step.At))}.notedAt(c.Index)
+	cuts := []Cut{cut}
 	if r.IsCold(cut.Position) { // all of it goes then, so that no file has to begin in the middle of a segment
-		cut.Position = r.Start
+		whole := cut
+		whole.Position, whole.Recopy = r.Start, true
+		cuts = append(cuts, whole)
 		r.LocalFrom, r.ColdBytes, r.ColdNewest = 0, 0, 0
 	}
-	// It comes just after the spans that it drops, and so before those that the source has in their place.
-	dropped := Cut{Index: Index(r.spanBefore(step.At).ID) + 1}
 	c.recallIdleProducers(r)
 	c.setPrevious(r.Next, 0)
 	r.Next = 0
-	r.stopCopyAt(cut.Position, now)
-	c.noteCut(r, cut.Position, cut.Time, cut.Lost)
-	noted := &r.Cuts[len(r.Cuts)-1]
-	noted.Kept, noted.SpanOffset = cut.Kept, dropped.notedAt(c.Index).SpanOffset
+	r.stopCopyAt(cuts[len(cuts)-1].Position, now)
+	for _, cut := range cuts {
+		c.noteCut(r, cut.Position, cut.Time, cut.Lost)
+		noted := &r.Cuts[len(r.Cuts)-1]
+		noted.Kept, noted.Recopy, noted.SpanOffset = cut.Kept, cut.Recopy, placed.SpanOffset
+	}
+}
+
+// placeOfCut puts a copy's cut after the spans that it drops, and after those beyond it that earlier cuts have dropped
+// or that only the source has had. A reader may bring a cursor from any of them.
+func (r *Recording) placeOfCut(cut Cut, end batch.Position) batch.SpanID {
+	place := max(cut.place(), r.spanBefore(end).ID+1)
+	for _, earlier := range r.Cuts {
+		if earlier.Position >= cut.Position {
+			place = max(place, earlier.place())
+		}
+	}
+	return place
 }
 
 func (c *Catalog) dropCopy(r *Recording, step CopyStep, now batch.Time) {

@@ -13,7 +13,7 @@ import (
 func (s CopyStep) merged(ours *Recording) *Recording {
 	r := *s.Adopt.Entry
 	r.Delayed = s.Delayed
-	r.Cuts = slices.Clone(r.Cuts)
+	r.Cuts = slices.DeleteFunc(slices.Clone(r.Cuts), func(cut Cut) bool { return cut.Recopy })
 	if r.Relay != nil {
 		r.Relay = new(*r.Relay)
 	}

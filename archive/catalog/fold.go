@@ -148,7 +148,9 @@ func (r *Recording) dropDeletedCuts() {
 		if !forgotten && !overtaken {
 			kept = append(kept, cut)
 		}
-		deepestLater = min(deepestLater, cut.Position)
+		if !cut.Recopy {
+			deepestLater = min(deepestLater, cut.Position)
+		}
 	}
 	slices.Reverse(kept)
 	r.Cuts = kept

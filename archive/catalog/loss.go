@@ -36,10 +36,19 @@ func (l Loss) isSame(other Loss) bool {
 	return l.Span == other.Span && l.Position == other.Position && l.Cause == other.Cause
 }
 
-// CutSince returns the deepest cut that was made after a span began, if there is one.
+// CutSince returns the deepest cut that was made in the history after a span began, if there is one.
 func (r *Recording) CutSince(span batch.SpanID) (deepest Cut, found bool) {
+	return r.deepestCut(func(cut Cut) bool { return cut.place() > span && !cut.Recopy })
+}
+
+// FilesCutSince is CutSince for a member's files, which a Recopy cuts too.
+func (r *Recording) FilesCutSince(span batch.SpanID) (deepest Cut, found bool) {
+	return r.deepestCut(func(cut Cut) bool { return cut.place() > span })
+}
+
+func (r *Recording) deepestCut(counts func(Cut) bool) (deepest Cut, found bool) {
 	for _, cut := range r.Cuts {
-		if cut.follows(span) && (!found || cut.Position < deepest.Position) {
+		if counts(cut) && (!found || cut.Position < deepest.Position) {
 			deepest, found = cut, true
 		}
 	}

@@ -127,11 +127,18 @@ type Cut struct {
 	Lost     bool           `json:"lost,omitempty"` // given up after a power loss, rather than truncated
 	// Kept means that members set aside all that it drops, and never delete that.
 	Kept bool `json:"kept,omitempty"`
+	// Recopy marks a cut that a standby made only to copy those positions again. It explains what members find in
+	// their files, and says nothing of the history.
+	Recopy bool `json:"recopy,omitempty"`
 	// SpanOffset is the catalog's at that entry, which places the cut among the spans.
 	SpanOffset batch.SpanID `json:"span_offset,omitempty"`
 }
 
-func (c Cut) follows(span batch.SpanID) bool { return batch.SpanID(c.Index)+c.SpanOffset > span }
+// place is above the ids of all the spans that began before the cut.
+func (c Cut) place() batch.SpanID { return batch.SpanID(c.Index) + c.SpanOffset }
+
+// IsLoss reports whether acknowledged messages may have been given up here.
+func (c Cut) IsLoss() bool { return c.Lost && !c.Recopy }
 
 // LastSpan is the span being written, or the last one that was. On a standby that is the Relay's.
 func (r *Recording) LastSpan() Span {

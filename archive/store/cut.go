@@ -93,7 +93,7 @@ func (l *Log) accountForCut(segments []Segment, expected expectation, witness Wi
 
 func (l *Log) accountForDisowned(segments []Segment, span batch.SpanID, witness Witness) error {
 	end := l.tail.End
-	cut, wasCut := l.recording.CutSince(span)
+	cut, wasCut := l.recording.FilesCutSince(span)
 	explained := wasCut && cut.Position <= end
 	// Whoever truncates a recording wants those messages gone.
 	if truncated := explained && !cut.Lost; !truncated {

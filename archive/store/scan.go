@@ -75,7 +75,7 @@ func supersedes(recording *catalog.Recording, h batch.Header, position batch.Pos
 		return s.Tag == h.Tag
 	})
 	// Another site's spans may have lower ids than those that they replace here, and then a cut says so.
-	cut, wasCut := recording.CutSince(h.Span)
+	cut, wasCut := recording.FilesCutSince(h.Span)
 	endedSince := owner.ID == 0 || owner.ID > h.Span || wasCut && cut.Position <= position
 	return known && h.First >= position && endedSince
 }

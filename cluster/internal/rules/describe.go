@@ -48,7 +48,7 @@ func Describe(r *catalog.Recording) model.Recording {
 		out.Stopped = r.StoppedAt.Std().UTC()
 	}
 	for _, cut := range r.Cuts {
-		if cut.Lost {
+		if cut.IsLoss() {
 			loss := model.PossibleLoss{Position: cut.Position, Accepted: cut.Time.Std().UTC()}
 			out.PossibleLosses = append(out.PossibleLosses, loss)
 		}

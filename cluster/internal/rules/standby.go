@@ -123,13 +123,14 @@ func (c Copying) planDrop(ours *catalog.Recording) CopyPlan {
 func (c Copying) planCut(ours, theirs *catalog.Recording, shared batch.Position) CopyPlan {
 	cut := catalog.Cut{Position: shared, Time: c.Now, Lost: true}
 	for _, theirCut := range theirs.Cuts {
-		if theirCut.Position == shared {
-			cut.Time, cut.Lost = theirCut.Time, theirCut.Lost
+		if theirCut.Position == shared && !theirCut.Recopy {
+			cut = theirCut
 		}
 	}
 	// Truncated below our own start, all that is here goes.
 	if theirCut, found := theirs.CutSince(ours.CursorAt(c.End).Span); found && theirCut.Position < shared {
 		cut.Lost = theirCut.Lost
+		cut.Index, cut.SpanOffset = theirCut.Index, theirCut.SpanOffset
 	}
 	onlyOurs := c.isOnlyOurs(ours, catalog.DelayedCut, shared)
 	cut.Kept = cut.Lost || onlyOurs
@@ -149,7 +150,7 @@ func (c Copying) planRecopy(ours *catalog.Recording) CopyPlan {
 		return c.hold(ours, delayed)
 	}
 	step := c.step()
-	step.Cut = &catalog.Cut{Position: ours.Start, Time: c.Now}
+	step.Cut = &catalog.Cut{Position: ours.Start, Time: c.Now, Recopy: true}
 	return CopyPlan{CopyStep: step}
 }
 

@@ -1,0 +1,78 @@
+package cluster_test
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/cluster/clustertest"
+)
+
+// cursorAt reads up to a position.
+func (s site) cursorAt(id client.RecordingID, position client.Position) *client.Cursor {
+	s.t.Helper()
+	reader, err := s.client.Replay(s.ctx, id, client.ReplayOptions{})
+	s.ok(err)
+	defer reader.Close()
+	for range position {
+		_, err := reader.Next(s.ctx)
+		s.ok(err)
+	}
+	return new(reader.Cursor())
+}
+
+func (s site) truncate(id client.RecordingID, at client.Position) {
+	s.t.Helper()
+	s.change(s.client.Stop(s.ctx, id))
+	s.change(s.client.Truncate(s.ctx, id, at))
+}
+
+func (s site) wantCut(id client.RecordingID, from *client.Cursor, at client.Position) {
+	s.t.Helper()
+	_, err := s.client.Replay(s.ctx, id, client.ReplayOptions{From: from})
+	s.refuses("a reader beyond the cut", err, client.ErrTruncated, fmt.Sprint("truncated at position ", at))
+}
+
+func TestAStandbySendsAReaderBackToTheDeepestTruncation(t *testing.T) {
+	t.Parallel()
+	primary, standby := newPair(t, 1, 0)
+	id := primary.start("orders").ID
+	primary.ok(primary.fill(id, 10))
+	primary.change(primary.client.Stop(primary.ctx, id))
+	primary.change(primary.client.Extend(primary.ctx, id)) // so that the reader's span begins after both cuts' positions
+	primary.ok(primary.fill(id, 10))
+	beyond := primary.cursorAt(id, 15)
+	for _, at := range []client.Position{8, 4} {
+		standby.awaitEqual(primary)
+		primary.truncate(id, at)
+	}
+	standby.awaitEqual(primary)
+	primary.wantCut(id, beyond, 4)
+	standby.wantCut(id, beyond, 4)
+}
+
+func TestATruncationInAStandbysColdPartIsNoDeeperThanTheSources(t *testing.T) {
+	t.Parallel()
+	primary := newSite(t, clustertest.Options{Members: 1, ColdStore: "file://" + t.TempDir()})
+	standby := newSite(t, clustertest.Options{Members: 1, ColdStore: "file://" + t.TempDir()})
+	standby.follow(primary, 0)
+	id := primary.start("orders").ID
+	primary.ok(primary.fill(id, 20))
+	within, beyond := primary.cursorAt(id, 5), primary.cursorAt(id, 15)
+	primary.change(primary.client.SetRetention(primary.ctx, id, client.Retention{LocalAge: time.Millisecond}))
+	primary.change(primary.client.Stop(primary.ctx, id))
+	standby.awaitEqual(primary)
+	_, err := standby.client.Backup(standby.ctx, nil)
+	standby.ok(err)
+	standby.await("the files to go", func() bool {
+		return standby.change(standby.client.Describe(standby.ctx, id)).LocalFrom == 20
+	})
+
+	primary.truncate(id, 10)
+	standby.awaitEqual(primary)
+	standby.wantCut(id, beyond, 10)
+	reader, err := standby.client.Replay(standby.ctx, id, client.ReplayOptions{From: within})
+	standby.ok(err)
+	reader.Close()
+}
