@@ -76,15 +76,20 @@ func Paired(ctx context.Context, a, b *client.Client) (swapped bool, err error) 
 	if swapped = standby.Role == client.SitePrimary; swapped {
 		primary, standby, b = standby, primary, a
 	}
+	if primary.Role == client.SiteStandby && standby.Role == client.SiteFenced {
+		primary, standby, b = standby, primary, a // in the midst of a switch, which may be what waits
+	}
+	awaitsOperator := strings.Contains(standby.Problem, "only in the cold store")
+	if standby.State == client.StandbyHeldUp && (awaitsOperator || standby.DelaySeconds > time.Minute.Seconds()) {
+		if _, err := b.CatchUpStandby(ctx); err != nil {
+			return false, err
+		}
+	}
 	settled := !primary.Switching && !standby.Switching && primary.Generation == standby.Generation
 	if primary.Role != client.SitePrimary || standby.Role != client.SiteStandby || !settled {
 		return false, fmt.Errorf("the sites are %s and %s", asText(primary), asText(standby))
 	}
-	awaitsOperator := strings.Contains(standby.Problem, "only in the cold store")
-	if standby.State == client.StandbyHeldUp && (awaitsOperator || standby.DelaySeconds > time.Minute.Seconds()) {
-		_, err = b.CatchUpStandby(ctx)
-	}
-	if err == nil && standby.State != client.StandbyLive {
+	if standby.State != client.StandbyLive {
 		err = fmt.Errorf("the standby is %s", asText(standby))
 	}
 	return swapped, err
@@ -116,7 +121,10 @@ func (s Sites) Compare(ctx context.Context) {
 		}); err != nil {
 			return err
 		}
-		return s.sameConsumers(ctx)
+		_, err = sameIn(s, "consumer", func(c *client.Client) ([]client.ConsumerStatus, error) {
+			return sharedConsumers(c.Consumers(ctx, ""))
+		})
+		return err
 	})
 	s.repair(ctx, s.Standby, all)
 	for _, r := range all {
@@ -128,25 +136,6 @@ func (s Sites) Compare(ctx context.Context) {
 			s.Must(firstDifference(fmt.Sprintf("on %s, in recording %d, message", member, r.ID), original, copied))
 		}
 	}
-}
-
-// sameConsumers lets the standby send one that a cut has stopped further back, but never less far. It has cut deeper
-// itself, if the cut was in its cold part.
-func (s Sites) sameConsumers(ctx context.Context) error {
-	original, err := sharedConsumers(s.Primary.Consumers(ctx, ""))
-	if err != nil {
-		return err
-	}
-	copied, err := sharedConsumers(s.Standby.Consumers(ctx, ""))
-	if err != nil {
-		return err
-	}
-	for i := range min(len(original), len(copied)) {
-		if copied[i].State == client.ConsumerCut && copied[i].Lag > original[i].Lag {
-			copied[i].Lag, copied[i].Problem = original[i].Lag, original[i].Problem
-		}
-	}
-	return firstDifference("consumer", original, copied)
 }
 
 func sameIn[T any](s Sites, what string, list func(*client.Client) ([]T, error)) ([]T, error) {
