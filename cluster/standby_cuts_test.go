@@ -2,6 +2,8 @@ package cluster_test
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -54,16 +56,21 @@ func TestAStandbySendsAReaderBackToTheDeepestTruncation(t *testing.T) {
 
 func TestATruncationInAStandbysColdPartIsNoDeeperThanTheSources(t *testing.T) {
 	t.Parallel()
-	primary := newSite(t, clustertest.Options{Members: 1, ColdStore: "file://" + t.TempDir()})
+	primarysStore := t.TempDir()
+	primary := newSite(t, clustertest.Options{Members: 1, ColdStore: "file://" + primarysStore})
 	standby := newSite(t, clustertest.Options{Members: 1, ColdStore: "file://" + t.TempDir()})
 	standby.follow(primary, 0)
+	// Without its store the primary keeps its files, and so can still truncate.
+	_, err := primary.client.Backup(primary.ctx, nil)
+	primary.ok(err)
+	primary.ok(os.Rename(primarysStore, filepath.Join(t.TempDir(), "away")))
 	id := primary.start("orders").ID
 	primary.ok(primary.fill(id, 20))
 	within, beyond := primary.cursorAt(id, 5), primary.cursorAt(id, 15)
 	primary.change(primary.client.SetRetention(primary.ctx, id, client.Retention{LocalAge: time.Millisecond}))
 	primary.change(primary.client.Stop(primary.ctx, id))
 	standby.awaitEqual(primary)
-	_, err := standby.client.Backup(standby.ctx, nil)
+	_, err = standby.client.Backup(standby.ctx, nil)
 	standby.ok(err)
 	standby.await("the files to go", func() bool {
 		return standby.change(standby.client.Describe(standby.ctx, id)).LocalFrom == 20
