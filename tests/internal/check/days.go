@@ -54,7 +54,9 @@ func (t *tape) checkRolls() {
 	}
 	for _, read := range filter(t.reads, func(r Read) bool { return !r.AllDays && len(r.Seen) > 0 }) {
 		end, rolled := t.days.ends[read.Recording]
-		cutSince := slices.ContainsFunc(t.cuts, func(c cut) bool { return c.at <= end && read.Call <= c.Return })
+		cutSince := slices.ContainsFunc(t.cuts, func(c cut) bool {
+			return c.at <= end && (read.Call <= c.Return || read.FromStandby) // which follows a cut later
+		})
 		if read.From < t.days.starts[read.Recording] || rolled && read.end() > end && !cutSince {
 			t.report(BrokenChain, "a replay of day %d gave %d..%d, some of which is another day's",
 				read.Recording, read.From, read.end())
