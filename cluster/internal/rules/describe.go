@@ -53,6 +53,8 @@ func Describe(r *catalog.Recording) model.Recording {
 			out.PossibleLosses = append(out.PossibleLosses, loss)
 		}
 	}
+	// A standby notes cuts in the order in which it follows them.
+	slices.SortStableFunc(out.PossibleLosses, func(a, b model.PossibleLoss) int { return a.Accepted.Compare(b.Accepted) })
 	for _, loss := range r.Losses {
 		out.PossibleLosses = append(out.PossibleLosses, describeLoss(loss))
 	}
