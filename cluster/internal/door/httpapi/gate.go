@@ -131,7 +131,7 @@ func (g *gate) admit(
 	return caller, g.checkUser(r, route)
 }
 
-// asMembersRefusal keeps the refusal of a member's certificate from reaching that member's client as a verdict on the
+// asMembersRefusal keeps the refusal of a removed member from reaching that member's client as a verdict on the
 // client. Another member may well serve it.
 func asMembersRefusal(err error, route route, r *http.Request) error {
 	revoked, isRevoked := errors.AsType[access.RevokedError](err)
@@ -141,7 +141,7 @@ func asMembersRefusal(err error, route route, r *http.Request) error {
 	switch {
 	case isRemoved && asksAfterSeat:
 		return fault.New(fault.NotFound, "%v", err) // this is how a removed member finds out
-	case isRemoved && route.betweenMembers(), isPassedOn && errors.Is(err, fault.Unauthorized):
+	case isRemoved && (route.betweenMembers() || isPassedOn):
 		return fault.New(fault.Unavailable, "the member that was asked is refused by the others: %v", err)
 	}
 	return err
