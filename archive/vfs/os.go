@@ -71,15 +71,16 @@ func (osFS) Space(dir string) (Space, error) {
 }
 
 func (osFS) OpenFile(name string, flag int) (File, error) {
-	// O_NONBLOCK means nothing to a file. Without it, package os sets it and clears it again: four system calls.
-	file, err := os.OpenFile(name, flag|syscall.O_NONBLOCK, 0o640)
-	if errors.Is(err, syscall.EWOULDBLOCK) { // another program has a lease on the file, and is now giving it up
-		file, err = os.OpenFile(name, flag, 0o640)
+	// os.OpenFile would spend five system calls on finding out that a file cannot be polled.
+	for {
+		fd, err := syscall.Open(name, flag|syscall.O_CLOEXEC, 0o640)
+		if err == nil {
+			return osFile{os.NewFile(uintptr(fd), name)}, nil
+		}
+		if !errors.Is(err, syscall.EINTR) {
+			return nil, &os.PathError{Op: "open", Path: name, Err: err}
+		}
 	}
-	if err != nil {
-		return nil, err
-	}
-	return osFile{file}, nil
 }
 
 func (osFS) SyncDir(name string) error {
