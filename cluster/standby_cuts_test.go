@@ -83,3 +83,32 @@ func TestATruncationInAStandbysColdPartIsNoDeeperThanTheSources(t *testing.T) {
 	standby.ok(err)
 	reader.Close()
 }
+
+// Both sites have the same producer state in their catalogs then, and differ only in the position that it is as of.
+func TestAProducersNumbersSurviveARecopyFromASiteThatHadThemFromThisOne(t *testing.T) {
+	t.Parallel()
+	a := newSite(t, clustertest.Options{Members: 1, ColdStore: "file://" + t.TempDir()})
+	b := newSite(t, clustertest.Options{Members: 1, ColdStore: "file://" + t.TempDir()})
+	ctx, id := a.ctx, a.start("orders").ID
+	a.ok(a.fill(id, 6))
+	a.change(a.client.SetRetention(ctx, id, client.Retention{LocalAge: time.Millisecond}))
+	a.change(a.client.Stop(ctx, id))
+	_, err := a.client.Backup(ctx, nil)
+	a.ok(err)
+	a.await("the files to go", func() bool { return a.change(a.client.Describe(ctx, id)).LocalFrom == 6 })
+	a.change(a.client.SetRetention(ctx, id, client.Retention{}))
+	switchTo := func(next, former site) {
+		next.awaitEqual(former)
+		_, err := next.client.Promote(ctx)
+		next.ok(err)
+		former.awaitRole(client.SiteStandby)
+	}
+
+	b.follow(a, 0)
+	switchTo(b, a)
+	b.truncate(id, 5)
+	switchTo(a, b)
+	a.change(a.client.Extend(ctx, id))
+	a.days = []client.RecordingID{id}
+	a.want("the producer's next number", fmt.Sprint(a.nextNumberOf("filler")), "5")
+}

@@ -27,7 +27,8 @@ func (l *Log) Reconcile(next *catalog.Recording, witness Witness) error {
 	emptyAtStart := last.Count == 0 && end == next.LocalStart()
 	lastBatchStands := owned && clipped == end && l.tail.Base >= next.LocalStart()
 	// A standby may be given the producers' state as of a position that it has not reached, and then never reach it.
-	newCount := next.ProducersAt < previous.ProducersAt || emptyAtStart && !bytes.Equal(next.Producers, previous.Producers)
+	otherState := next.ProducersAt != previous.ProducersAt || !bytes.Equal(next.Producers, previous.Producers)
+	newCount := next.ProducersAt < previous.ProducersAt || emptyAtStart && otherState
 	tailStands := (emptyAtStart || lastBatchStands) && !newCount
 	frontStands := next.LocalStart() == previous.LocalStart()
 	grown := gained(previous, next)
