@@ -24,11 +24,12 @@ func get[Out any](ctx context.Context, c *Client, path string) (out Out, err err
 	return out, err
 }
 
-// exchange makes one request. A site that takes a change has shown its right to, and one that answers a read has not.
+// exchange makes one request. A site that takes a change has said that it is the primary, and one that answers a read
+// has not.
 func exchange[Out, In any](ctx context.Context, c *Client, to leader, method, path string, in In) (Out, error) {
 	out, err := transport.Call[Out](ctx, c.dialer, to.Target, method, path, in)
 	if err == nil && method != http.MethodGet {
-		return out, nil
+		return out, c.directory.checkChangeCounts(ctx, to.stay)
 	}
 	return out, c.directory.review(ctx, to.Target, to.stay, err)
 }
@@ -57,6 +58,9 @@ func postInTurn[Out, In any](
 		}
 		inTerm := fmt.Sprintf("%s?%s=%d", path, api.TermParameter, to.term)
 		out, err = transport.Call[Out](ctx, c.dialer, to.Target, http.MethodPost, inTerm, in)
+		if err == nil {
+			err = c.directory.checkChangeCounts(ctx, to.stay)
+		}
 		if mayHaveTakenEffect(err) {
 			doubted = append(doubted, to)
 		}

@@ -131,6 +131,22 @@ func (d *directory) review(ctx context.Context, from transport.Target, during *s
 	return answer
 }
 
+// checkChangeCounts doubts a change that a site has taken, if the client has heard of another's promotion meanwhile.
+// The old site may not have heard, and what it takes is then no part of the history.
+func (d *directory) checkChangeCounts(ctx context.Context, during *stay) error {
+	if isAboutOneCluster := needOf(ctx).tied != nil; isAboutOneCluster {
+		return nil
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	s := d.family.site(during.cluster)
+	if s == nil || s.standing.Generation >= d.family.newestGeneration() {
+		return nil
+	}
+	return fault.New(fault.OutcomeUnknown, "cluster %s has taken the request, but another was promoted in its place",
+		during.cluster)
+}
+
 // confirm checks that a member which has just answered still has the standing for which it was asked. A site that
 // has become a standby goes on serving reads, and nothing in them shows that they trail the new primary's.
 func (d *directory) confirm(ctx context.Context, member transport.Target, during *stay) error {

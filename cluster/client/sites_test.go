@@ -392,6 +392,23 @@ func TestAnotherSitesRefusalSettlesNoEarlierTry(t *testing.T) {
 	}
 }
 
+func TestALateSuccessFromASupersededPrimaryIsNotBelieved(t *testing.T) {
+	t.Parallel()
+	a, b := siteAs(t, "a", client.SitePrimary, 0), siteAs(t, "b", client.SiteStandby, 0)
+	c := listing(t, client.Options{}, a, b)
+	a.onChange.Store(new(func() error {
+		b.become(client.SitePrimary, 1)
+		for t.Context().Err() == nil {
+			_, _ = c.Status(t.Context()) // which asks both sites
+			if got, _ := c.Describe(t.Context(), 1); got.Channel == "b" {
+				break
+			}
+		}
+		return nil
+	}))
+	wantWriteTo(t, c, b)
+}
+
 func TestARemovalIsNotRetriedAtAnotherSite(t *testing.T) {
 	t.Parallel()
 	a, b := siteAs(t, "a", client.SitePrimary, 0), siteAs(t, "b", client.SiteStandby, 0)
