@@ -44,8 +44,7 @@ type standby struct {
 
 	// The rest belongs to one attempt.
 	source *source
-	lanes  *wire.Lanes
-	conn   *transport.Conn // the first of those, on which the standby speaks
+	conn   *transport.Conn // the first lane, on which the standby speaks
 	frames *wire.LaneReader
 	// theirs is the picture of the source's catalog. Any goroutine may read it.
 	theirs atomic.Pointer[catalog.Catalog]
@@ -115,7 +114,7 @@ func (k *standby) attempt(ctx context.Context) error {
 	defer k.frames.Close()
 	stopWatching := context.AfterFunc(ctx, lanes.Close)
 	defer stopWatching()
-	k.beginAttempt(lanes)
+	k.beginAttempt(lanes.Conns[0])
 	k.mirror.seeSite(func(v *siteView) { v.member = member.Name() })
 
 	ctx, cancel := context.WithCancel(ctx)
@@ -161,8 +160,8 @@ func (k *standby) dial(ctx context.Context) (err error) {
 	return nil
 }
 
-func (k *standby) beginAttempt(lanes *wire.Lanes) {
-	k.lanes, k.conn = lanes, lanes.Conns[0]
+func (k *standby) beginAttempt(conn *transport.Conn) {
+	k.conn = conn
 	k.theirs.Store(&catalog.Catalog{})
 	k.unsettled = map[catalog.RecordingID]bool{}
 	k.othersAsOf = k.ours()
@@ -370,7 +369,7 @@ func (k *standby) takeTurn(ctx context.Context, payload []byte) error {
 		return err
 	}
 	if turn.Drained {
-		k.lanes.Rewind()
+		k.frames.Rewind()
 	}
 	arrived := time.Now()
 	err = k.whileWriting(ctx, func() error {

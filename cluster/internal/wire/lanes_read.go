@@ -106,6 +106,9 @@ func (q laneQueue) take(silence time.Duration) laneFrame {
 	return laneFrame{err: os.ErrDeadlineExceeded}
 }
 
+// Rewind is that of Lanes.
+func (r *LaneReader) Rewind() { r.lanes.Rewind() }
+
 // Close closes the lanes too.
 func (r *LaneReader) Close() {
 	r.stop()

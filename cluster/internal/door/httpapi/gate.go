@@ -135,13 +135,15 @@ func (g *gate) admit(
 // client. Another member may well serve it.
 func asMembersRefusal(err error, route route, r *http.Request) error {
 	revoked, isRevoked := errors.AsType[access.RevokedError](err)
-	isRemoved := isRevoked && revoked.Revocation.Removed
+	if !isRevoked || !revoked.Revocation.Removed {
+		return err
+	}
 	asksAfterSeat := route.path == api.JoinPath || route.path == api.MemoryPath || route.path == api.ReportPath
 	_, isPassedOn := peer.NamedCaller(r.Header)
 	switch {
-	case isRemoved && asksAfterSeat:
+	case asksAfterSeat:
 		return fault.New(fault.NotFound, "%v", err) // this is how a removed member finds out
-	case isRemoved && (route.betweenMembers() || isPassedOn):
+	case route.betweenMembers() || isPassedOn:
 		return fault.New(fault.Unavailable, "the member that was asked is refused by the others: %v", err)
 	}
 	return err
