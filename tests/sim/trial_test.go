@@ -101,10 +101,11 @@ func (r *round) try(t trial) {
 	r.heal()
 }
 
-// roles waits for a healthy cluster.
+// roles heals the cluster first. It may have noted a loss since the last time, since an Aeron stream is given up
+// only after seconds of silence.
 func (r *round) roles() (leader *seat, followers []*seat) {
-	leading := r.world.awaitHealthy(r.operator)
-	at := slices.IndexFunc(r.seats, func(s *seat) bool { return s.node == leading })
+	r.heal()
+	at := slices.IndexFunc(r.seats, func(s *seat) bool { return s.name == r.status.Leader })
 	return r.seats[at], slices.Concat(r.seats[:at], r.seats[at+1:])
 }
 
