@@ -38,6 +38,9 @@ func (r *Recording) CheckAllLocal(work string) error {
 		work, r.ID, r.Start, r.LocalFrom).At(r.LocalFrom)
 }
 
+// ReasonCutIsCold marks the refusal of a truncation that depends on what retention has done, and not on the history.
+const ReasonCutIsCold fault.Reason = "cut_is_cold"
+
 // checkCutIsLocal refuses a cut in the cold part. No member could tell what each producer had stored by then.
 func (r *Recording) checkCutIsLocal(at batch.Position) error {
 	if !r.IsCold(at) {
@@ -46,5 +49,5 @@ func (r *Recording) checkCutIsLocal(at batch.Position) error {
 	return fault.New(fault.Conflict,
 		"recording %d is only in the cold store below position %d, and cannot be truncated there; "+
 			"use %[2]d or more, or replicate it up to %[3]d into a new recording",
-		r.ID, r.LocalFrom, at).At(r.LocalFrom)
+		r.ID, r.LocalFrom, at).At(r.LocalFrom).Because(ReasonCutIsCold)
 }

@@ -9,6 +9,8 @@ import (
 type Trespass struct {
 	Interval
 	Caller, What string
+	// AboutOneSite marks a call about a site's members, which the client will not send on to the other site.
+	AboutOneSite bool `json:",omitempty"`
 	// Due is the refusal that it must get, or OK for a list, which must leave those channels out.
 	Due     Outcome
 	Outcome Outcome
@@ -20,8 +22,7 @@ type Trespass struct {
 // to find, since none of them knows of it.
 func (h *History) checkTrespasses(v *verdict) {
 	for _, t := range h.Trespasses {
-		// A call about one site's members is not even sent to the other.
-		withheld := t.Outcome == Conflict && strings.Contains(t.Told, "the client has since moved")
+		withheld := t.Outcome == Conflict && t.AboutOneSite
 		outage := (t.Outcome == Standby || withheld) && h.switchedIn(t.Interval)
 		if !outage && !slices.Contains([]Outcome{t.Due, Unavailable, Unknown, Abandoned}, t.Outcome) {
 			v.add(Admitted, "after %v, %s got %q and not %q for %s: %.300s",

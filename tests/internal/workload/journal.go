@@ -5,16 +5,16 @@ package workload
 import (
 	"context"
 	"errors"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/tests/internal/check"
 )
 
-// journal collects a round's history from all goroutines.
+// Journal collects a round's history from all goroutines.
 type Journal struct {
 	began      time.Time
 	latest     atomic.Int64 // that Now has returned
@@ -77,7 +77,7 @@ func outcomeOf(err error) (outcome check.Outcome, text string) {
 		return check.OK, ""
 	case errors.Is(err, client.ErrOutcomeUnknown):
 		return check.Unknown, err.Error()
-	case errors.Is(err, client.ErrConflict) && strings.Contains(err.Error(), "only in the cold store"):
+	case refused && refusal.Reason == catalog.ReasonCutIsCold:
 		return check.Cold, err.Error()
 	case refused:
 		return check.Outcome(refusal.Code), err.Error()

@@ -8,7 +8,7 @@ import (
 	"fmt"
 	"io"
 	"reflect"
-	"strings"
+	"slices"
 	"time"
 
 	"github.com/tapedeck/tapedeck/cluster/client"
@@ -79,7 +79,7 @@ func Paired(ctx context.Context, a, b *client.Client) (swapped bool, err error) 
 	if primary.Role == client.SiteStandby && standby.Role == client.SiteFenced {
 		primary, standby, b = standby, primary, a // in the midst of a switch, which may be what waits
 	}
-	awaitsOperator := strings.Contains(standby.Problem, "only in the cold store")
+	awaitsOperator := slices.ContainsFunc(standby.Delayed, func(c client.DelayedChange) bool { return c.Due.IsZero() })
 	if standby.State == client.StandbyHeldUp && (awaitsOperator || standby.DelaySeconds > time.Minute.Seconds()) {
 		if _, err := b.CatchUpStandby(ctx); err != nil {
 			return false, err

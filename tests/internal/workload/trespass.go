@@ -20,8 +20,9 @@ type attempt struct {
 	// outsider and reader are the outcomes that those must get. A call that the reader may make has none for it.
 	outsider, reader check.Outcome
 	// byName is set if the call names the channel, which its refusal may then repeat.
-	byName bool
-	call   func(context.Context, *client.Client, *Lane) (any, error)
+	byName       bool
+	aboutOneSite bool
+	call         func(context.Context, *client.Client, *Lane) (any, error)
 }
 
 var attempts = []attempt{
@@ -76,7 +77,7 @@ var attempts = []attempt{
 		},
 	},
 	{
-		what: "handover", outsider: check.Forbidden, reader: check.Forbidden,
+		what: "handover", outsider: check.Forbidden, reader: check.Forbidden, aboutOneSite: true,
 		call: func(ctx context.Context, c *client.Client, _ *Lane) (any, error) { return c.TransferLeader(ctx, "") },
 	},
 }
@@ -108,7 +109,7 @@ func (who Trespassers) Trespass(ctx context.Context, random *rand.Rand, lanes []
 		case draw == 1 && a.reader != "":
 			c, trespass = who.Reader, check.Trespass{Caller: "the reader", Due: a.reader}
 		}
-		trespass.What, trespass.Call = a.what, l.Now()
+		trespass.What, trespass.AboutOneSite, trespass.Call = a.what, a.aboutOneSite, l.Now()
 		answer, err := a.call(ctx, c, l)
 		if c != who.Reader && !a.byName {
 			text, _ := json.Marshal(answer) // each is an answer of the API
