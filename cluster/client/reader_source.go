@@ -169,11 +169,18 @@ func (r *Reader) sources(ctx context.Context) ([]replay.Source, error) {
 		r.valid = during
 	}
 	targets, err := r.targets(ctx, all, answered)
+	leading := r.client.directory.current()
 	var fresh, failed []replay.Source
 	for _, to := range targets {
 		source := replay.Source{
 			Name: to.Member.Name(),
 			Open: func(ctx context.Context, from catalog.Cursor, verify bool) (replay.Feed, error) {
+				// Followers turn readers away while their leader is sick, and serve them again once it is replaced.
+				if to.Member == leading.Member {
+					watched, stop := r.client.directory.untilReplaced(ctx, leading, silence)
+					defer stop()
+					ctx = watched
+				}
 				return r.resume(ctx, to.Member, from, verify)
 			},
 		}
