@@ -267,6 +267,7 @@ func fullDisk(in *injection, n *node) func() {
 	if in.random.IntN(2) == 0 {
 		return n.disk.Fill(harness.DiskReserve * 3 / 4)
 	}
+	in.fault.NoRoom = true
 	free := n.disk.Fill(0)
 	return func() {
 		free()

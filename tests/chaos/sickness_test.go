@@ -56,7 +56,10 @@ func hungDisk(_ *injection, n *node) func() {
 	return n.freeDisk
 }
 
-func noInodes(_ *injection, n *node) func() { return n.disk.UseUpInodes() }
+func noInodes(in *injection, n *node) func() {
+	in.fault.NoRoom = true
+	return n.disk.UseUpInodes()
+}
 
 // noDescriptors leaves the member those that it has open, and lets it open no other.
 func noDescriptors(_ *injection, n *node) func() { return n.limit(unix.RLIMIT_NOFILE, 0) }

@@ -21,6 +21,7 @@ func fullDisk(in *injection, s *seat) func() {
 		return s.disk.Unfill
 	}
 	s.disk.Fill(0)
+	in.noRoom = true
 	s.starved = s.process
 	return s.disk.Unfill
 }

@@ -95,7 +95,10 @@ func noDescriptors(in *injection, s *seat) func() {
 	}
 }
 
-func noInodes(_ *injection, s *seat) func() { return s.disk.UseUpInodes() }
+func noInodes(in *injection, s *seat) func() {
+	in.noRoom = true
+	return s.disk.UseUpInodes()
+}
 
 // prefer sets or clears the preferred leader. The choice outlasts the fault, so leadership moves by itself
 // at some later time. It impairs no member.

@@ -35,6 +35,7 @@ type injection struct {
 	undo    func()
 	// aimed means that it began during a takeover, and void that it turned out to have no effect.
 	aimed, void bool
+	noRoom      bool // its targets can write no new file
 }
 
 // dealFaults gives the round some of the kinds of fault. Those then meet each other more often, and
@@ -148,7 +149,7 @@ func (r *round) inject(in *injection) *injection {
 
 	fault := check.Fault{
 		Interval: check.Interval{Call: call, Return: check.Never},
-		Kind:     k.name + in.detail, Harm: k.harm,
+		Kind:     k.name + in.detail, Harm: k.harm, NoRoom: in.noRoom,
 		Site: in.site.name, Voters: in.site.size, OnStandby: in.site == r.standby,
 	}
 	for _, s := range in.targets {

@@ -32,7 +32,7 @@ func (m *life) steps() []func() error {
 	}
 	activate := func() error { return m.ledger.Activate(Ends{orders.ID: m.held}) }
 	suspect := func() error {
-		err := m.ledger.Suspect(orders.ID)
+		err := m.ledger.Lower(Suspect, orders.ID)
 		m.suspect = m.suspect || err == nil
 		return err
 	}
@@ -119,7 +119,7 @@ func TestAFileThatCannotBeWrittenHidesNoLoss(t *testing.T) {
 func TestASuspicionIsWrittenAgainAfterASaveThatHalfFailed(t *testing.T) {
 	h := newHost(t)
 	l, list := h.open(), filepath.Join(h.data, suspectFile)
-	h.must(l.Suspect(orders.ID))
+	h.must(l.Lower(Suspect, orders.ID))
 	l.Trust(orders.ID)
 	h.must(os.Mkdir(list+".tmp", 0o700))
 	if l.Save() == nil {
@@ -128,7 +128,7 @@ func TestASuspicionIsWrittenAgainAfterASaveThatHalfFailed(t *testing.T) {
 	h.must(os.Remove(list + ".tmp"))
 	h.must(writeRecord(vfs.OS(), list, []catalog.RecordingID{})) // as if only the sync of the folder had failed
 
-	h.must(l.Suspect(orders.ID))
+	h.must(l.Lower(Suspect, orders.ID))
 	if !h.open().Suspected(orders.ID) {
 		t.Error("a restart is not suspect")
 	}

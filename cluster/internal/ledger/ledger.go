@@ -148,7 +148,7 @@ func (l *Ledger) LowerOldMark(id catalog.RecordingID, end batch.Position) error 
 }
 
 // Activate replaces the old evidence with a mark file for this run. Every suspicion that the old
-// evidence gave rise to must have been passed to Suspect.
+// evidence gave rise to must have been passed to Lower.
 func (l *Ledger) Activate(ends Ends) error {
 	if l.forgetful {
 		// Without room for a list, the next start is as careful as this one.

@@ -167,7 +167,7 @@ func TestTheHigherOfMarkAndCleanRecordCounts(t *testing.T) {
 func TestSuspicionLastsUntilTrustIsSaved(t *testing.T) {
 	h := newHost(t)
 	l := h.start(nil)
-	h.must(l.Suspect(1, 4))
+	h.must(l.Lower(Suspect, 1, 4))
 	l.Trust(1)
 	if !l.Suspected(1) || !h.open().Suspected(1) {
 		t.Error("trust counts before it is saved")
@@ -282,7 +282,7 @@ func TestGoldenBytes(t *testing.T) {
 	}
 
 	golden(suspectFile, "92c87a21", "\x01null")
-	h.must(l.Suspect(4, 1))
+	h.must(l.Lower(Suspect, 4, 1))
 	golden(suspectFile, "112c3bc9", "\x01[1,4]")
 	h.must(l.CloseClean(Ends{1: 5000}))
 	golden(cleanFile, "146d3534", "\x01"+`{"1":5000}`)

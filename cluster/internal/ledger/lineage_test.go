@@ -55,7 +55,7 @@ func TestAMildDoubtAndTheCommitPositionOutlastARestart(t *testing.T) {
 		t.Fatalf("restoring gave %t, %v", restored, err)
 	}
 	mark.SetCommitted(60, 45)
-	h.must(errors.Join(l.Lower(Unsure, 1, 2), l.Suspect(2), l.Lower(Unsure, 2)))
+	h.must(errors.Join(l.Lower(Unsure, 1, 2), l.Lower(Suspect, 2), l.Lower(Unsure, 2)))
 	for _, end := range []func() error{func() error { return nil }, func() error { return l.CloseClean(Ends{7: 60}) }} {
 		h.must(end())
 		next, err := Open(vfs.OS(), h.data, h.run, self)

@@ -22,9 +22,6 @@ const (
 	Suspect
 )
 
-// Suspect returns once the suspicion is synced.
-func (l *Ledger) Suspect(ids ...catalog.RecordingID) error { return l.Lower(Suspect, ids...) }
-
 // Lower makes the member's standing no better than the given one, and returns once that is synced.
 func (l *Ledger) Lower(to Standing, ids ...catalog.RecordingID) error {
 	l.mu.Lock()

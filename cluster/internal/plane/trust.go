@@ -12,7 +12,8 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 )
 
-const retrySaveAfter = 5 * time.Second
+// retrySaveAfter is short, since a member that restarts without its list of suspects is suspect in every recording.
+const retrySaveAfter = 100 * time.Millisecond
 
 // lowerStandings gives some recordings the standing that start-up's evidence allows, before any file is read.
 func (p *Plane) lowerStandings(c *catalog.Catalog, ids []catalog.RecordingID, atBest ledger.Standing) error {
@@ -32,13 +33,20 @@ func (p *Plane) lowerStandings(c *catalog.Catalog, ids []catalog.RecordingID, at
 			Msg("nothing shows what this member had acknowledged, as after a power loss; " +
 				"it is suspect until it has caught up")
 	}
-	if err := p.ledger.Suspect(suspect...); err != nil {
+	if err := p.lower(ledger.Suspect, suspect...); err != nil {
 		return err
 	}
 	if len(unsure) == 0 {
 		return nil
 	}
-	return p.ledger.Lower(ledger.Unsure, unsure...)
+	return p.lower(ledger.Unsure, unsure...)
+}
+
+// lower returns once a restart would find the standing no better. On a full disk that costs the list of suspects,
+// which keepTrustSaved writes again when there is room.
+func (p *Plane) lower(to ledger.Standing, ids ...catalog.RecordingID) error {
+	defer p.trustBell.Ring()
+	return p.ledger.Lower(to, ids...)
 }
 
 // considerTrust lifts the suspicion if rules.TrustedAgain allows it. It needs r.mu.
@@ -65,7 +73,7 @@ func (r *Replica) considerTrust() {
 // lowerStanding returns once the standing is synced. It needs r.mu.
 func (r *Replica) lowerStanding(to ledger.Standing) error {
 	r.standing = max(r.standing, to)
-	return errors.Join(r.plane.ledger.Lower(to, r.id), r.plane.ledger.EndRest(r.id))
+	return errors.Join(r.plane.lower(to, r.id), r.plane.ledger.EndRest(r.id))
 }
 
 // noticeDamage makes the member suspect for damage that the log has found since the last call. It
@@ -102,11 +110,16 @@ func (r *Replica) lockAndNoticeDamage() {
 func (p *Plane) keepTrustSaved(ctx context.Context) {
 	var retryAfter time.Duration // 0 waits for the bell alone
 	for p.trustBell.Wait(ctx, retryAfter) {
+		wasFailing := retryAfter > 0
 		retryAfter = 0
-		if err := p.ledger.Save(); err != nil {
-			p.log.Error().Err(err).Msg("could not record that this member is trusted again")
-			retryAfter = retrySaveAfter
+		err := p.ledger.Save()
+		if err == nil {
+			continue
 		}
+		if !wasFailing {
+			p.log.Error().Err(err).Msg("could not record in which recordings this member is trusted; trying until it can")
+		}
+		retryAfter = retrySaveAfter
 	}
 }
 

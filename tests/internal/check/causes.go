@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+	"time"
 )
 
 // harmed reports whether some members, and whether a majority of one site, may have lacked some of a channel's
@@ -14,7 +15,7 @@ func (h *History) harmed(channel string, during Interval) (some, most bool) {
 		if !h.mayShow(f, during) {
 			continue
 		}
-		onlyTorn = onlyTorn && f.Harm == LosesUnsynced && h.Levels[channel] > 0
+		onlyTorn = onlyTorn && f.Harm == LosesUnsynced && h.Levels[channel] > 0 && !h.hadNoRoomAfter(f, during.Return)
 		if members[f.Site] == nil {
 			members[f.Site] = map[string]bool{}
 		}
@@ -25,6 +26,15 @@ func (h *History) harmed(channel string, during Interval) (some, most bool) {
 	}
 	// A power loss takes nothing that was synced, but its torn tail is no proof of that beside other harm.
 	return some && !onlyTorn, most && !onlyTorn
+}
+
+// hadNoRoomAfter reports whether a harmed member may have had no room to note in which recordings it is suspect. If it
+// restarts before it has, it is suspect in all.
+func (h *History) hadNoRoomAfter(harm Fault, until time.Duration) bool {
+	isHarmed := func(member string) bool { return slices.Contains(harm.Members, member) }
+	return slices.ContainsFunc(h.Faults, func(f Fault) bool {
+		return f.NoRoom && f.overlaps(Interval{harm.Call, until}) && slices.ContainsFunc(f.Members, isHarmed)
+	})
 }
 
 // mayShow reports whether a fault's harm may have been there at some time in the interval. What befalls a standby

@@ -254,6 +254,10 @@ func TestWhatIsAllowedPasses(t *testing.T) {
 			h.Healthy = []Interval{during(40, 41)}
 			h.block()
 		},
+		"a block after a tear on a full disk": func(h *History) {
+			h.blockAfterTear("accept the loss")
+			h.Faults = append(h.Faults, Fault{Interval: during(31, 32), Members: []string{"n1"}, NoRoom: true})
+		},
 		"a wait after a tear":    func(h *History) { h.blockAfterTear("waiting for n2") },
 		"a conflict after a cut": func(h *History) { h.conflict(); h.truncate(20, 2, OK); h.finally(0, 1) },
 		"a loss on a majority": func(h *History) {
