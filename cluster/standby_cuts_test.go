@@ -84,6 +84,49 @@ func TestATruncationInAStandbysColdPartIsNoDeeperThanTheSources(t *testing.T) {
 	reader.Close()
 }
 
+func (s site) segmentStarts(id client.RecordingID) (starts []client.Position) {
+	s.t.Helper()
+	segments, err := s.client.Segments(s.ctx, id)
+	s.ok(err)
+	for _, segment := range segments {
+		starts = append(starts, segment.First)
+	}
+	return starts
+}
+
+// Otherwise the former primary could not follow a purge up to a place where only the promoted site has begun a segment.
+func TestAStandbyThatLeavesFilesToItsColdStoreKeepsItsSourcesSegments(t *testing.T) {
+	t.Parallel()
+	primarysStore := t.TempDir()
+	primary := newSite(t, clustertest.Options{Members: 1, ColdStore: "file://" + primarysStore})
+	standby := newSite(t, clustertest.Options{Members: 1, ColdStore: "file://" + t.TempDir()})
+	standby.follow(primary, 0)
+	_, err := primary.client.Backup(primary.ctx, nil)
+	primary.ok(err)
+	primary.ok(os.Rename(primarysStore, filepath.Join(t.TempDir(), "away"))) // so that it keeps its files
+	active, stopped := primary.start("quotes").ID, primary.start("orders").ID
+	both := []client.RecordingID{active, stopped}
+	for _, id := range both {
+		primary.ok(primary.fill(id, 10))
+		primary.change(primary.client.SetRetention(primary.ctx, id, client.Retention{LocalAge: time.Millisecond}))
+	}
+	primary.change(primary.client.Stop(primary.ctx, stopped))
+	standby.awaitEqual(primary)
+	_, err = standby.client.Backup(standby.ctx, nil)
+	standby.ok(err)
+	standby.await("the files to go", func() bool {
+		return standby.change(standby.client.Describe(standby.ctx, stopped)).LocalFrom == 10
+	})
+
+	primary.change(primary.client.Extend(primary.ctx, stopped))
+	for _, id := range both {
+		primary.change(primary.client.SetRetention(primary.ctx, id, client.Retention{}))
+		primary.ok(primary.fill(id, 10))
+		standby.awaitEqual(primary)
+		standby.want("the segments", fmt.Sprint(standby.segmentStarts(id)), fmt.Sprint(primary.segmentStarts(id)))
+	}
+}
+
 // Both sites have the same producer state in their catalogs then, and differ only in the position that it is as of.
 func TestAProducersNumbersSurviveARecopyFromASiteThatHadThemFromThisOne(t *testing.T) {
 	t.Parallel()

@@ -12,7 +12,7 @@ func TestEveryFieldOfARecordingBelongsToTheSourceOrToEachSite(t *testing.T) {
 	theSources := []string{
 		"ID", "Channel", "Stream", "SyncLevel", "SegmentSize", "Tag", "Created", "CreatedBy", "Stopped", "Stop", "StoppedAt",
 		"Claims", "Retention", "Holds", "AdminHolds", "Replication", "Released", "Chain", "Next", "DaysBefore",
-		"BytesBefore", "Daily",
+		"BytesBefore", "Daily", "SealedAt",
 	}
 	neverSent := []string{"LocalFrom", "ColdBytes", "ColdNewest", "Cold", "Leases", "Moves", "Relay", "Delayed"}
 	ofTheOwnFront := []string{"Start", "DeletedBelow", "Expired", "Gone", "ColdBelow", "CutsBefore", "Previous"}

@@ -219,6 +219,9 @@ func (c *Catalog) extend(r *Recording, extend Extend) error {
 		return err
 	}
 	c.beginSpan(r, r.Stop)
+	if c.Format() >= Format2 {
+		r.SealedAt = r.Stop // a standby may have left the last segment to its cold store
+	}
 	r.Stopped = false
 	r.Stop = 0
 	r.StoppedAt = 0

@@ -16,6 +16,8 @@ type Offload struct {
 	To Cursor `json:"to"`
 	// Producers is the producer state as of there.
 	Producers []byte `json:"producers,omitempty"`
+	// EndsSegment means that To is the log's end, so that the next batch must begin a segment.
+	EndsSegment bool `json:"ends_segment,omitempty"`
 	// Checked is the catalog's LastObject when the leader read the objects back. It has not seen any later one.
 	Checked ObjectNumber `json:"checked"`
 }
@@ -106,8 +108,20 @@ func (c *Catalog) offload(o Offload) error {
 			return changedMeanwhile(r)
 		}
 	}
+	if o.EndsSegment {
+		if !c.MayEndSegment(r, to) {
+			return changedMeanwhile(r)
+		}
+		r.SealedAt = to
+	}
 	c.BeginFilesAt(r, to, o.Producers)
 	return nil
+}
+
+// MayEndSegment reports whether this site may end a recording's last segment at its end. A standby may only where its
+// source will too. A purge takes whole segments, so one site could not follow the other's if their segments differed.
+func (c *Catalog) MayEndSegment(r *Recording, end batch.Position) bool {
+	return c.Site.TakesWrites() || r.Stopped && r.Stop == end || r.SealedAt == end
 }
 
 // BeginFilesAt leaves all below a position to the cold store, where one of the recording's rows must end.

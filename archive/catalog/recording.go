@@ -79,6 +79,8 @@ type Recording struct {
 	// ColdBytes is the size that the segments before LocalFrom had, and ColdNewest the time of their last message.
 	ColdBytes  int64      `json:"cold_bytes,omitempty"`
 	ColdNewest batch.Time `json:"cold_newest,omitempty"`
+	// SealedAt is a position at which a batch must begin a segment, whichever site stamps it. See MayEndSegment.
+	SealedAt batch.Position `json:"sealed_at,omitempty"`
 	// Aeron is set if Aeron clients can see the recording.
 	Aeron *Aeron `json:"aeron,omitempty"`
 	Cold  Cold   `json:"cold,omitzero"`

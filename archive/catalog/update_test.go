@@ -2,9 +2,6 @@ package catalog
 
 import (
 	"bytes"
-	"reflect"
-	"slices"
-	"strings"
 	"testing"
 )
 
@@ -67,21 +64,6 @@ func TestAStandbysPictureFollowsItsSourceThroughUpdatesOfBoundedSize(t *testing.
 	}
 	if updates := follow(was); updates < 2 || picture.Recordings.Len() != was.Recordings.Len()+2000 {
 		t.Fatalf("%d updates have given %d recordings", updates, picture.Recordings.Len())
-	}
-}
-
-// A field that a recording gains is the source's unless keepOwnFront or shared says otherwise, which is easily forgotten.
-func TestEachFieldOfARecordingIsKnownToBeTheSourcesOrAStandbysOwn(t *testing.T) {
-	theSources := "ID Channel Stream SyncLevel SegmentSize Tag Created Stopped Stop StoppedAt Claims Retention Holds " +
-		"Replication CreatedBy AdminHolds Released Chain Next DaysBefore BytesBefore Daily"
-	own := "DeletedBelow Start Moves Expired Gone Leases ColdBelow LocalFrom ColdBytes ColdNewest Cold Previous " +
-		"CutsBefore Relay Delayed"
-	merged := "Spans Cuts Producers ProducersAt Losses FrontForgotten Aeron"
-	known := strings.Fields(theSources + " " + own + " " + merged)
-	for field := range reflect.TypeFor[Recording]().Fields() {
-		if !slices.Contains(known, field.Name) {
-			t.Errorf("decide whose %s a standby has, and list it here", field.Name)
-		}
 	}
 }
 

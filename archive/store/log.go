@@ -142,7 +142,7 @@ func (l *Log) stamp(batches []batch.Batch, now batch.Time, keepTimes bool) {
 	// The batch after a cut begins a segment. One may have begun there before the cut, and a detach that
 	// is under way relies on that boundary.
 	atCut := len(cuts) > 0 && cuts[len(cuts)-1].Position == end
-	if atCut || rollAt == end {
+	if atCut || rollAt == end || recording.SealedAt == end {
 		size = 0
 	}
 	for _, b := range batches {

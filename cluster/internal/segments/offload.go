@@ -48,7 +48,12 @@ func (f *Files) offload(e *epoch.Epoch, id catalog.RecordingID, below batch.Posi
 	}
 	defer replica.Release()
 	c, r, log := f.Store.Applied(), view.Recording, replica.Log()
-	to := offloadBoundary(log.Segments(), log.End(), min(below, view.Commit))
+	end := log.End()
+	below = min(below, view.Commit)
+	if below == end && end > 0 && !c.MayEndSegment(r, end) {
+		below--
+	}
+	to := offloadBoundary(log.Segments(), end, below)
 	if to <= r.LocalStart() {
 		return false, nil
 	}
@@ -68,7 +73,8 @@ func (f *Files) offload(e *epoch.Epoch, id catalog.RecordingID, below batch.Posi
 	}
 
 	// A file goes whole. So a message that is added after this point must begin another, or it would go too.
-	if !beginsSegment(log.Segments(), to) && !replica.EndSegment(to) {
+	endsSegment := !beginsSegment(log.Segments(), to)
+	if endsSegment && !replica.EndSegment(to) {
 		return false, fault.New(fault.Unavailable, "recording %d has grown meanwhile", id)
 	}
 	producers, err := log.ProducersAt(to, e.Absent(replica))
@@ -76,7 +82,8 @@ func (f *Files) offload(e *epoch.Epoch, id catalog.RecordingID, below batch.Posi
 		return false, err
 	}
 	offload := catalog.Offload{
-		Recording: id, From: r.LocalStart(), To: r.CursorAt(to), Producers: producers, Checked: c.LastObject,
+		Recording: id, From: r.LocalStart(), To: r.CursorAt(to), EndsSegment: endsSegment, Producers: producers,
+		Checked: c.LastObject,
 	}
 	err = e.Commit(ctx, catalog.Mutation{Cold: &catalog.ColdChange{Offload: &offload}})
 	return err == nil, err
