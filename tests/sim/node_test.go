@@ -34,6 +34,8 @@ type node struct {
 	process *process     // the latest
 	// powerOn, while the machine is off, lets its traffic through again.
 	powerOn func()
+	// lastLoss is what the latest power loss did to its unsynced data.
+	lastLoss crashfs.Loss
 	// slowness is set while its disk takes time.
 	slowness atomic.Pointer[slowness]
 	// storeTrouble is set while its requests to the cold store go wrong.
@@ -175,7 +177,12 @@ func losePower(random *rand.Rand, nodes ...*node) {
 		loss := losses[random.IntN(len(losses))]
 		n.world.logf("%s loses of its unsynced data: %s", n.name, loss)
 		n.disk.LosePower(loss, rand.New(rand.NewPCG(random.Uint64(), 0)))
+		n.lastLoss = loss
 	}
+}
+
+func (n *node) mayHaveHoles() bool {
+	return n.lastLoss != crashfs.Everything && n.lastLoss != crashfs.Nothing
 }
 
 // seededBytes is a random source that many goroutines may read.

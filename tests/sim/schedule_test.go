@@ -154,6 +154,7 @@ func (r *round) inject(in *injection) *injection {
 	}
 	for _, s := range in.targets {
 		fault.Members = append(fault.Members, s.name)
+		fault.Holed = fault.Holed || k.harm == check.LosesUnsynced && s.mayHaveHoles()
 		s.harmed = s.harmed || k.harm != ""
 		s.rotten = s.rotten || k.harm == check.Rots
 	}

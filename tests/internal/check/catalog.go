@@ -123,6 +123,9 @@ func (c *channel) step(o Operation) bool {
 		return c.claim(o)
 	}
 	at := slices.IndexFunc(c.entries, func(e entry) bool { return e.id == o.Recording })
+	if at < 0 && o.Outcome != NotFound {
+		at = c.identifyNext(o.Recording)
+	}
 	if at < 0 {
 		return o.had(NotFound)
 	}
@@ -171,6 +174,16 @@ func (c *channel) identify(e *entry, id Recording) bool {
 		e.id, c.newest = id, id
 	}
 	return e.id == id
+}
+
+// identifyNext gives an id to the first entry that has none, as when a day rolls before anyone has seen it begin. It
+// returns -1 if that cannot be.
+func (c *channel) identifyNext(id Recording) int {
+	at := slices.IndexFunc(c.entries, func(e entry) bool { return e.id == 0 })
+	if at < 0 || !c.identify(&c.entries[at], id) {
+		return -1
+	}
+	return at
 }
 
 func (c *channel) start(o Operation) bool {

@@ -15,7 +15,8 @@ func (h *History) harmed(channel string, during Interval) (some, most bool) {
 		if !h.mayShow(f, during) {
 			continue
 		}
-		onlyTorn = onlyTorn && f.Harm == LosesUnsynced && h.Levels[channel] > 0 && !h.hadNoRoomAfter(f, during.Return)
+		looksLikeLoss := f.Holed && f.Voters == 1 || h.hadNoRoomAfter(f, during.Return)
+		onlyTorn = onlyTorn && f.Harm == LosesUnsynced && h.Levels[channel] > 0 && !looksLikeLoss
 		if members[f.Site] == nil {
 			members[f.Site] = map[string]bool{}
 		}

@@ -254,6 +254,10 @@ func TestWhatIsAllowedPasses(t *testing.T) {
 			h.Healthy = []Interval{during(40, 41)}
 			h.block()
 		},
+		"a block after holes on a single node": func(h *History) {
+			h.blockAfterTear("accept the loss")
+			h.Faults[0].Holed, h.Faults[0].Voters = true, 1
+		},
 		"a block after a tear on a full disk": func(h *History) {
 			h.blockAfterTear("accept the loss")
 			h.Faults = append(h.Faults, Fault{Interval: during(31, 32), Members: []string{"n1"}, NoRoom: true})

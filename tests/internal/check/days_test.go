@@ -142,6 +142,14 @@ func TestDailyRollsAreJudged(t *testing.T) {
 			h.do(9*time.Second, Purge, 1, OK)
 			h.do(10*time.Second, List, 0, OK, alone)
 		}},
+		"two rolls with no answer between them": {"", func(h *History) {
+			due(1, time.Second)(h)
+			h.Schedules = append(h.Schedules, Schedule{Channel: "orders", Chain: 1, Due: 2 * time.Second})
+			ended := secondDay
+			ended.Next, ended.Stopped = 3, true
+			h.Operations = h.Operations[:1]
+			h.do(11*time.Second, List, 0, OK, firstDay, ended, Description{ID: 3, Chain: 1, Previous: 2, Start: 3, End: 3})
+		}},
 		"two rolls for one date": {NotLinearizable, func(h *History) {
 			due(1, time.Second)(h)
 			ended := secondDay

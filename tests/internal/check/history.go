@@ -209,6 +209,8 @@ type Fault struct {
 	Kind    string
 	Members []string
 	Harm    Harm `json:",omitempty"`
+	// Holed means that later writes may have outlived earlier ones. A single node cannot tell that from a bad sector.
+	Holed bool `json:",omitempty"`
 	// NoRoom means that the members could write no new file.
 	NoRoom bool `json:",omitempty"`
 	// Site names the members' cluster, which has so many Voters. Both are zero if there is only one.
