@@ -25,7 +25,7 @@ type leaderWatch struct {
 	charge
 	signs      uint64
 	everServed bool
-	led        bool // this member has led since
+	ledIn      raftstate.Term // 0 unless this member has led since
 }
 
 // charge is a grievance against the leader of one term.
@@ -46,7 +46,7 @@ func (l *Leadership) accused(w *leaderWatch, state raftstate.State, c *catalog.C
 		return state.Leader, true
 	case state.Term == w.term:
 		return w.leader, true
-	case w.term == 0 && !w.led: // it has heard from no leader since it started
+	case w.term == 0 && w.ledIn == 0: // it has heard from no leader since it started
 		return voters.Without(l.Self.ID()).Find(c.Epoch.Leader)
 	}
 	return raftstate.Server{}, false
@@ -57,8 +57,15 @@ func (l *Leadership) lookAtLeader(w *leaderWatch) {
 	state := l.Raft.State()
 	c := l.Plane.Reconciled()
 	if state.Leading {
-		w.led = true
+		w.ledIn = state.Term
 		l.unproven.Store(false)
+	}
+	// This need not wait for a successor. If the election fails, the deposed leader has the best log, and would win the next.
+	if wasDeposed := w.ledIn != 0 && state.Term > w.ledIn; wasDeposed {
+		l.unproven.Store(true)
+	}
+	if deposed, failed := l.failedDeposition(state); failed {
+		l.Self.Life.GoOnce(&l.followingUp, func() { l.followUp(deposed, state.Term) })
 	}
 	leader, judged := l.accused(w, state, c)
 	if !judged {
@@ -69,9 +76,6 @@ func (l *Leadership) lookAtLeader(w *leaderWatch) {
 
 	service := l.Plane.Service()
 	if state.Term != w.term || leader.ID != w.leader.ID {
-		if w.led {
-			l.unproven.Store(true)
-		}
 		failedLeaders := 0
 		if w.term != 0 && !w.everServed {
 			failedLeaders = w.grievance.FailedLeaders + 1
@@ -143,9 +147,25 @@ func (l *Leadership) complaint() (charge, rules.Complaint) {
 	return *against, rules.Complain(against.grievance, l.Disk(), max(*trial, l.trying.Elapsed()), l.Patience)
 }
 
-// deposedBefore returns the leader of the term before this one, if this member had a charge against it.
+// failedDeposition returns the leader of the term before, if this member had a charge against it and knows of no
+// successor. That leader's log grew until the vote, so the candidate may have fallen behind another since the poll.
+func (l *Leadership) failedDeposition(state raftstate.State) (deposed raftstate.Server, failed bool) {
+	last := l.lastCharge.Load()
+	if last == nil || last.term+1 != state.Term || state.Leader.ID != "" {
+		return raftstate.Server{}, false
+	}
+	return last.leader, true
+}
+
+// followUp polls again, now that the logs stand still.
+func (l *Leadership) followUp(deposed raftstate.Server, term raftstate.Term) {
+	l.electAtOnce(l.Self.Life.Context(), deposed, term, api.Ping{})
+}
+
+// deposedBefore returns the leader that this member had a charge against, if a term is that of the election which
+// came of it, or of the follow-up.
 func (l *Leadership) deposedBefore(term raftstate.Term) catalog.MemberID {
-	if last := l.lastCharge.Load(); last != nil && last.term+1 == term {
+	if last := l.lastCharge.Load(); last != nil && last.term < term && term <= last.term+2 {
 		return last.leader.ID
 	}
 	return ""

@@ -95,7 +95,8 @@ func (l *Leadership) AnswerPing(ctx context.Context, request api.Ping) (api.Pong
 	pong.State = l.Raft.State()
 	against, complaint := l.complaint()
 	leaderSick := complaint != rules.NoComplaint && against.term == pong.Term
-	pong.Complains = leaderSick || l.Raft.Silent(pong.Term)
+	_, lacksSuccessor := l.failedDeposition(pong.State)
+	pong.Complains = leaderSick || lacksSuccessor || l.Raft.Silent(pong.Term)
 	pong.Stands = l.Raft.Campaigns(pong.Term)
 	pong.Clock = l.Clock.Read()
 	return pong, nil

@@ -67,13 +67,13 @@ type Leadership struct {
 	disk       atomic.Pointer[rules.Disk]
 	charge     atomic.Pointer[charge] // nil unless it may amount to a complaint
 	lastCharge atomic.Pointer[charge] // the same, but it is never cleared
-	unproven   atomic.Bool            // this member has been replaced as leader, and has had no answer from another since
+	unproven   atomic.Bool            // this member has been deposed, and has had no answer from another leader since
 	// The goroutine that presses a charge writes these.
 	trying      wait.Stopwatch
 	trial       atomic.Pointer[time.Duration] // how long the last trial write took; nil if it failed
 	depositions atomic.Int64
 	// Each is true while the goroutine for that work runs.
-	pressing, checkingRoom atomic.Bool
+	pressing, followingUp, checkingRoom atomic.Bool
 
 	callers callers
 	reach   reach
