@@ -1,13 +1,17 @@
 package sim
 
 import (
+	"bytes"
 	"context"
+	"errors"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/tapedeck/tapedeck/cluster"
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/tests/sim/internal/memnet"
 )
@@ -32,6 +36,7 @@ func openDesk(t *testing.T, members int) *desk {
 	w.must(err)
 	d.recording = recording.ID
 	d.leader = w.awaitHealthy(d.client)
+	d.leader.site.surveyor.Store(new(d.leader.address())) // the first leader had nothing to survey
 	for _, n := range w.nodes {
 		if n != d.leader {
 			d.followers = append(d.followers, n)
@@ -175,11 +180,45 @@ func TestALeaderWhoseLinkCannotCarryItsHeartbeatsIsDeposed(t *testing.T) {
 		live := func(f memnet.Flow) bool {
 			return f.To == d.leader.host && strings.Contains(f.Purpose, "/v1/peer/follow")
 		}
-		defer d.world.network.Throttle(live, 20_000)()
+		defer d.world.network.Throttle(live, 10_000)() // half of what they need
 		time.Sleep(3 * time.Second)
 		if d.leader.leads() {
 			t.Error("it still leads")
 		}
 		d.publishesInASecond("afterwards")
 	})
+}
+
+// The sick leader's Raft goes on, so the follower with the best log at the poll may be behind by the vote.
+func TestAFailedDepositionIsFollowedUpAtOnce(t *testing.T) {
+	for attempt := range 3 {
+		synctest.Test(t, func(t *testing.T) {
+			d := openDesk(t, 3)
+			time.Sleep(time.Duration(attempt) * 7 * ms)
+			busy, stop := context.WithCancel(t.Context())
+			var changing sync.WaitGroup
+			defer changing.Wait()
+			defer stop()
+			for operator := range 3 {
+				changing.Go(func() {
+					for n := operator; busy.Err() == nil; n++ {
+						limit := client.Retention{MaxAge: time.Duration(1+n) * time.Hour}
+						_, _ = d.client.SetRetention(busy, d.recording, limit) // each is an entry in the log
+					}
+				})
+			}
+			defer d.holdStreams(d.leader, "follow")()
+			d.world.eventually("the deposition", 10*ms, func() error {
+				if !bytes.Contains(d.world.log.bytes(), []byte("standing for election")) {
+					return errors.New("nobody stands")
+				}
+				return nil
+			})
+			deposed := time.Now()
+			d.publishesInASecond("after the deposition")
+			if took := time.Since(deposed); took >= cluster.DefaultConfig().ElectionTimeout {
+				t.Errorf("attempt %d took %v of simulated time, so it has waited for Raft's timers", attempt, took)
+			}
+		})
+	}
 }
