@@ -44,7 +44,7 @@ func (r *round) supervise() {
 	for _, s := range r.allSeats() {
 		switch {
 		case s.taken || s.running():
-		case s.starved == s.process, s.lackedRoomForLostBytes():
+		case s.starved == s.process, s.lackedRoomAfterLoss():
 			s.start()
 		case s.leaving && errors.Is(s.process.err, cluster.ErrRemoved):
 		default:
@@ -53,11 +53,14 @@ func (r *round) supervise() {
 	}
 }
 
-// lackedRoomForLostBytes reports whether a member has refused to start because it could not keep the remains
-// of acknowledged messages. That is the one thing that a full disk may stop it from.
-func (s *seat) lackedRoomForLostBytes() bool {
+// lackedRoomAfterLoss reports whether a member has refused to run because it could not keep the remains of acknowledged
+// messages, or note that it runs on a backup. A full disk may stop it for nothing else.
+func (s *seat) lackedRoomAfterLoss() bool {
 	err := s.process.err
-	return (s.rotten || s.harmed) && vfs.OutOfSpace(err) && strings.Contains(err.Error(), "set aside the end of")
+	if !vfs.OutOfSpace(err) || !s.rotten && !s.harmed {
+		return false
+	}
+	return strings.Contains(err.Error(), "set aside the end of") || strings.Contains(err.Error(), "gone back in time")
 }
 
 // dismiss switches a member's machine off for good.

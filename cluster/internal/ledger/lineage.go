@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -119,7 +120,12 @@ func (l *Lineage) WentBack(knownNumber uint64) error {
 	next := l.record
 	next.Standing = Suspect
 	next.Starts = Starts{l.startAfter(knownNumber)}
-	return l.save(next)
+	// Unlike a count, this cannot wait for room: a member that went on without it might vote twice in one term.
+	if err := l.save(next); err != nil {
+		return fmt.Errorf("note that the data directory has gone back in time: %w; "+
+			"mend its disk or make room there, and start the member again", err)
+	}
+	return nil
 }
 
 // Settle ends the doubt, once the list of suspects has taken that standing over. On a full disk the
