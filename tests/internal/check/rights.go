@@ -22,8 +22,9 @@ type Trespass struct {
 // to find, since none of them knows of it.
 func (h *History) checkTrespasses(v *verdict) {
 	for _, t := range h.Trespasses {
-		withheld := t.Outcome == Conflict && t.AboutOneSite
-		outage := (t.Outcome == Standby || withheld) && h.switchedIn(t.Interval)
+		// An idle client may hear of a switch only during its next call.
+		withheld := t.Outcome == Conflict && t.AboutOneSite && h.switchedIn(Interval{0, t.Return})
+		outage := withheld || t.Outcome == Standby && h.switchedIn(t.Interval)
 		if !outage && !slices.Contains([]Outcome{t.Due, Unavailable, Unknown, Abandoned}, t.Outcome) {
 			v.add(Admitted, "after %v, %s got %q and not %q for %s: %.300s",
 				t.Call, t.Caller, t.Outcome, t.Due, t.What, t.Told)
