@@ -54,7 +54,8 @@ var kinds = []kind{
 	{name: "forget-peers", weight: 1, onLeader: goal, onFollower: goal, inject: choosing(forgetPeers)},
 	{name: "forget-clients", weight: 1, onLeader: goal, onFollower: goal, inject: choosing(forgetClients)},
 	{name: "forget-all", weight: 1, onLeader: goal, inject: forgetAll},
-	{name: "packet-loss", weight: 1, onLeader: goal, onFollower: goal, inject: choosing(packetLoss)},
+	// Random losses can hold one message up on two paths in turn, and each path is given up by its own timer.
+	{name: "packet-loss", weight: 1, onLeader: 2 * goal, onFollower: 2 * goal, inject: choosing(packetLoss)},
 	{name: "heavy-packet-loss", weight: 1, grey: true, inject: choosing(heavyPacketLoss)},
 	{name: "stalling-disk", weight: 2, onLeader: goal, onFollower: goal, inject: onQuickDisk(stallingDisk)},
 	{name: "hung-disk", weight: 2, onLeader: goal, onFollower: goal, inject: onQuickDisk(hungDisk)},
