@@ -84,6 +84,21 @@ func TestAFollowerThatIsCutOffIsAWitnessAgainstTheLeader(t *testing.T) {
 	})
 }
 
+func TestAVoterThatHasNeverHeardOfTheLeaderIsAWitnessAgainstIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := openDesk(t, 3)
+		former := d.leader
+		kill(former)
+		d.publishesInASecond("under the next leader")
+		next := d.followers[slices.IndexFunc(d.followers, (*node).leads)]
+		defer d.world.network.Hold(func(f memnet.Flow) bool { return touching(former)(f) && touching(next)(f) })()
+		former.start()
+		time.Sleep(3 * time.Second)
+		defer d.holdStreams(next, "follow")()
+		d.publishesInASecond("with no stream to the other follower")
+	})
+}
+
 func TestAVoterInAnOldTermDoesNotShieldASickLeader(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := openDesk(t, 5)

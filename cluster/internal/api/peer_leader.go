@@ -26,6 +26,8 @@ type Pong struct {
 	Gone bool `json:"gone,omitempty"`
 	// Complains means that the member wants another leader than this term's, which is sick or silent.
 	Complains bool `json:"complains,omitempty"`
+	// CanVote means that it complains and has just made a trial write, so that it could store a later term.
+	CanVote bool `json:"can_vote,omitempty"`
 	// Stands means that it has begun an election, and is storing the next term.
 	Stands bool `json:"stands,omitempty"`
 	// Sick means that another member would make a better leader.

@@ -25,7 +25,7 @@ type leaderWatch struct {
 	charge
 	signs      uint64
 	everServed bool
-	ledIn      raftstate.Term // 0 unless this member has led since
+	ledIn      raftstate.Term // 0 unless this member has led since it last knew another leader
 }
 
 // charge is a grievance against the leader of one term.
@@ -36,7 +36,8 @@ type charge struct {
 }
 
 // accused returns the leader that this member judges, if any. It goes on judging one whose heartbeats have
-// ceased, since other followers may still get those, and need it as a witness.
+// ceased, since other followers may still get those, and need it as a witness. For the same reason it judges one that it
+// has never heard of, which has no id.
 func (l *Leadership) accused(w *leaderWatch, state raftstate.State, c *catalog.Catalog) (raftstate.Server, bool) {
 	voters := l.Raft.Servers().Voters()
 	switch {
@@ -47,9 +48,10 @@ func (l *Leadership) accused(w *leaderWatch, state raftstate.State, c *catalog.C
 	case state.Term == w.term:
 		return w.leader, true
 	case w.term == 0 && w.ledIn == 0: // it has heard from no leader since it started
-		return voters.Without(l.Self.ID()).Find(c.Epoch.Leader)
+		latest, _ := voters.Without(l.Self.ID()).Find(c.Epoch.Leader)
+		return latest, true
 	}
-	return raftstate.Server{}, false
+	return raftstate.Server{}, true
 }
 
 // lookAtLeader brings the grievance up to date, and has it pressed if it may amount to a complaint.
@@ -76,15 +78,19 @@ func (l *Leadership) lookAtLeader(w *leaderWatch) {
 
 	service := l.Plane.Service()
 	if state.Term != w.term || leader.ID != w.leader.ID {
-		failedLeaders := 0
-		if w.term != 0 && !w.everServed {
-			failedLeaders = w.grievance.FailedLeaders + 1
+		ledIn := w.ledIn
+		if leader.ID != "" {
+			ledIn = 0
 		}
-		*w = leaderWatch{signs: service.Signs}
+		failedLeaders := w.grievance.FailedLeaders // which an answer sets to 0
+		if w.leader.ID != "" && !w.everServed {
+			failedLeaders++
+		}
+		*w = leaderWatch{signs: service.Signs, ledIn: ledIn}
 		w.charge = charge{leader, state.Term, rules.Grievance{FailedLeaders: failedLeaders}}
 	}
 	// Until the new leader opens an epoch, the stream may still be the old one's.
-	followsLeader := c.Epoch.Leader == w.leader.ID
+	followsLeader := w.leader.ID != "" && c.Epoch.Leader == w.leader.ID
 	w.grievance.Served = followsLeader && service.Epoch == c.Epoch.Number
 	if w.grievance.Served {
 		l.unproven.Store(false)

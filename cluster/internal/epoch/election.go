@@ -97,6 +97,7 @@ func (l *Leadership) AnswerPing(ctx context.Context, request api.Ping) (api.Pong
 	leaderSick := complaint != rules.NoComplaint && against.term == pong.Term
 	_, lacksSuccessor := l.failedDeposition(pong.State)
 	pong.Complains = leaderSick || lacksSuccessor || l.Raft.Silent(pong.Term)
+	pong.CanVote = leaderSick
 	pong.Stands = l.Raft.Campaigns(pong.Term)
 	pong.Clock = l.Clock.Read()
 	return pong, nil

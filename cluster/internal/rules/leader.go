@@ -41,8 +41,8 @@ func Successor(heirs Reports) (best catalog.MemberID, current bool) {
 }
 
 // Candidate returns the voter that stands for election at once, without waiting for a timeout, or
-// nobody. That takes a majority that is still in the leader's term, and finds its port closed or has a
-// complaint against it. Each of them works out the same candidate, so the vote is not split: the one with
+// nobody. That takes a majority that is in no later term than the leader, and finds its port closed or has a
+// complaint. Each of them works out the same candidate, so the vote is not split: the one with
 // the best log, and among equals one that is not sick.
 func Candidate(voters int, term raftstate.Term, pongs map[catalog.MemberID]api.Pong) (best catalog.MemberID) {
 	witnesses := 0
@@ -51,7 +51,11 @@ func Candidate(voters int, term raftstate.Term, pongs map[catalog.MemberID]api.P
 		if pong.Term > term || pong.Term == term && pong.Stands {
 			return "" // an election is under way
 		}
-		// A member whose disk hangs cannot store a new term, and must not hold the others up.
+		// One in an earlier term is never the candidate. It counts if the leader cannot even reach it, but not if
+		// its disk is what keeps it from storing the new term.
+		if pong.Term < term && pong.CanVote {
+			witnesses++
+		}
 		if isWitness := pong.Term == term && (pong.Gone || pong.Complains); !isWitness {
 			continue
 		}

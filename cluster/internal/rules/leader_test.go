@@ -51,11 +51,12 @@ func TestCandidate(t *testing.T) {
 		{"of equals, one that is not standing in vain already", 3, "b:complains c:complains,led", "c"},
 		{"one that is stuck in an old term stops nobody", 5, "b:term=1 c:gone d:gone e:gone", "c"},
 		{"and is no witness", 3, "b:gone,term=1 c:gone", ""},
+		{"unless its disk works", 3, "b:complains,votes,term=1 c:complains", "c"},
 		{"nobody stands once an election is under way", 5, "b:gone c:gone d:gone e:term=4", ""},
 		{"even if its candidate has yet to store the new term", 3, "b:complains,stands c:complains,led", ""},
 	} {
 		pongs := map[catalog.MemberID]api.Pong{}
-		for _, w := range wordsOf(row.pongs, "gone complains sick stands led term entry of") {
+		for _, w := range wordsOf(row.pongs, "gone complains votes sick stands led term entry of") {
 			state := raftstate.State{
 				Term:      raftstate.Term(w.number("term", thisTerm)),
 				LastTerm:  raftstate.Term(w.number("of", thisTerm)),
@@ -65,7 +66,8 @@ func TestCandidate(t *testing.T) {
 				state.Leader.ID = "a"
 			}
 			pongs[w.id()] = api.Pong{
-				State: state, Gone: w.is("gone"), Complains: w.is("complains"), Sick: w.is("sick"), Stands: w.is("stands"),
+				State: state, Gone: w.is("gone"), Complains: w.is("complains"), CanVote: w.is("votes"),
+				Sick: w.is("sick"), Stands: w.is("stands"),
 			}
 		}
 		expectRow(t, row.sentence, Candidate(row.voters, thisTerm, pongs), row.want)
