@@ -54,13 +54,14 @@ func (r *round) supervise() {
 }
 
 // lackedRoomAfterLoss reports whether a member has refused to run because it could not keep the remains of acknowledged
-// messages, or note that it runs on a backup. A full disk may stop it for nothing else.
+// messages, or could not take its seat with a directory that is new or a backup. A full disk may stop it for nothing else.
 func (s *seat) lackedRoomAfterLoss() bool {
 	err := s.process.err
-	if !vfs.OutOfSpace(err) || !s.rotten && !s.harmed {
+	if !vfs.OutOfSpace(err) {
 		return false
 	}
-	return strings.Contains(err.Error(), "set aside the end of") || strings.Contains(err.Error(), "gone back in time")
+	mayLackItsSeat := s.expendable && s.site.changing
+	return mayLackItsSeat || (s.rotten || s.harmed) && strings.Contains(err.Error(), "set aside the end of")
 }
 
 // dismiss switches a member's machine off for good.
