@@ -93,6 +93,10 @@ func (s *sender) read(ctx context.Context, t *track) (err error) {
 	} else if err := awaitHeld(ctx, t.replica, t.sent+1); err != nil {
 		return err
 	}
+	// An object may end inside a batch. That batch has been sent whole, and the reader would give it again.
+	if t.reader != nil && t.reader.Cursor().Position != t.sent {
+		t.closeReader()
+	}
 	if t.reader == nil {
 		t.reader = t.replica.Log().NewReader(t.recording.CursorAt(t.sent)).WithPatience(turnLimit)
 	}
