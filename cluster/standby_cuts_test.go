@@ -54,23 +54,28 @@ func TestAStandbySendsAReaderBackToTheDeepestTruncation(t *testing.T) {
 	standby.wantCut(id, beyond, 4)
 }
 
-func TestATruncationInAStandbysColdPartIsNoDeeperThanTheSources(t *testing.T) {
-	t.Parallel()
+// newPairWhosePrimaryKeepsItsFiles gives each site a cold store, and then takes the primary's away.
+func newPairWhosePrimaryKeepsItsFiles(t *testing.T) (primary, standby site) {
 	primarysStore := t.TempDir()
-	primary := newSite(t, clustertest.Options{Members: 1, ColdStore: "file://" + primarysStore})
-	standby := newSite(t, clustertest.Options{Members: 1, ColdStore: "file://" + t.TempDir()})
+	primary = newSite(t, clustertest.Options{Members: 1, ColdStore: "file://" + primarysStore})
+	standby = newSite(t, clustertest.Options{Members: 1, ColdStore: "file://" + t.TempDir()})
 	standby.follow(primary, 0)
-	// Without its store the primary keeps its files, and so can still truncate.
 	_, err := primary.client.Backup(primary.ctx, nil)
 	primary.ok(err)
 	primary.ok(os.Rename(primarysStore, filepath.Join(t.TempDir(), "away")))
+	return primary, standby
+}
+
+func TestATruncationInAStandbysColdPartIsNoDeeperThanTheSources(t *testing.T) {
+	t.Parallel()
+	primary, standby := newPairWhosePrimaryKeepsItsFiles(t) // and so can still truncate
 	id := primary.start("orders").ID
 	primary.ok(primary.fill(id, 20))
 	within, beyond := primary.cursorAt(id, 5), primary.cursorAt(id, 15)
 	primary.change(primary.client.SetRetention(primary.ctx, id, client.Retention{LocalAge: time.Millisecond}))
 	primary.change(primary.client.Stop(primary.ctx, id))
 	standby.awaitEqual(primary)
-	_, err = standby.client.Backup(standby.ctx, nil)
+	_, err := standby.client.Backup(standby.ctx, nil)
 	standby.ok(err)
 	standby.await("the files to go", func() bool {
 		return standby.change(standby.client.Describe(standby.ctx, id)).LocalFrom == 20
@@ -97,13 +102,7 @@ func (s site) segmentStarts(id client.RecordingID) (starts []client.Position) {
 // Otherwise the former primary could not follow a purge up to a place where only the promoted site has begun a segment.
 func TestAStandbyThatLeavesFilesToItsColdStoreKeepsItsSourcesSegments(t *testing.T) {
 	t.Parallel()
-	primarysStore := t.TempDir()
-	primary := newSite(t, clustertest.Options{Members: 1, ColdStore: "file://" + primarysStore})
-	standby := newSite(t, clustertest.Options{Members: 1, ColdStore: "file://" + t.TempDir()})
-	standby.follow(primary, 0)
-	_, err := primary.client.Backup(primary.ctx, nil)
-	primary.ok(err)
-	primary.ok(os.Rename(primarysStore, filepath.Join(t.TempDir(), "away"))) // so that it keeps its files
+	primary, standby := newPairWhosePrimaryKeepsItsFiles(t)
 	active, stopped := primary.start("quotes").ID, primary.start("orders").ID
 	both := []client.RecordingID{active, stopped}
 	for _, id := range both {
@@ -112,7 +111,7 @@ func TestAStandbyThatLeavesFilesToItsColdStoreKeepsItsSourcesSegments(t *testing
 	}
 	primary.change(primary.client.Stop(primary.ctx, stopped))
 	standby.awaitEqual(primary)
-	_, err = standby.client.Backup(standby.ctx, nil)
+	_, err := standby.client.Backup(standby.ctx, nil)
 	standby.ok(err)
 	standby.await("the files to go", func() bool {
 		return standby.change(standby.client.Describe(standby.ctx, stopped)).LocalFrom == 10

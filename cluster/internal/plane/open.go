@@ -148,9 +148,7 @@ func (p *Plane) noteUnopened(id catalog.RecordingID, cause error) {
 	if known {
 		return
 	}
-	if err := p.lower(ledger.Suspect, id); err != nil {
-		p.trustBell.Ring() // to save it later, since the cause may be a passing lack of descriptors
-	}
+	_ = p.lower(ledger.Suspect, id) // keepTrustSaved tries again, since the cause may be a passing lack of descriptors
 	p.reopenBell.Ring()
 }
 
