@@ -93,7 +93,7 @@ func (m *Merge) Next(ctx context.Context) (Piece, error) {
 		piece, err := m.read(ctx, s.patience)
 		if err == nil && piece.isWaiting() {
 			if m.config.Timeout > 0 && s.exhausted(m.config.Timeout) {
-				return Piece{}, gaveUp(cmp.Or(s.cause, fmt.Errorf("%s is still waiting for the cold store", m.source)))
+				return Piece{}, fault.GaveUp(cmp.Or(s.cause, fmt.Errorf("%s is still waiting for the cold store", m.source)))
 			}
 			continue
 		}
@@ -117,7 +117,7 @@ func (m *Merge) Next(ctx context.Context) (Piece, error) {
 func (m *Merge) beginRound(ctx context.Context, s *search) error {
 	if s.rounds > 0 {
 		if s.exhausted(m.config.Timeout) {
-			return gaveUp(s.cause)
+			return fault.GaveUp(s.cause)
 		}
 		pause(ctx)
 	}

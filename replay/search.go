@@ -90,12 +90,3 @@ func pause(ctx context.Context) {
 	case <-time.After(roundPause):
 	}
 }
-
-// gaveUp is the error once no source is worth waiting for. That one of them has been wiped or moved
-// is no mistake of the caller's, who may try again.
-func gaveUp(cause error) error {
-	if errors.Is(cause, fault.WrongTarget) {
-		return fault.New(fault.Unavailable, "%v", cause)
-	}
-	return fault.From(cause, fault.Unavailable)
-}

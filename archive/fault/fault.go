@@ -82,6 +82,15 @@ func (e *Error) Error() string { return e.Message }
 // Unwrap returns the code, which is what makes errors.Is work.
 func (e *Error) Unwrap() error { return e.Code }
 
+// GaveUp is the error once none of a known cluster's members is worth waiting for. That one of them has been wiped or
+// moved is no mistake of the caller's, who may try again.
+func GaveUp(cause error) *Error {
+	if errors.Is(cause, WrongTarget) {
+		return New(Unavailable, "%v", cause)
+	}
+	return From(cause, Unavailable)
+}
+
 // From returns the *Error inside err with err's whole text, or gives err the fallback kind.
 func From(err error, fallback Code) *Error {
 	if inner, ok := errors.AsType[*Error](err); ok {

@@ -24,14 +24,27 @@ func get[Out any](ctx context.Context, c *Client, path string) (out Out, err err
 	return out, err
 }
 
-// exchange makes one request. A site that takes a change has said that it is the primary, and one that answers a read
-// has not.
+// exchange makes one request.
 func exchange[Out, In any](ctx context.Context, c *Client, to leader, method, path string, in In) (Out, error) {
+	out, end := attempt[Out](ctx, c, to, method, path, in)
+	return out, end.verdict
+}
+
+// ending is how one request ended.
+type ending struct {
+	outcome error // what became of it at the site that was asked
+	verdict error // what the caller is to make of that, given that there may be another site
+}
+
+// attempt makes one request. A site that takes a change has said that it is the primary, and one that answers a read
+// or refuses has not.
+func attempt[Out, In any](ctx context.Context, c *Client, to leader, method, path string, in In) (Out, ending) {
 	out, err := transport.Call[Out](ctx, c.dialer, to.Target, method, path, in)
-	if err == nil && method != http.MethodGet {
-		return out, c.directory.checkChangeCounts(ctx, to.stay)
+	if tookChange := err == nil && method != http.MethodGet; tookChange {
+		doubt := c.directory.checkChangeCounts(ctx, to.stay)
+		return out, ending{outcome: doubt, verdict: doubt}
 	}
-	return out, c.directory.review(ctx, to.Target, to.stay, err)
+	return out, ending{outcome: err, verdict: c.directory.review(ctx, to.Target, to.stay, err)}
 }
 
 // post asks the leader for a change. The body must make repeating it safe.
@@ -47,7 +60,7 @@ func postInTurn[Out, In any](
 	var doubted []leader // those that may have made the change
 	var last error
 	var lastAsked leader
-	err = c.whileProgressing(forChange(ctx), func(ctx context.Context, to leader) (err error) {
+	err = c.whileProgressing(forChange(ctx), func(ctx context.Context, to leader) error {
 		if turns != nil {
 			select {
 			case turns <- struct{}{}:
@@ -57,19 +70,14 @@ func postInTurn[Out, In any](
 			}
 		}
 		inTerm := fmt.Sprintf("%s?%s=%d", path, api.TermParameter, to.term)
-		out, err = transport.Call[Out](ctx, c.dialer, to.Target, http.MethodPost, inTerm, in)
-		if err == nil {
-			err = c.directory.checkChangeCounts(ctx, to.stay)
-		}
-		if mayHaveTakenEffect(err) {
+		var end ending
+		out, end = attempt[Out](ctx, c, to, http.MethodPost, inTerm, in)
+		if mayHaveTakenEffect(end.outcome) {
 			doubted = append(doubted, to)
 		}
-		last = err
+		last = end.outcome
 		lastAsked = to
-		if err == nil {
-			return nil
-		}
-		return c.directory.review(ctx, to.Target, to.stay, err)
+		return end.verdict
 	})
 	if err == nil || len(doubted) == 0 {
 		return out, err

@@ -2,7 +2,6 @@ package client
 
 import (
 	"context"
-	"errors"
 	"net/http"
 	"slices"
 	"time"
@@ -27,12 +26,8 @@ func (c *Client) Status(ctx context.Context) (Status, error) {
 		tries: len(members),
 		try:   func(ctx context.Context, i int) (Status, error) { return c.statusFrom(ctx, members[i]) },
 	}.run(ctx)
-	// The addresses have just led to this cluster, so a member that is not at its own has only moved.
-	if errors.Is(first.err, ErrWrongTarget) {
-		return Status{}, fault.New(fault.Unavailable, "no member has given its status: %v", first.err)
-	}
 	if first.err != nil {
-		return Status{}, fault.From(first.err, fault.Unavailable)
+		return Status{}, fault.GaveUp(first.err)
 	}
 	return first.answer, nil
 }
