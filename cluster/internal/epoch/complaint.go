@@ -20,12 +20,17 @@ import (
 // trialFile is in the data directory for as long as a trial write takes.
 const trialFile = "trial.tmp"
 
-// leaderWatch is what Watch remembers of the leader from one beat to the next.
+// leaderWatch is what Watch remembers of leaders from one beat to the next.
 type leaderWatch struct {
+	conduct
+	ledIn raftstate.Term // 0 unless this member has led since it last knew another leader
+}
+
+// conduct is how the leader of one term has served this member so far.
+type conduct struct {
 	charge
 	signs      uint64
 	everServed bool
-	ledIn      raftstate.Term // 0 unless this member has led since it last knew another leader
 }
 
 // charge is a grievance against the leader of one term.
@@ -58,14 +63,7 @@ func (l *Leadership) accused(w *leaderWatch, state raftstate.State, c *catalog.C
 func (l *Leadership) lookAtLeader(w *leaderWatch) {
 	state := l.Raft.State()
 	c := l.Plane.Reconciled()
-	if state.Leading {
-		w.ledIn = state.Term
-		l.unproven.Store(false)
-	}
-	// This need not wait for a successor. If the election fails, the deposed leader has the best log, and would win the next.
-	if wasDeposed := w.ledIn != 0 && state.Term > w.ledIn; wasDeposed {
-		l.unproven.Store(true)
-	}
+	l.noteOwnOffice(w, state)
 	if deposed, failed := l.failedDeposition(state); failed {
 		l.Self.Life.GoOnce(&l.followingUp, func() { l.followUp(deposed, state.Term) })
 	}
@@ -76,19 +74,47 @@ func (l *Leadership) lookAtLeader(w *leaderWatch) {
 		return
 	}
 
-	service := l.Plane.Service()
 	if state.Term != w.term || leader.ID != w.leader.ID {
-		ledIn := w.ledIn
-		if leader.ID != "" {
-			ledIn = 0
-		}
-		failedLeaders := w.grievance.FailedLeaders // which an answer sets to 0
-		if w.leader.ID != "" && !w.everServed {
-			failedLeaders++
-		}
-		*w = leaderWatch{signs: service.Signs, ledIn: ledIn}
-		w.charge = charge{leader, state.Term, rules.Grievance{FailedLeaders: failedLeaders}}
+		w.turnTo(leader, state.Term, l.Plane.Service().Signs)
 	}
+	l.weighService(&w.conduct, c)
+	if rules.Complain(w.grievance, l.Disk(), 0, l.Patience) == rules.NoComplaint {
+		l.charge.Store(nil)
+		return
+	}
+	l.charge.Store(new(w.charge))
+	l.lastCharge.Store(new(w.charge))
+	l.Self.Life.GoOnce(&l.pressing, l.press)
+}
+
+// noteOwnOffice marks this member as unproven once it has been deposed. That need not wait for a successor: if the
+// election fails, the deposed leader has the best log, and would win the next.
+func (l *Leadership) noteOwnOffice(w *leaderWatch, state raftstate.State) {
+	if state.Leading {
+		w.ledIn = state.Term
+		l.unproven.Store(false)
+	}
+	if wasDeposed := w.ledIn != 0 && state.Term > w.ledIn; wasDeposed {
+		l.unproven.Store(true)
+	}
+}
+
+// turnTo begins to judge another leader, or the same one in another term.
+func (w *leaderWatch) turnTo(leader raftstate.Server, term raftstate.Term, signs uint64) {
+	if leader.ID != "" {
+		w.ledIn = 0
+	}
+	failedLeaders := w.grievance.FailedLeaders // which an answer sets to 0
+	if w.leader.ID != "" && !w.everServed {
+		failedLeaders++
+	}
+	grievance := rules.Grievance{FailedLeaders: failedLeaders}
+	w.conduct = conduct{charge: charge{leader, term, grievance}, signs: signs}
+}
+
+// weighService adds what the follow stream has shown in the last beat to the grievance.
+func (l *Leadership) weighService(w *conduct, c *catalog.Catalog) {
+	service := l.Plane.Service()
 	// Until the new leader opens an epoch, the stream may still be the old one's.
 	followsLeader := w.leader.ID != "" && c.Epoch.Leader == w.leader.ID
 	w.grievance.Served = followsLeader && service.Epoch == c.Epoch.Number
@@ -108,14 +134,6 @@ func (l *Leadership) lookAtLeader(w *leaderWatch) {
 		leaderDisk = l.Plane.PeerDiskDelay()
 	}
 	w.grievance.HearOfDisk(leaderDisk)
-
-	if rules.Complain(w.grievance, l.Disk(), 0, l.Patience) == rules.NoComplaint {
-		l.charge.Store(nil)
-		return
-	}
-	l.charge.Store(new(w.charge))
-	l.lastCharge.Store(new(w.charge))
-	l.Self.Life.GoOnce(&l.pressing, l.press)
 }
 
 // press tries this member's own disk, and then asks the others whether they complain too, for as long as the
