@@ -11,6 +11,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/tapedeck/tapedeck/cluster/client"
@@ -94,16 +95,30 @@ func (r *round) supervise() {
 	for _, n := range slices.Concat(r.present(), r.other.present()) {
 		switch {
 		case n.taken || n.Running():
-		case n.mayExit == n.Process():
+		case n.mayExit == n.Process(), n.lackedRoomAfterLoss():
 			n.revive()
 		case !n.leaving:
-			lines := strings.Split(strings.TrimSpace(n.Process().Stderr()), "\n")
-			r.t.Fatalf("%s exited by itself: %s", n, lines[len(lines)-1])
+			r.t.Fatalf("%s exited by itself: %s", n, n.lastWords())
 		}
 	}
 	for _, s := range r.sites() {
 		s.finishChange(r.active)
 	}
+}
+
+// lastWords is the last line from a member that has exited.
+func (n *node) lastWords() string {
+	lines := strings.Split(strings.TrimSpace(n.Process().Stderr()), "\n")
+	return lines[len(lines)-1]
+}
+
+// lackedRoomAfterLoss reports whether a member has refused to run because it could make no file, either to take its
+// seat with a directory that is new or a backup, or to keep the remains of acknowledged messages.
+func (n *node) lackedRoomAfterLoss() bool {
+	said := n.lastWords()
+	mayLackItsSeat := n.expendable && n.site.change != nil
+	hadCause := mayLackItsSeat || strings.Contains(said, "set aside the end of")
+	return hadCause && strings.Contains(said, syscall.ENOSPC.Error())
 }
 
 // losePower ends with the member down, and its disk as the power loss left it.
