@@ -33,6 +33,18 @@ func (r *Recording) CursorAt(position batch.Position) Cursor {
 	return Cursor{Position: position, Span: span.ID}
 }
 
+// Era is the place, among the span ids, of the recording's latest span or cut. It means the same at every site, so a
+// standby with a lower one has yet to follow an extension, a roll or a truncation, or only a change of leader.
+func (r *Recording) Era() batch.SpanID {
+	era := r.Spans[len(r.Spans)-1].ID // not LastSpan, which on a standby is its own
+	for _, cut := range r.Cuts {
+		if !cut.Recopy {
+			era = max(era, cut.place())
+		}
+	}
+	return era
+}
+
 // CheckCursor returns a fault.Truncated or fault.Lost error if what lies before the cursor is no
 // longer the recording's history. The error's position is the end of what still is. It is fault.Purged
 // if that was deleted so long ago that the catalog cannot tell.

@@ -32,7 +32,12 @@ func (r *Reader) carryOver(ctx context.Context, all, answered []transport.Target
 	case err != nil:
 		return err
 	}
-	// A following reader takes whatever history comes next. Any other must get the messages that it asked for.
+	// A following reader takes whatever history comes next, but none that is older than the one in which it began.
+	if isOutdated := to.duty == standIn && here.Era < r.bounds.Era; isOutdated {
+		return fault.New(fault.Unavailable, "%v; it has yet to follow the latest change to recording %d",
+			r.client.directory.explain(to), r.bounds.Recording)
+	}
+	// Any other reader must get the messages that it asked for.
 	if horizon := r.bounds.Horizon; !r.bounds.Follow && horizon.Position > r.cursor.Position {
 		_, err := r.probe(ctx, members, to, horizon)
 		if err := r.endBefore(err); err != nil {
@@ -41,6 +46,7 @@ func (r *Reader) carryOver(ctx context.Context, all, answered []transport.Target
 	}
 	r.bounds.Recording = here.Recording
 	r.bounds.AsOf = here.AsOf
+	r.bounds.Era = here.Era
 	return nil
 }
 
@@ -60,6 +66,7 @@ func (r *Reader) checkAtHome(to *stay) error {
 func (r *Reader) probe(ctx context.Context, members []transport.Target, in *stay, at Cursor) (api.ReplayRange, error) {
 	query := api.ReplayQuery{
 		Recording: r.bounds.Recording, AllDays: !r.bounds.OneDay, From: &at, Length: new(uint64(0)), Stale: r.stale,
+		Mode: api.Mode{Follow: r.bounds.Follow},
 	}
 	won := r.askAny(ctx, members, in, query)
 	dayUnknown := errors.Is(won.err, ErrNotFound) || errors.Is(won.err, ErrLost)

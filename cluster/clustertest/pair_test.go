@@ -110,6 +110,17 @@ func (s sites) loseWhatIsWrittenBy(write func()) {
 	s.Standby().Restart()
 }
 
+func (s sites) waitUntilTheCopyStops() {
+	s.t.Helper()
+	s.WaitCopied()
+	reader, err := s.Standby().Client().Replay(s.ctx, s.orders, client.ReplayOptions{Follow: true})
+	s.ok(err)
+	defer reader.Close()
+	for _, err := range reader.Messages(s.ctx) {
+		s.ok(err)
+	}
+}
+
 func TestAClientRidesOutPlannedSwitches(t *testing.T) {
 	s := startSites(t, 3)
 	publisher := s.publisher(client.PublisherOptions{Name: "g1"})
@@ -244,6 +255,58 @@ func TestARangeKeepsToItsMessagesAtAnotherSite(t *testing.T) {
 	s.wantLostAt(2, s.nextError(wholly))
 	if err := s.nextError(ofMember); !errors.Is(err, client.ErrStopped) {
 		t.Errorf("a reader of the old site's n1 gets %v", err)
+	}
+}
+
+func TestAFollowerGoesOnAtAStandbyOnlyInTheHistoryThatItBeganIn(t *testing.T) {
+	cases := map[string]struct {
+		truncate, extend bool
+		want             []string
+	}{
+		"unchanged":           {want: []string{"a", "b"}},
+		"truncated":           {truncate: true, want: []string{"a"}},
+		"extended":            {extend: true, want: []string{"a", "b", "c"}},
+		"truncated, extended": {truncate: true, extend: true, want: []string{"a", "c"}},
+	}
+	for name, c := range cases {
+		t.Run(name, func(t *testing.T) {
+			s := startSites(t, 1)
+			// Each is a piece of its own, so that a reader has no more than one at hand.
+			large := func(letter string) string { return strings.Repeat(letter, 900<<10) }
+			s.publish(s.publisher(client.PublisherOptions{}), large("a"), large("b"))
+			_, err := s.client.Stop(s.ctx, s.orders)
+			s.ok(err)
+			s.waitUntilTheCopyStops()
+			var follower *client.Reader
+			s.loseWhatIsWrittenBy(func() {
+				if c.truncate {
+					_, err = s.client.Truncate(s.ctx, s.orders, 1)
+					s.ok(err)
+				}
+				if c.extend {
+					_, err = s.client.Extend(s.ctx, s.orders)
+					s.ok(err)
+					s.publish(s.publisher(client.PublisherOptions{}), large("c"))
+					_, err = s.client.Stop(s.ctx, s.orders)
+					s.ok(err)
+				}
+				follower = s.reader(client.ReplayOptions{Follow: true})
+			})
+			s.reader(client.ReplayOptions{}) // which waits until the client has turned to the standby
+
+			if c.truncate || c.extend {
+				briefly, cancel := context.WithTimeout(s.ctx, time.Second/2)
+				defer cancel()
+				if got, err := follower.Next(briefly); !errors.Is(err, context.DeadlineExceeded) {
+					t.Fatalf("a standby that missed the change gave %.20q, %v", got.Data, err)
+				}
+				s.Primary().Restart()
+			}
+			for _, letter := range c.want {
+				s.wantNext(follower, large(letter))
+			}
+			s.wantEnd(follower)
+		})
 	}
 }
 

@@ -68,7 +68,10 @@ type ReplayRange struct {
 	// Horizon is where the recording ended in that history, for a range that does not follow. AsOf means nothing at
 	// another site, and this lets the reader ask that one whether it has the same messages.
 	Horizon catalog.Cursor `json:"horizon,omitzero"`
-	Pending Pending        `json:"pending,omitzero"`
+	// Era is the last day's in that history, for a range that follows. A standby of an earlier era might go on with
+	// messages that were truncated before the reader began, or end at a stop that was undone.
+	Era     batch.SpanID `json:"era,omitempty"`
+	Pending Pending      `json:"pending,omitzero"`
 	// Delivery and Taken name a replay to a subscription, and its receiver's turn at it.
 	Delivery catalog.Index `json:"delivery,omitempty"`
 	Taken    catalog.Index `json:"taken,omitempty"`

@@ -113,7 +113,9 @@ func (s subject) rangeOf(query api.ReplayQuery) (api.ReplayRange, error) {
 		return api.ReplayRange{}, err
 	}
 	want.AsOf = s.asOf
-	if !query.Follow {
+	if query.Follow {
+		want.Era = s.recording.Era()
+	} else {
 		want.Horizon = s.days.Begin(want, s.end).From
 	}
 	if query.Since != nil {
