@@ -6,7 +6,6 @@ import (
 	"io"
 	"math"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
@@ -31,35 +30,66 @@ func (r *Replica) coldSource(until batch.Position) replay.Source {
 // coldFeed is a replay.Feed. It fails at the end of what is uploaded, unless the fetch ends first.
 type coldFeed struct {
 	until  batch.Position
-	closed atomic.Bool
-	mu     sync.Mutex // held while the reader is in use, since Close may come at any time
-	reader *store.Reader
+	reader coldReader
+
+	// Close may come during a read, and does not wait for a slow cold store. Whichever ends last closes the reader.
+	mu      sync.Mutex
+	reading bool
+	closed  bool
+}
+
+// coldReader is what a coldFeed uses of a store.Reader.
+type coldReader interface {
+	Next(limit batch.Position) (store.Chunk, error)
+	Close()
 }
 
 // Next takes no heed of the deadline, which is meant for a peer. The reader has one of its own.
 func (f *coldFeed) Next(time.Time) (replay.Piece, error) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	for !f.closed.Load() {
-		chunk, err := f.reader.Next(f.until)
-		switch {
-		case errors.Is(err, store.ErrColdIsSlow):
-			continue
-		case err != nil:
-			return replay.Piece{}, err
-		case isEmpty(chunk):
-			return replay.Piece{}, io.EOF
+	for f.beginRead() {
+		piece, err := f.read()
+		f.endRead()
+		if !errors.Is(err, store.ErrColdIsSlow) {
+			return piece, err
 		}
-		// The chunk lasts only until Close, which does not wait for whoever takes the piece.
-		data := append([]byte(nil), chunk.Data...)
-		return replay.Piece{Span: chunk.Span, Stamped: chunk.Stamped, End: chunk.End, Behind: farBehind, Data: data}, nil
 	}
 	return replay.Piece{}, errRetired
 }
 
-func (f *coldFeed) Close() {
-	f.closed.Store(true)
+func (f *coldFeed) read() (replay.Piece, error) {
+	chunk, err := f.reader.Next(f.until)
+	if err != nil {
+		return replay.Piece{}, err
+	}
+	if isEmpty(chunk) {
+		return replay.Piece{}, io.EOF
+	}
+	// The chunk lasts only until Close, which does not wait for whoever takes the piece.
+	data := append([]byte(nil), chunk.Data...)
+	return replay.Piece{Span: chunk.Span, Stamped: chunk.Stamped, End: chunk.End, Behind: farBehind, Data: data}, nil
+}
+
+func (f *coldFeed) beginRead() (isOpen bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.reader.Close()
+	f.reading = !f.closed
+	return f.reading
+}
+
+func (f *coldFeed) endRead() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.reading = false
+	if f.closed {
+		f.reader.Close()
+	}
+}
+
+func (f *coldFeed) Close() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if !f.reading && !f.closed {
+		f.reader.Close()
+	}
+	f.closed = true
 }
