@@ -25,6 +25,24 @@ func TestSicknessOfOneMemberHoldsNobodyUp(t *testing.T) {
 	}
 }
 
+// A slow link has no trial on a leader, so an earlier preference must not make one of it.
+func TestATrialOnAFollowerOutlivesAnEarlierPreference(t *testing.T) {
+	r := newRound(cmp.Or(*seedFlag, smallSeed))
+	r.play(t, func() {
+		leader, followers := r.roles()
+		_, err := r.operator.PreferLeader(r.calls, followers[0].name)
+		r.world.must(err)
+		r.pass(9 * time.Second) // of the ten that the leader waits
+		r.outliveEarlierFaults()
+		_, err = r.operator.PreferLeader(r.calls, followers[0].name)
+		r.world.must(err)
+		r.pass(3 * time.Second)
+		if now, _ := r.roles(); now != leader {
+			t.Errorf("leadership has moved from %s to %s", leader.name, now.name)
+		}
+	})
+}
+
 // One follower knows no leader, and so has nobody to complain of. The other still gets heartbeats, and so
 // refuses it a vote.
 func TestSickLeaderThatOneFollowerCannotHearIsReplaced(t *testing.T) {

@@ -14,6 +14,9 @@ const goal = time.Second
 // stallMemory is a little longer than a member remembers a stall of its disk.
 const stallMemory = 11 * time.Second
 
+// preferenceMemory is a little longer than a leader takes to notice that no member is preferred any more.
+const preferenceMemory = 300 * time.Millisecond
+
 // trial is one sickness on a cluster that is otherwise well, under producers and readers that are timed.
 type trial struct {
 	kind     kind
@@ -66,12 +69,20 @@ func (r *round) drawTrial() {
 	r.try(t)
 }
 
-// try demands that the sickness holds nobody up for long: not as it begins, while it lasts, or as it ends.
-func (r *round) try(t trial) {
-	// A member whose own disk has stalled lately bears with the leader's for longer, so that is no fair start.
+// outliveEarlierFaults gives a trial a fair start.
+func (r *round) outliveEarlierFaults() {
+	// The wait for a preferred member may be nearly over, and then the trial's follower would lead.
+	r.world.must(r.operator.ClearPreferredLeader(r.calls))
+	r.pass(preferenceMemory)
+	// A member whose own disk has stalled lately bears with the leader's for longer.
 	if left := time.Until(r.world.lastSlowDisk.Add(stallMemory)); left > 0 {
 		r.pass(left)
 	}
+}
+
+// try demands that the sickness holds nobody up for long: not as it begins, while it lasts, or as it ends.
+func (r *round) try(t trial) {
+	r.outliveEarlierFaults()
 	pulses, stopPulses := r.startPulses()
 	random := r.fork()
 	sick, followers := r.roles()
