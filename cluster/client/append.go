@@ -41,6 +41,7 @@ func (c *Client) AppendAt(ctx context.Context, id RecordingID, at Position, mess
 func (c *Client) producerAt(
 	ctx context.Context, id RecordingID, at Position,
 ) (producer string, end Position, err error) {
+	ctx = PrimaryOnly(ctx) // a standby may still have a truncated message there
 	ctx, cancel := context.WithTimeout(ctx, settleLimit)
 	defer cancel()
 	reader, err := c.Replay(ctx, id, ReplayOptions{From: &Cursor{Position: at}, Follow: true, AllDays: true})

@@ -94,7 +94,8 @@ func (k *Consumer) readFrom(ctx context.Context, from Cursor) error {
 	o, opened := k.options, k.tenure.present()
 	superseded := k.byName() && k.tenure.last.Err() != nil
 	throughStops := o.ThroughStops && !superseded
-	reader, err := k.client.Replay(ctx, opened.Chain, ReplayOptions{
+	// The primary may have died since the opening, and a standby's end would pass for the channel's.
+	reader, err := k.client.Replay(PrimaryOnly(ctx), opened.Chain, ReplayOptions{
 		AllDays: true, From: &from,
 		Follow: o.Follow, ThroughStops: throughStops, Length: o.Length, Until: o.Until, Member: o.Member,
 	})

@@ -47,6 +47,7 @@ func (r *Reader) Next(ctx context.Context) (client.Message, error) {
 }
 
 func (r *Reader) nextOfAnyone(ctx context.Context) (_ client.Message, err error) {
+	ctx = client.PrimaryOnly(ctx) // what a standby lacks would pass for never stored
 	if r.day == nil {
 		days, err := r.findDays(ctx)
 		if err != nil {

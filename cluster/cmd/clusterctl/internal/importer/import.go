@@ -74,6 +74,7 @@ type importer struct {
 // Import copies every VALID recording of the Aeron archive in dir into a stopped recording of the
 // cluster. It checks everything before it changes anything, and carries on where an earlier run ended.
 func Import(ctx context.Context, c *client.Client, dir fs.FS, options Options) ([]Imported, error) {
+	ctx = client.PrimaryOnly(ctx) // a standby may lack some of what an earlier import has stored
 	im := &importer{Options: options, client: c, added: map[int64]client.Position{}}
 	sources, err := aeron.Open(dir, options.Options)
 	if err != nil {
