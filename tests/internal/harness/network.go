@@ -154,17 +154,20 @@ func (n *network) close() {
 }
 
 // own makes sure that a socket closes with the network, if not by the function returned.
+// It wakes no held flow. There may be thousands, and the sound flows would queue behind them for the lock.
 func (n *network) own(socket io.Closer) (closeNow func()) {
-	n.change(func() {
-		if n.sockets == nil {
-			_ = socket.Close()
-		} else {
-			n.sockets[socket] = true
-		}
-	})
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.sockets == nil {
+		_ = socket.Close()
+	} else {
+		n.sockets[socket] = true
+	}
 	return func() {
 		_ = socket.Close()
-		n.change(func() { delete(n.sockets, socket) })
+		n.mu.Lock()
+		defer n.mu.Unlock()
+		delete(n.sockets, socket)
 	}
 }
 
