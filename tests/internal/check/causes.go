@@ -64,6 +64,14 @@ func (h *History) MayHaveLost(channel string, during Interval) bool {
 	return most
 }
 
+// mayBeStandbysNote reports whether a loss repeats one that a member has found. A standby that had copied those
+// messages notes the loss too, when it sets them aside.
+func (h *History) mayBeStandbysNote(loss Loss) bool {
+	return slices.ContainsFunc(h.Losses, func(other Loss) bool {
+		return other.Found && other.Recording == loss.Recording && other.Position == loss.Position
+	})
+}
+
 func (h *History) checkCauses(v *verdict) {
 	for _, block := range h.Blocks {
 		if some, _ := h.harmed(block.Channel, block.Interval); !some && !h.awaitsVoterAfterTear(block) {
@@ -76,7 +84,7 @@ func (h *History) checkCauses(v *verdict) {
 		case loss.Found && !slices.ContainsFunc(h.Faults, func(f Fault) bool { return f.Harm == DropsSyncs }):
 			v.add(Causeless, "a member has found a loss at %d of recording %d, but no disk had lied",
 				loss.Position, loss.Recording)
-		case !loss.Found && !h.MayHaveLost(loss.Channel, loss.Interval):
+		case !loss.Found && !h.MayHaveLost(loss.Channel, loss.Interval) && !h.mayBeStandbysNote(loss):
 			v.add(Causeless, "recording %d notes a loss at %d, but no majority had lost anything",
 				loss.Recording, loss.Position)
 		}

@@ -178,6 +178,11 @@ func TestViolationsAreCaught(t *testing.T) {
 			h.Healthy = []Interval{during(40, 41)}
 			h.block()
 		}},
+		"a loss elsewhere than a lie's": {Causeless, func(h *History) {
+			h.harm(30, DropsSyncs, "n1")
+			h.findLoss(2)
+			h.Losses = append(h.Losses, Loss{during(60, 61), "orders", 1, 3, false})
+		}},
 		"a loss on a minority": {Causeless, func(h *History) { h.harm(30, LosesUnsynced, "n1"); h.acceptLoss(3) }},
 		"a truncation nobody did": {Causeless, func(h *History) {
 			h.Reads = []Read{{Recording: 1, Outcome: Truncated}}
@@ -248,7 +253,13 @@ func TestWhatIsAllowedPasses(t *testing.T) {
 			h.do(40, List, 0, OK, stopped)
 		},
 		"a reported lie": func(h *History) { h.harm(30, DropsSyncs, "n1"); h.findLoss(2); h.finally(0, 1) },
-		"a blocked end":  func(h *History) { h.do(20, List, 0, OK, Description{ID: 1, Blocked: true}) },
+		"a lie that a standby notes too": func(h *History) {
+			h.harm(30, DropsSyncs, "n1")
+			h.findLoss(2)
+			h.Losses = append(h.Losses, Loss{during(60, 61), "orders", 1, 2, false})
+			h.finally(0, 1)
+		},
+		"a blocked end": func(h *History) { h.do(20, List, 0, OK, Description{ID: 1, Blocked: true}) },
 		"a block after old rot": func(h *History) {
 			h.harm(30, Rots, "n1")
 			h.Healthy = []Interval{during(40, 41)}

@@ -167,8 +167,22 @@ func sharedRecordings(all []client.Recording, err error) ([]client.Recording, er
 	for i := range all {
 		r := &all[i]
 		r.Bytes, r.ColdBytes, r.LocalFrom, r.Leases = 0, 0, 0, nil
+		r.PossibleLosses = withoutStandbysNotes(r.PossibleLosses)
 	}
 	return all, err
+}
+
+// withoutStandbysNotes lists a loss by a lying disk once. A standby that had copied those messages notes it too.
+func withoutStandbysNotes(losses []client.PossibleLoss) []client.PossibleLoss {
+	found := map[client.Position]bool{}
+	for _, loss := range losses {
+		if loss.SetAsideOn != "" {
+			found[loss.Position] = true
+		}
+	}
+	return slices.DeleteFunc(losses, func(loss client.PossibleLoss) bool {
+		return loss.SetAsideOn == "" && found[loss.Position]
+	})
 }
 
 // sharedConsumers leaves out what only a leader's memory knows, and what takes a read to find out.
