@@ -67,7 +67,7 @@ var kinds = []kind{
 	{name: "stalling-disk", weight: 2, tried: onAnyMember, mounts: true, inject: on(anyNode, stallingDisk)},
 	{name: "hung-disk", weight: 2, tried: onAnyMember, mounts: true, inject: on(anyNode, hungDisk)},
 	{name: "no-inodes", weight: 1, tried: onAnyMember, mounts: true, inject: on(anyNode, noInodes)},
-	{name: "no-descriptors", weight: 1, tried: onAnyMember, inject: on(anyNode, noDescriptors)},
+	{name: check.NoDescriptors, weight: 1, tried: onAnyMember, inject: on(anyNode, noDescriptors)},
 	{name: "store-down", weight: 2, inject: troublingStore(1, coldtest.Busy)},
 	{name: "store-flaky", weight: 2, inject: troublingStore(3, coldtest.Busy, coldtest.Cut, coldtest.Cut)},
 	{name: "store-slow", weight: 1, inject: troublingStore(1, coldtest.Slow)},

@@ -59,7 +59,7 @@ var kinds = []kind{
 	{name: "heavy-packet-loss", weight: 1, grey: true, inject: choosing(heavyPacketLoss)},
 	{name: "stalling-disk", weight: 2, onLeader: goal, onFollower: goal, inject: onQuickDisk(stallingDisk)},
 	{name: "hung-disk", weight: 2, onLeader: goal, onFollower: goal, inject: onQuickDisk(hungDisk)},
-	{name: "no-descriptors", weight: 1, onLeader: goal, onFollower: goal, inject: taking(anySeat, noDescriptors)},
+	{name: check.NoDescriptors, weight: 1, onLeader: goal, onFollower: goal, inject: taking(anySeat, noDescriptors)},
 	{name: "no-inodes", weight: 1, onLeader: goal, onFollower: goal, inject: taking(anySeat, noInodes)},
 
 	{name: "prefer", weight: 2, inject: prefer},

@@ -72,6 +72,11 @@ func (h *History) mayBeStandbysNote(loss Loss) bool {
 	})
 }
 
+// lackedDescriptors reports whether a member may have had no share of open files for its clients.
+func (h *History) lackedDescriptors(during Interval) bool {
+	return slices.ContainsFunc(h.Faults, func(f Fault) bool { return f.Kind == NoDescriptors && f.overlaps(during) })
+}
+
 func (h *History) checkCauses(v *verdict) {
 	for _, block := range h.Blocks {
 		if some, _ := h.harmed(block.Channel, block.Interval); !some && !h.awaitsVoterAfterTear(block) {
@@ -92,6 +97,9 @@ func (h *History) checkCauses(v *verdict) {
 	expect := func(who string, during Interval, outcome Outcome, text string, others ...Outcome) {
 		if h.switchedIn(during) {
 			others = append(others, Standby)
+		}
+		if h.lackedDescriptors(during) {
+			others = append(others, Limit)
 		}
 		if !slices.Contains(append(others, OK, Unavailable, Blocked, NotFound), outcome) {
 			v.add(Causeless, "%s got the error %q: %s", who, outcome, text)

@@ -187,7 +187,11 @@ func TestViolationsAreCaught(t *testing.T) {
 		"a truncation nobody did": {Causeless, func(h *History) {
 			h.Reads = []Read{{Recording: 1, Outcome: Truncated}}
 		}},
-		"damage nobody did":   {Causeless, func(h *History) { h.Reads = []Read{{Recording: 1, Outcome: Damaged}} }},
+		"damage nobody did": {Causeless, func(h *History) { h.Reads = []Read{{Recording: 1, Outcome: Damaged}} }},
+		"a limit once descriptors are back": {Causeless, func(h *History) {
+			h.Faults = []Fault{{Interval: during(10, 15), Kind: NoDescriptors}}
+			h.do(20, List, 0, Limit)
+		}},
 		"an error of no kind": {Causeless, func(h *History) { h.do(20, Stop, 0, "untyped") }},
 
 		"a stale list": {NotLinearizable, func(h *History) {
@@ -253,6 +257,10 @@ func TestWhatIsAllowedPasses(t *testing.T) {
 			h.do(40, List, 0, OK, stopped)
 		},
 		"a reported lie": func(h *History) { h.harm(30, DropsSyncs, "n1"); h.findLoss(2); h.finally(0, 1) },
+		"a limit without descriptors": func(h *History) {
+			h.Faults = []Fault{{Interval: during(10, 25), Kind: NoDescriptors}}
+			h.do(20, List, 0, Limit)
+		},
 		"a lie that a standby notes too": func(h *History) {
 			h.harm(30, DropsSyncs, "n1")
 			h.findLoss(2)

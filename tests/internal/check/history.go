@@ -28,6 +28,7 @@ const (
 	Stopped      Outcome = "stopped"
 	OutOfRange   Outcome = "out_of_range"
 	DiskFull     Outcome = "disk_full"
+	Limit        Outcome = "limit"
 	Fenced       Outcome = "fenced"
 	Purged       Outcome = "purged"
 	Truncated    Outcome = "truncated"
@@ -202,6 +203,9 @@ const (
 	// Rots may go unnoticed, so a healthy status does not show that it is over.
 	Rots Harm = "damages data"
 )
+
+// NoDescriptors is the kind of fault that lowers a member's limit on open files to none.
+const NoDescriptors = "no-descriptors"
 
 // Fault is one injected fault, until it was undone.
 type Fault struct {
