@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -28,6 +29,8 @@ type route struct {
 	roundTrip RoundTrip
 	pulses    atomic.Bool  // the latest answer came from a member that sends them
 	orphans   atomic.Int32 // dials whose requests have ended
+	// lastHandshake is how long the latest TLS handshake took that succeeded.
+	lastHandshake atomic.Int64
 
 	mu        sync.Mutex
 	streams   map[*Conn]time.Time // with the time at which each was opened
@@ -81,11 +84,19 @@ func (r *route) dialPooled(ctx context.Context, _, _ string) (net.Conn, error) {
 			r.orphans.Add(-1)
 		}
 	}()
-	pauses := redialPauses
+	pauses := r.handshakePauses()
 	if r.orphans.Load() >= maxOrphans {
 		pauses = nil // it hangs or is swamped, and more handshakes would help with neither
 	}
 	return hedgeDial(ctx, pauses, r.dialPooledOnce)
+}
+
+// handshakePauses allows for how long the last handshake took. If both ends are short of CPU, each would otherwise be
+// joined by two more.
+func (r *route) handshakePauses() []time.Duration {
+	pauses := slices.Clone(redialPauses)
+	pauses[0] += 2 * time.Duration(r.lastHandshake.Load())
+	return pauses
 }
 
 func hedgeDial(
@@ -120,7 +131,12 @@ func (r *route) dialPooledOnce(ctx context.Context) (net.Conn, error) {
 	if r.dialer.TLS == nil {
 		return socket, nil
 	}
-	return r.dialer.secure(ctx, socket, r.address)
+	began := time.Now()
+	secured, err := r.dialer.secure(ctx, socket, r.address)
+	if err == nil {
+		r.lastHandshake.Store(int64(time.Since(began)))
+	}
+	return secured, err
 }
 
 func (r *route) addStream(conn *Conn) {

@@ -2,8 +2,11 @@ package transport
 
 import (
 	"context"
+	"crypto/tls"
 	"net"
 	"net/http"
+	"net/http/httptest"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -36,4 +39,26 @@ func TestCallsThatGiveUpLeaveFewDialsBehind(t *testing.T) {
 		}
 		time.Sleep(dialTimeout)
 	})
+}
+
+func TestADialIsJoinedLaterAfterASlowHandshake(t *testing.T) {
+	const slow = 300 * time.Millisecond
+	server := httptest.NewUnstartedServer(nil)
+	server.TLS = &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) {
+		time.Sleep(slow)
+		return server.TLS, nil
+	}}
+	server.StartTLS()
+	defer server.Close()
+	dialer := &Dialer{TLS: &tls.Config{InsecureSkipVerify: true}}
+	r := dialer.routeTo(server.Listener.Addr().String())
+	if pauses := r.handshakePauses(); !slices.Equal(pauses, redialPauses) {
+		t.Errorf("the first dial has the pauses %v, want %v", pauses, redialPauses)
+	}
+	conn, err := r.dialPooledOnce(t.Context())
+	must(t, err)
+	defer conn.Close()
+	if pause := r.handshakePauses()[0]; pause < 2*slow {
+		t.Errorf("after a handshake of %v, a dial is joined after %v", slow, pause)
+	}
 }

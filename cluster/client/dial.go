@@ -53,7 +53,7 @@ func persist[T any](
 }
 
 // greet asks whoever is at an address what it knows. That member may wait a moment for a leader later than after.
-func (d *directory) greet(ctx context.Context, to transport.Target, after *raftstate.Term) (api.Hello, error) {
+func (d *directory) greet(ctx context.Context, to transport.Target, after *raftstate.Term) (_ api.Hello, err error) {
 	path := api.HelloPath
 	if after != nil {
 		path = fmt.Sprintf("%s?after=%d", path, *after)
@@ -63,7 +63,9 @@ func (d *directory) greet(ctx context.Context, to transport.Target, after *rafts
 	ask := func(ctx context.Context) (api.Hello, error) {
 		return transport.Call[api.Hello](ctx, d.dialer, to, http.MethodGet, path, api.None{})
 	}
-	if d.isUnpromising(to.Address) {
+	began := time.Now()
+	defer func() { d.noteLateness(to.Address, err == nil && time.Since(began) > silence) }()
+	if d.isUnpromising(to.Address) || d.isBusy(to.Address) {
 		return ask(ctx)
 	}
 	var reused atomic.Bool
@@ -77,6 +79,24 @@ func (d *directory) greet(ctx context.Context, to transport.Target, after *rafts
 		}
 		return ask(ctx)
 	}, nil)
+}
+
+func (d *directory) noteLateness(address string, answeredLate bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if answeredLate {
+		d.late[address] = true
+	} else {
+		delete(d.late, address)
+	}
+}
+
+// isBusy reports whether a member's last greeting came late from its own address. The next is then not taken for a
+// sign of dead connections, since the handshakes for new ones would keep the member busy for good.
+func (d *directory) isBusy(address string) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.late[address] && d.here.routes.advertises(address)
 }
 
 // greetAgain asks a member that has just answered. If it is slow now it is busy, and more connections would not help.

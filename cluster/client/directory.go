@@ -52,6 +52,7 @@ type directory struct {
 	responds map[string]bool                // whether each address answered its last question, if only with a refusal
 	shunned  map[catalog.MemberID]time.Time // when each last failed a reader, or ceased to lead
 	trying   map[string]questions           // the addresses that have any to answer
+	late     map[string]bool                // addresses whose last answer came late
 	round    *round
 	stale    *time.Timer // nil before the first round
 }
@@ -64,7 +65,7 @@ func newDirectory(dialer *transport.Dialer, seeds []string, oneSite bool) *direc
 		dialer: dialer, seeds: seeds, oneSite: oneSite, ctx: ctx, cancel: cancel,
 		here: nowhere, stay: newStay(nowhere, inCharge),
 		found: map[string]catalog.ClusterID{}, trying: map[string]questions{}, shunned: map[catalog.MemberID]time.Time{},
-		responds: map[string]bool{},
+		responds: map[string]bool{}, late: map[string]bool{},
 	}
 }
 

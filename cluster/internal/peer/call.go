@@ -31,8 +31,8 @@ type Call[In, Out any] struct {
 	Ask func(ctx context.Context, member raftstate.Server, in In) (Out, error)
 
 	// Poll puts the question to all the members at once, and yields the replies that come within the
-	// limit. Questions that are still open when the caller has heard enough run their course, which keeps
-	// their connections usable.
+	// limit. Questions that are still open when the caller has heard enough, or when a limit below Timeout is
+	// over, run their course. That keeps their connections usable.
 	Poll func(ctx context.Context, members raftstate.Servers, limit time.Duration, in In) iter.Seq[Reply[Out]]
 
 	// These are for a field that cannot go in the body. Most calls have none.
@@ -98,8 +98,12 @@ func (r *route[In, Out]) poll(
 	ctx context.Context, members raftstate.Servers, limit time.Duration, in In,
 ) iter.Seq[Reply[Out]] {
 	return func(yield func(Reply[Out]) bool) {
-		asking, cancel := context.WithTimeout(r.self.Life.Context(), limit)
-		time.AfterFunc(limit, cancel)
+		// A call that is cancelled takes its connection with it. On busy members, the handshakes for new ones would
+		// make every answer of the next poll late too. So the calls outlive a short poll.
+		callLimit := max(limit, Timeout)
+		asking, cancel := context.WithTimeout(r.self.Life.Context(), callLimit)
+		time.AfterFunc(callLimit, cancel)
+		over := time.After(limit)
 		replies := make(chan Reply[Out], len(members))
 		for _, member := range members {
 			r.self.Life.Go(func() {
@@ -115,6 +119,8 @@ func (r *route[In, Out]) poll(
 				if !yield(reply) {
 					return
 				}
+			case <-over:
+				return
 			case <-asking.Done():
 				return
 			case <-ctx.Done():
