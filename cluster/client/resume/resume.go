@@ -46,23 +46,28 @@ func (r *Reader) Next(ctx context.Context) (client.Message, error) {
 	}
 }
 
-func (r *Reader) nextOfAnyone(ctx context.Context) (_ client.Message, err error) {
-	ctx = client.PrimaryOnly(ctx) // what a standby lacks would pass for never stored
-	if r.day == nil {
-		days, err := r.findDays(ctx)
-		if err != nil {
-			return client.Message{}, err
-		}
-		r.day = linked(days)
-	}
+func (r *Reader) nextOfAnyone(ctx context.Context) (client.Message, error) {
 	if r.replay == nil {
-		from := client.Cursor{Position: max(r.from, r.day.start)}
-		r.replay, err = r.client.Replay(ctx, r.day.id, client.ReplayOptions{From: &from})
-		if err != nil {
+		if err := r.open(ctx); err != nil {
 			return client.Message{}, err
 		}
 	}
 	return r.replay.Next(ctx)
+}
+
+// open begins the replay of the present day, or of the first.
+func (r *Reader) open(ctx context.Context) (err error) {
+	ctx = client.PrimaryOnly(ctx) // what a standby lacks would pass for never stored
+	if r.day == nil {
+		days, err := r.findDays(ctx)
+		if err != nil {
+			return err
+		}
+		r.day = linked(days)
+	}
+	from := client.Cursor{Position: max(r.from, r.day.start)}
+	r.replay, err = r.client.Replay(ctx, r.day.id, client.ReplayOptions{From: &from})
+	return err
 }
 
 // Close ends the replay.
