@@ -26,13 +26,14 @@ const (
 // is blocked and surveyed again, and the others go on. rules.PlanTakeover makes the decisions.
 func (e *Epoch) takeOver() {
 	var progress map[catalog.RecordingID]rules.CopyProgress
+	stuck := false
 	for !e.Ended() {
 		fenced := rules.Fenced(e.plane.Reconciled())
 		if len(fenced) == 0 {
 			close(e.started)
 			return
 		}
-		survey := e.survey(fenced)
+		survey := e.survey(fenced, stuck)
 		site := e.store.Applied().Site
 		isStandby := site.Role == catalog.SiteStandby
 		plan, planned := rules.PlanTakeover(rules.Takeover{
@@ -56,7 +57,8 @@ func (e *Epoch) takeOver() {
 				return
 			}
 		}
-		if !e.startSpans(plan.Starts, survey) {
+		stuck = !e.startSpans(plan.Starts, survey)
+		if stuck {
 			e.surveyNow.Wait(e.ctx, resurveyAfter)
 		}
 	}
@@ -65,7 +67,9 @@ func (e *Epoch) takeOver() {
 // survey returns as soon as the answers settle every recording and nobody has to copy much, so that
 // a silent member costs no time. A leader that was just deposed as sick is treated as silent unless it is
 // needed. Its tail is often the longest, though not with anything committed, and could take long to copy.
-func (e *Epoch) survey(fenced []*catalog.Recording) rules.Survey {
+//
+// When the takeover is stuck, the quickest majority will not do, since one of it may be unable to take a copy.
+func (e *Epoch) survey(fenced []*catalog.Recording, stuck bool) rules.Survey {
 	ctx, giveUp := context.WithCancel(e.ctx)
 	defer giveUp()
 	survey := rules.Survey{}
@@ -84,7 +88,7 @@ func (e *Epoch) survey(fenced []*catalog.Recording) rules.Survey {
 		if !e.Quorum.Holds(survey.Answered) {
 			continue
 		}
-		if !slices.ContainsFunc(fenced, survey.WantsMore) {
+		if !stuck && !slices.ContainsFunc(fenced, survey.WantsMore) {
 			return survey
 		}
 		grace := time.AfterFunc(surveyGrace, giveUp)
