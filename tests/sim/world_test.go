@@ -160,7 +160,7 @@ func (w *world) eventually(what string, every time.Duration, attempt func() erro
 			return
 		}
 		if time.Since(began) > patience {
-			w.t.Fatalf("waited %v for %s: %v", patience, what, err)
+			w.must(fmt.Errorf("waited %v for %s: %w", patience, what, err))
 		}
 	}
 }
@@ -168,6 +168,7 @@ func (w *world) eventually(what string, every time.Duration, attempt func() erro
 func (w *world) must(err error) {
 	w.t.Helper()
 	if err != nil {
+		w.logf("the test fails: %v", err) // a campaign prints it only at its end
 		w.t.Fatal(err)
 	}
 }
