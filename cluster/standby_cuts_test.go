@@ -126,6 +126,30 @@ func TestAStandbyThatLeavesFilesToItsColdStoreKeepsItsSourcesSegments(t *testing
 	}
 }
 
+func TestAStandbyForgetsWhereItEndedASegmentOnceThatIsTruncated(t *testing.T) {
+	t.Parallel()
+	primary, standby := newPairWhosePrimaryKeepsItsFiles(t)
+	id := primary.start("orders").ID
+	primary.ok(primary.fill(id, 10))
+	primary.change(primary.client.SetRetention(primary.ctx, id, client.Retention{LocalAge: time.Millisecond}))
+	primary.change(primary.client.Stop(primary.ctx, id))
+	standby.awaitEqual(primary)
+	_, err := standby.client.Backup(standby.ctx, nil)
+	standby.ok(err)
+	standby.await("the files to go", func() bool {
+		return standby.change(standby.client.Describe(standby.ctx, id)).LocalFrom == 10
+	})
+
+	primary.change(primary.client.SetRetention(primary.ctx, id, client.Retention{}))
+	primary.truncate(id, 0)
+	primary.change(primary.client.Extend(primary.ctx, id))
+	for range 2 {
+		primary.ok(primary.fill(id, 10))
+		standby.awaitEqual(primary)
+	}
+	standby.want("the segments", fmt.Sprint(standby.segmentStarts(id)), fmt.Sprint(primary.segmentStarts(id)))
+}
+
 // Both sites have the same producer state in their catalogs then, and differ only in the position that it is as of.
 func TestAProducersNumbersSurviveARecopyFromASiteThatHadThemFromThisOne(t *testing.T) {
 	t.Parallel()

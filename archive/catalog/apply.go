@@ -179,6 +179,9 @@ func (c *Catalog) noteCut(r *Recording, at batch.Position, now batch.Time, lost 
 	})
 	c.releaseUncounted(r, at)
 	r.ProducersAt = min(r.ProducersAt, at)
+	if r.SealedAt > at {
+		r.SealedAt = 0 // the messages that are written next may run across that place
+	}
 	if r.Aeron != nil {
 		r.Aeron.cut(at, nil)
 	}

@@ -121,7 +121,8 @@ func (c *Catalog) offload(o Offload) error {
 // MayEndSegment reports whether this site may end a recording's last segment at its end. A standby may only where its
 // source will too. A purge takes whole segments, so one site could not follow the other's if their segments differed.
 func (c *Catalog) MayEndSegment(r *Recording, end batch.Position) bool {
-	return c.Site.TakesWrites() || r.Stopped && r.Stop == end || r.SealedAt == end
+	sourceStopped := r.Stopped && r.Stop == end && !r.Delayed.Interrupted
+	return c.Site.TakesWrites() || sourceStopped || r.SealedAt == end
 }
 
 // BeginFilesAt leaves all below a position to the cold store, where one of the recording's rows must end.

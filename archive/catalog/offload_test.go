@@ -36,6 +36,27 @@ func TestUploadedSegmentsJoinTheirObjects(t *testing.T) {
 	}
 }
 
+func TestAStandbyEndsASegmentOnlyWhereItsSourceWill(t *testing.T) {
+	standby := &Catalog{}
+	standby.Site.Role = SiteStandby
+	cutSinceSealed := &Recording{SealedAt: 10}
+	standby.noteCut(cutSinceSealed, 5, 0, true)
+	for name, test := range map[string]struct {
+		recording *Recording
+		want      bool
+	}{
+		"active":                {&Recording{}, false},
+		"sealed":                {&Recording{SealedAt: 10}, true},
+		"sealed, and then cut":  {cutSinceSealed, false},
+		"stopped by its source": {&Recording{Stopped: true, Stop: 10}, true},
+		"stopped only here":     {&Recording{Stopped: true, Stop: 10, Delayed: Delayed{Interrupted: true}}, false},
+	} {
+		if got := standby.MayEndSegment(test.recording, 10); got != test.want {
+			t.Errorf("%s: may end the segment: %t", name, got)
+		}
+	}
+}
+
 func TestColdPartGrowsAtItsEndAndShrinksAtItsFront(t *testing.T) {
 	c := spareFixture(t)
 	purge := func(to batch.Position) Mutation {

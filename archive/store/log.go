@@ -124,6 +124,13 @@ func (l *Log) EndSegment() batch.Position {
 	return l.rollAt
 }
 
+// KeepSegmentOpen takes EndSegment back, once the deletion that it was for is either in the catalog or never will be.
+func (l *Log) KeepSegmentOpen() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.rollAt = 0
+}
+
 func (l *Log) stamp(batches []batch.Batch, now batch.Time, keepTimes bool) {
 	l.mu.Lock()
 	recording := l.recording

@@ -119,6 +119,9 @@ func (l *Log) recoverFrom(
 	l.sealed = found.sealed
 	l.damage = append(found.damage, kept...)
 	l.synced, l.saved = found.saved, found.saved
+	if l.rollAt > end {
+		l.rollAt = 0 // that segment is cut off, and other messages will take its place
+	}
 	l.layout++
 	l.mu.Unlock()
 	l.paced = pacedRange{}

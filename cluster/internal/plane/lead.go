@@ -51,6 +51,9 @@ func (p *Plane) Resign() {
 		_ = l.conn.Close()
 	}
 	p.eachLocked(func(r *Replica) {
+		// Whatever this leader has proposed is settled before the next append. If the site is a standby by then,
+		// it must not begin a segment where its source does not.
+		r.log.KeepSegmentOpen()
 		if r.lead != nil {
 			r.endLead()
 			r.show()
