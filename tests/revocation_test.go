@@ -89,8 +89,9 @@ func TestARevokedCertificateEndsEverywhere(t *testing.T) {
 	f.mustAs(c, "ops", "member", "remove", "n3")
 	c.Forget(removed)
 	wantRefusal(t, f.as(c, "n3", "replay", "orders").Wait(), "revoked when that member was removed")
-	// Until it has found out, it goes on serving clients, whose own credentials are fine.
-	for _, path := range []string{"/v1/recordings/1/stop", "/v1/peer/resolve"} {
+	// Until it has found out, it goes on serving clients and other members, whose own credentials are fine. A member
+	// that asks after its seat would take 404 to mean that it was removed itself.
+	for _, path := range []string{"/v1/recordings/1/stop", "/v1/peer/resolve", "/v1/peer/join"} {
 		if got := f.statusAsMember(c.Members[0].Address, "n3", path); got != http.StatusServiceUnavailable {
 			t.Errorf("%s for a client of the removed member gave HTTP %d", path, got)
 		}

@@ -131,8 +131,8 @@ func (g *gate) admit(
 	return caller, g.checkUser(r, route)
 }
 
-// asMembersRefusal keeps the refusal of a removed member from reaching that member's client as a verdict on the
-// client. Another member may well serve it.
+// asMembersRefusal keeps the refusal of a removed member from reaching whoever asked that member, be it a client or
+// another member, as a verdict on them. Another member may well serve them.
 func asMembersRefusal(err error, route route, r *http.Request) error {
 	revoked, isRevoked := errors.AsType[access.RevokedError](err)
 	if !isRevoked || !revoked.Revocation.Removed {
@@ -141,7 +141,7 @@ func asMembersRefusal(err error, route route, r *http.Request) error {
 	asksAfterSeat := route.path == api.JoinPath || route.path == api.MemoryPath || route.path == api.ReportPath
 	_, isPassedOn := peer.NamedCaller(r.Header)
 	switch {
-	case asksAfterSeat:
+	case asksAfterSeat && !isPassedOn:
 		return fault.New(fault.NotFound, "%v", err) // this is how a removed member finds out
 	case route.betweenMembers() || isPassedOn:
 		return fault.New(fault.Unavailable, "the member that was asked is refused by the others: %v", err)
