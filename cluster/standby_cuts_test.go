@@ -66,6 +66,14 @@ func newPairWhosePrimaryKeepsItsFiles(t *testing.T) (primary, standby site) {
 	return primary, standby
 }
 
+// leaveToColdStore makes a backup, and waits until a recording's limits have taken its files below a position.
+func (s site) leaveToColdStore(id client.RecordingID, below client.Position) {
+	s.t.Helper()
+	_, err := s.client.Backup(s.ctx, nil)
+	s.ok(err)
+	s.await("the files to go", func() bool { return s.change(s.client.Describe(s.ctx, id)).LocalFrom == below })
+}
+
 func TestATruncationInAStandbysColdPartIsNoDeeperThanTheSources(t *testing.T) {
 	t.Parallel()
 	primary, standby := newPairWhosePrimaryKeepsItsFiles(t) // and so can still truncate
@@ -75,11 +83,7 @@ func TestATruncationInAStandbysColdPartIsNoDeeperThanTheSources(t *testing.T) {
 	primary.change(primary.client.SetRetention(primary.ctx, id, client.Retention{LocalAge: time.Millisecond}))
 	primary.change(primary.client.Stop(primary.ctx, id))
 	standby.awaitEqual(primary)
-	_, err := standby.client.Backup(standby.ctx, nil)
-	standby.ok(err)
-	standby.await("the files to go", func() bool {
-		return standby.change(standby.client.Describe(standby.ctx, id)).LocalFrom == 20
-	})
+	standby.leaveToColdStore(id, 20)
 
 	primary.truncate(id, 10)
 	standby.awaitEqual(primary)
@@ -111,11 +115,7 @@ func TestAStandbyThatLeavesFilesToItsColdStoreKeepsItsSourcesSegments(t *testing
 	}
 	primary.change(primary.client.Stop(primary.ctx, stopped))
 	standby.awaitEqual(primary)
-	_, err := standby.client.Backup(standby.ctx, nil)
-	standby.ok(err)
-	standby.await("the files to go", func() bool {
-		return standby.change(standby.client.Describe(standby.ctx, stopped)).LocalFrom == 10
-	})
+	standby.leaveToColdStore(stopped, 10)
 
 	primary.change(primary.client.Extend(primary.ctx, stopped))
 	for _, id := range both {
@@ -134,11 +134,7 @@ func TestAStandbyForgetsWhereItEndedASegmentOnceThatIsTruncated(t *testing.T) {
 	primary.change(primary.client.SetRetention(primary.ctx, id, client.Retention{LocalAge: time.Millisecond}))
 	primary.change(primary.client.Stop(primary.ctx, id))
 	standby.awaitEqual(primary)
-	_, err := standby.client.Backup(standby.ctx, nil)
-	standby.ok(err)
-	standby.await("the files to go", func() bool {
-		return standby.change(standby.client.Describe(standby.ctx, id)).LocalFrom == 10
-	})
+	standby.leaveToColdStore(id, 10)
 
 	primary.change(primary.client.SetRetention(primary.ctx, id, client.Retention{}))
 	primary.truncate(id, 0)
