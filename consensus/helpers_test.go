@@ -277,17 +277,20 @@ func (r *rig) compactPast(index catalog.Index, members ...*member) {
 	}
 }
 
-// settle waits until every reachable log ends with the barrier that follows the last commit. Any of
-// those members can then win an election.
+// settle waits until every reachable log ends with the barrier that follows the last commit, and the leader has
+// heard so. Any of those members can then win an election, and no append is left to be sent again.
 func (r *rig) settle() {
 	r.t.Helper()
 	leader := r.leader()
 	eventually(r.t, "the logs are level", func() bool {
+		state := leader.State()
+		last := uint64(state.LastIndex)
+		behind := func(m *member) bool {
+			reachable := m.Node != nil && m.ID != r.cut
+			return reachable && !leader.network.holds(raft.ServerID(m.ID), uint64(state.Term), last)
+		}
 		var entry raft.Log
-		last := leader.State().LastIndex
-		return leader.store.readEntry(uint64(last), &entry) == nil && entry.Type == raft.LogBarrier &&
-			!slices.ContainsFunc(r.members, func(m *member) bool {
-				return m.Node != nil && m.ID != r.cut && m.State().LastIndex != last
-			})
+		endsWithBarrier := leader.store.readEntry(last, &entry) == nil && entry.Type == raft.LogBarrier
+		return endsWithBarrier && !slices.ContainsFunc(r.others(leader), behind)
 	})
 }
