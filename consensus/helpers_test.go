@@ -240,6 +240,25 @@ func (r *rig) leader() (leader *member) {
 	return leader
 }
 
+// awaitElection waits until every running member has taken an append from one leader. Until then, a member with a
+// longer log may still be standing, and depose the first winner.
+func (r *rig) awaitElection() {
+	r.t.Helper()
+	eventually(r.t, "all follow one leader", func() bool {
+		leader := r.leader()
+		state := leader.State()
+		return state.Leading && r.holdWholeLog(leader, state)
+	})
+}
+
+// holdWholeLog reports whether every reachable member has told the leader that it holds the log as it is in state.
+func (r *rig) holdWholeLog(leader *member, state raftstate.State) bool {
+	return !slices.ContainsFunc(r.others(leader), func(m *member) bool {
+		reachable := m.Node != nil && m.ID != r.cut
+		return reachable && !leader.network.holds(raft.ServerID(m.ID), uint64(state.Term), uint64(state.LastIndex))
+	})
+}
+
 func (r *rig) others(m *member) []*member {
 	return slices.DeleteFunc(slices.Clone(r.members), func(other *member) bool { return other == m })
 }
@@ -284,13 +303,8 @@ func (r *rig) settle() {
 	leader := r.leader()
 	eventually(r.t, "the logs are level", func() bool {
 		state := leader.State()
-		last := uint64(state.LastIndex)
-		behind := func(m *member) bool {
-			reachable := m.Node != nil && m.ID != r.cut
-			return reachable && !leader.network.holds(raft.ServerID(m.ID), uint64(state.Term), last)
-		}
 		var entry raft.Log
-		endsWithBarrier := leader.store.readEntry(last, &entry) == nil && entry.Type == raft.LogBarrier
-		return endsWithBarrier && !slices.ContainsFunc(r.others(leader), behind)
+		endsWithBarrier := leader.store.readEntry(uint64(state.LastIndex), &entry) == nil && entry.Type == raft.LogBarrier
+		return endsWithBarrier && r.holdWholeLog(leader, state)
 	})
 }

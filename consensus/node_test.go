@@ -42,6 +42,7 @@ func TestElectionAndRestart(t *testing.T) {
 	changed := follower.Changed()
 	r.stop(first)
 	<-changed
+	r.awaitElection()
 	r.commit(2)
 	for _, m := range r.members {
 		r.stop(m)
@@ -49,6 +50,7 @@ func TestElectionAndRestart(t *testing.T) {
 	for _, m := range r.members {
 		r.start(m)
 	}
+	r.awaitElection()
 	r.commit(1)
 	r.converge()
 }
