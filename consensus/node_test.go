@@ -93,6 +93,9 @@ func TestAReturningFollowerInstallsASnapshot(t *testing.T) {
 	absent := r.others(r.leader())[0]
 	r.stop(absent)
 	r.commit(20)
+	// A snapshot of the whole log. An older one could be overtaken by the next, which would be sent as well.
+	r.settle()
+	_ = r.leader().raft.Load().Snapshot().Error() // the background may have got there first
 	r.compactPast(10, r.others(absent)...)
 	r.start(absent)
 	r.converge()
