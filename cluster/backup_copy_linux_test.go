@@ -7,13 +7,14 @@ import (
 	"testing"
 
 	"github.com/tapedeck/tapedeck/cluster/client"
+	"github.com/tapedeck/tapedeck/transport/loopback"
 )
 
 // beside runs a cluster of one on the same store, from a data directory that fill makes.
 func (b *backupRig) beside(fill func(Config)) *backupRig {
 	other := &backupRig{rig: &rig{T: b.T, ctx: b.ctx}, store: b.store, sent: b.sent}
 	config, dir := b.nodes[0].config, b.TempDir()
-	config.Listen, config.Peers = other.reservePort(), nil
+	config.Listen, config.Peers = loopback.ReserveFor(other).String(), nil
 	config.DataDir, config.RunDir = filepath.Join(dir, "data"), filepath.Join(dir, "run")
 	eagerly(&config)
 	fill(config)

@@ -19,6 +19,7 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/cold/buckettest"
 	"github.com/tapedeck/tapedeck/cluster/internal/cold/manifest"
 	"github.com/tapedeck/tapedeck/cluster/model"
+	"github.com/tapedeck/tapedeck/transport/loopback"
 )
 
 // original is a cluster of one that backs up only when it is asked to.
@@ -54,7 +55,7 @@ func (o original) writeManifestNow() {
 
 func (o original) emptyConfig() Config {
 	config, dir := o.nodes[0].config, o.TempDir()
-	config.Name, config.Listen, config.Peers = "restored", o.reservePort(), nil
+	config.Name, config.Listen, config.Peers = "restored", loopback.ReserveFor(o).String(), nil
 	config.DataDir, config.RunDir = filepath.Join(dir, "data"), filepath.Join(dir, "run")
 	return config
 }

@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/rs/zerolog"
-	"golang.org/x/sys/unix"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/cluster/client"
@@ -24,6 +23,7 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/credfile"
 	"github.com/tapedeck/tapedeck/cluster/internal/framed"
 	"github.com/tapedeck/tapedeck/cluster/internal/service"
+	"github.com/tapedeck/tapedeck/transport/loopback"
 )
 
 var (
@@ -57,7 +57,7 @@ func newRig(t *testing.T, members int, adjust ...func(*Config)) *rig {
 	var peers []Peer
 	var addresses []string
 	for i := range members {
-		addresses = append(addresses, r.reservePort())
+		addresses = append(addresses, loopback.ReserveFor(t).String())
 		peers = append(peers, Peer{Name: fmt.Sprintf("n%d", i+1), Address: addresses[i]})
 	}
 	for _, peer := range peers {
@@ -81,15 +81,6 @@ func newRig(t *testing.T, members int, adjust ...func(*Config)) *rig {
 	t.Cleanup(r.client.Close)
 	r.awaitHealthy()
 	return r
-}
-
-// reservePort keeps a port from others with a socket that never listens, so that a member can come back to it.
-func (r *rig) reservePort() string {
-	socket := must(unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0))
-	r.Cleanup(func() { _ = unix.Close(socket) })
-	r.ok(unix.Bind(socket, &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}))
-	r.ok(unix.SetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1))
-	return fmt.Sprintf("127.0.0.1:%d", must(unix.Getsockname(socket)).(*unix.SockaddrInet4).Port)
 }
 
 func (r *rig) start(n *node) {

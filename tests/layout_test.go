@@ -33,7 +33,7 @@ var layers = [][]string{
 	{"…/api"},
 	{"cluster/model", "…/wait", "…/systemd", "…/textfile", "…/ids"},
 	{"consensus/*"},
-	{"transport", "replay", "archive"},
+	{"transport/*", "replay", "archive"},
 	{"archive/store"},
 	{"archive/internal/catalogdb", "archive/internal/sidecar"},
 	{"archive/boltcheck", "archive/catalog/*"},

@@ -40,6 +40,7 @@ import (
 	"github.com/tapedeck/tapedeck/cluster"
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
+	"github.com/tapedeck/tapedeck/transport/loopback"
 )
 
 const (
@@ -112,7 +113,7 @@ func Start(t testing.TB, options Options) *Cluster {
 		config := configOf(peer, peers, filepath.Join(dir, peer.Name), options)
 		config.Log = log.logger()
 		if options.Aeron {
-			config.AeronListen = reserveAeronPorts(t)
+			config.AeronListen = loopback.ReserveFor(t).String()
 		}
 		m := &Member{cluster: c, config: config}
 		c.members = append(c.members, m)
@@ -128,11 +129,7 @@ func reservePeers(t testing.TB, count int) []cluster.Peer {
 	t.Helper()
 	var peers []cluster.Peer
 	for i := range count {
-		address, release, err := reservePort()
-		if err != nil {
-			t.Fatalf("clustertest: find a free port on loopback: %v", err)
-		}
-		t.Cleanup(release)
+		address := loopback.ReserveFor(t).String()
 		peers = append(peers, cluster.Peer{Name: fmt.Sprintf("n%d", i+1), Address: address})
 	}
 	return peers

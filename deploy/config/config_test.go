@@ -4,13 +4,14 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/tapedeck/tapedeck/transport/loopback"
 )
 
 // TestThreeMembersStart runs the files as they are, but for their addresses and paths.
@@ -21,7 +22,10 @@ func TestThreeMembersStart(t *testing.T) {
 	for _, line := range []string{"init", "member n1 10.0.0.1", "member n2 10.0.0.2", "member n3 10.0.0.3", "token ops --role admin"} {
 		output(t, exec.Command(binary, append(strings.Fields("certs "+line), "--dir", certs)...))
 	}
-	addresses := freeAddresses(t, 3)
+	var addresses []string
+	for range 3 {
+		addresses = append(addresses, loopback.ReserveFor(t).String())
+	}
 	peers := fmt.Sprintf("n1=%s,n2=%s,n3=%s", addresses[0], addresses[1], addresses[2])
 	for i, address := range addresses {
 		var log bytes.Buffer
@@ -66,16 +70,4 @@ func output(t *testing.T, cmd *exec.Cmd) string {
 		t.Fatalf("%v: %v\n%s", cmd.Args, err, out)
 	}
 	return string(out)
-}
-
-func freeAddresses(t *testing.T, n int) (addresses []string) {
-	for range n {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		if err != nil {
-			t.Fatal(err)
-		}
-		defer listener.Close()
-		addresses = append(addresses, listener.Addr().String())
-	}
-	return addresses
 }

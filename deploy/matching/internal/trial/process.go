@@ -4,18 +4,16 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
-	"math/rand/v2"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"syscall"
 
 	"github.com/tapedeck/tapedeck/deploy/matching/internal/market"
+	"github.com/tapedeck/tapedeck/transport/loopback"
 )
 
 // process is a member, an engine, a gateway or the drop copy.
@@ -133,25 +131,13 @@ func (p *process) failure() error {
 	return fmt.Errorf("%s has ended (%v):\n%s", p.name, p.cmd.ProcessState, log[max(len(log)-tail, 0):])
 }
 
-// A trial's ports lie below the range for outgoing connections, and below those of clusterctl's own scratch
-// clusters. Either could otherwise take one before the member listens.
-const lowestPort, portCount = 10000, 10000
-
-var (
-	firstPort = rand.IntN(portCount)
-	// portsTried gives the ports out in turn, so that trials in one process never pick the same.
-	portsTried atomic.Int32
-)
-
-func (t *trial) freeAddress() (address string, err error) {
-	for range 100 {
-		port := lowestPort + (firstPort+int(portsTried.Add(1)))%portCount
-		address = fmt.Sprintf("127.0.0.1:%d", port)
-		var listener net.Listener
-		if listener, err = net.Listen("tcp", address); err == nil {
-			t.addresses = append(t.addresses, address)
-			return address, listener.Close()
-		}
+// freeAddress adds an address, which stays the trial's even while its member is down.
+func (t *trial) freeAddress() (string, error) {
+	address, release, err := loopback.Reserve()
+	if err != nil {
+		return "", err
 	}
-	return "", fmt.Errorf("found no free port on loopback: %w", err)
+	t.ports = append(t.ports, release)
+	t.addresses = append(t.addresses, address.String())
+	return address.String(), nil
 }

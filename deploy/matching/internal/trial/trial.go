@@ -54,6 +54,7 @@ type trial struct {
 	dir, runDir string
 	processes   []*process
 	addresses   []string // of n1, n2 and so on
+	ports       []func() // each releases one of those
 	coldStore   string   // if the members have one
 
 	client                     *client.Client
@@ -157,6 +158,9 @@ func (t *trial) cleanUp() error {
 	}
 	for _, p := range t.processes {
 		p.kill()
+	}
+	for _, release := range t.ports {
+		release()
 	}
 	return errors.Join(os.RemoveAll(t.dir), os.RemoveAll(t.runDir))
 }

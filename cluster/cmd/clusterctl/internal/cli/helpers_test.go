@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/tapedeck/tapedeck/cluster/cmd/clusterctl/internal/scratch"
+	"github.com/tapedeck/tapedeck/transport/loopback"
 )
 
 // TestMain lets this test binary stand in for clusterctl in a scratch cluster.
@@ -28,10 +29,9 @@ type ctl struct {
 	cluster string
 }
 
-func freeAddresses(t *testing.T, n int) []string {
-	addresses, err := scratch.FreeAddresses(n)
-	if err != nil {
-		t.Fatal(err)
+func freeAddresses(t *testing.T, n int) (addresses []string) {
+	for range n {
+		addresses = append(addresses, loopback.ReserveFor(t).String())
 	}
 	return addresses
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"net"
 	"os"
 	"path/filepath"
@@ -17,6 +16,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/cluster/internal/wait"
+	"github.com/tapedeck/tapedeck/transport/loopback"
 )
 
 // Config describes a cluster. With only Executable set, it is three members that leave nothing behind.
@@ -46,6 +46,7 @@ type Cluster struct {
 	members []*Member
 	retired []*Member
 	network *network
+	ports   []func() // each releases one
 	keep    bool
 }
 
@@ -61,9 +62,12 @@ func Start(config Config) (*Cluster, error) {
 func (c *Cluster) found() (err error) {
 	addresses := c.config.Addresses
 	if addresses == nil {
-		addresses, err = FreeAddresses(3)
-		if err != nil {
-			return err
+		addresses = make([]string, 3)
+		for i := range addresses {
+			addresses[i], err = c.reserveAddress()
+			if err != nil {
+				return err
+			}
 		}
 	}
 	var peers []string
@@ -126,7 +130,7 @@ func (c *Cluster) add(address string) *Member {
 
 func (c *Cluster) launch(m *Member, flags ...string) (err error) {
 	if c.config.Proxied {
-		m.listen, err = c.unusedAddress()
+		m.listen, err = c.reserveAddress()
 		if err != nil {
 			return err
 		}
@@ -149,23 +153,26 @@ func (c *Cluster) launch(m *Member, flags ...string) (err error) {
 	return m.Start()
 }
 
-// unusedAddress passes over an address that is free only because its member is down.
-func (c *Cluster) unusedAddress() (string, error) {
-	for {
-		free, err := FreeAddresses(1)
-		if err != nil {
-			return "", err
-		}
-		hasIt := func(m *Member) bool { return m.Address == free[0] || m.listen == free[0] }
-		if !slices.ContainsFunc(slices.Concat(c.members, c.retired), hasIt) {
-			return free[0], nil
-		}
+// reserveAddress returns an address that stays this cluster's until Close, even while its member is down.
+func (c *Cluster) reserveAddress() (string, error) {
+	address, release, err := loopback.Reserve()
+	if err != nil {
+		return "", err
 	}
+	c.ports = append(c.ports, release)
+	return address.String(), nil
+}
+
+func (c *Cluster) releasePorts() {
+	for _, release := range c.ports {
+		release()
+	}
+	c.ports = nil
 }
 
 // Join starts a new member at a new address. If replace is not empty, it takes that member's seat.
 func (c *Cluster) Join(replace string) (*Member, error) {
-	address, err := c.unusedAddress()
+	address, err := c.reserveAddress()
 	if err != nil {
 		return nil, err
 	}
@@ -257,6 +264,7 @@ func (c *Cluster) Await(
 
 // Close ends every process. A kept cluster is shut down cleanly; any other is killed and deleted.
 func (c *Cluster) Close() error {
+	defer c.releasePorts()
 	defer c.network.close()
 	if c.config.Dir == "" {
 		for _, m := range c.members {
@@ -274,23 +282,6 @@ func (c *Cluster) Close() error {
 	}
 	stopping.Wait()
 	return errors.Join(failures...)
-}
-
-// FreeAddresses returns n loopback addresses that nothing listens on. Their ports lie below the
-// range for outgoing connections, one of which could otherwise take a port while its member is down.
-func FreeAddresses(n int) (addresses []string, err error) {
-	const lowest, span, tries = 20000, 12000, 1000
-	for range tries {
-		address := fmt.Sprintf("127.0.0.1:%d", lowest+rand.IntN(span))
-		err = checkFree(address)
-		if err == nil && !slices.Contains(addresses, address) {
-			addresses = append(addresses, address)
-			if len(addresses) == n {
-				return addresses, nil
-			}
-		}
-	}
-	return nil, errors.Join(errors.New("found no free port on loopback"), err)
 }
 
 func checkFree(address string) error {

@@ -54,7 +54,8 @@ func TestPartitionIsSilentUntilItHeals(t *testing.T) {
 	defer member.Close()
 	c := &Cluster{network: newNetwork()}
 	defer c.network.close()
-	address, err := c.unusedAddress()
+	defer c.releasePorts()
+	address, err := c.reserveAddress()
 	if err == nil {
 		err = c.network.serve("n1", address, member.Listener.Addr().String())
 	}

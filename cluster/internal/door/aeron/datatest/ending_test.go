@@ -11,6 +11,7 @@ import (
 	"github.com/tapedeck/tapedeck/cluster"
 	"github.com/tapedeck/tapedeck/cluster/internal/aeron/control"
 	"github.com/tapedeck/tapedeck/cluster/internal/aeron/frame"
+	"github.com/tapedeck/tapedeck/transport/loopback"
 )
 
 func (r *rig) awaitProblem(text string) {
@@ -133,7 +134,7 @@ func TestAPublisherBeyondALimitGetsNoStatusMessage(t *testing.T) {
 	} {
 		t.Run(setting, func(t *testing.T) {
 			t.Parallel()
-			s, at := connect(t, start(t, 1, limit).members[0]), freeAddress()
+			s, at := connect(t, start(t, 1, limit).members[0]), loopback.ReserveFor(t)
 			first := publish(t, small, 7, at)
 			s.record(unicast(at))
 			second := publish(t, small, 8, at)
@@ -151,7 +152,7 @@ func TestAChannelThatNoMemberCanReceiveIsRefused(t *testing.T) {
 	t.Parallel()
 	r := start(t, 3, nil)
 	_, followers := r.roles()
-	s, at := connect(t, followers[0]), freeAddress()
+	s, at := connect(t, followers[0]), loopback.ReserveFor(t)
 	taken, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(at))
 	must(t, err)
 	for channel, text := range map[string]string{
@@ -305,7 +306,7 @@ func TestOnlyMaxRecordingsLimitsThePublishersOfAChannel(t *testing.T) {
 	t.Parallel()
 	const most = 66
 	r := start(t, 1, func(config *cluster.Config) { config.MaxRecordings = most })
-	s, at := connect(t, r.members[0]), freeAddress()
+	s, at := connect(t, r.members[0]), loopback.ReserveFor(t)
 	s.ask(control.StartRecording, toRecord(unicast(at)))
 	for session := range catalog.SessionID(most + 1) {
 		publish(t, small, session, at)

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"net"
 	"net/netip"
 	"path/filepath"
@@ -23,11 +22,12 @@ import (
 	"github.com/tapedeck/tapedeck/cluster"
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/transport"
+	"github.com/tapedeck/tapedeck/transport/loopback"
 )
 
 const patience = 30 * time.Second
 
-var loopback = netip.MustParseAddr("127.0.0.1")
+var localhost = netip.MustParseAddr("127.0.0.1")
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -41,28 +41,6 @@ func await(t *testing.T, what string, done func() bool) {
 	for deadline := time.Now().Add(patience); !done(); time.Sleep(2 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("waited %v for %s", patience, what)
-		}
-	}
-}
-
-// lastPort begins at random, below the ports that the system hands out by itself.
-var lastPort = func() *atomic.Int32 {
-	var port atomic.Int32
-	port.Store(10_000 + 2*rand.Int32N(4000))
-	return &port
-}()
-
-// freeAddress returns a port that is free for TCP and UDP, as the next one is for UDP.
-func freeAddress() netip.AddrPort {
-	for {
-		at := netip.AddrPortFrom(loopback, uint16(lastPort.Add(2)))
-		listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(at))
-		if err != nil {
-			continue
-		}
-		_ = listener.Close()
-		if isFree(at) && isFree(netip.AddrPortFrom(loopback, at.Port()+1)) {
-			return at
 		}
 	}
 }
@@ -85,7 +63,7 @@ func start(t *testing.T, count int, adjust func(*cluster.Config)) *rig {
 	var peers []cluster.Peer
 	var addresses []string
 	for i := range count {
-		addresses = append(addresses, freeAddress().String())
+		addresses = append(addresses, loopback.ReserveFor(t).String())
 		peers = append(peers, cluster.Peer{Name: fmt.Sprintf("n%d", i+1), Address: addresses[i]})
 	}
 	dir, log := t.TempDir(), &bytes.Buffer{}
@@ -103,7 +81,7 @@ func start(t *testing.T, count int, adjust func(*cluster.Config)) *rig {
 		m.config.Name, m.config.Listen, m.config.Peers = peer.Name, peer.Address, peers
 		m.config.DataDir, m.config.RunDir = filepath.Join(dir, peer.Name), filepath.Join(dir, peer.Name+"-run")
 		m.config.DiskReserve, m.config.Insecure, m.config.Log = 16<<20, true, logger
-		m.config.AeronListen = freeAddress().String()
+		m.config.AeronListen = loopback.ReserveFor(t).String()
 		if adjust != nil {
 			adjust(&m.config)
 		}
@@ -125,10 +103,10 @@ func startOnHosts(t *testing.T) *rig {
 	if runtime.GOOS != "linux" {
 		t.Skip("only Linux has every loopback address")
 	}
-	host := loopback
+	host := localhost
 	return start(t, 3, func(config *cluster.Config) {
 		host = host.Next()
-		config.AeronListen = netip.AddrPortFrom(host, freeAddress().Port()).String()
+		config.AeronListen = netip.AddrPortFrom(host, loopback.ReserveFor(t).Port()).String()
 	})
 }
 

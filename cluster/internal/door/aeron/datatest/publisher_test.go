@@ -57,7 +57,7 @@ type told struct {
 // publish starts a dynamic MDC publisher, or a unicast one if it is given an endpoint.
 func publish(t *testing.T, g frame.Geometry, session catalog.SessionID, endpoint ...netip.AddrPort) *publisher {
 	t.Helper()
-	conn, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(netip.AddrPortFrom(loopback, 0)))
+	conn, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(netip.AddrPortFrom(localhost, 0)))
 	must(t, err)
 	p := &publisher{
 		t: t, conn: conn, stream: frame.Stream{SessionID: session, StreamID: streamID}, geometry: g,

@@ -10,6 +10,7 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/aeron/control"
 	"github.com/tapedeck/tapedeck/cluster/internal/aeron/frame"
 	"github.com/tapedeck/tapedeck/cluster/internal/aeron/udp"
+	"github.com/tapedeck/tapedeck/transport/loopback"
 )
 
 func (r *rig) replays() []client.Replay {
@@ -92,7 +93,7 @@ func TestAReplayDialsAnEndpointFromTheControlAddressBesideIt(t *testing.T) {
 	end := p.offer(10)
 	p.awaitTold(end)
 
-	from := freeAddress()
+	from := loopback.ReserveFor(t)
 	dialled := s.replay(id, -1, -2, "|control="+from.String())
 	if source := dialled.image.Source(); source != from {
 		t.Errorf("the replay comes from %v, and not from %v", source, from)

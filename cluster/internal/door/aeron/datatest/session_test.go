@@ -33,7 +33,7 @@ type session struct {
 
 func connect(t *testing.T, m *member) *session {
 	t.Helper()
-	socket, err := udp.Listen(udp.SocketConfig{Address: netip.AddrPortFrom(loopback, 0)})
+	socket, err := udp.Listen(udp.SocketConfig{Address: netip.AddrPortFrom(localhost, 0)})
 	must(t, err)
 	t.Cleanup(func() { _ = socket.Close() })
 	s := &session{t: t, socket: socket, streams: 100}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/cluster/internal/aeron/control"
+	"github.com/tapedeck/tapedeck/transport/loopback"
 )
 
 // finishWhole ends a publisher's stream, and requires that one recording has all of it.
@@ -67,7 +68,7 @@ func TestAStreamThatEndedDuringAnOutageIsFinishedAfterIt(t *testing.T) {
 	t.Parallel()
 	r := start(t, 1, nil)
 	only := r.members[0]
-	at := freeAddress()
+	at := loopback.ReserveFor(t)
 	p := publish(t, small, 7, at)
 	id := connect(t, only).record(unicast(at))
 	p.awaitTold(p.offer(50))
@@ -84,7 +85,7 @@ func TestAnotherMemberBindsAPlainEndpointWhenItComesFree(t *testing.T) {
 	t.Parallel()
 	r := start(t, 3, nil)
 	first, followers := r.roles()
-	at := freeAddress()
+	at := loopback.ReserveFor(t)
 	p := publish(t, small, 7, at)
 	id := connect(t, followers[0]).record(unicast(at))
 
@@ -111,7 +112,7 @@ func TestAWildcardEndpointIsRecordedByTheMemberThatHearsThePublisher(t *testing.
 	r := startOnHosts(t)
 	_, followers := r.roles()
 	dialled := followers[0]
-	port := freeAddress().Port()
+	port := loopback.ReserveFor(t).Port()
 	s := connect(t, followers[1])
 	s.ask(control.StartRecording, toRecord(fmt.Sprintf("aeron:udp?endpoint=0.0.0.0:%d", port)))
 	p := publish(t, small, 7, netip.AddrPortFrom(dialled.door.Addr(), port))
@@ -153,7 +154,7 @@ func TestMembersOnDifferentHostsNeverUseTheSamePort(t *testing.T) {
 func TestOpenStreamsGoOnAfterEveryMemberHasRestarted(t *testing.T) {
 	t.Parallel()
 	r := start(t, 3, nil)
-	s, at := connect(t, r.members[0]), freeAddress()
+	s, at := connect(t, r.members[0]), loopback.ReserveFor(t)
 	dynamic, plain := publish(t, small, 7), publish(t, small, 8, at)
 	// The endpoint of a dynamic channel ties it to no member, even if nobody has that address.
 	dynamicID := s.record(dynamic.channel() + "|gtag=7|endpoint=127.0.0.9:9000")

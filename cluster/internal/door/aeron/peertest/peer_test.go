@@ -22,6 +22,7 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/aeron/frame"
 	"github.com/tapedeck/tapedeck/cluster/internal/aeron/remote"
 	"github.com/tapedeck/tapedeck/cluster/internal/aeron/udp"
+	"github.com/tapedeck/tapedeck/transport/loopback"
 )
 
 const (
@@ -72,27 +73,6 @@ func listen(t *testing.T) *udp.Socket {
 	t.Cleanup(func() { _ = socket.Close() })
 	return socket
 }
-
-// freeAddress returns a port for a member to bind. It is below those that the system hands out, and above the doors'.
-func freeAddress(t *testing.T) netip.AddrPort {
-	t.Helper()
-	var err error
-	for range 100 {
-		at := netip.AddrPortFrom(netip.MustParseAddr("127.0.0.1"), uint16(16000+rand.IntN(4000)))
-		if _, taken := handedOut.LoadOrStore(at, true); taken {
-			continue
-		}
-		var probe *udp.Socket
-		if probe, err = udp.Listen(udp.SocketConfig{Address: at}); err == nil {
-			check(t, probe.Close())
-			return at
-		}
-	}
-	t.Fatalf("no port is free: %v", err)
-	return netip.AddrPort{}
-}
-
-var handedOut sync.Map
 
 func endpoint(at netip.AddrPort) string { return "aeron:udp?endpoint=" + at.String() }
 
@@ -208,7 +188,7 @@ func (c *client) subscribe(channel string) {
 // subscribeUnicast returns where publishers send.
 func (c *client) subscribeUnicast() netip.AddrPort {
 	c.t.Helper()
-	at := freeAddress(c.t)
+	at := loopback.ReserveFor(c.t)
 	c.subscribe(endpoint(at))
 	return c.pathTo(at)
 }

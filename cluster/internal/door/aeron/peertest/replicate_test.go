@@ -10,6 +10,7 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/internal/aeron/control"
 	"github.com/tapedeck/tapedeck/cluster/internal/aeron/frame"
 	"github.com/tapedeck/tapedeck/cluster/internal/aeron/remote"
+	"github.com/tapedeck/tapedeck/transport/loopback"
 )
 
 // pair is two clusters, with a session on each.
@@ -64,12 +65,12 @@ func TestACopyHasItsSourcesFramesOverEveryKindOfChannel(t *testing.T) {
 	tape := p.source.finish(p.source.record(usual, 1<<40+64).write(600 << 10))
 	original, err := p.source.archive.Describe(bounded(t), tape.recording)
 	check(t, err)
-	responses := remote.ResponseChannel(freeAddress(t))
+	responses := remote.ResponseChannel(loopback.ReserveFor(t))
 	for _, channels := range [][2]string{
 		{"", ""},
-		{endpoint(freeAddress(t)) + "|eos=false", "aeron:udp?endpoint=localhost:0"},
-		{fmt.Sprintf("aeron:udp?control=%v|control-mode=dynamic", freeAddress(t)), ""},
-		{fmt.Sprintf("aeron:udp?endpoint=0.0.0.0:%d|control=%v", freeAddress(t).Port(), freeAddress(t)), ""},
+		{endpoint(loopback.ReserveFor(t)) + "|eos=false", "aeron:udp?endpoint=localhost:0"},
+		{fmt.Sprintf("aeron:udp?control=%v|control-mode=dynamic", loopback.ReserveFor(t)), ""},
+		{fmt.Sprintf("aeron:udp?endpoint=0.0.0.0:%d|control=%v", loopback.ReserveFor(t).Port(), loopback.ReserveFor(t)), ""},
 		{responses, responses},
 	} {
 		p.replicate(tape.recording, func(r *control.Request) {
