@@ -70,14 +70,14 @@ func TestPrometheusScrapesACluster(t *testing.T) {
 	dir := t.TempDir()
 	c, certs := securedCluster(t, 3)
 	certs.run("client", "prometheus", "--role", "read")
-	c.Members[0].Aeron = c.FreeAddress() // so that the door's metrics are exported too
+	certs.run("token", "west", "--role", "admin") // now, since running members would take it only at a reload
+	c.Members[0].Aeron = c.FreeAddress()          // so that the door's metrics are exported too
 	c.FreeAddress()
 	store := "file://" + t.TempDir()
 	for _, m := range c.Members {
 		m.Flags = append(m.Flags, "--cold-store", store)
 	}
 	harness.Start(c.Members...)
-	certs.run("token", "west", "--role", "admin")
 	standby := harness.New(t, harness.Options{
 		Members: 1, Unstarted: true, Client: client.Options{TLS: trusting(certs), Token: strings.TrimSpace(certs.read("west.token"))},
 		Flags: []string{"--source-tls-ca", certs.path("ca.crt"), "--source-token-file", certs.path("west.token")},
