@@ -21,6 +21,13 @@ func (s *Store) ReopenLog(recording *catalog.Recording, witness Witness) (*Log, 
 	return l, nil
 }
 
+// OnlyLostFront reports whether ReopenLog suits a later state of a stopped recording, since all that has happened to
+// it is that files at its front are no longer wanted.
+func OnlyLostFront(previous, next *catalog.Recording) bool {
+	sameEnd := next.Stopped && next.Stop == previous.Stop && next.LastSpan().ID == previous.LastSpan().ID
+	return sameEnd && next.Tag == previous.Tag && !gained(previous, next)
+}
+
 // LooksWhole reports whether a recording's folder has segments of so many bytes in all, and no unfinished
 // repair. It opens no file.
 func (s *Store) LooksWhole(id catalog.RecordingID, bytes int64) bool {

@@ -35,12 +35,12 @@ func (d *doors) awaitAll() {
 // Replica returns this member's copy of a recording, and opens it if it is at rest. It stays open until
 // the caller calls Release.
 func (p *Plane) Replica(id catalog.RecordingID) (*Replica, error) {
-	if r := p.useIfOpen(id); r != nil {
-		return r, nil
-	}
 	r, err := p.wake(id)
-	if r != nil || err != nil {
-		return r, err
+	if err != nil {
+		return nil, fault.New(fault.Unavailable, "%s cannot %v", p.self.Name(), err)
+	}
+	if r != nil {
+		return r, nil
 	}
 	if _, err := p.store.Applied().Recording(id); err != nil {
 		return nil, err
@@ -101,9 +101,12 @@ func (r *Replica) whileOpen(do func() error) error {
 	return do()
 }
 
-// wake is Replica for a recording that may be at rest or in the backlog, and returns nil for any other that is
-// not open. It takes the recording's door.
+// wake is Replica, except that it fails with the disk's own error, and returns nil for a recording that is not open,
+// at rest or in the backlog. It takes the recording's door, unless the recording is open.
 func (p *Plane) wake(id catalog.RecordingID) (*Replica, error) {
+	if r := p.useIfOpen(id); r != nil {
+		return r, nil
+	}
 	door := p.doors.of(id)
 	door.Lock()
 	defer door.Unlock()
@@ -128,10 +131,13 @@ func (p *Plane) wake(id catalog.RecordingID) (*Replica, error) {
 	r, err := open(recording)
 	if err != nil {
 		p.noteUnopened(id, err)
-		return nil, fault.New(fault.Unavailable, "%s cannot %v", p.self.Name(), err)
+		return nil, err
 	}
 	p.admitReplica(r)
 	p.unopened.set(id, nil)
+	if r.unswept.Load() {
+		p.sweepBell.Ring()
+	}
 	if !r.holding().Sound() {
 		// The workers did not find the replica when it rang for them.
 		p.catchUpBell.Ring()
@@ -180,6 +186,11 @@ func (p *Plane) reopen(recording *catalog.Recording) (*Replica, error) {
 	}
 	const running = false
 	err = r.reconcile(recording, running)
+	rest, _ := p.ledger.Resting(r.id)
+	if mayHaveLostFront := rest.Shape != ledger.ShapeOf(recording); err == nil && mayHaveLostFront {
+		r.unswept.Store(true)
+		err = p.ledger.EndRest(r.id)
+	}
 	if end := r.log.End(); err == nil && end < recording.Stop {
 		r.cutAt.Store(&end)
 		err = p.ledger.EndRest(r.id)

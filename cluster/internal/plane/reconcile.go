@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/archive/store"
 	"github.com/tapedeck/tapedeck/cluster/internal/ledger"
 	"github.com/tapedeck/tapedeck/cluster/internal/rules"
 )
@@ -36,11 +37,14 @@ func (p *Plane) reconcile(c *catalog.Catalog) error {
 		changed = append(changed, id)
 		// All whose files are to change are opened as they were, before a migration takes any files away.
 		if was != nil && was.Stopped && ledger.ShapeOf(was) != ledger.ShapeOf(is) {
-			r, err := p.Replica(id)
-			if err != nil {
+			r, err := p.wake(id)
+			if r != nil {
+				defer r.Release()
+			}
+			// Old files can be deleted whenever the recording opens again. No other change can wait for that.
+			if err != nil && !store.OnlyLostFront(was, is) {
 				return err
 			}
-			defer r.Release()
 		}
 	}
 

@@ -244,6 +244,45 @@ func TestARecordingThatCannotBeOpenedDoesNotCount(t *testing.T) {
 	})
 }
 
+func TestAMemberOutlivesRetentionOfARecordingThatItCannotOpen(t *testing.T) {
+	t.Parallel()
+	r := newArchiveRig(t, 1)
+	r.disk.unreadable.Store(true)
+	end := r.Reconciled().Recordings.Get(1).CursorAt(1)
+	r.apply(catalog.Mutation{Recording: 1, Detach: &catalog.Detach{To: end, Delete: true}})
+	if report := r.Report(); len(report.Holdings) != 1 || !report.Holdings[0].Suspect || len(report.Troubles) != 1 {
+		t.Errorf("the report is %+v", report)
+	}
+
+	r.disk.unreadable.Store(false)
+	r.await("the recording to rest without its segment", func() bool {
+		rest, _ := r.Resting(1)
+		return rest.Shape == ledger.ShapeOf(r.Reconciled().Recordings.Get(1)) && rest.Bytes == 0
+	})
+	if _, err := os.Stat(r.segmentOf(1)); !errors.Is(err, fs.ErrNotExist) {
+		t.Errorf("the deleted segment is still there: %v", err)
+	}
+	if report := r.Report(); len(report.Holdings) != 0 || len(report.Troubles) != 0 {
+		t.Errorf("the report is %+v", report)
+	}
+}
+
+func TestAMemberThatCannotOpenARecordingForAnExtensionStopsAndSaysWhy(t *testing.T) {
+	t.Parallel()
+	r := newArchiveRig(t, 1)
+	fatal := make(chan error, 1)
+	r.restart(func() { r.config.Fatal = func(err error) { fatal <- err } })
+	r.disk.unreadable.Store(true)
+	c := r.Reconciled()
+	extend := &catalog.Extend{From: 1, After: c.Recordings.Get(1).LastSpan().ID}
+	_, err := r.store.Apply(c.Index+1, catalog.Mutation{Epoch: c.Epoch.Number, Recording: 1, Extend: extend})
+	must(t, err)
+	r.CatalogChanged()
+	if err := <-fatal; !errors.Is(err, syscall.EIO) || r.Reconciled().Index != c.Index {
+		t.Errorf("it has stopped with %v at entry %d, and was at %d", err, r.Reconciled().Index, c.Index)
+	}
+}
+
 func TestARestartRemembersThatARecordingCouldNotBeOpened(t *testing.T) {
 	t.Parallel()
 	r := newArchiveRig(t, 1)
