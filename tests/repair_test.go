@@ -72,6 +72,31 @@ func TestADamagedMemberThatLeadsIsRepairedAndHarmsNoOtherCopy(t *testing.T) {
 	c.Intact(p.Send(10))
 }
 
+func TestDamageInWhatOnlyTheLeaderHasIsSentAgain(t *testing.T) {
+	t.Parallel()
+	c := harness.New(t, harness.Options{Proxied: true})
+	id := c.Record("orders", client.StartOptions{})
+	producer := c.Producer(id, harness.Load{}).Send(10)
+	for _, m := range c.Members {
+		m.WaitWritten(id, 10)
+	}
+
+	release := c.Drop(func(f harness.Flow) bool { return f.Path == "/v1/peer/follow" || f.Path == "/v1/peer/replay" })
+	producer.Queue(1)
+	var leader int // whoever leads by then, since followers that hear nothing soon elect another
+	harness.WaitFor(t, "a leader to write the message", func() bool {
+		leader = slices.IndexFunc(c.Members, func(m *harness.Member) bool { return m.Written(id) == 11 })
+		return leader >= 0
+	})
+	segment := c.Members[leader].Segments(id)[0]
+	flipBitAt(t, segment, len(contentOf(t, segment))-1)
+	release()
+
+	c.Intact(producer.Send(1))
+	c.WaitHealthy()
+	c.SameSegments(id)
+}
+
 func TestTheScrubRepairsUnasked(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t, harness.Options{})

@@ -3,6 +3,7 @@ package plane
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -46,6 +47,9 @@ func (r *Replica) repairAll(ctx context.Context) error {
 	for _, damage := range known {
 		if err := r.repair(ctx, damage.Position); err != nil {
 			failures = errors.Join(failures, err)
+			if ctx.Err() == nil {
+				r.giveWayIfUncommitted(damage.Position)
+			}
 			continue
 		}
 		r.plane.Meters.Repairs.Inc()
@@ -59,6 +63,19 @@ func (r *Replica) repairAll(ctx context.Context) error {
 		r.plane.sweepBell.Ring()
 	}
 	return failures
+}
+
+// giveWayIfUncommitted ends the span of a leader that cannot repair what it has yet to commit. No follower could get
+// past that position, so nothing more would be committed. The takeover cuts it off, and the producers send it again.
+// It takes r.mu.
+func (r *Replica) giveWayIfUncommitted(damage batch.Position) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.lead == nil || damage < r.commit {
+		return
+	}
+	r.endLead()
+	r.plane.writeFailed(fmt.Errorf("recording %d is damaged at position %d, which no follower has", r.id, damage))
 }
 
 // repairFor spends the rest of a turn on known damage in what a leader is about to count on. Damage

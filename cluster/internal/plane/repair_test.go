@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -34,6 +35,48 @@ func (r *rig) asPeer() transport.Target {
 	return transport.Target{Address: server.Listener.Addr().String()}
 }
 
+// findFirstBatchDamaged flips a bit, and has the log read it.
+func (r *rig) findFirstBatchDamaged() {
+	r.t.Helper()
+	data, err := os.ReadFile(r.firstSegment())
+	must(r.t, err)
+	data[batch.HeaderSize+1] ^= 1
+	must(r.t, os.WriteFile(r.firstSegment(), data, 0o600))
+	log := r.replica().log
+	reader := log.NewReader(catalog.Cursor{})
+	defer reader.Close()
+	if _, err := reader.Next(log.End()); !errors.Is(err, fault.Damaged) {
+		r.t.Fatal(err)
+	}
+}
+
+func TestALeaderGivesWayOnlyIfItsDamageHoldsUpTheCommit(t *testing.T) {
+	for commit, wantsToGiveWay := range []bool{true, false} {
+		r := newRig(t, other)
+		r.halt(true)
+		var gaveWay atomic.Bool
+		r.config.WriteFailed = func(error) { gaveWay.Store(true) }
+		r.start(false)
+		r.openEpoch(self)
+		r.startSpan(0)
+		producer := r.connect(wire.PublishOpen{Producer: anonymous})
+		must(t, errors.Join(producer.send(0), producer.send(1)))
+		replica := r.replica()
+		replica.mu.Lock()
+		replica.commit = batch.Position(commit)
+		replica.mu.Unlock()
+		r.findFirstBatchDamaged()
+
+		if err := replica.repairAll(t.Context()); err == nil {
+			t.Fatal("it has repaired the damage with no peer")
+		}
+		refused := producer.send(2) != nil
+		if gaveWay.Load() != wantsToGiveWay || refused != wantsToGiveWay {
+			t.Errorf("with the commit at %d, gave way: %t, and refuses appends: %t", commit, gaveWay.Load(), refused)
+		}
+	}
+}
+
 func TestAMemberRepairsWhatALeaderIsAboutToCountOn(t *testing.T) {
 	good, _ := followerAt(t, 3)
 	cases := map[string][]transport.Target{"from a peer": {good.asPeer()}, "unless no peer can help": nil}
@@ -43,15 +86,7 @@ func TestAMemberRepairsWhatALeaderIsAboutToCountOn(t *testing.T) {
 			r.halt(true)
 			r.config.Dialer, r.config.Peers = &transport.Dialer{}, func() []transport.Target { return peers }
 			r.start(false)
-			data, err := os.ReadFile(r.firstSegment())
-			must(t, err)
-			data[batch.HeaderSize+1] ^= 1
-			must(t, os.WriteFile(r.firstSegment(), data, 0o600))
-			reader := r.replica().log.NewReader(catalog.Cursor{})
-			defer reader.Close()
-			if _, err := reader.Next(3); !errors.Is(err, fault.Damaged) {
-				t.Fatal(err)
-			}
+			r.findFirstBatchDamaged()
 			tail := rules.Tail{End: 3, Damage: []batch.Position{0}}
 			if end := tail.IntactEnd(r.replica().View().Recording); end != 0 {
 				t.Errorf("a new leader would count on it up to %d without asking", end)

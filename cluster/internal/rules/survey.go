@@ -45,7 +45,7 @@ func (s Survey) Tails(id catalog.RecordingID) (tails []Tail) {
 	for _, member := range slices.Sorted(maps.Keys(s)) {
 		if h, reported := s[member][id]; reported {
 			tails = append(tails, Tail{
-				Member: member, End: h.Held, Suspect: h.Suspect, Unsure: h.Unsure, Damage: h.Damage,
+				Member: member, End: h.Held, Commit: h.Commit, Suspect: h.Suspect, Unsure: h.Unsure, Damage: h.Damage,
 			})
 		}
 	}

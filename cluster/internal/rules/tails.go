@@ -12,6 +12,8 @@ import (
 type Tail struct {
 	Member catalog.MemberID
 	End    batch.Position
+	// Commit is how far the member knows the recording to be committed.
+	Commit batch.Position
 	// Suspect means that the member may have lost messages that it acknowledged.
 	Suspect bool
 	// Unsure softens Suspect: nothing shows a loss, as after a torn tail or a move to another disk.
@@ -61,7 +63,33 @@ func Target(r *catalog.Recording, tails []Tail) (target batch.Position, certain 
 	// someone who was heard has every committed message.
 	couldCommitUnheard := IsMajority(len(unheard), len(last.Voters)) && slices.Contains(unheard, last.Leader)
 	// Only what was committed is uploaded, and the cold store gives it back if no member has it.
-	return max(r.Settled(), r.Uploaded(), longestEnd(tails)), !couldCommitUnheard
+	target = max(r.Settled(), r.Uploaded())
+	// Nobody could copy past damage in the only copy, and nobody needs to if it lies beyond every commit.
+	uncommittedFrom := commitLimit(last, tails)
+	for _, tail := range tails {
+		target = max(target, tail.endBeforeDamageFrom(uncommittedFrom))
+	}
+	return target, !couldCommitUnheard
+}
+
+// commitLimit returns a position that no commit in a span can have passed. A voter that is silent, suspect or unsure
+// may have held anything.
+func commitLimit(span catalog.Span, tails []Tail) batch.Position {
+	mayHaveHeld := func(voter catalog.MemberID) batch.Position {
+		if tail, answered := tailOf(tails, voter); answered && !tail.Suspect {
+			return tail.End
+		}
+		return catalog.Unbounded
+	}
+	var ends []batch.Position
+	for _, voter := range span.Voters {
+		ends = append(ends, mayHaveHeld(voter))
+	}
+	limit := min(HeldByMajority(ends, len(span.Voters)), mayHaveHeld(span.Leader))
+	for _, tail := range tails {
+		limit = max(limit, tail.Commit) // only a disk that has lied puts a known commit beyond the limit
+	}
+	return max(limit, span.First)
 }
 
 // Unheard lists the last span's voters that are silent or suspect. If none is, those that are only

@@ -41,6 +41,17 @@ func TestTarget(t *testing.T) {
 		{"two followers make up for a suspect leader", "abc",
 			[]Tail{suspect("a", 0), trusted("b", 150), trusted("c", 120)}, 150, true},
 		{"a suspect's longer tail is kept", "abc", []Tail{trusted("a", 150), suspect("b", 170)}, 170, true},
+		{"damage beyond every commit ends a tail", "abc",
+			[]Tail{suspect("a", 150, 110, 130, 140), trusted("b", 130), trusted("c", 120)}, 130, true},
+		{"and so does damage beyond the leader's end", "abc", []Tail{trusted("a", 130), suspect("b", 150, 140)}, 140, true},
+		{"but not another's intact one", "abc",
+			[]Tail{suspect("a", 150, 130), trusted("b", 130), trusted("c", 120), trusted("d", 145)}, 145, true},
+		{"damage that a silent voter may have acknowledged ends nothing", "abc",
+			[]Tail{suspect("a", 150, 130), trusted("b", 120)}, 150, false},
+		{"nor does damage that an unsure one may have", "abc",
+			[]Tail{suspect("a", 150, 130), trusted("b", 120), unsure("c", 120)}, 150, false},
+		{"nor damage that a peer can repair", "abc",
+			[]Tail{suspect("a", 150, 130), trusted("b", 140), trusted("c", 120)}, 150, true},
 		{"all lost power", "abc", []Tail{suspect("a", 150), suspect("b", 150), suspect("c", 150)}, 150, false},
 		{"never below the span's first position", "abc", []Tail{trusted("b", 40), trusted("c", 60)}, 100, true},
 		{"a newcomer's tail counts, and its word does not", "abc",
@@ -68,7 +79,7 @@ func TestTarget(t *testing.T) {
 	}
 }
 
-// Every way for up to five voters to hold a commit, and to be trusted, suspect or silent afterwards.
+// Every way for up to five voters to hold a commit, and to be trusted, suspect, damaged or silent afterwards.
 func TestACertainChoiceNeverDropsACommit(t *testing.T) {
 	const before, committed = 120, 150
 	for size := 1; size <= 5; size++ {
@@ -85,6 +96,7 @@ func TestACertainChoiceNeverDropsACommit(t *testing.T) {
 			voter, tails := r.LastSpan().Voters[next], slices.Clip(tails)
 			fates(append(tails, trusted(voter, committed)), next+1, holders+1)
 			fates(append(tails, suspect(voter, before)), next+1, holders+1)
+			fates(append(tails, suspect(voter, committed, before)), next+1, holders+1)
 			fates(tails, next+1, holders+1)
 			if voter != r.LastSpan().Leader { // which holds whatever it commits
 				fates(append(tails, trusted(voter, before)), next+1, holders)

@@ -91,7 +91,11 @@ func TestPlanTakeover(t *testing.T) {
 		{sentence: "an operator may give up what a stalled copy cannot read", stalled: true, operator: true,
 			survey: "b c:held=150,damage=130", want: "1 starts at 130, with a loss accepted by olga"},
 		{sentence: "and so does the policy", stalled: true, policy: true,
-			survey: "a b c:held=150,damage=130", want: "1 starts at 130, with a loss accepted by the policy"},
+			survey: "a:held=130 b c:suspect,held=150,commit=140,damage=130", want: "1 starts at 130, with a loss accepted by the policy"},
+		{sentence: "damage in what was never committed ends the tail, with no loss", policy: true,
+			survey: "a:suspect,held=150,damage=130 b c:held=130", want: "1 starts at 130"},
+		{sentence: "unless a member knows it to be committed",
+			survey: "a:suspect,held=150,commit=140,damage=130 b c:held=130", want: "1 starts at 150"},
 		{sentence: "the policy gives up nothing if that leaves as much to copy", stalled: true, policy: true,
 			survey: "a b c:held=150", want: "1 starts at 150; 1 is blocked: ..."},
 
