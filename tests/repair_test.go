@@ -72,29 +72,53 @@ func TestADamagedMemberThatLeadsIsRepairedAndHarmsNoOtherCopy(t *testing.T) {
 	c.Intact(p.Send(10))
 }
 
+// damageWhatOnlyTheLeaderHas spoils the message that send brings after the first so many, before any follower has it.
+func damageWhatOnlyTheLeaderHas(t *testing.T, c *harness.Cluster, id client.RecordingID, first client.Position, send func()) {
+	t.Helper()
+	for _, m := range c.Members {
+		m.WaitWritten(id, first)
+	}
+	release := c.Drop(func(f harness.Flow) bool { return f.Path == "/v1/peer/follow" || f.Path == "/v1/peer/replay" })
+	defer release()
+	send()
+	var leader int // whoever leads by then, since followers that hear nothing soon elect another
+	harness.WaitFor(t, "a leader to write the message", func() bool {
+		leader = slices.IndexFunc(c.Members, func(m *harness.Member) bool { return m.Written(id) > first })
+		return leader >= 0
+	})
+	segment := c.Members[leader].Segments(id)[0]
+	flipBitAt(t, segment, len(contentOf(t, segment))-1)
+}
+
 func TestDamageInWhatOnlyTheLeaderHasIsSentAgain(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t, harness.Options{Proxied: true})
 	id := c.Record("orders", client.StartOptions{})
 	producer := c.Producer(id, harness.Load{}).Send(10)
-	for _, m := range c.Members {
-		m.WaitWritten(id, 10)
-	}
-
-	release := c.Drop(func(f harness.Flow) bool { return f.Path == "/v1/peer/follow" || f.Path == "/v1/peer/replay" })
-	producer.Queue(1)
-	var leader int // whoever leads by then, since followers that hear nothing soon elect another
-	harness.WaitFor(t, "a leader to write the message", func() bool {
-		leader = slices.IndexFunc(c.Members, func(m *harness.Member) bool { return m.Written(id) == 11 })
-		return leader >= 0
-	})
-	segment := c.Members[leader].Segments(id)[0]
-	flipBitAt(t, segment, len(contentOf(t, segment))-1)
-	release()
-
+	damageWhatOnlyTheLeaderHas(t, c, id, 10, func() { producer.Queue(1) })
 	c.Intact(producer.Send(1))
 	c.WaitHealthy()
 	c.SameSegments(id)
+}
+
+func TestDamageInWhatOnlyAStandbysLeaderHasIsCopiedAgain(t *testing.T) {
+	t.Parallel()
+	source := harness.New(t, harness.Options{Members: 1})
+	standby := harness.New(t, harness.Options{Proxied: true})
+	succeeds(standby.Client().StartStandby(t.Context(), client.StandbyOptions{Source: source.Addresses()}))(t)
+	id := source.Record("orders", client.StartOptions{})
+	producer := source.Producer(id, harness.Load{}).Send(10)
+	damageWhatOnlyTheLeaderHas(t, standby, id, 10, func() { producer.Send(1) })
+	producer.Send(1)
+	want := contentOf(t, source.Members[0].Segments(id)[0])
+	for _, m := range standby.Members {
+		harness.WaitFor(t, m.Name+" to have the source's bytes", func() bool {
+			standby.Run("", "verify") // a leader that was deposed in time may not have read its damage
+			got, _ := os.ReadFile(m.Segments(id)[0])
+			return bytes.Equal(got, want)
+		})
+	}
+	standby.WaitHealthy()
 }
 
 func TestTheScrubRepairsUnasked(t *testing.T) {

@@ -65,13 +65,28 @@ func (r *Replica) repairAll(ctx context.Context) error {
 	return failures
 }
 
-// giveWayIfUncommitted ends the span of a leader that cannot repair what it has yet to commit. No follower could get
-// past that position, so nothing more would be committed. The takeover cuts it off, and the producers send it again.
-// It takes r.mu.
+// failedRepair is damage that no peer could give, and when that was first found.
+type failedRepair struct {
+	position batch.Position
+	since    time.Time
+}
+
+// giveWayIfUncommitted ends the span of a leader that keeps failing to repair what it has yet to commit. No follower
+// could get past that position, so nothing more would be committed. After the takeover, whoever sent those messages
+// sends them again. It takes r.mu.
 func (r *Replica) giveWayIfUncommitted(damage batch.Position) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.lead == nil || damage < r.commit {
+		return
+	}
+	// One failure proves nothing, since a follower may be about to acknowledge a good copy.
+	earlier := r.lead.unrepaired
+	if earlier == nil || earlier.position < r.commit {
+		r.lead.unrepaired = &failedRepair{position: damage, since: time.Now()}
+		return
+	}
+	if time.Since(earlier.since) < retryRepairAfter {
 		return
 	}
 	r.endLead()

@@ -5,7 +5,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -50,30 +49,48 @@ func (r *rig) findFirstBatchDamaged() {
 	}
 }
 
-func TestALeaderGivesWayOnlyIfItsDamageHoldsUpTheCommit(t *testing.T) {
-	for commit, wantsToGiveWay := range []bool{true, false} {
-		r := newRig(t, other)
-		r.halt(true)
-		var gaveWay atomic.Bool
-		r.config.WriteFailed = func(error) { gaveWay.Store(true) }
-		r.start(false)
-		r.openEpoch(self)
-		r.startSpan(0)
-		producer := r.connect(wire.PublishOpen{Producer: anonymous})
-		must(t, errors.Join(producer.send(0), producer.send(1)))
-		replica := r.replica()
-		replica.mu.Lock()
-		replica.commit = batch.Position(commit)
-		replica.mu.Unlock()
-		r.findFirstBatchDamaged()
+// damagedLeader has two messages, of which the first is damaged beyond repair. The channel tells when it gives way.
+func damagedLeader(t *testing.T, commit batch.Position) (*Replica, <-chan time.Time) {
+	r := newRig(t, other)
+	r.halt(true)
+	gaveWay := make(chan time.Time, 1)
+	r.config.WriteFailed = func(error) { gaveWay <- time.Now() }
+	r.start(false)
+	r.openEpoch(self)
+	r.startSpan(0)
+	producer := r.connect(wire.PublishOpen{Producer: anonymous})
+	must(t, errors.Join(producer.send(0), producer.send(1)))
+	replica := r.replica()
+	replica.mu.Lock()
+	replica.commit = commit
+	replica.mu.Unlock()
+	r.findFirstBatchDamaged()
+	return replica, gaveWay
+}
 
-		if err := replica.repairAll(t.Context()); err == nil {
-			t.Fatal("it has repaired the damage with no peer")
-		}
-		refused := producer.send(2) != nil
-		if gaveWay.Load() != wantsToGiveWay || refused != wantsToGiveWay {
-			t.Errorf("with the commit at %d, gave way: %t, and refuses appends: %t", commit, gaveWay.Load(), refused)
-		}
+func TestALeaderGivesWayAfterASecondFailureToRepairWhatIsUncommitted(t *testing.T) {
+	began := time.Now()
+	replica, gaveWay := damagedLeader(t, 0)
+	replica.lockAndNoticeDamage()
+	if waited := (<-gaveWay).Sub(began); waited < retryRepairAfter {
+		t.Errorf("it has given way after %v", waited)
+	}
+	replica.mu.Lock()
+	defer replica.mu.Unlock()
+	if replica.lead != nil {
+		t.Error("it still leads the span")
+	}
+}
+
+func TestALeaderStaysWithDamageInWhatIsCommitted(t *testing.T) {
+	replica, _ := damagedLeader(t, 1)
+	if err := replica.repairAll(t.Context()); err == nil {
+		t.Fatal("it has repaired the damage with no peer")
+	}
+	replica.mu.Lock()
+	defer replica.mu.Unlock()
+	if replica.lead == nil || replica.lead.unrepaired != nil {
+		t.Error("it has given way, or is about to")
 	}
 }
 
