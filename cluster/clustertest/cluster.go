@@ -143,6 +143,9 @@ func configOf(self cluster.Peer, peers []cluster.Peer, dir string, options Optio
 	config.DataDir = filepath.Join(dir, "data")
 	config.RunDir = filepath.Join(dir, "run")
 	config.DiskReserve = diskReserve
+	// A killed member stops waiting for its files to close after this long. No process ends here to close them, so its
+	// next run would find them locked.
+	config.DiskTimeout = time.Hour
 	config.Insecure = runtime.GOOS != "linux" // only Linux tells a member which user is calling
 	config.SegmentSize = cmp.Or(options.SegmentSize, config.SegmentSize)
 	config.MaxMessageSize = cmp.Or(options.MaxMessageSize, config.MaxMessageSize)

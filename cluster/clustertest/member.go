@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime/pprof"
 	"time"
 
 	"github.com/tapedeck/tapedeck/cluster"
@@ -88,6 +89,7 @@ func (m *Member) awaitEnd() {
 	select {
 	case <-m.run.ended:
 	case <-time.After(m.cluster.timeout):
+		_ = pprof.Lookup("goroutine").WriteTo(m.cluster.t.Output(), 1) // they show what it waits for
 		m.cluster.t.Fatalf("clustertest: waited %v for %s to end", m.cluster.timeout, m)
 	}
 }
