@@ -116,7 +116,10 @@ func (d *Disk) UseUpInodes() (undo func()) {
 	if !errors.Is(err, unix.ENOSPC) {
 		Must(d.t, err)
 	}
-	return func() { Must(d.t, os.RemoveAll(ballast)) }
+	return func() {
+		Must(d.t, os.RemoveAll(ballast))
+		d.Sync() // or a power loss would bring the files back
+	}
 }
 
 // Sync makes the test's own writes outlast a power loss.
