@@ -189,6 +189,44 @@ func TestLogWithAColdPartAgainstAModel(t *testing.T) {
 	}
 }
 
+// orphanWitness keeps the spans whose cuts nothing explains.
+type orphanWitness struct {
+	*rig
+	orphans map[batch.SpanID]batch.Position
+}
+
+func (w orphanWitness) Disowned(end batch.Position, orphaned batch.SpanID) error {
+	if orphaned != 0 {
+		w.orphans[orphaned] = end
+	}
+	return w.rig.Disowned(end, orphaned)
+}
+
+func TestADisownedTailIsKeptThoughItsPositionsHaveGoneToTheColdStore(t *testing.T) {
+	for _, coldUpTo := range []batch.Position{4, 8, 24} {
+		r := newRig(t, catalog.SyncData, smallSegment)
+		r.fill(5)
+		span, tail := r.recording().LastSpan().ID, r.batches[1]
+		r.newSpan(4)
+		next := *r.recording()
+		next.LocalFrom = coldUpTo
+
+		witness := orphanWitness{r, map[batch.SpanID]batch.Position{}}
+		must(t, r.log.Reconcile(&next, witness))
+		must(t, r.log.Sweep())
+		if len(r.lost) > 0 || witness.orphans[span] != 4 || r.log.End() != coldUpTo {
+			t.Errorf("cold up to %d: lost %v, orphans %v, end %d", coldUpTo, r.lost, witness.orphans, r.log.End())
+		}
+		kept := false
+		for path, content := range r.image() {
+			kept = kept || strings.Contains(path, setAsideDir) && strings.HasPrefix(content, string(tail))
+		}
+		if !kept {
+			t.Errorf("cold up to %d: the tail is not set aside", coldUpTo)
+		}
+	}
+}
+
 func TestReaderGoesOnWhileItsFilesGo(t *testing.T) {
 	r := newColdRig(t, catalog.SyncNone, smallSegment)
 	r.fill(12)
