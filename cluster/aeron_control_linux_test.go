@@ -222,6 +222,22 @@ func TestACopyFromAnotherArchiveGoesOnFromItsStop(t *testing.T) {
 	r.refused("another geometry", err, control.InvalidExtension)
 }
 
+func TestARequestThatOutlastsItsSessionMakesNoRecording(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, 1)
+	subscription := r.subscribe(9000, nil)
+	heldUp := joining(subscription, 7, 0)
+	recorded := r.join(subscription, 7, 0).send(1000)
+	r.ok(r.service().EndAeron(r.ctx, admin, recorded.id, api.AeronEnd{Generation: recorded.writer.Generation()}))
+
+	if id, err := r.service().JoinAeron(r.ctx, admin, heldUp); !errors.Is(err, client.ErrStopped) {
+		t.Errorf("it has got recording %d, and %v", id, err)
+	}
+	if again := r.join(subscription, 7, recorded.end); again.id != recorded.id+1 {
+		t.Errorf("the publisher was heard afresh, and has got recording %d", again.id)
+	}
+}
+
 func TestAStrangerAtTheLeadersAddressTurnsNoPublisherAway(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, 1)

@@ -227,7 +227,9 @@ func (r *rig) join(id catalog.SubscriptionID, session catalog.SessionID, at cata
 func (t *tape) join(id catalog.SubscriptionID, session catalog.SessionID, at catalog.BytePosition) *tape {
 	s := t.r.service()
 	t.subscription, t.end = id, at
-	t.id = must(s.JoinAeron(t.r.ctx, admin, joining(id, session, at)))
+	request := joining(id, session, at)
+	request.Newest = s.Store.Applied().LastRecording
+	t.id = must(s.JoinAeron(t.r.ctx, admin, request))
 	t.writer = must(s.OpenFrameWriter(t.r.ctx, admin, t.id, nil))
 	t.r.Cleanup(t.writer.Abandon)
 	t.frames = t.between(0, at)

@@ -76,6 +76,8 @@ type AeronJoin struct {
 	Source       string                 `json:"source"`
 	Geometry     catalog.Geometry       `json:"geometry"`
 	At           catalog.BytePosition   `json:"at"`
+	// Newest is the last recording that the member knew of when it heard the publisher.
+	Newest catalog.RecordingID `json:"newest"`
 }
 
 // AeronTail is the padding after a recording's last message, from the writer whose claim is of that generation.

@@ -23,7 +23,8 @@ func (s *Service) JoinAeron(ctx context.Context, caller Caller, request api.Aero
 	}
 	outcome, refusal := pass(ctx, s, caller, s.Calls.AeronJoin, 0, request)
 	code := control.CodeOf(refusal)
-	if refusal == nil || isWorthRepeating(refusal) || code == control.UnknownSubscription {
+	outdated := code == control.UnknownSubscription || errors.Is(refusal, fault.Stopped)
+	if refusal == nil || isWorthRepeating(refusal) || outdated {
 		return outcome.Recording, refusal
 	}
 	report := catalog.Report{
@@ -47,6 +48,8 @@ func (s *Service) AnswerAeronJoin(ctx context.Context, request api.Passed[api.Ae
 				return catalog.Outcome{}, catalog.ErrNoSubscription(join.Subscription)
 			case known != nil:
 				return catalog.Outcome{Index: c.Index, Recording: known.ID}, known.CheckNotEnding()
+			case wasRecordedMeanwhile(c, subscription, join):
+				return catalog.Outcome{}, fault.New(fault.Stopped, "session %d has been recorded meanwhile", join.Session)
 			}
 			publisher := &catalog.Aeron{
 				Geometry: join.Geometry, Session: join.Session, Source: join.Source, Joined: join.At,
@@ -64,6 +67,21 @@ func (s *Service) AnswerAeronJoin(ctx context.Context, request api.Passed[api.Ae
 			}
 			return s.extendAeron(ctx, e, m, r, epoch.Successor{Aeron: publisher})
 		})
+}
+
+// wasRecordedMeanwhile reports whether a request was held up for so long that another member has recorded its session.
+// A recording from the request's position would stay empty, and end with a loss that has not happened.
+func wasRecordedMeanwhile(c *catalog.Catalog, subscription catalog.Subscription, join api.AeronJoin) bool {
+	for r := range c.Recordings.After(join.Newest) {
+		if !r.Stopped || r.Aeron == nil {
+			continue
+		}
+		sameChannel := r.Aeron.Channel == subscription.Stripped && r.Stream == subscription.Stream
+		if sameChannel && r.Aeron.Session == join.Session {
+			return true
+		}
+	}
+	return false
 }
 
 func (s *Service) createAeron(

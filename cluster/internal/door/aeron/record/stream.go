@@ -97,7 +97,7 @@ func (st *stream) join(ctx context.Context, shortage error) (joined bool) {
 	}
 	request := api.AeronJoin{
 		Subscription: st.inlet.subscription.entry.ID, Session: st.session, Source: st.source.String(),
-		Geometry: st.geometry, At: st.image.JoinPosition(),
+		Geometry: st.geometry, At: st.image.JoinPosition(), Newest: st.service.Store.Applied().LastRecording,
 	}
 	for {
 		id, err := st.service.JoinAeron(ctx, st.recorder.self(), request)
@@ -105,8 +105,8 @@ func (st *stream) join(ctx context.Context, shortage error) (joined bool) {
 		case err == nil:
 			st.recording = id
 			return true
-		case ctx.Err() != nil:
-			st.image.Close()
+		case ctx.Err() != nil, errors.Is(err, fault.Stopped):
+			st.image.Close() // a publisher that is still there is heard afresh
 		case isTransient(err):
 			wait.Sleep(ctx, retryEvery)
 			continue
