@@ -61,6 +61,16 @@ func (h *History) withoutLostDays() *History {
 	rest.Operations = filter(h.Operations, func(o Operation) bool {
 		return !lost[o.Recording] && !slices.ContainsFunc(o.Answer, isLost)
 	})
+	// The promoted site may have heard that a first day became a chain, though not of the next day.
+	for i, o := range rest.Operations {
+		answer := slices.Clone(o.Answer)
+		for j, d := range answer {
+			if chainOfOne := d.Chain == d.ID && d.Next == 0; chainOfOne && rollIsLost[d.ID] {
+				answer[j].Chain = 0
+			}
+		}
+		rest.Operations[i].Answer = answer
+	}
 	rest.Sends, rest.Reads = slices.Clone(h.Sends), slices.Clone(h.Reads)
 	for i, send := range rest.Sends {
 		if lost[send.Recording] {

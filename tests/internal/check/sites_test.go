@@ -21,12 +21,18 @@ func TestAForcedPromotionIsJudged(t *testing.T) {
 		r.Return, r.Outcome = 60, Abandoned
 		h.Reads = append(h.Reads, r)
 	}
+	chained := active
+	chained.Chain = chained.ID
 	judgeEach(t, forked, map[string]spoiling{
 		"the reported loss":             {"", func(*History) {}},
 		"a reader that was not further": {"", func(h *History) { follow(h, 0, 1) }},
 		"a roll that is lost": {"", func(h *History) {
 			h.do(20, Roll, 0, OK, Description{ID: 2, Chain: 1, Previous: 1, Start: 3, End: 3})
 			h.do(50, List, 0, OK, active)
+		}},
+		"a roll that is lost but for its chain": {"", func(h *History) {
+			h.do(20, Roll, 0, OK, Description{ID: 2, Chain: 1, Previous: 1, Start: 3, End: 3})
+			h.do(50, List, 0, OK, chained)
 		}},
 		"a commit that is lost": {"", func(h *History) {
 			h.step(20, Open, 1, 0, OK)
@@ -35,6 +41,7 @@ func TestAForcedPromotionIsJudged(t *testing.T) {
 		}},
 
 		"more than was reported":    {LostMessage, func(h *History) { h.Fork.Ends[1] = 3 }},
+		"a chain with no roll":      {NotLinearizable, func(h *History) { h.do(50, List, 0, OK, chained) }},
 		"nothing reported":          {LostMessage, func(h *History) { h.Fork.Ends = nil }},
 		"nothing set aside":         {LostMessage, func(h *History) { h.Fork.SetAside = nil }},
 		"a reader that was further": {Reordered, func(h *History) { follow(h, 0, 1, 2) }},
