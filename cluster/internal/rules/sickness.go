@@ -143,8 +143,8 @@ func Complain(g Grievance, own Disk, trial time.Duration, p Patience) Complaint 
 	ownWorst := max(own.Worst, own.Hung, trial)
 	ownDelay := max(own.Delay(p), trial)
 	leaderStalled := g.LeaderDisk >= p.longStall()
-	// A stop or a purge keeps a leader from answering for several syncs in a row.
-	const syncsInARow = 8
+	// A stop or a purge keeps a leader from answering for several syncs in a row, and an extension may follow at once.
+	const syncsInARow = 16
 	beyondOwnDisk := g.Silence/2 > ownWorst && g.Silence/syncsInARow > trial
 	switch {
 	case g.Silence >= g.allowance(p) && beyondOwnDisk:

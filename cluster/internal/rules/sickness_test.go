@@ -99,7 +99,7 @@ func TestComplain(t *testing.T) {
 		{"unless this disk is stuck too", silent(3 * time.Second), Disk{}, 2 * time.Second, NoComplaint},
 		{"or has lately been", silent(500 * ms), stalledLately, ms, NoComplaint},
 		{"or would take as long for a few syncs", silent(700 * ms), Disk{}, 100 * ms, NoComplaint},
-		{"slow disks only put the complaint off", silent(3 * time.Second), sluggish, 330 * ms, LeaderSilent},
+		{"slow disks only put the complaint off", silent(6 * time.Second), sluggish, 330 * ms, LeaderSilent},
 
 		{"a new leader gets time to open its epoch", opening(1900*ms, 0), Disk{}, ms, NoComplaint},
 		{"but not for ever", opening(2*time.Second, 0), Disk{}, ms, LeaderSilent},
