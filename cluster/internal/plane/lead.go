@@ -31,7 +31,7 @@ type lead struct {
 	sessions map[*session]struct{}
 	unacked  []unacked // in the order in which they must be acknowledged
 
-	unrepaired *failedRepair // the last of what is not yet committed, if any
+	unrepaired *failedRepair // nil until a repair of uncommitted damage has failed
 }
 
 // Lead lets the spans that start in an epoch be led. Only the process that opened it may call this.

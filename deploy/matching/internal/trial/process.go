@@ -13,7 +13,6 @@ import (
 	"syscall"
 
 	"github.com/tapedeck/tapedeck/deploy/matching/internal/market"
-	"github.com/tapedeck/tapedeck/transport/loopback"
 )
 
 // process is a member, an engine, a gateway or the drop copy.
@@ -133,11 +132,10 @@ func (p *process) failure() error {
 
 // freeAddress adds an address, which stays the trial's even while its member is down.
 func (t *trial) freeAddress() (string, error) {
-	address, release, err := loopback.Reserve()
+	address, err := t.ports.Reserve()
 	if err != nil {
 		return "", err
 	}
-	t.ports = append(t.ports, release)
-	t.addresses = append(t.addresses, address.String())
-	return address.String(), nil
+	t.addresses = append(t.addresses, address)
+	return address, nil
 }

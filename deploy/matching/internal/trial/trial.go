@@ -20,6 +20,7 @@ import (
 	"github.com/tapedeck/tapedeck/cluster/client"
 	"github.com/tapedeck/tapedeck/deploy/matching/internal/feed"
 	"github.com/tapedeck/tapedeck/deploy/matching/internal/market"
+	"github.com/tapedeck/tapedeck/transport/loopback"
 )
 
 const (
@@ -54,8 +55,8 @@ type trial struct {
 	dir, runDir string
 	processes   []*process
 	addresses   []string // of n1, n2 and so on
-	ports       []func() // each releases one of those
-	coldStore   string   // if the members have one
+	ports       loopback.Ports
+	coldStore   string // if the members have one
 
 	client                     *client.Client
 	orders, trades             client.RecordingID // of the present day
@@ -159,9 +160,7 @@ func (t *trial) cleanUp() error {
 	for _, p := range t.processes {
 		p.kill()
 	}
-	for _, release := range t.ports {
-		release()
-	}
+	t.ports.Release()
 	return errors.Join(os.RemoveAll(t.dir), os.RemoveAll(t.runDir))
 }
 

@@ -46,7 +46,7 @@ type Cluster struct {
 	members []*Member
 	retired []*Member
 	network *network
-	ports   []func() // each releases one
+	ports   loopback.Ports
 	keep    bool
 }
 
@@ -64,7 +64,7 @@ func (c *Cluster) found() (err error) {
 	if addresses == nil {
 		addresses = make([]string, 3)
 		for i := range addresses {
-			addresses[i], err = c.reserveAddress()
+			addresses[i], err = c.ports.Reserve()
 			if err != nil {
 				return err
 			}
@@ -130,7 +130,7 @@ func (c *Cluster) add(address string) *Member {
 
 func (c *Cluster) launch(m *Member, flags ...string) (err error) {
 	if c.config.Proxied {
-		m.listen, err = c.reserveAddress()
+		m.listen, err = c.ports.Reserve()
 		if err != nil {
 			return err
 		}
@@ -153,26 +153,9 @@ func (c *Cluster) launch(m *Member, flags ...string) (err error) {
 	return m.Start()
 }
 
-// reserveAddress returns an address that stays this cluster's until Close, even while its member is down.
-func (c *Cluster) reserveAddress() (string, error) {
-	address, release, err := loopback.Reserve()
-	if err != nil {
-		return "", err
-	}
-	c.ports = append(c.ports, release)
-	return address.String(), nil
-}
-
-func (c *Cluster) releasePorts() {
-	for _, release := range c.ports {
-		release()
-	}
-	c.ports = nil
-}
-
 // Join starts a new member at a new address. If replace is not empty, it takes that member's seat.
 func (c *Cluster) Join(replace string) (*Member, error) {
-	address, err := c.reserveAddress()
+	address, err := c.ports.Reserve()
 	if err != nil {
 		return nil, err
 	}
@@ -264,7 +247,7 @@ func (c *Cluster) Await(
 
 // Close ends every process. A kept cluster is shut down cleanly; any other is killed and deleted.
 func (c *Cluster) Close() error {
-	defer c.releasePorts()
+	defer c.ports.Release()
 	defer c.network.close()
 	if c.config.Dir == "" {
 		for _, m := range c.members {

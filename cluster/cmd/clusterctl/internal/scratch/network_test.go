@@ -54,8 +54,8 @@ func TestPartitionIsSilentUntilItHeals(t *testing.T) {
 	defer member.Close()
 	c := &Cluster{network: newNetwork()}
 	defer c.network.close()
-	defer c.releasePorts()
-	address, err := c.reserveAddress()
+	defer c.ports.Release()
+	address, err := c.ports.Reserve()
 	if err == nil {
 		err = c.network.serve("n1", address, member.Listener.Addr().String())
 	}
