@@ -225,16 +225,15 @@ func (l *Log) removeReplaced() error {
 	fsys := l.store.fs
 	beforeOwn := false // whether a later segment belongs to the recording
 	for _, segment := range slices.Backward(segments) {
-		path := l.path(segment.First, segmentSuffix)
-		h, intact := firstHeader(fsys, path)
-		if _, owned := l.recording.Owns(h); owned {
+		if l.beginsAsOwned(segment) {
 			beforeOwn = true
 			continue
 		}
+		path := l.path(segment.First, segmentSuffix)
 		moved := slices.ContainsFunc(l.recording.Moves, func(m catalog.Move) bool {
 			return m.First <= segment.First && segment.First < m.End
 		})
-		if beforeOwn && moved && intact {
+		if beforeOwn && moved && isStranger(fsys, path, l.recording) {
 			err := errors.Join(fsys.RemoveAll(l.path(segment.First, sidecarSuffix)), fsys.RemoveAll(path))
 			if err != nil {
 				return err

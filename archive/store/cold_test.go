@@ -189,40 +189,44 @@ func TestLogWithAColdPartAgainstAModel(t *testing.T) {
 	}
 }
 
-// orphanWitness keeps the spans whose cuts nothing explains.
-type orphanWitness struct {
-	*rig
-	orphans map[batch.SpanID]batch.Position
-}
-
-func (w orphanWitness) Disowned(end batch.Position, orphaned batch.SpanID) error {
-	if orphaned != 0 {
-		w.orphans[orphaned] = end
-	}
-	return w.rig.Disowned(end, orphaned)
-}
-
 func TestADisownedTailIsKeptThoughItsPositionsHaveGoneToTheColdStore(t *testing.T) {
-	for _, coldUpTo := range []batch.Position{4, 8, 24} {
-		r := newRig(t, catalog.SyncData, smallSegment)
-		r.fill(5)
-		span, tail := r.recording().LastSpan().ID, r.batches[1]
-		r.newSpan(4)
-		next := *r.recording()
-		next.LocalFrom = coldUpTo
+	reopen := func(r *rig, next *catalog.Recording) (err error) {
+		must(t, r.log.Close())
+		r.log, err = r.store.OpenLog(next, r.mark, r)
+		return err
+	}
+	reconcile := func(r *rig, next *catalog.Recording) error { return r.log.Reconcile(next, r) }
+	for name, learn := range map[string]func(*rig, *catalog.Recording) error{"running": reconcile, "starting": reopen} {
+		for _, cutAt := range []batch.Position{0, 4, 8, 12} {
+			for _, coldUpTo := range []batch.Position{cutAt, cutAt + 4, 24} {
+				t.Run(fmt.Sprintf("%s, cut at %d, cold up to %d", name, cutAt, coldUpTo), func(t *testing.T) {
+					r := newRig(t, catalog.SyncData, smallSegment)
+					r.fill(5)
+					r.mark = r.log.End()
+					span, tail := r.recording().LastSpan().ID, r.batches[cutAt/4]
+					r.newSpan(cutAt)
+					next := *r.recording()
+					next.LocalFrom = coldUpTo
 
-		witness := orphanWitness{r, map[batch.SpanID]batch.Position{}}
-		must(t, r.log.Reconcile(&next, witness))
-		must(t, r.log.Sweep())
-		if len(r.lost) > 0 || witness.orphans[span] != 4 || r.log.End() != coldUpTo {
-			t.Errorf("cold up to %d: lost %v, orphans %v, end %d", coldUpTo, r.lost, witness.orphans, r.log.End())
-		}
-		kept := false
-		for path, content := range r.image() {
-			kept = kept || strings.Contains(path, setAsideDir) && strings.HasPrefix(content, string(tail))
-		}
-		if !kept {
-			t.Errorf("cold up to %d: the tail is not set aside", coldUpTo)
+					must(t, learn(r, &next))
+					must(t, reopen(r, &next)) // with the files unswept, which must not make a second loss
+					must(t, r.log.Sweep())
+					reported := slices.Equal(r.orphans, []orphan{{span, cutAt}})
+					if len(r.lost) > 0 || !reported || r.log.End() != coldUpTo {
+						t.Errorf("lost %v, orphans %v, end %d", r.lost, r.orphans, r.log.End())
+					}
+					kept := false
+					for path, content := range r.image() {
+						kept = kept || strings.Contains(path, setAsideDir) && strings.HasPrefix(content, string(tail))
+						if strings.HasSuffix(path, segmentSuffix) || strings.HasSuffix(path, sidecarSuffix) {
+							t.Errorf("%s is left", path)
+						}
+					}
+					if !kept {
+						t.Error("the tail is not set aside")
+					}
+				})
+			}
 		}
 	}
 }

@@ -91,6 +91,50 @@ func (l *Log) accountForCut(segments []Segment, expected expectation, witness Wi
 	return nil
 }
 
+// accountForColdCut is accountForCut for a disowned tail that begins in files which have since been left to the cold
+// store. The log no longer counts those, but they may hold the only copy of acknowledged messages. It reports whether
+// there is such a tail, in which case no file is of any more use.
+func (l *Log) accountForColdCut(segments, indexes []Segment, witness Witness) (found bool, err error) {
+	if len(segments) == 0 || !l.recording.IsCold(segments[0].First) {
+		return false, nil
+	}
+	last := len(segments) - 1
+	for last > 0 && !l.beginsAsOwned(segments[last]) {
+		last--
+	}
+	first := segments[last].First
+	if !l.recording.IsCold(first) {
+		return false, nil
+	}
+
+	asIfLocal := *l.recording
+	asIfLocal.LocalFrom = first
+	cold := &Log{store: l.store, dir: l.dir, recording: &asIfLocal}
+	segments = segments[last:]
+	if _, err := cold.resume(segments, notBelow(indexes, first)); err != nil {
+		return false, err
+	}
+	const opening = false // the cold store has what is owned, so none of that need be made durable
+	if stop := cold.scanTail(segments, opening); !unreadable(stop) {
+		return false, stop
+	}
+	rest, err := cold.examineRemainder(segments)
+	if err != nil || rest.disowned == 0 {
+		return false, err
+	}
+	if err := cold.accountForDisowned(segments, rest.disowned, witness); err != nil {
+		return false, err
+	}
+	return true, cold.setAsideKept(segments)
+}
+
+// beginsAsOwned reports whether a segment's first batch is intact and belongs to the recording.
+func (l *Log) beginsAsOwned(segment Segment) bool {
+	h, intact := firstHeader(l.store.fs, l.path(segment.First, segmentSuffix))
+	_, owned := l.recording.Owns(h)
+	return intact && owned
+}
+
 func (l *Log) accountForDisowned(segments []Segment, span batch.SpanID, witness Witness) error {
 	end := l.tail.End
 	cut, wasCut := l.recording.FilesCutSince(span)

@@ -97,16 +97,6 @@ func TestATruncatedSegmentIsForeignAmongFoldedSpans(t *testing.T) {
 	}
 }
 
-// noOrphans fails the test if a cut looks like a loss.
-type noOrphans struct{ *rig }
-
-func (w noOrphans) Disowned(end batch.Position, orphaned batch.SpanID) error {
-	if orphaned != 0 {
-		w.t.Errorf("nothing explains the cut of span %d at %d", orphaned, end)
-	}
-	return w.rig.Disowned(end, orphaned)
-}
-
 func TestAMemberThatWasLongAwayCutsATailWhoseSpanAndCutAreForgotten(t *testing.T) {
 	r := newRig(t, catalog.SyncNone, smallSegment)
 	r.raiseFormat()
@@ -133,8 +123,11 @@ func TestAMemberThatWasLongAwayCutsATailWhoseSpanAndCutAreForgotten(t *testing.T
 	r.discard()
 	r.mount(away)
 	var err error
-	r.log, err = r.store.OpenLog(r.recording(), 12*110, noOrphans{r})
+	r.log, err = r.store.OpenLog(r.recording(), 12*110, r)
 	must(t, errors.Join(err, r.log.Sweep()))
+	if len(r.orphans) > 0 {
+		t.Errorf("nothing explains the cuts %v", r.orphans)
+	}
 	if r.log.End() != start || len(r.log.Segments()) > 0 || len(r.lost) > 0 || len(r.disowned) == 0 {
 		t.Errorf("the log ends at %d and not %d, with losses at %v", r.log.End(), start, r.lost)
 	}

@@ -26,7 +26,6 @@ func (l *Log) Reconcile(next *catalog.Recording, witness Witness) error {
 	clipped, owned := next.Owns(last)
 	emptyAtStart := last.Count == 0 && end == next.LocalStart()
 	lastBatchStands := owned && clipped == end && l.tail.Base >= next.LocalStart()
-	lastBatchDisowned := last.Count > 0 && (!owned || clipped < end)
 	// A standby may be given the producers' state as of a position that it has not reached, and then never reach it.
 	otherState := next.ProducersAt != previous.ProducersAt || !bytes.Equal(next.Producers, previous.Producers)
 	newCount := next.ProducersAt < previous.ProducersAt || emptyAtStart && otherState
@@ -51,12 +50,7 @@ func (l *Log) Reconcile(next *catalog.Recording, witness Witness) error {
 			err = l.recoverAndAdopt(next, sharedHistory(previous, next, end), witness)
 		}
 	case !tailStands:
-		if lastBatchDisowned {
-			err = l.cutBelowColdPart(previous, next, end, witness)
-		}
-		if err == nil {
-			err = l.recover(next, sharedHistory(previous, next, end), witness)
-		}
+		err = l.recover(next, sharedHistory(previous, next, end), witness)
 	case !frontStands:
 		l.raiseStart(next)
 	}
@@ -76,20 +70,6 @@ func (l *Log) Reconcile(next *catalog.Recording, witness Witness) error {
 		return l.fail(fmt.Errorf("reconcile recording %d: %w", next.ID, err))
 	}
 	return nil
-}
-
-// cutBelowColdPart cuts a disowned tail that begins in what has since been left to the cold store. Recovery passes over
-// those files, so the sweep would delete them unseen, though they may hold the only copy of acknowledged messages.
-func (l *Log) cutBelowColdPart(previous, next *catalog.Recording, end batch.Position, witness Witness) error {
-	local := *next
-	local.LocalFrom = previous.LocalFrom
-	local.Producers, local.ProducersAt = previous.Producers, previous.ProducersAt
-	shared := sharedHistory(previous, &local, end)
-	hasColdFiles := local.LocalStart() < next.LocalStart()
-	if !hasColdFiles || shared > next.LocalStart() {
-		return nil
-	}
-	return l.recover(&local, shared, witness)
 }
 
 // sharedHistory returns how far, up to end, two states of a recording give each position to the same span.

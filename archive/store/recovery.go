@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"slices"
+	"sort"
 	"strings"
 	"syscall"
 
@@ -56,13 +57,9 @@ func (l *Log) open(
 	if len(recording.Moves) > 0 || slices.ContainsFunc(entries, showsUnfinishedWork) {
 		return true, l.recoverAndAdopt(recording, acknowledged, witness)
 	}
-	segments, indexes, err := filesFrom(entries, recording.LocalStart())
-	if err != nil {
-		return false, err
-	}
 	l.flushing.Lock()
 	defer l.flushing.Unlock()
-	return false, l.recoverFrom(recording, segments, indexes, acknowledged, witness)
+	return false, l.recoverFrom(recording, entries, acknowledged, witness)
 }
 
 func showsUnfinishedWork(entry fs.DirEntry) bool {
@@ -78,18 +75,34 @@ func (l *Log) recover(recording *catalog.Recording, acknowledged batch.Position,
 	if err := found.adoptFront(); err != nil {
 		return err
 	}
-	segments, indexes, err := found.listFromStart()
+	entries, err := listFolder(l.store.fs, l.dir)
 	if err != nil {
 		return err
 	}
-	return l.recoverFrom(recording, segments, indexes, acknowledged, witness)
+	return l.recoverFrom(recording, entries, acknowledged, witness)
 }
 
 // recoverFrom is recover for files that are in place and listed. The caller holds flushing.
 func (l *Log) recoverFrom(
-	recording *catalog.Recording, segments, indexes []Segment, acknowledged batch.Position, witness Witness,
+	recording *catalog.Recording, entries []fs.DirEntry, acknowledged batch.Position, witness Witness,
 ) error {
+	onDisk, indexesOnDisk, err := filesFrom(entries, recording.Start)
+	if err != nil {
+		return err
+	}
 	found := &Log{store: l.store, dir: l.dir, recording: recording}
+	cutInColdPart, err := found.accountForColdCut(onDisk, indexesOnDisk, witness)
+	if err != nil {
+		return err
+	}
+	var segments, indexes []Segment
+	if cutInColdPart {
+		acknowledged = 0 // every file is to go, and the witness has heard why
+	} else {
+		segments = notBelow(onDisk, recording.LocalStart())
+		indexes = notBelow(indexesOnDisk, recording.LocalStart())
+		onDisk, indexesOnDisk = segments, indexes // the cold part's files are left to the sweep
+	}
 	vouched, err := found.resume(segments, indexes)
 	if err != nil {
 		return err
@@ -125,7 +138,7 @@ func (l *Log) recoverFrom(
 	l.layout++
 	l.mu.Unlock()
 	l.paced = pacedRange{}
-	if err := errors.Join(l.closeFile(), l.cutFiles(segments, indexes)); err != nil {
+	if err := errors.Join(l.closeFile(), l.cutFiles(onDisk, indexesOnDisk)); err != nil {
 		return err
 	}
 	if recording.SyncLevel != catalog.SyncNone {
@@ -151,12 +164,16 @@ func (l *Log) listFromStart() (segments, indexes []Segment, err error) {
 
 // filesFrom is listFromStart for a folder that has been listed.
 func filesFrom(entries []fs.DirEntry, start batch.Position) (segments, indexes []Segment, err error) {
-	below := func(s Segment) bool { return s.First < start }
 	segments, err = filesAmong(entries, segmentSuffix)
 	if err == nil {
 		indexes, err = filesAmong(entries, sidecarSuffix)
 	}
-	return slices.DeleteFunc(segments, below), slices.DeleteFunc(indexes, below), err
+	return notBelow(segments, start), notBelow(indexes, start), err
+}
+
+// notBelow returns the files, which are in order, from a position on.
+func notBelow(files []Segment, start batch.Position) []Segment {
+	return files[sort.Search(len(files), func(i int) bool { return files[i].First >= start }):]
 }
 
 // resume takes the log's state from the newest index file whose last batch is still there. It
@@ -311,14 +328,15 @@ func (l *Log) cutFiles(segments, indexes []Segment) error {
 		}
 		return nil
 	}
-	err := remove(indexes, sidecarSuffix, func(s Segment) bool { return s.First >= l.saved })
+	empty := l.tail.Size == 0
+	err := remove(indexes, sidecarSuffix, func(s Segment) bool { return empty || s.First >= l.saved })
 	if err == nil {
-		err = remove(segments, segmentSuffix, func(s Segment) bool { return s.First > l.tail.Base || l.tail.Size == 0 })
+		err = remove(segments, segmentSuffix, func(s Segment) bool { return empty || s.First > l.tail.Base })
 	}
 	if err == nil && changed {
 		err = fsys.SyncDir(l.dir)
 	}
-	if at := SegmentAt(segments, l.tail.Base); err == nil && l.tail.Size > 0 && segments[at].Size > l.tail.Size {
+	if at := SegmentAt(segments, l.tail.Base); err == nil && !empty && segments[at].Size > l.tail.Size {
 		err = l.withSegment(l.tail.Base, func(f vfs.File) error {
 			return errors.Join(f.Truncate(l.tail.Size), f.Sync())
 		})

@@ -43,6 +43,7 @@ type rig struct {
 	mark     batch.Position
 	lost     []batch.Position
 	disowned []batch.Position
+	orphans  []orphan
 	onLost   func()
 }
 
@@ -127,7 +128,16 @@ func (r *rig) Lost(end batch.Position) error {
 
 func (*rig) Torn(batch.Position, Tear) error { return nil }
 
-func (r *rig) Disowned(end batch.Position, _ batch.SpanID) error {
+// orphan is a cut that nothing explains.
+type orphan struct {
+	span batch.SpanID
+	at   batch.Position
+}
+
+func (r *rig) Disowned(end batch.Position, orphaned batch.SpanID) error {
+	if orphaned != 0 {
+		r.orphans = append(r.orphans, orphan{orphaned, end})
+	}
 	r.disowned, r.mark = append(r.disowned, end), min(r.mark, end)
 	return nil
 }
