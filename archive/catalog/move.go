@@ -109,6 +109,17 @@ func (c *Catalog) voidMovesFrom(id RecordingID) {
 	}
 }
 
+// IsMovedInFront reports whether a position came with a migration in front of the recording. Whatever the recording
+// itself once had there was deleted before that.
+func (r *Recording) IsMovedInFront(position batch.Position) bool {
+	return slices.ContainsFunc(r.Moves, func(m Move) bool {
+		moved, _ := r.SpanAt(position)
+		// A migration onto the end begins the next span itself, so only one in front is followed by an older span.
+		following := r.Spans[max(r.spansUpTo(m.End)-1, 0)]
+		return m.First <= position && position < m.End && following.ID < moved.ID
+	})
+}
+
 // CheckMigration returns why all of source cannot move onto an end of r, or nil if it can.
 func (r *Recording) CheckMigration(source *Recording) error {
 	inFront := source.Stop == r.Start

@@ -74,3 +74,28 @@ func TestMigratedSegmentsThatWereDetachedAndThenDeletedLeaveNothing(t *testing.T
 		t.Errorf("left: %v", left)
 	}
 }
+
+func TestPurgedSegmentsAreNoLossWhereAMigrationHasFilledTheirPositions(t *testing.T) {
+	r := newRig(t, catalog.SyncNone, smallSegment)
+	r.fill(2)
+	must(t, r.log.Checkpoint())
+	away := r.image()
+
+	r.fill(5)
+	must(t, r.detach(24, true))
+	r.apply(catalog.Mutation{Create: &catalog.Create{Channel: "copy", SegmentSize: catalog.MinSegmentSize, Tag: 8}})
+	r.applyToSecond(catalog.Mutation{Stop: &catalog.Stop{Span: r.second().LastSpan().ID, At: 24}})
+	source := r.second()
+	r.apply(catalog.Mutation{
+		Migrate: &catalog.Migrate{Source: source.ID, SourceChecked: source.Extent(), Checked: r.recording().Extent()},
+	})
+
+	r.discard()
+	r.mount(away)
+	var err error
+	r.log, err = r.store.OpenLog(r.recording(), 8, r)
+	must(t, err)
+	if len(r.orphans) > 0 || len(r.lost) > 0 || r.log.End() != 0 {
+		t.Errorf("orphans %v, lost %v, end %d", r.orphans, r.lost, r.log.End())
+	}
+}

@@ -137,6 +137,9 @@ func (l *Log) beginsAsOwned(segment Segment) bool {
 
 func (l *Log) accountForDisowned(segments []Segment, span batch.SpanID, witness Witness) error {
 	end := l.tail.End
+	if l.recording.IsMovedInFront(end) {
+		return witness.Disowned(end, 0) // these were purged while this member was away
+	}
 	cut, wasCut := l.recording.FilesCutSince(span)
 	explained := wasCut && cut.Position <= end
 	// Whoever truncates a recording wants those messages gone.
