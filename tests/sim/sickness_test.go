@@ -90,6 +90,30 @@ func TestEquallySlowDisksKeepTheirLeader(t *testing.T) {
 	}
 }
 
+// As the disks recover, a follower's trial write is quick, and the leader has yet to break its silence.
+func TestDisksThatRecoverTogetherKeepTheirLeader(t *testing.T) {
+	const spells = 8
+	r := newRound(cmp.Or(*seedFlag, smallSeed))
+	r.play(t, func() {
+		_, stopPulses := r.startPulses()
+		before := r.status
+		for range spells {
+			var undos []func()
+			for _, s := range r.seats {
+				undos = append(undos, s.slowDown(true, always(700*ms)))
+			}
+			r.pass(8 * time.Second)
+			for _, undo := range undos {
+				undo()
+			}
+			r.pass(time.Second)
+		}
+		stopPulses()
+		r.heal()
+		r.demandSameEpoch(before)
+	})
+}
+
 func (r *round) demandSameEpoch(before client.Status) {
 	if r.status.Epoch != before.Epoch {
 		r.t.Errorf("%s led in epoch %d, and now %s leads in epoch %d", before.Leader, before.Epoch, r.status.Leader, r.status.Epoch)

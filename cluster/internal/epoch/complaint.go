@@ -1,6 +1,7 @@
 package epoch
 
 import (
+	"context"
 	"errors"
 	"os"
 	"path/filepath"
@@ -142,12 +143,9 @@ func (l *Leadership) press() {
 	const firstPause, longestPause = 20 * time.Millisecond, time.Second
 	ctx := l.Self.Life.Context()
 	defer l.trial.Store(nil)
+	lastTrial := l.Disk().Worst
 	for pause := firstPause; l.charge.Load() != nil; pause = min(2*pause, longestPause) {
-		if took, err := l.tryDisk(); err == nil {
-			l.trial.Store(&took)
-		} else {
-			l.trial.Store(nil)
-		}
+		lastTrial = l.renewTrial(ctx, lastTrial)
 		against, complaint := l.complaint()
 		standsAlready := l.Raft.State().Leader.ID == ""
 		mayStand := complaint != rules.NoComplaint && !standsAlready
@@ -193,6 +191,21 @@ func (l *Leadership) deposedBefore(term raftstate.Term) catalog.MemberID {
 		return last.leader.ID
 	}
 	return ""
+}
+
+// renewTrial tries the disk, which last took the time before, and has complaints go by the result.
+func (l *Leadership) renewTrial(ctx context.Context, before time.Duration) time.Duration {
+	took, err := l.tryDisk()
+	if err != nil {
+		l.trial.Store(nil)
+		return before
+	}
+	if grace := rules.Grace(before, took, l.Patience); grace > 0 {
+		l.trial.Store(&before)
+		wait.Sleep(ctx, grace)
+	}
+	l.trial.Store(&took)
+	return took
 }
 
 // tryDisk times a write and a sync. While the leader is stuck nothing else is written here, so only a trial

@@ -159,6 +159,15 @@ func Complain(g Grievance, own Disk, trial time.Duration, p Patience) Complaint 
 	return NoComplaint
 }
 
+// Grace is how long a follower whose disk was slow before waits until it goes by a quicker trial write. The leader's
+// disk may have recovered with its own, and the leader's next answer then needs that long to count.
+func Grace(before, trial time.Duration, p Patience) time.Duration {
+	if recovering := before >= p.slowDisk() && trial < before; recovering {
+		return time.Duration(p) * 3 / 5
+	}
+	return 0
+}
+
 // HeardByMajority returns the latest time at which a leader had heard from a majority, itself included.
 // heard has that time for each other voter that is connected, and is reordered.
 func HeardByMajority(voters int, heard []time.Duration, now time.Duration) time.Duration {
