@@ -92,7 +92,7 @@ func TestEquallySlowDisksKeepTheirLeader(t *testing.T) {
 
 // As the disks recover, a follower's trial write is quick, and the leader has yet to break its silence.
 func TestDisksThatRecoverTogetherKeepTheirLeader(t *testing.T) {
-	const spells = 8
+	const spells = 8 // so that one covers the write of the lineage, which comes each minute
 	r := newRound(cmp.Or(*seedFlag, smallSeed))
 	r.play(t, func() {
 		_, stopPulses := r.startPulses()

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/vfs"
@@ -46,18 +47,16 @@ type Lineage struct {
 	ids  ids.Source
 	path string
 
-	mu     sync.Mutex // guards record, and is held while it is written
-	record lineageRecord
+	// Each Raft connection begins with the record, so reading it must not wait for a write to a slow disk.
+	record atomic.Pointer[lineageRecord]
+	mu     sync.Mutex // held while the record is changed and written
 }
 
 // OpenLineage reads a directory's lineage, and changes nothing.
 func OpenLineage(fsys vfs.FS, source ids.Source, dataDir string, member catalog.MemberID) (*Lineage, error) {
-	l := &Lineage{
-		fs:     fsys,
-		ids:    source,
-		path:   filepath.Join(dataDir, lineageFile),
-		record: lineageRecord{Member: member},
-	}
+	l := &Lineage{fs: fsys, ids: source, path: filepath.Join(dataDir, lineageFile)}
+	own := &lineageRecord{Member: member}
+	l.record.Store(own)
 	file, err := l.fs.Identify(l.path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return l, nil
@@ -72,40 +71,32 @@ func OpenLineage(fsys vfs.FS, source ids.Source, dataDir string, member catalog.
 	if intact && record.Member != member {
 		return l, nil // a new id has no past to forget
 	}
-	l.record.Starts = record.Starts
-	l.record.Standing = record.Standing
+	own.Starts = record.Starts
+	own.Standing = record.Standing
 	if record.File != file { // the record was copied, or is damaged
-		l.record.Standing = max(record.Standing, Unsure)
+		own.Standing = max(record.Standing, Unsure)
 	}
 	return l, nil
 }
 
 // Standing is Unsure for a copy, and Suspect for a directory that is known to have gone back in time.
-func (l *Lineage) Standing() Standing {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.record.Standing
-}
+func (l *Lineage) Standing() Standing { return l.record.Load().Standing }
 
 // Starts returns the starts that are on the disk.
-func (l *Lineage) Starts() Starts {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.record.Starts
-}
+func (l *Lineage) Starts() Starts { return l.record.Load().Starts }
 
 // CountStart adds a start, after which every earlier backup is behind. A running member therefore
 // also counts one now and then. On a full disk the count stays as it is.
 func (l *Lineage) CountStart() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	starts := l.record.Starts
+	starts := l.Starts()
 	var last catalog.Start
 	if len(starts) > 0 {
 		last = starts[len(starts)-1]
 	}
 	kept := starts[max(0, len(starts)-rememberedStarts+1):]
-	next := l.record
+	next := *l.record.Load()
 	next.Starts = append(slices.Clone(kept), l.startAfter(last.Number))
 	if err := l.save(next); !vfs.OutOfSpace(err) {
 		return err
@@ -117,7 +108,7 @@ func (l *Lineage) CountStart() error {
 func (l *Lineage) WentBack(knownNumber uint64) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	next := l.record
+	next := *l.record.Load()
 	next.Standing = Suspect
 	next.Starts = Starts{l.startAfter(knownNumber)}
 	// Unlike a count, this cannot wait for room: a member that went on without it might vote twice in one term.
@@ -133,11 +124,13 @@ func (l *Lineage) WentBack(knownNumber uint64) error {
 func (l *Lineage) Settle(takenOver Standing) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.record.Standing > takenOver {
+	next := *l.record.Load()
+	if next.Standing > takenOver {
 		return nil // it has got worse meanwhile
 	}
-	l.record.Standing = Trusted
-	if err := l.save(l.record); !vfs.OutOfSpace(err) {
+	next.Standing = Trusted
+	l.record.Store(&next)
+	if err := l.save(next); !vfs.OutOfSpace(err) {
 		return err
 	}
 	return nil
@@ -168,6 +161,7 @@ func (l *Lineage) save(next lineageRecord) error {
 	if err := l.fs.Rename(temporary, l.path); err != nil {
 		return err
 	}
-	l.record = next
-	return l.fs.SyncDir(filepath.Dir(l.path))
+	err = l.fs.SyncDir(filepath.Dir(l.path))
+	l.record.Store(&next) // only now, or the cluster might hear of a start that a power loss then undoes
+	return err
 }
