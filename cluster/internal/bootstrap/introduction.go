@@ -7,6 +7,7 @@ import (
 	"errors"
 	"net"
 	"net/url"
+	"slices"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/catalog"
@@ -53,7 +54,9 @@ func (s *Seat) DialRaft(ctx context.Context, to raftstate.Server) (net.Conn, err
 		return conn.Raw(), nil
 	}
 	refusal, answered := errors.AsType[*fault.Error](err)
-	if answered && refusal.Code == fault.Lost && refusal.Position != nil {
+	// A start that was counted during the dial may have reached the callee before the introduction did.
+	outdated := !slices.Equal(own.Starts, s.lineage.Starts())
+	if answered && refusal.Code == fault.Lost && refusal.Position != nil && !outdated {
 		s.CheckKnownStart(catalog.Start{Number: uint64(*refusal.Position)})
 	}
 	return nil, err
