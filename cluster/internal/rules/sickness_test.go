@@ -122,6 +122,19 @@ func TestComplain(t *testing.T) {
 	}
 }
 
+func TestOnlyADiskThatWasSlowAndIsQuickerEarnsTheLeaderGrace(t *testing.T) {
+	for _, c := range []struct{ before, trial, want time.Duration }{
+		{700 * ms, 0, 300 * ms},
+		{700 * ms, 200 * ms, 300 * ms}, // it recovered during the trial
+		{700 * ms, 700 * ms, 0},
+		{40 * ms, 0, 0},
+	} {
+		if got := Grace(c.before, c.trial, usual); got != c.want {
+			t.Errorf("%v and then %v gives %v", c.before, c.trial, got)
+		}
+	}
+}
+
 func TestHeardByMajority(t *testing.T) {
 	for _, row := range []struct {
 		voters int
