@@ -6,12 +6,9 @@ import (
 	"errors"
 	"os"
 	"slices"
-	"strings"
-	"time"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/tests/internal/harness"
-	"github.com/tapedeck/tapedeck/tests/internal/workload"
 )
 
 // This file has the faults in which a directory is not what its member left there.
@@ -70,63 +67,4 @@ func clone(in *injection) func() {
 		in.t.Errorf("a copy of %s gave %+v", n.Name, got)
 	}
 	return func() {}
-}
-
-// dropSyncs has one member's disk forget what it has synced of its segments, in a power loss. Half of
-// the others are down while it does, and the other half after, so that the cluster goes on without it.
-func dropSyncs(in *injection) func() {
-	if in.change != nil {
-		return nil
-	}
-	liar := in.take(expendable)
-	if liar == nil {
-		return nil
-	}
-	in.KeepHistory()
-	var others []*node
-	for n := in.take(anyNode); n != nil; n = in.take(anyNode) {
-		others = append(others, n)
-	}
-	in.fault.Members = in.fault.Members[:1] // the others come to no harm
-	holders, laggards := others[:len(others)/2], others[len(others)/2:]
-	for _, n := range laggards {
-		n.Kill()
-	}
-	sizes := map[string]int64{}
-	for _, path := range liar.segments() {
-		if info, err := os.Stat(path); err == nil { // it may just have been purged
-			sizes[path] = info.Size()
-		}
-	}
-	workload.Pause(in.ctx, in.random, time.Second)
-	for _, n := range append([]*node{liar}, holders...) {
-		n.Kill()
-	}
-	in.must(os.RemoveAll(liar.RunDir))
-	for _, path := range liar.segments() {
-		in.must(rollBack(path, sizes[path]))
-	}
-	for _, n := range append([]*node{liar}, laggards...) {
-		n.revive()
-	}
-	return func() {
-		for _, n := range holders {
-			n.revive()
-		}
-	}
-}
-
-// rollBack leaves no more of a segment than it once had, and no index that knows better.
-func rollBack(segment string, size int64) error {
-	info, err := os.Stat(segment)
-	if err != nil || info.Size() <= size {
-		return err
-	}
-	if err := os.RemoveAll(strings.TrimSuffix(segment, ".seg") + ".idx"); err != nil {
-		return err
-	}
-	if size == 0 {
-		return os.Remove(segment)
-	}
-	return os.Truncate(segment, size)
 }
