@@ -48,7 +48,7 @@ func dropSyncs(in *injection) func() {
 	left := leftAfter(liar, sizes, laggards)
 	workload.Pause(in.ctx, in.random, time.Second)
 	// A message that no holder knows to be committed looks like one that never was, so nobody could report its loss.
-	reportable := in.knownBeyond(holders[0], left, liar)
+	reportable := in.knownBeyond(holders[0], left, grownSince(liar, sizes))
 	for _, n := range append([]*node{liar}, holders...) {
 		n.Kill()
 	}
@@ -94,16 +94,22 @@ func leftAfter(liar *node, sizes map[string]int64, laggards []*node) ends {
 	return left
 }
 
-// knownBeyond returns those of the liar's recordings in which a holder serves a message beyond what is left.
-func (in *injection) knownBeyond(holder *node, left ends, liar *node) map[client.RecordingID]bool {
+// grownSince lists the recordings in which a member has written since its segments had these sizes.
+func grownSince(n *node, sizes map[string]int64) (grown []client.RecordingID) {
+	for _, path := range n.segments() {
+		if info, err := os.Stat(path); err == nil && info.Size() > sizes[path] {
+			grown = append(grown, recordingOf(path))
+		}
+	}
+	return slices.Compact(grown)
+}
+
+// knownBeyond tells in which of some recordings a holder serves a message beyond what is left.
+func (in *injection) knownBeyond(holder *node, left ends, ids []client.RecordingID) map[client.RecordingID]bool {
 	ctx, cancel := context.WithTimeout(in.ctx, time.Second)
 	defer cancel()
 	known := map[client.RecordingID]bool{}
-	for _, path := range slices.Backward(liar.segments()) { // the newest recordings are those that grow
-		id := recordingOf(path)
-		if _, asked := known[id]; asked {
-			continue
-		}
+	for _, id := range ids {
 		options := client.ReplayOptions{Member: holder.Name, Stale: true}
 		if end, anyLeft := left[id]; anyLeft {
 			options.From = &client.Cursor{Position: end}
