@@ -67,6 +67,12 @@ func (r *Recording) CheckAcknowledged(c Cursor) error {
 	if cut, found := r.CutSince(c.Span); found && cut.Position < c.Position {
 		return cut.Err(r.ID)
 	}
+	for _, loss := range r.Losses {
+		foundInSpan := loss.Member != "" && loss.Span == c.Span
+		if foundInSpan && loss.Position < c.Position {
+			return Cut{Position: loss.Position, Lost: true}.Err(r.ID)
+		}
+	}
 	if r.FrontForgotten && c.Position <= r.Spans[0].First {
 		return r.errCannotTell(c)
 	}
