@@ -74,14 +74,7 @@ func TestEquallySlowDisksKeepTheirLeader(t *testing.T) {
 			r.play(t, func() {
 				_, stopPulses := r.startPulses()
 				before := r.status
-				var undos []func()
-				for i, s := range r.seats {
-					undos = append(undos, s.slowDown(true, disk(i)))
-				}
-				r.pass(20 * time.Second)
-				for _, undo := range undos {
-					undo()
-				}
+				r.passWithSlowSyncs(20*time.Second, disk)
 				stopPulses()
 				r.heal()
 				r.demandSameEpoch(before)
@@ -98,20 +91,25 @@ func TestDisksThatRecoverTogetherKeepTheirLeader(t *testing.T) {
 		_, stopPulses := r.startPulses()
 		before := r.status
 		for range spells {
-			var undos []func()
-			for _, s := range r.seats {
-				undos = append(undos, s.slowDown(true, always(700*ms)))
-			}
-			r.pass(8 * time.Second)
-			for _, undo := range undos {
-				undo()
-			}
+			r.passWithSlowSyncs(8*time.Second, func(int) func() time.Duration { return always(700 * ms) })
 			r.pass(time.Second)
 		}
 		stopPulses()
 		r.heal()
 		r.demandSameEpoch(before)
 	})
+}
+
+// passWithSlowSyncs slows every member's syncs for a time, after which they all recover at once.
+func (r *round) passWithSlowSyncs(length time.Duration, disk func(member int) func() time.Duration) {
+	var undos []func()
+	for i, s := range r.seats {
+		undos = append(undos, s.slowDown(true, disk(i)))
+	}
+	r.pass(length)
+	for _, undo := range undos {
+		undo()
+	}
 }
 
 func (r *round) demandSameEpoch(before client.Status) {
