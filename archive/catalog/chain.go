@@ -160,18 +160,20 @@ func (c *Catalog) LastDayWhere(r *Recording, passes func(*Recording) bool) *Reco
 
 // CheckChainCursor is Recording.CheckCursor for a cursor anywhere in the chain.
 func (c *Catalog) CheckChainCursor(r *Recording, cursor Cursor) error {
+	return c.dayOfCursor(r, cursor).CheckCursor(cursor)
+}
+
+// dayOfCursor returns the day that can judge a cursor, which is as a rule that of its position. But if a day lost its
+// end and then rolled, the cursor's position may now lie in a later one, which does not know from where to go on.
+func (c *Catalog) dayOfCursor(r *Recording, cursor Cursor) *Recording {
 	day := c.DayBefore(r, cursor.Position)
-	refusal := day.CheckCursor(cursor)
-	if refusal == nil {
-		return nil
+	if cursor.Span == 0 || day.spanBefore(cursor.Position).mayBeNamed(cursor.Span) {
+		return day
 	}
-	// The cursor's span may have been cut in an earlier day, and only that day knows from where to go on.
 	if own := c.dayOfSpan(r, cursor.Span); own.ID < day.ID {
-		if cut, found := own.CutSince(cursor.Span); found && cut.Position < cursor.Position {
-			return cut.Err(own.ID)
-		}
+		return own
 	}
-	return refusal
+	return day
 }
 
 // dayOfSpan returns the day in which a span was written, even if it has been cut since, or else the nearest.
@@ -190,13 +192,13 @@ func (c *Catalog) dayOfSpan(r *Recording, span batch.SpanID) *Recording {
 // CheckChainAcknowledged is Recording.CheckAcknowledged for a cursor anywhere in the chain. A producer may stay
 // idle until the day of its last message is purged, and then only that day's cuts can speak against it.
 func (c *Catalog) CheckChainAcknowledged(r *Recording, cursor Cursor) error {
-	day := c.DayBefore(r, cursor.Position)
+	day := c.dayOfCursor(r, cursor)
 	inPurgedDay := day.Chain != 0 && day.ID != day.Chain && cursor.Position <= day.Start
 	if !inPurgedDay || cursor.Span == 0 {
 		return day.CheckAcknowledged(cursor)
 	}
 	history := Recording{Cuts: slices.Concat(day.CutsBefore, day.Cuts)}
-	if cut, found := history.CutSince(cursor.Span); found && cut.Position < cursor.Position {
+	if cut, found := history.cutBehind(cursor); found {
 		return cut.Err(day.ID)
 	}
 	return nil

@@ -226,18 +226,15 @@ func (c *Catalog) CheckCommit(k *Consumer, to Cursor) (Cursor, error) {
 	if newest == nil {
 		return Cursor{}, c.CheckConsumer(k)
 	}
-	day := c.DayBefore(newest, to.Position)
 	if err := c.CheckChainAcknowledged(newest, to); err != nil {
 		return Cursor{}, err
 	}
 	if to.Span == 0 {
 		// Nothing says which history the process has read, so it must be the one that it opened.
-		for _, cut := range day.Cuts {
-			if cut.Index > k.Generation && cut.Position < to.Position {
-				return Cursor{}, cut.Err(day.ID)
-			}
+		if err := c.checkUncutSinceOpened(k, newest, to.Position); err != nil {
+			return Cursor{}, err
 		}
-		to = day.CursorAt(to.Position)
+		to = c.DayBefore(newest, to.Position).CursorAt(to.Position)
 	}
 	switch {
 	case to.Position < k.Cursor.Position:

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/fault"
@@ -42,6 +43,22 @@ func (c *Catalog) CheckConsumer(k *Consumer) error {
 func (c *Catalog) CheckConsumerGoesOn(k *Consumer) error {
 	moved := *k
 	return cmp.Or(c.moveOn(&moved, 0), c.CheckConsumer(k))
+}
+
+// checkUncutSinceOpened returns the error of a cut before a position that was made while the consumer was open. It
+// looks in each day from that of the saved cursor on, since a day may have been cut and then have rolled.
+func (c *Catalog) checkUncutSinceOpened(k *Consumer, newest *Recording, position batch.Position) error {
+	for day := range c.Days(c.dayOfCursor(newest, k.Cursor)) {
+		for _, cut := range slices.Concat(day.CutsBefore, day.Cuts) {
+			if cut.Index > k.Generation && cut.Position < position {
+				return cut.Err(day.ID)
+			}
+		}
+		if day.Stop >= position {
+			break
+		}
+	}
+	return nil
 }
 
 // ChainAfter returns the first day that is left of the chain which was begun after a stopped one, on its channel
@@ -141,8 +158,7 @@ func (c *Catalog) consumedFrom(r *Recording) batch.Position {
 		}
 		needed = min(needed, k.Cursor.Position)
 		// One that has read beyond a cut needs all that was written in place of that.
-		day := c.DayBefore(r, k.Cursor.Position)
-		if cut, found := day.CutSince(k.Cursor.Span); found && k.Cursor.Span != 0 {
+		if cut, found := c.dayOfCursor(r, k.Cursor).cutBehind(k.Cursor); found {
 			needed = min(needed, cut.Position)
 		}
 	}

@@ -64,14 +64,8 @@ func (r *Recording) CheckAcknowledged(c Cursor) error {
 	if c.Span == 0 || r.spanBefore(c.Position).mayBeNamed(c.Span) {
 		return nil
 	}
-	if cut, found := r.CutSince(c.Span); found && cut.Position < c.Position {
+	if cut, found := r.cutBehind(c); found {
 		return cut.Err(r.ID)
-	}
-	for _, loss := range r.Losses {
-		foundInSpan := loss.Member != "" && loss.Span == c.Span
-		if foundInSpan && loss.Position < c.Position {
-			return Cut{Position: loss.Position, Lost: true}.Err(r.ID)
-		}
 	}
 	if r.FrontForgotten && c.Position <= r.Spans[0].First {
 		return r.errCannotTell(c)
@@ -88,6 +82,21 @@ func (r *Recording) CheckAcknowledged(c Cursor) error {
 		"position %d of span %d is not in the history of recording %d, as after a return to a backup; "+
 			"start again from %d",
 		c.Position, c.Span, r.ID, shared).At(shared).Because(ReasonUnheardOf)
+}
+
+// cutBehind returns the deepest cut that has taken messages before a cursor. A loss that a member found counts as one.
+func (r *Recording) cutBehind(c Cursor) (deepest Cut, found bool) {
+	deepest = Cut{Position: c.Position}
+	if cut, wasCut := r.CutSince(c.Span); wasCut && cut.Position < deepest.Position {
+		deepest = cut
+	}
+	for _, loss := range r.Losses {
+		foundInSpan := loss.Member != "" && loss.Span == c.Span
+		if foundInSpan && loss.Position < deepest.Position {
+			deepest = Cut{Position: loss.Position, Lost: true}
+		}
+	}
+	return deepest, c.Span != 0 && deepest.Position < c.Position
 }
 
 func (r *Recording) errCannotTell(c Cursor) error {

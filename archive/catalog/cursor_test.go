@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/tapedeck/tapedeck/archive/batch"
 	"github.com/tapedeck/tapedeck/archive/fault"
 )
 
@@ -20,6 +21,69 @@ func TestACursorBeyondALossThatAMemberFoundIsToldOfThatLoss(t *testing.T) {
 		}
 		if err := r.CheckCursor(r.CursorAt(75)); err != nil {
 			t.Errorf("%s: a cursor of the present history gives %v", name, err)
+		}
+	}
+}
+
+// Each story takes positions 5 to 10 from a first day, which then rolls at 6. So position 8 now lies in the second.
+func TestEveryLookupFindsWhatAnEarlierDayLost(t *testing.T) {
+	for name, story := range map[string]struct {
+		lose func(s *consuming, span batch.SpanID)
+		want fault.Code
+	}{
+		"truncated": {want: fault.Truncated, lose: func(s *consuming, _ batch.SpanID) {
+			s.stop(1, 10)
+			s.do(Mutation{Recording: 1, Truncate: &Truncate{At: 5}})
+			s.do(Mutation{Recording: 1, Extend: &Extend{From: 5}})
+		}},
+		"found by a member": {want: fault.Lost, lose: func(s *consuming, span batch.SpanID) {
+			s.do(Mutation{StartSpans: []StartSpan{{Recording: 1, First: 5, After: span}}})
+			s.do(Mutation{Recording: 1, NoteLoss: &Loss{Span: span, Position: 5, End: 10, Member: "n2.x"}})
+		}},
+		"not yet found": {want: fault.Lost, lose: func(s *consuming, span batch.SpanID) {
+			s.do(Mutation{StartSpans: []StartSpan{{Recording: 1, First: 5, After: span}}})
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newConsuming(t)
+			s.do(opening(1, "k"))
+			s.do(Mutation{Consumer: &ConsumerChange{ID: s.k().ID, Hold: new(true)}})
+			s.commit(8)
+			cursor := s.k().Cursor
+			story.lose(s, cursor.Span)
+			s.roll(1, 6)
+
+			newest := s.c.NewestOfChain(1)
+			s.expectRefusal(s.c.CheckChainCursor(newest, cursor), story.want, 5)
+			s.expectRefusal(s.c.CheckChainAcknowledged(newest, cursor), story.want, 5)
+			s.expectRefusal(s.c.CheckConsumer(s.k()), story.want, 5)
+			first := s.c.Recordings.Get(1)
+			isNoted := len(first.Cuts)+len(first.Losses) > 0
+			if needed := s.c.NeededFrom(first); isNoted && needed != 5 {
+				t.Errorf("retention spares the consumer's messages from %d", needed)
+			}
+		})
+	}
+}
+
+func TestACommitWithoutASpanCannotPassACutInAnEarlierDay(t *testing.T) {
+	s := newConsuming(t)
+	s.do(opening(1, "k"))
+	s.commit(3)
+	s.stop(1, 10)
+	s.do(Mutation{Recording: 1, Truncate: &Truncate{At: 5}})
+	s.do(Mutation{Recording: 1, Extend: &Extend{From: 5}})
+	s.do(opening(1, "later"))
+	s.roll(1, 6)
+	s.roll(2, 7)
+	for _, purged := range []bool{false, true} {
+		if purged {
+			s.do(Mutation{Recording: 1, Purge: true})
+		}
+		_, err := s.c.CheckCommit(s.k(), Cursor{Position: 8})
+		s.expectRefusal(err, fault.Truncated, 5)
+		if _, err := s.c.CheckCommit(s.c.Consumers.On("a", 0, "later"), Cursor{Position: 8}); err != nil {
+			t.Errorf("one that was opened after the cut gets %v", err)
 		}
 	}
 }

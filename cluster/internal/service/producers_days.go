@@ -41,16 +41,18 @@ func (s *Service) serveOnNewestDay(
 }
 
 // carryOver returns a producer's request as the newest day can take it. That day cannot judge an acknowledgement
-// from an earlier one, so that is done here.
+// from an earlier one, even if a cut there has left its position in the newest, so that is done here.
 func carryOver(c *catalog.Catalog, open wire.PublishOpen, day *catalog.Recording) (wire.PublishOpen, error) {
 	open.Recording = day.ID
-	if day.Chain == 0 || open.Acked.Position > day.Start {
+	if day.Chain == 0 {
 		return open, nil
 	}
 	if err := errors.Join(day.CheckTag(open.Tag), c.CheckChainAcknowledged(day, open.Acked)); err != nil {
 		return open, err
 	}
-	open.Acked.Span = 0
+	if inEarlierDay := open.Acked.Position <= day.Start; inEarlierDay {
+		open.Acked.Span = 0
+	}
 	return open, nil
 }
 
