@@ -11,7 +11,6 @@ import (
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/archive/store"
-	"github.com/tapedeck/tapedeck/cluster/internal/api"
 	"github.com/tapedeck/tapedeck/cluster/internal/peer"
 	"github.com/tapedeck/tapedeck/cluster/internal/plane"
 	"github.com/tapedeck/tapedeck/cluster/internal/rules"
@@ -46,8 +45,9 @@ type Epoch struct {
 	// challenged is set if the epoch ends because another member stands for election.
 	challenged atomic.Bool
 
-	surveyNow wait.Bell
-	stops     stops
+	surveyNow     wait.Bell
+	stops         stops
+	confirmations rounds
 
 	mu       sync.Mutex                     // guards the two maps, and is held over nothing else
 	blocked  map[catalog.RecordingID]string // why, and what to do
@@ -119,18 +119,3 @@ func (e *Epoch) Context() context.Context { return e.ctx }
 
 // Ended reports whether the epoch is over.
 func (e *Epoch) Ended() bool { return e.ctx.Err() != nil }
-
-// Confirm returns a catalog that reflects every change completed before the call. It asks the voters
-// afresh, since Raft's own check would accept heartbeats that were sent before a long pause.
-func (e *Epoch) Confirm(ctx context.Context) (*catalog.Catalog, error) {
-	confirmed := 0
-	for reply := range e.calls.Ping.Poll(ctx, e.Voters, peer.Timeout, api.Ping{}) {
-		if reply.Err == nil && reply.Out.Term <= e.Term {
-			confirmed++
-		}
-		if rules.IsMajority(confirmed, len(e.Voters)) && !e.Ended() {
-			return e.plane.Await(ctx, e.store.Applied().Index)
-		}
-	}
-	return nil, fault.New(fault.Unavailable, "a majority has not confirmed that %s still leads", e.self.Name)
-}
