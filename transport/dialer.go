@@ -133,6 +133,9 @@ func (d *Dialer) CloseIdle() {
 	}
 }
 
+// CloseIdleTo is CloseIdle for one address.
+func (d *Dialer) CloseIdleTo(address string) { d.routeTo(address).pool.CloseIdleConnections() }
+
 // addressed returns a copy of r that is aimed at the target.
 func (d *Dialer) addressed(to Target, r *http.Request) (*http.Request, error) {
 	r = r.Clone(r.Context())

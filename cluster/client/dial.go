@@ -25,6 +25,8 @@ type pacing struct {
 var (
 	// eager gets past a round-robin balancer that still deals to a minority of seven members.
 	eager = pacing{connections: 4, headStart: headStart}
+	// secondLook is for a kept connection to a member's own address. It may be dead, and one fresh one settles that.
+	secondLook = pacing{connections: 2, headStart: headStart}
 	// sparing is for a fresh connection to a member's own address. If that hangs, the member is most likely
 	// busy, and more connections from each of many publishers would only make it busier.
 	sparing = pacing{connections: 2, headStart: 3 * headStart}
@@ -64,7 +66,7 @@ func (d *directory) greet(ctx context.Context, to transport.Target, after *rafts
 		return transport.Call[api.Hello](ctx, d.dialer, to, http.MethodGet, path, api.None{})
 	}
 	began := time.Now()
-	defer func() { d.noteLateness(to.Address, err == nil && time.Since(began) > silence) }()
+	defer func() { d.noteLateness(to.Address, time.Since(began) > silence) }()
 	if d.isUnpromising(to.Address) || d.isBusy(to.Address) {
 		return ask(ctx)
 	}
@@ -72,27 +74,32 @@ func (d *directory) greet(ctx context.Context, to transport.Target, after *rafts
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
 		GotConn: func(got httptrace.GotConnInfo) { reused.Store(got.Reused) },
 	})
-	return persist(ctx, d, to.Address, eager, func(ctx context.Context) (api.Hello, error) {
+	pace := eager
+	if d.isAdvertised(to.Address) {
+		pace = secondLook
+	}
+	return persist(ctx, d, to.Address, pace, func(ctx context.Context) (api.Hello, error) {
 		if reused.Swap(false) {
-			// A kept connection has let the last try down. Whatever killed it has likely killed the others.
-			d.dialer.CloseIdle()
+			// A kept connection has let the last try down. Whatever killed it has likely killed the others to that
+			// address. Those to other addresses have their own greetings, and new ones would burden members that are well.
+			d.dialer.CloseIdleTo(to.Address)
 		}
 		return ask(ctx)
 	}, nil)
 }
 
-func (d *directory) noteLateness(address string, answeredLate bool) {
+func (d *directory) noteLateness(address string, wasLate bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if answeredLate {
+	if wasLate {
 		d.late[address] = true
 	} else {
 		delete(d.late, address)
 	}
 }
 
-// isBusy reports whether a member's last greeting came late from its own address. The next is then not taken for a
-// sign of dead connections, since the handshakes for new ones would keep the member busy for good.
+// isBusy reports whether a member's last greeting came late from its own address, or never. The next is then not taken
+// for a sign of dead connections, since the handshakes for new ones would keep the member busy for good.
 func (d *directory) isBusy(address string) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()

@@ -52,7 +52,7 @@ type directory struct {
 	responds map[string]bool                // whether each address answered its last question, if only with a refusal
 	shunned  map[catalog.MemberID]time.Time // when each last failed a reader, or ceased to lead
 	trying   map[string]questions           // the addresses that have any to answer
-	late     map[string]bool                // addresses whose last answer came late
+	late     map[string]bool                // addresses whose last answer came late, or never
 	round    *round
 	stale    *time.Timer // nil before the first round
 }
