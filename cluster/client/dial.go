@@ -55,7 +55,7 @@ func persist[T any](
 }
 
 // greet asks whoever is at an address what it knows. That member may wait a moment for a leader later than after.
-func (d *directory) greet(ctx context.Context, to transport.Target, after *raftstate.Term) (_ api.Hello, err error) {
+func (d *directory) greet(ctx context.Context, to transport.Target, after *raftstate.Term) (api.Hello, error) {
 	path := api.HelloPath
 	if after != nil {
 		path = fmt.Sprintf("%s?after=%d", path, *after)

@@ -4,6 +4,8 @@ import (
 	"context"
 	"testing"
 	"testing/synctest"
+
+	"github.com/tapedeck/tapedeck/cluster/internal/wait"
 )
 
 // askers call rounds.share, with a question that waits for the test's answer.
@@ -17,16 +19,10 @@ func newAskers() *askers { return &askers{answers: make(chan bool), outcomes: ma
 
 // arrive returns once so many more callers are asking or waiting.
 func (a *askers) arrive(ctx context.Context, count int) {
-	ask := func(ctx context.Context) bool {
-		select {
-		case agreed := <-a.answers:
-			return agreed
-		case <-ctx.Done():
-			return false
-		}
-	}
+	life := wait.NewLife(ctx)
+	ask := func() bool { return <-a.answers }
 	for range count {
-		go func() { a.outcomes <- a.rounds.share(ctx, ask) }()
+		go func() { a.outcomes <- a.rounds.share(ctx, life, ask) }()
 	}
 	synctest.Wait()
 }
@@ -63,7 +59,7 @@ func TestCallersShareOnlyARoundThatBeginsAfterTheirCalls(t *testing.T) {
 	}
 }
 
-func TestACallerThatGivesUpFailsNoOther(t *testing.T) {
+func TestARoundOutlivesTheCallerThatBeganIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a := newAskers()
 		impatient, giveUp := context.WithCancel(t.Context())
@@ -76,5 +72,8 @@ func TestACallerThatGivesUpFailsNoOther(t *testing.T) {
 		a.expect(t, 1, false)
 		a.answers <- true
 		a.expect(t, 3, true)
+		if begun := a.rounds.begun.Load(); begun != 2 {
+			t.Errorf("%d rounds were begun", begun)
+		}
 	})
 }
