@@ -50,7 +50,9 @@ func (c *Catalog) CheckConsumerGoesOn(k *Consumer) error {
 func (c *Catalog) checkUncutSinceOpened(k *Consumer, newest *Recording, position batch.Position) error {
 	for day := range c.Days(c.dayOfCursor(newest, k.Cursor)) {
 		for _, cut := range slices.Concat(day.CutsBefore, day.Cuts) {
-			if cut.Index > k.Generation && cut.Position < position {
+			// A site that was a standby has noted old cuts anew, so the entry alone does not show that one is news.
+			isNews := cut.Index > k.Generation && cut.isSince(k.Cursor.Span)
+			if isNews && cut.Position < position {
 				return cut.Err(day.ID)
 			}
 		}

@@ -75,6 +75,8 @@ func TestACommitWithoutASpanCannotPassACutInAnEarlierDay(t *testing.T) {
 	s.do(Mutation{Recording: 1, Extend: &Extend{From: 5}})
 	s.do(opening(1, "later"))
 	s.roll(1, 6)
+	passed := *s.k()
+	passed.Cursor = s.c.Recordings.Get(1).CursorAt(6)
 	s.roll(2, 7)
 	for _, purged := range []bool{false, true} {
 		if purged {
@@ -84,6 +86,9 @@ func TestACommitWithoutASpanCannotPassACutInAnEarlierDay(t *testing.T) {
 		s.expectRefusal(err, fault.Truncated, 5)
 		if _, err := s.c.CheckCommit(s.c.Consumers.On("a", 0, "later"), Cursor{Position: 8}); err != nil {
 			t.Errorf("one that was opened after the cut gets %v", err)
+		}
+		if _, err := s.c.CheckCommit(&passed, Cursor{Position: 8}); err != nil {
+			t.Errorf("one that has saved a cursor in the new history gets %v", err)
 		}
 	}
 }

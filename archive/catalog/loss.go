@@ -38,7 +38,7 @@ func (l Loss) isSame(other Loss) bool {
 
 // CutSince returns the deepest cut that was made in the history after a span began, if there is one.
 func (r *Recording) CutSince(span batch.SpanID) (deepest Cut, found bool) {
-	return r.deepestCut(func(cut Cut) bool { return cut.place() > span && !cut.Recopy })
+	return r.deepestCut(func(cut Cut) bool { return cut.isSince(span) })
 }
 
 // FilesCutSince is CutSince for a member's files, which a Recopy cuts too.

@@ -139,6 +139,9 @@ type Cut struct {
 // place is above the ids of all the spans that began before the cut.
 func (c Cut) place() batch.SpanID { return batch.SpanID(c.Index) + c.SpanOffset }
 
+// isSince reports whether the cut was made in the history after a span began.
+func (c Cut) isSince(span batch.SpanID) bool { return c.place() > span && !c.Recopy }
+
 // IsLoss reports whether acknowledged messages may have been given up here.
 func (c Cut) IsLoss() bool { return c.Lost && !c.Recopy }
 
