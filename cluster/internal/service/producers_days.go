@@ -47,6 +47,10 @@ func carryOver(c *catalog.Catalog, open wire.PublishOpen, day *catalog.Recording
 	if day.Chain == 0 {
 		return open, nil
 	}
+	// A standby may only have yet to copy what was acknowledged, and must not call that lost.
+	if err := c.Site.CheckTakesWrites(); err != nil {
+		return open, err
+	}
 	if err := errors.Join(day.CheckTag(open.Tag), c.CheckChainAcknowledged(day, open.Acked)); err != nil {
 		return open, err
 	}

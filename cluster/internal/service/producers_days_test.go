@@ -1,6 +1,7 @@
 package service
 
 import (
+	"errors"
 	"testing"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
@@ -38,5 +39,10 @@ func TestAProducerHearsOfACutInTheDayBeforeItsPosition(t *testing.T) {
 	sound := newest.CursorAt(8)
 	if open, err := carryOver(c, wire.PublishOpen{Acked: sound}, newest); err != nil || open.Acked != sound {
 		t.Errorf("an acknowledgement of the newest day becomes %v: %v", open.Acked, err)
+	}
+	standby := *c
+	standby.Site.Role = catalog.SiteStandby
+	if _, err := carryOver(&standby, wire.PublishOpen{Acked: acked}, newest); !errors.Is(err, fault.Standby) {
+		t.Errorf("a standby judges the producer's history: %v", err)
 	}
 }
