@@ -113,6 +113,7 @@ func (c *Catalog) changeConsumer(m Mutation) (RecordingID, error) {
 		k.Saved = m.Time
 	}
 	k.Generation = c.Index
+	k.OpenedAfter = c.NewestSpan()
 	c.Consumers.Put(k)
 	return r.ID, nil
 }

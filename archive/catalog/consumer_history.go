@@ -49,18 +49,35 @@ func (c *Catalog) CheckConsumerGoesOn(k *Consumer) error {
 // looks in each day from that of the saved cursor on, since a day may have been cut and then have rolled.
 func (c *Catalog) checkUncutSinceOpened(k *Consumer, newest *Recording, position batch.Position) error {
 	for day := range c.Days(c.dayOfCursor(newest, k.Cursor)) {
-		for _, cut := range slices.Concat(day.CutsBefore, day.Cuts) {
-			// A site that was a standby has noted old cuts anew, so the entry alone does not show that one is news.
-			isNews := cut.Index > k.Generation && cut.isSince(k.Cursor.Span)
-			if isNews && cut.Position < position {
-				return cut.Err(day.ID)
-			}
+		if cut, found := deepestBefore(position, c.cutsSinceOpened(k, day)); found {
+			return cut.Err(day.ID)
 		}
 		if day.Stop >= position {
 			break
 		}
 	}
 	return nil
+}
+
+// cutsSinceOpened lists the cuts of a day whose messages a consumer's process may have read since it last saved a
+// cursor. A loss that a member found counts as one.
+func (c *Catalog) cutsSinceOpened(k *Consumer, day *Recording) []Cut {
+	var cuts []Cut
+	for _, cut := range slices.Concat(day.CutsBefore, day.Cuts) {
+		// A site that was a standby has noted old cuts anew, so the entry alone does not show that one is news.
+		if cut.Index > k.Generation && cut.isSince(k.Cursor.Span) {
+			cuts = append(cuts, cut)
+		}
+	}
+	for _, loss := range day.Losses {
+		// A loss is noted long after it happened, which was when another span took its positions.
+		afterFirst := loss.Position + 1
+		replacement := c.DayBefore(day, afterFirst).spanBefore(afterFirst)
+		if loss.wasFound() && replacement.ID > max(k.OpenedAfter, k.Cursor.Span) {
+			cuts = append(cuts, loss.asCut())
+		}
+	}
+	return cuts
 }
 
 // ChainAfter returns the first day that is left of the chain which was begun after a stopped one, on its channel

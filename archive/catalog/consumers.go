@@ -21,6 +21,8 @@ type Consumer struct {
 	// Generation is the entry that last opened or set it. A commit must name that, which fences earlier processes.
 	// It is zero once a purge has fenced them all.
 	Generation Index `json:"generation"`
+	// OpenedAfter places that entry among the spans: those with a higher id began later, at whichever site.
+	OpenedAfter batch.SpanID `json:"opened_after,omitempty"`
 	// Holding makes retention wait for it.
 	Holding bool `json:"holding,omitempty"`
 	// Owner is the caller that made it, against whose limit it counts.

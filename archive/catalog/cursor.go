@@ -86,17 +86,30 @@ func (r *Recording) CheckAcknowledged(c Cursor) error {
 
 // cutBehind returns the deepest cut that has taken messages before a cursor. A loss that a member found counts as one.
 func (r *Recording) cutBehind(c Cursor) (deepest Cut, found bool) {
-	deepest = Cut{Position: c.Position}
-	if cut, wasCut := r.CutSince(c.Span); wasCut && cut.Position < deepest.Position {
-		deepest = cut
+	if c.Span == 0 {
+		return Cut{}, false
+	}
+	var cuts []Cut
+	if cut, wasCut := r.CutSince(c.Span); wasCut {
+		cuts = append(cuts, cut)
 	}
 	for _, loss := range r.Losses {
-		foundInSpan := loss.Member != "" && loss.Span == c.Span
-		if foundInSpan && loss.Position < deepest.Position {
-			deepest = Cut{Position: loss.Position, Lost: true}
+		if loss.wasFound() && loss.Span == c.Span {
+			cuts = append(cuts, loss.asCut())
 		}
 	}
-	return deepest, c.Span != 0 && deepest.Position < c.Position
+	return deepestBefore(c.Position, cuts)
+}
+
+// deepestBefore returns the cut with the lowest position, if that is before the given one.
+func deepestBefore(position batch.Position, cuts []Cut) (deepest Cut, found bool) {
+	deepest = Cut{Position: position}
+	for _, cut := range cuts {
+		if cut.Position < deepest.Position {
+			deepest = cut
+		}
+	}
+	return deepest, deepest.Position < position
 }
 
 func (r *Recording) errCannotTell(c Cursor) error {

@@ -92,3 +92,51 @@ func TestACommitWithoutASpanCannotPassACutInAnEarlierDay(t *testing.T) {
 		}
 	}
 }
+
+func TestACommitWithoutASpanCannotPassALossThatAMemberFound(t *testing.T) {
+	for name, rollAt := range map[string]batch.Position{"in its day": 0, "a day later": 6, "at the roll": 5} {
+		t.Run(name, func(t *testing.T) {
+			s := newConsuming(t)
+			s.do(opening(1, "k"))
+			s.commit(3)
+			lost := s.span(1)
+			if rollAt != 5 {
+				s.do(Mutation{StartSpans: []StartSpan{{Recording: 1, First: 5, After: lost}}})
+			}
+			if rollAt != 0 {
+				s.roll(1, rollAt)
+			}
+			s.do(opening(1, "later"))
+			s.do(Mutation{Recording: 1, NoteLoss: &Loss{Span: lost, Position: 5, End: 10, Member: "n2.x"}})
+
+			_, err := s.c.CheckCommit(s.k(), Cursor{Position: 8})
+			s.expectRefusal(err, fault.Lost, 5)
+			if _, err := s.c.CheckCommit(s.k(), Cursor{Position: 5}); err != nil {
+				t.Errorf("a commit up to the loss gets %v", err)
+			}
+			if _, err := s.c.CheckCommit(s.c.Consumers.On("a", 0, "later"), Cursor{Position: 8}); err != nil {
+				t.Errorf("one that was opened in the new history gets %v", err)
+			}
+			passed := *s.k()
+			passed.Cursor = s.c.DayBefore(s.c.NewestOfChain(1), 6).CursorAt(6)
+			if _, err := s.c.CheckCommit(&passed, Cursor{Position: 8}); err != nil {
+				t.Errorf("one that has saved a cursor in the new history gets %v", err)
+			}
+			s.do(opening(1, "k"))
+			s.commit(8)
+			s.expectAt(1, 8)
+		})
+	}
+}
+
+func TestACommitWithoutASpanIsToldOfTheDeepestCut(t *testing.T) {
+	s := newConsuming(t)
+	s.do(opening(1, "k"))
+	s.stop(1, 10)
+	s.do(Mutation{Recording: 1, Truncate: &Truncate{At: 7}})
+	s.do(Mutation{Recording: 1, Truncate: &Truncate{At: 5}})
+	s.do(Mutation{Recording: 1, Extend: &Extend{From: 5}})
+
+	_, err := s.c.CheckCommit(s.k(), Cursor{Position: 8})
+	s.expectRefusal(err, fault.Truncated, 5)
+}

@@ -36,6 +36,12 @@ func (l Loss) isSame(other Loss) bool {
 	return l.Span == other.Span && l.Position == other.Position && l.Cause == other.Cause
 }
 
+// wasFound tells messages that were committed, and so may have been read, from those that were never stored.
+func (l Loss) wasFound() bool { return l.Member != "" }
+
+// asCut is the loss as a reader hears of it.
+func (l Loss) asCut() Cut { return Cut{Position: l.Position, Lost: true} }
+
 // CutSince returns the deepest cut that was made in the history after a span began, if there is one.
 func (r *Recording) CutSince(span batch.SpanID) (deepest Cut, found bool) {
 	return r.deepestCut(func(cut Cut) bool { return cut.isSince(span) })
