@@ -70,14 +70,19 @@ func (c *Catalog) cutsSinceOpened(k *Consumer, day *Recording) []Cut {
 		}
 	}
 	for _, loss := range day.Losses {
-		// A loss is noted long after it happened, which was when another span took its positions.
-		afterFirst := loss.Position + 1
-		replacement := c.DayBefore(day, afterFirst).spanBefore(afterFirst)
-		if loss.wasFound() && replacement.ID > max(k.OpenedAfter, k.Cursor.Span) {
+		if loss.wasFound() && c.placeOfLoss(day, loss) > max(k.OpenedAfter, k.Cursor.Span) {
 			cuts = append(cuts, loss.asCut())
 		}
 	}
 	return cuts
+}
+
+// placeOfLoss is the latest place among the spans at which a loss can have happened. Nobody noticed it then, but it
+// came before its note, and before the span that has its positions now.
+func (c *Catalog) placeOfLoss(day *Recording, loss Loss) batch.SpanID {
+	afterFirst := loss.Position + 1
+	replacement := c.DayBefore(day, afterFirst).spanBefore(afterFirst)
+	return min(loss.NotedAfter, replacement.ID)
 }
 
 // ChainAfter returns the first day that is left of the chain which was begun after a stopped one, on its channel

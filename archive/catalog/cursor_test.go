@@ -140,3 +140,15 @@ func TestACommitWithoutASpanIsToldOfTheDeepestCut(t *testing.T) {
 	_, err := s.c.CheckCommit(s.k(), Cursor{Position: 8})
 	s.expectRefusal(err, fault.Truncated, 5)
 }
+
+func TestALossIsNotHeldAgainstAConsumerThatWasOpenedAfterItsNote(t *testing.T) {
+	s := newConsuming(t)
+	lost := s.span(1)
+	s.do(Mutation{StartSpans: []StartSpan{{Recording: 1, First: 5, After: lost}}})
+	s.do(Mutation{Recording: 1, NoteLoss: &Loss{Span: lost, Position: 5, End: 10, Member: "n2.x"}})
+	s.do(opening(1, "k"))
+	s.roll(1, 5) // so the span that gets the lost positions is younger than the opening
+
+	s.commit(8)
+	s.expectAt(1, 8)
+}

@@ -22,6 +22,8 @@ type Loss struct {
 	Member       MemberID   `json:"member"`
 	Time         batch.Time `json:"time,omitempty"`
 	Acknowledged bool       `json:"acknowledged,omitempty"`
+	// NotedAfter places the note of a loss that a member found among the spans: those with a higher id began later.
+	NotedAfter batch.SpanID `json:"noted_after,omitempty"`
 	// Cause is set for another kind of loss, which has no Member: the recording stopped at Position, because what
 	// its Aeron publisher sent next could not be had or stored.
 	Cause string `json:"cause,omitempty"`
@@ -66,6 +68,7 @@ func (c *Catalog) noteLoss(r *Recording, loss Loss, now batch.Time) {
 		return
 	}
 	loss.Time, loss.Acknowledged = now, false
+	loss.NotedAfter = c.NewestSpan()
 	r.Losses = append(slices.Clip(r.Losses), loss)
 	c.announce(EventLost, r, loss.Position, "set aside on "+loss.Member.Name())
 }
