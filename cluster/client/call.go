@@ -44,7 +44,7 @@ func attempt[Out, In any](ctx context.Context, c *Client, to leader, method, pat
 		doubt := c.directory.checkChangeCounts(ctx, to.stay)
 		return out, ending{outcome: doubt, verdict: doubt}
 	}
-	return out, ending{outcome: err, verdict: c.directory.review(ctx, to.Target, to.stay, err)}
+	return out, ending{outcome: err, verdict: c.directory.review(ctx, to.respondent(), err)}
 }
 
 // post asks the leader for a change. The body must make repeating it safe.

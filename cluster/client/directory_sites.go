@@ -12,6 +12,7 @@ import (
 	"github.com/tapedeck/tapedeck/archive/catalog"
 	"github.com/tapedeck/tapedeck/archive/fault"
 	"github.com/tapedeck/tapedeck/cluster/internal/api"
+	"github.com/tapedeck/tapedeck/consensus/raftstate"
 	"github.com/tapedeck/tapedeck/transport"
 )
 
@@ -109,21 +110,40 @@ func (d *directory) admit(address string, hello api.Hello) (*site, error) {
 	return s, nil
 }
 
+// respondent is a member that has answered, and the stay in which it was asked.
+type respondent struct {
+	transport.Target
+	stay *stay
+	// leading is the term in which it was taken for the leader. It is zero if any member could answer for itself.
+	leading raftstate.Term
+}
+
+func (l leader) respondent() respondent {
+	return respondent{Target: l.Target, stay: l.stay, leading: l.term}
+}
+
+// answeredItself judges by a hello that followed the answer. A member that no longer leads passes a leader's requests
+// on, and its own catalog may be older than the one that answered. One that leads in the same term has led throughout.
+func (r respondent) answeredItself(hello api.Hello) bool {
+	stillLeads := hello.Leader == r.Member && hello.Term <= r.leading
+	return r.leading == 0 || stillLeads
+}
+
 // review returns what to make of an answer or a refusal, for a client that may have a choice of sites. It is
 // ErrUnavailable if the site had no right to the last word.
-func (d *directory) review(ctx context.Context, from transport.Target, during *stay, answer error) error {
+func (d *directory) review(ctx context.Context, from respondent, answer error) error {
 	saysNothing := answer != nil && (transient(answer) || refusedUnread(answer))
 	anySiteWillDo := needOf(ctx).least == outOfUse
 	if saysNothing || anySiteWillDo || !d.hasChoice() {
 		return answer
 	}
-	if err := d.confirm(ctx, from, during); err != nil {
+	if err := d.confirm(ctx, from); err != nil {
 		return err
 	}
 	// A standby cannot tell what was lost from what it has yet to copy.
-	mayOnlyLag := during.duty == standIn && (errors.Is(answer, ErrLost) || errors.Is(answer, ErrOutOfRange))
+	mayOnlyLag := from.stay.duty == standIn && (errors.Is(answer, ErrLost) || errors.Is(answer, ErrOutOfRange))
 	if mayOnlyLag {
-		return fault.New(fault.Unavailable, "%v; it has not copied as much as is asked for", d.explain(during))
+		return fault.New(fault.Unavailable, "%v; it has not copied as much as is asked for", d.explain(from.stay))
 	}
 	if errors.Is(answer, ErrStandby) {
 		return fault.New(fault.Unavailable, "%v", answer)
@@ -149,11 +169,11 @@ func (d *directory) checkChangeCounts(ctx context.Context, during *stay) error {
 
 // confirm checks that a member which has just answered still has the standing for which it was asked. A site that
 // has become a standby goes on serving reads, and nothing in them shows that they trail the new primary's.
-func (d *directory) confirm(ctx context.Context, member transport.Target, during *stay) error {
-	if during.duty == standIn {
+func (d *directory) confirm(ctx context.Context, member respondent) error {
+	if member.stay.duty == standIn {
 		d.lookForPrimary(ctx)
 	}
-	hello, err := d.greetAgain(ctx, member)
+	hello, err := d.greetAgain(ctx, member.Target)
 	if err != nil {
 		return fmt.Errorf("asking %s whether it is the primary: %w", member.Member.Name(), err)
 	}
@@ -162,8 +182,11 @@ func (d *directory) confirm(ctx context.Context, member transport.Target, during
 	// A relay may have passed this on, so it says nothing of who is at the address.
 	_, err = d.admit(member.Address, hello)
 	d.settle()
-	if err != nil || during.isOver() {
+	if err != nil || member.stay.isOver() {
 		return errMoved
+	}
+	if !member.answeredItself(hello) {
+		return fault.New(fault.Unavailable, "the leader has changed since %s was asked", member.Member.Name())
 	}
 	return nil
 }

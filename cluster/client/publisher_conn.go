@@ -31,7 +31,7 @@ func (p *Publisher) run(ctx context.Context, conn *transport.Conn, to leader) {
 		err := p.receive(ctx, conn, to)
 		_ = conn.Close()
 		if errors.Is(err, ErrStandby) {
-			err = p.client.directory.review(ctx, to.Target, to.stay, err)
+			err = p.client.directory.review(ctx, to.respondent(), err)
 		}
 		// A refusal in the stream follows every acknowledgement, so nothing after it was stored.
 		refused := (!transient(err) || errors.Is(err, ErrOutcomeUnknown)) && ctx.Err() == nil
@@ -69,7 +69,7 @@ func (p *Publisher) connect(ctx context.Context, timeout time.Duration) (conn *t
 		to = candidate
 		s, err = openStream[wire.PublishOpened](ctx, p.client.directory, to.Target, api.PublishPath, p.open)
 		if err != nil {
-			return p.client.directory.review(ctx, to.Target, to.stay, err)
+			return p.client.directory.review(ctx, to.respondent(), err)
 		}
 		if err = p.checkGeneration(ctx, to); err != nil {
 			s.close()

@@ -60,7 +60,8 @@ func (r *Reader) askAny(
 		tries: len(targets),
 		try: func(ctx context.Context, i int) (replayStream, error) {
 			s, err := r.ask(ctx, targets[i].Member, query)
-			verdict := directory.review(ctx, directory.routeTo(targets[i].Member), during, err)
+			from := respondent{Target: directory.routeTo(targets[i].Member), stay: during}
+			verdict := directory.review(ctx, from, err)
 			if err == nil && verdict != nil {
 				s.close()
 			}
@@ -201,13 +202,21 @@ func (r *Reader) resume(
 	if r.valid.isOver() {
 		return nil, errMoved
 	}
+	// A lost site may leave this unanswered for long, while the client has moved to another.
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(r.valid.life, cancel)()
+
 	rest := r.bounds
 	rest.From = from
 	to := directory.routeTo(member)
 	s, err := openStream[wire.ReplayOpened](ctx, directory, to, api.ReplayPath,
 		wire.ReplayOpen{Resume: &rest, Verify: verify, Trailers: true, Days: true})
+	if err != nil && r.valid.isOver() {
+		return nil, errMoved
+	}
 	if err != nil {
-		return nil, directory.review(ctx, to, r.valid, err)
+		return nil, directory.review(ctx, respondent{Target: to, stay: r.valid}, err)
 	}
 	return r.newFeed(s, member), nil
 }
@@ -233,13 +242,18 @@ func (f memberFeed) Close() {
 	f.Feed.Close()
 }
 
+// Next gives nothing once the stay is over. That closes the feed, but not at once, and a replaced primary that has yet
+// to hear of it may still send messages that are no part of the history.
 func (f memberFeed) Next(deadline time.Time) (replay.Piece, error) {
+	if f.stay.isOver() {
+		return replay.Piece{}, errMoved
+	}
 	piece, err := f.Feed.Next(deadline)
+	if f.stay.isOver() {
+		return replay.Piece{}, errMoved
+	}
 	if err == nil {
 		return piece, nil
-	}
-	if f.stay.isOver() {
-		return piece, errMoved
 	}
 	silent := errors.Is(err, os.ErrDeadlineExceeded)
 	if silent || errors.Is(err, ErrUnavailable) {

@@ -271,6 +271,20 @@ func TestTheVeryNextReadAfterASwitchIsFromTheNewPrimary(t *testing.T) {
 	}
 }
 
+// A former leader passes the read on to its successor, and may itself have yet to hear of the switch.
+func TestAReadThatWasPassedOnIsNotVouchedForByTheMemberThatPassedItOn(t *testing.T) {
+	t.Parallel()
+	former, b := siteAs(t, "a", client.SitePrimary, 0), siteAs(t, "b", client.SiteStandby, 0)
+	c := listing(t, client.Options{}, former, b)
+	wantReadFrom(t, c, former)
+	successor := siteAs(t, "a", client.SiteStandby, 1)
+	successor.term.Store(2)
+	former.members.Store(new(successor.member()))
+	former.term.Store(2)
+	b.become(client.SitePrimary, 1)
+	wantReadFrom(t, c, b)
+}
+
 func TestTheVeryNextReplayToASubscriptionAfterASwitchWaitsAtTheNewPrimary(t *testing.T) {
 	t.Parallel()
 	a, b := siteAs(t, "a", client.SitePrimary, 0), siteAs(t, "b", client.SiteStandby, 0)

@@ -57,7 +57,7 @@ func (c *Client) send(
 // switch, and a replay would wait at a site that its receiver has left.
 func (c *Client) confirmPrimary(ctx context.Context) error {
 	return c.withLeader(PrimaryOnly(ctx), c.timeout, func(ctx context.Context, to leader) error {
-		return c.directory.review(ctx, to.Target, to.stay, nil)
+		return c.directory.review(ctx, to.respondent(), nil)
 	})
 }
 
