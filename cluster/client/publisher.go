@@ -56,6 +56,7 @@ type Publisher struct {
 	open   wire.PublishOpen // what the next connection will say
 	limits wire.PublishOpened
 	conn   *transport.Conn // nil while connecting
+	stay   *stay           // in which the last connection was made
 	err    error
 	// firstFailure is the error of the oldest message that err left unacknowledged.
 	firstFailure error

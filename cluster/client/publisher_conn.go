@@ -89,6 +89,7 @@ func (p *Publisher) connect(ctx context.Context, timeout time.Duration) (conn *t
 		p.open.Acked.Position = min(p.open.Acked.Position, opened.Commit)
 	}
 	p.conn = conn
+	p.stay = to.stay
 	p.shortestTrip = 0
 	p.limits = opened
 	p.open.Tag = opened.Tag
@@ -221,6 +222,11 @@ func (p *Publisher) acknowledge(payload []byte) error {
 		return err
 	}
 	p.mu.Lock()
+	// The connection is closed then, but may still hold what a replaced primary has sent. The batches go to its successor.
+	if p.stay.isOver() {
+		p.mu.Unlock()
+		return errMoved
+	}
 	covered, count := 0, 0
 	for covered < p.sent && count < ack.Count {
 		count += p.queue[covered].count

@@ -40,7 +40,7 @@ func (r *Resolver) Resolve(ctx context.Context, query api.ReplayQuery) (api.Repl
 	}
 	blocked := errors.Is(err, fault.Blocked)
 	if !blocked && !leaderMissing(err) {
-		return plan, err
+		return plan, r.standBehind(ctx, err)
 	}
 
 	if blocked {
@@ -55,6 +55,19 @@ func (r *Resolver) Resolve(ctx context.Context, query api.ReplayQuery) (api.Repl
 	plan, err = r.planAlone(c, query)
 	plan.Unconfirmed = true
 	return plan, err
+}
+
+// standBehind passes a leader's refusal on only once this member's catalog is as new as the one that refused. A client
+// asks next whether the site is still the primary, and an older catalog would vouch for a standby's answer.
+func (r *Resolver) standBehind(ctx context.Context, refusal error) error {
+	if refusal == nil || r.Leadership.Raft.State().Leading {
+		return refusal
+	}
+	if err := r.Leadership.AwaitLeadersCatalog(ctx); err != nil {
+		return fault.New(fault.Unavailable, "%s has yet to catch up with its leader: %v; try again, or ask another member",
+			r.Self.Name, err)
+	}
+	return refusal
 }
 
 // leaderMissing reports whether a query failed for want of a leader, rather than being refused by one.

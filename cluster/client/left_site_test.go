@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/tapedeck/tapedeck/archive/catalog"
+	"github.com/tapedeck/tapedeck/cluster/internal/wire"
 	"github.com/tapedeck/tapedeck/consensus/raftstate"
 	"github.com/tapedeck/tapedeck/replay"
 )
@@ -68,5 +69,17 @@ func TestAReaderStopsWaitingForASiteThatItsClientHasLeft(t *testing.T) {
 	r.valid.end()
 	if err := <-resumed; !errors.Is(err, errMoved) {
 		t.Errorf("it has waited until %v", err)
+	}
+}
+
+func TestAPublisherTakesNoAcknowledgementFromASiteThatItsClientHasLeft(t *testing.T) {
+	t.Parallel()
+	p := &Publisher{stay: newStay(newSite("a", nil), inCharge), queue: []*flight{{count: 1}}, sent: 1}
+	p.onAck = func(Position, int) { t.Fatal("the message was reported as stored") }
+	p.stay.end()
+
+	ack := wire.Ack{Count: 1}.Fields()
+	if err := p.acknowledge(ack[:]); !errors.Is(err, errMoved) || len(p.queue) != 1 {
+		t.Errorf("it gets %v, and has %d batches left to send again", err, len(p.queue))
 	}
 }
