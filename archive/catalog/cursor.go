@@ -103,13 +103,7 @@ func (r *Recording) cutBehind(c Cursor) (deepest Cut, found bool) {
 
 // deepestBefore returns the cut with the lowest position, if that is before the given one.
 func deepestBefore(position batch.Position, cuts []Cut) (deepest Cut, found bool) {
-	deepest = Cut{Position: position}
-	for _, cut := range cuts {
-		if cut.Position < deepest.Position {
-			deepest = cut
-		}
-	}
-	return deepest, deepest.Position < position
+	return deepestCut(cuts, func(cut Cut) bool { return cut.Position < position })
 }
 
 func (r *Recording) errCannotTell(c Cursor) error {

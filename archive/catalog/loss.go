@@ -46,16 +46,16 @@ func (l Loss) asCut() Cut { return Cut{Position: l.Position, Lost: true} }
 
 // CutSince returns the deepest cut that was made in the history after a span began, if there is one.
 func (r *Recording) CutSince(span batch.SpanID) (deepest Cut, found bool) {
-	return r.deepestCut(func(cut Cut) bool { return cut.isSince(span) })
+	return deepestCut(r.Cuts, func(cut Cut) bool { return cut.isSince(span) })
 }
 
 // FilesCutSince is CutSince for a member's files, which a Recopy cuts too.
 func (r *Recording) FilesCutSince(span batch.SpanID) (deepest Cut, found bool) {
-	return r.deepestCut(func(cut Cut) bool { return cut.place() > span })
+	return deepestCut(r.Cuts, func(cut Cut) bool { return cut.place() > span })
 }
 
-func (r *Recording) deepestCut(counts func(Cut) bool) (deepest Cut, found bool) {
-	for _, cut := range r.Cuts {
+func deepestCut(cuts []Cut, counts func(Cut) bool) (deepest Cut, found bool) {
+	for _, cut := range cuts {
 		if counts(cut) && (!found || cut.Position < deepest.Position) {
 			deepest, found = cut, true
 		}
